@@ -1,0 +1,1 @@
+"""Declare a neural net in a file; compile it to JAX and train it."""

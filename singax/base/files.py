@@ -1,0 +1,68 @@
+"""Reading and writing users' files without losing anything."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+from singax.base.errors import InputError, suggest
+from singax.base.position import Position
+
+
+def display_path(path: os.PathLike[str] | str) -> str:
+    """A path as a message shows it: relative when it lies under the working folder."""
+    absolute = Path(path).absolute()
+    inside = absolute.is_relative_to(Path.cwd())
+    return str(absolute.relative_to(Path.cwd()) if inside else absolute)
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read ``path`` into an error that names it."""
+    try:
+        yield
+    except FileNotFoundError:
+        names = [other.name for other in path.parent.glob("*")] if path.parent.is_dir() else []
+        hint = suggest(path.name, names)
+        near = hint if hint and hint.startswith("did you mean") else None
+        raise InputError(f"{display_path(path)} does not exist", hint=near) from None
+    except OSError as error:
+        raise InputError(f"cannot read {display_path(path)}: {error.strerror or error}") from None
+
+
+def decode_text(raw: bytes, path: Path) -> str:
+    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a mark, or Windows-1252."""
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
+        try:
+            text = raw.decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return text
+    raise InputError(
+        "this is not a text file, or it is cut off",
+        Position(display_path(path)),
+        hint="save it as UTF-8",
+    )
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that takes the place of ``path`` once it is wholly written."""
+    scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    try:
+        yield scratch
+        with scratch.open("rb") as written:
+            os.fsync(written.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """Where downloads, compiled programs and kernel timings are kept: ``$SINGAX_CACHE``."""
+    return Path(os.environ.get("SINGAX_CACHE") or platformdirs.user_cache_dir("singax"))

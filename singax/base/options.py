@@ -1,0 +1,110 @@
+"""Typed, frozen options: the one description behind validation, the JSON Schema and the docs.
+
+A job file's scalars arrive as text and the field's type decides what they mean. That is why
+``lr: 1e-3`` is a float, ``steps: 10_000`` an integer and ``name: no`` a name.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+
+class Options(pydantic.BaseModel):
+    """A frozen record of settings. A docstring under a field documents that key."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+        defer_build=True,
+    )
+
+
+class Scalar(str):
+    """A scalar of a job file, which remembers the folder of that file and if it was quoted."""
+
+    folder: Path | None = None
+    quoted: bool = False
+
+
+def _whole_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a whole number")
+    if isinstance(value, str) and re.fullmatch(r"[+-]?\d+(\.\d*)?[eE]\+?\d{1,2}", value):
+        return float(value)  # `steps: 1e4`; pydantic then refuses a fraction
+    return value
+
+
+def _anchored(value: Any) -> Any:
+    if not isinstance(value, str | os.PathLike):
+        return value
+    if not str(value) or "\0" in str(value):
+        raise ValueError("it should be the path of a file or folder")
+    folder = getattr(value, "folder", None) or Path.cwd()
+    return Path(os.path.normpath(folder / os.path.expanduser(value)))  # noqa: PTH111
+
+
+_BYTE_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+
+
+def _byte_count(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(r"([\d_]+\.?\d*) ?(?:([kmgt])(i?))?b?", value.lower()):
+        number, unit, binary = match.groups()
+        return int(float(number) * ((1024 if binary else 1000) ** _BYTE_UNITS[unit] if unit else 1))
+    raise ValueError("it should be a size such as 64MiB or 2GB")
+
+
+def guess_type(value: Any) -> Any:
+    """Type the scalars of a value that has no schema, by the rules of YAML 1.2."""
+    if isinstance(value, dict):
+        return {str(key): guess_type(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [guess_type(item) for item in value]
+    if not isinstance(value, Scalar):
+        return value
+    if not value.quoted:
+        if value.lower() in ("true", "false"):
+            return value.lower() == "true"
+        if re.fullmatch(r"[+-]?\d{1,18}(_\d+){0,6}", value):
+            return int(value)
+        if re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", value):
+            return float(value)
+    return str(value)
+
+
+def _not_empty(value: str) -> str:
+    if not value.strip():
+        raise ValueError("it should not be empty")
+    return value
+
+
+MAX_INT = 2**31 - 1
+
+Integer = Annotated[int, Field(ge=-MAX_INT, le=MAX_INT), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(ge=1, le=MAX_INT), BeforeValidator(_whole_number)]
+"""1, 2, 3, ..."""
+Natural = Annotated[int, Field(ge=0, le=MAX_INT), BeforeValidator(_whole_number)]
+"""0, 1, 2, ..."""
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+"""At least 0 and less than 1."""
+Name = Annotated[str, AfterValidator(_not_empty)]
+Bytes = Annotated[int, Field(ge=0), BeforeValidator(_byte_count)]
+Location = Annotated[Path, BeforeValidator(_anchored)]
+"""A path, made absolute: relative to the file that it was written in, else to the working folder.
+
+A resume may change a location, as long as the same data lies there.
+"""
+Untyped = Annotated[Any, BeforeValidator(guess_type)]
+"""A value that is passed on to another library."""

@@ -1,0 +1,112 @@
+"""Registries: the names that a job file may give after ``type:``."""
+
+from collections.abc import Callable, Iterator, Mapping
+from importlib.metadata import entry_points
+from typing import Any, ClassVar, Generic, TypeVar
+
+import pydantic
+from pydantic_core import PydanticCustomError, core_schema
+
+from singax.base.errors import InputError, suggest
+from singax.base.options import Options
+
+
+class Component(Options):
+    """Options that are written ``{type: name, ...}``, or as the bare name when all are defaults.
+
+    Each family (layers, sources, updaters, ...) has a base class and a `Registry`. A field that is
+    annotated with the base class accepts any registered member.
+    """
+
+    type_name: ClassVar[str]
+    registry: ClassVar["Registry[Any]"]
+
+    @classmethod
+    def __get_pydantic_core_schema__(
+        cls, source: Any, handler: pydantic.GetCoreSchemaHandler, /
+    ) -> core_schema.CoreSchema:
+        if "registry" not in vars(cls):
+            return handler(source)
+        return core_schema.no_info_plain_validator_function(
+            cls.registry.parse,
+            serialization=core_schema.plain_serializer_function_ser_schema(Component.to_dict),
+            metadata={"pydantic_js_functions": [lambda *_: {"x-registry": cls.registry.kind}]},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The component as a job file writes it, with every default filled in."""
+        return {"type": self.type_name, **self.model_dump(mode="json")}
+
+
+C = TypeVar("C", bound=Component)
+Member = TypeVar("Member", bound=Component)
+
+
+class Registry(Mapping[str, type[C]], Generic[C]):
+    """The members of one family by name.
+
+    Installed packages add members through the entry point group ``singax.<kind>s``: the entry's
+    name is the type name, and it is loaded only when a job names it.
+    """
+
+    families: ClassVar[dict[str, "Registry[Any]"]] = {}
+
+    def __init__(self, kind: str, base: type[C]) -> None:
+        self.kind = kind
+        self.base = base
+        self._members: dict[str, type[C]] = {}
+        base.registry = self.families[kind] = self
+
+    def register(self, name: str) -> Callable[[type[Member]], type[Member]]:
+        """A class decorator that makes ``type: <name>`` mean that class."""
+
+        def add(member: type[Member]) -> type[Member]:
+            if not issubclass(member, self.base):
+                raise TypeError(f"a {self.kind} must be a subclass of {self.base.__name__}")
+            old = self._members.get(name, member)
+            # The same class may be defined again, as happens when a notebook cell is run twice.
+            if (old.__module__, old.__qualname__) != (member.__module__, member.__qualname__):
+                raise ValueError(f'the {self.kind} type "{name}" is taken by {old.__qualname__}')
+            member.type_name = name
+            self._members[name] = member
+            return member
+
+        return add
+
+    def find(self, name: str) -> type[C] | None:
+        """The member called ``name``, from an installed package if need be."""
+        if name not in self._members:
+            for entry in entry_points(group=f"singax.{self.kind}s", name=name):
+                try:
+                    self.register(name)(entry.load())
+                except Exception as error:
+                    message = f'the plug-in {entry.value} for "{name}" failed to load: {error}'
+                    raise InputError(message) from error
+        return self._members.get(name)
+
+    def parse(self, value: Any) -> C:
+        """Validate ``{type: name, ...}``; pydantic adds the place to whatever this raises."""
+        if isinstance(value, self.base):
+            return value
+        options = {"type": value} if isinstance(value, str) else value
+        if not isinstance(options, Mapping):
+            raise ValueError(f"it should be a {self.kind}, written {{type: ...}}")
+        name = options.get("type")
+        if not isinstance(name, str):
+            raise self._refusal('the key "type" is missing', suggest("", self))
+        if (member := self.find(name)) is None:
+            raise self._refusal(f'unknown {self.kind} type "{name}"', suggest(name, self))
+        return member.model_validate({k: v for k, v in options.items() if k != "type"})
+
+    @staticmethod
+    def _refusal(message: str, hint: str | None) -> PydanticCustomError:
+        return PydanticCustomError("component_type", "{cause}", {"cause": message, "hint": hint})
+
+    def __getitem__(self, name: str) -> type[C]:
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
