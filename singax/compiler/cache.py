@@ -1,0 +1,53 @@
+"""JAX's persistent compilation cache, set up so that it can never stop a run."""
+
+import glob
+import logging
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from singax.base.files import cache_folder
+
+log = logging.getLogger("singax")
+
+_FAILURE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
+_warned: set[str] = set()
+
+
+@contextmanager
+def compilation_cache() -> Iterator[None]:
+    """Keep compiled programs on disk; a folder that the user has given JAX is respected.
+
+    JAX warns for every entry that it cannot read or write, and never replaces a damaged one, which
+    a kill during a write can leave. Here the first failure is reported and damaged entries go.
+    """
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    folder = jax.config.jax_compilation_cache_dir
+    show = warnings.showwarning
+
+    def intercept(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+        if not (failure := re.match(_FAILURE, str(message))):
+            return show(message, *args, **kwargs)
+        if failure[1] == "reading":
+            with suppress(OSError):
+                for entry in Path(folder).glob(f"{glob.escape(failure[2])}-*-cache"):
+                    entry.unlink()
+        if folder not in _warned:
+            _warned.add(folder)
+            log.warning(
+                "the compilation cache %s is damaged or cannot be written, so programs are "
+                "compiled anew; SINGAX_CACHE moves it",
+                folder,
+            )
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _FAILURE)
+        warnings.showwarning = intercept
+        yield

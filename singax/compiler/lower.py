@@ -1,0 +1,135 @@
+"""Running a wired graph on arrays. Under ``jax.jit`` this is the lowering to one XLA program."""
+
+import functools
+import itertools
+import zlib
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from singax.base.errors import InputError, Problems
+from singax.graph import Graph, Node
+from singax.graph.node import edge
+from singax.layers.layer import Arrays, Context, Spec
+
+
+class Value(NamedTuple):
+    """What travels along an edge: an array (for a metric, its sums) and its sequence mask."""
+
+    array: Any
+    mask: Array | None = None
+
+
+def named_key(key: Array, name: str) -> Array:
+    """A key that depends on a name, so that adding a layer leaves the others' numbers alone."""
+    return jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a net: the settings that all of its layers share.
+
+    Attributes:
+        key: The step's random key.
+        dtype: What layers compute in. Losses, metrics and stored arrays stay float32 or wider.
+        frozen: The parameters that get no gradient.
+    """
+
+    context: Context
+    key: Array | None = None
+    dtype: Any = jnp.float32
+    frozen: Collection[str] = ()
+
+    def run(
+        self, graph: Graph, params: Arrays, state: Arrays, batch: Arrays
+    ) -> tuple[dict[str, Value], dict[str, Array]]:
+        """The value of every edge, and the new state."""
+        values = {name: Value(jnp.asarray(batch[name])) for name in graph.fields}
+        state = dict(state)
+        for remat, group in itertools.groupby(graph, lambda node: node.remat):
+            nodes = list(group)
+            run = functools.partial(self._run_nodes, nodes)
+            if remat and self.context.training:
+                run = jax.checkpoint(run)
+            read = {name: values[name] for n in nodes for name in n.inputs if name in values}
+            made, changed = run(params, state, read)
+            values.update(made)
+            state.update(changed)
+        return values, state
+
+    def _run_nodes(
+        self, nodes: Iterable[Node], params: Arrays, state: Arrays, read: Mapping[str, Value]
+    ) -> tuple[dict[str, Value], dict[str, Array]]:
+        values, changed = dict(read), {}
+        for node in nodes:
+            outputs, new = self.run_node(node, params, state, [values[e] for e in node.inputs])
+            values.update((edge(node.name, i), value) for i, value in enumerate(outputs))
+            changed.update(new)
+        return {name: value for name, value in values.items() if name not in read}, changed
+
+    def run_node(
+        self, node: Node, params: Arrays, state: Arrays, inputs: list[Value]
+    ) -> tuple[list[Value], dict[str, Array]]:
+        """One node's outputs, and its new state by stored name."""
+        layer, problems = node.layer, Problems()
+        with problems.gather(node.position, node.subject), jax.named_scope(node.name):
+            specs = [Spec(value.array.shape, value.array.dtype) for value in inputs]
+            dtype = jnp.float32 if node.measures else self.dtype
+            indices = layer.indices(*specs)
+            arrays = tuple(
+                value.array if i in indices else _cast(value.array, dtype)
+                for i, value in enumerate(inputs)
+            )
+            own = {
+                name: _cast(self._parameter(node, name, param.shape, params), dtype)
+                for name, param in layer.parameters(*specs).items()
+            }
+            variables = {
+                name: jnp.full(spec.shape, spec.fill, jnp.float32)
+                if spec.carry and node.stored_name(name) not in state
+                else _stored(state, node.stored_name(name), spec.shape)
+                for name, spec in layer.state(*specs).items()
+            }
+            context = self._context(node, inputs)
+            outputs, new = layer(own, variables, arrays, context)
+            masks = [None if node.measures else layer.mask(y, arrays, context) for y in outputs]
+        problems.check()
+        stored = {node.stored_name(name): array for name, array in new.items()}
+        kept = {k: v.astype(state[k].dtype) for k, v in stored.items() if k in state}
+        return list(map(Value, outputs, masks)), kept
+
+    def _context(self, node: Node, inputs: list[Value]) -> Context:
+        return replace(
+            self.context,
+            key=None if self.key is None else functools.partial(named_key, self.key, node.name),
+            masks=tuple(value.mask for value in inputs),
+            frozen=node.frozen,
+        )
+
+    def _parameter(self, node: Node, name: str, shape: tuple[int, ...], params: Arrays) -> Array:
+        stored_name = node.stored_name(name)
+        if node.options(name).transpose:
+            array = _stored(params, stored_name, (*shape[:-2], shape[-1], shape[-2])).mT
+        else:
+            array = _stored(params, stored_name, shape)
+        return jax.lax.stop_gradient(array) if stored_name in self.frozen else array
+
+
+def _stored(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Array:
+    if name not in arrays:
+        raise InputError(f'"{name}" is missing', hint="pass the params and state from net.init")
+    if arrays[name].shape != shape:
+        raise InputError(
+            f"{name} is {list(arrays[name].shape)}, and this input needs {list(shape)}",
+            hint="each row of the input must have the shape that the net was compiled for",
+        )
+    return jnp.asarray(arrays[name])
+
+
+def _cast(array: Array, dtype: Any) -> Array:
+    # float64 is only there when a user has asked JAX for it, to check gradients for instance.
+    return array if array.dtype == jnp.float64 else array.astype(dtype)

@@ -1,0 +1,193 @@
+"""A compiled net: pure functions over dictionaries of arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.compiler.lower import Call, named_key
+from singax.compiler.passes import optimize, remove_dead_layers
+from singax.graph import Graph, Node, select_phase
+from singax.graph.node import producer
+from singax.graph.shapes import ShapeInference, Signature
+from singax.graph.variables import gather_parameters, gather_state
+from singax.kernels import Kernels
+from singax.layers import Context, Indices, Loss, Metric
+from singax.layers.layer import PHASES, Arrays, Phase, Spec
+from singax.layers.measure import Sums
+
+Precision: TypeAlias = Literal["f32", "bf16", "f16"]
+DTYPES = {"f32": jnp.float32, "bf16": jnp.bfloat16, "f16": jnp.float16}
+
+
+class Net:
+    """A graph with its shapes inferred. `init`, `apply` and `loss` can be transformed freely.
+
+    ``params`` and ``state`` are flat dictionaries keyed ``<layer>.<name>``, and a batch is a
+    dictionary of data fields with any number of rows.
+
+    Args:
+        graph: The declared layers.
+        fields: The shape and type of each data field, batch axis included.
+        kernels: Which implementations of the hot operations to use; the fastest by default.
+        precision: What the layers compute in. Parameters and results are float32 regardless.
+
+    Raises:
+        InputError: With every independent mistake in the graph.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        fields: Mapping[str, Spec],
+        *,
+        kernels: Kernels | None = None,
+        precision: Precision = "f32",
+    ) -> None:
+        self.graph = graph
+        self.fields = dict(fields)
+        self.kernels = kernels or Kernels()
+        self.precision = precision
+        problems, infer = Problems(), ShapeInference(fields)
+        self.phases = {phase: select_phase(graph, phase, problems) for phase in PHASES}
+        self.signatures = {p: infer(wired, p, problems) for p, wired in self.phases.items()}
+        layers = list(self._layers(PHASES))
+        complete = len(layers) == sum(len(wired.nodes) for wired in self.phases.values())
+        self.parameters = gather_parameters(layers, problems, complete=complete)
+        self._state = gather_state(layers)
+        problems.check()
+
+    def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        """Fresh ``params`` and ``state``."""
+        params = {k: p.init(named_key(key, k), p.shape) for k, p in self.parameters.items()}
+        return params, self._filled(carry=False)
+
+    def carry(self, batch_size: int) -> dict[str, Array]:
+        """Recurrent state at the start of a sequence. Merged into ``state``, it is handed on."""
+        return self._filled(carry=True, batch_size=batch_size)
+
+    def apply(
+        self,
+        params: Arrays,
+        state: Arrays,
+        batch: Arrays,
+        *,
+        phase: Phase = "test",
+        key: Array | None = None,
+        layers: Sequence[str] | None = None,
+        rows: Array | None = None,
+        weights: Array | None = None,
+    ) -> tuple[dict[str, Any], dict[str, Array]]:
+        """The outputs of ``layers`` by name, and the new state.
+
+        Args:
+            batch: Only the fields that those layers depend on are needed.
+            key: Needed in the training phase when a layer draws random numbers.
+            layers: By default the `predictions`. A loss or metric gives its sums.
+            rows: Each row's place in the global batch, when ``batch`` is a part of it.
+            weights: How much each row counts in losses and metrics.
+        """
+        names = self.predictions(phase) if layers is None else tuple(layers)
+        graph = self.program(phase, names)
+        if missing := [name for name in graph.fields if name not in batch]:
+            raise InputError(f"the batch lacks {', '.join(missing)}; it has {', '.join(batch)}")
+        call = self.call(Context(phase, rows=rows, weights=weights), key)
+        values, state = call.run(graph, params, state, batch)
+        outputs = {name: values[e].array for name, e in zip(names, graph.outputs, strict=True)}
+        return jax.tree.map(_widened, outputs), state
+
+    def loss(
+        self,
+        params: Arrays,
+        state: Arrays,
+        batch: Arrays,
+        key: Array | None = None,
+        *,
+        phase: Phase = "train",
+        rows: Array | None = None,
+        weights: Array | None = None,
+    ) -> tuple[Array, tuple[dict[str, Array], dict[str, Sums]]]:
+        """``objective, (state, sums)``, to suit ``jax.grad(net.loss, has_aux=True)``.
+
+        The objective is the weighted sum of the losses' means, and ``sums`` holds each loss's and
+        metric's share of this batch. Weight decay is the updater's part.
+        """
+        names = list(self.metrics(phase))
+        sums, state = self.apply(
+            params, state, batch, phase=phase, key=key, layers=names, rows=rows, weights=weights
+        )
+        return self.objective(sums, phase), (state, sums)
+
+    def objective(self, sums: Mapping[str, Sums], phase: Phase = "train") -> Array:
+        """The weighted sum of the losses' means. A loss that counted nothing is 0."""
+        total = jnp.zeros(())
+        for name, layer in self.metrics(phase).items():
+            if isinstance(layer, Loss):
+                count = sums[name]["count"]
+                total += layer.weight * sums[name]["total"] / jnp.where(count > 0, count, 1)
+        return total
+
+    def metrics(self, phase: Phase) -> dict[str, Metric]:
+        """The losses and metrics of a phase, by name."""
+        return {n.name: n.layer for n in self._wired(phase) if isinstance(n.layer, Metric)}
+
+    def predictions(self, phase: Phase = "test") -> tuple[str, ...]:
+        """What each loss (or, if there is none, each metric) judges, and what nothing reads."""
+        wired = self._wired(phase)
+        judges = [node for node in wired if isinstance(node.layer, Loss)]
+        judged = [node.inputs[0] for node in judges or [n for n in wired if n.measures]]
+        ends = [name for name in wired.outputs if not wired.by_name[name].measures]
+        return tuple(dict.fromkeys(e for e in judged + ends if producer(e) in wired.by_name))
+
+    def program(self, phase: Phase, layers: Iterable[str] | None = None) -> Graph:
+        """The graph that computes ``layers`` (by default the losses and metrics), after the passes."""
+        wired = self._wired(phase)
+        outputs = tuple(map(wired.resolve, self.metrics(phase) if layers is None else layers))
+        for name in outputs:
+            signature = self.signatures[phase].get(producer(name))
+            index = int(name[len(producer(name)) + 1 :] or 0)
+            if signature is None or index >= len(signature.outputs):
+                message = f'the net has no layer "{name}" in the {phase} phase'
+                raise InputError(message, hint=suggest(name, wired.by_name))
+        graph = replace(wired, outputs=outputs)
+        plain = self.kernels.mode == "reference"
+        return remove_dead_layers(graph) if plain else optimize(graph, phase)
+
+    def call(self, context: Context, key: Array | None = None) -> Call:
+        """The means to run single nodes or graphs under this net's settings."""
+        frozen = {name for name, parameter in self.parameters.items() if parameter.frozen}
+        return Call(replace(context, kernels=self.kernels), key, DTYPES[self.precision], frozen)
+
+    def index_fields(self, phase: Phase) -> set[tuple[str, Indices]]:
+        """The data fields that are read as labels or tokens, each with its range."""
+        return {
+            (node.inputs[slot], indices)
+            for node, signature in self._layers([phase])
+            for slot, indices in signature.indices.items()
+            if node.inputs[slot] in self.fields
+        }
+
+    def _wired(self, phase: Phase) -> Graph:
+        if phase not in self.phases:
+            raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
+        return self.phases[phase]
+
+    def _layers(self, phases: Iterable[Phase]) -> Iterable[tuple[Node, Signature]]:
+        for phase in phases:
+            for name, signature in self.signatures[phase].items():
+                yield self.phases[phase].by_name[name], signature
+
+    def _filled(self, *, carry: bool, batch_size: int = 0) -> dict[str, Array]:
+        return {
+            name: jnp.full((batch_size, *s.shape[1:]) if carry else s.shape, s.fill, jnp.float32)
+            for name, s in self._state.items()
+            if s.carry == carry
+        }
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(jnp.float32) if array.dtype in (jnp.bfloat16, jnp.float16) else array

@@ -1,0 +1,141 @@
+"""Graph passes: each takes a wired graph and returns one with the same outputs and gradients.
+
+Passes match exact types, because a user's subclass of a layer may compute something else.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from singax.compiler.fused import NORM, Folded, Fused
+from singax.graph import Graph, Node, ParamOptions
+from singax.graph.node import producer
+from singax.layers import Add, BatchNorm, Conv, Dense, Dropout, MaxPool, Relu
+from singax.layers.layer import Fusable, Phase
+
+Rule = Callable[[Node, Node], list[Node] | None]
+
+
+def optimize(graph: Graph, phase: Phase) -> Graph:
+    """All the passes that suit a phase, in order."""
+    graph = remove_dead_layers(graph)
+    if phase != "train":
+        graph = remove_dropout(graph)
+    graph = fold_batch_norm(graph, only_frozen=phase == "train")
+    return fuse_relu(fuse_residual(pool_before_relu(graph)))
+
+
+def remove_dead_layers(graph: Graph) -> Graph:
+    """Drop the layers that no output depends on, and with them the data fields they read."""
+    live = set(map(producer, graph.outputs))
+    for node in reversed(graph.nodes):
+        if node.name in live:
+            live.update(map(producer, node.inputs))
+    return replace(graph, nodes=tuple(node for node in graph if node.name in live))
+
+
+def remove_dropout(graph: Graph) -> Graph:
+    """Outside training dropout is the identity, and would only stand between layers that fuse."""
+    source: dict[str, str] = {}
+    nodes = []
+    for node in graph:
+        inputs = tuple(source.get(name, name) for name in node.inputs)
+        if type(node.layer) is Dropout and node.name not in graph.outputs:
+            source[node.name] = inputs[0]
+        else:
+            nodes.append(replace(node, inputs=inputs))
+    return replace(graph, nodes=tuple(nodes))
+
+
+def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
+    """Multiply a batch norm with fixed statistics into the conv or dense layer before it."""
+
+    def fold(first: Node, second: Node) -> list[Node] | None:
+        linear, norm = first.layer, second.layer
+        if type(linear) not in (Conv, Dense) or type(norm) is not BatchNorm:
+            return None
+        if only_frozen and not second.frozen:
+            return None
+        names = _kept_names(first, ["weight", "bias"]) | _kept_names(second, ["mean", "var"])
+        names |= {NORM + k: v for k, v in _kept_names(second, ["scale", "bias"]).items()}
+        return [_merge(first, second, Folded.model_construct(linear=linear, norm=norm), names)]
+
+    return _rewrite_pairs(graph, fold)
+
+
+def pool_before_relu(graph: Graph) -> Graph:
+    """Relu commutes with max pooling, and after it there are fewer values to rectify."""
+
+    def swap(first: Node, second: Node) -> list[Node] | None:
+        if type(first.layer) is not Relu or type(second.layer) is not MaxPool:
+            return None
+        return [
+            replace(second, name=first.name, inputs=first.inputs),
+            replace(first, name=second.name, inputs=(first.name,), remat=second.remat),
+        ]
+
+    return _rewrite_pairs(graph, swap)
+
+
+def fuse_residual(graph: Graph) -> Graph:
+    """Let the kernel that makes one side of a sum add the other side as it writes."""
+
+    def fuse(first: Node, second: Node) -> list[Node] | None:
+        if type(second.layer) is not Add or len(second.inputs) != 2 or not _fusable(first):
+            return None
+        residual = tuple(name for name in second.inputs if name != first.name)
+        fused = _merge(first, second, Fused.model_construct(first=first.layer), _all_names(first))
+        return [replace(fused, inputs=first.inputs + residual)]
+
+    return _rewrite_pairs(graph, fuse)
+
+
+def fuse_relu(graph: Graph) -> Graph:
+    """Let a kernel rectify its output as it writes."""
+
+    def fuse(first: Node, second: Node) -> list[Node] | None:
+        if type(second.layer) is not Relu or not (_fusable(first) or type(first.layer) is Fused):
+            return None
+        inner = first.layer.first if isinstance(first.layer, Fused) else first.layer
+        layer = Fused.model_construct(first=inner, relu=True)
+        return [_merge(first, second, layer, _all_names(first))]
+
+    return _rewrite_pairs(graph, fuse)
+
+
+def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
+    """Replace a node and an input that only it reads with what ``rule(input, node)`` gives."""
+    done: dict[str, Node] = {}
+    for node in graph:
+        result = [node]
+        for name in node.inputs:
+            if name in done and graph.uses[name] == 1 and (new := rule(done[name], node)):
+                del done[name]
+                result = new
+                break
+        done.update((made.name, made) for made in result)
+    return replace(graph, nodes=tuple(done.values()))
+
+
+def _fusable(node: Node) -> bool:
+    return type(node.layer) in (Conv, Dense, BatchNorm, Folded)
+
+
+def _merge(
+    first: Node, second: Node, layer: Fusable | Fused, names: dict[str, ParamOptions]
+) -> Node:
+    covers = first.covers + second.covers
+    return replace(
+        first, name=second.name, layer=layer, params=names, remat=second.remat, covers=covers
+    )
+
+
+def _kept_names(node: Node, short_names: Iterable[str]) -> dict[str, ParamOptions]:
+    """Settings under which a node of another name finds this node's stored arrays."""
+    return {
+        name: ParamOptions(share=node.stored_name(name), transpose=node.options(name).transpose)
+        for name in short_names
+    }
+
+
+def _all_names(node: Node) -> dict[str, ParamOptions]:
+    return _kept_names(node, {"weight", "scale", "bias", "mean", "var", *node.params})

@@ -1,0 +1,109 @@
+"""A layer in its place in a net."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Self, TypeAlias
+
+from pydantic import model_validator
+
+from singax.base.options import Name, NonNegative, Options
+from singax.base.position import Position
+from singax.layers import Initializer, Layer, Metric
+from singax.layers.layer import PHASES, Phase
+
+Partition: TypeAlias = Literal["data", "model", "none"]
+
+
+class ParamOptions(Options):
+    """The settings of one parameter of a layer."""
+
+    init: Initializer | None = None
+    """How it starts, in place of the layer's default."""
+    lr_mult: NonNegative = 1.0
+    """Multiplies the learning rate."""
+    decay_mult: NonNegative = 1.0
+    """Multiplies the weight decay."""
+    frozen: bool = False
+    """It keeps its first value."""
+    share: Name | None = None
+    """Use another layer's parameter, such as ``encoder.weight``, with that one's settings."""
+    transpose: bool = False
+    """Use the shared parameter with its last two axes swapped."""
+
+    @model_validator(mode="after")
+    def _one_owner(self) -> Self:
+        own = self.model_dump(exclude_defaults=True, exclude={"share", "transpose"})
+        if self.share and own:
+            raise ValueError(f"a shared parameter takes {', '.join(own)} from {self.share}")
+        if self.transpose and not self.share:
+            raise ValueError("transpose goes with share")
+        return self
+
+
+@dataclass(frozen=True)
+class Node:
+    """A named layer and its connections.
+
+    Attributes:
+        inputs: Names of layers or data fields; ``name:1`` is a layer's second output. When empty,
+            the input is the layer above (``x`` for the first), and a loss or metric also gets ``y``.
+        phases: Where it exists. Nodes of one name in different phases share their parameters.
+        params: Settings by the parameter's short name.
+        frozen: Neither its parameters nor its statistics change.
+        remat: Neighbours with the same value are computed again in the backward pass.
+        covers: For a node that a pass made, the declared layers whose work it does.
+    """
+
+    name: str
+    layer: Layer
+    inputs: tuple[str, ...] = ()
+    phases: tuple[Phase, ...] = PHASES
+    params: Mapping[str, ParamOptions] = field(default_factory=dict)
+    frozen: bool = False
+    partition: Partition = "data"
+    remat: str | None = None
+    position: Position | None = field(default=None, compare=False)
+    covers: tuple[str, ...] = field(default=(), compare=False)
+
+    def __post_init__(self) -> None:
+        inputs = (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
+        object.__setattr__(self, "inputs", inputs)
+        object.__setattr__(self, "covers", self.covers or (self.name,))
+
+    @property
+    def subject(self) -> str:
+        """How a message refers to it."""
+        kind = getattr(self.layer, "type_name", type(self.layer).__name__)
+        return f'layer "{self.covers[0]}" ({kind})'
+
+    @property
+    def measures(self) -> bool:
+        """Whether it is a loss or a metric."""
+        return isinstance(self.layer, Metric)
+
+    def options(self, short_name: str) -> ParamOptions:
+        return self.params.get(short_name) or _DEFAULTS
+
+    def stored_name(self, short_name: str) -> str:
+        """The name under which one of its parameters or state arrays is kept."""
+        return self.options(short_name).share or f"{self.name}.{short_name}"
+
+
+_DEFAULTS = ParamOptions()
+
+
+class Unreadable(Layer):
+    """Stands in for a layer with a reported mistake, so that the rest can still be checked."""
+
+    arity = (0, None)
+
+
+def producer(edge: str) -> str:
+    """The layer or data field that an edge comes from."""
+    name, colon, index = edge.rpartition(":")
+    return name if colon and index.isdecimal() else edge
+
+
+def edge(name: str, index: int) -> str:
+    """The name of a layer's output."""
+    return f"{name}:{index}" if index else name

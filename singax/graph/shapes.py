@@ -1,0 +1,131 @@
+"""Shape inference, by tracing each layer's own function."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.graph.graph import Graph
+from singax.graph.node import Node, Unreadable, edge, producer
+from singax.layers.layer import Context, Indices, Layer, Param, Phase, Spec, State
+from singax.layers.shapes import show
+
+MAX_ARRAY_SIZE = 2**36
+"""Values in one parameter or output. No device holds more, and XLA would abort on far more."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What one layer takes, keeps and gives. ``flops`` counts its forward matrix products."""
+
+    inputs: tuple[Spec, ...]
+    outputs: tuple[Any, ...]
+    parameters: dict[str, Param]
+    state: dict[str, State]
+    indices: dict[int, Indices]
+    flops: int
+
+
+class ShapeInference:
+    """Infers the signatures in wired graphs. Equal layers with equal inputs are traced once."""
+
+    def __init__(self, fields: Mapping[str, Spec]) -> None:
+        self._fields = fields
+        self._traced: dict[tuple[Any, ...], Signature] = {}
+
+    def __call__(self, graph: Graph, phase: Phase, problems: Problems) -> dict[str, Signature]:
+        """Signatures by layer name, without the layers at fault and those that depend on them."""
+        specs = dict(self._fields)
+        signatures: dict[str, Signature] = {}
+        for node in graph:
+            with problems.gather(node.position, node.subject):
+                if self._has_inputs(node, graph, specs, signatures):
+                    signature = self._signature(node, tuple(specs[e] for e in node.inputs), phase)
+                    signatures[node.name] = signature
+                    specs.update((edge(node.name, i), y) for i, y in enumerate(signature.outputs))
+        return signatures
+
+    def _has_inputs(
+        self, node: Node, graph: Graph, specs: dict[str, Spec], known: dict[str, Signature]
+    ) -> bool:
+        if node.name in self._fields:
+            specs.pop(node.name, None)
+            raise InputError("a data field has the same name", hint="rename the layer")
+        for name in node.inputs:
+            source = producer(name)
+            if name not in specs and source in known:
+                count = len(known[source].outputs)
+                raise InputError(f'it reads "{name}", but "{source}" has {count} output(s), from 0')
+            if name not in specs and source not in graph.by_name:
+                raise InputError(
+                    f'it reads "{name}", which is neither a layer nor a data field',
+                    detail=f"the data has {', '.join(self._fields)}",
+                    hint=suggest(name, [*self._fields, *graph.by_name]),
+                )
+        return not isinstance(node.layer, Unreadable) and all(e in specs for e in node.inputs)
+
+    def _signature(self, node: Node, inputs: tuple[Spec, ...], phase: Phase) -> Signature:
+        key = (type(node.layer), repr(node.layer), inputs, phase == "train", node.frozen)
+        if key not in self._traced:
+            shapes = " and ".join(
+                f"{name} is {show(x.shape)}" for name, x in zip(node.inputs, inputs, strict=True)
+            )
+            try:
+                self._traced[key] = trace_layer(node.layer, inputs, phase, node.frozen)
+            except InputError as error:
+                first = error.problems[0]
+                raise InputError(first.message, detail=shapes, hint=first.hint) from None
+            except (TypeError, ValueError, IndexError, OverflowError) as error:
+                # JAX's own complaint, from a layer whose `check` does not foresee these inputs.
+                raise InputError(str(error).partition("\n")[0], detail=shapes) from error
+        return self._traced[key]
+
+
+def trace_layer(layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bool) -> Signature:
+    layer.check(*inputs)
+    parameters, state = layer.parameters(*inputs), layer.state(*inputs)
+    indices = layer.indices(*inputs)
+    _check_sizes({f"its {name}": param.shape for name, param in parameters.items()})
+    seen = tuple(x if i in indices else Spec(x.shape, jnp.float32) for i, x in enumerate(inputs))
+
+    def call(params: Any, variables: Any, arrays: Any) -> Any:
+        context = Context(
+            phase, lambda: jax.random.key(0), masks=(None,) * len(arrays), frozen=frozen
+        )
+        return tuple(layer(params, variables, arrays, context)[0])
+
+    arrays = [{k: Spec(v.shape, jnp.float32) for k, v in d.items()} for d in (parameters, state)]
+    jaxpr, traced = jax.make_jaxpr(call, return_shape=True)(*arrays, seen)
+    outputs = jax.tree.map(lambda y: Spec(y.shape, y.dtype), traced)
+    _check_sizes({"its output": y.shape for y in jax.tree.leaves(outputs)})
+    return Signature(inputs, outputs, parameters, state, indices, _flops(jaxpr.jaxpr))
+
+
+def _check_sizes(shapes: Mapping[str, tuple[int, ...]]) -> None:
+    for what, shape in shapes.items():
+        if math.prod(shape) == 0:
+            raise InputError(f"{what} would be {show(shape)}, which holds no values")
+        if math.prod(shape) > MAX_ARRAY_SIZE:
+            raise InputError(f"{what} would be {show(shape)}, past the limit of 2^36 values")
+
+
+def _flops(jaxpr: core.Jaxpr) -> int:
+    """Two operations for each multiply-add of the products and convolutions."""
+    total = 0
+    for equation in jaxpr.eqns:
+        shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]
+        if equation.primitive is jax.lax.dot_general_p:
+            (summed, _), _ = equation.params["dimension_numbers"]
+            total += 2 * math.prod(shapes[-1]) * math.prod(shapes[0][axis] for axis in summed)
+        elif equation.primitive is jax.lax.conv_general_dilated_p:
+            filters = shapes[1][equation.params["dimension_numbers"].rhs_spec[0]]
+            taps = math.prod(shapes[1]) // filters
+            total += 2 * math.prod(shapes[-1]) * taps // math.prod(equation.params["lhs_dilation"])
+        inner = sum(map(_flops, core.jaxprs_in_params(equation.params)))
+        total += inner * equation.params.get("length", 1)
+    return total

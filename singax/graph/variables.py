@@ -1,0 +1,100 @@
+"""The arrays that a net keeps, gathered over its phases and with tied parameters counted once."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import jax
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.graph.node import Node
+from singax.graph.shapes import Signature
+from singax.layers import Initializer, State
+from singax.layers.shapes import show
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A stored parameter with the job's settings applied."""
+
+    shape: tuple[int, ...]
+    init: Initializer
+    lr_mult: float = 1.0
+    decay_mult: float = 1.0
+    frozen: bool = False
+    owner: Node | None = field(default=None, compare=False, repr=False)
+
+
+def gather_parameters(
+    layers: Iterable[tuple[Node, Signature]], problems: Problems, *, complete: bool = True
+) -> dict[str, Parameter]:
+    """Parameters by stored name. ``complete`` says that no layer was left out for a mistake."""
+    layers = list(layers)
+    table: dict[str, Parameter] = {}
+    for node, signature in layers:
+        with problems.gather(node.position, node.subject):
+            _add_own(node, signature, table)
+    for node, signature in layers:
+        with problems.gather(node.position, node.subject):
+            _check_shared(node, signature, table, complete)
+    return table
+
+
+def gather_state(layers: Iterable[tuple[Node, Signature]]) -> dict[str, State]:
+    return {
+        node.stored_name(name): state
+        for node, signature in layers
+        for name, state in signature.state.items()
+    }
+
+
+def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> None:
+    for name in sorted(node.params.keys() - signature.parameters.keys()):
+        raise InputError(f'it has no parameter "{name}"', hint=suggest(name, signature.parameters))
+    for name, param in signature.parameters.items():
+        options = node.options(name)
+        if options.share:
+            continue
+        frozen = options.frozen or node.frozen
+        init = options.init or param.init
+        own = Parameter(param.shape, init, options.lr_mult, options.decay_mult, frozen, node)
+        # The training phase comes first, so its settings hold for a namesake in another phase.
+        first = table.setdefault(node.stored_name(name), own)
+        if first is own and options.init:
+            jax.eval_shape(functools.partial(_draw, init, param.shape))
+        if first.shape != own.shape:
+            raise InputError(
+                f"its {name} is {show(own.shape)} in one phase and {show(first.shape)} in another",
+                hint="layers of one name share their parameters; rename one, or match their sizes",
+            )
+        if name in node.params and first != own:
+            raise InputError(f"the settings of its {name} differ from those of its namesake")
+
+
+def _draw(init: Initializer, shape: tuple[int, ...]) -> jax.Array:
+    return init(jax.random.key(0), shape)
+
+
+def _check_shared(
+    node: Node, signature: Signature, table: dict[str, Parameter], complete: bool
+) -> None:
+    for name, param in signature.parameters.items():
+        options = node.options(name)
+        if not options.share or (options.share not in table and not complete):
+            continue
+        if options.share not in table:
+            raise InputError(
+                f'its {name} shares "{options.share}", which no layer owns',
+                hint=suggest(options.share, table),
+            )
+        owned = table[options.share]
+        swapped = (*owned.shape[:-2], *owned.shape[-2:][::-1])
+        if param.shape != (swapped if options.transpose else owned.shape):
+            raise InputError(
+                f"its {name} is {show(param.shape)}, and {options.share} is {show(owned.shape)}",
+                hint="add transpose: true" if param.shape == swapped else None,
+            )
+        if options.transpose and len(owned.shape) < 2:
+            raise InputError(f"{options.share} has one axis, so it cannot be transposed")
+        if node.frozen and not owned.frozen:
+            raise InputError(f"it is frozen, and {options.share} is not", hint="freeze that too")

@@ -1,0 +1,121 @@
+"""Phase selection: from the declared layers to one phase's directed acyclic graph."""
+
+import heapq
+from collections import defaultdict
+from dataclasses import replace
+
+from singax.base.errors import Problems
+from singax.graph.graph import Graph
+from singax.graph.node import Node, Unreadable, producer
+from singax.layers.layer import Phase
+
+
+def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -> Graph:
+    """The wired graph of one phase; its outputs are the layers that nothing reads.
+
+    Mistakes are raised, unless ``problems`` is given to gather them. Then the layers at fault become
+    `Unreadable`.
+    """
+    found = problems or Problems()
+    present = Graph(_unique([node for node in graph if phase in node.phases], found))
+    nodes, above = [], "x"
+    for node in present:
+        default = (above, "y") if node.measures else (above,)
+        wired = replace(node, inputs=tuple(map(present.resolve, node.inputs)) or default)
+        nodes.append(wired if _connects(wired, present, graph, found) else _broken(node))
+        above = above if node.measures else node.name
+    ordered = Graph(_in_order(nodes, found))
+    if problems is None:
+        found.check()
+    return replace(ordered, outputs=tuple(n.name for n in ordered if not ordered.uses[n.name]))
+
+
+def _broken(node: Node) -> Node:
+    return replace(node, layer=Unreadable(), inputs=())
+
+
+def _unique(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
+    kept: dict[str, Node] = {}
+    for node in nodes:
+        if (first := kept.get(node.name)) is None:
+            kept[node.name] = node
+            continue
+        problems.add(
+            f'the layer name "{node.name}" is used twice',
+            node.position,
+            detail=f"it is first used at {first.position}" if first.position else None,
+            hint="rename one; layers may share a name only when their phases differ",
+        )
+        # A reader of that name could mean either, so its shapes prove nothing.
+        kept[node.name] = _broken(first)
+    return tuple(kept.values())
+
+
+def _connects(node: Node, present: Graph, graph: Graph, problems: Problems) -> bool:
+    before = len(problems.found)
+    fewest, most = node.layer.arity
+    if not fewest <= len(node.inputs) <= (len(node.inputs) if most is None else most):
+        wanted = f"{fewest}" + {fewest: "", None: " or more"}.get(most, f" to {most}")
+        example = "logits, y" if node.measures else ", ".join("abc"[:fewest])
+        problems.add(
+            f"{node.subject}: it takes {wanted} input{'s' * (wanted != '1')}, "
+            f"not {len(node.inputs)}",
+            node.position,
+            hint=f"list them, as in from: [{example}]",
+        )
+    for name in map(producer, node.inputs):
+        if name in present.by_name and present.by_name[name].measures:
+            cause = f'it reads "{name}", which is a loss or metric and gives no array'
+            problems.add(f"{node.subject}: {cause}", node.position)
+        elif name not in present.by_name and name in graph.by_name:
+            phases = ", ".join(graph.by_name[name].phases)
+            problems.add(
+                f'{node.subject}: it reads "{name}", which exists only in {phases}',
+                node.position,
+                hint=f"give it the same phases: [{phases}]",
+            )
+    return len(problems.found) == before
+
+
+def _in_order(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
+    """Inputs before their readers, and otherwise as declared."""
+    place = {node.name: index for index, node in enumerate(nodes)}
+    waiting = [{place[n] for n in map(producer, node.inputs) if n in place} for node in nodes]
+    readers = defaultdict(list)
+    for index, sources in enumerate(waiting):
+        for source in sources:
+            readers[source].append(index)
+    ready = [index for index, sources in enumerate(waiting) if not sources]
+    order: list[Node] = []
+    while len(order) < len(nodes):
+        if not ready:
+            ready = [_break_cycle(nodes, waiting, problems)]
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for reader in readers[index]:
+            if waiting[reader] == {index}:
+                heapq.heappush(ready, reader)
+            waiting[reader].discard(index)
+    return tuple(order)
+
+
+def _break_cycle(nodes: list[Node], waiting: list[set[int]], problems: Problems) -> int:
+    """Report one cycle, and cut it at its first layer."""
+    index = next(index for index, sources in enumerate(waiting) if sources)
+    walked: dict[int, int] = {}
+    while index not in walked:
+        walked[index] = len(walked)
+        index = min(waiting[index])
+    cycle = list(walked)[walked[index] :][::-1]
+    first = min(cycle)
+    turn = cycle.index(first)
+    names = [nodes[index].name for index in [*cycle[turn:], *cycle[:turn], first]]
+    problems.add(
+        f"{nodes[first].subject}: it is part of a cycle",
+        nodes[first].position,
+        detail=" -> ".join(names if len(names) < 20 else [*names[:9], "...", *names[-9:]]),
+        hint="a layer cannot depend on its own output; for recurrence use rnn, gru or lstm",
+    )
+    nodes[first] = _broken(nodes[first])
+    waiting[first] = set()
+    return first

@@ -1,0 +1,24 @@
+"""Layers that add noise in training."""
+
+import jax
+import jax.numpy as jnp
+
+from singax.base.options import Fraction
+from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, register_layer
+
+
+@register_layer("dropout")
+class Dropout(Layer):
+    """In training, zeroes each value with probability ``rate`` and divides the rest by
+    ``1 - rate``. In other phases it is the identity.
+    """
+
+    rate: Fraction = 0.5
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x,) = inputs
+        if not context.training or self.rate == 0:
+            return (x,), state
+        keep = jnp.float32(1 - self.rate)
+        kept = context.random(lambda key: jax.random.bernoulli(key, keep, x.shape[1:]), len(x))
+        return (jnp.where(kept, x / (1 - self.rate), 0),), state

@@ -1,0 +1,131 @@
+"""How parameters start. A weight is ``[..., in, out]``; the leading axes count towards both fans."""
+
+import math
+from typing import Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import model_validator
+
+from singax.base.errors import InputError
+from singax.base.options import Count, NonNegative
+from singax.base.registry import Component, Registry
+
+Shape = tuple[int, ...]
+
+
+class Initializer(Component):
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        raise NotImplementedError
+
+
+INITIALIZERS = Registry("initializer", Initializer)
+register_initializer = INITIALIZERS.register
+
+
+@register_initializer("constant")
+class Constant(Initializer):
+    """Every element is ``value``."""
+
+    value: float = 0.0
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        return jnp.full(shape, self.value, jnp.float32)
+
+
+@register_initializer("uniform")
+class Uniform(Initializer):
+    """Uniform between ``low`` and ``high``."""
+
+    low: float = -1.0
+    high: float = 1.0
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("low is above high")
+        return self
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        return jax.random.uniform(key, shape, jnp.float32, self.low, self.high)
+
+
+@register_initializer("gaussian")
+class Gaussian(Initializer):
+    """Normal, not truncated."""
+
+    mean: float = 0.0
+    std: NonNegative = 1.0
+    sparse: Count | None = None
+    """Keep each weight with probability ``sparse / out`` and zero the rest, as Caffe does."""
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        value_key, keep_key = jax.random.split(key)
+        values = self.mean + self.std * jax.random.normal(value_key, shape, jnp.float32)
+        if self.sparse is None:
+            return values
+        return values * jax.random.bernoulli(keep_key, self.sparse / shape[-1], shape)
+
+
+class _FanScaled(Initializer):
+    fan: Literal["in", "out", "average"] = "in"
+    """Which fan ``n`` is."""
+
+    def n(self, shape: Shape) -> float:
+        fan_in = math.prod(shape[:-1])
+        fan_out = math.prod(shape[:-2]) * shape[-1]
+        return {"in": fan_in, "out": fan_out, "average": (fan_in + fan_out) / 2}[self.fan]
+
+
+@register_initializer("xavier")
+class Xavier(_FanScaled):
+    """Uniform with variance ``1 / n``. Glorot's own rule is ``fan: average``."""
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        limit = math.sqrt(3 / self.n(shape))
+        return jax.random.uniform(key, shape, jnp.float32, -limit, limit)
+
+
+@register_initializer("msra")
+class Msra(_FanScaled):
+    """Normal with variance ``2 / n`` (He et al.), for layers that a relu follows."""
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        return math.sqrt(2 / self.n(shape)) * jax.random.normal(key, shape, jnp.float32)
+
+
+@register_initializer("positive_unit_ball")
+class PositiveUnitBall(Initializer):
+    """Positive weights that sum to 1 for each output."""
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        values = 1 - jax.random.uniform(key, shape, jnp.float32)
+        return values / values.sum(tuple(range(len(shape) - 1)), keepdims=True)
+
+
+@register_initializer("bilinear")
+class Bilinear(Initializer):
+    """The interpolation filter in every channel pair, for a transposed conv that upsamples."""
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        if len(shape) < 3:
+            raise InputError("the bilinear initializer is for the weight of a convolution")
+        window = np.ones(())
+        for size in shape[:-2]:
+            tent = 1 - abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
+            window = np.multiply.outer(window, tent)
+        return jnp.broadcast_to(jnp.asarray(window[..., None, None], jnp.float32), shape)
+
+
+@register_initializer("orthogonal")
+class Orthogonal(Initializer):
+    """Orthonormal columns (rows, if they are fewer) of the weight seen as ``[fan in, out]``."""
+
+    gain: float = 1.0
+
+    def __call__(self, key: Array, shape: Shape) -> Array:
+        if len(shape) < 2:
+            raise InputError("the orthogonal initializer needs a parameter with two axes or more")
+        return jax.nn.initializers.orthogonal(self.gain)(key, shape, jnp.float32)

@@ -1,0 +1,64 @@
+"""Checks and arithmetic on shapes that several layer families share."""
+
+from collections.abc import Sequence
+from typing import Annotated, TypeAlias, TypeVar
+
+from pydantic import Field
+
+from singax.base.errors import InputError
+from singax.base.options import Count, Natural
+from singax.layers.layer import Spec
+
+T = TypeVar("T")
+
+Sizes: TypeAlias = Count | Annotated[tuple[Count, ...], Field(min_length=1)]
+"""One size for every spatial axis, or a size for each."""
+Margins: TypeAlias = Natural | tuple[Natural | tuple[Natural, Natural], ...]
+"""As `Sizes`, and an axis may give ``[before, after]``."""
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def show(shape: Sequence[int]) -> str:
+    return str(list(shape))
+
+
+def per_axis(value: T | tuple[T, ...], axes: int, key: str) -> tuple[T, ...]:
+    if not isinstance(value, tuple):
+        return (value,) * axes
+    if len(value) != axes:
+        raise InputError(f"{key} has {len(value)} values, and the input has {axes} spatial axes")
+    return value
+
+
+def margins(value: Margins, axes: int, key: str = "padding") -> Pairs:
+    sides: tuple[int | tuple[int, int], ...] = per_axis(value, axes, key)
+    return tuple(side if isinstance(side, tuple) else (side, side) for side in sides)
+
+
+def spatial(x: Spec) -> tuple[int, ...]:
+    """The sizes between the batch and the channels; there must be at least one."""
+    if x.ndim < 3:
+        raise InputError(
+            "it needs an input of [batch, height, width, channels] or [batch, time, features]",
+            hint="it cannot follow flatten; grey images need a last axis of size 1",
+        )
+    return tuple(x.shape[1:-1])
+
+
+def check_window(sizes: Sequence[int], window: Sequence[int], padding: Pairs) -> None:
+    padded = [size + lo + hi for size, (lo, hi) in zip(sizes, padding, strict=True)]
+    if any(span > size for span, size in zip(window, padded, strict=True)):
+        raise InputError(
+            f"its window of {show(window)} is larger than its padded input of {show(padded)}",
+            hint="use a smaller kernel, more padding, or fewer strides and pools above it",
+        )
+
+
+def feature_axis(axis: int, x: Spec) -> int:
+    """``axis`` counted from the front. The batch axis is refused: rows must stay independent."""
+    if not -x.ndim <= axis < x.ndim or axis % x.ndim == 0:
+        raise InputError(
+            f"axis {axis} is not one of its input's axes after the batch",
+            hint="axis 0 is the batch and -1 is the last axis",
+        )
+    return axis % x.ndim
