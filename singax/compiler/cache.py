@@ -26,10 +26,10 @@ def compilation_cache() -> Iterator[None]:
     JAX warns for every entry that it cannot read or write, and never replaces a damaged one, which
     a kill during a write can leave. Here the first failure is reported and damaged entries go.
     """
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    folder = jax.config.jax_compilation_cache_dir
+    folder = jax.config.values["jax_compilation_cache_dir"]
     show = warnings.showwarning
 
     def intercept(message: Warning | str, *args: Any, **kwargs: Any) -> None:

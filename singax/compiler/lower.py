@@ -3,7 +3,7 @@
 import functools
 import itertools
 import zlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -52,7 +52,7 @@ class Call:
         state = dict(state)
         for remat, group in itertools.groupby(graph, lambda node: node.remat):
             nodes = list(group)
-            run = functools.partial(self._run_nodes, nodes)
+            run: Callable[..., Any] = functools.partial(self._run_nodes, nodes)
             if remat and self.context.training:
                 run = jax.checkpoint(run)
             read = {name: values[name] for n in nodes for name in n.inputs if name in values}

@@ -5,11 +5,12 @@ Passes match exact types, because a user's subclass of a layer may compute somet
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import TypeGuard
 
 from singax.compiler.fused import NORM, Folded, Fused
 from singax.graph import Graph, Node, ParamOptions
 from singax.graph.node import producer
-from singax.layers import Add, BatchNorm, Conv, Dense, Dropout, MaxPool, Relu
+from singax.layers import Add, BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, Relu
 from singax.layers.layer import Fusable, Phase
 
 Rule = Callable[[Node, Node], list[Node] | None]
@@ -51,13 +52,13 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
 
     def fold(first: Node, second: Node) -> list[Node] | None:
         linear, norm = first.layer, second.layer
-        if type(linear) not in (Conv, Dense) or type(norm) is not BatchNorm:
+        if not (type(linear) is Conv or type(linear) is Dense) or type(norm) is not BatchNorm:
             return None
         if only_frozen and not second.frozen:
             return None
         names = _kept_names(first, ["weight", "bias"]) | _kept_names(second, ["mean", "var"])
         names |= {NORM + k: v for k, v in _kept_names(second, ["scale", "bias"]).items()}
-        return [_merge(first, second, Folded.model_construct(linear=linear, norm=norm), names)]
+        return [_merge(first, second, Folded(linear=linear, norm=norm), names)]
 
     return _rewrite_pairs(graph, fold)
 
@@ -80,10 +81,10 @@ def fuse_residual(graph: Graph) -> Graph:
     """Let the kernel that makes one side of a sum add the other side as it writes."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
-        if type(second.layer) is not Add or len(second.inputs) != 2 or not _fusable(first):
+        if type(second.layer) is not Add or len(second.inputs) != 2 or not _fusable(first.layer):
             return None
         residual = tuple(name for name in second.inputs if name != first.name)
-        fused = _merge(first, second, Fused.model_construct(first=first.layer), _all_names(first))
+        fused = _merge(first, second, Fused(first=first.layer), _all_names(first))
         return [replace(fused, inputs=first.inputs + residual)]
 
     return _rewrite_pairs(graph, fuse)
@@ -93,11 +94,10 @@ def fuse_relu(graph: Graph) -> Graph:
     """Let a kernel rectify its output as it writes."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
-        if type(second.layer) is not Relu or not (_fusable(first) or type(first.layer) is Fused):
-            return None
         inner = first.layer.first if isinstance(first.layer, Fused) else first.layer
-        layer = Fused.model_construct(first=inner, relu=True)
-        return [_merge(first, second, layer, _all_names(first))]
+        if type(second.layer) is not Relu or not _fusable(inner):
+            return None
+        return [_merge(first, second, Fused(first=inner, relu=True), _all_names(first))]
 
     return _rewrite_pairs(graph, fuse)
 
@@ -116,13 +116,11 @@ def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
     return replace(graph, nodes=tuple(done.values()))
 
 
-def _fusable(node: Node) -> bool:
-    return type(node.layer) in (Conv, Dense, BatchNorm, Folded)
+def _fusable(layer: Layer) -> TypeGuard[Fusable]:
+    return type(layer) in (Conv, Dense, BatchNorm, Folded)
 
 
-def _merge(
-    first: Node, second: Node, layer: Fusable | Fused, names: dict[str, ParamOptions]
-) -> Node:
+def _merge(first: Node, second: Node, layer: Layer, names: dict[str, ParamOptions]) -> Node:
     covers = first.covers + second.covers
     return replace(
         first, name=second.name, layer=layer, params=names, remat=second.remat, covers=covers

@@ -1,7 +1,7 @@
 """Shape inference, by tracing each layer's own function."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,7 +90,7 @@ def trace_layer(layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bo
     layer.check(*inputs)
     parameters, state = layer.parameters(*inputs), layer.state(*inputs)
     indices = layer.indices(*inputs)
-    _check_sizes({f"its {name}": param.shape for name, param in parameters.items()})
+    _check_sizes((f"its {name}", param.shape) for name, param in parameters.items())
     seen = tuple(x if i in indices else Spec(x.shape, jnp.float32) for i, x in enumerate(inputs))
 
     def call(params: Any, variables: Any, arrays: Any) -> Any:
@@ -102,12 +102,12 @@ def trace_layer(layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bo
     arrays = [{k: Spec(v.shape, jnp.float32) for k, v in d.items()} for d in (parameters, state)]
     jaxpr, traced = jax.make_jaxpr(call, return_shape=True)(*arrays, seen)
     outputs = jax.tree.map(lambda y: Spec(y.shape, y.dtype), traced)
-    _check_sizes({"its output": y.shape for y in jax.tree.leaves(outputs)})
+    _check_sizes(("its output", y.shape) for y in jax.tree.leaves(outputs))
     return Signature(inputs, outputs, parameters, state, indices, _flops(jaxpr.jaxpr))
 
 
-def _check_sizes(shapes: Mapping[str, tuple[int, ...]]) -> None:
-    for what, shape in shapes.items():
+def _check_sizes(shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
+    for what, shape in shapes:
         if math.prod(shape) == 0:
             raise InputError(f"{what} would be {show(shape)}, which holds no values")
         if math.prod(shape) > MAX_ARRAY_SIZE:
