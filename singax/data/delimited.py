@@ -1,0 +1,170 @@
+"""Reading CSV files as spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
+from singax.base.files import decode_text, display_path, reading
+from singax.base.position import Position
+from singax.data.table import Decimal, Table, parse_number
+
+_DELIMITERS = "\t;,|"
+_SNIFFED_RECORDS = 50
+_OTHER_FILES = {
+    b"PK\x03\x04": "a zip archive, such as an Excel workbook",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"\x1f\x8b": "compressed",
+    b"PAR1": "a Parquet file",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+class _Record(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+@dataclass(frozen=True)
+class _Text:
+    file: str
+    lines: Sequence[str]
+
+    def position(self, line: int) -> Position:
+        return Position(self.file, line, self.lines[line - 1].rstrip("\r\n"))
+
+    def records(self, delimiter: str) -> Iterator[_Record]:
+        """The rows that are not empty, with their cells trimmed."""
+        reader = csv.reader(self.lines, delimiter=delimiter, skipinitialspace=True)
+        line = 1
+        try:
+            for cells in reader:
+                if any(trimmed := [cell.strip() for cell in cells]):
+                    yield _Record(line, trimmed)
+                line = reader.line_num + 1
+        except csv.Error as error:
+            hint = "is a quotation mark left open?"
+            raise InputError(f"this is not CSV: {error}", self.position(line), hint=hint) from None
+
+
+def read_delimited(
+    path: Path,
+    *,
+    delimiter: str | None = None,
+    decimal: Decimal | None = None,
+    header: bool = True,
+) -> tuple[Table, Callable[[int], Position]]:
+    """A file's cells as text, and where each row of them starts."""
+    lines = list(io.StringIO(unicodedata.normalize("NFC", _read_text(path)), newline=""))
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
+        delimiter, lines[0] = delimiter or declared[1], "\n"
+    text = _Text(display_path(path), lines)
+    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _fitness(text, mark))
+    records = _without_titles(list(text.records(delimiter)))
+    if len(records) <= header:
+        raise InputError("there are no rows", Position(text.file))
+    first = records.pop(0) if header else records[0]
+    names = first.cells if header else [str(i + 1) for i in range(len(first.cells))]
+    cells = _columns(text, first, names, records)
+    decimal = decimal or _decimal_mark(text, records, delimiter)
+    starts = [record.line for record in records]
+    return Table(cells, len(records), decimal), lambda row: text.position(starts[row])
+
+
+def _read_text(path: Path) -> str:
+    with reading(path):
+        raw = path.read_bytes()
+    for start, kind in _OTHER_FILES.items():
+        if raw.startswith(start):
+            at = Position(display_path(path))
+            raise InputError(f"this is not a CSV file: it is {kind}", at, hint="save it as CSV")
+    return decode_text(raw, path)
+
+
+def _fitness(text: _Text, delimiter: str) -> tuple[bool, float]:
+    """Whether a delimiter splits the first rows, and the share that it splits alike."""
+    try:
+        records = list(itertools.islice(text.records(delimiter), _SNIFFED_RECORDS))
+    except InputError:
+        return False, 0.0
+    widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
+    alike = max(widths.values(), default=0)
+    splits = 2 * alike >= len(records) or (alike > 0 and len(records[-1].cells) > 1)
+    return (True, alike / len(records)) if splits and records else (False, delimiter == ",")
+
+
+def _without_titles(records: list[_Record]) -> list[_Record]:
+    """Skip the lines above the header: those of one cell, or much narrower than the table."""
+    usual = Counter(record.filled for record in records[:_SNIFFED_RECORDS])
+    width = max(usual, key=lambda filled: (usual[filled], filled), default=0)
+    for at, record in enumerate(records):
+        title = record.filled == 1 < width or 2 * record.filled <= width > 3
+        # pandas leaves the heading of its index column empty.
+        if not title or (not record.cells[0] and record.filled == width - 1):
+            return records[at:]
+    return records
+
+
+def _columns(
+    text: _Text, first: _Record, names: list[str], records: list[_Record]
+) -> dict[str, np.ndarray]:
+    problems = Problems()
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            hint = "rename one; if this line is data and not a header, set `header: false`"
+            problems.add(
+                f'{count} columns are called "{name}"', text.position(first.line), hint=hint
+            )
+    width = max(i + 1 for i, name in enumerate(names) if name)
+    for line, cells in records:
+        ragged = len(cells) < width or any(cells[len(names) :])
+        if ragged and len(problems.found) <= MAX_PROBLEMS_SHOWN:
+            problems.add(
+                f"this row has {len(cells)} cells, but line {first.line} has {width}",
+                text.position(line),
+                hint="quote a cell that holds the delimiter; a short last row means a cut-off file",
+            )
+    problems.check()
+    columns = itertools.zip_longest(*(record.cells for record in records), fillvalue="")
+    return {
+        name or f"column {i + 1}": np.array(cells, object)
+        for i, (name, cells) in enumerate(zip(names, columns, strict=False))
+        if name or any(cells)
+    }
+
+
+def _decimal_mark(text: _Text, records: list[_Record], delimiter: str) -> Decimal:
+    """The mark under which more cells are numbers. If all fit both, it must not matter."""
+    votes = 0
+    doubtful: tuple[int, str] | None = None
+    for line, cells in records:
+        for cell in cells:
+            if "," not in cell and "." not in cell:
+                continue
+            point, comma = parse_number(cell, "."), parse_number(cell, ",")
+            votes += (comma is not None) - (point is not None)
+            if None not in (point, comma) and ("," in cell or delimiter == ";"):
+                doubtful = doubtful or (line, cell)
+        if abs(votes) > 1000:
+            break
+    if doubtful and not votes:
+        line, cell = doubtful
+        raise InputError(
+            f'"{cell}" is ambiguous: its mark may set off decimals or thousands',
+            text.position(line),
+            hint='say which mark is the decimal one, with `decimal: ","` or `decimal: "."`',
+        )
+    return "," if votes > 0 else "."

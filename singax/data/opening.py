@@ -1,0 +1,113 @@
+"""Opening a job's data: read, split, fit on the training rows, and check every set."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from types import MappingProxyType
+
+import numpy as np
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.base.position import Position
+from singax.data.baselines import summarise
+from singax.data.dataset import Dataset
+from singax.data.encodings import Encoding
+from singax.data.holdout import Holdout
+from singax.data.rows import Rows
+from singax.data.schema import Schema
+from singax.data.section import DataSection
+from singax.data.source import Source, read_rows
+from singax.data.transforms import fit_transforms
+
+
+@dataclass(frozen=True)
+class Data:
+    """Every set of a job, and the schema that they share."""
+
+    train: Dataset
+    validation: Dataset | None
+    tests: Mapping[str, Dataset]
+    schema: Schema
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        named = {"train": self.train, "validation": self.validation, **self.tests}
+        return {name: dataset.fingerprint for name, dataset in named.items() if dataset}
+
+
+def open_data(
+    section: DataSection,
+    *,
+    seed: int,
+    schema: Schema | None = None,
+    positions: Mapping[str, Position] = MappingProxyType({}),
+) -> Data:
+    """Open every set, and report all that is wrong with them at once.
+
+    Given a ``schema``, as on a resume, nothing is fitted and no set is read through. ``positions``
+    has the job's lines by the name of a set, or "transforms", for errors with no better place.
+    """
+    problems = Problems()
+
+    def gather(name: str) -> AbstractContextManager[None]:
+        return problems.gather(positions.get(name, positions.get("test")), f"data.{name}")
+
+    rows: dict[str, Rows] = {}
+    for name, split in section.splits.items():
+        if isinstance(split, Source):
+            with gather(name):
+                rows |= _read(section, name, seed, positions)
+    encodings: Mapping[str, Encoding] = schema.encodings if schema else {}
+    if not schema and "train" in rows:
+        with gather("train"), rows["train"].blaming("x"):
+            encodings = section.train.fit(rows["train"])
+    datasets: dict[str, Dataset] = {}
+    for name in rows if encodings else ():
+        with gather(name):
+            datasets[name] = Dataset(rows[name], encodings)
+            if schema is None:
+                datasets[name].verify()
+    problems.check()
+    train = datasets.pop("train")
+    if schema is None:
+        with gather("transforms"):
+            schema = fit_transforms(section.transforms, _schema_of(train), train)
+        problems.check()
+    assert schema is not None
+    return Data(train, datasets.pop("validation", None), datasets, schema)
+
+
+def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) -> Dataset:
+    """Open one set alone. The training data is read only if the set is a part of it."""
+    if name not in section.splits:
+        raise InputError(f'the job has no "{name}" data', hint=suggest(name, section.splits))
+    held_out = isinstance(section.splits[name], Holdout)
+    return Dataset(_read(section, "train" if held_out else name, seed, {})[name], schema.encodings)
+
+
+def _schema_of(train: Dataset) -> Schema:
+    id_column = train.rows.ids[0] if train.rows.ids else None
+    found = {"encodings": train.encodings, "id_column": id_column, "summaries": summarise(train)}
+    return Schema.model_validate(found)
+
+
+def _read(
+    section: DataSection, name: str, seed: int, positions: Mapping[str, Position]
+) -> dict[str, Rows]:
+    """The rows of the source ``name``; of the training source, each part that it is split into."""
+    source = section.splits[name]
+    assert isinstance(source, Source)
+    if name != "train":
+        source = source.following(section.train)
+        return {name: source.arrange(read_rows(source), seed)}
+    rest = read_rows(source)
+    total, parts, problems = len(rest), {}, Problems()
+    # The test rows go first: they are the latest in time, and do not depend on the validation's.
+    for part, holdout in (("test", section.test), ("validation", section.validation)):
+        if isinstance(holdout, Holdout):
+            with problems.gather(positions.get(part, rest.origin), f"data.{part}"):
+                held = holdout.choose(rest, total, seed, part)
+                parts[part] = rest.pick(np.flatnonzero(held))
+                rest = rest.pick(np.flatnonzero(~held))
+    problems.check()
+    return {part: source.arrange(rows, seed) for part, rows in {"train": rest, **parts}.items()}

@@ -1,0 +1,98 @@
+"""Predictions as a table that a spreadsheet can open."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.files import display_path, replacing
+from singax.data.columns import whole
+from singax.data.dataset import Dataset
+from singax.data.encodings import Encoding, Numbers
+from singax.data.features import Features
+from singax.data.schema import Schema
+from singax.data.table import as_text, is_text, parse_number
+from singax.data.vocabulary import Vocabulary
+
+OutputKind = Literal["probabilities", "values"]
+
+
+def prediction_table(
+    outputs: Mapping[str, np.ndarray],
+    kinds: Mapping[str, tuple[OutputKind, str | None]],
+    schema: Schema,
+    dataset: Dataset,
+) -> dict[str, np.ndarray]:
+    """Columns by heading, with one row per input row, after the rows' IDs if they have any.
+
+    ``kinds`` says of each layer what it gives, and which field it was trained to match. With
+    several layers, each heading starts with its layer's name.
+    """
+    table = {}
+    if dataset.rows.ids:
+        heading, ids = dataset.rows.ids
+        table[heading] = as_text(whole(ids))
+    for layer, values in outputs.items():
+        kind, target = kinds[layer]
+        encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
+        make = _class_columns if kind == "probabilities" else _value_columns
+        for heading, column in make(np.asarray(values), encoding).items():
+            clash = len(outputs) > 1 or heading in table
+            table[f"{layer}.{heading}" if clash else heading] = column
+    return table
+
+
+def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
+    if probabilities.shape[1:] in ((), (1,)):
+        second = probabilities.reshape(-1, 1)
+        probabilities = np.concatenate([1 - second, second], axis=1)
+    best = probabilities.argmax(axis=-1)
+    if isinstance(encoding, Vocabulary):
+        return {"text": np.array([encoding.decode_text(row) for row in best], object)}
+    names = np.arange(probabilities.shape[-1])
+    if encoding.field.classes:
+        names = encoding.restore(names)
+    if best.ndim > 1:
+        return _numbered("class", names[best])
+    each = {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
+    return {"class": names[best], **each}
+
+
+def _value_columns(values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
+    values = values.reshape(len(values), -1)
+    if isinstance(encoding, Features) and values.shape[1] == len(encoding.headings):
+        restored = encoding.restore(values).astype(np.float32)
+        return dict(zip(encoding.headings, restored.T, strict=True))
+    return _numbered("value", values)
+
+
+def _numbered(heading: str, values: np.ndarray) -> dict[str, np.ndarray]:
+    columns = values.reshape(len(values), -1).T
+    if len(columns) == 1:
+        return {heading: columns[0]}
+    return {f"{heading}_{i}": column for i, column in enumerate(columns)}
+
+
+def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
+    """Write the whole table or nothing, as UTF-8."""
+    headings = [_inert(heading) for heading in table]
+    columns = [[_inert(c) for c in as_text(v)] if is_text(v) else v for v in table.values()]
+    # Without the mark a spreadsheet misreads accents; with it, scripts misread the first heading.
+    texts = [headings, *(column for column in columns if isinstance(column, list))]
+    encoding = "utf-8" if all(cell.isascii() for text in texts for cell in text) else "utf-8-sig"
+    try:
+        with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(headings)
+            writer.writerows(zip(*columns, strict=True))
+    except OSError as error:
+        raise InputError(f"cannot write {display_path(path)}: {error.strerror}") from None
+
+
+def _inert(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and parse_number(text, ".") is None
+    return "'" + text if formula else text

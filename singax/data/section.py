@@ -1,0 +1,101 @@
+"""The ``data:`` section of a job."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import jax
+import pydantic
+
+from singax.base.options import Name, Options
+from singax.data.holdout import Holdout
+from singax.data.schema import Schema
+from singax.data.source import SOURCES, Source
+from singax.data.transforms import Transform, apply_transforms
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or (
+        isinstance(value, str) and value[:1] in tuple("0123456789.-+")
+    )
+
+
+def _parse_set(value: Any) -> Source | Holdout | None:
+    if value is None or isinstance(value, Holdout):
+        return value
+    if _is_number(value):
+        return Holdout.model_validate({"fraction": value})
+    if isinstance(value, Mapping) and "type" not in value and value.keys() & Holdout.model_fields:
+        return Holdout.model_validate(value)
+    return SOURCES.parse(value)
+
+
+def _parse_tests(value: Any) -> Source | Holdout | dict[str, Source] | None:
+    named = (
+        isinstance(value, Mapping)
+        and "type" not in value
+        and any(isinstance(v, Mapping | Source) or str(v) in SOURCES for v in value.values())
+    )
+    if not named:
+        return _parse_set(value)
+    if taken := sorted(value.keys() & {"train", "validation"}):
+        raise ValueError(f'a test set cannot be called "{taken[0]}"')
+    return pydantic.TypeAdapter(dict[Name, Source]).validate_python(value)
+
+
+def _dump(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: source.to_dict() for name, source in value.items()}
+    if isinstance(value, Source):
+        return value.to_dict()
+    return value and value.model_dump(mode="json")
+
+
+class DataSection(Options):
+    """Where the rows come from, and what is done to them on the way to the net."""
+
+    train: Source
+    """The rows to learn from. Whatever is fitted is fitted on these alone."""
+    validation: Annotated[
+        Source | Holdout | None,
+        pydantic.PlainValidator(_parse_set, json_schema_input_type=Source | Holdout | float | None),
+        pydantic.PlainSerializer(_dump),
+    ] = None
+    """A source, or the fraction of the training data to hold out."""
+    test: Annotated[
+        Source | Holdout | Mapping[str, Source] | None,
+        pydantic.PlainValidator(
+            _parse_tests,
+            json_schema_input_type=Source | Holdout | float | dict[str, Source] | None,
+        ),
+        pydantic.PlainSerializer(_dump),
+    ] = None
+    """A source, a fraction to hold out, or several sources by name."""
+    transforms: tuple[Transform, ...] = ()
+    """Applied in order to every batch. The random ones act in training only."""
+
+    @property
+    def splits(self) -> dict[str, Source | Holdout]:
+        """Every set by name: "train", "validation", and "test" or the names of the test sets."""
+        tests = self.test if isinstance(self.test, Mapping) else {"test": self.test}
+        named = {"train": self.train, "validation": self.validation, **tests}
+        return {name: split for name, split in named.items() if split is not None}
+
+
+def augment(
+    section: DataSection,
+    schema: Schema,
+    batch: Mapping[str, Any],
+    *,
+    key: jax.Array | None = None,
+    rows: jax.Array | None = None,
+    training: bool,
+) -> dict[str, jax.Array]:
+    """Apply the section's transforms to a batch: a pure function, to be called under ``jit``.
+
+    Randomness comes from ``key``, which holds the seed and the step, and from ``rows``, each row's
+    place in the global batch. Outside training neither is needed.
+    """
+    if training and key is None:
+        raise ValueError("augmenting in training needs a key")
+    transforms = section.transforms
+    return apply_transforms(transforms, schema, batch, key=key, rows=rows, training=training)

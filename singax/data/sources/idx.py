@@ -1,0 +1,82 @@
+"""IDX files, the format of MNIST."""
+
+import gzip
+import math
+import struct
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.files import reading
+from singax.base.options import Location
+from singax.data.columns import Column, FileArray, Scaled
+from singax.data.rows import Rows, file_position, labelled_files
+from singax.data.source import PixelSource, register_source
+
+_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_LONGEST_HEADER = 4 + 4 * 255
+
+
+@register_source("idx")
+class Idx(PixelSource):
+    """Images and labels in IDX files, gzipped or not. Bytes become [0, 1], with a channel axis."""
+
+    path: Location
+    """The file of x."""
+    labels: Location | None = None
+    """The file of y."""
+
+    def read(self) -> Rows:
+        rows = labelled_files(read_idx, self.path, self.labels)
+        images = rows.columns["x"]
+        first = images[np.arange(1)]
+        if first.ndim == 1:
+            hint = "`path` is the file of images, and `labels` that of labels"
+            raise InputError("this file holds one number a row", rows.origin, hint=hint)
+        if first.dtype != np.uint8:
+            return rows
+        return replace(rows, columns={**rows.columns, "x": Scaled(images)})
+
+
+def read_idx(path: Path) -> Column:
+    with reading(path), path.open("rb") as file:
+        content = file.read(_LONGEST_HEADER)
+        size = path.stat().st_size
+        if zipped := content.startswith(b"\x1f\x8b"):
+            content = _unzip(content + file.read(), path)
+            size = len(content)
+    dtype, shape, offset = _header(content, path)
+    if (needed := math.prod(shape) * dtype.itemsize) != size - offset:
+        raise InputError(
+            "the file is cut off" if needed > size - offset else "the file is longer than it says",
+            file_position(path),
+            detail=f"shape {list(shape)} takes {needed:,} bytes; there are {size - offset:,}",
+            hint="copy or download it again",
+        )
+    shape = (*shape, 1) if len(shape) == 3 else shape
+    if zipped:
+        return np.frombuffer(content, dtype, offset=offset).reshape(shape)
+    return FileArray(path, dtype, shape, offset).loaded_if_small()
+
+
+def _unzip(content: bytes, path: Path) -> bytes:
+    try:
+        return gzip.decompress(content)
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        hint = "copy or download it again"
+        raise InputError("the file is cut off or damaged", file_position(path), hint=hint) from None
+
+
+def _header(content: bytes, path: Path) -> tuple[np.dtype[Any], tuple[int, ...], int]:
+    try:
+        zeros, code, rank = struct.unpack_from(">HBB", content)
+        shape = struct.unpack_from(f">{rank}I", content, 4)
+        if zeros == 0 and code in _DTYPES and 1 <= rank <= 8 and all(shape):
+            return np.dtype(_DTYPES[code]), shape, 4 + 4 * rank
+    except struct.error:
+        pass
+    raise InputError("this is not an IDX file, or it is cut off", file_position(path))

@@ -1,0 +1,228 @@
+"""Tables: CSV and Parquet files."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import pydantic
+
+from singax.base.errors import InputError, Problems, import_extra
+from singax.base.files import reading
+from singax.base.options import Location, Name
+from singax.data.columns import whole
+from singax.data.delimited import read_delimited
+from singax.data.encodings import Classes, Encoding, natural_order
+from singax.data.features import Category, Features, Quantity
+from singax.data.rows import Place, Rows, file_position
+from singax.data.source import Source, register_source
+from singax.data.table import Decimal, Table, as_text, find_column
+
+MAX_GUESSED_CATEGORIES = 1000
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Names = Annotated[
+    tuple[Name, ...], pydantic.BeforeValidator(_listed, json_schema_input_type=str | list[str])
+]
+
+
+def looks_like_ids(text: np.ndarray) -> bool:
+    """Whether a column of text has too many different values to be one of categories."""
+    distinct = len(set(text))
+    return distinct > MAX_GUESSED_CATEGORIES or distinct > max(len(text) // 2, 20)
+
+
+class TableSource(Source):
+    """x is a vector of the columns that have no other part to play; y is the label."""
+
+    shared: ClassVar[tuple[str, ...]] = (
+        *("label", "id", "drop", "categorical"),
+        *("missing", "unseen", "standardise"),
+    )
+
+    path: Location
+    """The file."""
+    label: Names = ()
+    """The column to predict, or several of numbers. Text becomes classes."""
+    id: Name | None = None
+    """A column that is no input, and that predictions repeat."""
+    drop: Names = ()
+    """Columns to leave out."""
+    categorical: Names = ()
+    """Columns that hold categories though they look like numbers. Text is found by itself."""
+    missing: Literal["error", "drop", "mean", "median"] = "error"
+    """An empty cell is an error, drops its row, or is filled in (a category by all zeros)."""
+    unseen: Literal["error", "zeros"] = "error"
+    """An input category that the training rows lack is an error, or becomes all zeros."""
+    standardise: tuple[Literal["x", "y"], ...] = ("x",)
+    """The fields whose numbers are brought to mean 0 and deviation 1."""
+
+    @abstractmethod
+    def table(self) -> tuple[Table, Callable[[int], Place]]:
+        """The file's columns, and the place of each row."""
+
+    def read(self) -> Rows:
+        table, locate = self.table()
+        problems = Problems()
+        with problems.gather(file_position(self.path)):
+            labels = [table.find(name) for name in self.label]
+            ids = table.present([self.id] if self.id else [])
+            left_out = {*labels, *ids, *table.present(self.drop)}
+        problems.check()
+        inputs = table.only(name for name in table.cells if name not in left_out)
+        rows = Rows(
+            {"x": inputs} | ({"y": table.only(labels)} if labels else {}),
+            file_position(self.path),
+            lambda row, _: locate(row),
+            ids=(ids[0], table.cells[ids[0]]) if ids else None,
+            keys={name: table.only([name]) for name in table.cells},
+        )
+        if self.missing != "drop":
+            return rows
+        gaps = [self._gaps(table, name) for name in (*inputs.cells, *labels)]
+        if len(complete := np.flatnonzero(~np.any(gaps, axis=0))) == 0:
+            raise InputError("every row has an empty cell, so all are dropped", rows.origin)
+        return rows.pick(complete)
+
+    def _holds_numbers(self, table: Table, name: str) -> bool:
+        return name not in table.present(self.categorical) and table.holds_numbers(name)
+
+    def _gaps(self, table: Table, name: str) -> np.ndarray:
+        if not self._holds_numbers(table, name):
+            return table.text(name) == ""
+        values, words = table.parse(name)
+        return np.isnan(values) & ~words
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        problems = Problems()
+        for name in (*self.drop, *self.categorical, *([self.id] if self.id else [])):
+            with problems.gather():
+                find_column(name, rows.keys)
+        problems.check()
+        encodings: dict[str, Encoding] = {"x": self._fit_inputs(whole(rows.columns["x"]))}
+        if self.label:
+            encodings["y"] = self._fit_labels(whole(rows.columns["y"]))
+        elif "y" in self.standardise:
+            raise InputError("there is no y to standardise", hint="name the `label` column")
+        return encodings
+
+    def _fit_inputs(self, table: Table) -> Features:
+        if not table.cells:
+            raise InputError("no column is left as an input")
+        problems = Problems()
+        columns: list[Quantity | Category] = []
+        for name in table.cells:
+            with problems.gather():
+                numbers = self._holds_numbers(table, name)
+                columns.append(
+                    self._quantity(table, name, "x") if numbers else self._category(table, name)
+                )
+        problems.check()
+        width = sum(len(c.categories) if isinstance(c, Category) else 1 for c in columns)
+        return Features(shape=(width,), columns=tuple(columns))
+
+    def _fit_labels(self, table: Table) -> Encoding:
+        text = [name for name in table.cells if not self._holds_numbers(table, name)]
+        if not text:
+            columns = tuple(self._quantity(table, name, "y") for name in table.cells)
+            return Features(shape=(len(columns),) if len(columns) > 1 else (), columns=columns)
+        if len(table.cells) > 1 or "y" in self.standardise:
+            raise InputError(
+                f'column "{text[0]}" holds classes',
+                hint="only labels that are numbers can be standardised, or be one of several",
+            )
+        names = natural_order(filter(None, table.text(text[0])))
+        _refuse_twins(text[0], names)
+        return Classes(shape=(), names=names, column=text[0])
+
+    def _quantity(self, table: Table, name: str, field: str) -> Quantity:
+        values, _ = table.parse(name)
+        # Flawed cells are left for the encoding, which names their rows.
+        values = values[np.abs(values) <= np.finfo(np.float32).max]
+        if not len(values):
+            raise InputError(f'column "{name}" has no values', hint="list it under `drop`")
+        rule = {"mean": np.mean, "median": np.median}.get(self.missing) if field == "x" else None
+        fill = float(rule(values)) if rule else None  # type: ignore[operator]
+        if field not in self.standardise:
+            return Quantity(name=name, fill=fill)
+        std = values.std() if np.ptp(values) else 1.0
+        return Quantity(name=name, mean=values.mean(), std=std, fill=fill)
+
+    def _category(self, table: Table, name: str) -> Category:
+        text = table.text(name)
+        if name not in table.present(self.categorical) and looks_like_ids(text):
+            raise InputError(
+                f'column "{name}" holds text such as "{max(text[:20])}", '
+                f"with {len(set(text))} different values in {len(text)} rows",
+                hint="write it as plain numbers, or list it under `drop`, `id` or `categorical`",
+            )
+        return Category(
+            name=name,
+            categories=natural_order(filter(None, text)),
+            missing_ok=self.missing in ("mean", "median"),
+            unseen_ok=self.unseen == "zeros",
+        )
+
+
+def _refuse_twins(column: str, names: tuple[str, ...]) -> None:
+    """Single letters may well differ by case; words that do are one class, typed twice."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if len(name) > 2 and (twin := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f'column "{column}" has the classes "{twin}" and "{name}"',
+                hint="spell them alike, or make them differ by more than letter case",
+            )
+
+
+@register_source("csv")
+class Csv(TableSource):
+    """A table in a text file, as spreadsheets save it."""
+
+    delimiter: Annotated[str, pydantic.Field(pattern=r'^[^"\r\n]$')] | None = None
+    """What parts the cells. By default a comma, semicolon, tab or bar, whichever fits."""
+    decimal: Decimal | None = None
+    """The decimal mark. By default the one that fits the numbers."""
+    header: bool = True
+    """Whether a row names the columns. If not, they are called 1, 2, 3, ..."""
+
+    def table(self) -> tuple[Table, Callable[[int], Place]]:
+        table, position = read_delimited(
+            self.path, delimiter=self.delimiter, decimal=self.decimal, header=self.header
+        )
+        return table, lambda row: (position(row), f"row {position(row).line}")
+
+
+@register_source("parquet")
+class Parquet(TableSource):
+    """A table in a Parquet file, or in a folder of them."""
+
+    def table(self) -> tuple[Table, Callable[[int], Place]]:
+        arrow = import_extra("pyarrow", "parquet", "reading Parquet")
+        parquet = import_extra("pyarrow.parquet", "parquet", "reading Parquet")
+        origin = file_position(self.path)
+        with reading(self.path):
+            self.path.stat()
+        try:
+            stored = parquet.read_table(self.path)
+        except (arrow.ArrowException, OSError) as error:
+            message = "this is not a Parquet file, or it is cut off"
+            raise InputError(message, origin, detail=str(error)) from None
+        cells = {
+            name: _cells(arrow, stored[name])
+            for name in stored.column_names
+            if not name.startswith("__index_level_")
+        }
+        return Table(cells, stored.num_rows), lambda row: (origin, f"row {row}")
+
+
+def _cells(arrow: Any, column: Any) -> np.ndarray:
+    if arrow.types.is_boolean(column.type):
+        column = column.cast("int8")
+    if arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type):
+        return column.to_numpy()
+    return as_text(np.fromiter(column.to_pylist(), object, len(column)))

@@ -1,0 +1,143 @@
+"""Tables: named columns of text or numbers, and numbers as spreadsheets write them."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from singax.base.errors import InputError, suggest
+from singax.data.columns import LazyColumn, digest, refuse
+
+Decimal = Literal[".", ","]
+
+NO_TEXT = frozenset({"", "nan", "#n/a"})
+NO_NUMBER = NO_TEXT | {"na", "n/a", "null", "none", "?", "-"}
+"""Cells that stand for a missing number. In a column of text, "NA" may well be a category."""
+
+_SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_GROUPING: dict[Decimal, str] = {".": "," + _SPACES, ",": "." + _SPACES}
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?",
+        re.ASCII,
+    )
+    for mark, group in _GROUPING.items()
+}
+_PLAIN = {mark: str.maketrans(mark, ".", group) for mark, group in _GROUPING.items()}
+
+
+def parse_number(cell: str, decimal: Decimal) -> float | None:
+    """The value of a cell such as ``-1,234.5``, or None if it is no number."""
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
+
+
+def find_column(name: str, names: Collection[str]) -> str:
+    """The column called ``name``, perhaps in other letter case or with spaces for underscores."""
+    if len(matches := _matches(name, names)) != 1:
+        raise InputError(f'there is no column "{name}"', hint=suggest(name, names))
+    return matches[0]
+
+
+def _matches(name: str, names: Collection[str]) -> list[str]:
+    return [name] if name in names else [n for n in names if _folded(n) == _folded(name)]
+
+
+def _folded(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "OSUT"
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    """An object array of strings. A whole number reads "3", whether it was stored as 3 or 3.0."""
+    if values.dtype.kind == "f":
+        cells = [str(value).removesuffix(".0") for value in values.flat]
+    elif values.dtype.kind == "S":
+        cells = [value.decode(errors="replace") for value in values.flat]
+    else:
+        cells = ["" if value is None else str(value) for value in values.flat]
+    return np.array(cells, object).reshape(values.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Table(LazyColumn):
+    """Named columns that together make one field. Each is an array of text or of numbers."""
+
+    cells: Mapping[str, np.ndarray]
+    count: int
+    decimal: Decimal = "."
+
+    @property
+    def in_memory(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: np.ndarray, /) -> "Table":
+        return Table({k: cells[rows] for k, cells in self.cells.items()}, len(rows), self.decimal)
+
+    def digest(self) -> bytes:
+        return b"".join(digest(cells) for cells in self.cells.values())
+
+    def only(self, names: Iterable[str]) -> "Table":
+        return Table({name: self.cells[name] for name in names}, self.count, self.decimal)
+
+    def find(self, name: str) -> str:
+        return find_column(name, self.cells)
+
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Those of ``names`` that the table has, as it spells them."""
+        return [found for name in names for found in _matches(name, self.cells)[:1]]
+
+    def text(self, name: str) -> np.ndarray:
+        """A column as strings, with "" for what is missing."""
+        cells = as_text(self.cells[self.find(name)])
+        return np.array(["" if cell.lower() in NO_TEXT else cell for cell in cells], object)
+
+    def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column as float64 with NaN for what is missing, and which cells are not numbers."""
+        cells = self.cells[self.find(name)]
+        if not is_text(cells):
+            return cells.astype(np.float64), np.zeros(len(cells), bool)
+        texts = as_text(cells).tolist()
+        known = {cell: parse_number(cell, self.decimal) for cell in set(texts)}
+        words = {c for c, value in known.items() if value is None and c.lower() not in NO_NUMBER}
+        values = np.array([known[cell] for cell in texts], np.float64)
+        return values, np.array([cell in words for cell in texts], bool)
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether most cells are numbers. The others are then mistakes, and not categories."""
+        values, words = self.parse(name)
+        return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(words))
+
+    def numbers(self, name: str, *, missing_ok: bool = False) -> np.ndarray:
+        """A column as float64, refusing any cell that is not a finite number."""
+        values, words = self.parse(name)
+        cells = self.cells[self.find(name)]
+        hint = "correct the cell; if the column holds categories, list it under `categorical`"
+        refuse(cells, words, f'"{{}}" is not a number, in column "{name}"', hint)
+        too_large = np.abs(values) > np.finfo(np.float32).max
+        refuse(cells, too_large, f'{{}} is too large, in column "{name}"')
+        if not missing_ok:
+            refuse_missing(name, np.isnan(values))
+        return values
+
+    def matrix(self) -> np.ndarray:
+        """All columns side by side, as integers if every cell is a whole number."""
+        columns = [self.numbers(name) for name in self.cells]
+        values = np.stack(columns, axis=1) if columns else np.empty((self.count, 0))
+        fits = (values == np.rint(values)).all() and (np.abs(values) < 2**31).all()
+        return values.astype(np.int64) if fits else values
+
+
+def refuse_missing(name: str, missing: np.ndarray) -> None:
+    hint = "fill it in, or state a rule: `missing: drop`, or for inputs `mean` or `median`"
+    refuse(missing, missing, f'column "{name}" is empty or NaN', hint)

@@ -1,0 +1,13 @@
+"""Transforms of batches, on the device. Importing this package registers the built-in ones."""
+
+from singax.data.transforms.base import TRANSFORMS, Transform, TransformContext, register_transform
+from singax.data.transforms.pipeline import apply_transforms, fit_transforms
+
+__all__ = [
+    "TRANSFORMS",
+    "Transform",
+    "TransformContext",
+    "apply_transforms",
+    "fit_transforms",
+    "register_transform",
+]
