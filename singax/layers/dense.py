@@ -3,10 +3,10 @@
 import jax
 from jax import Array
 
-from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.layers.initializers import Constant, Xavier
-from singax.layers.layer import Arrays, Context, Fusable, Param, Spec, register_layer
+from singax.layers.layer import Arrays, Context, Fusable, Inputs, Param, Spec, register_layer
+from singax.layers.shapes import check_features
 
 
 @register_layer("dense")
@@ -17,11 +17,12 @@ class Dense(Fusable):
     """
 
     units: Count
+    """The number of outputs."""
     bias: bool = True
+    """Whether to add a learned ``bias``."""
 
     def check(self, *inputs: Spec) -> None:
-        if inputs[0].ndim < 2:
-            raise InputError("its input has no feature axis", hint="put a flatten layer before it")
+        check_features(inputs[0])
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         weight = {"weight": Param((inputs[0].shape[-1], self.units), Xavier())}
@@ -38,7 +39,12 @@ class Dense(Fusable):
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
         weight, bias = params["weight"], params.get("bias")
+        if x.ndim == 2:  # A mask here means that the features are the positions.
+            x = context.filled(x)
         if residual is None:
             return context.kernels.dense(x, weight, bias, relu=relu), state
         y = context.kernels.dense(x, weight, bias) + residual
         return jax.nn.relu(y) if relu else y, state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return context.masks[0] if output.ndim > 2 else None

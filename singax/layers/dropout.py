@@ -14,6 +14,7 @@ class Dropout(Layer):
     """
 
     rate: Fraction = 0.5
+    """The probability that a value is dropped."""
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs

@@ -1,9 +1,15 @@
 """Embeddings."""
 
+from typing import Literal
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from singax.base.errors import InputError
 from singax.base.options import Count, Integer
+from singax.layers import masks
 from singax.layers.initializers import Gaussian
 from singax.layers.layer import (
     Arrays,
@@ -16,6 +22,7 @@ from singax.layers.layer import (
     Spec,
     register_layer,
 )
+from singax.layers.shapes import check_sequence
 
 
 @register_layer("embed")
@@ -23,7 +30,9 @@ class Embed(Layer):
     """Looks tokens up in ``weight``, ``[vocab, units]``: ``[batch, ...]`` gains an axis of units."""
 
     vocab: Count
+    """The number of different tokens."""
     units: Count
+    """The size of a token's vector."""
     padding: Integer | None = None
     """The token that pads short sequences. Its positions are masked in the layers that follow."""
 
@@ -43,8 +52,72 @@ class Embed(Layer):
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         if self.padding is None or inputs[0].ndim != 2:
-            return super().mask(output, inputs, context)
-        return inputs[0] != self.padding
+            return context.masks[0]
+        return masks.intersection([context.masks[0], inputs[0] != self.padding])
+
+
+@register_layer("position_embed")
+class PositionEmbed(Layer):
+    """Adds a vector for each position to ``[batch, time, features]``.
+
+    Masked positions are not numbered, so padding at the front does not shift a sequence.
+    """
+
+    max_length: Count | None = None
+    """The rows of ``weight``, and so the longest sequence. By default the input's length."""
+    mode: Literal["learned", "sinusoidal"] = "learned"
+    """``sinusoidal`` has no parameter: features ``2i`` and ``2i + 1`` are the sine and cosine of
+    ``position / 10000 ** (2i / features)``.
+    """
+
+    def check(self, *inputs: Spec) -> None:
+        check_sequence(inputs[0])
+        length = inputs[0].shape[1]
+        if self.max_length is not None and length > self.max_length:
+            raise InputError(
+                f"its input has {length} positions, and max_length is {self.max_length}",
+                hint="raise max_length, or use shorter sequences",
+            )
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        _, length, features = inputs[0].shape
+        shape = (self.max_length or length, features)
+        return {"weight": Param(shape, Gaussian())} if self.mode == "learned" else {}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x,), mask = inputs, context.masks[0]
+        self.check(
+            Spec(x.shape, x.dtype)
+        )  # Generation calls a net on other lengths than it trained.
+        _, length, features = x.shape
+        if self.mode == "learned":
+            table = params["weight"][:length]
+        else:
+            table = jnp.asarray(_sinusoids(length, features), x.dtype)
+        vectors = table if mask is None else table[jnp.maximum(mask.cumsum(1) - 1, 0)]
+        return (x + vectors,), state
+
+
+@register_layer("one_hot")
+class OneHot(Layer):
+    """Class numbers ``[batch, ...]`` become ``[batch, ..., classes]``, with a 1 among zeros."""
+
+    classes: Count
+    """The size of the new axis."""
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        return {0: Indices(self.classes)}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        return (
+            jax.nn.one_hot(inputs[0].astype(jnp.int32), self.classes, dtype=jnp.float32),
+        ), state
+
+
+def _sinusoids(length: int, features: int) -> np.ndarray:
+    feature = np.arange(features)
+    angles = np.arange(length)[:, None] / 10000 ** (feature // 2 * 2 / features)
+    return np.where(feature % 2, np.cos(angles), np.sin(angles))
 
 
 def _rows(table: Array, tokens: Array) -> Array:

@@ -17,6 +17,8 @@ Shape = tuple[int, ...]
 
 
 class Initializer(Component):
+    """Draws the first value of a parameter, in float32."""
+
     def __call__(self, key: Array, shape: Shape) -> Array:
         raise NotImplementedError
 
@@ -30,6 +32,7 @@ class Constant(Initializer):
     """Every element is ``value``."""
 
     value: float = 0.0
+    """The value."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         return jnp.full(shape, self.value, jnp.float32)
@@ -40,7 +43,9 @@ class Uniform(Initializer):
     """Uniform between ``low`` and ``high``."""
 
     low: float = -1.0
+    """The lower end."""
     high: float = 1.0
+    """The upper end."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -57,7 +62,9 @@ class Gaussian(Initializer):
     """Normal, not truncated."""
 
     mean: float = 0.0
+    """The mean."""
     std: NonNegative = 1.0
+    """The standard deviation."""
     sparse: Count | None = None
     """Keep each weight with probability ``sparse / out`` and zero the rest, as Caffe does."""
 
@@ -101,17 +108,21 @@ class PositiveUnitBall(Initializer):
     """Positive weights that sum to 1 for each output."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
+        _check_axes(self, shape, 2, "a weight matrix or filter")
         values = 1 - jax.random.uniform(key, shape, jnp.float32)
         return values / values.sum(tuple(range(len(shape) - 1)), keepdims=True)
 
 
 @register_initializer("bilinear")
 class Bilinear(Initializer):
-    """The interpolation filter in every channel pair, for a transposed conv that upsamples."""
+    """The interpolation filter in every channel pair.
+
+    A ``conv_transpose`` with a group for each channel, stride ``f``, kernel ``2 * f - f % 2`` and
+    padding ``f // 2`` then upsamples by ``f``.
+    """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        if len(shape) < 3:
-            raise InputError("the bilinear initializer is for the weight of a convolution")
+        _check_axes(self, shape, 3, "the weight of a convolution")
         window = np.ones(())
         for size in shape[:-2]:
             tent = 1 - abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
@@ -124,8 +135,16 @@ class Orthogonal(Initializer):
     """Orthonormal columns (rows, if they are fewer) of the weight seen as ``[fan in, out]``."""
 
     gain: float = 1.0
+    """Multiplies the whole weight."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        if len(shape) < 2:
-            raise InputError("the orthogonal initializer needs a parameter with two axes or more")
+        _check_axes(self, shape, 2, "a weight matrix or filter")
         return jax.nn.initializers.orthogonal(self.gain)(key, shape, jnp.float32)
+
+
+def _check_axes(initializer: Initializer, shape: Shape, fewest: int, purpose: str) -> None:
+    if len(shape) < fewest:
+        raise InputError(
+            f"the {initializer.type_name} initializer is for {purpose}, not for {list(shape)}",
+            hint="constant, uniform and gaussian suit any shape",
+        )

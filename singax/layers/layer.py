@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from singax.base.errors import InputError
 from singax.base.registry import Component, Registry
 from singax.kernels import Kernels
+from singax.layers import masks
 from singax.layers.initializers import Initializer
 
 Phase: TypeAlias = Literal["train", "validation", "test"]
@@ -80,7 +82,11 @@ class Context:
     def valid(self, x: Array) -> Array | None:
         """The first input's mask with as many axes as ``x``, to broadcast against it."""
         mask = self.masks[0]
-        return None if mask is None else mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
+        return None if mask is None else masks.against(mask, x)
+
+    def filled(self, x: Array, value: float = 0) -> Array:
+        """``x`` with ``value`` wherever the first input is masked."""
+        return masks.fill(x, self.masks[0], value)
 
     def random(self, draw: Callable[[Array], Array], batch_size: int) -> Array:
         """Stack ``draw(key)`` over the batch, with a key for each row.
@@ -94,7 +100,7 @@ class Context:
                 hint="pass key=jax.random.key(0), or another phase than train",
             )
         key = self.key()
-        rows = jax.numpy.arange(batch_size) if self.rows is None else self.rows
+        rows = jnp.arange(batch_size) if self.rows is None else self.rows
         return jax.vmap(lambda row: draw(jax.random.fold_in(key, row)))(rows)
 
 
@@ -107,6 +113,8 @@ class Layer(Component):
 
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
     """The fewest and the most inputs; None is no limit."""
+    moves_only: ClassVar[bool] = False
+    """It only selects and rearranges values, so whole numbers need not be cast to go through it."""
 
     def check(self, *inputs: Spec) -> None:
         """Raise an `InputError` if the inputs do not suit. The caller adds their names and shapes."""
@@ -125,9 +133,16 @@ class Layer(Component):
         raise NotImplementedError
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
-        """The sequence mask of an output: the first input mask that still fits it."""
-        fitting = (m for m in context.masks if m is not None and m.shape == output.shape[:2])
-        return next(fitting, None) if output.ndim > 2 else None
+        """The sequence mask of an output. By default a position is real where it is in all inputs.
+
+        A layer that moves, mixes or resizes the time axis overrides this.
+        """
+        # A sequence that became [batch, features] has no time axis, even if the sizes agree.
+        return masks.intersection(
+            mask
+            for x, mask in zip(inputs, context.masks, strict=False)
+            if x.shape[:2] == output.shape[:2] and output.ndim >= min(x.ndim, 3)
+        )
 
 
 class Fusable(Layer):

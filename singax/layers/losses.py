@@ -1,20 +1,55 @@
 """Losses."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from singax.base.errors import InputError
-from singax.base.options import Fraction, Integer, NonNegative
-from singax.layers import targets
+from singax.base.options import Fraction, Integer, NonNegative, Positive
+from singax.layers import moments, targets
 from singax.layers.layer import Context, Indices, Inputs, Spec, register_layer
 from singax.layers.measure import Loss, Sums, mean_of
 
 
+class _ClassLoss(Loss):
+    ignore: Integer | None = None
+    """A label whose rows do not count."""
+
+    def check(self, *inputs: Spec) -> None:
+        targets.check_labels(*inputs)
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        return targets.label_indices(inputs[0], inputs[1], self.ignore)
+
+
+class _CrossEntropy(_ClassLoss):
+    predicts: ClassVar = "probabilities"
+
+    def check(self, *inputs: Spec) -> None:
+        targets.check_classes(inputs[0])
+        super().check(*inputs)
+
+    def readout(self, prediction: Array) -> Array:
+        return jax.nn.softmax(prediction)
+
+    def _wanted(self, inputs: Inputs, context: Context) -> tuple[Array, Array]:
+        """The labels as a probability for each class, and which of their rows count."""
+        logits, numbers, counts = targets.classified(inputs, context, self.ignore)
+        if targets.is_distribution(*inputs):
+            return inputs[1], counts
+        return jax.nn.one_hot(numbers, logits.shape[-1], dtype=logits.dtype), counts
+
+
+def _cross_entropy(logits: Array, wanted: Array) -> Array:
+    surprise = -jax.nn.log_softmax(logits)
+    # A class that is ruled out by a logit of minus infinity must not give 0 * inf.
+    return (jnp.where((wanted == 0) & jnp.isinf(surprise), 0, surprise) * wanted).sum(-1)
+
+
 @register_layer("softmax_loss")
-class SoftmaxLoss(Loss):
+class SoftmaxLoss(_CrossEntropy):
     """The mean cross-entropy of logits ``[batch, ..., classes]``, over rows and positions.
 
     The labels are class numbers ``[batch, ...]``, or probabilities of the logits' shape.
@@ -24,48 +59,176 @@ class SoftmaxLoss(Loss):
     """The share of each label that is spread evenly over all classes."""
     class_weights: tuple[NonNegative, ...] | None = None
     """A weight for each class. As in PyTorch, the mean divides by the sum of the labels' weights."""
-    ignore: Integer | None = None
-    """A label whose rows do not count."""
-
-    predicts: ClassVar = "probabilities"
 
     def check(self, *inputs: Spec) -> None:
-        targets.check_labels(*inputs)
+        super().check(*inputs)
         classes = inputs[0].shape[-1]
         if self.class_weights is not None and len(self.class_weights) != classes:
-            raise InputError(f"it has {len(self.class_weights)} weights for {classes} classes")
-
-    def indices(self, *inputs: Spec) -> dict[int, Indices]:
-        return targets.label_indices(inputs[0], inputs[1], self.ignore)
+            raise InputError(
+                f"it has {len(self.class_weights)} weights for {classes} classes",
+                hint="list one weight for each class, in the order of the class numbers",
+            )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        logits, labels = inputs
-        classes = logits.shape[-1]
-        numbers, counts = targets.class_numbers(logits, labels, self.ignore)
-        soft = targets.is_distribution(logits, labels)
-        wanted = labels if soft else jax.nn.one_hot(numbers, classes, dtype=logits.dtype)
-        smoothed = wanted * (1 - self.label_smoothing) + self.label_smoothing / classes
-        # A class that is ruled out by a logit of minus infinity must not give 0 * inf.
-        costs = jnp.where(smoothed > 0, -jax.nn.log_softmax(logits), 0) * smoothed
+        logits, (wanted, counts) = inputs[0], self._wanted(inputs, context)
+        smoothed = wanted * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[-1]
         if self.class_weights is None:
-            return mean_of(costs.sum(-1), context, counts)
-        weights = jnp.asarray(self.class_weights)
+            return mean_of(_cross_entropy(logits, smoothed), context, counts)
+        weights = jnp.asarray(self.class_weights, logits.dtype)
         return {
-            "total": mean_of(costs @ weights, context, counts)["total"],
-            "count": mean_of(wanted @ weights, context, counts)["total"],
+            "total": mean_of(_cross_entropy(logits, smoothed * weights), context, counts)["total"],
+            "count": mean_of((wanted * weights).sum(-1), context, counts)["total"],
         }
 
-    def readout(self, prediction: Array) -> Array:
-        return jax.nn.softmax(prediction)
+
+@register_layer("infogain_loss")
+class InfogainLoss(_CrossEntropy):
+    """The mean of ``-sum(matrix[label] * log(softmax(logits)))``, over rows and positions.
+
+    With the identity matrix it is ``softmax_loss``.
+    """
+
+    matrix: tuple[tuple[float, ...], ...]
+    """For each true class, a row with the credit that each predicted class earns."""
+
+    def check(self, *inputs: Spec) -> None:
+        super().check(*inputs)
+        classes = inputs[0].shape[-1]
+        if [len(row) for row in self.matrix] != [classes] * classes:
+            raise InputError(
+                f"its matrix is not {classes} by {classes}",
+                hint="give it a row for each class, and each row a number for each class",
+            )
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        logits, (wanted, counts) = inputs[0], self._wanted(inputs, context)
+        credit = jnp.matmul(wanted, jnp.asarray(self.matrix, logits.dtype), precision="highest")
+        return mean_of(_cross_entropy(logits, credit), context, counts)
 
 
-@register_layer("mse_loss")
-class MseLoss(Loss):
-    """The mean of ``(prediction - target) ** 2`` over all values."""
+@register_layer("hinge_loss")
+class HingeLoss(_ClassLoss):
+    """The mean over rows and positions of ``sum(max(0, 1 - sign * score))`` over the classes.
 
+    ``sign`` is 1 for the label's class and -1 for the others: one-against-all support vector
+    machines, as in Caffe. A single score stands for class 1, with labels 0 and 1.
+    """
+
+    norm: Literal["l1", "l2"] = "l1"
+    """``l2`` squares each term."""
+
+    predicts: ClassVar = "scores"
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        scores, numbers, counts = targets.classified(inputs, context, self.ignore)
+        own = numbers[..., None] == jnp.arange(scores.shape[-1])
+        shortfall = jax.nn.relu(1 - jnp.where(own, scores, -scores))
+        costs = jnp.square(shortfall) if self.norm == "l2" else shortfall
+        cost = costs[..., 1] if targets.is_binary(inputs[0]) else costs.sum(-1)
+        return mean_of(cost, context, counts)
+
+
+class _ValueLoss(Loss):
     def check(self, *inputs: Spec) -> None:
         targets.check_targets(*inputs)
 
+
+@register_layer("sigmoid_loss")
+class SigmoidLoss(_ValueLoss):
+    """The mean binary cross-entropy of ``sigmoid(logits)``, over all values.
+
+    Each logit is a question of its own, and has a target of 0, 1 or a probability.
+    """
+
+    positive_weight: NonNegative = 1.0
+    """Multiplies the cost of missing a 1, as PyTorch's ``pos_weight`` does."""
+    ignore: Integer | None = None
+    """A target whose values do not count."""
+
+    predicts: ClassVar = "probabilities"
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        whole = jnp.issubdtype(inputs[1].dtype, jnp.integer)
+        return {1: Indices(2, self.ignore)} if whole else {}
+
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        prediction, target = inputs
-        return mean_of(jnp.square(prediction - target.reshape(prediction.shape)), context)
+        logits, target = inputs[0], inputs[1].reshape(inputs[0].shape)
+        counts = None if self.ignore is None else target != self.ignore
+        wanted = target.astype(logits.dtype)
+        missed = self.positive_weight * wanted * jax.nn.softplus(-logits)
+        return mean_of(missed + (1 - wanted) * jax.nn.softplus(logits), context, counts)
+
+    def readout(self, prediction: Array) -> Array:
+        return jax.nn.sigmoid(prediction)
+
+
+@register_layer("mse_loss")
+class MseLoss(_ValueLoss):
+    """The mean of ``(prediction - target) ** 2`` over all values."""
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        return mean_of(jnp.square(targets.errors(inputs, context)), context)
+
+
+@register_layer("euclidean_loss")
+class EuclideanLoss(_ValueLoss):
+    """The mean over rows of ``sum((prediction - target) ** 2) / 2``, as in Caffe.
+
+    Unlike ``mse_loss`` it grows with the number of values in a row.
+    """
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        return mean_of(_squared_distance(inputs, context) / 2, context)
+
+
+@register_layer("huber_loss")
+class HuberLoss(_ValueLoss):
+    """The mean over all values of ``error ** 2 / 2``, continued as a line beyond ``delta``."""
+
+    delta: Positive = 1.0
+    """The size of error at which the cost turns from quadratic to linear."""
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        size = jnp.abs(targets.errors(inputs, context))
+        near = jnp.minimum(size, self.delta)
+        return mean_of(near * (size - near / 2), context)
+
+
+@register_layer("contrastive_loss")
+class ContrastiveLoss(Loss):
+    """Pulls two embeddings together when the third input is 1, and apart when it is 0.
+
+    With ``d`` their Euclidean distance, a similar pair costs ``d ** 2 / 2`` and another
+    ``max(margin - d, 0) ** 2 / 2``. The loss is the mean over pairs.
+    """
+
+    margin: Positive = 1.0
+    """The distance beyond which a dissimilar pair costs nothing."""
+    legacy: bool = False
+    """A dissimilar pair costs ``max(margin - d ** 2, 0) / 2``, as in Caffe's ``legacy_version``."""
+
+    arity: ClassVar = (3, 3)
+
+    def check(self, *inputs: Spec) -> None:
+        first, second, labels = inputs
+        hint = "list two embeddings of one shape and then the label, as in from: [left, right, y]"
+        if first.shape != second.shape:
+            raise InputError("its two embeddings differ in shape", hint=hint)
+        if labels.shape[1:] not in ((), (1,)):
+            raise InputError("its third input should be one label for each pair", hint=hint)
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        return {2: Indices(2)}
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        squared = _squared_distance(inputs, context)
+        if self.legacy:
+            apart = jax.nn.relu(self.margin - squared)
+        else:
+            apart = jnp.square(jax.nn.relu(self.margin - moments.root(squared)))
+        return mean_of(jnp.where(inputs[2].ravel() != 0, squared, apart) / 2, context)
+
+
+def _squared_distance(inputs: Inputs, context: Context) -> Array:
+    errors = targets.errors(inputs, context)
+    return jnp.square(errors).sum(tuple(range(1, errors.ndim)))

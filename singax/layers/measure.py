@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from singax.base.options import NonNegative
+from singax.layers import masks
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result
 
 Sums: TypeAlias = Mapping[str, Any]
@@ -30,6 +31,7 @@ class Metric(Layer):
         return {key: np.sum([part[key] for part in parts], 0, np.float64) for key in parts[0]}
 
     def value(self, sums: Sums) -> float:
+        """The number that the sums of one batch, or merged sums, stand for."""
         return float(sums["total"] / sums["count"]) if sums["count"] else 0.0
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
@@ -45,7 +47,8 @@ class Loss(Metric):
     weight: NonNegative = 1.0
     """Its share of the objective. The reported value is not weighted."""
 
-    predicts: ClassVar[Literal["probabilities", "values"]] = "values"
+    predicts: ClassVar[Literal["probabilities", "scores", "values"]] = "values"
+    """What `readout` gives. The highest of ``scores`` names the class; a single one, its sign."""
 
     def readout(self, prediction: Array) -> Array:
         """The first input in the form that `predicts` names."""
@@ -55,10 +58,10 @@ class Loss(Metric):
 def counted(shape: tuple[int, ...], context: Context, weights: Array | None = None) -> Array:
     """How much each element of ``[batch, ...]`` counts: nothing where it is padding or masked."""
     result = jnp.ones(shape) if weights is None else weights.astype(jnp.result_type(float))
-    mask = next((m for m in context.masks if m is not None and m.shape == shape[:2]), None)
+    mask = masks.intersection(m for m in context.masks if m is not None and m.shape == shape[:2])
     for factor in (context.weights, mask):
         if factor is not None:
-            result = result * factor.reshape(factor.shape + (1,) * (len(shape) - factor.ndim))
+            result = result * masks.against(factor, result)
     return result
 
 

@@ -1,42 +1,284 @@
 """Metrics. Each is exact over the whole data set, whatever the batch size."""
 
-from typing import ClassVar
+import math
+from typing import ClassVar, Literal
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Integer
+from singax.base.options import Count, Integer, Natural
 from singax.layers import targets
 from singax.layers.layer import Context, Indices, Inputs, Spec, register_layer
-from singax.layers.measure import Metric, Sums, mean_of
+from singax.layers.measure import Metric, Sums, counted, mean_of
+
+
+class _ClassMetric(Metric):
+    ignore: Integer | None = None
+    """A label whose rows do not count."""
+
+    def check(self, *inputs: Spec) -> None:
+        targets.check_labels(*inputs)
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        return targets.label_indices(inputs[0], inputs[1], self.ignore)
+
+
+class _DecisionMetric(_ClassMetric):
+    threshold: float = 0.0
+    """A single score means class 1 when it is above this: 0 for a logit, 0.5 for a probability."""
+
+    higher_is_better: ClassVar = True
+
+    def check(self, *inputs: Spec) -> None:
+        super().check(*inputs)
+        if self.threshold and not targets.is_binary(inputs[0]):
+            raise InputError(
+                f"threshold is for a single score, and there are {inputs[0].shape[-1]}",
+                hint="remove it: among several scores the highest wins",
+            )
+
+    def _classified(self, inputs: Inputs, context: Context) -> tuple[Array, Array, Array]:
+        return targets.classified((inputs[0] - self.threshold, inputs[1]), context, self.ignore)
 
 
 @register_layer("accuracy")
-class Accuracy(Metric):
+class Accuracy(_DecisionMetric):
     """The share of rows or positions whose label is among the ``top_k`` highest scores.
 
     Among equal scores the lower class number ranks first, as in ``argmax``.
     """
 
     top_k: Count = 1
-    ignore: Integer | None = None
-    """A label whose rows do not count."""
-
-    higher_is_better: ClassVar = True
+    """How many guesses it has."""
 
     def check(self, *inputs: Spec) -> None:
-        targets.check_labels(*inputs)
-        if self.top_k > inputs[0].shape[-1]:
-            raise InputError(f"top_k is {self.top_k}, and there are {inputs[0].shape[-1]} classes")
-
-    def indices(self, *inputs: Spec) -> dict[int, Indices]:
-        return targets.label_indices(inputs[0], inputs[1], self.ignore)
+        super().check(*inputs)
+        classes = targets.class_count(inputs[0])
+        if self.top_k > classes:
+            raise InputError(
+                f"top_k is {self.top_k}, and there are {classes} classes", hint="lower top_k"
+            )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        scores, labels = inputs
-        numbers, counts = targets.class_numbers(scores, labels, self.ignore)
+        scores, numbers, counts = self._classified(inputs, context)
         own = jnp.take_along_axis(scores, numbers[..., None], -1)
         earlier = jnp.arange(scores.shape[-1]) < numbers[..., None]
         # Phrased so that a NaN on either side ranks ahead of the label.
         ahead = ~jnp.where(earlier, scores < own, scores <= own)
         return mean_of((ahead.sum(-1) < self.top_k) & ~jnp.isnan(own[..., 0]), context, counts)
+
+
+class _Retrieval(_DecisionMetric):
+    """A ratio of three counts for each class: its ``hits``, ``predicted`` rows and ``actual`` rows."""
+
+    average: Literal["binary", "macro", "micro"] | None = None
+    """``binary`` scores the ``positive`` class alone. ``macro`` is the mean over the classes that
+    occur or are predicted, and ``micro`` pools their counts. By default ``binary`` for two classes,
+    else ``macro``.
+    """
+    positive: Natural = 1
+    """The class that ``binary`` scores."""
+
+    def _average(self, classes: int) -> str:
+        return self.average or ("binary" if classes == 2 else "macro")
+
+    def check(self, *inputs: Spec) -> None:
+        super().check(*inputs)
+        classes = targets.class_count(inputs[0])
+        if self.positive >= classes:
+            raise InputError(
+                f"positive is {self.positive}, and there are {classes} classes",
+                hint="classes are numbered from 0",
+            )
+        if self.positive != 1 and self._average(classes) != "binary":
+            raise InputError(
+                f"positive has no effect on a {self._average(classes)} average",
+                hint="set average: binary to score that class alone",
+            )
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        scores, numbers, counts = self._classified(inputs, context)
+        weights, guesses = counted(numbers.shape, context, counts), scores.argmax(-1)
+
+        def tally(classes: Array, weights: Array) -> Array:
+            return jnp.zeros(scores.shape[-1], weights.dtype).at[classes].add(weights)
+
+        return {
+            "hits": tally(numbers, weights * (guesses == numbers)),
+            "predicted": tally(guesses, weights),
+            "actual": tally(numbers, weights),
+        }
+
+    def value(self, sums: Sums) -> float:
+        hits, predicted, actual = (
+            np.asarray(sums[k], float) for k in ("hits", "predicted", "actual")
+        )
+        chances = self._chances(predicted, actual)
+        average = self._average(len(hits))
+        if average == "micro":
+            return float(_ratio(hits.sum(), chances.sum()))
+        scores, seen = _ratio(hits, chances), predicted + actual > 0
+        if average == "binary":
+            return float(scores[self.positive])
+        return float(_ratio(scores.sum(), seen.sum()))
+
+    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        """What each class's hits are divided by."""
+        raise NotImplementedError
+
+
+@register_layer("precision")
+class Precision(_Retrieval):
+    """Of the rows predicted to be of a class, the share that are; 0 if there are none."""
+
+    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return predicted
+
+
+@register_layer("recall")
+class Recall(_Retrieval):
+    """Of the rows of a class, the share that are predicted to be; 0 if there are none."""
+
+    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return actual
+
+
+@register_layer("f1")
+class F1(_Retrieval):
+    """The harmonic mean of a class's precision and recall."""
+
+    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        return (predicted + actual) / 2
+
+
+@register_layer("auc")
+class Auc(_ClassMetric):
+    """The area under the ROC curve: how often a row of class 1 outscores one of class 0.
+
+    Ties count half. With more than two classes the scores must be logits, and it is the mean over
+    the classes that occur of each one's probability against the rest. If only one class occurs it
+    is NaN. All scores are kept until the end, so it is not shown for training batches.
+    """
+
+    additive: ClassVar = False
+    higher_is_better: ClassVar = True
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        scores, numbers, counts = targets.classified(inputs, context, self.ignore)
+        return {
+            "scores": scores.reshape(-1, scores.shape[-1]),
+            "labels": numbers.ravel(),
+            "weights": counted(numbers.shape, context, counts).ravel(),
+        }
+
+    def merge(self, parts: list[Sums]) -> Sums:
+        joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+        return {key: array[joined["weights"] > 0] for key, array in joined.items()}
+
+    def value(self, sums: Sums) -> float:
+        sums = self.merge([sums])
+        scores, weights = sums["scores"].astype(float), sums["weights"].astype(float)
+        present = np.unique(sums["labels"])
+        if len(present) < 2 or np.isnan(scores).any():
+            return math.nan
+        if scores.shape[-1] == 2:
+            return _area(scores[:, 1] - scores[:, 0], sums["labels"] == 1, weights)
+        ranks = scores - np.logaddexp.reduce(scores, -1, keepdims=True)
+        return float(np.mean([_area(ranks[:, c], sums["labels"] == c, weights) for c in present]))
+
+
+def _area(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    _, level = np.unique(scores, return_inverse=True)
+    ones, zeros = np.bincount(level, weights * positive), np.bincount(level, weights * ~positive)
+    return float(ones @ (zeros.cumsum() - zeros / 2) / (ones.sum() * zeros.sum()))
+
+
+@register_layer("perplexity")
+class Perplexity(_ClassMetric):
+    """``exp`` of the mean cross-entropy of logits, over all rows and positions."""
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        logits, numbers, counts = targets.classified(inputs, context, self.ignore)
+        surprise = -jax.nn.log_softmax(logits)
+        if targets.is_distribution(*inputs):
+            return mean_of((surprise * inputs[1]).sum(-1, where=inputs[1] > 0), context, counts)
+        own = jnp.take_along_axis(surprise, numbers[..., None], -1)
+        return mean_of(own[..., 0], context, counts)
+
+    def value(self, sums: Sums) -> float:
+        with np.errstate(over="ignore"):
+            return float(np.exp(super().value(sums)))
+
+
+class _ValueMetric(Metric):
+    def check(self, *inputs: Spec) -> None:
+        targets.check_targets(*inputs)
+
+
+@register_layer("mae")
+class Mae(_ValueMetric):
+    """The mean of ``abs(prediction - target)`` over all values."""
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        return mean_of(jnp.abs(targets.errors(inputs, context)), context)
+
+
+@register_layer("r2")
+class R2(_ValueMetric):
+    """``1 - sum((prediction - target) ** 2) / sum((target - mean(target)) ** 2)``.
+
+    Several outputs (the last axis) each get their own, and the result is the mean. A constant
+    target scores 1 if it is met exactly and else 0. It is not shown for training batches.
+    """
+
+    # Sums of the targets and of their squares would add, but their difference has no digits left
+    # when the mean is large. So a batch gives its spread around its own mean.
+    additive: ClassVar = False
+    higher_is_better: ClassVar = True
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        errors = targets.errors(inputs, context)
+        one_output = errors.ndim == 1 or any(np.shape(m) == errors.shape for m in context.masks)
+        columns = (-1, 1 if one_output else errors.shape[-1])
+        target, weights = (
+            inputs[1].reshape(columns),
+            counted(errors.shape, context).reshape(columns),
+        )
+        count = weights.sum(0)
+        origin = jnp.where(count > 0, target[weights[:, 0].argmax()], 0)
+        shifted = jnp.where(weights > 0, target - origin, 0)
+        mean = (weights * shifted).sum(0) / jnp.where(count > 0, count, 1)
+        return {
+            "count": count,
+            "origin": origin,
+            "mean": mean,  # measured from the origin
+            "spread": (weights * jnp.square(shifted - mean)).sum(0),
+            "error": (weights * jnp.square(errors.reshape(columns))).sum(0),
+        }
+
+    def merge(self, parts: list[Sums]) -> Sums:
+        each = {key: np.array([part[key] for part in parts], float) for key in parts[0]}
+        counts = each["count"]
+        origin = each["origin"][counts[:, 0].argmax()]
+        means = each["origin"] - origin + each["mean"]
+        mean = _ratio((counts * means).sum(0), counts.sum(0))
+        return {
+            "count": counts.sum(0),
+            "origin": origin,
+            "mean": mean,
+            "spread": (each["spread"] + counts * np.square(means - mean)).sum(0),
+            "error": each["error"].sum(0),
+        }
+
+    def value(self, sums: Sums) -> float:
+        count, error, spread = (np.asarray(sums[k], float) for k in ("count", "error", "spread"))
+        met = (error == 0) & (count > 0)
+        return float(np.where(spread == 0, met, 1 - _ratio(error, spread)).mean())
+
+
+def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+    """``part / whole``, where a whole of 0 has no parts and gives 0."""
+    return part / np.where(whole == 0, 1, whole)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.layers.initializers import Constant, Uniform
 from singax.layers.layer import (
@@ -21,6 +20,7 @@ from singax.layers.layer import (
     State,
     register_layer,
 )
+from singax.layers.shapes import check_sequence
 
 Carry = tuple[Array, ...]
 _REVERSE = "reverse_"
@@ -28,6 +28,7 @@ _REVERSE = "reverse_"
 
 class _Recurrent(Layer):
     units: Count
+    """The size of the hidden state."""
     bidirectional: bool = False
     """Also read backwards, with parameters named ``reverse_*``, and give ``2 * units`` features."""
 
@@ -35,11 +36,7 @@ class _Recurrent(Layer):
     carried: ClassVar[tuple[str, ...]] = ("hidden",)
 
     def check(self, *inputs: Spec) -> None:
-        if inputs[0].ndim != 3:
-            raise InputError(
-                "it needs an input of [batch, time, features]",
-                hint="tokens go through an embed layer first",
-            )
+        check_sequence(inputs[0])
 
     def _one_direction(self, features: int) -> dict[str, Param]:
         limit, width = 1 / math.sqrt(self.units), self.gates * self.units
@@ -59,7 +56,7 @@ class _Recurrent(Layer):
         return dict.fromkeys(self.carried, State((inputs[0].shape[0], self.units), carry=True))
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        (x,), mask = inputs, context.masks[0]
+        x, mask = context.filled(inputs[0]), context.masks[0]
         start = tuple(state[name].astype(x.dtype) for name in self.carried)
         y, carry = self._scan(params, x, start, mask, context)
         if self.bidirectional:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias, TypeVar
 
+from jax import Array
 from pydantic import Field
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Natural
+from singax.base.options import Count, Integer, Natural
 from singax.layers.layer import Spec
 
 T = TypeVar("T")
@@ -15,6 +16,7 @@ Sizes: TypeAlias = Count | Annotated[tuple[Count, ...], Field(min_length=1)]
 """One size for every spatial axis, or a size for each."""
 Margins: TypeAlias = Natural | tuple[Natural | tuple[Natural, Natural], ...]
 """As `Sizes`, and an axis may give ``[before, after]``."""
+Axes: TypeAlias = Integer | tuple[Integer, ...]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
@@ -26,7 +28,10 @@ def per_axis(value: T | tuple[T, ...], axes: int, key: str) -> tuple[T, ...]:
     if not isinstance(value, tuple):
         return (value,) * axes
     if len(value) != axes:
-        raise InputError(f"{key} has {len(value)} values, and the input has {axes} spatial axes")
+        raise InputError(
+            f"{key} has {len(value)} values, and the input has {axes} spatial axes",
+            hint="give one number, or one for each axis between the batch and the channels",
+        )
     return value
 
 
@@ -45,6 +50,21 @@ def spatial(x: Spec) -> tuple[int, ...]:
     return tuple(x.shape[1:-1])
 
 
+def check_features(x: Spec) -> None:
+    if x.ndim < 2:
+        raise InputError("its input has no feature axis", hint="put a flatten layer before it")
+
+
+def check_sequence(x: Spec) -> None:
+    if x.ndim != 3:
+        raise InputError(
+            "it needs an input of [batch, time, features]",
+            hint="tokens go through an embed layer first"
+            if x.ndim < 3
+            else "a reshape to [-1, channels] makes a sequence of an image",
+        )
+
+
 def check_window(sizes: Sequence[int], window: Sequence[int], padding: Pairs) -> None:
     padded = [size + lo + hi for size, (lo, hi) in zip(sizes, padding, strict=True)]
     if any(span > size for span, size in zip(window, padded, strict=True)):
@@ -54,7 +74,7 @@ def check_window(sizes: Sequence[int], window: Sequence[int], padding: Pairs) ->
         )
 
 
-def feature_axis(axis: int, x: Spec) -> int:
+def feature_axis(axis: int, x: Spec | Array) -> int:
     """``axis`` counted from the front. The batch axis is refused: rows must stay independent."""
     if not -x.ndim <= axis < x.ndim or axis % x.ndim == 0:
         raise InputError(
@@ -62,3 +82,11 @@ def feature_axis(axis: int, x: Spec) -> int:
             hint="axis 0 is the batch and -1 is the last axis",
         )
     return axis % x.ndim
+
+
+def feature_axes(axes: Axes, x: Spec | Array) -> tuple[int, ...]:
+    """Several axes as `feature_axis` gives them, in ascending order."""
+    found = [feature_axis(axis, x) for axis in (axes if isinstance(axes, tuple) else (axes,))]
+    if len(set(found)) < len(found):
+        raise InputError("it names an axis twice", hint=f"axis -1 is axis {x.ndim - 1} here")
+    return tuple(sorted(found))

@@ -4,42 +4,67 @@ import jax.numpy as jnp
 from jax import Array
 
 from singax.base.errors import InputError
-from singax.layers.layer import Indices, Spec
+from singax.layers import masks
+from singax.layers.layer import Context, Indices, Inputs, Spec
+from singax.layers.measure import counted
 from singax.layers.shapes import show
+
+
+def is_binary(scores: Spec | Array) -> bool:
+    """Whether there is a single score, for class 1 against class 0."""
+    return scores.ndim == 1 or scores.shape[-1] == 1
+
+
+def class_count(scores: Spec | Array) -> int:
+    return 2 if is_binary(scores) else scores.shape[-1]
 
 
 def is_distribution(scores: Spec | Array, labels: Spec | Array) -> bool:
     """Whether the labels are a probability for each class, as mixup and one-hot targets are."""
-    return labels.shape == scores.shape and scores.shape[-1] > 1
+    return labels.shape == scores.shape and not is_binary(scores)
 
 
 def check_labels(scores: Spec, labels: Spec) -> None:
     """Scores are ``[batch, ..., classes]``, with one label for each row or position."""
-    if scores.ndim < 2 or scores.shape[-1] < 2:
+    rows = scores.shape[:-1] or scores.shape
+    if labels.shape not in (rows, (*rows, 1), scores.shape):
+        raise InputError(
+            f"its labels should be {show(rows)}, one for each row of scores",
+            hint="a flatten, global_avg_pool or last layer leaves one row per image or sequence"
+            if scores.ndim > labels.ndim + 1
+            else "list the scores first and the labels second",
+        )
+
+
+def check_classes(scores: Spec) -> None:
+    if is_binary(scores):
         raise InputError(
             "its first input needs a score for each of two or more classes",
-            hint="list the scores first and the labels second; give the last layer a unit per class",
-        )
-    if labels.shape not in (scores.shape[:-1], (*scores.shape[:-1], 1), scores.shape):
-        raise InputError(
-            f"its labels should be {show(scores.shape[:-1])}, one for each row of scores",
-            hint="a flatten or global_avg_pool before the last dense layer leaves one row per image"
-            if scores.ndim > labels.ndim + 1
-            else None,
+            hint="list the scores first and give them a unit per class; one logit takes sigmoid_loss",
         )
 
 
 def label_indices(scores: Spec, labels: Spec, ignore: int | None) -> dict[int, Indices]:
-    return {} if is_distribution(scores, labels) else {1: Indices(scores.shape[-1], ignore)}
+    return {} if is_distribution(scores, labels) else {1: Indices(class_count(scores), ignore)}
 
 
-def class_numbers(scores: Array, labels: Array, ignore: int | None) -> tuple[Array, Array]:
-    """The class of each row of scores, and whether that row counts. An ignored row gets class 0."""
-    if is_distribution(scores, labels):
+def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Array, Array, Array]:
+    """Scores ``[batch, ..., classes]``, the class of each row of them, and whether that row counts.
+
+    A single score ``z`` becomes ``[0, z]``, whose softmax is its sigmoid. An ignored row gets class 0.
+    """
+    scores, labels = inputs
+    if is_binary(scores):
+        score = scores if scores.ndim == 1 else scores[..., 0]
+        scores = jnp.stack([jnp.zeros_like(score), score], -1)
+    elif scores.ndim == 2:
+        hint = "give each position its own scores, as [batch, time, classes]"
+        masks.refuse(context.masks[0], "its positions would be taken for classes", hint)
+    if is_distribution(*inputs):
         labels = labels.argmax(-1)
     labels = labels.reshape(scores.shape[:-1]).astype(jnp.int32)
     counts = jnp.ones(labels.shape, bool) if ignore is None else labels != ignore
-    return jnp.where(counts, labels, 0), counts
+    return scores, jnp.where(counts, labels, 0), counts
 
 
 def check_targets(prediction: Spec, target: Spec) -> None:
@@ -50,3 +75,10 @@ def check_targets(prediction: Spec, target: Spec) -> None:
             "its inputs differ in shape",
             hint="give the last layer as many units as the target has values",
         )
+
+
+def errors(inputs: Inputs, context: Context) -> Array:
+    """``prediction - target``. It is 0 in the padding, so that a NaN there reaches no gradient."""
+    prediction, target = inputs[:2]
+    difference = prediction - target.reshape(prediction.shape)
+    return jnp.where(counted(prediction.shape, context) > 0, difference, 0)
