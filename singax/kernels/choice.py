@@ -1,10 +1,12 @@
 """What there is to choose from, and what was chosen."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 REFERENCE = "reference"
+BATCH_AXIS = "data"
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,16 @@ class Choice:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute an operation on given shapes."""
+    """One way to compute an operation on given shapes.
+
+    Attributes:
+        name: what a `Choice` calls it.
+        function: takes the operands of the reference form, and returns what it does.
+        cost: estimated processor cycles, only for comparing the candidates of one operation.
+        workspace: bytes of scratch memory, beside the operands and results.
+    """
 
     name: str
     function: Callable[..., Any]
-    cost: float
-    """Estimated time, comparable only among the candidates for one operation."""
+    cost: float = math.inf
     workspace: int = 0
-    """Bytes of scratch memory, beside the operands and results."""

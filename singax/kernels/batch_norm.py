@@ -1,0 +1,60 @@
+"""The native batch norm, with its sums over devices."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from singax.kernels.autodiff import differentiable
+from singax.kernels.choice import Candidate
+from singax.kernels.native import Library, Shape
+
+
+def candidates(
+    library: Library, shape: Shape, *, eps: float, relu: bool, axis: str | None
+) -> Iterator[Candidate]:
+    """``axis`` names the mesh axis that the batch is split over, if it is."""
+    channels, eps = shape[-1], float(eps)
+
+    def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
+        [moments] = library.call("moments", [x], [(3, channels)])
+        operands = x, _merge(moments, axis) if axis else moments, scale, bias
+        [y] = library.call("normalize", [*operands, residual], [shape], eps=eps, relu=relu)
+        mean, _, variance = operands[1]
+        added = None if residual is None else (y if relu else None,)
+        return (y, mean, variance), (operands, added)
+
+    def backward(saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
+        (operands, added), dy = saved, cotangents[0]
+        y = added[0] if added else None
+        options: dict[str, Any] = {"eps": eps, "relu": relu and not added}
+        results = [(2, channels), None if y is None else shape]
+        reuse = None if y is None else {4: 1}
+        sums, passed = library.call(
+            "normalize_sums", [*operands, dy, y], results, overwrite=reuse, **options
+        )
+        dy = dy if y is None else passed
+        [dx] = library.call(
+            "normalize_gradient",
+            [*operands, dy, lax.pmean(sums, axis) if axis else sums],
+            [shape],
+            overwrite={0: 0},
+            **options,
+        )
+        return dx, sums[1], sums[0], dy if added else None
+
+    if shape[:-1]:
+        cost = prod(shape[:-1]) * library.vectors(channels)
+        yield Candidate("native", differentiable(forward, backward), cost)
+
+
+def _merge(moments: Array, axis: str) -> Array:
+    """The moments of the whole batch, from those of its equal shards."""
+    mean, lost, variance = moments
+    rough = lax.pmean(mean, axis)
+    distance = mean - rough + lost
+    shift, square = lax.pmean((distance, variance + distance**2), axis)
+    rounded = lax.optimization_barrier(rough + shift)
+    return jnp.stack([rounded, rough - rounded + shift, jnp.maximum(square - shift**2, 0)])

@@ -1,0 +1,87 @@
+"""The native convolutions, and what each costs."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+from jax import Array
+
+from singax.kernels.autodiff import differentiable
+from singax.kernels.choice import Candidate
+from singax.kernels.dense import epilogue_gradient
+from singax.kernels.native import Library, Shape
+from singax.kernels.window import Window
+
+# For each filter size, the output tiles that `csrc/winograd.cc` is compiled for.
+_WINOGRAD_TILES: dict[Shape, Shape] = {(3, 3): (2, 4), (5, 5): (4,)}
+
+
+def candidates(
+    library: Library, x: Shape, weight: Shape, window: Window, *, relu: bool
+) -> Iterator[Candidate]:
+    if not window.native:
+        return
+    channels, (*_, inputs, filters) = x[-1], weight
+
+    def kernel(algorithm: str, **options: int) -> Any:
+        return _convolution(library, algorithm, window, relu, options)
+
+    yield Candidate("direct", kernel("direct"), *_direct_cost(library, x, weight, window))
+    if inputs == 1 and channels == filters:
+        cost = x[0] * prod(window.outputs) * prod(window.kernel) * library.vectors(filters)
+        yield Candidate("depthwise", kernel("depthwise"), cost, 4 * 32 * prod(weight))
+    if inputs == channels and window.stride == window.dilation == (1, 1):
+        for tile in _WINOGRAD_TILES.get(window.kernel, ()):
+            costs = _winograd_cost(library, x, weight, window, tile)
+            yield Candidate(f"winograd{tile}", kernel("winograd", tile=tile), *costs)
+
+
+def _direct_cost(library: Library, x: Shape, weight: Shape, window: Window) -> tuple[float, int]:
+    groups, depth = x[-1] // weight[-2], prod(weight[:-1])
+    vectors = groups * library.vectors(weight[-1] // groups)
+    pixels = x[0] * prod(window.outputs)
+    cycles = vectors * (pixels * (0.55 * depth + 3) + 4 * depth)
+    if prod(window.kernel) == 1 and not any(map(any, window.padding)):
+        return cycles, 0
+    # The larger of the padded input and, for the input gradient, the padded output.
+    inputs = x[-1] * prod(n + sum(pad) for n, pad in zip(window.sizes, window.padding, strict=True))
+    reach = zip(window.outputs, window.kernel, window.dilation, strict=True)
+    outputs = weight[-1] * prod(n + 2 * (taps - 1) * gap for n, taps, gap in reach)
+    return cycles + 3 * x[0] * inputs / library.lanes, 4 * x[0] * max(inputs, outputs)
+
+
+def _winograd_cost(
+    library: Library, x: Shape, weight: Shape, window: Window, tile: int
+) -> tuple[float, int]:
+    taps, _, channels, filters = weight
+    points = (tile + taps - 1) ** 2
+    tiles = x[0] * prod(-(-size // tile) for size in window.outputs)
+    inputs, outputs = library.vectors(channels), library.vectors(filters)
+    products = tiles * outputs * (0.55 * channels + 1)
+    transforms = 4 * tiles * (inputs + outputs) + 8 * channels * outputs
+    floats = library.lanes * (channels * outputs + min(tiles, 128) * (inputs + outputs))
+    return points * (products + transforms), 4 * points * floats
+
+
+def _convolution(
+    library: Library, algorithm: str, window: Window, relu: bool, options: dict[str, int]
+) -> Any:
+    def call(kernel: str, operands: list[Any], result: Shape) -> Array:
+        attributes: dict[str, Any] = {**window.attributes, **options, "relu": relu}
+        return library.call(f"{algorithm}_{kernel}", operands, [result], **attributes)[0]
+
+    def forward(
+        x: Array, weight: Array, bias: Array | None, residual: Array | None, saving: bool
+    ) -> tuple[Array, Any]:
+        shape = window.output_shape(x.shape, weight.shape[-1])
+        y = call("conv", [x, weight, bias, residual], shape)
+        return y, (x, weight, bias, y if relu else None, None if residual is None else ())
+
+    def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
+        x, weight, bias, y, residual = saved
+        dy, dbias = epilogue_gradient(library, dy, y, bias)
+        dx = call("input_gradient", [dy, weight], x.shape)
+        dweight = call("weight_gradient", [x, dy], weight.shape)
+        return dx, dweight, dbias, None if residual is None else dy
+
+    return differentiable(forward, backward)

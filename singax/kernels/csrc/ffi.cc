@@ -1,0 +1,100 @@
+// The boundary with XLA. No other file includes its headers, which are slow to compile.
+#include "xla/ffi/api/ffi.h"
+
+#include <stdexcept>
+
+#include "call.h"
+
+namespace ffi = xla::ffi;
+
+namespace singax {
+
+struct Team::Pool {
+  ffi::ThreadPool threads;
+};
+
+struct Call::Attributes {
+  ffi::Dictionary values;
+
+  template <typename T>
+  T get(const char* name) const {
+    auto found = values.get<T>(name);
+    if (!found.has_value()) throw std::invalid_argument(found.error().message());
+    return *found;
+  }
+};
+
+void schedule(Team::Pool* pool, void (*work)(void*), void* data) {
+  pool->threads.Schedule([=] { work(data); });
+}
+
+Int Call::integer(const char* name) const { return attributes.get<Int>(name); }
+double Call::real(const char* name) const { return attributes.get<double>(name); }
+const Int* Call::integers(const char* name) const {
+  return attributes.get<ffi::Span<const Int>>(name).begin();
+}
+
+namespace {
+
+Array view(const ffi::AnyBuffer& buffer) {
+  const Int size = buffer.element_count();
+  return {size ? static_cast<float*>(buffer.untyped_data()) : nullptr, buffer.dimensions().begin(),
+          Int(buffer.dimensions().size()), size};
+}
+
+struct Kernel {
+  void (*function)(const Call&);
+
+  ffi::Error operator()(ffi::ThreadPool threads, ffi::RemainingArgs inputs,
+                        ffi::RemainingRets outputs, ffi::Dictionary values) const try {
+    Team::Pool pool{threads};
+    Team team(&pool, std::max<int>(1, threads.num_threads()));
+    const Call::Attributes attributes{values};
+    Call call{{}, {}, attributes, team};
+    for (size_t i = 0; i < inputs.size(); ++i)
+      call.inputs.push_back(view(*inputs.get<ffi::AnyBuffer>(i)));
+    for (size_t i = 0; i < outputs.size(); ++i)
+      call.outputs.push_back(view(**outputs.get<ffi::AnyBuffer>(i)));
+    function(call);
+    return ffi::Error::Success();
+  } catch (const std::bad_alloc&) {
+    return {ffi::ErrorCode::kResourceExhausted, "out of memory for a kernel's workspace"};
+  } catch (const std::exception& error) {
+    return ffi::Error::InvalidArgument(error.what());
+  }
+};
+
+const ffi::Ffi* bind(Kernel kernel) {
+  auto binding = ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs();
+  return binding.To(kernel).release();
+}
+
+}  // namespace
+}  // namespace singax
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+#define SINGAX_HANDLER(name)                                        \
+  EXPORT XLA_FFI_Error* singax_##name(XLA_FFI_CallFrame* frame) {   \
+    static const ffi::Ffi* handler = singax::bind({singax::name});  \
+    return handler->Call(frame);                                    \
+  }
+SINGAX_KERNELS(SINGAX_HANDLER)
+
+#define SINGAX_NAME(name) #name " "
+EXPORT const char* singax_kernels() { return SINGAX_KERNELS(SINGAX_NAME); }
+
+EXPORT int singax_ffi_major() { return XLA_FFI_API_MAJOR; }
+EXPORT int singax_ffi_minor() { return XLA_FFI_API_MINOR; }
+EXPORT int singax_lanes() { return singax::kLanes; }
+
+// The builds that this processor can run, best first. Only the portable build is safe to ask.
+EXPORT const char* singax_instruction_sets() {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq")
+               ? "avx512 avx2 portable"
+               : "avx2 portable";
+#endif
+  return "portable";
+}

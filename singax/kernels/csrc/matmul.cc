@@ -1,0 +1,108 @@
+#include "matmul.h"
+
+#include "block.h"
+
+namespace singax {
+namespace {
+
+// A task packs kDepth by kColumns of b, which stay in L2, and takes strips of a across them.
+constexpr Int kRows = 384, kColumns = 192, kDepth = 256;
+// Fewer multiplications than this are not worth another thread.
+constexpr Int kWorkPerTask = 1 << 18;
+
+struct Range {
+  Int first, count;
+};
+
+// The `index`th of `parts` ranges that share out `size`, in multiples of `unit`.
+Range share(Int size, Int unit, Int parts, Int index) {
+  const Int units = ceil_div(size, unit), first = units * index / parts * unit;
+  return {first, std::min(size, units * (index + 1) / parts * unit) - first};
+}
+
+void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, float* packed) {
+  Int a_rows[kRows], c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
+  p.a_rows.offsets(rows.first, rows.count, a_rows);
+  p.c_rows.offsets(rows.first, rows.count, c_rows);
+  const Int passes = std::max<Int>(1, ceil_div(depth.count, kDepth));
+  for (Int pass = 0; pass < passes; ++pass) {
+    const auto [first, count] = share(depth.count, 4, passes, pass);
+    p.a_columns.offsets(depth.first + first, count, a_columns);
+    p.b_rows.offsets(depth.first + first, count, b_rows);
+    pack(p.b + columns.first * p.b_step, b_rows, p.b_step, count, columns.count, packed);
+    const Epilogue epilogue = pass == passes - 1 ? p.epilogue.from(columns.first) : Epilogue{};
+    for (Int row = 0; row < rows.count; row += kStrip)
+      multiply({std::min(kStrip, rows.count - row), columns.count, count, p.a, a_rows + row,
+                a_columns, packed, kLanes, count * kLanes, p.c + columns.first, c_rows + row,
+                pass > 0, epilogue});
+  }
+}
+
+// Computes `parts` products, each over its share of the depth and into c + part * c_part.
+void multiply_parts(Team& team, const Product& p, Int parts, Int c_part) {
+  constexpr Int kPanel = kRegisters == 32 ? 3 * kLanes : 2 * kLanes;
+  const Int rows = p.a_rows.size(), depth = p.a_columns.size();
+  const Int wanted = std::min<Int>(4 * team.size(), rows * p.columns * depth / kWorkPerTask);
+  Int down = ceil_div(rows, kRows), across = ceil_div(p.columns, kColumns);
+  // Each split of the rows packs b once more, so the columns are split first.
+  while (down * across * parts < wanted && p.columns >= (across + 1) * 2 * kPanel) ++across;
+  while (down * across * parts < wanted && rows >= (down + 1) * 4 * kStrip) ++down;
+
+  const Scratch packed(std::min(depth, kDepth) * std::min(round_up(p.columns, kLanes), kColumns),
+                       team.size());
+  team.run(parts * down * across, [&](Int task, int member) {
+    const Int part = task / (down * across);
+    Product own = p;
+    own.c += part * c_part;
+    multiply_ranges(own, share(rows, kStrip, down, task / across % down),
+                    share(p.columns, kPanel, across, task % across), share(depth, 4, parts, part),
+                    packed.data(member));
+  });
+}
+
+}  // namespace
+
+void Index::offsets(Int first, Int count, Int* to) const {
+  for (const Int end = first + count; first < end;) {
+    const Int line = first / inner.size, at = first % inner.size;
+    const Int base = line / middle.size * outer.step + line % middle.size * middle.step;
+    const Int run = std::min(inner.size - at, end - first), step = inner.step;
+    for (Int i = 0, offset = base + at * step; i < run; ++i, offset += step) *to++ = offset;
+    first += run;
+  }
+}
+
+void multiply(Team& team, const Product& p) {
+  // A weight gradient has few elements and long sums, so the sums are what threads share.
+  const Int rows = p.a_rows.size(), size = round_up(rows * p.columns, 16);
+  if (size == 0) return;
+  const Int parts = std::min<Int>({p.a_columns.size() / (4 * kDepth), (1 << 18) / size, 32});
+  if (parts < 2) return multiply_parts(team, p, 1, 0);
+
+  const Scratch sums(size, parts);
+  Product partial = p;
+  partial.c = sums.data(), partial.c_rows = Index::flat(rows, p.columns), partial.epilogue = {};
+  multiply_parts(team, partial, parts, size);
+  sums.sum(team, parts);
+  std::vector<Int> c_rows(rows);
+  p.c_rows.offsets(0, rows, c_rows.data());
+  for (Int row = 0; row < rows; ++row)
+    each_vector(p.columns, [&](Int j, int lanes) INLINE {
+      const Vec sum = load(sums.data() + row * p.columns + j, lanes);
+      store(p.c + c_rows[row] + j, p.epilogue(sum, j, c_rows[row] + j, lanes), lanes);
+    });
+}
+
+// (a, b, bias) -> relu(a b + bias). Leading axes count as rows; either factor may be transposed.
+void matmul(const Call& call) {
+  const Array &a = call.inputs[0], &b = call.inputs[1], &c = call.outputs[0];
+  Index a_rows = Index::flat(a.rows(), a.channels()), a_columns = Index::flat(a.channels(), 1);
+  Index b_rows = Index::flat(b.rows(), b.channels()), b_columns = Index::flat(b.channels(), 1);
+  if (call.integer("transpose_a")) std::swap(a_rows, a_columns);
+  if (call.integer("transpose_b")) std::swap(b_rows, b_columns);
+  multiply(call.team, {a.data, a_rows, a_columns, b.data, b_rows, b_columns.inner.step, c.data,
+                       Index::flat(c.rows(), c.channels()), c.channels(),
+                       {call.inputs[2].data, nullptr, call.integer("relu") != 0}});
+}
+
+}  // namespace singax

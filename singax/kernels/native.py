@@ -1,0 +1,138 @@
+"""The compiled kernels: loading the build that suits this processor, and calling into it."""
+
+import ctypes
+import functools
+import logging
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from singax.base.errors import InputError, suggest
+
+Shape = tuple[int, ...]
+
+_FOLDER = Path(__file__).parent
+_ABSENT = np.zeros(0, np.float32)
+
+
+@dataclass(frozen=True)
+class Library:
+    """The kernels for one instruction set, whose vectors hold ``lanes`` floats."""
+
+    instruction_set: str
+    lanes: int
+
+    def call(
+        self,
+        kernel: str,
+        operands: Sequence[Array | np.ndarray | None],
+        results: Sequence[Shape | jax.ShapeDtypeStruct | None],
+        *,
+        overwrite: Mapping[int, int] | None = None,
+        **attributes: Any,
+    ) -> Sequence[Array]:
+        """Run a kernel inside the XLA program.
+
+        Args:
+            kernel: the name of the C++ function.
+            operands: its inputs, with None for an absent one.
+            results: the shape of each float32 output, with None for one that is not wanted.
+            overwrite: operands whose memory the kernel can reuse, and for which result.
+        """
+        types = [
+            jax.ShapeDtypeStruct((0,) if result is None else result, np.float32)
+            if not isinstance(result, jax.ShapeDtypeStruct)
+            else result
+            for result in results
+        ]
+        function = jax.ffi.ffi_call(
+            f"singax_{kernel}_{self.instruction_set}",
+            types,
+            vmap_method="sequential",
+            input_output_aliases=dict(overwrite or {}),
+        )
+        return function(
+            *(_ABSENT if operand is None else operand for operand in operands),
+            **{
+                name: value if isinstance(value, float) else np.int64(value)
+                for name, value in attributes.items()
+            },
+        )
+
+    def vectors(self, floats: int) -> int:
+        """How many vectors a row of that many floats takes."""
+        return -(-floats // self.lanes)
+
+
+def library() -> Library | None:
+    """The best build that runs here, or the one that ``$SINGAX_ISA`` names; None without any."""
+    available = instruction_sets()
+    if not available:
+        return None
+    name = os.environ.get("SINGAX_ISA") or available[0]
+    if name not in available:
+        raise InputError(
+            f'SINGAX_ISA is "{name}", and no such kernels run on this machine',
+            hint=suggest(name, available),
+        )
+    return _register(name)
+
+
+@functools.cache
+def instruction_sets() -> tuple[str, ...]:
+    """The builds that are installed and that this processor can run, best first."""
+    try:
+        portable = _open("portable")
+        built_for = portable.singax_ffi_major(), portable.singax_ffi_minor()
+        # Registering a handler that is too new would break the whole CPU backend.
+        if built_for[0] != _ffi_version()[0] or built_for > _ffi_version():
+            raise OSError("they were built for another release of jaxlib")
+    except OSError as error:
+        logging.getLogger("singax").warning(
+            "The native CPU kernels are unavailable: %s. Convolutional and recurrent nets will "
+            "train several times slower. To fix that, install a C++ compiler (g++, or on macOS "
+            "`xcode-select --install`) and then install singax again.",
+            error,
+        )
+        return ()
+    return tuple(name for name in _words(portable.singax_instruction_sets) if _find(name))
+
+
+@functools.cache
+def _register(instruction_set: str) -> Library:
+    shared = _open(instruction_set)
+    for kernel in _words(shared.singax_kernels):
+        handler = jax.ffi.pycapsule(getattr(shared, f"singax_{kernel}"))
+        jax.ffi.register_ffi_target(f"singax_{kernel}_{instruction_set}", handler, platform="cpu")
+    return Library(instruction_set, shared.singax_lanes())
+
+
+def _find(instruction_set: str) -> Path | None:
+    paths = (_FOLDER / f"_{instruction_set}{suffix}" for suffix in EXTENSION_SUFFIXES)
+    return next(filter(Path.exists, paths), None)
+
+
+def _open(instruction_set: str) -> ctypes.CDLL:
+    if path := _find(instruction_set):
+        return ctypes.CDLL(str(path))
+    raise OSError("they were not built when singax was installed")
+
+
+def _words(function: Any) -> list[str]:
+    function.restype = ctypes.c_char_p
+    return function().decode().split()
+
+
+def _ffi_version() -> tuple[int, ...]:
+    """The FFI version of the installed jaxlib, which only its headers state."""
+    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
+    numbers = dict(re.findall(r"#define XLA_FFI_API_(MAJOR|MINOR) (\d+)", header))
+    return int(numbers.get("MAJOR", -1)), int(numbers.get("MINOR", -1))

@@ -1,0 +1,85 @@
+"""Pooling: the native kernels, and a faster form in plain JAX for windows that do not overlap."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from singax.kernels.autodiff import differentiable
+from singax.kernels.choice import Candidate
+from singax.kernels.native import Library, Shape
+from singax.kernels.reference import Padding, Sizes, window_counts
+from singax.kernels.window import Window
+
+# The winning tap is stored in one byte.
+_MAX_TAPS = 256
+
+
+def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
+    if library and window.native and prod(window.kernel) <= _MAX_TAPS:
+        yield Candidate("native", _max_pool(library, x, window), prod(x) / library.lanes)
+    if window.kernel == window.stride and not any(map(any, window.padding)):
+        yield Candidate("tiled", partial(_tiled_max_pool, kernel=window.kernel), prod(x))
+
+
+def avg_candidates(
+    library: Library, x: Shape, window: Window, counted: Padding
+) -> Iterator[Candidate]:
+    if not window.native:
+        return
+    y = window.output_shape(x, x[-1])
+    attributes: dict[str, Any] = window.attributes
+    counts = window_counts(window.sizes, window.kernel, window.stride, window.padding, counted)
+    shares = (1 / counts).astype(np.float32)
+
+    def call(kernel: str, operand: Array, result: Shape) -> Array:
+        each_pixel = jnp.broadcast_to(shares, y[:-1])
+        return library.call(kernel, [operand, each_pixel], [result], **attributes)[0]
+
+    function = differentiable(
+        lambda operand, saving: (call("avg_pool", operand, y), ()),
+        lambda _, dy: [call("avg_pool_gradient", dy, x)],
+    )
+    yield Candidate("native", function, prod(x) / library.lanes)
+
+
+def _max_pool(library: Library, x: Shape, window: Window) -> Any:
+    y = window.output_shape(x, x[-1])
+    taps = jax.ShapeDtypeStruct((*y[:-1], library.vectors(x[-1]) * library.lanes), np.uint8)
+    attributes: dict[str, Any] = window.attributes
+
+    def forward(operand: Array, saving: bool) -> Any:
+        return library.call("max_pool", [operand], [y, taps if saving else None], **attributes)
+
+    def backward(winners: Array, dy: Array) -> Any:
+        return library.call("max_pool_gradient", [dy, winners], [x], **attributes)
+
+    return differentiable(forward, backward)
+
+
+def _tiled_max_pool(x: Array, kernel: Sizes) -> Array:
+    """Split each axis into (window, tap), and take the maximum over the taps."""
+    splits = [(size // taps, taps) for size, taps in zip(x.shape[1:-1], kernel, strict=True)]
+    whole = x[:, *(slice(windows * taps) for windows, taps in splits)]
+    return _first_maximum(whole.reshape(len(x), *(n for split in splits for n in split), -1))
+
+
+@jax.custom_jvp
+def _first_maximum(tiles: Array) -> Array:
+    return tiles.max(tuple(range(2, tiles.ndim - 1, 2)))
+
+
+@_first_maximum.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # JAX's own rule would share the gradient among equal maxima.
+    [tiles], axes = primals, tuple(range(2, primals[0].ndim - 1, 2))
+    y = _first_maximum(tiles)
+    shape = [size if axis in axes else 1 for axis, size in enumerate(tiles.shape)]
+    taps = np.arange(prod(shape), dtype=np.float32).reshape(shape)
+    first = jnp.where(tiles == jnp.expand_dims(y, axes), taps, np.inf).min(axes, keepdims=True)
+    return y, jnp.where(taps == first, tangents[0], 0).sum(axes)
