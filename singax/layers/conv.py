@@ -2,53 +2,72 @@
 
 from typing import Literal
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from singax.base.errors import InputError
 from singax.base.options import Count
+from singax.layers import masks
 from singax.layers.initializers import Constant, Xavier
-from singax.layers.layer import Arrays, Context, Fusable, Param, Spec, register_layer
-from singax.layers.shapes import Margins, Pairs, Sizes, check_window, margins, per_axis, spatial
+from singax.layers.layer import (
+    Arrays,
+    Context,
+    Fusable,
+    Inputs,
+    Layer,
+    Param,
+    Result,
+    Spec,
+    register_layer,
+)
+from singax.layers.shapes import (
+    Margins,
+    Offsets,
+    Pairs,
+    Sizes,
+    check_window,
+    margins,
+    per_axis,
+    show,
+    spatial,
+)
 
 
-@register_layer("conv")
-class Conv(Fusable):
-    """Cross-correlation over every axis between the batch and the channels.
-
-    ``[batch, *sizes, in]`` becomes ``[batch, *sizes', filters]``, where each size becomes
-    ``(size + padding - dilation * (kernel - 1) - 1) // stride + 1``. ``weight`` is
-    ``[*kernel, in / groups, filters]``.
-    """
-
+class _Convolution(Layer):
     filters: Count
+    """The number of output channels."""
     kernel: Sizes
+    """The size of a filter."""
     stride: Sizes = 1
+    """The step from one window to the next."""
     padding: Margins | Literal["same", "valid"] = 0
-    """Zeros on each side; ``same`` gives ``ceil(size / stride)`` outputs."""
+    """Zeros on each side; ``same`` gives ``ceil(size / stride)`` outputs, and ``valid`` is 0."""
     groups: Count = 1
     """Channels connect only within their group; as many groups as channels is depthwise."""
     dilation: Sizes = 1
+    """The distance between a filter's taps."""
     bias: bool = True
+    """Whether to add a learned ``bias`` for each filter."""
+
+    def _strides(self, axes: int) -> tuple[int, ...]:
+        return per_axis(self.stride, axes, "stride")
+
+    def _dilations(self, axes: int) -> tuple[int, ...]:
+        return per_axis(self.dilation, axes, "dilation")
 
     def _window(self, axes: int) -> list[int]:
         kernel = per_axis(self.kernel, axes, "kernel")
-        dilation = per_axis(self.dilation, axes, "dilation")
-        return [d * (k - 1) + 1 for k, d in zip(kernel, dilation, strict=True)]
-
-    def _padding(self, sizes: tuple[int, ...]) -> Pairs:
-        if not isinstance(self.padding, str):
-            return margins(self.padding, len(sizes))
-        stride = per_axis(self.stride, len(sizes), "stride")
-        pairs = lax.padtype_to_pads(sizes, self._window(len(sizes)), stride, self.padding.upper())
-        return tuple((int(lo), int(hi)) for lo, hi in pairs)
+        return [d * (k - 1) + 1 for k, d in zip(kernel, self._dilations(axes), strict=True)]
 
     def check(self, *inputs: Spec) -> None:
-        sizes, channels = spatial(inputs[0]), inputs[0].shape[-1]
-        check_window(sizes, self._window(len(sizes)), self._padding(sizes))
+        spatial(inputs[0])
+        channels = inputs[0].shape[-1]
         if channels % self.groups or self.filters % self.groups:
             raise InputError(
                 f"its {self.groups} groups must divide both its {channels} input channels "
-                f"and its {self.filters} filters"
+                f"and its {self.filters} filters",
+                hint="change groups or filters",
             )
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
@@ -56,6 +75,29 @@ class Conv(Fusable):
         kernel = per_axis(self.kernel, x.ndim - 2, "kernel")
         weight = {"weight": Param((*kernel, x.shape[-1] // self.groups, self.filters), Xavier())}
         return weight | ({"bias": Param((self.filters,), Constant())} if self.bias else {})
+
+
+@register_layer("conv")
+class Conv(_Convolution, Fusable):
+    """Cross-correlation over every axis between the batch and the channels.
+
+    ``[batch, *sizes, in]`` becomes ``[batch, *sizes', filters]``, where each size becomes
+    ``(size + padding - dilation * (kernel - 1) - 1) // stride + 1``. ``weight`` is
+    ``[*kernel, in / groups, filters]``.
+    """
+
+    def _padding(self, sizes: tuple[int, ...]) -> Pairs:
+        axes = len(sizes)
+        if not isinstance(self.padding, str):
+            return margins(self.padding, axes)
+        kind = self.padding.upper()
+        pairs = lax.padtype_to_pads(sizes, self._window(axes), self._strides(axes), kind)
+        return tuple((int(lo), int(hi)) for lo, hi in pairs)
+
+    def check(self, *inputs: Spec) -> None:
+        super().check(*inputs)
+        sizes = spatial(inputs[0])
+        check_window(sizes, self._window(len(sizes)), self._padding(sizes))
 
     def forward(
         self,
@@ -67,15 +109,87 @@ class Conv(Fusable):
         residual: Array | None = None,
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
+        axes = x.ndim - 2
+        if self.padding == "same" and min(self._strides(axes)[0], self._window(axes)[0]) > 1:
+            cause = "with a stride, padding: same depends on the length"
+            masks.refuse(context.masks[0], cause, f"use padding: {self._window(axes)[0] // 2}")
         y = context.kernels.conv(
-            x,
+            context.filled(x),
             params["weight"],
             params.get("bias"),
-            stride=per_axis(self.stride, x.ndim - 2, "stride"),
+            stride=self._strides(axes),
             padding=self._padding(x.shape[1:-1]),
-            dilation=per_axis(self.dilation, x.ndim - 2, "dilation"),
+            dilation=self._dilations(axes),
             groups=self.groups,
             residual=residual,
             relu=relu,
         )
         return y, state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        sizes = inputs[0].shape[1:-1]
+        reach = self._window(len(sizes))[0] - 1 - sum(self._padding(sizes)[0])
+        stride = self._strides(len(sizes))[0]
+        return masks.of_windows(context.masks[0], output.shape[1], stride, reach)
+
+
+@register_layer("conv_transpose")
+class ConvTranspose(_Convolution):
+    """The adjoint of ``conv``, which Caffe calls deconvolution: each input adds a filter's copy.
+
+    Each size becomes ``(size - 1) * stride + dilation * (kernel - 1) + 1 - padding +
+    output_padding``. ``weight`` is ``[*kernel, in / groups, filters]``; an ungrouped conv's weight,
+    shared with ``transpose: true``, gives that conv's exact adjoint.
+    """
+
+    padding: Margins | Literal["same", "valid"] = 0
+    """Outputs cut off on each side; ``same`` gives ``size * stride`` outputs, and ``valid`` is 0."""
+    output_padding: Offsets = 0
+    """More outputs at the end of each axis, to restore a size that a strided conv rounded down."""
+
+    def _cuts(self, axes: int) -> Pairs:
+        """How much of the full output is cut off on each side; a negative cut adds to it."""
+        if self.padding == "same":
+            excess = [w - s for w, s in zip(self._window(axes), self._strides(axes), strict=True)]
+            cuts = tuple((max(e, 0) // 2, e - max(e, 0) // 2) for e in excess)
+        else:
+            cuts = margins(0 if self.padding == "valid" else self.padding, axes)
+        extra = per_axis(self.output_padding, axes, "output_padding")
+        return tuple((lo, hi - more) for (lo, hi), more in zip(cuts, extra, strict=True))
+
+    def _footprint(self, axes: int) -> list[int]:
+        """The sizes that an input of one position gives."""
+        return [w - sum(cut) for w, cut in zip(self._window(axes), self._cuts(axes), strict=True)]
+
+    def check(self, *inputs: Spec) -> None:
+        super().check(*inputs)
+        sizes = np.array(spatial(inputs[0]))
+        result = (sizes - 1) * self._strides(len(sizes)) + self._footprint(len(sizes))
+        if result.min() < 1:
+            raise InputError(
+                f"its padding cuts its output down to {show(result.clip(0).tolist())}",
+                hint="padding makes a transposed conv's output smaller; use less",
+            )
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        x, axes = context.filled(inputs[0]), inputs[0].ndim - 2
+        cuts = zip(self._window(axes), self._cuts(axes), strict=True)
+        channels_last = (0, axes + 1, *range(1, axes + 1))
+        y = lax.conv_general_dilated(
+            x,
+            jnp.flip(params["weight"], range(axes)),
+            window_strides=(1,) * axes,
+            padding=[(window - 1 - lo, window - 1 - hi) for window, (lo, hi) in cuts],
+            lhs_dilation=self._strides(axes),
+            rhs_dilation=self._dilations(axes),
+            dimension_numbers=lax.ConvDimensionNumbers(
+                channels_last, (axes + 1, axes, *range(axes)), channels_last
+            ),
+            feature_group_count=self.groups,
+        )
+        return (y + params["bias"] if self.bias else y,), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        axes = output.ndim - 2
+        beyond = np.arange(output.shape[1]) - self._footprint(axes)[0]
+        return masks.at(context.masks[0], beyond // self._strides(axes)[0] + 1)

@@ -2,9 +2,10 @@
 
 import functools
 import operator
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import jax.numpy as jnp
+from jax import Array
 
 from singax.base.errors import InputError
 from singax.base.options import Integer
@@ -38,12 +39,51 @@ class Add(Layer):
         return (functools.reduce(operator.add, inputs),), state
 
 
-@register_layer("concat")
-class Concat(Layer):
-    """The inputs side by side along one axis."""
+@register_layer("eltwise")
+class Eltwise(Layer):
+    """The weighted sum, the product or the maximum of inputs of one shape, value by value."""
+
+    operation: Literal["sum", "product", "max"] = "sum"
+    """How the inputs are combined."""
+    coefficients: tuple[float, ...] | None = None
+    """A factor for each input of a sum: ``[1, -1]`` subtracts."""
 
     arity: ClassVar = (2, None)
+
+    def check(self, *inputs: Spec) -> None:
+        check_same_shape(*inputs)
+        if self.coefficients is None:
+            return
+        if self.operation != "sum":
+            raise InputError(
+                f"coefficients are for a sum, not a {self.operation}",
+                hint="remove them, or scale an input with a power layer",
+            )
+        if len(self.coefficients) != len(inputs):
+            raise InputError(
+                f"it has {len(self.coefficients)} coefficients for {len(inputs)} inputs",
+                hint="give one for each input",
+            )
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        if self.coefficients is not None:
+            inputs = tuple(c * x for c, x in zip(self.coefficients, inputs, strict=True))
+        combine = {"sum": jnp.add, "product": jnp.multiply, "max": jnp.maximum}[self.operation]
+        return (functools.reduce(combine, inputs),), state
+
+
+@register_layer("concat")
+class Concat(Layer):
+    """The inputs side by side along one axis.
+
+    Sequences joined along time keep their padding, masked, where it was.
+    """
+
     axis: Integer = -1
+    """The axis that grows; 0 is the batch."""
+
+    arity: ClassVar = (2, None)
+    moves_only: ClassVar = True
 
     def check(self, *inputs: Spec) -> None:
         axis = feature_axis(self.axis, inputs[0])
@@ -55,3 +95,9 @@ class Concat(Layer):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         return (jnp.concatenate(inputs, self.axis),), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        if feature_axis(self.axis, output) != 1 or all(m is None for m in context.masks):
+            return super().mask(output, inputs, context)
+        pieces = zip(inputs, context.masks, strict=True)
+        return jnp.hstack([jnp.ones(x.shape[:2], bool) if m is None else m for x, m in pieces])

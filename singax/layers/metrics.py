@@ -241,7 +241,8 @@ class R2(_ValueMetric):
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         errors = targets.errors(inputs, context)
-        one_output = errors.ndim == 1 or any(np.shape(m) == errors.shape for m in context.masks)
+        positions = [mask.shape for mask in context.masks if mask is not None]
+        one_output = errors.ndim == 1 or errors.shape in positions
         columns = (-1, 1 if one_output else errors.shape[-1])
         target, weights = (
             inputs[1].reshape(columns),

@@ -1,19 +1,41 @@
 """Pooling."""
 
-from typing import Any
+from typing import Annotated, Literal, TypedDict
 
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from pydantic import Field
 
 from singax.base.errors import InputError
+from singax.base.options import Count
+from singax.layers import masks, moments
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
-from singax.layers.shapes import Margins, Sizes, check_window, margins, per_axis, spatial
+from singax.layers.shapes import (
+    Margins,
+    Pairs,
+    Sizes,
+    check_window,
+    margins,
+    per_axis,
+    show,
+    spatial,
+)
+
+
+class _Window(TypedDict):
+    kernel: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: Pairs
 
 
 class _Pool(Layer):
     kernel: Sizes
+    """The size of a window."""
     stride: Sizes | None = None
-    """The kernel, unless given."""
+    """The step from one window to the next. By default the kernel."""
     padding: Margins = 0
+    """Cells added on each side."""
     ceil: bool = False
     """Round the output size up, as Caffe does. A window that starts past the input is dropped."""
 
@@ -22,10 +44,13 @@ class _Pool(Layer):
         window = self._window(sizes)
         declared = margins(self.padding, len(sizes))
         if any(max(pair) >= k for pair, k in zip(declared, window["kernel"], strict=True)):
-            raise InputError("its padding must be smaller than its kernel")
+            raise InputError(
+                "its padding must be smaller than its kernel",
+                hint="otherwise a window would hold nothing but padding",
+            )
         check_window(sizes, window["kernel"], window["padding"])
 
-    def _window(self, sizes: tuple[int, ...]) -> dict[str, Any]:
+    def _window(self, sizes: tuple[int, ...]) -> _Window:
         """The kernel's arguments, with the overhang of a last partial window as more padding."""
         kernel = per_axis(self.kernel, len(sizes), "kernel")
         stride = per_axis(self.stride or self.kernel, len(sizes), "stride")
@@ -38,6 +63,16 @@ class _Pool(Layer):
             padding.append((lo, last_start + k - size - lo if partial else hi))
         return {"kernel": kernel, "stride": stride, "padding": tuple(padding)}
 
+    def _along_time(self, x: Array) -> tuple[int, int, int, int]:
+        """The kernel, the stride and the declared padding before and after, on axis 1."""
+        window = self._window(x.shape[1:-1])
+        return window["kernel"][0], window["stride"][0], *margins(self.padding, x.ndim - 2)[0]
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        kernel, stride, lo, hi = self._along_time(inputs[0])
+        reach = max(kernel - stride - hi, 0) - lo if self.ceil else kernel - 1 - lo - hi
+        return masks.of_windows(context.masks[0], output.shape[1], stride, reach)
+
 
 @register_layer("max_pool")
 class MaxPool(_Pool):
@@ -47,8 +82,9 @@ class MaxPool(_Pool):
     """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        (x,) = inputs
-        return (context.kernels.max_pool(x, **self._window(x.shape[1:-1])),), state
+        x = _lowered(inputs[0], context)
+        y = context.kernels.max_pool(x, **self._window(x.shape[1:-1]))
+        return (masks.fill(y, self.mask(y, inputs, context)),), state
 
 
 @register_layer("avg_pool")
@@ -59,9 +95,17 @@ class AvgPool(_Pool):
     """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        (x,) = inputs
+        x, mask = context.filled(inputs[0]), context.masks[0]
         counted = margins(self.padding, x.ndim - 2)
-        return (context.kernels.avg_pool(x, **self._window(x.shape[1:-1]), counted=counted),), state
+        y = context.kernels.avg_pool(x, **self._window(x.shape[1:-1]), counted=counted)
+        if mask is None or not self.ceil:
+            return (y,), state
+        # The overhang begins where each sequence ends, and the kernel knew only the batch's end.
+        kernel, stride, lo, hi = self._along_time(x)
+        starts = np.arange(y.shape[1]) * stride - lo
+        divisor = jnp.minimum(kernel, x.shape[1] + hi - starts)
+        own_divisor = jnp.clip(masks.ends(mask)[:, None] + hi - starts, 1, kernel)
+        return (y * masks.against(divisor / own_divisor, y).astype(y.dtype),), state
 
 
 class _GlobalPool(Layer):
@@ -75,11 +119,8 @@ class GlobalAvgPool(_GlobalPool):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), axes = inputs, tuple(range(1, inputs[0].ndim - 1))
-        valid = context.valid(x)
-        if valid is None:
-            return (x.mean(axes),), state
-        count = jnp.broadcast_to(valid, x.shape).sum(axes)
-        return (x.sum(axes, where=valid) / jnp.maximum(count, 1).astype(x.dtype),), state
+        y = moments.mean(moments.widened(x), axes, context.valid(x))
+        return (y.squeeze(axes).astype(x.dtype),), state
 
 
 @register_layer("global_max_pool")
@@ -87,9 +128,49 @@ class GlobalMaxPool(_GlobalPool):
     """The largest value over all positions that are not masked: to ``[batch, channels]``."""
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        (x,), axes = inputs, tuple(range(1, inputs[0].ndim - 1))
-        valid = context.valid(x)
-        if valid is None:
-            return (x.max(axes),), state
-        largest = jnp.where(valid, x, -jnp.inf).max(axes)
-        return (jnp.where(valid.any(axes), largest, 0),), state
+        (x,), mask = inputs, context.masks[0]
+        y = _lowered(x, context).max(tuple(range(1, x.ndim - 1)))
+        return (y if mask is None else masks.fill(y, mask.any(1)),), state
+
+
+@register_layer("spp")
+class Spp(Layer):
+    """Spatial pyramid pooling: ``[batch, *sizes, channels]`` to as many features at any size.
+
+    Level ``i`` pools ``2 ** i`` bins along each spatial axis, with Caffe's windows: a kernel of
+    ``ceil(size / bins)``, centred by padding. The levels are flattened and joined, coarsest first.
+    """
+
+    levels: Annotated[Count, Field(le=16)]
+    """The height of the pyramid."""
+    operation: Literal["max", "mean"] = "max"
+    """What is taken of each bin."""
+
+    def _pool(self, level: int, sizes: tuple[int, ...]) -> _Pool:
+        kernel = tuple(-(-size // 2**level) for size in sizes)
+        padding = tuple(
+            (k * 2**level - size + 1) // 2 for k, size in zip(kernel, sizes, strict=True)
+        )
+        if any(pad >= k for pad, k in zip(padding, kernel, strict=True)):
+            raise InputError(
+                f"sizes of {show(sizes)} leave some of {2**level} bins empty",
+                hint=f"use levels: {level}, or a larger input",
+            )
+        return (MaxPool if self.operation == "max" else AvgPool)(kernel=kernel, padding=padding)
+
+    def check(self, *inputs: Spec) -> None:
+        for level in range(self.levels):
+            self._pool(level, spatial(inputs[0]))
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x,) = inputs
+        hint = "use global_avg_pool or global_max_pool"
+        masks.refuse(context.masks[0], "its bins depend on the length", hint)
+        pools = (self._pool(level, x.shape[1:-1]) for level in range(self.levels))
+        pooled = (pool(params, state, inputs, context)[0][0] for pool in pools)
+        return (jnp.hstack([y.reshape(len(x), -1) for y in pooled]),), state
+
+
+def _lowered(x: Array, context: Context) -> Array:
+    """``x`` with masked positions that no maximum picks."""
+    return context.filled(x, float(jnp.finfo(x.dtype).min))

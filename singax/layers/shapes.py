@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 Sizes: TypeAlias = Count | Annotated[tuple[Count, ...], Field(min_length=1)]
 """One size for every spatial axis, or a size for each."""
+Offsets: TypeAlias = Natural | tuple[Natural, ...]
+"""As `Sizes`, from 0."""
 Margins: TypeAlias = Natural | tuple[Natural | tuple[Natural, Natural], ...]
 """As `Sizes`, and an axis may give ``[before, after]``."""
 Axes: TypeAlias = Integer | tuple[Integer, ...]
@@ -36,7 +38,7 @@ def per_axis(value: T | tuple[T, ...], axes: int, key: str) -> tuple[T, ...]:
 
 
 def margins(value: Margins, axes: int, key: str = "padding") -> Pairs:
-    sides: tuple[int | tuple[int, int], ...] = per_axis(value, axes, key)
+    sides = per_axis(value if isinstance(value, tuple) else (value,) * axes, axes, key)
     return tuple(side if isinstance(side, tuple) else (side, side) for side in sides)
 
 

@@ -1,0 +1,77 @@
+"""Scaling and shifting by learned values, or by another layer's."""
+
+from typing import ClassVar
+
+from jax import Array
+
+from singax.base.errors import InputError
+from singax.layers.initializers import Constant
+from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
+from singax.layers.shapes import Axes, feature_axes, show
+
+
+class _Broadcast(Layer):
+    axis: Axes = -1
+    """The axis, or axes, along which the values differ; ``[]`` for a single value."""
+
+    arity: ClassVar = (1, 2)
+
+    def _sizes(self, x: Spec) -> tuple[int, ...]:
+        return tuple(x.shape[axis] for axis in feature_axes(self.axis, x))
+
+    def check(self, *inputs: Spec) -> None:
+        sizes = self._sizes(inputs[0])
+        if len(inputs) == 2 and _long(inputs[1].shape[1:]) != _long(sizes):
+            raise InputError(
+                f"its second input should be {show((inputs[0].shape[0], *sizes))}",
+                hint="list under axis the first input's axes that the second input has too",
+            )
+
+    def _learned(self, x: Spec, value: float) -> Param:
+        return Param(self._sizes(x) or (1,), Constant(value=value))
+
+    def _spread(self, values: Array, x: Array, rows: int = 1) -> Array:
+        axes = feature_axes(self.axis, x)
+        return values.reshape(rows, *(x.shape[a] if a in axes else 1 for a in range(1, x.ndim)))
+
+    def _operand(self, name: str, params: Arrays, inputs: Inputs) -> Array:
+        x = inputs[0]
+        return self._spread(inputs[1], x, len(x)) if inputs[1:] else self._spread(params[name], x)
+
+
+def _long(sizes: tuple[int, ...]) -> list[int]:
+    return [size for size in sizes if size != 1]
+
+
+@register_layer("scale")
+class Scale(_Broadcast):
+    """``x * scale``, with a learned factor for each channel.
+
+    A second input takes the place of ``scale`` and gives each row its own factors, as in
+    squeeze-and-excitation: ``[batch, height, width, channels]`` times ``[batch, channels]``.
+    """
+
+    bias: bool = False
+    """Whether to add a learned ``bias`` along the same axes."""
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        scale = {} if inputs[1:] else {"scale": self._learned(inputs[0], 1)}
+        return scale | ({"bias": self._learned(inputs[0], 0)} if self.bias else {})
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        y = inputs[0] * self._operand("scale", params, inputs)
+        return (y + self._spread(params["bias"], y) if self.bias else y,), state
+
+
+@register_layer("bias")
+class Bias(_Broadcast):
+    """``x + bias``, with a learned offset for each channel.
+
+    A second input takes the place of ``bias`` and gives each row its own offsets.
+    """
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        return {} if inputs[1:] else {"bias": self._learned(inputs[0], 0)}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        return (inputs[0] + self._operand("bias", params, inputs),), state
