@@ -19,6 +19,7 @@ from singax.data.schema import Schema
 from singax.data.section import DataSection, augment
 from singax.data.source import SOURCES, Source, register_source
 from singax.data.sources.python import Arrays, Batches
+from singax.data.surveying import Survey, survey
 from singax.data.transforms import TRANSFORMS, Transform, TransformContext, register_transform
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "OutputKind",
     "Schema",
     "Source",
+    "Survey",
     "Transform",
     "TransformContext",
     "augment",
@@ -48,6 +50,7 @@ __all__ = [
     "register_source",
     "register_transform",
     "sources",
+    "survey",
     "train_batches",
     "write_csv",
 ]

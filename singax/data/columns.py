@@ -82,9 +82,11 @@ def digest(column: Column) -> bytes:
         return column.digest()
     if not isinstance(column, np.ndarray):
         return _sampled_digest(column)
-    array = np.ascontiguousarray(column.astype(str) if column.dtype.kind in "OT" else column)
+    if column.dtype.kind in "OT":
+        return hashlib.sha256(repr(column.tolist()).encode()).digest()
+    array = np.ascontiguousarray(column)
     hashed = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
-    hashed.update(array.data)
+    hashed.update(array.reshape(-1).view(np.uint8).data)
     return hashed.digest()
 
 
@@ -112,7 +114,7 @@ class Picked(LazyColumn):
     """Some rows of another column, without a copy."""
 
     column: Column
-    rows: np.ndarray
+    rows: np.ndarray | range
 
     @property
     def in_memory(self) -> bool:
@@ -122,10 +124,13 @@ class Picked(LazyColumn):
         return len(self.rows)
 
     def __getitem__(self, rows: np.ndarray, /) -> Any:
-        return self.column[self.rows[rows]]
+        stretch = self.rows
+        return self.column[rows + stretch.start if isinstance(stretch, range) else stretch[rows]]
 
     def digest(self) -> bytes:
-        return digest(self.column) + digest(self.rows)
+        rows = self.rows
+        chosen = np.array([rows.start, rows.stop]) if isinstance(rows, range) else rows
+        return digest(self.column) + digest(chosen)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
-from singax.data.columns import digest, in_memory, refuse, spans, whole
+from singax.data.columns import digest, refuse, spans
 from singax.data.encodings import Encoding
 from singax.data.rows import Place, Rows
 
@@ -21,15 +21,14 @@ class Dataset:
     def __init__(self, rows: Rows, encodings: Mapping[str, Encoding]) -> None:
         self.rows = rows
         self.encodings = encodings
-        self._encoded: dict[str, np.ndarray] = {}
+        self._readers = {}
         problems = Problems()
         for name, encoding in encodings.items():
             with problems.gather(), rows.blaming(name):
                 if name not in rows.columns:
                     detail = f"its fields are {', '.join(rows.columns)}"
                     raise InputError(f'there is no field "{name}"', detail=detail)
-                if encoding.slow and in_memory(rows.columns[name]):
-                    self._encoded[name] = encoding.encode(name, whole(rows.columns[name]))
+                self._readers[name] = encoding.bind(name, rows.columns[name])
         problems.check()
 
     def __len__(self) -> int:
@@ -41,10 +40,8 @@ class Dataset:
         return {name: self._take(rows, name) for name in self.encodings if _wanted(name, names)}
 
     def _take(self, rows: np.ndarray, name: str) -> np.ndarray:
-        if name in self._encoded:
-            return self._encoded[name][rows]
         with self.rows.blaming(name, rows):
-            return self.encodings[name].encode(name, self.rows.columns[name][rows])
+            return self._readers[name](rows)
 
     def position(self, row: int) -> Place:
         return self.rows.place(row, next(iter(self.encodings)))
@@ -54,7 +51,7 @@ class Dataset:
         """A hash of the content. Of what streams from disk, it covers the size and a sample."""
         hashed = hashlib.sha256()
         for name in sorted(self.encodings):
-            hashed.update(name.encode() + digest(self._encoded.get(name, self.rows.columns[name])))
+            hashed.update(name.encode() + digest(self.rows.columns[name]))
         return hashed.hexdigest()[:32]
 
     def chunk_rows(self, names: Collection[str] | None = None) -> int:

@@ -7,17 +7,17 @@ test and prediction data, whichever kind of file they come from.
 import math
 import re
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
-from singax.data.columns import Column, refuse, whole
-from singax.data.images import ImageFiles, Resize
+from singax.data.columns import IN_MEMORY_BYTES, Column, in_memory, refuse, whole
+from singax.data.images import Decoded, ImageFiles, Resize
 from singax.data.table import Table, as_text, is_text, refuse_missing
 
 Shape = tuple[int, ...]
@@ -35,9 +35,6 @@ class Field:
 class Encoding(Options):
     """The fitted preparation of one field."""
 
-    slow: ClassVar[bool] = False
-    """Whether rows that are in memory should be encoded once, and not for every batch."""
-
     shape: Shape
 
     @property
@@ -48,6 +45,10 @@ class Encoding(Options):
     def encode(self, name: str, values: Any) -> np.ndarray:
         """``[rows, *shape]`` from some rows of the column of field ``name``."""
 
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from row numbers to those rows of ``column``, encoded."""
+        return lambda rows: self.encode(name, column[rows])
+
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Encoded values, or a net's estimates of them, as the user's data had them."""
         return values
@@ -56,6 +57,15 @@ class Encoding(Options):
     def headings(self) -> tuple[str, ...]:
         """The columns of a table that the field was made from."""
         return ()
+
+
+class TextEncoding(Encoding):
+    """One that works through strings, too slowly to do so anew for every batch."""
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        if in_memory(column):
+            return self.encode(name, whole(column)).__getitem__
+        return super().bind(name, column)
 
 
 def conform(name: str, values: np.ndarray, shape: Shape, *, flat: bool = False) -> np.ndarray:
@@ -129,6 +139,12 @@ class Pixels(Encoding):
     def field(self) -> Field:
         return Field(self.shape, np.dtype(np.float32))
 
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        small = len(column) * math.prod(self.shape) <= IN_MEMORY_BYTES
+        if small and isinstance(column[np.arange(1)], ImageFiles):
+            return Decoded(column, self.shape, self.resize).__getitem__
+        return super().bind(name, column)
+
     def encode(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values, ImageFiles):
             return np.divide(values.decode(self.shape, self.resize), 255, dtype=np.float32)
@@ -155,10 +171,8 @@ def look_up(text: np.ndarray, numbers: dict[str, int], default: int = -1) -> np.
     return np.fromiter(found, np.int32, text.size).reshape(text.shape)
 
 
-class Classes(Encoding):
+class Classes(TextEncoding):
     """Text as its place in ``names``. Numbers are such places already, unless they are names."""
-
-    slow: ClassVar[bool] = True
 
     kind: Literal["classes"] = "classes"
     names: tuple[str, ...]

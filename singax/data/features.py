@@ -1,13 +1,13 @@
 """The encoding of a table's columns as one vector of floats."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Options
 from singax.data.columns import Flaw, FlawedRows, refuse
-from singax.data.encodings import Encoding, Field, as_float32, conform, look_up
+from singax.data.encodings import Field, TextEncoding, as_float32, conform, look_up
 from singax.data.table import Table, refuse_missing
 
 
@@ -49,10 +49,8 @@ class Category(Options):
         return numbers[:, None] == np.arange(len(self.categories))
 
 
-class Features(Encoding):
+class Features(TextEncoding):
     """Columns found by name and laid side by side, in the order that they had in training."""
-
-    slow: ClassVar[bool] = True
 
     kind: Literal["features"] = "features"
     columns: tuple[Quantity | Category, ...]

@@ -43,7 +43,8 @@ class Holdout(Options):
         elif self.time:
             held = _latest(_times(rows, self.time), count)
         elif rows.consecutive:
-            held = np.arange(len(rows)) >= len(rows) - count
+            held = np.zeros(len(rows), bool)
+            held[-count:] = True
         else:
             held = stratified(_classes(rows), count, *key)
         if held.all() or not held.any():

@@ -3,14 +3,17 @@
 import functools
 import io
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+import pydantic
 
-from singax.data.columns import Flaw, FlawedRows
+from singax.base.errors import InputError
+from singax.base.options import Count
+from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,21 +28,39 @@ _MAX_THREADS = 16
 Resize = Literal["crop", "pad", "stretch"]
 
 
+def _square(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (value, value)
+
+
+_Side = Annotated[Count, pydantic.Field(le=16384)]
+Size = Annotated[
+    tuple[_Side, _Side], pydantic.BeforeValidator(_square, json_schema_input_type=int | list[int])
+]
+"""``[height, width]``, or one number for both."""
+
+
 @dataclass(frozen=True)
 class ImageFiles:
     """A batch of images as the bytes of their files."""
 
     contents: Sequence[bytes]
 
-    def first_shape(self) -> tuple[int, int, int]:
-        """The upright height, width and channels of the first image that can be read."""
+    def shapes(self) -> set[tuple[int, int, int]]:
+        """The upright heights, widths and channels of the images that can be read."""
+        shapes, failures = set(), []
         for content in self.contents:
-            if not isinstance(image := _open(content), str):
-                return image.height, image.width, 1 if _is_grey(image) else 3
-        raise _flawed([_open(self.contents[0])])
+            if isinstance(image := _open(content), str):
+                failures.append(image)
+            else:
+                shapes.add((image.height, image.width, 1 if _is_grey(image) else 3))
+        if not shapes:
+            raise _flawed(failures)
+        return shapes
 
-    def decode(self, shape: tuple[int, ...], resize: Resize | None) -> np.ndarray:
-        """uint8 ``[batch, *shape]``. Without ``resize``, an image of another size is refused."""
+    def decode(self, shape: tuple[int, ...], resize: Resize) -> np.ndarray:
+        """The images as uint8 ``[batch, height, width, channels]``."""
+        if len(shape) != 3 or shape[2] not in (1, 3):
+            raise InputError(f"an image file cannot fill a row of shape {list(shape)}")
         threads = min(os.cpu_count() or 1, _MAX_THREADS, len(self.contents))
         shares = [self.contents[i::threads] for i in range(threads)]
         images: list[np.ndarray | str] = [""] * len(self.contents)
@@ -49,6 +70,24 @@ class ImageFiles:
         if any(isinstance(image, str) for image in images):
             raise _flawed(images)
         return np.stack(images)
+
+
+class Decoded(LazyColumn):
+    """A column of image files as floats in [0, 1], each decoded when first asked for and kept."""
+
+    def __init__(self, files: Column, shape: tuple[int, ...], resize: Resize) -> None:
+        self.files, self.resize = files, resize
+        self.pixels = np.zeros((len(files), *shape), np.uint8)
+        self.known = np.zeros(len(files), bool)
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        if not self.known[rows].all():
+            self.pixels[rows] = self.files[rows].decode(self.pixels.shape[1:], self.resize)
+            self.known[rows] = True
+        return np.divide(self.pixels[rows], 255, dtype=np.float32)
 
 
 @functools.cache
@@ -61,12 +100,14 @@ def _flawed(results: Sequence[object]) -> FlawedRows:
     return FlawedRows([Flaw(i, r, hint) for i, r in enumerate(results) if isinstance(r, str)])
 
 
-def _open(content: bytes) -> "Image | str":
-    """The upright image, or why there is none."""
+def _open(content: bytes, least: int | None = None) -> "Image | str":
+    """The upright image, or why there is none. A JPEG may shrink to ``least`` pixels a side."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
+        if least:
+            image.draft(None, (least, least))
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
     except UnidentifiedImageError:
@@ -80,20 +121,19 @@ def _is_grey(image: "Image") -> bool:
     return image.getbands()[0] in ("1", "L", "I", "F")
 
 
-def _decode(content: bytes, shape: tuple[int, ...], resize: Resize | None) -> np.ndarray | str:
+def _decode(content: bytes, shape: tuple[int, ...], resize: Resize) -> np.ndarray | str:
     from PIL import Image, ImageOps
 
-    if isinstance(image := _open(content), str):
-        return image
     height, width, channels = shape
+    if isinstance(image := _open(content, 2 * max(height, width)), str):
+        return image
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to 8.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     if image.size != (width, height):
-        if resize is None:
-            return f"the image is {image.height}x{image.width}, and the others {height}x{width}"
-        method = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}[resize]
-        image = method(image, (width, height), Image.Resampling.BILINEAR)  # type: ignore[operator]
+        methods: dict[Resize, Callable[..., Image.Image]]
+        methods = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
+        image = methods[resize](image, (width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(shape)

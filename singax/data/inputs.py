@@ -13,16 +13,22 @@ from singax.base.files import reading
 from singax.base.position import Position
 from singax.data.columns import Column
 from singax.data.dataset import Dataset
+from singax.data.encodings import Pixels
+from singax.data.images import IMAGE_SUFFIXES
 from singax.data.rows import Place, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.source import Source, as_rows, read_rows
 from singax.data.sources.idx import Idx
+from singax.data.sources.image_files import ImageList, is_image_list, read_folder
+from singax.data.sources.lmdb import Lmdb
 from singax.data.sources.numpy_files import npz_keys, read_npy, read_npz
 from singax.data.sources.tables import Csv, Parquet
+from singax.data.sources.tar import Tar
+from singax.data.sources.text import Text
 from singax.data.table import Table, parse_number
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_LABEL_HEADINGS = ("label", "class", "target")
+LABEL_HEADINGS = ("label", "class", "target", "y")
 
 
 def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
@@ -61,6 +67,15 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     with reading(path):
         path.stat()
     suffix, origin = path.suffix.lower(), file_position(path)
+    if path.is_dir() or suffix in IMAGE_SUFFIXES:
+        return _read_pictures(path, names)
+    if suffix == ".txt" and schema.vocabulary:
+        (length,) = schema.vocabulary.shape
+        return Text(path=path, unit=schema.vocabulary.unit, length=length).read()
+    if suffix == ".txt" and isinstance(schema.encodings.get("x"), Pixels) and is_image_list(path):
+        return ImageList(path=path).read()
+    if suffix == ".tar":
+        return Tar(path=path).read()
     if suffix == ".npz":
         keys = npz_keys(path)
         if len(keys) == len(names) == 1:
@@ -84,6 +99,14 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     )
 
 
+def _read_pictures(path: Path, names: list[str]) -> Rows:
+    if (path / "data.mdb").exists():
+        return Lmdb(path=path).read()
+    if any(path.glob("*.tar")):
+        return Tar(path=path).read()
+    return read_folder(path, labelled="y" in names)
+
+
 def _has_header(path: Path, schema: Schema) -> bool:
     """Whether the first row names the columns, as it does unless it could be data."""
     table, _ = Csv(path=path, header=False).table()
@@ -105,7 +128,7 @@ def _table_rows(
     for name, encoding in schema.encodings.items():
         if name == _input_name(names):
             continue
-        usual = table.present([name, *(_LABEL_HEADINGS if name == "y" else ())])[:1]
+        usual = table.present([name, *(LABEL_HEADINGS if name == "y" else ())])[:1]
         found = table.present(encoding.headings) if encoding.headings else usual
         taken += found
         if found:

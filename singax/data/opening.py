@@ -5,8 +5,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import MappingProxyType
 
-import numpy as np
-
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
 from singax.data.baselines import summarise
@@ -107,7 +105,7 @@ def _read(
         if isinstance(holdout, Holdout):
             with problems.gather(positions.get(part, rest.origin), f"data.{part}"):
                 held = holdout.choose(rest, total, seed, part)
-                parts[part] = rest.pick(np.flatnonzero(held))
-                rest = rest.pick(np.flatnonzero(~held))
+                parts[part] = rest.where(held)
+                rest = rest.where(~held)
     problems.check()
     return {part: source.arrange(rows, seed) for part, rows in {"train": rest, **parts}.items()}

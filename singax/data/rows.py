@@ -53,8 +53,11 @@ class Rows:
     def place(self, row: int, name: str) -> Place:
         return self.locate(row, name) if self.locate else (self.origin, f"row {row}")
 
-    def pick(self, rows: np.ndarray) -> "Rows":
-        """These rows alone. Errors still name their places in the whole."""
+    def where(self, keep: np.ndarray) -> "Rows":
+        """The rows in which a mask holds. Errors still name their places in the whole."""
+        first, count = int(keep.argmax()), np.count_nonzero(keep)
+        unbroken = keep[first : first + count].all()
+        rows = range(first, first + count) if unbroken else np.flatnonzero(keep)
         return replace(
             self,
             columns={name: Picked(column, rows) for name, column in self.columns.items()},

@@ -118,6 +118,13 @@ class Table(LazyColumn):
         values, words = self.parse(name)
         return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(words))
 
+    def gaps(self, name: str) -> np.ndarray:
+        """Which cells of a column are missing."""
+        if not self.holds_numbers(name):
+            return self.text(name) == ""
+        values, words = self.parse(name)
+        return np.isnan(values) & ~words
+
     def numbers(self, name: str, *, missing_ok: bool = False) -> np.ndarray:
         """A column as float64, refusing any cell that is not a finite number."""
         values, words = self.parse(name)

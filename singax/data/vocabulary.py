@@ -2,13 +2,13 @@
 
 import re
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from singax.base.errors import InputError
 from singax.data.columns import refuse
-from singax.data.encodings import Encoding, Field, conform, look_up
+from singax.data.encodings import Field, TextEncoding, conform, look_up
 from singax.data.table import as_text, is_text
 
 Unit = Literal["character", "word"]
@@ -22,10 +22,8 @@ def tokenise(text: str, unit: Unit) -> np.ndarray:
     return np.array(re.findall(r"<unk>|\w+(?:['\u2019]\w+)*|\S|\n", text), object)
 
 
-class Vocabulary(Encoding):
+class Vocabulary(TextEncoding):
     """Tokens as their places in ``tokens``. If "<unk>" is among them, it stands for all others."""
-
-    slow: ClassVar[bool] = True
 
     kind: Literal["vocabulary"] = "vocabulary"
     unit: Unit

@@ -1,5 +1,16 @@
 """The built-in sources. Importing this package registers them."""
 
-from singax.data.sources import classics, idx, numpy_files, python, synthetic, tables
-
-__all__ = ["classics", "idx", "numpy_files", "python", "synthetic", "tables"]
+from singax.data.sources import (  # noqa: F401
+    cifar,
+    classics,
+    idx,
+    image_files,
+    lmdb,
+    numpy_files,
+    pairs,
+    python,
+    synthetic,
+    tables,
+    tar,
+    text,
+)

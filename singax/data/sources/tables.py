@@ -83,19 +83,13 @@ class TableSource(Source):
         )
         if self.missing != "drop":
             return rows
-        gaps = [self._gaps(table, name) for name in (*inputs.cells, *labels)]
-        if len(complete := np.flatnonzero(~np.any(gaps, axis=0))) == 0:
+        gaps = [table.gaps(name) for name in (*inputs.cells, *labels)]
+        if not (complete := ~np.any(gaps, axis=0)).any():
             raise InputError("every row has an empty cell, so all are dropped", rows.origin)
-        return rows.pick(complete)
+        return rows.where(complete)
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         return name not in table.present(self.categorical) and table.holds_numbers(name)
-
-    def _gaps(self, table: Table, name: str) -> np.ndarray:
-        if not self._holds_numbers(table, name):
-            return table.text(name) == ""
-        values, words = table.parse(name)
-        return np.isnan(values) & ~words
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         problems = Problems()

@@ -1,5 +1,6 @@
 """Transforms of batches, on the device. Importing this package registers the built-in ones."""
 
+from singax.data.transforms import geometry, occlusion, values
 from singax.data.transforms.base import TRANSFORMS, Transform, TransformContext, register_transform
 from singax.data.transforms.pipeline import apply_transforms, fit_transforms
 
@@ -9,5 +10,8 @@ __all__ = [
     "TransformContext",
     "apply_transforms",
     "fit_transforms",
+    "geometry",
+    "occlusion",
     "register_transform",
+    "values",
 ]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,6 +24,10 @@ class TransformContext:
     statistics: Mapping[str, np.ndarray]
     """What `Transform.fit` returned, flattened."""
     schema: Schema
+
+    def uniform(self, shape: tuple[int, ...] = (), low: Any = 0.0, high: Any = 1.0) -> jax.Array:
+        """``[batch, *shape]`` draws from [low, high). Every call gives the same ones."""
+        return low + (high - low) * jax.vmap(lambda key: jax.random.uniform(key, shape))(self.keys)
 
 
 class Transform(Component):
@@ -64,6 +69,13 @@ class Transform(Component):
             if schema.encoding(name).field.classes:
                 raise InputError(f"{name} holds text, which cannot be transformed")
         return names
+
+
+def image_size(x: jax.Array) -> tuple[int, int]:
+    if x.ndim != 4:
+        message = f"it needs images, [height, width, channels], but a row is {list(x.shape[1:])}"
+        raise InputError(message, hint="a grey image has one channel" if x.ndim == 3 else None)
+    return x.shape[1], x.shape[2]
 
 
 TRANSFORMS = Registry("transform", Transform)  # type: ignore[type-abstract]

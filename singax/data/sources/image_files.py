@@ -1,0 +1,212 @@
+"""Images in files of their own: folders with one subfolder a class, and list files."""
+
+import os
+import re
+import stat
+import sys
+import unicodedata
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from singax.base.errors import InputError, Problems
+from singax.base.files import decode_text, display_path, reading
+from singax.base.options import Location, guess_type
+from singax.base.position import Position
+from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, digest, sample_rows
+from singax.data.encodings import Encoding, Pixels, fit_array
+from singax.data.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
+from singax.data.rows import Place, Rows, file_position
+from singax.data.source import Source, register_source
+from singax.data.table import parse_number
+
+# These are listed so that they are refused by name, rather than passed over.
+_UNREADABLE_SUFFIXES = frozenset({".avif", ".heic", ".heif", ".jxl"})
+_SUFFIX = "|".join(suffix[1:] for suffix in sorted(IMAGE_SUFFIXES | _UNREADABLE_SUFFIXES))
+_ENTRY = re.compile(rf'"?(.+?\.(?:{_SUFFIX}))"?(?:[\s,;]+"?(.*?)"?[\s,;]*)?', re.IGNORECASE)
+
+
+class ImageSource(Source):
+    """x is upright images of one size in [0, 1]; what is transparent becomes white."""
+
+    shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize")
+
+    size: Size | None = None
+    """The height and width that every image is brought to. By default the images' own."""
+    channels: Annotated[Literal[1, 3], BeforeValidator(guess_type)] | None = None
+    """1 for grey, 3 for RGB. By default 1 if the images are grey."""
+    resize: Resize = "crop"
+    """For other proportions: keep the middle, add black bars, or distort."""
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        sample = sample_rows(len(rows))
+        with rows.blaming("x", sample):
+            shapes = rows.columns["x"][sample].shapes()
+        sizes = [self.size] if self.size else sorted({shape[:2] for shape in shapes})
+        if len(sizes) > 1:
+            raise InputError(
+                f"the images differ in size, such as {list(sizes[0])} and {list(sizes[-1])}",
+                hint="choose one, as in `size: 64` or `size: [48, 64]`",
+            )
+        channels = self.channels or max(shape[2] for shape in shapes)
+        labels = {"y": fit_array(rows.columns["y"])} if "y" in rows.columns else {}
+        return {"x": Pixels(shape=(*sizes[0], channels), resize=self.resize), **labels}
+
+
+class ImageColumn(LazyColumn):
+    """A column of encoded images."""
+
+    @abstractmethod
+    def content(self, row: int) -> bytes: ...
+
+    def __getitem__(self, rows: np.ndarray, /) -> ImageFiles:
+        contents, flaws = [], []
+        for place, row in enumerate(rows.tolist()):
+            try:
+                contents.append(self.content(row))
+            except OSError as error:
+                flaws.append(Flaw(place, f"cannot read {error.filename}: {error.strerror}"))
+        if flaws:
+            raise FlawedRows(flaws)
+        return ImageFiles(contents)
+
+    def digest(self) -> bytes:
+        sample = (self.content(row) for row in sample_rows(len(self)).tolist())
+        return b"%d" % len(self) + b"".join(digest(np.frombuffer(c, np.uint8)) for c in sample)
+
+
+@dataclass(frozen=True, eq=False)
+class _Files(ImageColumn):
+    folder: Path
+    names: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def content(self, row: int) -> bytes:
+        # Path objects intern their parts, which would keep every name alive twice.
+        with open(os.path.join(self.folder, self.names[row]), "rb") as file:  # noqa: PTH118, PTH123
+            return file.read()
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES | _UNREADABLE_SUFFIXES
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def typed_labels(labels: Sequence[str]) -> np.ndarray:
+    """Labels as integers, or floats, if all of them are; otherwise as text."""
+    values = {label: parse_number(label, ".") for label in set(labels)}
+    if None in values.values():
+        return np.array([unicodedata.normalize("NFC", label) for label in labels], object)
+    numbers = np.array([values[label] for label in labels], np.float64)
+    integers = all(re.fullmatch(r"[+-]?\d{1,9}", label) for label in values)
+    return numbers.astype(np.int32) if integers else numbers
+
+
+@register_source("images")
+class ImageFolder(ImageSource):
+    """A folder of images. If they lie in subfolders, y is the subfolder's name."""
+
+    path: Location
+    """The folder."""
+
+    def read(self) -> Rows:
+        return read_folder(self.path, labelled=True)
+
+
+def read_folder(path: Path, *, labelled: bool) -> Rows:
+    """Every image under a folder in the order of their names, or one image."""
+    with reading(path):
+        single = stat.S_ISREG(path.stat().st_mode)
+        folder, names = (path.parent, [path.name]) if single else (path, sorted(_walk(path)))
+    if not names:
+        hint = "images end in " + ", ".join(sorted(IMAGE_SUFFIXES))
+        raise InputError("there are no images in this folder", file_position(path), hint=hint)
+    files = np.array(names, object)
+    columns: dict[str, Column] = {"x": _Files(folder, files)}
+    if labelled and any("/" in name for name in names):
+        if loose := next((name for name in names if "/" not in name), None):
+            hint = "move it into the folder of its class"
+            raise InputError("this image has no class", file_position(folder / loose), hint=hint)
+        classes = (sys.intern(unicodedata.normalize("NFC", n.partition("/")[0])) for n in names)
+        columns["y"] = np.fromiter(classes, object, len(names))
+    return Rows(
+        columns,
+        file_position(path),
+        lambda row, _: (file_position(folder / files[row]), f"row {row}"),
+        ids=("file", files),
+    )
+
+
+def _walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+    if (real := folder.resolve()) in above:  # A link back up the tree.
+        return
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_hidden(entry.name):
+                continue
+            if entry.is_dir():
+                yield from _walk(Path(entry), f"{prefix}{entry.name}/", (*above, real))
+            elif is_image_name(entry.name):
+                yield prefix + entry.name
+
+
+@register_source("image_list")
+class ImageList(ImageSource):
+    """A text file with an image's path and its label on each line, as Caffe's ImageData reads."""
+
+    path: Location
+    """The list. A space, tab, comma or semicolon parts a path from its label, which is optional."""
+    root: Location | None = None
+    """The folder that the paths start from. By default the list's own."""
+
+    def read(self) -> Rows:
+        origin = file_position(self.path)
+        numbers, names, labels = zip(*_entries(self.path), strict=True)
+        if any(labels) and not all(labels):
+            at = Position(origin.file, numbers[labels.index("")])
+            raise InputError("this image has no label, though others have", at)
+        files, lines = np.array(names, object), np.array(numbers)
+
+        def locate(row: int, _: str) -> Place:
+            return Position(origin.file, int(lines[row]), files[row]), f"row {lines[row]}"
+
+        columns: dict[str, Column] = {"x": _Files(self.root or self.path.parent, files)}
+        if any(labels):
+            columns["y"] = typed_labels(labels)
+        return Rows(columns, origin, locate, ids=("file", files))
+
+
+def _lines(path: Path) -> list[str]:
+    with reading(path):
+        return [line.strip() for line in decode_text(path.read_bytes(), path).splitlines()]
+
+
+def is_image_list(path: Path) -> bool:
+    return any(_ENTRY.fullmatch(line) for line in _lines(path)[:10])
+
+
+def _entries(path: Path) -> list[tuple[int, str, str]]:
+    """The line number, path and label of each image. Lines above the first are a heading."""
+    file, entries, problems = display_path(path), [], Problems()
+    for number, line in enumerate(_lines(path), 1):
+        if not line.strip(",;") or line.startswith("#"):
+            continue
+        if entry := _ENTRY.fullmatch(line):
+            entries.append((number, entry[1].replace("\\", "/"), entry[2] or ""))
+        elif entries or "/" in line:
+            hint = "a line is a path that ends in .jpg, .png or the like, and then a label"
+            problems.add("this line names no image", Position(file, number, line), hint=hint)
+    problems.check()
+    if not entries:
+        raise InputError("this list names no images", Position(file))
+    return entries

@@ -1,0 +1,133 @@
+"""Tar shards of images, read in place."""
+
+import os
+import posixpath
+import tarfile
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from singax.base.errors import InputError, Problems
+from singax.base.files import reading
+from singax.base.options import Location
+from singax.data.columns import refuse
+from singax.data.index_cache import Index, cached_index
+from singax.data.rows import Place, Rows, file_position
+from singax.data.source import register_source
+from singax.data.sources.image_files import (
+    ImageColumn,
+    ImageSource,
+    is_hidden,
+    is_image_name,
+    typed_labels,
+)
+
+_MAX_LABEL_BYTES = 256
+
+
+@register_source("tar")
+class Tar(ImageSource):
+    """Images in uncompressed tar files.
+
+    The label of ``name.jpg`` is the text of ``name.cls``, as in WebDataset, or else the name of the
+    folder that it lies in.
+    """
+
+    path: Location
+    """A tar file, a folder of them, or a pattern such as ``train-*.tar``."""
+
+    def read(self) -> Rows:
+        shards = self._shards()
+        problems, indexes = Problems(), []
+        for shard in shards:
+            with problems.gather(), reading(shard):
+                indexes.append(cached_index(shard, _index))
+        problems.check()
+        index = {key: np.concatenate([each[key] for each in indexes]) for key in indexes[0]}
+        ends = np.cumsum([len(each["offset"]) for each in indexes])
+        images = _Members(shards, ends, index["offset"], index["size"])
+
+        def locate(row: int, _: str) -> Place:
+            return file_position(images.shard(row)), index["name"][row].decode(errors="replace")
+
+        rows = Rows({"x": images}, file_position(self.path), locate, ids=("file", index["name"]))
+        if not (labelled := index["label"] != b"").any():
+            return rows
+        with rows.blaming("y"):
+            refuse(labelled, ~labelled, "this image has no label, though others have")
+        distinct, which = np.unique(index["label"], return_inverse=True)
+        labels = typed_labels([label.decode(errors="replace") for label in distinct])[which]
+        return replace(rows, columns={"x": images, "y": labels})
+
+    def _shards(self) -> list[Path]:
+        if self.path.is_dir():
+            return sorted(self.path.glob("[!.]*.tar")) or [self.path / "*.tar"]
+        if self.path.exists():
+            return [self.path]
+        return sorted(self.path.parent.glob(self.path.name)) or [self.path]
+
+
+@dataclass(frozen=True, eq=False)
+class _Members(ImageColumn):
+    shards: list[Path]
+    ends: np.ndarray
+    offsets: np.ndarray
+    sizes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def shard(self, row: int) -> Path:
+        return self.shards[self.ends.searchsorted(row, "right")]
+
+    def content(self, row: int) -> bytes:
+        with self.shard(row).open("rb") as file:
+            file.seek(self.offsets[row])
+            return file.read(self.sizes[row])
+
+
+def _index(shard: Path) -> Index:
+    images, labels = [], {}
+    for member, archive in _files(shard):
+        name = posixpath.normpath(member.name)
+        if any(map(is_hidden, name.split("/"))):
+            continue
+        if is_image_name(name):
+            images.append((name, member.offset_data, member.size))
+        elif name.endswith(".cls") and (file := archive.extractfile(member)):
+            labels[name.removesuffix(".cls")] = file.read(_MAX_LABEL_BYTES).strip()
+    if not images:
+        raise InputError("there are no images in this archive", file_position(shard))
+    names, offsets, sizes = zip(*images, strict=True)
+    if labels:
+        found = [labels.get(posixpath.splitext(name)[0], b"") for name in names]
+    else:
+        found = [os.fsencode(posixpath.basename(posixpath.dirname(name))) for name in names]
+    return {
+        "name": np.array([os.fsencode(name) for name in names]),
+        "offset": np.array(offsets),
+        "size": np.array(sizes),
+        "label": np.array(found),
+    }
+
+
+def _files(shard: Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
+    try:
+        with shard.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
+            while member := archive.next():
+                archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
+                if member.isfile():
+                    yield member, archive
+            # tarfile takes a cut or a damaged header for the archive's end.
+            file.seek(archive.offset)
+            if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError("the mark at its end is missing")
+    except (tarfile.TarError, ValueError, OverflowError) as error:
+        raise InputError(
+            "this is not a plain tar file, or it is cut off",
+            file_position(shard),
+            detail=str(error),
+            hint="a compressed shard cannot be read out of order; gunzip it",
+        ) from None

@@ -1,0 +1,198 @@
+"""Transforms that move pixels. Images are ``[batch, height, width, channels]``."""
+
+import math
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pydantic
+from jax.scipy.ndimage import map_coordinates
+
+from singax.base.errors import InputError
+from singax.base.options import Natural, Positive
+from singax.data.images import Size
+from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError("it should be [least, most]")
+    return bounds
+
+
+_Share = Annotated[float, pydantic.Field(gt=0, le=1)]
+
+
+def _slack(x: jax.Array, size: tuple[int, int]) -> np.ndarray:
+    """How far a window of ``size`` can move down and across the images."""
+    slack = np.subtract(image_size(x), size)
+    if (slack < 0).any():
+        raise InputError(f"the crop is {list(size)}, but the images are {list(image_size(x))}")
+    return slack
+
+
+def _centre(x: jax.Array, size: tuple[int, int]) -> jax.Array:
+    top, left = _slack(x, size) // 2
+    return x[:, top : top + size[0], left : left + size[1]]
+
+
+def _resized(x: jax.Array, size: tuple[int, int]) -> jax.Array:
+    return jax.image.resize(x, (len(x), *size, x.shape[-1]), "bilinear")
+
+
+def _sample(x: jax.Array, ys: jax.Array, xs: jax.Array) -> jax.Array:
+    """The images at ``[batch, height, width]`` coordinates, bilinearly, with 0 outside."""
+
+    def plane(values: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+        return map_coordinates(values, [rows, columns], order=1)
+
+    return jax.vmap(jax.vmap(plane, (2, None, None), 2))(x, ys, xs)
+
+
+@register_transform("resize")
+class Resize(Transform):
+    """Bilinear resizing, smoothed when it shrinks."""
+
+    size: Size
+    """The new height and width."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        image_size(x)
+        return _resized(x, self.size)
+
+
+@register_transform("centre_crop")
+class CentreCrop(Transform):
+    """The middle of each image."""
+
+    size: Size
+    """Its height and width."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        return _centre(x, self.size)
+
+
+@register_transform("random_crop")
+class RandomCrop(Transform):
+    """A window at a random place in training, and at the middle otherwise."""
+
+    size: Size | None = None
+    """Its height and width. By default the image's, which with padding makes a random shift."""
+    padding: Annotated[Natural, pydantic.Field(le=4096)] = 0
+    """The width of a border of zeros that is added first."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        if self.size is None and not self.padding:
+            raise InputError('without "size" or "padding" it would do nothing')
+        size = self.size or image_size(x)
+        image_size(x)
+        border = (self.padding, self.padding)
+        x = jnp.pad(x, ((0, 0), border, border, (0, 0)))
+        if not context.training:
+            return _centre(x, size)
+        corners = context.uniform((2,), high=_slack(x, size) + 1).astype(jnp.int32)
+        # With the channels folded into the width, each line of a window is one copy.
+        channels = x.shape[-1]
+
+        def window(image: jax.Array, corner: jax.Array) -> jax.Array:
+            start = (corner[0], corner[1] * channels)
+            return jax.lax.dynamic_slice(image, start, (size[0], size[1] * channels))
+
+        lines = x.reshape(*x.shape[:2], -1)
+        return jax.vmap(window)(lines, corners).reshape(len(x), *size, channels)
+
+
+@register_transform("random_resized_crop")
+class RandomResizedCrop(Transform):
+    """A window of random area and proportions, resized. Outside training, the largest middle one.
+
+    A window that does not fit is cut to the image, where torchvision would draw again.
+    """
+
+    size: Size
+    """The height and width of the result."""
+    area: Annotated[tuple[_Share, _Share], pydantic.AfterValidator(_ascending)] = (0.08, 1.0)
+    """The least and the most of the image that the window covers."""
+    ratio: Annotated[tuple[Positive, Positive], pydantic.AfterValidator(_ascending)] = (0.75, 4 / 3)
+    """The least and the most width over height."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        full, size = np.array(image_size(x)), np.array(self.size)
+        if not context.training:
+            height, width = np.maximum(np.rint(size * (full / size).min()), 1).astype(int)
+            return _resized(_centre(x, (height, width)), self.size)
+        low = np.array([self.area[0], math.log(self.ratio[0]), 0, 0])
+        high = np.array([self.area[1], math.log(self.ratio[1]), 1, 1])
+
+        def window(image: jax.Array, draws: jax.Array) -> jax.Array:
+            stretch = jnp.exp(draws[1] * np.array([-0.5, 0.5]))
+            extent = jnp.minimum(jnp.sqrt(draws[0] * full.prod()) * stretch, full)
+            zoom, corner = size / extent, draws[2:] * (full - extent)
+            shape = (*self.size, image.shape[-1])
+            return jax.image.scale_and_translate(
+                image, shape, (0, 1), zoom, -corner * zoom, "linear"
+            )
+
+        return jax.vmap(window)(x, context.uniform((4,), low, high))
+
+
+@register_transform("mirror")
+class Mirror(Transform):
+    """Flip half of the images, in training."""
+
+    direction: Literal["horizontal", "vertical"] = "horizontal"
+    """Horizontal swaps left and right."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        image_size(x)
+        if not context.training:
+            return x
+        flipped = jnp.flip(x, 2 if self.direction == "horizontal" else 1)
+        return jnp.where(context.uniform((1, 1, 1)) < 0.5, flipped, x)
+
+
+@register_transform("rotation")
+class Rotation(Transform):
+    """Turn each image about its middle, in training. The corners fill with 0."""
+
+    degrees: Annotated[float, pydantic.Field(gt=0, le=180)]
+    """The most that it turns either way."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        height, width = image_size(x)
+        if not context.training:
+            return x
+        angle = context.uniform((1, 1), -1, 1) * math.radians(self.degrees)
+        cos, sin = jnp.cos(angle), jnp.sin(angle)
+        middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
+        ys, xs = np.arange(height)[:, None] - middle_y, np.arange(width) - middle_x
+        return _sample(x, middle_y + cos * ys + sin * xs, middle_x + cos * xs - sin * ys)
+
+
+@register_transform("elastic")
+class Elastic(Transform):
+    """The elastic distortion of Simard et al. (2003), in training.
+
+    Each pixel moves by ``alpha`` times uniform noise in [-1, 1] that a Gaussian has smoothed.
+    """
+
+    alpha: Positive = 34.0
+    """The strength. The defaults suit MNIST."""
+    sigma: Positive = 4.0
+    """The Gaussian's deviation in pixels."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        height, width = image_size(x)
+        if not context.training:
+            return x
+        noise = context.uniform((2, height, width), -self.alpha, self.alpha)
+        moves = self._blur(height) @ noise @ self._blur(width).T
+        ys, xs = np.arange(height)[:, None], np.arange(width)
+        return _sample(x, ys + moves[:, 0], xs + moves[:, 1])
+
+    def _blur(self, size: int) -> np.ndarray:
+        """The matrix that smooths one axis, taking the noise beyond its ends as 0."""
+        kernel = np.exp(-0.5 * (np.arange(-size, size + 1) / self.sigma) ** 2)
+        offsets = np.subtract.outer(np.arange(size), np.arange(size))
+        return (kernel / kernel.sum())[size + offsets].astype(np.float32)

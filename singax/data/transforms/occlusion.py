@@ -1,0 +1,86 @@
+"""Transforms that hide part of a row, or blend it with another."""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.options import Count, Positive
+from singax.data.images import Size
+from singax.data.schema import Schema
+from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
+
+_QUANTILES = np.linspace(0, 1, 1025)
+
+
+@register_transform("cutout")
+class Cutout(Transform):
+    """Set a patch to 0, in training. Its middle is anywhere in the image, so it may overhang."""
+
+    size: Size
+    """The patch's height and width."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        full = image_size(x)
+        if not context.training:
+            return x
+        corners = context.uniform((2,), high=np.array(full)).astype(jnp.int32)
+        corners -= np.array(self.size) // 2
+        down, across = (np.arange(full[axis]) - corners[:, axis, None] for axis in (0, 1))
+        rows = (down >= 0) & (down < self.size[0])
+        columns = (across >= 0) & (across < self.size[1])
+        return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], 0, x)
+
+
+@register_transform("mixup")
+class Mixup(Transform):
+    """Blend each row and its label with the row before it in the batch, in training.
+
+    The share is drawn from Beta(alpha, alpha) for each row. A label that is one whole number
+    becomes a float vector of class probabilities; other labels are blended as they are.
+    """
+
+    alpha: Positive = 0.2
+    """Small values keep most rows nearly pure; 1 makes every share equally likely."""
+    classes: Count | None = None
+    """The net's number of classes, if it has more than the training rows do."""
+
+    def targets(self, schema: Schema) -> tuple[str, ...]:
+        if len(names := super().targets(schema)) > 1:
+            raise InputError(f"it blends one field with y, but was given {', '.join(names)}")
+        return names
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        if not context.training:
+            return x
+        from scipy.special import betaincinv
+
+        # A table of quantiles: jax.random.beta rejects and draws again, in a loop for every row.
+        shares = betaincinv(self.alpha, self.alpha, _QUANTILES)
+        share = jnp.interp(context.uniform(), _QUANTILES, shares).reshape(-1, *[1] * (x.ndim - 1))
+        return share * x + (1 - share) * jnp.roll(x, 1, axis=0)
+
+    def apply_to_others(
+        self, batch: Mapping[str, jax.Array], context: TransformContext
+    ) -> Mapping[str, jax.Array]:
+        if not context.training or "y" not in batch:
+            return {}
+        y = batch["y"]
+        if classes := self._classes(context.schema):
+            y = jax.nn.one_hot(y.reshape(-1).astype(jnp.int32), classes)
+        return {"y": self.apply(jnp.asarray(y, jnp.float32), context)}
+
+    def _classes(self, schema: Schema) -> int | None:
+        field, summary = schema.raw["y"], schema.summaries.get("y")
+        if math.prod(field.shape) > 1 or summary is None or summary.largest is None:
+            if field.dtype != np.float32 or self.classes:
+                raise InputError(
+                    "it blends labels that are one class a row, or floats; y is neither"
+                )
+            return None
+        if self.classes and self.classes <= summary.largest:
+            raise InputError(f'"classes" is {self.classes}, but y goes up to {summary.largest}')
+        return self.classes or summary.largest + 1
