@@ -1,6 +1,8 @@
 // The boundary with XLA. No other file includes its headers, which are slow to compile.
 #include "xla/ffi/api/ffi.h"
 
+#include <sys/mman.h>
+
 #include <stdexcept>
 
 #include "call.h"
@@ -42,6 +44,19 @@ Array view(const ffi::AnyBuffer& buffer) {
           Int(buffer.dimensions().size()), size};
 }
 
+// XLA maps fresh memory for each run of a large program, and the first write to each 4 KB page is a
+// fault. With huge pages there is one fault for 2 MB. NumPy gives the same advice for its arrays.
+void advise_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
+#if defined(MADV_HUGEPAGE)
+  constexpr std::uintptr_t kPage = 2 << 20;
+  if (buffer.size_bytes() < kPage / 4) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(buffer.untyped_data());
+  const auto first = address / kPage * kPage;
+  madvise(reinterpret_cast<void*>(first), round_up(address + buffer.size_bytes() - first, kPage),
+          MADV_HUGEPAGE);
+#endif
+}
+
 struct Kernel {
   void (*function)(const Call&);
 
@@ -53,8 +68,11 @@ struct Kernel {
     Call call{{}, {}, attributes, team};
     for (size_t i = 0; i < inputs.size(); ++i)
       call.inputs.push_back(view(*inputs.get<ffi::AnyBuffer>(i)));
-    for (size_t i = 0; i < outputs.size(); ++i)
-      call.outputs.push_back(view(**outputs.get<ffi::AnyBuffer>(i)));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const ffi::AnyBuffer output = **outputs.get<ffi::AnyBuffer>(i);
+      advise_huge_pages(output);
+      call.outputs.push_back(view(output));
+    }
     function(call);
     return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
