@@ -1,1 +1,79 @@
-"""Declare a neural net in a file; compile it to JAX and train it."""
+"""Declare a neural net in a file; compile it to JAX and train it.
+
+Names are imported on first use, so that the command line starts without JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from singax import algorithms, data, layers, updaters
+    from singax.algorithms import register_algorithm
+    from singax.api import compile, load, load_job, train
+    from singax.base.errors import InputError, Interrupted, RunError, SingaxError
+    from singax.compiler import Net
+    from singax.data import register_source, register_transform
+    from singax.graph import Graph, Node, ParamOptions
+    from singax.inference import Run
+    from singax.job import Job
+    from singax.layers import register_initializer, register_layer
+    from singax.training.callbacks import Callback
+    from singax.updaters import register_schedule, register_updater
+
+_HOMES = {
+    "algorithms": ["register_algorithm"],
+    "api": ["compile", "load", "load_job", "train"],
+    "base.errors": ["InputError", "Interrupted", "RunError", "SingaxError"],
+    "compiler": ["Net"],
+    "data": ["register_source", "register_transform"],
+    "graph": ["Graph", "Node", "ParamOptions"],
+    "inference": ["Run"],
+    "job": ["Job"],
+    "layers": ["register_initializer", "register_layer"],
+    "training.callbacks": ["Callback"],
+    "updaters": ["register_schedule", "register_updater"],
+}
+
+__all__ = [
+    "Callback",
+    "Graph",
+    "InputError",
+    "Interrupted",
+    "Job",
+    "Net",
+    "Node",
+    "ParamOptions",
+    "Run",
+    "RunError",
+    "SingaxError",
+    "algorithms",
+    "compile",
+    "data",
+    "layers",
+    "load",
+    "load_job",
+    "register_algorithm",
+    "register_initializer",
+    "register_layer",
+    "register_schedule",
+    "register_source",
+    "register_transform",
+    "register_updater",
+    "train",
+    "updaters",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("singax")
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"singax.{home}"), name)
+    if name in __all__:
+        return importlib.import_module(f"singax.{name}")
+    raise AttributeError(f"module 'singax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

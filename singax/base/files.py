@@ -33,6 +33,15 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"cannot read {display_path(path)}: {error.strerror or error}") from None
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write ``path`` into an error that names it."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {display_path(path)}: {error.strerror or error}") from None
+
+
 def decode_text(raw: bytes, path: Path) -> str:
     """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a mark, or Windows-1252."""
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

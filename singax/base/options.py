@@ -7,7 +7,7 @@ A job file's scalars arrive as text and the field's type decides what they mean.
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -26,6 +26,21 @@ class Options(pydantic.BaseModel):
         protected_namespaces=(),
         defer_build=True,
     )
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _mark_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        keys = tuple(field.alias or name for name, field in cls.model_fields.items())
+        known = {*keys, *cls.model_fields}
+        return {key: value if key in known else UnknownKey(keys) for key, value in given.items()}
+
+
+class UnknownKey(NamedTuple):
+    """Replaces the value of an unknown key, so that pydantic's error knows what was meant."""
+
+    choices: tuple[str, ...]
 
 
 class Scalar(str):
@@ -100,7 +115,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 """At least 0 and less than 1."""
 Name = Annotated[str, AfterValidator(_not_empty)]
-Bytes = Annotated[int, Field(ge=0), BeforeValidator(_byte_count)]
+Bytes = Annotated[int, Field(ge=0), BeforeValidator(_byte_count, json_schema_input_type=int | str)]
 Location = Annotated[Path, BeforeValidator(_anchored)]
 """A path, made absolute: relative to the file that it was written in, else to the working folder.
 

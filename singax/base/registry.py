@@ -75,6 +75,8 @@ class Registry(Mapping[str, type[C]], Generic[C]):
 
     def find(self, name: str) -> type[C] | None:
         """The member called ``name``, from an installed package if need be."""
+        if name not in self._members and name.lower() in self._members:
+            name = name.lower()
         if name not in self._members:
             for entry in entry_points(group=f"singax.{self.kind}s", name=name):
                 try:

@@ -35,6 +35,7 @@ class Net:
         fields: The shape and type of each data field, batch axis included.
         kernels: Which implementations of the hot operations to use; the fastest by default.
         precision: What the layers compute in. Parameters and results are float32 regardless.
+        problems: Gathers the mistakes instead; the net is then of use only if it is `complete`.
 
     Raises:
         InputError: With every independent mistake in the graph.
@@ -44,22 +45,27 @@ class Net:
         self,
         graph: Graph,
         fields: Mapping[str, Spec],
-        *,
         kernels: Kernels | None = None,
         precision: Precision = "f32",
+        *,
+        problems: Problems | None = None,
     ) -> None:
         self.graph = graph
         self.fields = dict(fields)
         self.kernels = kernels or Kernels()
         self.precision = precision
-        problems, infer = Problems(), ShapeInference(fields)
-        self.phases = {phase: select_phase(graph, phase, problems) for phase in PHASES}
-        self.signatures = {p: infer(wired, p, problems) for p, wired in self.phases.items()}
+        found, infer = Problems(), ShapeInference(fields)
+        self.phases = {phase: select_phase(graph, phase, found) for phase in PHASES}
+        self.signatures = {p: infer(wired, p, found) for p, wired in self.phases.items()}
         layers = list(self._layers(PHASES))
-        complete = len(layers) == sum(len(wired.nodes) for wired in self.phases.values())
-        self.parameters = gather_parameters(layers, problems, complete=complete)
-        self._state = gather_state(layers)
-        problems.check()
+        inferred = len(layers) == sum(len(wired.nodes) for wired in self.phases.values())
+        self.parameters = gather_parameters(layers, found, complete=inferred)
+        self.state = gather_state(layers)
+        self.complete = inferred and not found.found
+        if problems is None:
+            found.check()
+        else:
+            problems.found.extend(found.found)
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Fresh ``params`` and ``state``."""
@@ -135,6 +141,24 @@ class Net:
         """The losses and metrics of a phase, by name."""
         return {n.name: n.layer for n in self._wired(phase) if isinstance(n.layer, Metric)}
 
+    def objective_name(self, phase: Phase) -> str:
+        """What the weighted sum of the losses is called among the results."""
+        metrics = self.metrics(phase)
+        losses = [name for name, layer in metrics.items() if isinstance(layer, Loss)]
+        return "total_loss" if "loss" in metrics and losses != ["loss"] else "loss"
+
+    def result_names(self, phase: Phase) -> list[str]:
+        metrics = self.metrics(phase)
+        has_loss = any(isinstance(layer, Loss) for layer in metrics.values())
+        return list(dict.fromkeys([self.objective_name(phase)] * has_loss + list(metrics)))
+
+    def results(self, sums: Mapping[str, Sums], phase: Phase) -> dict[str, float]:
+        """The numbers that merged ``sums`` stand for: the objective, then each loss and metric."""
+        metrics = {name: layer for name, layer in self.metrics(phase).items() if name in sums}
+        values = {name: layer.value(sums[name]) for name, layer in metrics.items()}
+        losses = [m.weight * values[name] for name, m in metrics.items() if isinstance(m, Loss)]
+        return ({self.objective_name(phase): sum(losses)} if losses else {}) | values
+
     def predictions(self, phase: Phase = "test") -> tuple[str, ...]:
         """What each loss (or, if there is none, each metric) judges, and what nothing reads."""
         wired = self._wired(phase)
@@ -162,14 +186,15 @@ class Net:
         frozen = {name for name, parameter in self.parameters.items() if parameter.frozen}
         return Call(replace(context, kernels=self.kernels), key, DTYPES[self.precision], frozen)
 
-    def index_fields(self, phase: Phase) -> set[tuple[str, Indices]]:
+    def index_fields(self, phase: Phase) -> list[tuple[str, Indices]]:
         """The data fields that are read as labels or tokens, each with its range."""
-        return {
+        found = (
             (node.inputs[slot], indices)
             for node, signature in self._layers([phase])
             for slot, indices in signature.indices.items()
             if node.inputs[slot] in self.fields
-        }
+        )
+        return list(dict.fromkeys(found))
 
     def _wired(self, phase: Phase) -> Graph:
         if phase not in self.phases:
@@ -184,7 +209,7 @@ class Net:
     def _filled(self, *, carry: bool, batch_size: int = 0) -> dict[str, Array]:
         return {
             name: jnp.full((batch_size, *s.shape[1:]) if carry else s.shape, s.fill, jnp.float32)
-            for name, s in self._state.items()
+            for name, s in self.state.items()
             if s.carry == carry
         }
 

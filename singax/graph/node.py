@@ -11,7 +11,7 @@ from singax.base.position import Position
 from singax.layers import Initializer, Layer, Metric
 from singax.layers.layer import PHASES, Phase
 
-Partition: TypeAlias = Literal["data", "model", "none"]
+Partition: TypeAlias = Literal["data", "model"]
 
 
 class ParamOptions(Options):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from singax.base.errors import Problems
 from singax.graph.graph import Graph
 from singax.graph.node import Node, Unreadable, producer
-from singax.layers.layer import Phase
+from singax.layers.layer import PHASES, Phase
 
 
 def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -> Graph:
@@ -119,3 +119,9 @@ def _break_cycle(nodes: list[Node], waiting: list[set[int]], problems: Problems)
     nodes[first] = _broken(nodes[first])
     waiting[first] = set()
     return first
+
+
+def check_wiring(graph: Graph, problems: Problems) -> None:
+    """Gather the mistakes that show without any data: repeated names, cycles, input counts."""
+    for phase in PHASES:
+        select_phase(graph, phase, problems)

@@ -1,0 +1,13 @@
+# The recurrent reference net of the benchmarks, on random tokens. char_lstm.yaml learns real text.
+name: lstm
+data:
+  train: {type: random, shape: [64], vocab: 100, classes: 100}
+net:
+  - {name: embed, type: embed, vocab: 100, units: 64}
+  - {name: lstm1, type: lstm, units: 256}
+  - {name: lstm2, type: lstm, units: 256}
+  - {name: logits, type: dense, units: 100}
+  - {name: loss, type: softmax_loss, from: [logits, y]}
+  - {name: accuracy, type: accuracy, from: [logits, y]}
+updater: {type: sgd, lr: 0.1, momentum: 0.9}
+train: {epochs: 1, batch_size: 32}

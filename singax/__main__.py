@@ -1,0 +1,3 @@
+from singax.cli import main
+
+main()

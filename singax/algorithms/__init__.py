@@ -1,0 +1,15 @@
+"""Training algorithms: back-propagation, truncated BPTT and contrastive divergence."""
+
+from singax.algorithms.algorithm import ALGORITHMS, Algorithm, Step, register_algorithm
+from singax.algorithms.backprop import BackPropagation, TruncatedBptt
+from singax.algorithms.contrastive import ContrastiveDivergence
+
+__all__ = [
+    "ALGORITHMS",
+    "Algorithm",
+    "BackPropagation",
+    "ContrastiveDivergence",
+    "Step",
+    "TruncatedBptt",
+    "register_algorithm",
+]

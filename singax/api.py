@@ -1,0 +1,92 @@
+"""The library's calls. `singax/__init__.py` exposes them lazily."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import jax.numpy as jnp
+
+from singax.base.errors import InputError
+from singax.compiler import Net
+from singax.graph import Graph
+from singax.inference import Run
+from singax.job.load import JobLike, Overrides, load_job
+from singax.job.prepare import compile_job
+from singax.layers.layer import Spec
+from singax.runs.folder import RunFolder
+from singax.runs.weights import Which
+from singax.training import trainer
+from singax.training.callbacks import Callback
+from singax.training.computing import computing
+from singax.training.console import progress_display
+
+__all__ = ["compile", "load", "load_job", "train"]
+
+
+def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = None) -> Net:
+    """The pure functions of a job's net: `Net.init`, `Net.apply` and `Net.loss`.
+
+    Args:
+        job: Anything that `load_job` takes, or a `Graph`.
+        fields: The shape of one row of each data field, as in ``{"x": (28, 28, 1), "y": ()}``.
+            Without it, the job's data is opened to find out.
+    """
+    specs = {name: Spec((1, *shape), jnp.float32) for name, shape in (fields or {}).items()}
+    if not isinstance(job, Graph):
+        return compile_job(load_job(job), specs)
+    if not specs:
+        raise InputError("a graph has no data", hint='pass its shapes: fields={"x": (28, 28, 1)}')
+    return Net(job, specs)
+
+
+def train(
+    job: JobLike,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> Run:
+    """Train a job, or resume it if ``out`` already holds its run.
+
+    Args:
+        job: Anything that `load_job` takes. A run folder resumes in place.
+        out: The run folder; by default a new numbered one under ``runs/``.
+        progress: Show a bar, or lines if there is no terminal, on standard error.
+
+    Raises:
+        InputError: The job or its data has mistakes, or cannot resume this folder.
+        RunError: The loss stopped being finite, or memory or disk space ran out.
+        Interrupted: A signal stopped the run, after a checkpoint was saved.
+    """
+    display = [progress_display(sys.stderr)] if progress else []
+    folder, summary = train_in_folder(job, (), out, [*display, *callbacks])
+    return Run(folder.path, summary=summary)
+
+
+@computing()
+def train_in_folder(
+    job: JobLike,
+    overrides: Overrides,
+    out: str | os.PathLike[str] | None,
+    callbacks: Sequence[Callback],
+) -> tuple[RunFolder, trainer.Summary]:
+    """`train`, without loading the result."""
+    if out is None and isinstance(job, str | os.PathLike) and RunFolder(job).started:
+        out = Path(job)
+    return trainer.train(
+        load_job(job, overrides), None if out is None else RunFolder(out), callbacks
+    )
+
+
+def load(
+    run: str | os.PathLike[str], *, checkpoint: Which = None, overrides: Overrides = ()
+) -> Run:
+    """Open a run folder to evaluate, predict or export.
+
+    Args:
+        checkpoint: ``"best"``, ``"last"`` or a step. By default the best where there is validation
+            data, and the last otherwise.
+        overrides: As in `load_job`, for the test data and for how the model is run.
+    """
+    return Run(run, checkpoint, overrides)

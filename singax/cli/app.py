@@ -1,0 +1,90 @@
+"""The ``singax`` program."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import singax
+from singax.base.errors import InputError
+from singax.cli import jobs, runs
+from singax.cli.output import command
+
+# Plain help: importing Rich for it would double the time that --help takes.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name, function in {
+    "init": jobs.init,
+    "check": jobs.check,
+    "train": jobs.train,
+    "eval": runs.evaluate,
+    "predict": runs.predict,
+    "export": runs.export,
+    "generate": runs.generate,
+    "bench": jobs.bench,
+    "schema": jobs.schema,
+}.items():
+    app.command(name)(function)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"singax {singax.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    plugins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--plugin",
+            metavar="FILE_OR_MODULE",
+            help="Run this Python first, so that jobs can name what it registers. Repeats.",
+        ),
+    ] = None,
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Declare a neural net in a file; compile it to JAX and train it.
+
+    Exit status: 0 done, 1 the run failed, 2 bad input, 75 stopped by a signal with a checkpoint saved.
+    """
+    with command():
+        for plugin in plugins or ():
+            _load_plugin(plugin)
+
+
+def _load_plugin(plugin: str) -> None:
+    if not plugin.endswith(".py"):
+        if importlib.util.find_spec(plugin.partition(".")[0] or plugin.replace(".", "_")) is None:
+            raise InputError(f"--plugin {plugin}: there is no such module")
+        importlib.import_module(plugin)
+    elif (
+        (
+            spec := importlib.util.spec_from_file_location(
+                f"singax_plugin_{Path(plugin).stem}", plugin
+            )
+        )
+        and spec.loader
+        and Path(plugin).is_file()
+    ):
+        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    else:
+        raise InputError(f"--plugin {plugin}: there is no such file")
+
+
+def main() -> None:
+    app(prog_name="singax")

@@ -1,0 +1,93 @@
+"""Where a command's words go, and how it ends."""
+
+import logging
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import typer
+
+from singax.base.errors import Interrupted, SingaxError
+from singax.base.json_text import to_json
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The streams are looked up now, since a progress bar swaps them while it is drawn.
+        if record.levelno >= logging.WARNING:
+            print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+        else:
+            print(record.getMessage(), flush=True)
+
+
+@contextmanager
+def command(as_json: bool = False) -> Iterator[dict[str, Any]]:
+    """Run a command's body, which fills in its result.
+
+    With ``as_json`` that result is all that reaches standard output. Our own errors end the
+    process with their message and exit status.
+    """
+    logger, notices = logging.getLogger("singax"), _Notices()
+    before = logger.level, logger.propagate
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    logger.addHandler(notices)
+    result: dict[str, Any] = {}
+    status = 0
+    try:
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            yield result
+    except SingaxError as error:
+        print(error, file=sys.stderr)
+        status, result = error.exit_status, {"error": str(error)}
+        if isinstance(error, Interrupted):
+            result = {"step": error.step, "metrics": {}, "interrupted": True}
+    finally:
+        logger.removeHandler(notices)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+    if as_json:
+        print(to_json(result))
+    if status:
+        raise typer.Exit(status)
+
+
+def print_table(
+    headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int]
+) -> None:
+    """Plain columns, never cut to fit; those numbered in ``right`` are aligned right."""
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in [headings, *rows]:
+        cells = [
+            c.rjust(w) if i in right else c.ljust(w)
+            for i, (c, w) in enumerate(zip(row, widths, strict=True))
+        ]
+        print("  ".join(cells).rstrip())
+
+
+def print_results(
+    metrics: Mapping[str, Mapping[str, float]], baselines: Mapping[str, Mapping[str, float]]
+) -> None:
+    from singax.training.console import show_metrics
+
+    for name, results in metrics.items():
+        line = f"{name}: {show_metrics(results)}"
+        if baseline := baselines.get(name):
+            kind = "the majority class" if "accuracy" in baseline else "the mean"
+            line += f"  (baseline, {kind}: {show_metrics(baseline)})"
+        print(line)
+
+
+def scaled(number: float, base: int, units: Sequence[str]) -> str:
+    """``number`` in the largest of ``units`` that leaves it at 1 or more."""
+    power = max(p for p in range(len(units)) if p == 0 or number >= base**p)
+    return f"{number / base**power:.{1 if power else 0}f}{units[power]}"
+
+
+def show_count(number: float) -> str:
+    return scaled(number, 1000, ["", " k", " M", " G", " T"])
+
+
+def show_bytes(number: float) -> str:
+    return scaled(number, 1024, [" B", " KiB", " MiB", " GiB", " TiB"])

@@ -1,0 +1,106 @@
+"""The commands that take a run folder."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument
+from singax.cli.output import command, print_results
+
+if TYPE_CHECKING:
+    from singax.inference import Run
+
+
+def _load(
+    folder: Path, checkpoint: Any, overrides: list[str] | None, result: dict[str, Any]
+) -> "Run":
+    from singax.api import load
+
+    which = int(checkpoint) if checkpoint and checkpoint.isdecimal() else checkpoint
+    run = load(folder, checkpoint=which, overrides=overrides or ())
+    result.update(step=run.step, checkpoint=run.checkpoint)
+    print(f"using the {run.checkpoint} checkpoint of {folder}, step {run.step}")
+    return run
+
+
+def evaluate(
+    folder: RunArgument,
+    data: Annotated[
+        Path | None, Option(metavar="FILE_OR_FOLDER", help="Other labelled data to evaluate on.")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="train, validation or the name of a test set.")
+    ] = None,
+    checkpoint: Checkpoint = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's results on its test data, or on other data."""
+    with command(as_json) as result:
+        run = _load(folder, checkpoint, overrides, result)
+        result["metrics"] = run.evaluate(data, split=split)
+        result["baselines"] = run.baselines(data, split=split)
+        print_results(result["metrics"], result["baselines"])
+
+
+def predict(
+    folder: RunArgument,
+    data: Annotated[Path, Argument(metavar="INPUT", help="A table, arrays, an image or a folder.")],
+    output: Annotated[
+        Path,
+        Option(
+            metavar="FILE",
+            help="A .csv with the class and probabilities, or the value; or an .npz by layer name.",
+        ),
+    ],
+    layers: Annotated[
+        list[str] | None,
+        Option("--layer", metavar="NAME", help="Give this layer's output. Repeats."),
+    ] = None,
+    checkpoint: Checkpoint = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write one row of predictions for each input row."""
+    with command(as_json) as result:
+        rows = _load(folder, checkpoint, overrides, result).predict_to_file(data, output, layers)
+        result.update(rows=rows, output=str(output))
+        print(f"wrote {rows:,} rows to {output}")
+
+
+def export(
+    folder: RunArgument,
+    output: Annotated[Path, Option(metavar="FILE", help="A .safetensors file.")],
+    checkpoint: Checkpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a run's weights to a file."""
+    with command(as_json) as result:
+        _load(folder, checkpoint, None, result).export(output)
+        result["output"] = str(output)
+        print(f"wrote {output}")
+
+
+def generate(
+    folder: RunArgument,
+    prompt: Annotated[str, Option(metavar="TEXT", help="The text to continue.")],
+    length: Annotated[int, Option(min=0, help="How many characters or words to add.")] = 200,
+    temperature: Annotated[float, Option(min=0, help="0 takes the likeliest each time.")] = 1.0,
+    top_k: Annotated[
+        int | None, Option(min=1, help="Draw from this many of the likeliest.")
+    ] = None,
+    seed: Annotated[int, Option(min=0)] = 0,
+    checkpoint: Checkpoint = None,
+    as_json: AsJson = False,
+) -> None:
+    """Sample text from a language model."""
+    with command(as_json) as result:
+        with redirect_stdout(sys.stderr):  # so that standard output holds the text alone
+            run = _load(folder, checkpoint, None, result)
+        result["text"] = run.generate(
+            prompt, length=length, temperature=temperature, top_k=top_k, seed=seed
+        )
+        print(result["text"])

@@ -1,0 +1,82 @@
+"""A whole job, validated and immutable."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from singax.base.files import replacing, writing
+from singax.base.position import Position
+from singax.data import DataSection
+from singax.graph import Graph
+from singax.job.document import Table
+from singax.job.net_section import write_net
+from singax.job.sections import TrainSection, dump
+from singax.partition import ClusterSection
+from singax.updaters import Updater
+
+
+@dataclass(frozen=True)
+class Job:
+    """What `load_job` returns: a job file with its bases, overrides and blocks resolved."""
+
+    data: DataSection
+    net: Graph
+    updater: Updater
+    train: TrainSection
+    cluster: ClusterSection = field(default_factory=ClusterSection)
+    name: str | None = None
+    document: Table = field(default_factory=Table, compare=False, repr=False)
+
+    def at(self, *keys: str) -> Position | None:
+        """Where a key was written, or else the nearest section around it."""
+        return locate(self.document, *keys)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The job as plain data, with every default filled in and every path absolute."""
+        return ({"name": self.name} if self.name else {}) | {
+            "data": dump(self.data),
+            "net": write_net(self.net),
+            "updater": dump(self.updater),
+            "train": dump(self.train),
+            "cluster": dump(self.cluster),
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that loads as the same job: JSON if its suffix says so, else YAML."""
+        path = Path(path)
+        text = json.dumps(self.to_dict(), indent=2) if path.suffix == ".json" else self.to_yaml()
+        with writing(path), replacing(path) as scratch:
+            scratch.write_text(text, "utf-8")
+
+    def to_yaml(self) -> str:
+        content = self.to_dict()
+        content["net"] = list(map(_OneLine, content["net"]))
+        return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1e6)
+
+
+def locate(document: Table, *keys: str) -> Position | None:
+    position, value = document.position, document
+    for key in keys:
+        if not isinstance(value, Table) or key not in value:
+            break
+        position, value = value.at(key), value[key]
+    return position
+
+
+class _OneLine(dict[str, Any]):
+    pass
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    _OneLine, lambda dumper, data: dumper.represent_mapping("tag:yaml.org,2002:map", data, True)
+)
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_str(str(text)))

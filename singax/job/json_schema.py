@@ -1,0 +1,78 @@
+"""The JSON Schema of a job file, for editors. It comes from the classes that validate jobs."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from singax.base.registry import Registry
+from singax.data import DataSection
+from singax.job.net_section import Entry
+from singax.job.sections import TrainSection
+from singax.layers import LAYERS
+from singax.partition import ClusterSection
+
+Json = dict[str, Any]
+
+_TEXT = {"type": "string"}
+
+
+def json_schema() -> Json:
+    """Covers every type that is registered so far.
+
+    No section is required, since a file that ``extends`` another may give any part of a job.
+    """
+    definitions: Json = {}
+    sections = {"data": DataSection, "train": TrainSection, "cluster": ClusterSection}
+    properties = {name: _model(section, definitions) for name, section in sections.items()}
+    for section in properties.values():
+        section.pop("required", None)
+    for kind, registry in Registry.families.items():
+        shared = _model(Entry, definitions)["properties"] if registry is LAYERS else {}
+        definitions[kind] = _family(registry, shared, definitions)
+    layers = {"type": "array", "items": {"$ref": "#/$defs/layer"}}
+    # Inside a block any value may be an $argument, so only the outline is checked.
+    inner = {"type": "array", "items": {"type": ["object", "string"]}}
+    block = _object({"args": {"type": ["array", "object"]}, "layers": inner})
+    properties |= {
+        "$schema": _TEXT,
+        "name": _TEXT,
+        "extends": _TEXT | {"description": "A job file that this one changes."},
+        "blocks": {"type": "object", "additionalProperties": {"anyOf": [block, inner]}},
+        "net": layers,
+        "updater": {"$ref": "#/$defs/updater"},
+    }
+    heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "singax job"}
+    return _linked(heading | _object(properties) | {"$defs": definitions})
+
+
+def _object(properties: Json) -> Json:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _model(model: type[BaseModel], definitions: Json) -> Json:
+    schema = model.model_json_schema()
+    definitions.update(schema.pop("$defs", {}))
+    return schema
+
+
+def _family(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
+    """A name, or a mapping whose keys depend on its type. Other names may be blocks or plug-ins."""
+    name = {"anyOf": [{"enum": list(registry)}, _TEXT]}
+    cases = []
+    for type_name, member in registry.items():
+        schema = _model(member, definitions)
+        schema["properties"] = {"type": True, **shared, **schema["properties"]}
+        matches = {"type": "object", "properties": {"type": {"const": type_name}}}
+        cases.append({"if": matches | {"required": ["type"]}, "then": schema})
+    mapping = {"type": "object", "properties": {"type": name}, "allOf": cases}
+    return {"anyOf": [name, mapping]}
+
+
+def _linked(schema: Any) -> Any:
+    """Turn each mention of a family into a reference to its definition."""
+    if isinstance(schema, list):
+        return list(map(_linked, schema))
+    if not isinstance(schema, dict):
+        return schema
+    linked = {key: _linked(value) for key, value in schema.items() if key != "x-registry"}
+    return linked | ({"$ref": f"#/$defs/{schema['x-registry']}"} if "x-registry" in schema else {})

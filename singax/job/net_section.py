@@ -1,0 +1,252 @@
+"""The ``net`` section: entries, blocks and repeats to a flat graph, and back."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.base.options import Count, Name, Options
+from singax.base.position import Position
+from singax.graph import Graph, Node, ParamOptions
+from singax.graph.node import Partition, Unreadable, producer
+from singax.job.blocks import Block
+from singax.job.document import Table
+from singax.job.sections import dump
+from singax.job.validation import validate
+from singax.layers import LAYERS, Layer
+from singax.layers.layer import PHASES, Phase
+
+MAX_LAYERS = 20_000
+MAX_BLOCK_DEPTH = 16
+
+_listed = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value,
+    json_schema_input_type=str | list[str],
+)
+
+
+def _layer_name(name: str) -> str:
+    if producer(name) != name or not name.isprintable() or len(name) > 200:
+        raise ValueError("it should be a short printable name that does not end in :<number>")
+    return name
+
+
+class Entry(Options):
+    """The keys that any layer, or use of a block, may have beside its own."""
+
+    name: Annotated[Name, AfterValidator(_layer_name)] | None = None
+    """By default its type, then ``<type>_2`` and so on."""
+    inputs: Annotated[tuple[Name, ...], _listed] = Field((), alias="from")
+    """Layers or data fields. By default the layer above, and for a loss or metric also ``y``."""
+    phases: Annotated[tuple[Phase, ...], Field(min_length=1), _listed] = PHASES
+    """Where it exists. Layers of one name in different phases share their parameters."""
+    params: dict[str, ParamOptions] = {}
+    """Settings for its parameters, by short name."""
+    frozen: bool = False
+    """Its parameters and statistics keep their first values."""
+    partition: Partition = "data"
+    """``model`` splits its parameters by feature over the mesh's model axis."""
+    remat: Annotated[bool | Name, Field(union_mode="left_to_right")] = False
+    """Compute it again in the backward pass, to save memory. Neighbours that give the same name
+    here, and the layers of a block, are recomputed together."""
+    repeat: Count | None = None
+    """Chain this many copies, ``<name>/0`` and so on, each with its own parameters."""
+
+
+ENTRY_KEYS = {field.alias or name for name, field in Entry.model_fields.items()}
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """A list of entries being read: the net, or one use of a block."""
+
+    prefix: str = ""
+    outer: "_Scope | None" = None
+    inputs: tuple[str, ...] = ()
+    use: Entry = field(default_factory=Entry)
+    remat: str | None = None
+    blocks: tuple[str, ...] = ()
+    names: set[str] = field(default_factory=set)
+
+    def resolve(self, reference: str, name: str) -> str:
+        """``reference``, which starts with ``name``, as seen from outside all blocks."""
+        if self.outer is None or name in self.names or name.partition("/")[0] in self.names:
+            return self.prefix + reference
+        if match := re.fullmatch(r"input(?::(\d{1,9}))?", reference):
+            if int(match[1] or 0) >= len(self.inputs):
+                raise InputError(f'it reads "{reference}", but the block got too few inputs')
+            return self.inputs[int(match[1] or 0)]
+        return self.outer.resolve(reference, name)
+
+
+def read_net(
+    entries: list[Any], blocks: dict[str, Block | None], at: Position | None, problems: Problems
+) -> Graph:
+    """The declared graph. An entry with a mistake becomes an `Unreadable` node."""
+    reader = _Reader(blocks, problems)
+    reader.read(entries, _Scope(), at, ())
+    return Graph(tuple(reader.nodes))
+
+
+class _Reader:
+    def __init__(self, blocks: dict[str, Block | None], problems: Problems) -> None:
+        self.blocks, self.problems = blocks, problems
+        self.nodes: list[Node] = []
+        self.above = "x"
+
+    def read(
+        self, entries: list[Any], scope: _Scope, at: Position | None, first_inputs: tuple[str, ...]
+    ) -> None:
+        tables = [_as_table(entry, at) for entry in entries]
+        names = _names(tables)
+        scope.names.update(names)
+        for index, (name, table) in enumerate(zip(names, tables, strict=True)):
+            self._entry(scope.prefix + name, table, scope, () if index else first_inputs)
+
+    def _entry(self, name: str, table: Table, scope: _Scope, default: tuple[str, ...]) -> None:
+        kind = table.get("type")
+        subject = f'layer "{name}"' + (f" ({kind})" if isinstance(kind, str) else "")
+        at, before = table.position, len(self.nodes)
+        entry = validate(Entry.model_validate, table.pick(ENTRY_KEYS), subject, at, self.problems)
+        own = table.pick(key for key in table if key not in ENTRY_KEYS)
+        body = None
+        with self.problems.gather(at, subject):
+            read = self._block if isinstance(kind, str) and kind in self.blocks else self._layer
+            found = read(own, subject, scope)
+            if entry is not None:
+                entry, body = _inherited(entry, scope, default), found
+        if entry is not None and body is not None:
+            for copy, inputs in _copies(name, entry):
+                self._add(copy, body, entry, inputs, scope, table)
+        if len(self.nodes) == before:
+            phases = entry.phases if entry else PHASES
+            self._append(Node(name, Unreadable(), phases=phases, position=at))
+
+    def _layer(self, own: Table, subject: str, scope: _Scope) -> Layer | None:
+        kind = own.get("type")
+        if not isinstance(kind, str):
+            raise InputError("it needs a type", hint="write it as {type: dense, units: 10}")
+        if (layer := LAYERS.find(kind)) is None:
+            raise InputError(f'unknown type "{kind}"', hint=suggest(kind, [*LAYERS, *self.blocks]))
+        options = own.pick(key for key in own if key != "type")
+        parse = layer.model_validate
+        return validate(parse, options, subject, own.position, self.problems, other_keys=ENTRY_KEYS)
+
+    def _block(self, own: Table, subject: str, scope: _Scope) -> list[Any] | None:
+        kind = own["type"]
+        if kind in scope.blocks or len(scope.blocks) >= MAX_BLOCK_DEPTH:
+            raise InputError(f"a block uses itself, or blocks nest over {MAX_BLOCK_DEPTH} deep")
+        block = self.blocks[kind]
+        return block.filled(own.pick(key for key in own if key != "type")) if block else None
+
+    def _add(
+        self,
+        name: str,
+        body: Layer | list[Any],
+        entry: Entry,
+        inputs: tuple[str, ...],
+        scope: _Scope,
+        table: Table,
+    ) -> None:
+        remat = scope.remat or (name if entry.remat is True else entry.remat or None)
+        if isinstance(body, Layer):
+            settings = entry.phases, entry.params, entry.frozen, entry.partition
+            self._append(Node(name, body, inputs, *settings, remat, table.position))
+            return
+        if entry.params:
+            message = f'layer "{name}": params belongs on the layers inside the block'
+            self.problems.add(message, table.at("params"))
+        blocks = (*scope.blocks, table["type"])
+        inner = _Scope(f"{name}/", scope, inputs or (self.above,), entry, remat, blocks)
+        self.read(body, inner, table.position, inputs[:1])
+
+    def _append(self, node: Node) -> None:
+        if len(self.nodes) >= MAX_LAYERS:
+            raise InputError(f"the net has more than {MAX_LAYERS:,} layers", node.position)
+        self.nodes.append(node)
+        self.above = self.above if node.measures else node.name
+
+
+def _as_table(entry: Any, at: Position | None) -> Table:
+    if isinstance(entry, Table):
+        return entry
+    table = Table(at)
+    table.put("type", entry, at)  # `- relu` is short for {type: relu}
+    return table
+
+
+def _names(tables: list[Table]) -> list[str]:
+    given = [table.get("name") for table in tables]
+    taken = {name for name in given if isinstance(name, str)}
+    uses: Counter[str] = Counter()
+    names = []
+    for name, table in zip(given, tables, strict=True):
+        kind = table["type"].lower() if isinstance(table.get("type"), str) else "layer"
+        while not isinstance(name, str):
+            uses[kind] += 1
+            numbered = kind if uses[kind] == 1 else f"{kind}_{uses[kind]}"
+            name = None if numbered in taken else numbered
+        names.append(str(name))
+    return names
+
+
+def _inherited(entry: Entry, scope: _Scope, default: tuple[str, ...]) -> Entry:
+    """The entry with whole names, and with the settings of the block around it."""
+    use = scope.use
+    phases = tuple(phase for phase in PHASES if phase in entry.phases and phase in use.phases)
+    if not phases:
+        raise InputError("it is in none of the phases of its block")
+    params = {
+        name: options.model_copy(update={"share": scope.resolve(share, share.rpartition(".")[0])})
+        if (share := options.share)
+        else options
+        for name, options in entry.params.items()
+    }
+    changes = {
+        "inputs": tuple(scope.resolve(edge, producer(edge)) for edge in entry.inputs) or default,
+        "phases": phases,
+        "params": params,
+        "frozen": entry.frozen or use.frozen,
+        "partition": (entry if "partition" in entry.model_fields_set else use).partition,
+    }
+    return entry.model_copy(update=changes)
+
+
+def _copies(name: str, entry: Entry) -> list[tuple[str, tuple[str, ...]]]:
+    """The name and inputs of each repeat; a copy's first input is the copy before."""
+    if entry.repeat is None:
+        return [(name, entry.inputs)]
+    others = entry.inputs[1:]
+    later = range(1, min(entry.repeat, MAX_LAYERS + 1))
+    return [(f"{name}/0", entry.inputs)] + [
+        (f"{name}/{i}", (f"{name}/{i - 1}", *others) if others else ()) for i in later
+    ]
+
+
+def write_net(graph: Graph) -> list[dict[str, Any]]:
+    """Entries that read back as the same graph."""
+    return [_written(node) for node in graph]
+
+
+def _written(node: Node) -> dict[str, Any]:
+    if not hasattr(node.layer, "type_name"):
+        raise InputError(
+            f"{node.subject} is not registered, so a job file cannot name it",
+            hint='decorate its class with @singax.register_layer("its_name")',
+        )
+    params = {
+        name: options.model_dump(mode="json", exclude_defaults=True)
+        for name, options in node.params.items()
+    }
+    settings = {
+        "from": list(node.inputs),
+        "phases": None if set(node.phases) == set(PHASES) else list(node.phases),
+        "params": params,
+        "frozen": node.frozen,
+        "partition": None if node.partition == "data" else node.partition,
+        "remat": node.remat,
+    }
+    return {"name": node.name, **dump(node.layer), **{k: v for k, v in settings.items() if v}}

@@ -1,0 +1,115 @@
+"""Changing a document from outside: ``extends`` and ``--set``."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.base.position import Position
+from singax.job.document import Table, from_python, parse_value, read_document
+
+MAX_BASES = 16
+
+_RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
+"""Setting one of these from outside displaces the other."""
+
+
+def with_bases(document: Table, problems: Problems, seen: tuple[str, ...] = ()) -> Table:
+    """The document on top of the file that it ``extends``, and so on down."""
+    if "extends" not in document:
+        return document
+    name, at = document.pop("extends"), document.at("extends")
+    if not isinstance(name, str | Path) or "\0" in str(name):
+        raise InputError("extends should be the path of a job file", at)
+    path = os.path.realpath((getattr(name, "folder", None) or Path.cwd()) / name)
+    if path in seen or len(seen) >= MAX_BASES:
+        raise InputError(f"extends goes round in a circle, or through over {MAX_BASES} files", at)
+    base_problems = Problems()
+    with base_problems.gather(at, "extends"):
+        base = with_bases(read_document(Path(path), problems), problems, (*seen, path))
+    base_problems.check()
+    return _overlaid(base, document, ())
+
+
+def _overlaid(base: Table, top: Table, path: tuple[str, ...]) -> Table:
+    """Mappings merge, unless their types differ; lists and scalars replace; null removes."""
+    result = base.pick(base)
+    for key, value in top.items():
+        below = base.get(key)
+        if isinstance(value, Table) and isinstance(below, Table) and _same_type(below, value):
+            value = _overlaid(below, value, (*path, key))
+        _assign(result, (*path, key), value, top.at(key), keep=top)
+    return result
+
+
+def _same_type(base: Table, top: Table) -> bool:
+    return bool(top.get("type", base.get("type")) == base.get("type"))
+
+
+def _assign(
+    table: Table, path: tuple[str, ...], value: Any, at: Position | None, keep: Any = ()
+) -> None:
+    key, rival = path[-1], _RIVALS.get((path[0], path[-1])) if len(path) == 2 else None
+    if value is None and key in table:
+        del table[key]
+        return
+    if rival and value is not None and rival not in keep:
+        table.pop(rival, None)
+    table.put(key, value, at)
+
+
+def with_override(document: Table, override: str | tuple[str, Any], problems: Problems) -> Table:
+    """Apply ``key.path=value``, or the pair of a key path and a Python value."""
+    if isinstance(override, str):
+        at = Position(f"--set {override}")
+        key, equals, text = override.partition("=")
+        if not equals or not text.strip():
+            raise InputError("it should be KEY=VALUE", at, hint="as in --set updater.lr=0.1")
+        value = parse_value(text, at.file, problems)
+    else:
+        key, value, at = override[0], from_python(override[1]), Position(f"override {override[0]}")
+    path = tuple(key.strip().split("."))
+    if path[0] == "extends" or len(path) > MAX_BASES:
+        raise InputError(f'"{key}" cannot be overridden', at)
+    changed: Table = _changed(document, path, 0, value, at)
+    return changed
+
+
+def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Position) -> Any:
+    """A copy of ``node`` with the change: an alias may share the original with another place."""
+    if depth == len(path):
+        return value
+    if isinstance(node, list):
+        index, depth = _find_item(node, path, depth, at)
+        item = _changed(node[index], path, depth, value, at)
+        return [*node[:index], *([] if item is None else [item]), *node[index + 1 :]]
+    table = node.pick(node) if isinstance(node, Table) else Table(at)
+    if isinstance(node, str):
+        table.put("type", node, at)  # `schedule: cosine` is short for {type: cosine}
+    elif node is not None and not isinstance(node, Table):
+        raise InputError(f"{'.'.join(path[:depth])} has no keys to set", at)
+    key, last = path[depth], depth + 1 == len(path)
+    inner = _changed(table.get(key), path, depth + 1, value, at)
+    _assign(table, path[: depth + 1], inner, at if last or key not in table else table.at(key))
+    return table
+
+
+def _find_item(
+    items: list[Any], path: tuple[str, ...], depth: int, at: Position
+) -> tuple[int, int]:
+    """The item that the next keys name, by its name, its type if it has no name, or its index."""
+    names = [
+        str(item.get("name", item.get("type"))) if isinstance(item, Table) else str(item)
+        for item in items
+    ]
+    for end in range(len(path), depth, -1):  # a name may hold dots
+        name = ".".join(path[depth:end])
+        if names.count(name) > 1:
+            places = ", ".join(str(i) for i, other in enumerate(names) if other == name)
+            raise InputError(f'several items are "{name}"', at, hint=f"give its index: {places}")
+        if name in names:
+            return names.index(name), end
+    key = path[depth]
+    if key in map(str, range(len(items))):
+        return int(key), depth + 1
+    raise InputError(f'{".".join(path[:depth])} has no "{key}"', at, hint=suggest(key, names))

@@ -1,0 +1,144 @@
+"""Validating a part of a document, with pydantic's findings put into our words and places."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+from singax.base.errors import Problem, Problems, suggest
+from singax.base.position import Position
+from singax.job.document import Table
+
+T = TypeVar("T")
+Path = tuple[str | int, ...]
+
+_PLAIN_WORDS = {
+    "int_parsing": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "string_type": "text",
+    "tuple_type": "a list",
+    "list_type": "a list",
+    "model_type": "a mapping of keys",
+    "dict_type": "a mapping of keys",
+    "too_short": "a longer list",
+    "too_long": "a shorter list",
+}
+
+
+def parser(annotation: type[T]) -> Callable[[Any], T]:
+    return TypeAdapter(annotation).validate_python
+
+
+def validate(
+    parse: Callable[[Any], T],
+    value: Any,
+    subject: str,
+    position: Position | None,
+    problems: Problems,
+    *,
+    other_keys: Iterable[str] = (),
+) -> T | None:
+    """``parse(value)``, or None with the mistakes in ``problems``.
+
+    ``other_keys`` are valid here too, and were taken out of ``value`` by the caller.
+    """
+    with problems.gather(position, subject):
+        try:
+            return parse(value)
+        except ValidationError as error:
+            found = [_Finding(details, value, position) for details in error.errors()]
+            problems.found.extend(_problems(found, subject, tuple(other_keys)))
+    return None
+
+
+class _Finding:
+    """One of pydantic's errors, placed in the document."""
+
+    def __init__(self, details: ErrorDetails, value: Any, position: Position | None) -> None:
+        self.details, self.kind = details, details["type"]
+        self.path: Path = ()
+        for step in details["loc"]:  # beside keys, this holds the names of a union's members
+            if isinstance(value, dict) and step in value:
+                position = value.at(str(step)) if isinstance(value, Table) else position
+            elif not (isinstance(value, list) and isinstance(step, int) and step < len(value)):
+                continue
+            value, self.path = value[step], (*self.path, step)  # type: ignore[index]
+            if isinstance(step, int) and isinstance(value, Table):
+                position = value.position or position
+        if self.kind == "component_type" and isinstance(value, Table):
+            position = value.at("type") or position
+        self.value, self.position = value, position
+
+    @property
+    def wrong_form(self) -> bool:
+        """Whether this only says that the value is not this member of a union."""
+        return self.kind.endswith(("_type", "_parsing")) or self.kind == "literal_error"
+
+    @property
+    def expected(self) -> str | None:
+        match = re.match(r"(?:Input|Value error, it) should be (.*)", self.details["msg"])
+        return _PLAIN_WORDS.get(self.kind) or (match[1] if match else None)
+
+
+def _problems(found: list[_Finding], subject: str, other_keys: tuple[str, ...]) -> list[Problem]:
+    by_place: dict[Path, list[_Finding]] = {}
+    problems, meant = [], set()
+    for finding in found:
+        if finding.kind == "extra_forbidden":
+            key, within = str(finding.path[-1]), finding.path[:-1]
+            choices = getattr(finding.details["input"], "choices", ())
+            hint = suggest(key, [*choices, *(() if within else other_keys)])
+            meant.add((within, hint))
+            message = f'{_named(subject, within)}: unknown key "{key}"'
+            problems.append(Problem(message, finding.position, hint=hint))
+        else:
+            by_place.setdefault(finding.path, []).append(finding)
+    enclosing = {finding.path[:end] for finding in found for end in range(len(finding.path))}
+    for path, here in by_place.items():
+        missing = [finding for finding in here if finding.kind == "missing"]
+        for finding in missing:
+            key = str(finding.details["loc"][-1])
+            if (path, f'did you mean "{key}"?') not in meant:
+                what = "a value" if key.isdecimal() else f'the key "{key}"'
+                problems.append(
+                    Problem(f"{_named(subject, path)}: {what} is missing", finding.position)
+                )
+        if not missing and path not in enclosing:
+            problems.append(_wrong_value(here, subject, path))
+    return problems
+
+
+def _wrong_value(here: list[_Finding], subject: str, path: Path) -> Problem:
+    here = [finding for finding in here if not finding.wrong_form] or here
+    first, where = here[0], _named(subject, path)
+    context = first.details.get("ctx", {})
+    expected = list(dict.fromkeys(filter(None, (finding.expected for finding in here))))
+    if not expected or first.kind == "component_type":
+        cause = first.details["msg"].removeprefix("Value error, ")
+        return Problem(f"{where}: {cause}", first.position, hint=context.get("hint"))
+    hint = None
+    if isinstance(first.value, str) and re.fullmatch(r"\d+,\d+", first.value):
+        hint = "write a decimal point, or [a, b] for a list"
+    message = f"{where} should be {' or '.join(expected)}, not {_shown(first.value)}"
+    return Problem(message, first.position, hint=hint)
+
+
+def _named(subject: str, path: Path) -> str:
+    keys = ".".join(map(str, path))
+    if not keys:
+        return subject
+    return f"{subject}: {keys}" if " " in subject else f"{subject}.{keys}"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else f"a list of {len(value)}"
+    return "empty" if value is None else f'"{str(value)[:60]}"'

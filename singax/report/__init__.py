@@ -1,0 +1,1 @@
+"""Descriptions of a job: its layers, sizes, kernels and times."""

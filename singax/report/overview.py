@@ -1,0 +1,112 @@
+"""What `singax check` tells of a sound job."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from singax.compiler import Net
+from singax.graph import Node
+from singax.job import Setup
+from singax.layers.layer import Phase
+from singax.report.nodes import node_calls
+from singax.training.step import TrainStep
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """``flops`` are those of the forward products for one row; ``kernel`` is how training runs it."""
+
+    name: str
+    type: str
+    inputs: list[str]
+    shape: list[int] | None
+    parameters: int
+    flops: int
+    kernel: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """``memory`` is an estimate from the shapes, in bytes, for one training step."""
+
+    name: str | None
+    rows: dict[str, int]
+    fields: dict[str, list[int]]
+    steps: int
+    layers: list[LayerRow]
+    parameters: int
+    trainable_parameters: int
+    flops: int
+    memory: dict[str, int]
+
+
+def overview(setup: Setup) -> Overview:
+    net, data = setup.net, setup.data
+    kernels, rows = _kernels(net), setup.job.train.rows_per_part
+    seen: dict[tuple[str, Any], LayerRow] = {}
+    for phase, wired in net.phases.items():
+        for node in wired:
+            if (key := (node.name, node.phases)) not in seen:
+                seen[key] = _row(net, node, phase, rows, kernels if phase == "train" else {})
+    sets = {"train": data.train, "validation": data.validation, **data.tests}
+    sizes = {name: math.prod(parameter.shape) for name, parameter in net.parameters.items()}
+    trainable = sum(size for name, size in sizes.items() if not net.parameters[name].frozen)
+    return Overview(
+        name=setup.job.name,
+        rows={name: len(dataset) for name, dataset in sets.items() if dataset is not None},
+        fields={name: list(spec.shape) for name, spec in net.fields.items()},
+        steps=setup.total_steps,
+        layers=list(seen.values()),
+        parameters=sum(sizes.values()),
+        trainable_parameters=trainable,
+        flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
+        memory=_memory(setup, trainable),
+    )
+
+
+def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str]) -> LayerRow:
+    signature = net.signatures[phase][node.name]
+    own = [p for name, p in signature.parameters.items() if not node.options(name).share]
+    return LayerRow(
+        name=node.name,
+        type=node.layer.type_name,
+        inputs=list(node.inputs),
+        shape=None if node.measures else list(signature.outputs[0].shape),
+        parameters=sum(math.prod(parameter.shape) for parameter in own),
+        flops=signature.flops // rows,
+        kernel=kernels.get(node.name, ""),
+    )
+
+
+def _kernels(net: Net) -> dict[str, str]:
+    found, traced = {}, dict[Any, str]()
+    for call in node_calls(net):
+        if call.kind not in traced:
+            with net.kernels.recording() as choices:
+                jax.eval_shape(call.function, *call.arguments)
+            traced[call.kind] = ", ".join(dict.fromkeys(choice.kernel for choice in choices))
+        first, *fused = call.node.covers
+        found |= {first: traced[call.kind]} | dict.fromkeys(fused, f"in {first}")
+    return found
+
+
+def _memory(setup: Setup, trainable: int) -> dict[str, int]:
+    net = setup.net
+    signatures = net.signatures["train"]
+    # The backward pass needs about each remaining node's output; fused nodes have none of their own.
+    outputs = [signatures[node.covers[-1]].outputs for node in net.program("train")]
+    value_bytes = 4 if net.precision == "f32" else 2
+    state = TrainStep(setup).template()
+    memory = {
+        "parameters": 4 * _size((state.params, state.state)),
+        "gradients": 4 * trainable,
+        "updater": 4 * _size((state.updater, state.average)),
+        "activations": value_bytes * _size(outputs) + 4 * _size(net.fields),
+    }
+    return memory | {"total": sum(memory.values())}
+
+
+def _size(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,150 @@
+"""A run folder, which stands alone. docs/runs.md describes the format."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from singax.base.errors import InputError
+from singax.base.files import display_path, reading, replacing
+from singax.base.position import Position
+from singax.job import Job
+from singax.runs.checkpoints import Checkpoints
+
+FORMAT = 1
+
+AFRESH = "to start afresh, give another --out folder; train.init_from can carry the weights over"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """``run.json``: what a run needs beside its job and its checkpoints.
+
+    Attributes:
+        schema: What was fitted on the training data, as `Schema.to_json` gives it.
+        fingerprints: A digest of each data set's content.
+        kernels: The kernel chosen for each operation.
+    """
+
+    schema: dict[str, Any]
+    fingerprints: dict[str, str]
+    kernels: dict[str, str] = field(default_factory=dict)
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in str(path):
+            raise InputError(f"{path}: a run folder must be on a local or mounted file system")
+        self.path = Path(path).absolute()
+        self.job_file = self.path / "job.yaml"
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self._manifest_file = self.path / "run.json"
+
+    def __str__(self) -> str:
+        return display_path(self.path)
+
+    @classmethod
+    def numbered(cls, parent: Path, name: str) -> "RunFolder":
+        """Create ``parent/001-name``, with the first number after those that are there."""
+        label = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60]
+        with _creating(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            used = (entry.name.partition("-")[0] for entry in parent.iterdir())
+            number = 1 + max((int(text) for text in used if text.isdecimal()), default=0)
+            while True:
+                try:
+                    (path := parent / f"{number:03}-{label}").mkdir()
+                except FileExistsError:  # another process was quicker
+                    number += 1
+                else:
+                    return cls(path)
+
+    @property
+    def started(self) -> bool:
+        """Whether it holds a run. The manifest is written first and the job second."""
+        return os.path.isfile(self._manifest_file) and (  # noqa: PTH113
+            self.job_file.exists() or bool(self.checkpoints.steps())
+        )
+
+    def check_usable(self) -> None:
+        """Refuse a place that holds anything but a run, so that nothing is overwritten."""
+        with _creating(self.path):
+            if self._manifest_file.exists():
+                self.manifest()
+            elif self.path.exists() and any(
+                not e.name.startswith(".") for e in self.path.iterdir()
+            ):
+                raise InputError(
+                    f"{self} is not empty, and it is not a run folder (it has no run.json)",
+                    hint="give a new or empty folder",
+                )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the only writer. The system drops the lock when its process dies, however it dies."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        with _creating(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(
+                    f"another process is training in {self}: the folder is locked",
+                    hint="wait for it, stop it, or give another --out folder",
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def manifest(self) -> Manifest:
+        at = Position(display_path(self._manifest_file))
+        if not os.path.isfile(self._manifest_file):  # noqa: PTH113
+            cause = "it has no run.json" if os.path.isdir(self.path) else "there is no such folder"  # noqa: PTH112
+            raise InputError(
+                f"{self} is not a run folder: {cause}", hint="`singax train` makes one"
+            )
+        try:
+            with reading(self._manifest_file):
+                content = json.loads(self._manifest_file.read_bytes())
+            if content["format"] <= FORMAT:
+                return Manifest(
+                    *(dict(content[key]) for key in ("schema", "fingerprints", "kernels"))
+                )
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError):
+            raise InputError("the file is damaged, or it is not singax's", at) from None
+        message = f"the run has format {content['format']}, and this singax reads up to {FORMAT}"
+        raise InputError(message, at, hint="upgrade singax")
+
+    def write(self, manifest: Manifest, job: Job) -> None:
+        """Store both. A job that a resume has changed is kept as ``job.1.yaml``, and so on."""
+        text = job.to_yaml()
+        _write_text(
+            self._manifest_file, json.dumps({"format": FORMAT} | asdict(manifest), indent=1)
+        )
+        if self.job_file.exists() and (earlier := self.job_file.read_bytes()) != text.encode():
+            names = (self.path / f"job.{number}.yaml" for number in itertools.count(1))
+            next(path for path in names if not path.exists()).write_bytes(earlier)
+        _write_text(self.job_file, text)
+
+
+def _write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, "utf-8")
+
+
+@contextmanager
+def _creating(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or error
+        raise InputError(f"cannot use {display_path(path)} as a run folder: {cause}") from None

@@ -1,0 +1,68 @@
+"""``metrics.jsonl`` and TensorBoard events, written as the run goes."""
+
+import json
+import math
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from singax.base.files import replacing
+from singax.base.json_text import to_json
+from singax.runs.events import EventWriter
+
+
+@dataclass(frozen=True)
+class Record:
+    """One line of the log.
+
+    Attributes:
+        phase: ``train``, ``validation``, or the name of a test set.
+        metrics: The results; for ``train``, over the batches since the record before.
+        details: For ``train``: ``epoch``, ``lr``, ``samples_per_second`` and ``data_wait_seconds``.
+    """
+
+    step: int
+    phase: str
+    metrics: dict[str, float]
+    details: dict[str, float] = field(default_factory=dict)
+
+
+class Logs:
+    """Opens the logs for a run that goes on from ``step``, or from the start if that is None.
+
+    Lines past that step are dropped: the run is about to write them again.
+    """
+
+    def __init__(self, folder: Path, step: int | None) -> None:
+        first_step = 0 if step is None else step + 1
+        path = folder / "metrics.jsonl"
+        if path.exists():
+            lines = path.read_bytes().splitlines(keepends=True)
+            kept = [line for line in lines if _step_of(line) < first_step]
+            if kept != lines:
+                with replacing(path) as scratch:
+                    scratch.write_bytes(b"".join(kept))
+        self._file = path.open("ab", buffering=0)
+        self._events = EventWriter(folder / "tensorboard", first_step)
+
+    def write(self, record: Record) -> None:
+        line = {"step": record.step, "phase": record.phase, "metrics": record.metrics}
+        self._file.write(to_json(line | record.details).encode() + b"\n")
+        values = record.details | record.metrics
+        self._events.scalars(record.step, {f"{record.phase}/{k}": v for k, v in values.items()})
+
+    def sync(self) -> None:
+        """A checkpoint vouches for the lines up to its step, so they reach the disk first."""
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+        self._events.close()
+
+
+def _step_of(line: bytes) -> float:
+    """A line that a kill cut off counts as later than any step."""
+    try:
+        return float(json.loads(line)["step"]) if line.endswith(b"\n") else math.inf
+    except (ValueError, KeyError, TypeError):
+        return math.inf

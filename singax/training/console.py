@@ -1,0 +1,81 @@
+"""Showing progress: a bar on a terminal, plain lines in a batch log."""
+
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import TextIO
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from singax.runs.logs import Record
+from singax.training.callbacks import Callback, Training
+
+_REDRAW_SECONDS = 0.2
+
+
+def show_metrics(metrics: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+
+
+def progress_display(stream: TextIO) -> Callback:
+    return Bar(stream) if stream.isatty() else Lines(stream)
+
+
+class Lines(Callback):
+    """A line for each record."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def on_record(self, training: Training, record: Record) -> None:
+        total, details = training.total_steps, record.details
+        line = f"step {record.step:>{len(str(total))}}/{total}  {record.phase}  "
+        line += show_metrics(record.metrics)
+        if details:
+            rate = details["samples_per_second"]
+            left = timedelta(
+                seconds=round((total - record.step) * training.job.train.batch_size / rate)
+            )
+            line += f"  lr {details['lr']:.4g}  {rate:,.0f} samples/s  {left} left"
+        self.print(line)
+
+    def print(self, line: str) -> None:
+        print(line, file=self._stream, flush=True)
+
+
+class Bar(Lines):
+    """The latest training record on a bar, with the evaluations above it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._bar = Progress(
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}", markup=False),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            console=Console(file=stream),
+            auto_refresh=False,
+        )
+        self._drawn = 0.0
+
+    def on_start(self, training: Training) -> None:
+        self._task = self._bar.add_task("", total=training.total_steps, completed=training.step)
+        self._bar.start()
+
+    def on_step(self, training: Training) -> None:
+        if time.monotonic() - self._drawn > _REDRAW_SECONDS:
+            self._drawn = time.monotonic()
+            self._bar.update(self._task, completed=training.step, refresh=True)
+
+    def on_record(self, training: Training, record: Record) -> None:
+        if not record.details:
+            return super().on_record(training, record)
+        speed = f"{record.details['samples_per_second']:,.0f} samples/s"
+        self._bar.update(self._task, description=f"{show_metrics(record.metrics)}  {speed}")
+
+    def on_end(self, training: Training) -> None:
+        self._bar.update(self._task, completed=training.step)
+        self._bar.stop()
+
+    def print(self, line: str) -> None:
+        self._bar.console.print(line, markup=False, highlight=False, emoji=False)

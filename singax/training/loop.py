@@ -1,0 +1,216 @@
+"""The training loop: steps, and between them whatever has come due."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from singax.base.errors import RunError
+from singax.job import Job, Setup
+from singax.layers.layer import Arrays
+from singax.runs.checkpoints import Checkpoint, Checkpoints, Progress
+from singax.runs.logs import Logs, Record
+from singax.training.callbacks import Callback
+from singax.training.evaluation import Evaluator
+from singax.training.program import Program
+from singax.training.selection import after_validation, stopped_early
+from singax.training.signals import StopSignals
+from singax.training.state import TrainState, to_arrays
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Due at step ``first``, which defaults to ``every``, and each ``every`` steps from there."""
+
+    every: int | None
+    first: int | None
+
+    def next_from(self, step: int) -> float:
+        first = self.every if self.first is None else self.first
+        if first is None or (step > first and self.every is None):
+            return math.inf
+        return first if step <= first else step + (first - step) % (self.every or 1)
+
+    def due(self, step: int) -> bool:
+        return self.next_from(step) == step
+
+
+@dataclass
+class _Stretch:
+    """The time spent on steps since the last display, and the part of it spent waiting for data."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    waiting: float = 0.0
+
+
+class Loop:
+    """Trains from a state to the end of the job, or until it is told to stop.
+
+    Within a step the records come before the checkpoint, so that a checkpoint stands for all the
+    lines of the log up to its step.
+    """
+
+    def __init__(
+        self,
+        setup: Setup,
+        program: Program,
+        evaluator: Evaluator,
+        state: TrainState,
+        progress: Progress,
+        checkpoints: Checkpoints,
+        logs: Logs,
+        callbacks: Sequence[Callback],
+    ) -> None:
+        self._setup, self._program, self._evaluator = setup, program, evaluator
+        self._checkpoints, self._logs, self._callbacks = checkpoints, logs, callbacks
+        self.state, self.progress = state, progress
+        self.latest: dict[str, Record] = {}
+        train = setup.job.train
+        self._displays = Interval(train.display_every, train.display_first)
+        self._validations = Interval(
+            train.validate_every or setup.steps_per_epoch, train.validate_first
+        )
+        self._tests = Interval(train.test_every, train.test_first)
+        self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
+        self._saved_step = max(checkpoints.steps(), default=None)
+        self._saved_at = time.monotonic()
+        self._stretch = _Stretch()
+        self._stop_requested = False
+
+    @property
+    def job(self) -> Job:
+        return self._setup.job
+
+    @property
+    def step(self) -> int:
+        return self.progress.step
+
+    @property
+    def total_steps(self) -> int:
+        return self._setup.total_steps
+
+    @property
+    def finished(self) -> bool:
+        return self.step >= self.total_steps or stopped_early(self.progress, self._setup)
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        return {name: np.array(array) for name, array in self.state.params.items()}
+
+    def stop(self) -> None:
+        self._stop_requested = True
+
+    def run(self, signals: StopSignals) -> None:
+        self._notify("on_start")
+        try:
+            if self._saved_step is None:
+                self._do_what_is_due()
+            with self._program.feed(self.step) as batches:
+                while not (self.finished or self._stop_requested or signals.received):
+                    self._train_until_due(batches, signals)
+                    self._do_what_is_due()
+            self._save()
+        finally:
+            self._notify("on_end")
+            self._checkpoints.wait()
+
+    def _train_until_due(self, batches: Iterator[Arrays], signals: StopSignals) -> None:
+        intervals = [self._displays, self._tests, self._saves]
+        intervals += [self._validations] * (self._setup.data.validation is not None)
+        until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
+        started, stretch = time.perf_counter(), self._stretch
+        while self.step < until:
+            count, asked = (
+                min(self._program.steps_per_dispatch, until - self.step),
+                time.perf_counter(),
+            )
+            taken = [next(batches) for _ in range(count)]
+            stretch.waiting += time.perf_counter() - asked
+            self.state = self._program.advance(self.state, taken)
+            self.progress = replace(self.progress, step=self.step + count)
+            stretch.steps += count
+            self._notify("on_step")
+            if self._stop_requested or signals.received or self._save_is_overdue():
+                break
+        diverged_at = int(self.state.diverged_at)  # the one wait for the device
+        stretch.seconds += time.perf_counter() - started
+        if diverged_at:
+            raise self._divergence(f"the loss is not finite at step {diverged_at}")
+
+    def _do_what_is_due(self) -> None:
+        step, data, last = self.step, self._setup.data, self.step >= self.total_steps
+        if last or self._displays.due(step):
+            self._display()
+        if data.validation is not None and (last or self._validations.due(step)):
+            self._validate()
+        if self.finished or self._tests.due(step):
+            limit = None if self.finished else self.job.train.eval_batches
+            for name, dataset in data.tests.items():
+                results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
+                self._record(Record(step, name, results))
+        if self._saves.due(step) or self.progress.best_step == step or self._save_is_overdue():
+            self._save()
+
+    def _display(self) -> None:
+        sums, stretch = jax.device_get(self.state.window), self._stretch
+        self._replace(window=jax.tree.map(np.zeros_like, sums))
+        self._stretch = _Stretch()
+        rate = float(self._program.rate(self.step - 1)) * self.progress.rate_factor
+        details = {
+            "epoch": round(self.step / self._setup.steps_per_epoch, 4),
+            "lr": float(f"{rate:.6g}"),  # as the job file gives it, not as float32 rounds it
+            "samples_per_second": stretch.steps * self.job.train.batch_size / stretch.seconds,
+            "data_wait_seconds": round(stretch.waiting, 6),
+        }
+        self._record(Record(self.step, "train", self._setup.net.results(sums, "train"), details))
+
+    def _validate(self) -> None:
+        dataset, limit = self._setup.data.validation, self.job.train.eval_batches
+        assert dataset is not None
+        results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
+        self.progress = after_validation(self.progress, results, self._setup)
+        self._replace(rate_factor=np.float32(self.progress.rate_factor))
+        self._record(Record(self.step, "validation", results))
+
+    def _replace(self, **fields: Any) -> None:
+        self.state = self.state._replace(**jax.device_put(fields, self._setup.placement.everywhere))
+
+    def _record(self, record: Record) -> None:
+        self._logs.write(record)
+        self.latest[record.phase] = record
+        self._notify("on_record", record)
+
+    def _save_is_overdue(self) -> bool:
+        return time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
+
+    def _save(self) -> None:
+        if self._saved_step == self.step:
+            return
+        checkpoint = Checkpoint(self.progress, to_arrays(self.state))
+        for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
+            if not np.isfinite(array).all():
+                raise self._divergence(f"{name} is not finite after step {self.step}")
+        self._logs.sync()
+        self._checkpoints.save(checkpoint, self.job.train.keep_checkpoints)
+        self._saved_step, self._saved_at = self.step, time.monotonic()
+        self._notify("on_checkpoint")
+
+    def _divergence(self, cause: str) -> RunError:
+        kept = self._saved_step
+        return RunError(
+            f"training diverged: {cause}\n"
+            + (
+                "  no checkpoint was saved\n"
+                if kept is None
+                else f"  the checkpoint of step {kept} is kept\n"
+            )
+            + "  hint: lower updater.lr, set updater.clip_norm or scale the data, in a new run folder"
+        )
+
+    def _notify(self, hook: str, *arguments: Record) -> None:
+        for callback in self._callbacks:
+            getattr(callback, hook)(self, *arguments)

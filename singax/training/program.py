@@ -1,0 +1,158 @@
+"""The training step, compiled and fed."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from singax.data import Dataset, prefetch, train_batches
+from singax.data.encodings import Numbers
+from singax.data.rows import Rows
+from singax.job import Setup
+from singax.job.prepare import memory_bytes
+from singax.layers.layer import Arrays
+from singax.training.state import TrainState
+from singax.training.step import Part, TrainStep
+
+_ACCELERATOR_STEPS_PER_DISPATCH = 16
+_ROW = "row"
+
+
+class Program:
+    """Advances a `TrainState`, whose buffers are donated. Nothing here waits for the device."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._train, self._placement = setup, setup.job.train, setup.placement
+        self.step = TrainStep(setup)
+        self.template = self.step.template()
+        self._shardings = self._placement.variables(self.template)
+        self._fields = self._train.algorithm.fields(setup.net)
+        self._accelerated = self._placement.mesh.devices.flat[0].platform != "cpu"
+        self._table = self._device_table()
+        self.steps_per_dispatch = self._steps_per_dispatch()
+        options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": self._shardings}
+        self._one = jax.jit(self._one_step, **options)
+        self._several = jax.jit(self._several_steps, **options)
+        self._update = jax.jit(self.step.update, **options)
+        self._split = jax.jit(self._split_batch)
+        self.rate = jax.jit(self.step.rate)
+        self._add = jax.jit(
+            self._add_part, donate_argnums=(0, 1), out_shardings=(self._shardings, None)
+        )
+
+    def initial(self, given: Arrays) -> TrainState:
+        return jax.jit(self.step.initial, out_shardings=self._shardings)(given)
+
+    def place(self, state: TrainState) -> TrainState:
+        return jax.device_put(state, self._shardings)
+
+    @contextmanager
+    def feed(self, start: int) -> Iterator[Iterator[Arrays]]:
+        """The batches from step ``start`` on; just their row numbers if the device holds the data."""
+        dataset, names = self._setup.data.train, self._fields
+        if self._table:
+            numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
+            dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
+        batches: Iterator[Any] = train_batches(
+            dataset,
+            names,
+            batch_size=self._train.batch_size,
+            seed=self._train.seed,
+            shuffle=self._train.shuffles,
+            start=start,
+            continuous=self._train.algorithm.continuous,
+        )
+        depth = min(max(2**26 // (self._row_bytes() * self._train.batch_size), 2), 32)
+        if self._accelerated and self.steps_per_dispatch == 1:
+            batches = (jax.device_put(batch, self._placement.rows()) for batch in batches)
+        with prefetch(batches, depth) as ready:
+            yield ready
+
+    def advance(self, state: TrainState, batches: list[Arrays]) -> TrainState:
+        """One step for each of up to `steps_per_dispatch` batches."""
+        if self._train.accumulate > 1:
+            return self._accumulated(state, batches[0])
+        if self.steps_per_dispatch == 1:
+            return self._one(state, batches[0], self._table)
+        padded = batches + batches[-1:] * (self.steps_per_dispatch - len(batches))
+        stacked = {name: np.stack([batch[name] for batch in padded]) for name in batches[0]}
+        return self._several(state, stacked, len(batches), self._table)
+
+    def _gathered(self, batch: Arrays, table: Arrays) -> Arrays:
+        if table:
+            batch = {name: values[batch[_ROW]] for name, values in table.items()}
+        return self._by_rows(batch)
+
+    def _by_rows(self, batch: Arrays) -> Arrays:
+        return jax.lax.with_sharding_constraint(batch, self._placement.rows())
+
+    def _one_step(self, state: TrainState, batch: Arrays, table: Arrays) -> TrainState:
+        return self.step(state, self._gathered(batch, table))
+
+    def _several_steps(
+        self, state: TrainState, batches: Arrays, count: Array, table: Arrays
+    ) -> TrainState:
+        def body(index: Array, state: TrainState) -> TrainState:
+            return self._one_step(state, {k: v[index] for k, v in batches.items()}, table)
+
+        # The count is a value, so one program serves however near the next interval is.
+        return jax.lax.fori_loop(0, count, body, state)
+
+    def _accumulated(self, state: TrainState, batch: Arrays) -> TrainState:
+        # The host drives this loop: inside lax.scan, XLA's CPU conv gradient is ten times slower.
+        total, parts, counts = self._split(state, batch, self._table)
+        for part, rows in parts:
+            state, total = self._add(state, total, part, rows, counts)
+        return self._update(state, total)
+
+    def _split_batch(
+        self, state: TrainState, batch: Arrays, table: Arrays
+    ) -> tuple[Part, list[tuple[Arrays, Array]], Arrays]:
+        batch = self.step.augmented(state, self._gathered(batch, table))
+        size = self._train.rows_per_part
+        parts = [
+            (self._by_rows({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
+            for at in range(0, self._train.batch_size, size)
+        ]
+        zeros = jax.tree.map(jnp.zeros_like, (self.step.trained(state), state.window))
+        return self._placed(zeros), parts, self.step.counts(state, batch)
+
+    def _add_part(
+        self, state: TrainState, total: Part, part: Arrays, rows: Array, counts: Arrays
+    ) -> tuple[TrainState, Part]:
+        state, found = self.step.gradients(state, part, rows, counts)
+        return state, self._placed(jax.tree.map(jnp.add, total, found))
+
+    def _placed(self, total: Part) -> Part:
+        return jax.lax.with_sharding_constraint(total, self._placement.variables(total))
+
+    def _row_bytes(self) -> int:
+        raw = self._setup.data.schema.raw
+        return sum(4 * math.prod(raw[name].shape) for name in self._fields) or 1
+
+    def _device_table(self) -> Arrays:
+        dataset, mesh, wanted = (
+            self._setup.data.train,
+            self._placement.mesh,
+            self._train.data_on_device,
+        )
+        if wanted == "auto":
+            fits = len(dataset) * self._row_bytes() <= min(
+                memory_bytes(mesh) / mesh.size / 4, 2**33
+            )
+            wanted = self._accelerated and fits
+        if not wanted:
+            return {}
+        table = dataset.take(np.arange(len(dataset)), self._fields)
+        return jax.device_put(table, self._placement.everywhere)
+
+    def _steps_per_dispatch(self) -> int:
+        if self._train.steps_per_dispatch != "auto":
+            return self._train.steps_per_dispatch
+        pays = self._accelerated and self._table and self._train.accumulate == 1
+        return _ACCELERATOR_STEPS_PER_DISPATCH if pays else 1

@@ -1,0 +1,67 @@
+"""Everything that a step reads and writes."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from singax.base.errors import InputError
+from singax.layers.layer import Arrays
+from singax.layers.measure import Sums
+
+
+class LossScale(NamedTuple):
+    """Dynamic loss scaling for float16: ``scale`` doubles after enough ``good_steps`` in a row."""
+
+    scale: Array
+    good_steps: Array
+
+
+class TrainState(NamedTuple):
+    """The field names are the first parts of a checkpoint's keys.
+
+    Attributes:
+        step: Updates made so far.
+        state: The layers' statistics.
+        carry: Recurrent state handed from batch to batch, under truncated BPTT.
+        average: The moving average of the parameters, if the updater keeps one.
+        window: The sums of the training metrics since they were last displayed.
+        diverged_at: The first step whose loss was not finite, or 0.
+        rate_factor: What the plateau schedule has made of the rate.
+    """
+
+    step: Array
+    params: Arrays
+    state: Arrays
+    carry: Arrays
+    updater: Any
+    average: Arrays
+    loss_scale: LossScale | None
+    window: Mapping[str, Sums]
+    diverged_at: Array
+    rate_factor: Array
+
+    def weights(self) -> tuple[Arrays, Arrays]:
+        """The parameters and statistics to evaluate with."""
+        return {**self.params, **self.average}, self.state
+
+
+def _key(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator="/")
+
+
+def to_arrays(state: TrainState) -> dict[str, np.ndarray]:
+    """Copies on the host, by name. The device's own buffers are donated to the next step."""
+    return {_key(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], template: TrainState) -> TrainState:
+    def stored(path: Any, spec: Any) -> np.ndarray:
+        array = arrays.get(_key(path))
+        if array is None or array.shape != spec.shape:
+            raise InputError(f"the checkpoint has no {_key(path)} of shape {list(spec.shape)}")
+        return array.astype(spec.dtype, copy=False)
+
+    return jax.tree.map_with_path(stored, template)

@@ -1,0 +1,149 @@
+"""One training step, as pure functions of the state and a batch."""
+
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from singax.algorithms import Step
+from singax.compiler.lower import named_key
+from singax.data import augment
+from singax.job import Setup
+from singax.layers import Loss
+from singax.layers.layer import Arrays, Spec
+from singax.layers.measure import Sums
+from singax.training.state import LossScale, TrainState
+
+_FIRST_LOSS_SCALE = 2.0**15
+_STEPS_BEFORE_GROWTH = 2000
+
+Part = tuple[Arrays, Mapping[str, Sums]]
+"""The gradients and the metrics' sums of a batch, or of some of its parts."""
+
+
+class TrainStep:
+    """A step is `gradients` and then `update`; all randomness comes from the seed and the step."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._net = setup, setup.net
+        self._train, self._updater = setup.job.train, setup.job.updater
+        self._trained = {k: p for k, p in setup.net.parameters.items() if not p.frozen}
+        self._shown = [name for name, layer in setup.net.metrics("train").items() if layer.additive]
+
+    def initial(self, given: Arrays) -> TrainState:
+        """The state at step 0; ``given`` replaces parameters and statistics by name."""
+        fresh = self._net.init(named_key(jax.random.key(self._train.seed), "init"))
+        params, state = ({k: given.get(k, v) for k, v in arrays.items()} for arrays in fresh)
+        return self._around(params, state)
+
+    def template(self) -> TrainState:
+        """The state's shapes and types."""
+        params = {name: Spec(p.shape, jnp.float32) for name, p in self._net.parameters.items()}
+        state = {k: Spec(s.shape, jnp.float32) for k, s in self._net.state.items() if not s.carry}
+        return jax.eval_shape(self._around, params, state)
+
+    def _around(self, params: Arrays, state: Arrays) -> TrainState:
+        trained = {name: params[name] for name in self._trained}
+        continuous, scaled = self._train.algorithm.continuous, self._train.precision == "f16"
+        return TrainState(
+            step=jnp.int32(0),
+            params=params,
+            state=state,
+            carry=self._net.carry(self._train.batch_size) if continuous else {},
+            updater=self._updater.chain(jnp.float32(0), self._trained).init(trained),
+            average=trained if self._updater.average else {},
+            loss_scale=LossScale(jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)) if scaled else None,
+            window=self._empty_window(),
+            diverged_at=jnp.int32(0),
+            rate_factor=jnp.float32(1),
+        )
+
+    def _empty_window(self) -> dict[str, Sums]:
+        signatures = self._net.signatures["train"]
+        specs = {name: signatures[name].outputs[0] for name in self._shown}
+        return jax.tree.map(lambda spec: jnp.zeros(spec.shape, jnp.float32), specs)
+
+    def __call__(self, state: TrainState, batch: Arrays) -> TrainState:
+        rows = jnp.arange(self._train.batch_size)
+        return self.update(*self.gradients(state, self.augmented(state, batch), rows))
+
+    def augmented(self, state: TrainState, batch: Arrays) -> Arrays:
+        job, key = self._setup.job, self._key(state, "data")
+        rows = jnp.arange(self._train.batch_size)
+        return augment(job.data, self._setup.data.schema, batch, key=key, rows=rows, training=True)
+
+    def gradients(
+        self, state: TrainState, batch: Arrays, rows: Array, counts: Arrays | None = None
+    ) -> tuple[TrainState, Part]:
+        """The state with new statistics, and the gradients of one batch or part."""
+        epoch_starts = state.step % self._setup.steps_per_epoch == 0
+        fresh = self._net.carry(len(rows))
+        carry = {k: jnp.where(epoch_starts, fresh[k], v) for k, v in state.carry.items()}
+        step = Step(
+            self._key(state, "net"), rows, state.loss_scale and state.loss_scale.scale, counts
+        )
+        found, (variables, sums) = self._train.algorithm.gradients(
+            self._net, state.params, {**state.state, **carry}, batch, step
+        )
+        gradients = {k: found.get(k, jnp.zeros_like(state.params[k])) for k in self._trained}
+        state = state._replace(
+            state={name: variables[name] for name in state.state},
+            carry={name: variables[name] for name in state.carry},
+        )
+        return state, (gradients, {name: sums[name] for name in self._shown})
+
+    def counts(self, state: TrainState, batch: Arrays) -> Arrays:
+        """Each loss's count in a whole batch, per part. XLA drops the layers that it does not need."""
+        _, (_, sums) = self._net.loss(state.params, state.state, batch, self._key(state, "net"))
+        losses = [k for k, layer in self._net.metrics("train").items() if isinstance(layer, Loss)]
+        return {name: sums[name]["count"] / self._train.accumulate for name in losses}
+
+    def update(self, state: TrainState, whole: Part) -> TrainState:
+        """Apply the gradients, which are summed over the parts of the batch."""
+        gradients, sums = whole
+        gradients = jax.tree.map(lambda g: g / self._train.accumulate, gradients)
+        trained = self.trained(state)
+        chain = self._updater.chain(self.rate(state.step) * state.rate_factor, self._trained)
+        updates, updater = chain.update(gradients, state.updater, trained)
+        moved = optax.apply_updates(trained, updates), updater
+        loss_scale = state.loss_scale
+        if loss_scale is not None:
+            finite = jnp.stack([jnp.isfinite(g).all() for g in gradients.values()]).all()
+            moved = optax.tree.where(finite, moved, (trained, state.updater))
+            loss_scale = _adjusted(loss_scale, finite)
+        step = state.step + 1
+        diverged = (state.diverged_at == 0) & ~jnp.isfinite(self._net.objective(sums))
+        return state._replace(
+            step=step,
+            params={**state.params, **moved[0]},
+            updater=moved[1],
+            average=self._averaged(state.average, moved[0], step),
+            loss_scale=loss_scale,
+            window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, sums),
+            diverged_at=jnp.where(diverged, step, state.diverged_at),
+        )
+
+    def trained(self, state: TrainState) -> Arrays:
+        return {name: state.params[name] for name in self._trained}
+
+    def rate(self, step: Array | int) -> Array:
+        return self._updater.schedule(self._updater.lr, step, self._setup.total_steps)
+
+    def _averaged(self, average: Arrays, params: Arrays, step: Array) -> Arrays:
+        if self._updater.average is None:
+            return average
+        # The plain mean at first, so that the random initial weights have no part in it.
+        share = jnp.maximum(1 - self._updater.average, 1 / step)
+        return optax.incremental_update(params, average, share)
+
+    def _key(self, state: TrainState, purpose: str) -> Array:
+        return jax.random.fold_in(named_key(jax.random.key(self._train.seed), purpose), state.step)
+
+
+def _adjusted(loss_scale: LossScale, finite: Array) -> LossScale:
+    good_steps = jnp.where(finite, loss_scale.good_steps + 1, 0)
+    grows = good_steps == _STEPS_BEFORE_GROWTH
+    scale = loss_scale.scale * jnp.where(finite, jnp.where(grows, 2.0, 1.0), 0.5)
+    return LossScale(jnp.clip(scale, 2.0**-14, 2.0**24), jnp.where(grows, 0, good_steps))

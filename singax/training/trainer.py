@@ -1,0 +1,192 @@
+"""One invocation of training: start or resume a run folder, run the loop, sum up."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from singax.base.errors import InputError, Interrupted
+from singax.data import Schema
+from singax.job import Job, Setup, load_job, prepare
+from singax.kernels import Choice
+from singax.runs.changes import check_same_data, check_same_job
+from singax.runs.checkpoints import Checkpoint, Progress
+from singax.runs.folder import AFRESH, Manifest, RunFolder
+from singax.runs.logs import Logs, Record
+from singax.runs.weights import choose_checkpoint
+from singax.training.callbacks import Callback, Training
+from singax.training.evaluation import Evaluator
+from singax.training.loop import Loop
+from singax.training.program import Program
+from singax.training.signals import StopSignals
+from singax.training.state import from_arrays
+from singax.training.warm_start import initial_weights
+
+log = logging.getLogger("singax")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """How training ended.
+
+    Attributes:
+        step: The last step.
+        metrics: By data set, the results of the checkpoint that `singax.load` picks.
+        best_step: That checkpoint's step, where there is validation data.
+        resumed_from: The step that this invocation went on from, if it was a resume.
+    """
+
+    step: int
+    metrics: dict[str, dict[str, float]]
+    best_step: int | None = None
+    resumed_from: int | None = None
+    stopped_early: bool = False
+
+
+def train(
+    job: Job, folder: RunFolder | None, callbacks: Sequence[Callback]
+) -> tuple[RunFolder, Summary]:
+    """Train in ``folder``, or in a new numbered one. Nothing is written until the job is sound."""
+    with ExitStack() as stack:
+        signals = stack.enter_context(StopSignals())
+        start = None
+        if folder is not None:
+            folder.check_usable()
+        if folder is None or not folder.started:
+            start = _fresh(job)
+            folder = folder or RunFolder.numbered(Path("runs"), _label(job))
+        stack.enter_context(folder.locked())
+        if start is None or folder.started:  # another process may have come and gone meanwhile
+            start = _resumed(job, folder)
+        loop, evaluator = _open_loop(start, folder, callbacks, stack)
+        loop.run(signals)
+        if signals.received and not loop.finished:
+            message = (
+                f"stopped by {signals.received.name} at step {loop.step}, with a checkpoint saved"
+            )
+            raise Interrupted(f"{message}; to go on, run: singax train {folder}", loop.step)
+    return folder, _summary(start, loop, evaluator, folder)
+
+
+@dataclass(frozen=True)
+class _Start:
+    setup: Setup
+    manifest: Manifest
+    checkpoint: Checkpoint | None
+    weights: dict[str, Any]
+
+
+def _fresh(job: Job) -> _Start:
+    setup = prepare(job)
+    manifest = Manifest(setup.data.schema.to_json(), setup.data.fingerprints)
+    return _Start(setup, manifest, None, initial_weights(job, setup.net))
+
+
+def _resumed(job: Job, folder: RunFolder) -> _Start:
+    manifest, stored = folder.manifest(), load_job(folder.job_file)
+    check_same_job(stored, job, folder)
+    setup = prepare(job, schema=Schema.from_json(manifest.schema), pinned=manifest.kernels)
+    check_same_data(manifest.fingerprints, setup.data.fingerprints, job, folder)
+    if (checkpoint := folder.checkpoints.newest()) is None:
+        log.info("%s has no checkpoint yet, so training starts at step 0", folder)
+        return _Start(setup, manifest, None, initial_weights(job, setup.net))
+    step, total = checkpoint.progress.step, setup.total_steps
+    if step > total:
+        raise InputError(
+            f"cannot resume {folder}: it is at step {step}, past the job's {total} steps",
+            job.at("train", "steps" if job.train.steps else "epochs"),
+            hint=f"make the job longer; or, {AFRESH}",
+        )
+    log.info("resuming %s from step %d", folder, step)
+    _explain_new_length(job, step, stored.train.total_steps(setup.steps_per_epoch), total)
+    return _Start(setup, manifest, checkpoint, {})
+
+
+def _explain_new_length(job: Job, step: int, before: int, total: int) -> None:
+    if before == total:
+        return
+    schedule, lr = job.updater.schedule, job.updater.lr
+    effect = "does not depend on that"
+    if getattr(schedule, "steps", 0) is None:
+        old, new = (float(schedule(lr, step, length)) for length in (before, total))
+        effect = f"now spans the new length, so the next rate is {new:.4g} instead of {old:.4g}"
+    log.warning(
+        "the length changes from %d to %d steps; the %s schedule %s",
+        *(before, total, schedule.type_name, effect),
+    )
+
+
+def _open_loop(
+    start: _Start, folder: RunFolder, callbacks: Sequence[Callback], stack: ExitStack
+) -> tuple[Loop, Evaluator]:
+    setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
+    program = Program(setup)
+    if checkpoint is None:
+        state, progress = program.initial(start.weights), Progress()
+    else:
+        state, progress = (
+            program.place(from_arrays(checkpoint.arrays, program.template)),
+            checkpoint.progress,
+        )
+    folder.write(start.manifest, job)
+    folder.checkpoints.tidy(progress.step if checkpoint else -1)
+    logs = stack.enter_context(closing(Logs(folder.path, checkpoint and progress.step)))
+    if checkpoint is None:
+        log.info("training in %s: %s steps", folder, f"{setup.total_steps:,}")
+    rows = job.train.eval_batch_size or job.train.rows_per_part
+    evaluator = Evaluator(setup.net, job.data, setup.data.schema, setup.placement, rows)
+    choices = stack.enter_context(setup.net.kernels.recording())
+    listeners = [_KernelRecorder(folder, start.manifest, choices), *callbacks]
+    loop = Loop(setup, program, evaluator, state, progress, folder.checkpoints, logs, listeners)
+    return loop, evaluator
+
+
+class _KernelRecorder(Callback):
+    """Stores the kernels as they are chosen, so that a resume repeats them."""
+
+    def __init__(self, folder: RunFolder, manifest: Manifest, choices: list[Choice]) -> None:
+        self._folder, self._manifest, self._choices = folder, manifest, choices
+
+    def on_step(self, training: Training) -> None:
+        if self._choices:
+            kernels = self._manifest.kernels | {c.operation: c.kernel for c in self._choices}
+            self._choices.clear()
+            self._manifest = replace(self._manifest, kernels=kernels)
+            self._folder.write(self._manifest, training.job)
+
+    def on_record(self, training: Training, record: Record) -> None:
+        self.on_step(training)
+
+
+def _summary(start: _Start, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> Summary:
+    data, best = start.setup.data, loop.progress.best_step
+    step, weights = loop.step, loop.state.weights()
+    if best is not None and best != step:
+        checkpoint, _ = choose_checkpoint(folder)
+        step = checkpoint.progress.step
+        weights = jax.device_put(checkpoint.weights(), start.setup.placement.variables(weights))
+    sets = {"validation": data.validation, **data.tests}
+    whole = loop.job.train.eval_batches is None
+    metrics = {}
+    for name, dataset in sets.items():
+        record = loop.latest.get(name)
+        if record and record.step == step and whole:
+            metrics[name] = record.metrics
+        elif dataset is not None:
+            metrics[name] = evaluator.metrics(
+                weights, dataset, "test" if name in data.tests else "validation"
+            )
+    if record := loop.latest.get("train"):
+        metrics = {"train": record.metrics} | metrics
+    resumed_from = start.checkpoint.progress.step if start.checkpoint else None
+    early = loop.finished and loop.step < loop.total_steps
+    return Summary(loop.step, metrics, None if best is None else step, resumed_from, early)
+
+
+def _label(job: Job) -> str:
+    position = job.document.position
+    return job.name or (Path(position.file).stem if position else "run")

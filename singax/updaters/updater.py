@@ -1,0 +1,57 @@
+"""The contract of an updater, and the chain that all of them share."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+import optax
+from jax import Array
+from pydantic import Field
+
+from singax.base.options import NonNegative, Positive
+from singax.base.registry import Component, Registry
+from singax.graph.variables import Parameter
+from singax.updaters.parts import add_decay, scale_each
+from singax.updaters.schedules import Constant, Schedule
+
+Transformation = optax.GradientTransformation
+
+
+class Updater(Component):
+    """Clips the gradients, applies a rule to them and scales each update by its ``lr_mult``."""
+
+    lr: NonNegative = 0.01
+    """The learning rate that the schedule starts from."""
+    schedule: Schedule = Constant()
+    weight_decay: NonNegative = 0.0
+    """L2 decay: this times ``decay_mult`` times the parameter is added to its gradient."""
+    l1_decay: NonNegative = 0.0
+    """The same with the parameter's sign."""
+    clip_norm: Positive | None = None
+    """Scale the gradients down when their joint L2 norm is above this, before decay is added."""
+    clip_value: Positive | None = None
+    """Clamp each gradient element to plus or minus this, before ``clip_norm``."""
+    average: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Evaluate, predict and export with a moving average of the parameters that keeps this share
+    of itself at each step. 1 is the plain mean of all steps."""
+
+    def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
+        """The step from gradients to updates at the current rate, with ``decay`` in its place."""
+        raise NotImplementedError
+
+    def chain(self, rate: Array | float, parameters: Mapping[str, Parameter]) -> Transformation:
+        """The whole update. Its state has the same form at every rate.
+
+        The parts are named because their names become the keys of a checkpoint.
+        """
+        decay_mults = {name: p.decay_mult for name, p in parameters.items()}
+        clip, clip_norm = self.clip_value, self.clip_norm
+        return optax.named_chain(
+            ("clip_value", optax.clip(clip) if clip else optax.identity()),
+            ("clip_norm", optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()),
+            ("rule", self.rule(rate, add_decay(self.weight_decay, self.l1_decay, decay_mults))),
+            ("lr_mult", scale_each({name: p.lr_mult for name, p in parameters.items()})),
+        )
+
+
+UPDATERS = Registry("updater", Updater)
+register_updater = UPDATERS.register
