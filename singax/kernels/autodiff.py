@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.tree import unflatten
 
 from singax.base.errors import InputError
 
@@ -41,7 +42,7 @@ def differentiable(
         flat_saved, saved_tree = jax.tree.flatten(saved)
 
         def transpose(saved: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-            trees = saved_tree.unflatten(saved), results_tree.unflatten(cotangents)
+            trees = unflatten(saved_tree, saved), unflatten(results_tree, cotangents)
             return jax.tree.leaves(_final(backward)(*trees))
 
         flat_tangents = _derivative.bind(
@@ -51,7 +52,7 @@ def differentiable(
             transpose=transpose,
             shapes=tuple(result.shape for result in flat_results),
         )
-        return results, results_tree.unflatten(flat_tangents)
+        return results, unflatten(results_tree, flat_tangents)
 
     return function
 
@@ -78,9 +79,9 @@ def _transpose(
     cotangents: Sequence[Any], *operands: Any, saved: int, transpose: Any, **_: Any
 ) -> list[Array | None]:
     gradients = transpose(operands[:saved], [ad.instantiate_zeros(each) for each in cotangents])
-    return [None] * saved + [
-        gradient if ad.is_undefined_primal(tangent) else None
-        for gradient, tangent in zip(gradients, operands[saved:], strict=True)
+    return [
+        gradient if ad.is_undefined_primal(operand) else None
+        for gradient, operand in zip([None] * saved + gradients, operands, strict=True)
     ]
 
 

@@ -22,9 +22,9 @@ def candidates(
         [moments] = library.call("moments", [x], [(3, channels)])
         operands = x, _merge(moments, axis) if axis else moments, scale, bias
         [y] = library.call("normalize", [*operands, residual], [shape], eps=eps, relu=relu)
-        mean, _, variance = operands[1]
+        centre, offset, variance = operands[1]
         added = None if residual is None else (y if relu else None,)
-        return (y, mean, variance), (operands, added)
+        return (y, centre + offset, variance), (operands, added)
 
     def backward(saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
         (operands, added), dy = saved, cotangents[0]
@@ -52,9 +52,10 @@ def candidates(
 
 def _merge(moments: Array, axis: str) -> Array:
     """The moments of the whole batch, from those of its equal shards."""
-    mean, lost, variance = moments
-    rough = lax.pmean(mean, axis)
-    distance = mean - rough + lost
-    shift, square = lax.pmean((distance, variance + distance**2), axis)
-    rounded = lax.optimization_barrier(rough + shift)
-    return jnp.stack([rounded, rough - rounded + shift, jnp.maximum(square - shift**2, 0)])
+    # Each shard fills its own row, so that one exchange gives every device all the moments.
+    table = jnp.zeros((lax.axis_size(axis), *moments.shape), moments.dtype)
+    centres, offsets, variances = lax.psum(
+        table.at[lax.axis_index(axis)].set(moments), axis
+    ).swapaxes(0, 1)
+    distances = centres - centres[0] + offsets
+    return jnp.stack([centres[0], distances.mean(0), variances.mean(0) + distances.var(0)])

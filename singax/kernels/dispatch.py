@@ -114,8 +114,8 @@ class Kernels:
             if library and _shaped((bias, y[-1:]), (residual, y)):
                 yield from conv.candidates(library, shape, weight.shape, window, relu=relu)
 
-        options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
-        plain = partial(reference.conv, **options, relu=relu)
+        plain = partial(reference.conv, stride=stride, padding=padding, dilation=dilation)
+        plain = partial(plain, groups=groups, relu=relu)
         operands, specs = (x, weight, bias, residual), (_ROWS, _WHOLE, _WHOLE, _ROWS)
         return self._run(_Operation("conv", plain, operands, candidates, specs))
 
@@ -136,8 +136,9 @@ class Kernels:
             if library:
                 yield from pool.avg_candidates(library, shape, window, counted)
 
-        options = {"kernel": kernel, "stride": stride, "padding": padding, "counted": counted}
-        plain = partial(reference.avg_pool, **options)
+        plain = partial(
+            reference.avg_pool, kernel=kernel, stride=stride, padding=padding, counted=counted
+        )
         return self._run(_Operation("avg_pool", plain, (x,), candidates, (_ROWS,)))
 
     def batch_norm(

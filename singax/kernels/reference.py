@@ -79,15 +79,15 @@ def batch_norm(
 ) -> tuple[Array, Array, Array]:
     axes = tuple(range(x.ndim - 1))
     wide = x.astype(_accumulator(x))
-    # A rounded mean can be off by more than a small spread around a large offset. Subtracting it
-    # is exact all the same, and the mean of what is left corrects it.
-    rough = lax.stop_gradient(wide.mean(axes))
-    shifted = wide - rough
-    correction = shifted.mean(axes)
-    centred = shifted - correction
+    # A rounded mean can be off by more than a small spread around a large offset. Distances from
+    # one of the values are exact there, and their mean is small enough to round harmlessly.
+    pivot = lax.stop_gradient(wide).max(axes, initial=-np.inf)
+    shifted = wide - pivot
+    offset = shifted.mean(axes)
+    centred = shifted - offset
     variance = jnp.square(centred).mean(axes)
     y = (centred * (scale * lax.rsqrt(variance + eps)) + bias).astype(x.dtype)
-    return _finish(y, None, residual, relu), *lax.stop_gradient((rough + correction, variance))
+    return _finish(y, None, residual, relu), *lax.stop_gradient((pivot + offset, variance))
 
 
 def lstm(

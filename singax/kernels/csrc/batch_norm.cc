@@ -1,8 +1,8 @@
 // Batch normalisation with an optional residual and relu: two passes forward and two backward.
 // Each pass is a kernel, so that a sum over devices fits between them.
 //
-// Moments are three rows: the mean rounded to a float, what that rounding lost, and the variance.
-// Without the second, a small spread around a large mean would come out shifted.
+// Moments are three rows: a centre near the mean, the mean's offset from it, and the variance. With
+// the mean in one float, a small spread around a large mean would come out shifted.
 #include <cmath>
 
 #include "columns.h"
@@ -16,12 +16,12 @@ struct Affine {
     const Int channels = call.inputs[0].channels();
     const float *scale = call.inputs[2].data, *bias = call.inputs[3].data;
     const float eps = call.real("eps");
-    lost = centre + channels;
+    offset = centre + channels;
     for (auto* row : {&precision, &gain, &shift}) row->resize(channels);
     for (Int c = 0; c < channels; ++c) {
       precision[c] = 1 / std::sqrt(centre[2 * channels + c] + eps);
       gain[c] = scale[c] * precision[c];
-      shift[c] = bias[c] - lost[c] * gain[c];
+      shift[c] = bias[c] - offset[c] * gain[c];
     }
   }
 
@@ -35,7 +35,7 @@ struct Affine {
     return {load(centre + c, lanes), load(&gain[c], lanes), load(&shift[c], lanes)};
   }
 
-  const float *centre, *lost;
+  const float *centre, *offset;
   std::vector<float> precision, gain, shift;
 };
 
@@ -118,7 +118,7 @@ void normalize_sums(const Call& call) {
   const std::vector<double> plain = sums.total(0), weighted = sums.total(1);
   for (Int c = 0; c < chunks.channels; ++c) {
     out[c] = plain[c];
-    out[chunks.channels + c] = (weighted[c] - affine.lost[c] * plain[c]) * affine.precision[c];
+    out[chunks.channels + c] = (weighted[c] - affine.offset[c] * plain[c]) * affine.precision[c];
   }
 }
 
@@ -134,7 +134,7 @@ void normalize_gradient(const Call& call) {
   std::vector<float> slopes(chunks.channels), levels(chunks.channels);
   for (Int c = 0; c < chunks.channels; ++c) {
     slopes[c] = sums[chunks.channels + c] / chunks.rows * affine.precision[c];
-    levels[c] = sums[c] / chunks.rows - affine.lost[c] * slopes[c];
+    levels[c] = sums[c] / chunks.rows - affine.offset[c] * slopes[c];
   }
   call.team.run(chunks.count, [&](Int chunk, int) {
     chunks.each_band(chunk, [&, x, dy, dx, rectify](Int c, int lanes, Int begin, Int end) INLINE {
