@@ -39,7 +39,7 @@ class ContrastiveDivergence(Algorithm):
                 hint = "freeze the layer, or fine-tune it in another job with init_from"
                 raise InputError(f"cd cannot train {name}", owner.position, hint=hint)
         for node, _ in machines:
-            if any(options.share for options in node.params.values()):
+            if node.share or any(options.share for options in node.params.values()):
                 raise InputError(f"{node.subject}: cd needs its own parameters", node.position)
 
     def gradients(

@@ -61,14 +61,15 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         """A class decorator that makes ``type: <name>`` mean that class."""
 
         def add(member: type[Member]) -> type[Member]:
-            if not issubclass(member, self.base):
+            checked: Any = member
+            if not issubclass(checked, self.base):
                 raise TypeError(f"a {self.kind} must be a subclass of {self.base.__name__}")
             old = self._members.get(name, member)
             # The same class may be defined again, as happens when a notebook cell is run twice.
             if (old.__module__, old.__qualname__) != (member.__module__, member.__qualname__):
                 raise ValueError(f'the {self.kind} type "{name}" is taken by {old.__qualname__}')
             member.type_name = name
-            self._members[name] = member
+            self._members[name] = checked
             return member
 
         return add

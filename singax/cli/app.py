@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for name, function in {
+_COMMANDS: dict[str, Callable[..., None]] = {
     "init": jobs.init,
     "check": jobs.check,
     "train": jobs.train,
@@ -32,7 +33,8 @@ for name, function in {
     "generate": runs.generate,
     "bench": jobs.bench,
     "schema": jobs.schema,
-}.items():
+}
+for name, function in _COMMANDS.items():
     app.command(name)(function)
 
 

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import zlib
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from jax import Array
 from singax.base.errors import InputError, Problems
 from singax.graph import Graph, Node
 from singax.graph.node import edge
-from singax.layers.layer import Arrays, Context, Spec
+from singax.layers.layer import Arrays, Context, Spec, State
 
 
 class Value(NamedTuple):
@@ -64,7 +65,8 @@ class Call:
     def _run_nodes(
         self, nodes: Iterable[Node], params: Arrays, state: Arrays, read: Mapping[str, Value]
     ) -> tuple[dict[str, Value], dict[str, Array]]:
-        values, changed = dict(read), {}
+        values, changed = dict(read), dict[str, Array]()
+        state = ChainMap(changed, dict(state))  # layers that share statistics update them in turn
         for node in nodes:
             outputs, new = self.run_node(node, params, state, [values[e] for e in node.inputs])
             values.update((edge(node.name, i), value) for i, value in enumerate(outputs))
@@ -88,19 +90,15 @@ class Call:
                 name: _cast(self._parameter(node, name, param.shape, params), dtype)
                 for name, param in layer.parameters(*specs).items()
             }
-            variables = {
-                name: jnp.full(spec.shape, spec.fill, jnp.float32)
-                if spec.carry and node.stored_name(name) not in state
-                else _stored(state, node.stored_name(name), spec.shape)
-                for name, spec in layer.state(*specs).items()
-            }
+            kept = {k: (node.state_name(k, v), v) for k, v in layer.state(*specs).items()}
+            variables = {short: _state(state, *entry) for short, entry in kept.items()}
             context = self._context(node, inputs)
             outputs, new = layer(own, variables, arrays, context)
             masks = [None if node.measures else layer.mask(y, arrays, context) for y in outputs]
         problems.check()
-        stored = {node.stored_name(name): array for name, array in new.items()}
-        kept = {k: v.astype(state[k].dtype) for k, v in stored.items() if k in state}
-        return list(map(Value, outputs, masks)), kept
+        stored = {kept[short][0]: array for short, array in new.items()}
+        changed = {k: v.astype(state[k].dtype) for k, v in stored.items() if k in state}
+        return list(map(Value, outputs, masks)), changed
 
     def _context(self, node: Node, inputs: list[Value]) -> Context:
         return replace(
@@ -117,6 +115,12 @@ class Call:
         else:
             array = _stored(params, stored_name, shape)
         return jax.lax.stop_gradient(array) if stored_name in self.frozen else array
+
+
+def _state(state: Arrays, name: str, spec: State) -> Array:
+    if spec.carry and name not in state:
+        return jnp.full(spec.shape, spec.fill, jnp.float32)
+    return _stored(state, name, spec.shape)
 
 
 def _stored(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Array:

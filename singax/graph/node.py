@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from singax.base.options import Name, NonNegative, Options
 from singax.base.position import Position
-from singax.layers import Initializer, Layer, Metric
+from singax.layers import Initializer, Layer, Metric, State
 from singax.layers.layer import PHASES, Phase
 
 Partition: TypeAlias = Literal["data", "model"]
@@ -49,6 +49,7 @@ class Node:
             the input is the layer above (``x`` for the first), and a loss or metric also gets ``y``.
         phases: Where it exists. Nodes of one name in different phases share their parameters.
         params: Settings by the parameter's short name.
+        share: A layer whose parameters and statistics it uses, save those named in ``params``.
         frozen: Neither its parameters nor its statistics change.
         remat: Neighbours with the same value are computed again in the backward pass.
         covers: For a node that a pass made, the declared layers whose work it does.
@@ -59,6 +60,7 @@ class Node:
     inputs: tuple[str, ...] = ()
     phases: tuple[Phase, ...] = PHASES
     params: Mapping[str, ParamOptions] = field(default_factory=dict)
+    share: str | None = None
     frozen: bool = False
     partition: Partition = "data"
     remat: str | None = None
@@ -82,11 +84,17 @@ class Node:
         return isinstance(self.layer, Metric)
 
     def options(self, short_name: str) -> ParamOptions:
-        return self.params.get(short_name) or _DEFAULTS
+        if short_name in self.params:
+            return self.params[short_name]
+        return ParamOptions(share=f"{self.share}.{short_name}") if self.share else _DEFAULTS
 
     def stored_name(self, short_name: str) -> str:
-        """The name under which one of its parameters or state arrays is kept."""
+        """The name under which one of its parameters is kept."""
         return self.options(short_name).share or f"{self.name}.{short_name}"
+
+    def state_name(self, short_name: str, state: State) -> str:
+        """The same for its state. A carry belongs to this node's input, so it is never shared."""
+        return f"{self.name}.{short_name}" if state.carry else self.stored_name(short_name)
 
 
 _DEFAULTS = ParamOptions()

@@ -42,7 +42,7 @@ def gather_parameters(
 
 def gather_state(layers: Iterable[tuple[Node, Signature]]) -> dict[str, State]:
     return {
-        node.stored_name(name): state
+        node.state_name(name, state): state
         for node, signature in layers
         for name, state in signature.state.items()
     }

@@ -49,7 +49,7 @@ def _language_model(net: Net) -> tuple[str, str]:
     for layer in net.predictions():
         fields, judge = net.program("test", [layer]).fields, readout(net, layer).judge
         scores = net.signatures["test"].get(layer)
-        if judge and scores and len(fields) == 1:
-            if scores.outputs[0].shape[:-1] == net.fields[fields[0]].shape:
-                return layer, fields[0]
+        shapes = [net.fields[name].shape for name in fields]
+        if judge and scores and shapes == [scores.outputs[0].shape[:-1]]:
+            return layer, fields[0]
     raise InputError("the net is not a language model: no loss judges a score for each position")

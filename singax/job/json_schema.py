@@ -22,7 +22,11 @@ def json_schema() -> Json:
     No section is required, since a file that ``extends`` another may give any part of a job.
     """
     definitions: Json = {}
-    sections = {"data": DataSection, "train": TrainSection, "cluster": ClusterSection}
+    sections: dict[str, type[BaseModel]] = {
+        "data": DataSection,
+        "train": TrainSection,
+        "cluster": ClusterSection,
+    }
     properties = {name: _model(section, definitions) for name, section in sections.items()}
     for section in properties.values():
         section.pop("required", None)

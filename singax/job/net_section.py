@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -39,12 +40,14 @@ class Entry(Options):
 
     name: Annotated[Name, AfterValidator(_layer_name)] | None = None
     """By default its type, then ``<type>_2`` and so on."""
-    inputs: Annotated[tuple[Name, ...], _listed] = Field((), alias="from")
+    inputs: Annotated[tuple[Name, ...], _listed] = Field(default=(), alias="from")
     """Layers or data fields. By default the layer above, and for a loss or metric also ``y``."""
     phases: Annotated[tuple[Phase, ...], Field(min_length=1), _listed] = PHASES
     """Where it exists. Layers of one name in different phases share their parameters."""
-    params: dict[str, ParamOptions] = {}
+    params: Mapping[str, ParamOptions] = {}
     """Settings for its parameters, by short name."""
+    share: Name | None = None
+    """Use the parameters and statistics of that layer, or of that use of the same block."""
     frozen: bool = False
     """Its parameters and statistics keep their first values."""
     partition: Partition = "data"
@@ -80,6 +83,11 @@ class _Scope:
                 raise InputError(f'it reads "{reference}", but the block got too few inputs')
             return self.inputs[int(match[1] or 0)]
         return self.outer.resolve(reference, name)
+
+    def twin(self, name: str) -> str:
+        """If this use of a block shares another's parameters, the same name in that one."""
+        inside = self.use.share and name.startswith(self.prefix)
+        return f"{self.use.share}/{name.removeprefix(self.prefix)}" if inside else name
 
 
 def read_net(
@@ -117,10 +125,10 @@ class _Reader:
             read = self._block if isinstance(kind, str) and kind in self.blocks else self._layer
             found = read(own, subject, scope)
             if entry is not None:
-                entry, body = _inherited(entry, scope, default), found
+                entry, body = _inherited(name, entry, scope, default), found
         if entry is not None and body is not None:
-            for copy, inputs in _copies(name, entry):
-                self._add(copy, body, entry, inputs, scope, table)
+            for suffix, copy in _copies(name, entry):
+                self._add(name + suffix, body, copy, scope, table)
         if len(self.nodes) == before:
             phases = entry.phases if entry else PHASES
             self._append(Node(name, Unreadable(), phases=phases, position=at))
@@ -147,13 +155,13 @@ class _Reader:
         name: str,
         body: Layer | list[Any],
         entry: Entry,
-        inputs: tuple[str, ...],
         scope: _Scope,
         table: Table,
     ) -> None:
+        inputs = entry.inputs
         remat = scope.remat or (name if entry.remat is True else entry.remat or None)
         if isinstance(body, Layer):
-            settings = entry.phases, entry.params, entry.frozen, entry.partition
+            settings = entry.phases, entry.params, entry.share, entry.frozen, entry.partition
             self._append(Node(name, body, inputs, *settings, remat, table.position))
             return
         if entry.params:
@@ -193,37 +201,48 @@ def _names(tables: list[Table]) -> list[str]:
     return names
 
 
-def _inherited(entry: Entry, scope: _Scope, default: tuple[str, ...]) -> Entry:
+def _inherited(name: str, entry: Entry, scope: _Scope, default: tuple[str, ...]) -> Entry:
     """The entry with whole names, and with the settings of the block around it."""
     use = scope.use
     phases = tuple(phase for phase in PHASES if phase in entry.phases and phase in use.phases)
     if not phases:
         raise InputError("it is in none of the phases of its block")
-    params = {
-        name: options.model_copy(update={"share": scope.resolve(share, share.rpartition(".")[0])})
-        if (share := options.share)
-        else options
-        for name, options in entry.params.items()
-    }
+    owner = entry.share and scope.resolve(entry.share, entry.share)
+    params = {short: _tied(options, scope) for short, options in entry.params.items()}
+    if use.share:  # the other use of the block owns the parameters, and their settings
+        owner = scope.twin(owner or name)
+        params = {short: options for short, options in params.items() if options.share}
     changes = {
         "inputs": tuple(scope.resolve(edge, producer(edge)) for edge in entry.inputs) or default,
         "phases": phases,
         "params": params,
+        "share": owner,
         "frozen": entry.frozen or use.frozen,
         "partition": (entry if "partition" in entry.model_fields_set else use).partition,
     }
     return entry.model_copy(update=changes)
 
 
-def _copies(name: str, entry: Entry) -> list[tuple[str, tuple[str, ...]]]:
-    """The name and inputs of each repeat; a copy's first input is the copy before."""
+def _tied(options: ParamOptions, scope: _Scope) -> ParamOptions:
+    if options.share is None:
+        return options
+    owner = scope.resolve(options.share, options.share.rpartition(".")[0])
+    return options.model_copy(update={"share": scope.twin(owner)})
+
+
+def _copies(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
+    """The name's suffix and the entry of each repeat; a copy's first input is the copy before."""
     if entry.repeat is None:
-        return [(name, entry.inputs)]
+        yield "", entry
+        return
     others = entry.inputs[1:]
-    later = range(1, min(entry.repeat, MAX_LAYERS + 1))
-    return [(f"{name}/0", entry.inputs)] + [
-        (f"{name}/{i}", (f"{name}/{i - 1}", *others) if others else ()) for i in later
-    ]
+    for i in range(entry.repeat):
+        chained = (f"{name}/{i - 1}", *others) if others else ()
+        share = entry.share and f"{entry.share}/{i}"
+        yield (
+            f"/{i}",
+            entry.model_copy(update={"inputs": chained if i else entry.inputs, "share": share}),
+        )
 
 
 def write_net(graph: Graph) -> list[dict[str, Any]]:
@@ -245,6 +264,7 @@ def _written(node: Node) -> dict[str, Any]:
         "from": list(node.inputs),
         "phases": None if set(node.phases) == set(PHASES) else list(node.phases),
         "params": params,
+        "share": node.share,
         "frozen": node.frozen,
         "partition": None if node.partition == "data" else node.partition,
         "remat": node.remat,

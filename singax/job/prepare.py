@@ -217,7 +217,7 @@ def _check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
         problems.add(
             f"the parameters take {sum(sizes.values()) / 2**30:,.1f} GiB, "
             f"and the memory holds {limit / 2**30:,.1f}",
-            owner and owner.position,
+            owner.position if owner else None,
             hint="this layer has the largest",
         )
 

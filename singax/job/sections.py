@@ -1,5 +1,6 @@
 """The ``train`` section of a job. The other sections belong to the packages that they set up."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -44,7 +45,7 @@ class InitFrom(Options):
     layout: Literal["singax", "torch"] = "singax"
     """``torch`` reads weights that are ``[out, in, ...]``, with ``.`` for our ``/`` in names and
     ``weight``, ``running_mean`` and ``running_var`` for ``scale``, ``mean`` and ``var``."""
-    map: dict[str, Annotated[StoredName, short_for("name", StoredName | str)]] = {}
+    map: Mapping[str, Annotated[StoredName, short_for("name", StoredName | str)]] = {}
     """From our names, with ``*`` for any text, to the file's. The first match counts."""
     fresh: tuple[Name, ...] = ()
     """Our names, with ``*`` for any text, that are not loaded: a new head, say."""

@@ -70,7 +70,7 @@ class _Finding:
                 position = value.at(str(step)) if isinstance(value, Table) else position
             elif not (isinstance(value, list) and isinstance(step, int) and step < len(value)):
                 continue
-            value, self.path = value[step], (*self.path, step)  # type: ignore[index]
+            value, self.path = value[step], (*self.path, step)
             if isinstance(step, int) and isinstance(value, Table):
                 position = value.position or position
         if self.kind == "component_type" and isinstance(value, Table):

@@ -34,7 +34,8 @@ class NodeCall:
 
 def node_calls(net: Net) -> Iterator[NodeCall]:
     specs = dict(net.fields)
-    variables = {**net.parameters, **{k: v for k, v in net.state.items() if not v.carry}}
+    shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
+    shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
     traced = {}
     for node in net.program("train"):
         inputs = tuple(specs[name] for name in node.inputs)
@@ -44,11 +45,7 @@ def node_calls(net: Net) -> Iterator[NodeCall]:
         signature = traced[kind]
         specs.update((edge(node.name, i), y) for i, y in enumerate(signature.outputs))
         own = [
-            {
-                k: Spec(variables[k].shape, jnp.float32)
-                for k in map(node.stored_name, names)
-                if k in variables
-            }
+            {k: Spec(shapes[k], jnp.float32) for k in map(node.stored_name, names) if k in shapes}
             for names in (signature.parameters, signature.state)
         ]
         function = functools.partial(_outputs, net, node)

@@ -81,7 +81,7 @@ def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str])
 
 
 def _kernels(net: Net) -> dict[str, str]:
-    found, traced = {}, dict[Any, str]()
+    found, traced = dict[str, str](), dict[Any, str]()
     for call in node_calls(net):
         if call.kind not in traced:
             with net.kernels.recording() as choices:

@@ -134,7 +134,7 @@ def _open_loop(
         )
     folder.write(start.manifest, job)
     folder.checkpoints.tidy(progress.step if checkpoint else -1)
-    logs = stack.enter_context(closing(Logs(folder.path, checkpoint and progress.step)))
+    logs = stack.enter_context(closing(Logs(folder.path, progress.step if checkpoint else None)))
     if checkpoint is None:
         log.info("training in %s: %s steps", folder, f"{setup.total_steps:,}")
     rows = job.train.eval_batch_size or job.train.rows_per_part

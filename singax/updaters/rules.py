@@ -1,6 +1,7 @@
 """The built-in updaters: the same few parts, in different orders."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import jax
@@ -112,7 +113,7 @@ class Optax(Updater):
 
     lr: NonNegative = 0.001
     name: Name
-    options: dict[str, Untyped] = {}
+    options: Mapping[str, Untyped] = {}
     """The optimizer's keyword arguments, other than its learning rate."""
 
     @model_validator(mode="after")

@@ -1,7 +1,7 @@
 """The contract of an updater, and the chain that all of them share."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import optax
 from jax import Array
@@ -13,7 +13,7 @@ from singax.graph.variables import Parameter
 from singax.updaters.parts import add_decay, scale_each
 from singax.updaters.schedules import Constant, Schedule
 
-Transformation = optax.GradientTransformation
+Transformation: TypeAlias = optax.GradientTransformation
 
 
 class Updater(Component):
