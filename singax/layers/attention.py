@@ -1,8 +1,10 @@
 """Attention."""
 
+import functools
 from typing import ClassVar
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from singax.base.errors import InputError
@@ -72,15 +74,27 @@ class Attention(Layer):
             return project(name, x).reshape(*x.shape[:2], self.heads, -1)
 
         x, source, seen = inputs[0], inputs[-1], context.masks[-1]
-        attended = jax.nn.dot_product_attention(
+        attended = _attend(
             by_head("query", x),
             by_head("key", source),
             # A query that may see nothing attends to everything evenly, and must then get zeros.
             masks.fill(by_head("value", source), seen),
             mask=None if seen is None else seen[:, None, None, :],
-            is_causal=self.causal,
+            causal=self.causal,
         )
         return (project("output", attended.reshape(*x.shape[:2], -1)),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0]
+
+
+def _attend(query: Array, key: Array, value: Array, *, mask: Array | None, causal: bool) -> Array:
+    attend = functools.partial(jax.nn.dot_product_attention, mask=mask, is_causal=causal)
+    if query.dtype != jnp.float16:
+        return attend(query, key, value)
+
+    def widened(*arrays: Array) -> Array:
+        return attend(*(x.astype(jnp.float32) for x in arrays)).astype(jnp.float16)
+
+    # For float16, JAX asks for a kind of product that XLA lacks on the CPU.
+    return jax.lax.platform_dependent(query, key, value, cpu=widened, default=attend)

@@ -44,7 +44,7 @@ class Upsample(Layer):
             return (y,), state
         # Next to the padding, the weights of the real positions must sum to 1 as at any border.
         share = self._enlarged(jnp.broadcast_to(valid, (*x.shape[:-1], 1)).astype(x.dtype))
-        return (y / jnp.where(share > 0, share, 1),), state
+        return (y / masks.fill(share, self.mask(y, inputs, context), 1),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         factor = output.shape[1] // inputs[0].shape[1]

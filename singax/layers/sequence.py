@@ -65,8 +65,8 @@ class Mask(Layer):
 class Last(Layer):
     """Each row's last position that is not masked: ``[batch, time, ...]`` to ``[batch, ...]``.
 
-    An empty sequence gives zeros. At the last position the reverse half of a bidirectional layer has
-    read one position only, so pool such a layer's output instead.
+    An empty sequence gives zeros. The reverse half of a bidirectional layer has read only one
+    position by then, so pool such a layer's output instead.
     """
 
     moves_only: ClassVar = True

@@ -1,7 +1,7 @@
 """Checks and arithmetic on shapes that several layer families share."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias
 
 from jax import Array
 from pydantic import Field
@@ -9,8 +9,6 @@ from pydantic import Field
 from singax.base.errors import InputError
 from singax.base.options import Count, Integer, Natural
 from singax.layers.layer import Spec
-
-T = TypeVar("T")
 
 Sizes: TypeAlias = Count | Annotated[tuple[Count, ...], Field(min_length=1)]
 """One size for every spatial axis, or a size for each."""
@@ -26,20 +24,25 @@ def show(shape: Sequence[int]) -> str:
     return str(list(shape))
 
 
-def per_axis(value: T | tuple[T, ...], axes: int, key: str) -> tuple[T, ...]:
+def per_axis(value: int | tuple[int, ...], axes: int, key: str) -> tuple[int, ...]:
     if not isinstance(value, tuple):
         return (value,) * axes
-    if len(value) != axes:
-        raise InputError(
-            f"{key} has {len(value)} values, and the input has {axes} spatial axes",
-            hint="give one number, or one for each axis between the batch and the channels",
-        )
+    _check_count(len(value), axes, key)
     return value
 
 
 def margins(value: Margins, axes: int, key: str = "padding") -> Pairs:
-    sides = per_axis(value if isinstance(value, tuple) else (value,) * axes, axes, key)
+    sides = value if isinstance(value, tuple) else (value,) * axes
+    _check_count(len(sides), axes, key)
     return tuple(side if isinstance(side, tuple) else (side, side) for side in sides)
+
+
+def _check_count(count: int, axes: int, key: str) -> None:
+    if count != axes:
+        raise InputError(
+            f"{key} has {count} values, and the input has {axes} spatial axes",
+            hint="give one number, or one for each axis between the batch and the channels",
+        )
 
 
 def spatial(x: Spec) -> tuple[int, ...]:

@@ -1,17 +1,28 @@
 """Running one layer on arrays, without a net around it."""
 
+import functools
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import yaml
 
 from singax.layers import LAYERS, Context
 
-# The cases are tiny, so nearly all of the time goes into compiling them.
-QUICK = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
+
+@functools.cache
+def _quick_options():
+    """The cases are tiny, so nearly all of the time goes into compiling them."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(abs, compiler_options=options)(1.0)
+    except jax.errors.JaxRuntimeError:  # XLA renames its flags now and then.
+        return {}
+    return options
 
 
 def quick_jit(function):
-    return jax.jit(function, compiler_options=QUICK)
+    return jax.jit(function, compiler_options=_quick_options())
 
 
 def parse(text):
@@ -41,10 +52,25 @@ def call(layer, params, state, inputs, phase="test", masks=(), weights=None):
 
 
 def run(text, *inputs, params=None, phase="test", masks=()):
-    """The first output of a layer, compiled; ``jax.grad`` can go through it."""
+    """The first output of a layer."""
     layer = parse(text)
-    inputs = tuple(x if isinstance(x, jax.Array) else np.asarray(x) for x in inputs)
     layer.check(*specs(inputs))
     drawn, state = variables(layer, inputs)
-    chosen = drawn if params is None else params
-    return jax.jit(lambda *xs: call(layer, chosen, state, xs, phase, masks)[0][0])(*inputs)
+    params = jax.tree.map(jnp.asarray, drawn if params is None else params)
+    return call(layer, params, state, inputs, phase, masks)[0][0]
+
+
+def compiled(text, *inputs, **settings):
+    """As `run`, in one program and with the result in NumPy."""
+    return jax.device_get(quick_jit(lambda *xs: run(text, *xs, **settings))(*inputs))
+
+
+def measured(text, *inputs, batch_size):
+    """A metric over batches as evaluation makes them: the last one is filled with padding rows."""
+    layer, parts = parse(text), []
+    sums = quick_jit(lambda xs, weights: call(layer, {}, {}, xs, weights=weights)[0][0])
+    for start in range(0, len(inputs[0]), batch_size):
+        rows = np.arange(start, start + batch_size)
+        batch = tuple(x.take(rows, 0, mode="wrap") for x in inputs)
+        parts.append(jax.device_get(sums(batch, np.float32(rows < len(inputs[0])))))
+    return layer.value(layer.merge(parts))

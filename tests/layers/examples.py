@@ -242,3 +242,4 @@ EXAMPLES = [
     Example("mae", SEQUENCE, SEQUENCE),
     Example("r2", SEQUENCE, SEQUENCE),
 ]
+FIRST_EXAMPLES = {example.type: example for example in reversed(EXAMPLES)}

@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from layers.calling import call, quick_jit, specs, variables
 from layers.definitions import DEFINITIONS
-from layers.examples import BATCH, EXAMPLES, TIME
+from layers.examples import BATCH, EXAMPLES, FIRST_EXAMPLES, TIME
 
 from singax.base.errors import InputError
 from singax.graph.shapes import trace_layer
+from singax.job import load_job
 from singax.layers import LAYERS, Loss, Metric
 
 LENGTHS = np.array([4, TIME, 3])
@@ -125,7 +126,7 @@ def test_gradients_match_finite_differences(case):
             assert slope == pytest.approx((gradient * direction).sum(), rel=2 * step, abs=2 * step)
 
 
-@over({e.type: e for e in reversed(EXAMPLES)}.values())
+@over(FIRST_EXAMPLES.values())
 def test_eager_equals_jit(case):
     params, state, inputs = jax.device_put((case.params, case.state, case.inputs))
     outputs, _, _ = call(case.layer, params, state, inputs, case.phase)
@@ -134,19 +135,16 @@ def test_eager_equals_jit(case):
 
 @every_example
 def test_bfloat16_stays_bfloat16_and_comes_close(case):
-    def rounded(dtype):
-        def cast(x):
-            return x.astype(jnp.bfloat16).astype(dtype) if x.dtype.kind == "f" else x
+    def cast(arrays, dtype):
+        return jax.tree.map(lambda x: x if x.dtype.kind == "i" else x.astype(dtype), arrays)
 
-        return jax.tree.map(cast, (case.params, case.inputs))
-
-    expected = case.results(
-        case.outputs(**dict(zip(["params", "inputs"], rounded(float), strict=True)))
-    )
-    state = jax.tree.map(np.float32, case.state)
+    masks = (MASK,) if case.example.is_sequence and case.example.padded == "alone" else ()
+    narrow, state = cast((case.params, case.inputs), jnp.bfloat16), cast(case.state, np.float32)
+    params, inputs = cast(narrow, np.float64)
+    expected = case.results(case.outputs(params=params, inputs=inputs, masks=masks))
     with jax.enable_x64(False):
-        function = quick_jit(lambda p, xs: call(case.layer, p, state, xs, case.phase)[0])
-        outputs = jax.device_get(function(*rounded(jnp.bfloat16)))
+        function = quick_jit(lambda p, xs: call(case.layer, p, state, xs, case.phase, masks)[0])
+        outputs = jax.device_get(function(*narrow))
     if not isinstance(case.layer, Metric) and case.example.type != "one_hot":
         assert {y.dtype.name for y in outputs} <= {"bfloat16", "int32"}
     for got, wanted in zip(case.results(outputs), expected, strict=True):
@@ -219,6 +217,12 @@ def test_a_mask_that_has_no_meaning_is_refused(case):
         case.run(masks=(MASK,))
 
 
-@every_example
-def test_it_survives_a_job_file(case):
-    assert LAYERS.parse(case.layer.to_dict()) == case.layer
+@pytest.mark.parametrize("suffix", [".yaml", ".json"])
+def test_every_example_survives_a_job_file(tmp_path, suffix):
+    net = [
+        example.options | {"name": f"layer{i}", "from": ["x"] * len(example.inputs)}
+        for i, example in enumerate(EXAMPLES)
+    ]
+    path = tmp_path / f"job{suffix}"
+    load_job({"data": {"train": "digits"}, "net": net, "train": {"steps": 1}}).save(path)
+    assert [node.layer for node in load_job(path).net] == [example.layer for example in EXAMPLES]
