@@ -11,7 +11,7 @@ import typer
 
 import singax
 from singax.base.errors import InputError
-from singax.cli import jobs, runs
+from singax.cli import jobs, profiling, runs
 from singax.cli.output import command
 
 # Plain help: importing Rich for it would double the time that --help takes.
@@ -32,6 +32,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "export": runs.export,
     "generate": runs.generate,
     "bench": jobs.bench,
+    "profile": profiling.profile,
     "schema": jobs.schema,
 }
 for name, function in _COMMANDS.items():

@@ -1,0 +1,52 @@
+"""Flax as its examples use it: the whole step under one ``jit``, with donated buffers."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import optax
+from jax import Array
+
+from benchmarks.contenders import Run, timed
+from benchmarks.contenders.flax_nets import NETS
+from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
+from singax.compiler.cache import compilation_cache
+
+
+def objective(name: str, params: Any, statistics: Any, x: Array, y: Array) -> tuple[Array, Any]:
+    """The loss, and the new batch statistics."""
+    logits, statistics = NETS[name]().apply(
+        {"params": params, **statistics}, x, mutable="batch_stats"
+    )
+    return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean(), statistics
+
+
+@contextmanager
+def training(workload: Workload, device: str) -> Iterator[Run]:
+    optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
+    gradient = jax.grad(functools.partial(objective, workload.name), has_aux=True)
+
+    @jax.jit
+    def initial(x: Array) -> Any:
+        variables = dict(NETS[workload.name]().init(jax.random.key(0), x))
+        params = variables.pop("params")
+        return params, variables, optimizer.init(params)
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def update(state: Any, x: Array, y: Array) -> Any:
+        params, statistics, velocity = state
+        gradients, statistics = gradient(params, statistics, x, y)
+        updates, velocity = optimizer.update(gradients, velocity)
+        return optax.apply_updates(params, updates), statistics, velocity
+
+    def step() -> None:
+        nonlocal state
+        state = update(state, *next(batches))
+
+    with compilation_cache():
+        batches = itertools.cycle(jax.device_put(workload.batches()))
+        state = initial(next(batches)[0])
+        yield timed(step, lambda: jax.block_until_ready(state))

@@ -1,0 +1,106 @@
+"""singax, through the same program and data feed as `singax train`."""
+
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import jax
+import numpy as np
+
+import singax
+from benchmarks.contenders import Run, timed
+from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
+from singax.api import train_in_folder
+from singax.job import prepare
+from singax.kernels import native
+from singax.report.peak import peak_flops
+from singax.report.profile import step_flops
+from singax.training.bench import stepper
+from singax.training.callbacks import Callback, Training
+from singax.training.computing import computing
+
+
+def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
+    """The net's job file on one device, with the data and the updater that the peers have."""
+    data = {"type": "random", "shape": list(workload.shape), "rows": workload.rows}
+    data |= dict.fromkeys(
+        ["classes", "vocab"] if workload.tokens else ["classes"], workload.classes
+    )
+    overrides = {
+        "data": {"train": data},
+        "updater": {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM},
+        "train.batch_size": workload.batch,
+        "cluster.mesh": {"data": 1},
+    }
+    return singax.load_job(workload.job, {**overrides, **(changes or {})})
+
+
+@contextmanager
+def training(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
+    """The steps as `singax bench` makes them."""
+    with computing(), stepper(prepare(load(workload, changes))) as run:
+        yield run
+
+
+@contextmanager
+def training_without_native_kernels(workload: Workload, device: str) -> Iterator[Run]:
+    """As in an install without a C++ compiler, which keeps the passes and the JAX lowerings."""
+    with mock.patch.object(native, "library", lambda: None), training(workload, device) as run:
+        yield run
+
+
+@contextmanager
+def trainer(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
+    """The steps inside `singax.train`, with its displays and logs, in a new run each time."""
+
+    def run(steps: int) -> float:
+        length = {"train.steps": steps + 1, "train.display_first": 1}
+        job, clock = load(workload, changes | length), _Clock()
+        with tempfile.TemporaryDirectory() as folder:
+            train_in_folder(job, (), folder, [clock])
+        return (clock.records[-1] - clock.records[0]) / steps
+
+    yield run
+
+
+class _Clock(Callback):
+    """Times the training records, for which the loop waits. The first follows the compilation."""
+
+    def __init__(self) -> None:
+        self.records: list[float] = []
+
+    def on_record(self, training: Training, record: object) -> None:
+        self.records.append(time.perf_counter())
+
+
+@contextmanager
+def inference(workload: Workload, device: str) -> Iterator[Run]:
+    with computing():
+        net, (x, _) = singax.compile(load(workload)), workload.batches()[0]
+        params, state = jax.jit(net.init)(jax.random.key(0))
+        predict = jax.jit(lambda params, state, x: net.apply(params, state, {"x": x})[0]["logits"])
+        yield timed(lambda: np.asarray(predict(params, state, x)))
+
+
+def flops(workload: Workload) -> int:
+    return step_flops(singax.compile(load(workload)))
+
+
+def epoch_steps(workload: Workload, changes: Mapping[str, Any]) -> int:
+    return prepare(load(workload, changes)).steps_per_epoch
+
+
+def peak(device: str) -> float:
+    return peak_flops(jax.devices()[0])
+
+
+def hardware() -> tuple[str, str]:
+    """The kind of device that JAX runs on, and its name or the kernels' instruction set."""
+    device = jax.devices()[0]
+    if device.platform != "cpu":
+        return device.platform, device.device_kind
+    library = native.library()
+    return "cpu", f"{library.instruction_set if library else 'no native'} kernels"

@@ -1,0 +1,223 @@
+"""The measurements. Each section gives one table."""
+
+import itertools
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from benchmarks.tables import Row, Spread, Table, geometric_means, one_line
+from benchmarks.workers import Contender, Pool, Worker, alternate, fastest
+from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, WORKLOADS, Workload
+from singax.base.errors import InputError
+
+Times = Mapping[str, Sequence[float]]
+
+_MEMORY_STEPS = 10
+_AUGMENTATION = [{"type": "random_crop", "padding": 2}, {"type": "mirror"}]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What the command line asks for. ``seconds`` is the length of one contender's turn."""
+
+    device: str
+    nets: Sequence[str] | None
+    batch: int | None
+    rounds: int
+    seconds: float
+    compile: bool
+    pool: Pool
+
+    def workloads(self, usual: Sequence[str], *, only: bool = False) -> Iterator[Workload]:
+        """The nets asked for, or else a section's ``usual`` ones; ``only`` allows no others."""
+        for name in self.nets or usual:
+            if name in usual or not only:
+                print(f"  {time.strftime('%X')} {name}", file=sys.stderr)
+                yield replace(WORKLOADS[name], batch=self.batch or WORKLOADS[name].batch)
+
+    def start(self, contenders: Mapping[str, Contender]) -> dict[str, Worker]:
+        return self.pool.start(contenders, self.device)
+
+    def race(self, contenders: Mapping[str, Contender]) -> Times:
+        return alternate(self.start(contenders), self.rounds, self.seconds)
+
+
+def training(plan: Plan) -> Table:
+    usual = REFERENCE + OTHERS + (ACCELERATOR_ONLY if plan.device != "cpu" else ())
+    rows, speeds, peaks = [], [], []
+    for workload in plan.workloads(usual):
+        contenders = {
+            "singax": Contender("singax", "training", workload),
+            **_torch_training(workload, compile=plan.compile),
+            "Flax": Contender("flax", "training", workload),
+        }
+        workers = plan.start(contenders)
+        setting = _keep_best_torch(workers, plan)
+        times = alternate(workers, plan.rounds, plan.seconds)
+        peaks += [workers[k].call("peak", plan.device) for k in workers if k != "Flax"]
+        flops = workers["singax"].call("flops", workload)
+        speeds.append(flops / statistics.median(times["singax"]))
+        rows.append({"net": workload.name, **_compared(times), **setting})
+        print(f"    {one_line(rows[-1])}", file=sys.stderr)
+    for row, speed in zip(rows, speeds, strict=True):
+        row |= {"singax GFLOP/s": speed / 1e9, "% of peak": 100 * speed / max(peaks)}
+    for label, names in [("reference nets", REFERENCE), ("other nets", OTHERS)]:
+        if len(group := [row for row in rows if row["net"] in names]) == len(names):
+            rows.append(geometric_means(f"geometric mean, {label}", group))
+    note = f"The peak, the run's best float32 matrix product, is {max(peaks) / 1e9:,.0f} GFLOP/s."
+    return Table("Training step", rows, [note])
+
+
+def inference(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for usual, batch in ((w, batch) for w in plan.workloads(REFERENCE) for batch in (1, 64)):
+        workload = replace(usual, batch=batch)
+        contenders = {"singax": Contender("singax", "inference", workload)}
+        for name, last in _layouts(workload).items():
+            options = {"channels_last": last}
+            contenders[f"PyTorch {name}"] = Contender("torch", "inference", workload, options)
+        contenders["ONNX Runtime"] = Contender("onnxruntime", "inference", workload)
+        workers = plan.start(contenders)
+        _keep_best_torch(workers, plan)
+        times = alternate(workers, plan.rounds, plan.seconds / 3)
+        rows.append({"net": workload.name, "batch": batch, **_compared(times)})
+    return Table("Inference", rows)
+
+
+def memory(plan: Plan) -> Table:
+    rows = []
+    for workload in plan.workloads(REFERENCE):
+        contenders = {
+            "singax": Contender("singax", "trainer", workload),
+            **_torch_training(workload, compile=False),
+        }
+        contenders = {k: replace(v, steps=_MEMORY_STEPS) for k, v in contenders.items()}
+        plan.start({"singax": contenders["singax"]})  # fills the compilation cache
+        with closing(Pool()) as fresh:
+            workers = fresh.start(contenders, plan.device)
+            alternate(workers, 1, plan.seconds)
+            ours, *theirs = (worker.peak_memory() / 2**20 for worker in workers.values())
+        row: Row = {"net": workload.name, "singax MiB": ours}
+        if theirs:
+            row |= {"PyTorch MiB": min(theirs), "PyTorch / singax": min(theirs) / ours}
+        rows.append(row)
+    return Table("Peak resident memory of a training process", rows)
+
+
+def scaling(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for workload in plan.workloads(REFERENCE):
+        batches = {"usual batch": workload.batch, "10 x batch": 10 * workload.batch}
+        times = plan.race(
+            {
+                name: Contender("singax", "training", replace(workload, batch=batch))
+                for name, batch in batches.items()
+            }
+        )
+        rows.append({"net": workload.name, "batch": workload.batch, **_compared(times)})
+    return Table("Training step at ten times the batch", rows)
+
+
+def epoch(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for workload in plan.workloads(("mlp", "lenet"), only=True):
+        for label, transforms in [("none", []), ("crop, mirror", _AUGMENTATION)]:
+            source = {"type": "fashion_mnist", "split": "train"}
+            changes = {"data": {"train": source, "transforms": transforms}}
+            steps = plan.pool.worker("singax").call("epoch_steps", workload, changes)
+            contenders = {
+                "bench": Contender("singax", "training", workload, changes),
+                "train": Contender("singax", "trainer", workload, changes, steps),
+            }
+            longer = replace(plan, rounds=min(plan.rounds, 3), seconds=3 * plan.seconds)
+            compared = _compared(longer.race(contenders))
+            rows.append({"net": workload.name, "augmentation": label, **compared})
+    return Table("A step in a whole epoch of `train` on Fashion-MNIST, and in `bench`", rows)
+
+
+def startup(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for workload in plan.workloads(("lenet",), only=True):
+        _seconds_to_first_step(workload)  # fills the compilation cache
+        seconds = [_seconds_to_first_step(workload) for _ in range(min(plan.rounds, 3))]
+        rows.append({"net": workload.name, "seconds": Spread.of(seconds)})
+    return Table("From the start of `singax train` to its first step, with a warm cache", rows)
+
+
+def compilerless(plan: Plan) -> Table:
+    rows: list[Row] = []
+    for workload in plan.workloads(("lenet",)):
+        contenders = {
+            "singax": Contender("singax", "training_without_native_kernels", workload),
+            "Flax": Contender("flax", "training", workload),
+        }
+        rows.append({"net": workload.name, **_compared(plan.race(contenders))})
+    return Table("Training step without the native kernels", rows)
+
+
+SECTIONS: dict[str, Callable[[Plan], Table]] = {
+    "training": training,
+    "inference": inference,
+    "memory": memory,
+    "scaling": scaling,
+    "epoch": epoch,
+    "startup": startup,
+    "compilerless": compilerless,
+}
+
+
+def _layouts(workload: Workload) -> dict[str, bool]:
+    return {"default": False} | ({"channels_last": True} if workload.convolutional else {})
+
+
+def _torch_training(workload: Workload, *, compile: bool) -> dict[str, Contender]:
+    modes = {"eager": False} | ({"compiled": True} if compile else {})
+    return {
+        f"PyTorch {mode}, {layout}": Contender(
+            "torch", "training", workload, {"channels_last": last, "compiled": compiled}
+        )
+        for (mode, compiled), (layout, last) in itertools.product(
+            modes.items(), _layouts(workload).items()
+        )
+    }
+
+
+def _keep_best_torch(workers: dict[str, Worker], plan: Plan) -> Row:
+    """Replace the workers of PyTorch's settings with the fastest, and say which that is."""
+    settings = {name: workers.pop(name) for name in list(workers) if name.startswith("PyTorch ")}
+    if not settings:
+        return {}
+    best = fastest(settings, plan.seconds / 3)
+    workers["PyTorch"] = settings[best]
+    return {"PyTorch's best setting": best.removeprefix("PyTorch ")}
+
+
+def _compared(times: Times) -> Row:
+    """The median times, and each contender's ratio to the first."""
+    first, *others = times
+    others.sort(reverse=True)
+    medians = {f"{name} ms": 1e3 * statistics.median(times[name]) for name in [first, *others]}
+    ratios = {f"{name} / {first}": Spread.of_ratios(times[name], times[first]) for name in others}
+    return {**medians, **ratios}
+
+
+def _seconds_to_first_step(workload: Workload) -> float:
+    """Until the command prints the line of step 1, for which it has waited for the device."""
+    command = [sys.executable, "-m", "singax", "train", str(workload.job)]
+    output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with tempfile.TemporaryDirectory() as folder:
+        command += ["--out", folder, "--set", "train.display_first=1"]
+        began, lines = time.perf_counter(), []
+        with subprocess.Popen(command, **output) as process:
+            for line in process.stdout or ():
+                if line.startswith("step "):
+                    process.kill()
+                    return time.perf_counter() - began
+                lines.append(line)
+    raise InputError("".join(lines))

@@ -1,0 +1,68 @@
+"""Results, and their Markdown form."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The median over rounds, with the lowest and the highest."""
+
+    median: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(statistics.median(values), min(values), max(values))
+
+    @classmethod
+    def of_ratios(cls, above: Sequence[float], below: Sequence[float]) -> Self:
+        return cls.of([a / b for a, b in zip(above, below, strict=True)])
+
+
+Cell = Spread | float | str
+Row = dict[str, Cell]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows by column heading. A row lacks the columns of a peer that was skipped."""
+
+    title: str
+    rows: list[Row]
+    notes: list[str] = field(default_factory=list)
+
+    def markdown(self) -> str:
+        widest_first = sorted(self.rows, key=len, reverse=True)
+        headings = list(dict.fromkeys(heading for row in widest_first for heading in row))
+        cells = [[_show(row.get(heading, "")) for heading in headings] for row in self.rows]
+        lines = [f"| {' | '.join(line)} |" for line in [headings, ["---"] * len(headings), *cells]]
+        table = ["\n".join(lines)] if self.rows else []
+        return "\n\n".join([f"### {self.title}", *table, *self.notes]) + "\n"
+
+
+def geometric_means(label: str, rows: Sequence[Row]) -> Row:
+    """A row with the geometric mean of each column of ratios that all the rows have."""
+    means: Row = {"net": label}
+    for heading in rows[0]:
+        medians = [cell.median for row in rows if isinstance(cell := row.get(heading), Spread)]
+        if len(medians) == len(rows):
+            means[heading] = statistics.geometric_mean(medians)
+    return means
+
+
+def one_line(row: Row) -> str:
+    return "; ".join(f"{heading}: {_show(cell)}" for heading, cell in row.items())
+
+
+def _show(cell: Cell) -> str:
+    if isinstance(cell, Spread):
+        return f"**{cell.median:.2f}** ({cell.low:.2f} to {cell.high:.2f})"
+    if isinstance(cell, float):
+        decimals = max(2 - math.floor(math.log10(cell or 1)), 0)
+        return f"{cell:,.{decimals}f}"
+    return str(cell)

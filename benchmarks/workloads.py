@@ -1,0 +1,69 @@
+"""What is timed: a net, its batch and its data, the same for every contender."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+LEARNING_RATE = 0.01
+MOMENTUM = 0.9
+
+_BATCHES = 8
+
+
+@dataclass(frozen=True)
+class Workload:
+    """``shape`` is one row's: an image with its channels last, or tokens below ``classes``."""
+
+    name: str
+    batch: int
+    shape: tuple[int, ...]
+    classes: int
+
+    @property
+    def job(self) -> Path:
+        here = Path(__file__).parent
+        folder = here.parent / "configs" if self.name in REFERENCE else here / "jobs"
+        return folder / f"{self.name}.yaml"
+
+    @property
+    def tokens(self) -> bool:
+        return len(self.shape) == 1
+
+    @property
+    def convolutional(self) -> bool:
+        return self.name not in ("mlp", "lstm")
+
+    @property
+    def rows(self) -> int:
+        return _BATCHES * self.batch
+
+    def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Noise to cycle through, as pairs of inputs and labels."""
+        random, shape = np.random.default_rng(0), (_BATCHES, self.batch, *self.shape)
+        if self.tokens:
+            x, y = random.integers(self.classes, size=(2, *shape), dtype=np.int32)
+        else:
+            x = random.random(shape, np.float32)
+            y = random.integers(self.classes, size=shape[:2], dtype=np.int32)
+        return list(zip(x, y, strict=True))
+
+
+REFERENCE = ("mlp", "lenet", "cifar_quick", "resnet20", "lstm")
+OTHERS = ("vgg", "separable", "odd")
+ACCELERATOR_ONLY = ("resnet50",)
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        Workload("mlp", 64, (28, 28, 1), 10),
+        Workload("lenet", 64, (28, 28, 1), 10),
+        Workload("cifar_quick", 100, (32, 32, 3), 10),
+        Workload("resnet20", 64, (32, 32, 3), 10),
+        Workload("lstm", 32, (64,), 100),
+        Workload("vgg", 32, (32, 32, 3), 10),
+        Workload("separable", 32, (64, 64, 3), 10),
+        Workload("odd", 47, (45, 37, 5), 7),
+        Workload("resnet50", 64, (224, 224, 3), 1000),
+    ]
+}
