@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -171,11 +172,13 @@ class FileArray(LazyColumn):
         buffer = np.empty(len(rows) * size, np.uint8)
         view = buffer.data
         firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
-        with reading(self.path), self.path.open("rb") as file:
+        with reading(self.path), self.path.open("rb", buffering=0) as file:
             for first, end in zip(firsts, [*firsts[1:], len(rows)], strict=False):
-                file.seek(self.offset + int(rows[first]) * size)
-                if file.readinto(view[first * size : end * size]) < (end - first) * size:
-                    raise InputError("the file is cut off", Position(display_path(self.path)))
+                wanted, at = view[first * size : end * size], self.offset + int(rows[first]) * size
+                while len(wanted):
+                    if not (got := os.preadv(file.fileno(), [wanted], at)):
+                        raise InputError("the file is cut off", Position(display_path(self.path)))
+                    wanted, at = wanted[got:], at + got
         return buffer.view(self.dtype).reshape(len(rows), *self.shape[1:])
 
     def loaded_if_small(self) -> Column:

@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,8 @@ import numpy as np
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
 from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
-from singax.data.table import Decimal, Table, parse_number
+from singax.data.rows import Place
+from singax.data.table import Decimal, Table, is_number, parse_number
 
 _DELIMITERS = "\t;,|"
 _SNIFFED_RECORDS = 50
@@ -48,10 +50,14 @@ class _Text:
 
     def records(self, delimiter: str) -> Iterator[_Record]:
         """The rows that are not empty, with their cells trimmed."""
-        reader = csv.reader(self.lines, delimiter=delimiter, skipinitialspace=True)
+        # The reader takes an open quotation for a cell; the extra line shows when it has done so.
+        lines = itertools.chain(self.lines, ["\n"])
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         line = 1
         try:
             for cells in reader:
+                if cells and reader.line_num > len(self.lines):
+                    raise csv.Error("a quoted cell never ends")
                 if any(trimmed := [cell.strip() for cell in cells]):
                     yield _Record(line, trimmed)
                 line = reader.line_num + 1
@@ -65,15 +71,19 @@ def read_delimited(
     *,
     delimiter: str | None = None,
     decimal: Decimal | None = None,
-    header: bool = True,
-) -> tuple[Table, Callable[[int], Position]]:
-    """A file's cells as text, and where each row of them starts."""
+    header: bool | Callable[[list[str]], bool] = True,
+) -> tuple[Table, Callable[[int], Place]]:
+    """A file's cells as text, and the place of each row. ``header`` may judge the first row."""
     lines = list(io.StringIO(unicodedata.normalize("NFC", _read_text(path)), newline=""))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)
     delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _fitness(text, mark))
-    records = _without_titles(list(text.records(delimiter)))
+    records = list(text.records(delimiter))
+    titles = _count_titles(records)
+    if not isinstance(header, bool):
+        header = bool(records) and header(records[titles].cells)
+    del records[: titles if header else 0]
     if len(records) <= header:
         raise InputError("there are no rows", Position(text.file))
     first = records.pop(0) if header else records[0]
@@ -81,7 +91,8 @@ def read_delimited(
     cells = _columns(text, first, names, records)
     decimal = decimal or _decimal_mark(text, records, delimiter)
     starts = [record.line for record in records]
-    return Table(cells, len(records), decimal), lambda row: text.position(starts[row])
+    table = Table(cells, len(records), decimal)
+    return table, lambda row: (text.position(starts[row]), f"row {starts[row]}")
 
 
 def _read_text(path: Path) -> str:
@@ -96,26 +107,27 @@ def _read_text(path: Path) -> str:
 
 def _fitness(text: _Text, delimiter: str) -> tuple[bool, float]:
     """Whether a delimiter splits the first rows, and the share that it splits alike."""
-    try:
-        records = list(itertools.islice(text.records(delimiter), _SNIFFED_RECORDS))
-    except InputError:
-        return False, 0.0
+    records: list[_Record] = []
+    with suppress(InputError):
+        for record in itertools.islice(text.records(delimiter), _SNIFFED_RECORDS):
+            records.append(record)
     widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
     alike = max(widths.values(), default=0)
     splits = 2 * alike >= len(records) or (alike > 0 and len(records[-1].cells) > 1)
     return (True, alike / len(records)) if splits and records else (False, delimiter == ",")
 
 
-def _without_titles(records: list[_Record]) -> list[_Record]:
-    """Skip the lines above the header: those of one cell, or much narrower than the table."""
-    usual = Counter(record.filled for record in records[:_SNIFFED_RECORDS])
+def _count_titles(records: list[_Record]) -> int:
+    """How many rows lie above the header: narrow ones that a full row of names follows."""
+    records = records[:_SNIFFED_RECORDS]
+    usual = Counter(record.filled for record in records)
     width = max(usual, key=lambda filled: (usual[filled], filled), default=0)
     for at, record in enumerate(records):
-        title = record.filled == 1 < width or 2 * record.filled <= width > 3
         # pandas leaves the heading of its index column empty.
-        if not title or (not record.cells[0] and record.filled == width - 1):
-            return records[at:]
-    return records
+        if record.filled + (not record.cells[0]) >= width:
+            above = max((title.filled for title in records[:at]), default=0)
+            return at if above == 1 or not any(map(is_number, record.cells)) else 0
+    return 0
 
 
 def _columns(

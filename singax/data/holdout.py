@@ -38,7 +38,9 @@ class Holdout(Options):
     def choose(self, rows: Rows, total: int, *key: int | str) -> np.ndarray:
         """Which of ``rows`` are held out, where ``total`` rows were there to begin with."""
         count = max(round(self.fraction * total), 1)
-        if self.group:
+        if count >= len(rows):
+            held = np.ones(len(rows), bool)
+        elif self.group:
             held = _by_group(_key_values(rows, self.group), count, *key)
         elif self.time:
             held = _latest(_times(rows, self.time), count)
@@ -138,7 +140,7 @@ def _timestamp(text: str) -> float:
 
 def _latest(times: np.ndarray, count: int) -> np.ndarray:
     """The last ``count`` rows, and any that tie with them."""
-    return times >= np.sort(times)[-min(count, len(times))]
+    return times >= np.sort(times)[-count]
 
 
 def _by_group(values: np.ndarray, count: int, *key: int | str) -> np.ndarray:

@@ -13,6 +13,7 @@ from singax.base.files import reading
 from singax.base.position import Position
 from singax.data.columns import Column
 from singax.data.dataset import Dataset
+from singax.data.delimited import read_delimited
 from singax.data.encodings import Pixels
 from singax.data.images import IMAGE_SUFFIXES
 from singax.data.rows import Place, Rows, file_position
@@ -22,10 +23,10 @@ from singax.data.sources.idx import Idx
 from singax.data.sources.image_files import ImageList, is_image_list, read_folder
 from singax.data.sources.lmdb import Lmdb
 from singax.data.sources.numpy_files import npz_keys, read_npy, read_npz
-from singax.data.sources.tables import Csv, Parquet
+from singax.data.sources.tables import Parquet
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import Text
-from singax.data.table import Table, parse_number
+from singax.data.table import Table, is_number
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LABEL_HEADINGS = ("label", "class", "target", "y")
@@ -87,7 +88,7 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
         table, locate = Parquet(path=path).table()
         return _table_rows(table, origin, locate, schema, names)
     if suffix in TABLE_SUFFIXES:
-        table, locate = Csv(path=path, header=_has_header(path, schema)).table()
+        table, locate = read_delimited(path, header=lambda cells: _is_header(cells, schema))
         return _table_rows(table, origin, locate, schema, names)
     if re.search(r"idx\d|ubyte|\.idx", path.name):
         labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
@@ -107,15 +108,13 @@ def _read_pictures(path: Path, names: list[str]) -> Rows:
     return read_folder(path, labelled="y" in names)
 
 
-def _has_header(path: Path, schema: Schema) -> bool:
-    """Whether the first row names the columns, as it does unless it could be data."""
-    table, _ = Csv(path=path, header=False).table()
-    first = [cells[0] for cells in table.cells.values()]
+def _is_header(first: list[str], schema: Schema) -> bool:
+    """Whether a table's first row names the columns, as it does unless it could be data."""
     headings = [name for encoding in schema.encodings.values() for name in encoding.headings]
     if headings:
         return not all(name.isdigit() for name in headings) or set(first) >= set(headings)
     counting = len(first) > 2 and first == [str(i) for i in range(len(first))]
-    return counting or any(parse_number(cell, table.decimal) is None for cell in first)
+    return counting or not all(map(is_number, filter(None, first)))
 
 
 def _table_rows(

@@ -68,7 +68,7 @@ class Schema(Options):
         return self.encodings[field]
 
     def restore(self, field: str, values: np.ndarray) -> np.ndarray:
-        """Values of ``field`` in the original units, or class numbers as their text."""
+        """Values of ``field`` in the original units, or integer class numbers as their text."""
         return self.encoding(field).restore(np.asarray(values))
 
     def to_json(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The ``data:`` section of a job."""
 
+import difflib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -24,7 +25,8 @@ def _parse_set(value: Any) -> Source | Holdout | None:
         return value
     if _is_number(value):
         return Holdout.model_validate({"fraction": value})
-    if isinstance(value, Mapping) and "type" not in value and value.keys() & Holdout.model_fields:
+    keys = value if isinstance(value, Mapping) and "type" not in value else ()
+    if any(difflib.get_close_matches(str(key)[:100], Holdout.model_fields) for key in keys):
         return Holdout.model_validate(value)
     return SOURCES.parse(value)
 

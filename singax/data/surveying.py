@@ -18,7 +18,7 @@ from singax.data.section import DataSection
 from singax.data.source import SOURCES, read_rows
 from singax.data.sources.image_files import is_image_list
 from singax.data.sources.numpy_files import npz_keys
-from singax.data.sources.tables import Csv, Parquet, looks_like_ids
+from singax.data.sources.tables import Csv, Parquet, looks_like_ids, twins
 from singax.data.table import Table, find_column
 
 Task = Literal["classification", "regression", "language_model", "reconstruction"]
@@ -172,6 +172,10 @@ def _table(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
     if categories := [name for name in inputs if not table.holds_numbers(name)]:
         source["unseen"] = "zeros"
         guesses.append(f"Categories are in {_quoted(categories)}; a new one counts as none.")
+    for name in categories:
+        if pair := twins(table.text(name)):
+            source.setdefault("categorical", []).append(name)
+            guesses.append(f'In "{name}", {_quoted(list(pair))} are kept apart; should they be?')
     if table.gaps(label).any():
         source["missing"] = "drop"
         guesses.append("Some labels are empty, so every row with an empty cell is dropped.")
@@ -181,8 +185,10 @@ def _table(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
     if table.holds_numbers(label):
         distinct = np.unique(table.parse(label)[0][~table.gaps(label)])
         few = len(distinct) <= min(_MAX_GUESSED_CLASSES, max(len(table) // 5, 2))
-        classes = few and (distinct == np.rint(distinct)).all()
-        source |= {"categorical": [label]} if classes else {"standardise": ["x", "y"]}
+        if few and (distinct == np.rint(distinct)).all():
+            source.setdefault("categorical", []).append(label)
+        else:
+            source["standardise"] = ["x", "y"]
     return source
 
 

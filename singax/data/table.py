@@ -36,6 +36,10 @@ def parse_number(cell: str, decimal: Decimal) -> float | None:
     return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
 
+def is_number(cell: str) -> bool:
+    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
+
+
 def find_column(name: str, names: Collection[str]) -> str:
     """The column called ``name``, perhaps in other letter case or with spaces for underscores."""
     if len(matches := _matches(name, names)) != 1:

@@ -58,6 +58,8 @@ class Vocabulary(TextEncoding):
         return numbers
 
     def restore(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f":  # Scores, and not token numbers.
+            return values
         tokens = np.array([*self.tokens, UNKNOWN], object)
         return tokens[np.minimum(values.astype(np.int64), len(self.tokens))]
 
@@ -72,7 +74,7 @@ class Vocabulary(TextEncoding):
 
     def decode_text(self, numbers: np.ndarray) -> str:
         """The text of a sequence of token numbers. Words are joined by spaces."""
-        tokens = self.restore(np.asarray(numbers).reshape(-1))
+        tokens = self.restore(np.asarray(numbers, np.int64).reshape(-1))
         if self.unit == "character":
             return "".join(tokens)
         return re.sub(r" ?\n ?", "\n", " ".join(tokens))

@@ -71,6 +71,8 @@ class ImageColumn(LazyColumn):
                 contents.append(self.content(row))
             except OSError as error:
                 flaws.append(Flaw(place, f"cannot read {error.filename}: {error.strerror}"))
+            except UnicodeError:
+                flaws.append(Flaw(place, "this locale cannot spell the name", "set PYTHONUTF8=1"))
         if flaws:
             raise FlawedRows(flaws)
         return ImageFiles(contents)

@@ -1,7 +1,8 @@
 """Tables: CSV and Parquet files."""
 
+import unicodedata
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -34,6 +35,16 @@ def looks_like_ids(text: np.ndarray) -> bool:
     """Whether a column of text has too many different values to be one of categories."""
     distinct = len(set(text))
     return distinct > MAX_GUESSED_CATEGORIES or distinct > max(len(text) // 2, 20)
+
+
+def twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """Two names that seem to be one, typed in two ways. Short codes may well differ by case."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(plain) > 2 and seen.setdefault(plain, name) != name:
+            return seen[plain], name
+    return None
 
 
 class TableSource(Source):
@@ -129,9 +140,7 @@ class TableSource(Source):
                 f'column "{text[0]}" holds classes',
                 hint="only labels that are numbers can be standardised, or be one of several",
             )
-        names = natural_order(filter(None, table.text(text[0])))
-        _refuse_twins(text[0], names)
-        return Classes(shape=(), names=names, column=text[0])
+        return Classes(shape=(), names=self._distinct(table, text[0]), column=text[0])
 
     def _quantity(self, table: Table, name: str, field: str) -> Quantity:
         values, _ = table.parse(name)
@@ -146,6 +155,15 @@ class TableSource(Source):
         std = values.std() if np.ptp(values) else 1.0
         return Quantity(name=name, mean=values.mean(), std=std, fill=fill)
 
+    def _distinct(self, table: Table, name: str) -> tuple[str, ...]:
+        values = natural_order(filter(None, table.text(name)))
+        if name not in table.present(self.categorical) and (pair := twins(values)):
+            raise InputError(
+                f'column "{name}" has both "{pair[0]}" and "{pair[1]}"',
+                hint="spell them alike, or list the column under `categorical` to keep them apart",
+            )
+        return values
+
     def _category(self, table: Table, name: str) -> Category:
         text = table.text(name)
         if name not in table.present(self.categorical) and looks_like_ids(text):
@@ -156,21 +174,10 @@ class TableSource(Source):
             )
         return Category(
             name=name,
-            categories=natural_order(filter(None, text)),
+            categories=self._distinct(table, name),
             missing_ok=self.missing in ("mean", "median"),
             unseen_ok=self.unseen == "zeros",
         )
-
-
-def _refuse_twins(column: str, names: tuple[str, ...]) -> None:
-    """Single letters may well differ by case; words that do are one class, typed twice."""
-    seen: dict[str, str] = {}
-    for name in names:
-        if len(name) > 2 and (twin := seen.setdefault(name.casefold(), name)) != name:
-            raise InputError(
-                f'column "{column}" has the classes "{twin}" and "{name}"',
-                hint="spell them alike, or make them differ by more than letter case",
-            )
 
 
 @register_source("csv")
@@ -185,10 +192,9 @@ class Csv(TableSource):
     """Whether a row names the columns. If not, they are called 1, 2, 3, ..."""
 
     def table(self) -> tuple[Table, Callable[[int], Place]]:
-        table, position = read_delimited(
+        return read_delimited(
             self.path, delimiter=self.delimiter, decimal=self.decimal, header=self.header
         )
-        return table, lambda row: (position(row), f"row {position(row).line}")
 
 
 @register_source("parquet")

@@ -1,0 +1,208 @@
+"""Images in folders, lists, tar shards and LMDB."""
+
+import io
+import struct
+import tarfile
+from contextlib import suppress
+from pathlib import Path
+
+import lmdb
+import numpy as np
+import pytest
+from data.shorthand import everything, flat, image, opened, refusal, stored, write
+from PIL import Image
+
+from singax.data import encodings, read_input
+from singax.data.sources import lmdb as lmdb_source
+from singax.data.sources import tar as tar_source
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
+FOLDER = {"type": "images", "path": "f"}
+
+
+def decoded(content, **options):
+    write("f/a.png", content)
+    return np.rint(everything(opened(FOLDER | options).train)["x"][0] * 255)
+
+
+def shades(dataset):
+    return np.rint(everything(dataset)["x"].mean(axis=(1, 2, 3)) * 255).tolist()
+
+
+def tar(name, members):
+    with tarfile.open(name, "w") as archive:
+        for member, content in members.items():
+            info = tarfile.TarInfo(member)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    return {"type": "tar", "path": name}
+
+
+def datum(pixels, label):
+    height, width, channels = pixels.shape
+    head = bytes([8, channels, 16, height, 24, width, 34, pixels.size])
+    return head + pixels.transpose(2, 0, 1).tobytes() + bytes([40, label])
+
+
+def database(messages):
+    with lmdb.open("db") as environment, environment.begin(write=True) as transaction:
+        for i, message in enumerate(messages):
+            transaction.put(struct.pack(">H", i * 128), message)
+    return {"type": "lmdb", "path": "db"}
+
+
+@pytest.mark.parametrize("kept", [0, 1 << 20])
+def test_subfolders_are_classes_and_clutter_is_passed_over(kept, monkeypatch):
+    monkeypatch.setattr(encodings, "IN_MEMORY_BYTES", kept)
+    for shade, name in enumerate(["10/a.PNG", "10/deep/b.png", "9/c.png"]):
+        write(f"f/{name}", flat(shade))
+    for name in ("9/._c.png", "9/Thumbs.db", "__MACOSX/9/c.png", "README.txt"):
+        write(f"f/{name}", "junk")
+    Path("f/9/loop").symlink_to(Path("f").absolute())
+    data = opened(FOLDER)
+    assert data.schema.fields["y"].classes == ("9", "10")
+    assert (shades(data.train), everything(data.train)["y"].tolist()) == ([0, 1, 2], [1, 1, 0])
+
+
+def test_an_image_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6  # To be turned a quarter clockwise.
+    np.testing.assert_array_equal(decoded(image(PIXELS, exif=exif)), np.rot90(PIXELS, -1))
+
+
+@pytest.mark.parametrize(
+    ("picture", "expected"),
+    [
+        (Image.new("L", (2, 2), 9), [9, 9, 9]),
+        (Image.new("I;16", (2, 2), 9 * 257), [9, 9, 9]),
+        (Image.new("1", (2, 2), 1), [255, 255, 255]),
+        (Image.new("RGBA", (2, 2), (9, 8, 7, 255)), [9, 8, 7]),
+        (Image.new("RGBA", (2, 2), (9, 8, 7, 0)), [255, 255, 255]),
+        (Image.new("P", (2, 2), (9, 8, 7)), [9, 8, 7]),
+        (Image.new("CMYK", (2, 2), (255, 0, 0, 0)), [0, 255, 255]),
+    ],
+    ids=lambda value: getattr(value, "mode", ""),
+)
+def test_every_colour_mode_becomes_rgb(picture, expected):
+    content = image(picture, "TIFF" if picture.mode == "CMYK" else "PNG")
+    assert decoded(content, channels=3)[0, 0].tolist() == expected
+
+
+def test_other_proportions_are_cropped_padded_or_stretched():
+    np.testing.assert_array_equal(decoded(image(PIXELS), size=4), PIXELS[:, 1:5])
+    padded = np.pad(PIXELS, ((1, 1), (0, 0), (0, 0)))
+    np.testing.assert_array_equal(decoded(image(PIXELS), size=6, resize="pad"), padded)
+    assert (decoded(flat(7), size=[9, 2], resize="stretch") == np.full((9, 2, 3), 7)).all()
+
+
+def test_images_of_many_sizes_need_a_size_and_predictions_then_take_any():
+    write("f/a/0.png", flat(10))
+    write("f/b/1.jpg", image(np.full((50, 70), 20, np.uint8), "JPEG"))
+    assert "`size: 64`" in refusal(opened, FOLDER)
+    schema = stored(opened(FOLDER | {"size": 5}).schema)
+    write("f/loose.png", flat(30, (9, 3)))
+    assert shades(read_input("f", schema, ["x"])) == [10, 20, 30]
+    assert "loose.png: this image has no class" in refusal(opened, FOLDER)
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>", image(PIXELS)[:60]], ids=len)
+def test_a_corrupt_image_is_named_before_training(content):
+    for i in range(70):
+        write(f"f/a/{i}.png", content if i in (0, 13) else flat(i))
+    message = refusal(opened, FOLDER)
+    assert "f/a/0.png: " in message and "f/a/13.png: " in message
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "my pics/a.png 1\nmy pics/b.png 0\n",
+        "file,label\r\nmy pics\\a.png,1\r\n\r\nmy pics\\b.png,0",
+        '# two\n"my pics/a.png";"1"\nmy pics/b.png\t0\n',
+    ],
+)
+def test_a_list_names_images_and_labels(lines):
+    write("d/my pics/a.png", flat(1))
+    write("d/my pics/b.png", flat(2))
+    dataset = opened({"type": "image_list", "path": write("d/list.txt", lines)}).train
+    assert (shades(dataset), everything(dataset)["y"].tolist()) == ([1, 2], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [("gone.png 1", "cannot read"), ("a.png", "has no label"), ("a 1", "names no image")],
+)
+def test_a_bad_line_of_a_list_is_named(line, expected):
+    write("a.png", flat(1))
+    message = refusal(opened, {"type": "image_list", "path": write("l.txt", f"a.png 0\n{line}\n")})
+    assert message.startswith("l.txt:2: ") and expected in message
+
+
+def test_tar_shards_are_read_in_order_and_indexed_once(monkeypatch):
+    tar("s-0.tar", {"a.png": flat(1), "a.cls": b"4\n", "b.cls": b"2", "b.png": flat(2)})
+    tar("s-1.tar", {"./c.png": flat(3), "./c.cls": b"0", "./c.json": b"{}"})
+    source = {"type": "tar", "path": "s-*.tar"}
+    data = opened(source)
+    monkeypatch.setattr(tar_source, "_index", None)
+    resumed = opened(source, schema=data.schema)
+    assert resumed.fingerprints == data.fingerprints
+    assert (shades(resumed.train), everything(resumed.train)["y"].tolist()) == (
+        [1, 2, 3],
+        [4, 2, 0],
+    )
+
+
+def test_a_damaged_index_is_built_again():
+    source = tar("s.tar", {"f/cat/a.png": flat(1), "f/dog/a.png": flat(2)})
+    opened(source)
+    (index,) = Path(".cache").rglob("*.npz")
+    index.write_bytes(index.read_bytes()[:50])
+    assert opened(source).schema.fields["y"].classes == ("cat", "dog")
+
+
+def test_a_bad_tar_is_refused():
+    source = tar("s.tar", {"a.png": flat(1), "b.png": b"junk"})
+    assert "s.tar: b.png: this is not an image" in refusal(opened, source)
+    for size in (1540, 1024, 10):
+        write("s.tar", Path("s.tar").read_bytes()[:size])
+        assert "cut off" in refusal(opened, source)
+    assert "does not exist" in refusal(opened, {"type": "tar", "path": "t-*.tar"})
+
+
+def test_raw_datums_become_channels_last(monkeypatch):
+    source = database([datum(PIXELS + i, i % 100) for i in range(150)])
+    data = opened(source | {"bgr": True}, test=source)
+    monkeypatch.setattr(lmdb_source, "_index", None)
+    rows = everything(opened(source, schema=data.schema).train)
+    np.testing.assert_array_equal(rows["y"], np.arange(150) % 100)
+    np.testing.assert_array_equal(np.rint(rows["x"][149] * 255), PIXELS + 149)
+    np.testing.assert_array_equal(everything(data.train)["x"], rows["x"][..., ::-1])
+
+
+def test_datums_of_floats_are_left_as_they_are():
+    floats = b"".join(b"\x35" + struct.pack("<f", value) for value in (300, -2))
+    minus_one = b"\x28" + b"\xff" * 9 + b"\x01"
+    rows = everything(opened(database([bytes([8, 2, 16, 1, 24, 1]) + floats + minus_one])).train)
+    assert (rows["x"].tolist(), rows["y"].tolist()) == ([[[[300, -2]]]], [-1])
+
+
+def test_encoded_datums_are_decoded():
+    source = database([bytes([34, len(flat(5))]) + flat(5) + bytes([40, 1, 56, 1])])
+    assert shades(opened(source | {"size": 3}).train) == [5]
+
+
+def test_a_bad_database_is_refused():
+    source = database([datum(PIXELS, 0), datum(PIXELS[1:], 0)])
+    assert "db: row 1 (key '\\x00\\x80'): the datum is unusable" in refusal(opened, source)
+    assert "not a Caffe datum" in refusal(opened, database([b"\x22\x7f"]))
+    write("db/data.mdb", Path("db/data.mdb").read_bytes()[:-4096])
+    assert "cut off" in refusal(opened, source)
+    write("db/data.mdb", bytes(20000))
+    assert "not an LMDB database" in refusal(opened, source)
+
+
+def test_random_bytes_are_a_datum_or_a_value_error():
+    rng = np.random.default_rng(0)
+    for _ in range(2000):
+        with suppress(ValueError):
+            lmdb_source.Datum.parse(rng.integers(64, size=12, dtype=np.uint8).tobytes()).pixels()
