@@ -27,7 +27,7 @@ def candidates(
         return _convolution(library, algorithm, window, relu, options)
 
     yield Candidate("direct", kernel("direct"), *_direct_cost(library, x, weight, window))
-    if inputs == 1 and channels == filters:
+    if inputs == 1 and channels == filters and window.stencil:
         cost = x[0] * prod(window.outputs) * prod(window.kernel) * library.vectors(filters)
         yield Candidate("depthwise", kernel("depthwise"), cost, 4 * 32 * prod(weight))
     if inputs == channels and window.stride == window.dilation == (1, 1):

@@ -16,12 +16,9 @@ from singax.kernels.native import Library, Shape
 from singax.kernels.reference import Padding, Sizes, window_counts
 from singax.kernels.window import Window
 
-# The winning tap is stored in one byte.
-_MAX_TAPS = 256
-
 
 def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
-    if library and window.native and prod(window.kernel) <= _MAX_TAPS:
+    if library and window.stencil:
         yield Candidate("native", _max_pool(library, x, window), prod(x) / library.lanes)
     if window.kernel == window.stride and not any(map(any, window.padding)):
         yield Candidate("tiled", partial(_tiled_max_pool, kernel=window.kernel), prod(x))
@@ -30,7 +27,7 @@ def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterato
 def avg_candidates(
     library: Library, x: Shape, window: Window, counted: Padding
 ) -> Iterator[Candidate]:
-    if not window.native:
+    if not window.stencil:
         return
     y = window.output_shape(x, x[-1])
     attributes: dict[str, Any] = window.attributes

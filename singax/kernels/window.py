@@ -1,6 +1,7 @@
 """The geometry that convolution and pooling share."""
 
 from dataclasses import dataclass
+from math import prod
 
 from singax.kernels.native import Shape
 from singax.kernels.reference import Padding, Sizes
@@ -29,6 +30,11 @@ class Window:
     def native(self) -> bool:
         """Whether the native kernels cover it: one or two axes, and no cropping."""
         return len(self.sizes) in (1, 2) and min(map(min, self.padding)) >= 0
+
+    @property
+    def stencil(self) -> bool:
+        """Whether those that treat each channel alone do: they number the taps in one byte."""
+        return self.native and prod(self.kernel) <= 256
 
     @property
     def attributes(self) -> dict[str, Sizes]:

@@ -49,7 +49,7 @@ void moments(const Call& call) {
   // Measured from the chunk's first row, the squares do not drown the variance.
   const ColumnSums<2> sums(call.team, chunks, [=](Int chunk, Int c, int lanes) INLINE {
     return [=, pivot = load(x + chunk * chunk_size + c, lanes)](Int at) INLINE {
-      const Vec distance = load(x + at, lanes) - pivot;
+      const Vec distance = stream(x + at, lanes) - pivot;
       return std::array<Vec, 2>{distance, distance * distance};
     };
   });
@@ -84,8 +84,9 @@ void normalize(const Call& call) {
     chunks.each_band(chunk, [=, &affine](Int c, int lanes, Int begin, Int end) INLINE {
       const auto apply = affine.at(c, lanes);
       for (Int at = begin; at < end; at += chunks.channels) {
-        Vec value = apply(load(x + at, lanes));
-        if (residual) value += load(residual + at, lanes);
+        Vec value = apply(stream(x + at, lanes));
+        if (residual) value += stream(residual + at, lanes);
+        prefetch(y + at, 1024);
         store(y + at, rectify ? relu(value) : value, lanes);
       }
     });
@@ -105,11 +106,11 @@ void normalize_sums(const Call& call) {
   const Chunks chunks(call.inputs[0]);
   const ColumnSums<2> sums(call.team, chunks, [=, &affine](Int, Int c, int lanes) INLINE {
     return [=, apply = affine.at(c, lanes)](Int at) INLINE {
-      const Vec value = load(x + at, lanes);
-      Vec gradient = load(dy + at, lanes);
+      const Vec value = stream(x + at, lanes);
+      Vec gradient = stream(dy + at, lanes);
       if (rectify) gradient = apply(value) > 0 ? gradient : Vec{};
       if (y) {
-        gradient = load(y + at, lanes) > 0 ? gradient : Vec{};
+        gradient = stream(y + at, lanes) > 0 ? gradient : Vec{};
         store(passed + at, gradient, lanes);
       }
       return std::array<Vec, 2>{gradient, gradient * (value - apply.centre)};
@@ -141,8 +142,8 @@ void normalize_gradient(const Call& call) {
       const auto apply = affine.at(c, lanes);
       const Vec slope = load(&slopes[c], lanes), level = load(&levels[c], lanes);
       for (Int at = begin; at < end; at += chunks.channels) {
-        const Vec value = load(x + at, lanes);
-        Vec gradient = load(dy + at, lanes);
+        const Vec value = stream(x + at, lanes);
+        Vec gradient = stream(dy + at, lanes);
         if (rectify) gradient = apply(value) > 0 ? gradient : Vec{};
         store(dx + at, (gradient - (value - apply.centre) * slope - level) * apply.gain, lanes);
       }

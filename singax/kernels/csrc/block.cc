@@ -36,12 +36,12 @@ __attribute__((noinline)) void panel(const Block& p, Int row, Group<Vectors> gro
     const float* a[Rows];
     Vec sum[Rows][Vectors];
     UNROLL for (int r = 0; r < Rows; ++r) {
-      a[r] = p.a + p.a_rows[row + r];
-      asm("" : "+r"(a[r]));  // Or the compiler adds p.a again in the inner loop.
+      a[r] = opaque(p.a + p.a_rows[row + r]);
+      prefetch(p.c + p.c_rows[row + r], group.start);
       UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = Vec{};
     }
     const float* b = p.b + group.start / kLanes * b_vector;
-    for (Int k = 0; k < depth; ++k, b += b_row) {
+    _Pragma("GCC unroll 2") for (Int k = 0; k < depth; ++k, b += b_row) {
       const Int column = a_columns[k];
       Vec factor[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) factor[v] = load(b + v * b_vector);
@@ -116,8 +116,10 @@ void pack(const float* from, const Int* rows, Int step, Int depth, Int columns, 
   for (Int first = 0; first < depth; first += 8) {
     const Int end = std::min(depth, first + 8);
     each_vector(columns, [&](Int j, int lanes) INLINE {
-      for (Int k = first; k < end; ++k)
+      for (Int k = first; k < end; ++k) {
+        prefetch(from + rows[std::min(k + 16, depth - 1)], j);
         store(to + j * depth + k * kLanes, load(from + rows[k] + j, lanes));
+      }
     });
   }
 }

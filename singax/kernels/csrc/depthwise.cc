@@ -8,8 +8,8 @@ namespace {
 auto weighted(const Call& call) {
   const float *const images = call.inputs[0].data, *const weight = call.inputs[1].data;
   const Int channels = call.inputs[0].channels();
-  return [=](Int source, Int tap, Int c, int lanes) INLINE {
-    return load(images + source * channels + c, lanes) * load(weight + tap * channels + c, lanes);
+  return [=](Int source, Int tap, auto group, int v) INLINE {
+    return group.load(images + source * channels, v) * group.load(weight + tap * channels, v);
   };
 }
 
@@ -32,8 +32,8 @@ void depthwise_conv(const Call& call) {
   const Epilogue epilogue = conv_epilogue(call);
   const Int channels = call.inputs[0].channels();
   sum_links(call, Direction::forward, weighted(call),
-            [=](Vec sum, Int pixel, Int c, int lanes) INLINE {
-              return epilogue(sum, c, pixel * channels + c, lanes);
+            [=](Vec sum, Int pixel, auto group, int v) INLINE {
+              return epilogue(sum, group.at(v), pixel * channels + group.at(v), group.lanes(v));
             });
 }
 
@@ -46,7 +46,7 @@ void depthwise_input_gradient(const Call& call) {
 void depthwise_weight_gradient(const Call& call) {
   const Array &x = call.inputs[0], &dy = call.inputs[1], &dweight = call.outputs[0];
   const Window w = Window::of(call);
-  const Links rows(w.y, false);
+  const Links rows(w.y, Direction::forward);
   const Int channels = x.channels(), lines = w.batch * w.y.out;
   const Int parts = std::clamp<Int>(dy.size / 16384, 1, std::min<Int>(lines, 32));
   const Scratch sums(dweight.size, parts);
@@ -60,13 +60,13 @@ void depthwise_weight_gradient(const Call& call) {
   call.team.run(parts, [&](Int part, int) {
     std::fill_n(sums.data(part), dweight.size, 0.0f);
     for (Int line = lines * part / parts; line < lines * (part + 1) / parts; ++line)
-      for (const auto& row : rows[line % w.y.out]) {
-        const Int source = (line / w.y.out * w.y.in + row.source) * w.x.in;
+      for (const Link* row = rows.begin(line % w.y.out); row < rows.end(line % w.y.out); ++row) {
+        const Int source = (line / w.y.out * w.y.in + row->source) * w.x.in;
         for (Int tap = 0; tap < w.x.taps; ++tap)
           if (const auto [first, end] = spans[tap]; first < end)
             correlate(x.data + (source + w.x.input(first, tap)) * channels, w.x.stride * channels,
                       dy.data + (line * w.x.out + first) * channels, end - first, channels,
-                      sums.data(part) + (row.tap * w.x.taps + tap) * channels);
+                      sums.data(part) + (row->tap * w.x.taps + tap) * channels);
       }
   });
   sums.sum(call.team, parts);

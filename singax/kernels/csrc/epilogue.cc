@@ -9,9 +9,9 @@ void epilogue_gradient(const Call& call) {
   float* const dx = call.outputs[0].data;
   const ColumnSums<1> sums(call.team, Chunks(call.inputs[0]), [=](Int, Int, int lanes) INLINE {
     return [=](Int at) INLINE {
-      Vec gradient = load(dy + at, lanes);
+      Vec gradient = stream(dy + at, lanes);
       if (y) {
-        gradient = load(y + at, lanes) > 0 ? gradient : Vec{};
+        gradient = stream(y + at, lanes) > 0 ? gradient : Vec{};
         store(dx + at, gradient, lanes);
       }
       return std::array<Vec, 1>{gradient};

@@ -74,7 +74,7 @@ void advance(Int units, const float* projected, const float* recurrent, float* g
              float* c) {
   const auto activate = [&](Int first, Int count, auto function) INLINE {
     each_vector(count, [&](Int j, int lanes) INLINE {
-      const Vec sum = load(projected + first + j, lanes) + load(recurrent + first + j, lanes);
+      const Vec sum = stream(projected + first + j, lanes) + load(recurrent + first + j, lanes);
       store(gates + first + j, function(sum), lanes);
     });
   };

@@ -53,9 +53,9 @@ void max_pool_gradient(const Call& call) {
   const float* const dy = call.inputs[0].data;
   const auto* const winners = reinterpret_cast<const std::uint8_t*>(call.inputs[1].data);
   const Int channels = call.inputs[0].channels(), padded = call.inputs[1].channels();
-  sum_links(call, Direction::backward, [=](Int source, Int tap, Int c, int lanes) INLINE {
-    const Ints won = load_taps(winners + source * padded + c) == int(tap);
-    return Vec(won & Ints(load(dy + source * channels + c, lanes)));
+  sum_links(call, Direction::backward, [=](Int source, Int tap, auto group, int v) INLINE {
+    const Ints won = load_taps(winners + source * padded + group.at(v)) == int(tap);
+    return Vec(won & Ints(group.load(dy + source * channels, v)));
   });
 }
 
@@ -65,18 +65,18 @@ void avg_pool(const Call& call) {
   const Int channels = call.inputs[0].channels();
   sum_links(
       call, Direction::forward,
-      [=](Int source, Int, Int c, int lanes) INLINE {
-        return load(x + source * channels + c, lanes);
+      [=](Int source, Int, auto group, int v) INLINE {
+        return group.load(x + source * channels, v);
       },
-      [=](Vec sum, Int pixel, Int, int) INLINE { return sum * shares[pixel]; });
+      [=](Vec sum, Int pixel, auto, int) INLINE { return sum * shares[pixel]; });
 }
 
 // (dy, one over each output pixel's divisor) -> dx
 void avg_pool_gradient(const Call& call) {
   const float *const dy = call.inputs[0].data, *const shares = call.inputs[1].data;
   const Int channels = call.inputs[0].channels();
-  sum_links(call, Direction::backward, [=](Int source, Int, Int c, int lanes) INLINE {
-    return load(dy + source * channels + c, lanes) * shares[source];
+  sum_links(call, Direction::backward, [=](Int source, Int, auto group, int v) INLINE {
+    return group.load(dy + source * channels, v) * shares[source];
   });
 }
 

@@ -75,6 +75,20 @@ INLINE inline void store(float* to, Vec x, int lanes = kLanes) {
 #endif
 }
 
+// Starts to fetch what lies `ahead` floats on from `from`, which may be past the array's end.
+// Processors do not foresee reads that hop between rows. One request beside each load hides their
+// latency; the same requests in a burst gain nothing.
+INLINE inline void prefetch(const float* from, Int ahead) {
+  const auto address = reinterpret_cast<std::uintptr_t>(from) + ahead * sizeof(float);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
+// A load in a pass through a large array, which also asks for what lies a page on.
+INLINE inline Vec stream(const float* from, int lanes) {
+  prefetch(from, 1024);
+  return load(from, lanes);
+}
+
 // Calls body(start, lanes) for each vector of a row of `count` floats. The body is compiled twice,
 // so that only the last, partial vector pays for its masks.
 template <typename Body>
@@ -82,6 +96,14 @@ INLINE inline void each_vector(Int count, Body body) {
   Int start = 0;
   for (; start + kLanes <= count; start += kLanes) body(start, kLanes);
   if (start < count) body(start, int(count - start) % kLanes);
+}
+
+// Keeps a pointer in one register. Without this, compilers take its sum apart and add the parts
+// again for each use in an inner loop.
+template <typename T>
+INLINE inline T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 // `Count` vectors side by side, of which the last may be partial.
@@ -93,8 +115,12 @@ struct Group {
 
   INLINE Int at(int v) const { return start + v * kLanes; }
   INLINE int lanes(int v) const { return v == Count - 1 ? last_lanes : kLanes; }
-  INLINE Vec load(const float* row, int v) const { return singax::load(row + at(v), lanes(v)); }
-  INLINE void store(float* row, int v, Vec x) const { singax::store(row + at(v), x, lanes(v)); }
+  INLINE Vec load(const float* row, int v) const {
+    return singax::load(opaque(row + start) + v * kLanes, lanes(v));
+  }
+  INLINE void store(float* row, int v, Vec x) const {
+    singax::store(opaque(row + start) + v * kLanes, x, lanes(v));
+  }
 };
 
 // Calls body(group) along a row of `count` floats, four vectors at a time: enough independent sums

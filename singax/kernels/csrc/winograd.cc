@@ -137,6 +137,7 @@ class Winograd {
   void gather(Team& team, const Images& images, Int first, Int count, Planes planes,
               float* to) const {
     const Int channels = images.channels, plane = planes.plane;
+    const Int below = Tile * images.width * channels;
     each_tile(team, first, count, channels, [&](Int tile, Int n, Int top, Int left) INLINE {
       top += images.top, left += images.left;
       const Int begin = std::max<Int>(0, -left), end = images.width - left;
@@ -150,8 +151,10 @@ class Winograd {
         float* const out = to + tile * planes.row + c;
         transform_square<Transform>(
             [&](int i, int j) INLINE {
-              const bool inside = j >= begin && j < end;
-              return inside ? load(rows[i] + (j - begin) * channels + c, lanes) : Vec{};
+              if (j < begin || j >= end) return Vec{};
+              const float* const from = rows[i] + (j - begin) * channels + c;
+              if (i >= Transform::in - Tile) prefetch(from, below);
+              return load(from, lanes);
             },
             [&](int i, int j, Vec x) INLINE { store(out + (i * kSize + j) * plane, x); });
       });
@@ -171,7 +174,9 @@ class Winograd {
             [&](int i, int j) INLINE { return load(in + (i * kSize + j) * plane); },
             [&](int i, int j, Vec x) INLINE {
               const Int at = corner + i * row + j * channels + c;
-              if (i < height && j < width) store(y_.data + at, epilogue(x, c, at, lanes), lanes);
+              if (i >= height || j >= width) return;
+              prefetch(y_.data + at, Tile * row);
+              store(y_.data + at, epilogue(x, c, at, lanes), lanes);
             });
       });
     });
