@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from singax.algorithms import register_algorithm
     from singax.api import compile, load, load_job, train
     from singax.base.errors import InputError, Interrupted, RunError, SingaxError
+    from singax.base.options import Location
     from singax.compiler import Net
     from singax.data import register_source, register_transform
     from singax.graph import Graph, Node, ParamOptions
@@ -24,6 +25,7 @@ _HOMES = {
     "algorithms": ["register_algorithm"],
     "api": ["compile", "load", "load_job", "train"],
     "base.errors": ["InputError", "Interrupted", "RunError", "SingaxError"],
+    "base.options": ["Location"],
     "compiler": ["Net"],
     "data": ["register_source", "register_transform"],
     "graph": ["Graph", "Node", "ParamOptions"],
@@ -40,6 +42,7 @@ __all__ = [
     "InputError",
     "Interrupted",
     "Job",
+    "Location",
     "Net",
     "Node",
     "ParamOptions",

@@ -11,6 +11,7 @@ from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.graph import Graph
 from singax.inference import Run
+from singax.job import Job
 from singax.job.load import JobLike, Overrides, load_job
 from singax.job.prepare import compile_job
 from singax.layers.layer import Spec
@@ -60,8 +61,8 @@ def train(
         Interrupted: A signal stopped the run, after a checkpoint was saved.
     """
     display = [progress_display(sys.stderr)] if progress else []
-    folder, summary = train_in_folder(job, (), out, [*display, *callbacks])
-    return Run(folder.path, summary=summary)
+    loaded, folder, summary = train_in_folder(job, (), out, [*display, *callbacks])
+    return Run(folder.path, job=loaded, summary=summary)
 
 
 @computing()
@@ -70,13 +71,12 @@ def train_in_folder(
     overrides: Overrides,
     out: str | os.PathLike[str] | None,
     callbacks: Sequence[Callback],
-) -> tuple[RunFolder, trainer.Summary]:
+) -> tuple[Job, RunFolder, trainer.Summary]:
     """`train`, without loading the result."""
     if out is None and isinstance(job, str | os.PathLike) and RunFolder(job).started:
         out = Path(job)
-    return trainer.train(
-        load_job(job, overrides), None if out is None else RunFolder(out), callbacks
-    )
+    loaded = load_job(job, overrides)
+    return loaded, *trainer.train(loaded, None if out is None else RunFolder(out), callbacks)
 
 
 def load(

@@ -72,7 +72,9 @@ def train(
         from singax.api import train_in_folder
         from singax.training.console import progress_display
 
-        folder, summary = train_in_folder(job, overrides or (), out, [progress_display(sys.stdout)])
+        _, folder, summary = train_in_folder(
+            job, overrides or (), out, [progress_display(sys.stdout)]
+        )
         result.update(
             {k: v for k, v in asdict(summary).items() if v is not None}, run=str(folder.path)
         )

@@ -15,6 +15,8 @@ from singax.base.files import cache_folder
 
 log = logging.getLogger("singax")
 
+_FOLDER = "jax_compilation_cache_dir"
+_THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 _FAILURE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
 _warned: set[str] = set()
 
@@ -26,10 +28,9 @@ def compilation_cache() -> Iterator[None]:
     JAX warns for every entry that it cannot read or write, and never replaces a damaged one, which
     a kill during a write can leave. Here the first failure is reported and damaged entries go.
     """
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    folder = jax.config.values["jax_compilation_cache_dir"]
+    if jax.config.values[_FOLDER] is None:
+        jax.config.update(_FOLDER, str(cache_folder() / "compiled"))
+    folder, threshold = jax.config.values[_FOLDER], jax.config.values[_THRESHOLD]
     show = warnings.showwarning
 
     def intercept(message: Warning | str, *args: Any, **kwargs: Any) -> None:
@@ -50,4 +51,8 @@ def compilation_cache() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("always", _FAILURE)
         warnings.showwarning = intercept
-        yield
+        jax.config.update(_THRESHOLD, 0)  # many short compilations add up to the wait for step 1
+        try:
+            yield
+        finally:
+            jax.config.update(_THRESHOLD, threshold)

@@ -5,7 +5,7 @@ from typing import ClassVar
 from jax import Array
 from pydantic import InstanceOf
 
-from singax.layers import BatchNorm, Conv, Dense
+from singax.layers import BatchNorm, Conv, Dense, masks
 from singax.layers.layer import Arrays, Context, Fusable, Inputs, Layer, Param, Result, Spec, State
 
 NORM = "norm_"
@@ -44,6 +44,9 @@ class Folded(Fusable):
         y, _ = self.linear.forward(folded, {}, x, context, residual=residual, relu=relu)
         return y, state
 
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return self.linear.mask(output, inputs, context)
+
 
 class Fused(Layer):
     """``relu(first(x) + residual)`` in one kernel; the residual is an optional second input."""
@@ -64,3 +67,8 @@ class Fused(Layer):
             params, state, inputs[0], context, residual=residual, relu=self.relu
         )
         return (y,), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return masks.intersection(
+            [self.first.mask(output, inputs[:1], context), *context.masks[1:]]
+        )

@@ -83,7 +83,7 @@ class Call:
             dtype = jnp.float32 if node.measures else self.dtype
             indices = layer.indices(*specs)
             arrays = tuple(
-                value.array if i in indices else _cast(value.array, dtype)
+                value.array if i in indices or layer.moves_only else _cast(value.array, dtype)
                 for i, value in enumerate(inputs)
             )
             own = {

@@ -16,7 +16,7 @@ from singax.graph.node import producer
 from singax.graph.shapes import ShapeInference, Signature
 from singax.graph.variables import gather_parameters, gather_state
 from singax.kernels import Kernels
-from singax.layers import Context, Indices, Loss, Metric
+from singax.layers import Context, Flatten, Indices, Loss, Metric, Permute, Reshape
 from singax.layers.layer import PHASES, Arrays, Phase, Spec
 from singax.layers.measure import Sums
 
@@ -189,12 +189,11 @@ class Net:
     def index_fields(self, phase: Phase) -> list[tuple[str, Indices]]:
         """The data fields that are read as labels or tokens, each with its range."""
         found = (
-            (node.inputs[slot], indices)
+            (_before_rearranging(self.phases[phase], node.inputs[slot]), indices)
             for node, signature in self._layers([phase])
             for slot, indices in signature.indices.items()
-            if node.inputs[slot] in self.fields
         )
-        return list(dict.fromkeys(found))
+        return [(name, indices) for name, indices in dict.fromkeys(found) if name in self.fields]
 
     def _wired(self, phase: Phase) -> Graph:
         if phase not in self.phases:
@@ -212,6 +211,13 @@ class Net:
             for name, s in self.state.items()
             if s.carry == carry
         }
+
+
+def _before_rearranging(graph: Graph, name: str) -> str:
+    """The earliest edge that holds the very same values."""
+    while (node := graph.by_name.get(name)) and type(node.layer) in (Flatten, Reshape, Permute):
+        name = node.inputs[0]
+    return name
 
 
 def _widened(array: Array) -> Array:

@@ -13,7 +13,10 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.graph.graph import Graph
 from singax.graph.node import Node, Unreadable, edge, producer
 from singax.layers.layer import Context, Indices, Layer, Param, Phase, Spec, State
+from singax.layers.measure import Metric
 from singax.layers.shapes import show
+
+Masks = tuple[Spec | None, ...]
 
 MAX_ARRAY_SIZE = 2**36
 """Values in one parameter or output. No device holds more, and XLA would abort on far more."""
@@ -25,6 +28,7 @@ class Signature:
 
     inputs: tuple[Spec, ...]
     outputs: tuple[Any, ...]
+    masks: Masks
     parameters: dict[str, Param]
     state: dict[str, State]
     indices: dict[int, Indices]
@@ -40,14 +44,17 @@ class ShapeInference:
 
     def __call__(self, graph: Graph, phase: Phase, problems: Problems) -> dict[str, Signature]:
         """Signatures by layer name, without the layers at fault and those that depend on them."""
-        specs = dict(self._fields)
+        specs, masks = dict(self._fields), dict[str, Spec | None]()
         signatures: dict[str, Signature] = {}
         for node in graph:
             with problems.gather(node.position, node.subject):
                 if self._has_inputs(node, graph, specs, signatures):
-                    signature = self._signature(node, tuple(specs[e] for e in node.inputs), phase)
-                    signatures[node.name] = signature
-                    specs.update((edge(node.name, i), y) for i, y in enumerate(signature.outputs))
+                    inputs = tuple(specs[name] for name in node.inputs)
+                    found = self._signature(node, inputs, tuple(map(masks.get, node.inputs)), phase)
+                    edges = [edge(node.name, index) for index in range(len(found.outputs))]
+                    specs.update(zip(edges, found.outputs, strict=True))
+                    masks.update(zip(edges, found.masks, strict=True))
+                    signatures[node.name] = found
         return signatures
 
     def _has_inputs(
@@ -69,14 +76,16 @@ class ShapeInference:
                 )
         return not isinstance(node.layer, Unreadable) and all(e in specs for e in node.inputs)
 
-    def _signature(self, node: Node, inputs: tuple[Spec, ...], phase: Phase) -> Signature:
-        key = (type(node.layer), repr(node.layer), inputs, phase == "train", node.frozen)
+    def _signature(
+        self, node: Node, inputs: tuple[Spec, ...], masks: Masks, phase: Phase
+    ) -> Signature:
+        key = (type(node.layer), repr(node.layer), inputs, masks, phase == "train", node.frozen)
         if key not in self._traced:
             shapes = " and ".join(
                 f"{name} is {show(x.shape)}" for name, x in zip(node.inputs, inputs, strict=True)
             )
             try:
-                self._traced[key] = trace_layer(node.layer, inputs, phase, node.frozen)
+                self._traced[key] = trace_layer(node.layer, inputs, phase, node.frozen, masks)
             except InputError as error:
                 first = error.problems[0]
                 raise InputError(first.message, detail=shapes, hint=first.hint) from None
@@ -86,24 +95,30 @@ class ShapeInference:
         return self._traced[key]
 
 
-def trace_layer(layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bool) -> Signature:
+def trace_layer(
+    layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bool, masks: Masks = ()
+) -> Signature:
     layer.check(*inputs)
     parameters, state = layer.parameters(*inputs), layer.state(*inputs)
     indices = layer.indices(*inputs)
     _check_sizes((f"its {name}", param.shape) for name, param in parameters.items())
-    seen = tuple(x if i in indices else Spec(x.shape, jnp.float32) for i, x in enumerate(inputs))
+    seen = tuple(
+        x if i in indices or layer.moves_only else Spec(x.shape, jnp.float32)
+        for i, x in enumerate(inputs)
+    )
 
-    def call(params: Any, variables: Any, arrays: Any) -> Any:
-        context = Context(
-            phase, lambda: jax.random.key(0), masks=(None,) * len(arrays), frozen=frozen
-        )
-        return tuple(layer(params, variables, arrays, context)[0])
+    def call(params: Any, variables: Any, arrays: Any, masks: Any) -> Any:
+        context = Context(phase, lambda: jax.random.key(0), masks=masks, frozen=frozen)
+        outputs = tuple(layer(params, variables, arrays, context)[0])
+        measures = isinstance(layer, Metric)
+        return outputs, tuple(None if measures else layer.mask(y, arrays, context) for y in outputs)
 
     arrays = [{k: Spec(v.shape, jnp.float32) for k, v in d.items()} for d in (parameters, state)]
-    jaxpr, traced = jax.make_jaxpr(call, return_shape=True)(*arrays, seen)
-    outputs = jax.tree.map(lambda y: Spec(y.shape, y.dtype), traced)
+    masks = masks or (None,) * len(inputs)
+    jaxpr, traced = jax.make_jaxpr(call, return_shape=True)(*arrays, seen, masks)
+    outputs, masks = jax.tree.map(lambda y: Spec(y.shape, y.dtype), traced)
     _check_sizes(("its output", y.shape) for y in jax.tree.leaves(outputs))
-    return Signature(inputs, outputs, parameters, state, indices, _flops(jaxpr.jaxpr))
+    return Signature(inputs, outputs, masks, parameters, state, indices, _flops(jaxpr.jaxpr))
 
 
 def _check_sizes(shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:

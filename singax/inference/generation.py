@@ -15,13 +15,13 @@ def sample_tokens(
     net: Net,
     weights: tuple[Arrays, Arrays],
     prompt: np.ndarray,
-    vocabulary_size: int,
+    known: np.ndarray,
     *,
     temperature: float,
     top_k: int | None,
     seed: int,
 ) -> Iterator[int]:
-    """Tokens without end. The net sees as many of the latest ones as it did in training."""
+    """Tokens among ``known``, without end. The net sees as many of the latest ones as it did in training."""
     layer, field = _language_model(net)
     window = net.fields[field].shape[1]
 
@@ -30,7 +30,7 @@ def sample_tokens(
         weights: tuple[Arrays, Arrays], tokens: jax.Array, last: jax.Array
     ) -> jax.Array:
         outputs, _ = net.apply(*weights, {field: tokens[None]}, layers=[layer])
-        return outputs[layer][0, last, :vocabulary_size]
+        return outputs[layer][0, last, known]
 
     random, tokens = np.random.default_rng(seed), list(prompt)
     while True:
@@ -40,7 +40,7 @@ def sample_tokens(
         logits = np.array(next_logits(weights, padded, len(tokens) - 1), np.float64)
         if top_k is not None:
             logits[np.argsort(-logits, kind="stable")[top_k:]] = -np.inf
-        tokens.append(int(np.argmax(logits + temperature * random.gumbel(size=len(logits)))))
+        tokens.append(int(known[np.argmax(logits + temperature * random.gumbel(size=len(known)))]))
         yield tokens[-1]
 
 

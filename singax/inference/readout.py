@@ -8,7 +8,7 @@ import numpy as np
 from singax.compiler import Net
 from singax.data import OutputKind
 from singax.graph import Node
-from singax.layers import Accuracy, Loss, Softmax
+from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Softmax
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def readout(net: Net, name: str) -> Readout:
             return Readout(
                 "values" if layer.predicts == "values" else "probabilities", target, judge
             )
-        if isinstance(layer, Accuracy):
+        if isinstance(layer, Accuracy | Auc | F1 | Precision | Recall):
             return Readout("probabilities", target, judge)
     return Readout()
 

@@ -21,8 +21,10 @@ from singax.data import (
     read_input,
     write_csv,
 )
+from singax.data.vocabulary import UNKNOWN
 from singax.inference.generation import sample_tokens
 from singax.inference.readout import Readout, readout, table_layers
+from singax.job import Job
 from singax.job.load import Overrides, load_job
 from singax.job.prepare import check_indices, field_specs, job_kernels
 from singax.layers.layer import Phase
@@ -58,13 +60,15 @@ class Run:
         path: PathLike,
         checkpoint: Which = None,
         overrides: Overrides = (),
+        *,
+        job: Job | None = None,
         summary: Summary | None = None,
     ) -> None:
         folder = RunFolder(path)
         self.path, self.summary = folder.path, summary
         self._schema = Schema.from_json(folder.manifest().schema)
         stored = load_job(folder.job_file)
-        self.job = load_job(stored, overrides)
+        self.job = job or load_job(stored, overrides)  # only a job in memory has its arrays
         check_same_model(stored, self.job, folder)
         device = self.job.cluster.device if self.job.cluster != stored.cluster else "auto"
         mesh, train = make_mesh(ClusterSection(device=device, mesh=MeshAxes())), self.job.train
@@ -186,7 +190,7 @@ class Run:
             self.net,
             (self.params, self.state),
             tokens,
-            len(vocabulary.tokens),
+            np.flatnonzero(np.array(vocabulary.tokens, object) != UNKNOWN),
             temperature=temperature,
             top_k=top_k,
             seed=seed,

@@ -19,7 +19,7 @@ from singax.job.prepare import check_data_and_net
 from singax.job.sections import TrainSection
 from singax.job.validation import parser, validate
 from singax.partition import ClusterSection
-from singax.updaters import UPDATERS
+from singax.updaters import Updater
 
 JobLike: TypeAlias = Job | Mapping[str, Any] | str | os.PathLike[str]
 Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
@@ -27,7 +27,7 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
 _SECTIONS: dict[str, Callable[[Any], Any]] = {
     "name": parser(Name),
     "data": DataSection.model_validate,
-    "updater": UPDATERS.parse,
+    "updater": parser(Updater),
     "train": TrainSection.model_validate,
     "cluster": ClusterSection.model_validate,
 }

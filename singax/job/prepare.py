@@ -131,11 +131,7 @@ def check_data_and_net(
 def data_positions(document: Table) -> dict[str, Position]:
     section = document.get("data")
     tests = section.get("test") if isinstance(section, Table) else None
-    places = {
-        name: locate(document, "data", "test", name)
-        for name in tests or ()
-        if isinstance(tests, Table)
-    }
+    places = dict(tests.positions) if isinstance(tests, Table) else {}
     places |= {
         name: locate(document, "data", name)
         for name in ("train", "validation", "test", "transforms")

@@ -24,9 +24,11 @@ class Rbm(Layer):
     """
 
     units: Count
+    """How many hidden units there are."""
     visible: Units = "binary"
     """Gaussian units are linear with noise of variance 1, so standardise their inputs."""
     hidden: Units = "binary"
+    """Gaussian hidden units give a linear code."""
 
     def check(self, *inputs: Spec) -> None:
         if inputs[0].ndim != 2:

@@ -7,6 +7,7 @@ gradient, so only once in a first layer.
 """
 
 import functools
+import math
 import os
 import statistics
 import time
@@ -36,7 +37,8 @@ from singax.training.bench import bench
 from singax.training.computing import computing
 from singax.training.step import TrainStep
 
-_FEWEST_CALLS = 5
+_BURST_SECONDS = 0.002
+_FEWEST_ROUNDS = 5
 
 
 @dataclass(frozen=True)
@@ -237,27 +239,30 @@ def _share(flops: int, seconds: float, peak: float) -> float | None:
 def _timer(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
     """Times a call without the costs that it does not have inside a step.
 
-    Its results overwrite those of the call before, so that no memory is allocated, and the time of
-    an empty program with the same arguments and results is taken off.
+    Its results overwrite those of the call before, so that no memory is allocated. Short calls go in
+    bursts, which share one wait. The time of an empty program with the same arguments is taken off.
     """
     jit = functools.partial(jax.jit, donate_argnums=0, keep_unused=True)
     full, empty = jit(lambda _, *given: function(*given)), jit(lambda results, *_: results)
     results = _filled(jax.eval_shape(function, *arguments), 0)
 
-    def seconds(program: Callable[..., Any]) -> float:
+    def seconds(program: Callable[..., Any], calls: int = 1) -> float:
         nonlocal results
         started = time.perf_counter()
-        results = jax.block_until_ready(program(results, *arguments))
-        return time.perf_counter() - started
+        for _ in range(calls):
+            results = program(results, *arguments)
+        jax.block_until_ready(results)
+        return (time.perf_counter() - started) / calls
 
     seconds(full), seconds(empty)  # compile
-    return lambda: seconds(full) - seconds(empty)
+    calls = math.ceil(_BURST_SECONDS / min(seconds(full), seconds(full)))
+    return lambda: seconds(full, calls) - seconds(empty, calls)
 
 
 def _medians(timers: list[Callable[[], float]], seconds: float) -> list[float]:
     """The timers take turns, so that a busy moment falls on all of them alike."""
     deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
-    while len(rounds) < _FEWEST_CALLS or time.perf_counter() < deadline:
+    while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
         rounds.append([timer() for timer in timers])
     return [max(statistics.median(times), 0.0) for times in zip(*rounds, strict=True)]
 
@@ -272,5 +277,4 @@ def _filled(specs: Any, value: int) -> Any:
 
 def _noise(specs: Any) -> Any:
     random = np.random.default_rng(0)
-    draw = functools.partial(random.standard_normal, dtype=np.float32)
-    return jax.tree.map(lambda x: jnp.array((draw(x.shape) / 10).astype(x.dtype)), specs)
+    return jax.tree.map(lambda x: jnp.array(random.normal(0, 0.1, x.shape).astype(x.dtype)), specs)

@@ -29,7 +29,7 @@ Key = tuple[str, ...]
 
 
 def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
-    """The length, the intervals, the cluster and paths may differ. Fingerprints vouch for paths."""
+    """The length, the intervals, the cluster and where the data lies may differ."""
     message = f"cannot resume {folder}: the job differs from the one it was started with"
     _refuse_changes(stored, job, lambda key: key[0] == "train" and key[1] in _FREE, message, AFRESH)
 
@@ -53,7 +53,7 @@ def _refuse_changes(
         for key in {**before, **after}
         if before.get(key) != after.get(key)
         and not free(key)
-        and not any(isinstance(side.get(key), Path) for side in (before, after))
+        and not _moved(key, before.get(key), after.get(key))
     ]
     if changed:
         lines = [
@@ -62,6 +62,12 @@ def _refuse_changes(
         more = [f"and {len(lines) - _MAX_SHOWN} more"] * (len(lines) > _MAX_SHOWN)
         detail = "\n".join(lines[:_MAX_SHOWN] + more)
         raise InputError(message, _position(job, changed[0]), detail=detail, hint=hint)
+
+
+def _moved(key: Key, before: Any, after: Any) -> bool:
+    """Fingerprints vouch for data at a new path, and the first weights matter only at step 0."""
+    movable = key[0] == "data" or key[:2] == ("train", "init_from")
+    return movable and (isinstance(before, Path) or isinstance(after, Path))
 
 
 def check_same_data(

@@ -47,15 +47,7 @@ def test_a_token_tagger_has_the_same_loss_alone_and_padded():
 
 @pytest.mark.parametrize(
     "kernels",
-    [
-        "reference",
-        pytest.param(
-            "auto",
-            marks=pytest.mark.xfail(
-                strict=True, reason="fused layers do not ask a conv for its mask"
-            ),
-        ),
-    ],
+    ["reference", "auto"],
 )
 def test_a_convolutional_classifier_has_the_same_loss_alone_and_padded(kernels):
     layers = [

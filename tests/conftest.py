@@ -1,0 +1,37 @@
+import os
+import shutil
+import tempfile
+
+import jax
+import pytest
+
+import singax.job  # noqa: F401 (it fills the registries)
+from singax.base.registry import Registry
+
+jax.config.update("jax_num_cpu_devices", 4)
+# An accelerator's default products are rounder than the tolerances here.
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def pytest_configure(config):
+    """One fresh cache for the whole session: its workers and subprocesses inherit it."""
+    if not hasattr(config, "workerinput"):
+        os.environ["SINGAX_CACHE"] = folder = tempfile.mkdtemp(prefix="singax-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    jax.config.update(
+        "jax_compilation_cache_dir", os.path.join(os.environ["SINGAX_CACHE"], "compiled")
+    )  # noqa: PTH118
+
+
+@pytest.fixture(autouse=True)
+def _scratch_working_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _forget_registrations():
+    """What a test registers is gone for the next, which may walk a whole registry."""
+    before = {kind: dict(registry) for kind, registry in Registry.families.items()}
+    yield
+    for kind, members in before.items():
+        Registry.families[kind]._members = members

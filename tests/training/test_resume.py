@@ -1,0 +1,169 @@
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_jobs import (
+    StopAt,
+    assert_close,
+    assert_same_run,
+    blobs,
+    records,
+    refusal,
+    saved_steps,
+    train,
+    write_job,
+)
+
+import singax
+from singax.runs.folder import RunFolder
+
+
+@pytest.fixture(scope="module")
+def straight(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("straight")
+    return train(write_job(folder=folder), folder / "run").path
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_a_run_stopped_twice_ends_with_the_bits_of_an_unbroken_one(straight):
+    path = write_job()
+    for stop, resumed_from in [(5, None), (7, 5), (99, 7), (99, 15)]:
+        assert train(path, callbacks=[StopAt(stop)]).summary.resumed_from == resumed_from
+    assert_same_run("run", straight)
+
+
+def test_the_folder_alone_resumes_after_the_job_file_is_gone(straight):
+    train(write_job(), callbacks=[StopAt(6)])
+    Path("job.yaml").unlink()
+    singax.train("run", progress=False)
+    assert_same_run("run", straight)
+
+
+def cut_files(folder):
+    for path in contents(folder):
+        path.write_bytes(path.read_bytes()[:20])
+
+
+def flip_a_weight(folder):
+    weight = RunFolder("run").checkpoints.newest().arrays["params/fc1.weight"].tobytes()[:8]
+    changed = [path for path, content in contents(folder).items() if weight in content]
+    assert changed
+    for path in changed:
+        path.write_bytes(path.read_bytes().replace(weight, weight[::-1]))
+
+
+@pytest.mark.parametrize(
+    "damage", [cut_files, flip_a_weight, lambda f: shutil.rmtree(f / "arrays")]
+)
+def test_a_damaged_checkpoint_falls_back_says_so_and_is_kept(straight, damage, caplog):
+    path, often = write_job(), {"train.checkpoint_every": 5}
+    train(path, overrides=often, callbacks=[StopAt(13)])
+    damage(Path("run/checkpoints/13"))
+    with Path("run/metrics.jsonl").open("a") as log:
+        log.write('{"step": 1')
+    assert train(path, overrides=often).summary.resumed_from == 10
+    assert "checkpoints/13 is damaged" in caplog.text and "falling back to step 10" in caplog.text
+    assert Path("run/checkpoints/damaged-13-1").exists()
+    assert_same_run("run", straight)
+
+
+def test_when_every_checkpoint_is_damaged_nothing_is_touched():
+    train(write_job(), callbacks=[StopAt(5)])
+    cut_files("run/checkpoints")
+    before = contents("run")
+    assert "no checkpoint in run/checkpoints can be read" in refusal(train, "job.yaml")
+    assert contents("run") == before
+
+
+def test_a_resume_may_change_length_intervals_cluster_and_paths(straight):
+    train(write_job(folder="old"), overrides={"train.steps": 6})
+    Path("old").rename("new")
+    changes = {"train.display_every": 5, "train.test_every": 4, "cluster.mesh.data": 2}
+    run = train("new/job.yaml", overrides=changes)
+    assert_close(run.params, singax.load(straight).params)
+    assert [record["step"] for record in records("run", "test")] == [6, 8, 12, 15]
+    assert "new/train.npz" in Path("run/job.yaml").read_text()
+    assert "old/train.npz" in Path("run/job.1.yaml").read_text()
+
+
+def test_a_new_length_says_what_it_does_to_the_schedule(caplog):
+    path = write_job()
+    train(path, overrides={"updater.schedule": "cosine", "train.steps": 5})
+    with caplog.at_level(logging.WARNING):
+        train(path, overrides={"updater.schedule": "cosine", "train.steps": 10})
+    assert "from 5 to 10 steps; the cosine schedule now spans the new length" in caplog.text
+    assert "0.05 instead of 0" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("override", "difference"),
+    [
+        ("updater.lr=0.2", "updater.lr: 0.1 -> 0.2"),
+        ("net.fc1.units=9", "net.fc1.units: 8 -> 9"),
+        ("net.tanh.type=relu", "net.tanh.type: tanh -> not set"),
+        ("net.fc1.params.bias.lr_mult=2", "net.fc1.params.bias.lr_mult: not set -> 2.0"),
+        ("train.seed=1", "train.seed: 0 -> 1"),
+        ("train.batch_size=5", "train.batch_size: 2 -> 5"),
+        ("data.validation=0.3", "data.validation.fraction: not set -> 0.3"),
+        ("data.train.path=other.npz", "its train data has changed"),
+        ("train.steps=9", "it is at step 15, past the job's 9 steps"),
+    ],
+)
+def test_any_other_change_is_refused_and_nothing_is_overwritten(straight, override, difference):
+    np.savez("other.npz", **blobs(10, seed=5))
+    before = contents(straight)
+    message = refusal(train, write_job(), straight, [override])
+    assert difference in message and "to start afresh" in message
+    assert contents(straight) == before
+
+
+def test_a_folder_that_holds_something_else_is_left_alone():
+    write_job(folder="mine")
+    before = contents("mine")
+    assert "not a run folder" in refusal(train, "mine/job.yaml", "mine")
+    assert "cannot use" in refusal(train, "mine/job.yaml", "mine/train.npz")
+    assert contents("mine") == before
+
+
+def test_a_job_with_a_mistake_leaves_no_folder():
+    refusal(train, write_job(), None, ["net.logits.units=2"])
+    refusal(train, write_job(), "run", ["net.logits.units=2"])
+    assert not Path("runs").exists() and not Path("run").exists()
+
+
+def test_a_run_records_its_kernels_and_a_resume_repeats_them():
+    path = write_job()
+    train(path, callbacks=[StopAt(3)])
+    folder = RunFolder("run")
+    manifest = folder.manifest()
+    assert manifest.kernels
+    from singax.kernels import Kernels
+
+    pinned = []
+    with pytest.MonkeyPatch.context() as patch:
+        init = Kernels.__init__
+        patch.setattr(
+            Kernels, "__init__", lambda *a, **k: pinned.append(k.get("pinned")) or init(*a, **k)
+        )
+        train(path)
+    assert manifest.kernels in pinned
+
+
+def test_a_full_disk_is_a_clear_failure_that_keeps_the_earlier_checkpoints(straight, monkeypatch):
+    import orbax.checkpoint as ocp
+
+    def full(*args, **kwargs):
+        raise OSError(28, "No space left on device")
+
+    train(write_job(), callbacks=[StopAt(5)])
+    with monkeypatch.context() as patch, pytest.raises(singax.RunError, match="No space left"):
+        patch.setattr(ocp.Checkpointer, "save", full)
+        train("job.yaml")
+    assert saved_steps("run") == [5]
+    train("job.yaml")
+    assert_same_run("run", straight)
