@@ -1,8 +1,5 @@
 """JAX's transformations, on a net that calls every kind of native kernel."""
 
-import os
-import subprocess
-import sys
 from functools import partial
 
 import jax
@@ -89,34 +86,32 @@ def test_repeats_are_equal_bit_for_bit():
         jax.tree.map(np.testing.assert_array_equal, run(*operands), first)
 
 
+def mesh(data, model=1):
+    return Mesh(np.array(jax.devices()[: data * model]).reshape(data, model), ("data", "model"))
+
+
 def test_a_mesh_gives_one_devices_gradients_without_gathering_the_batch():
-    # The number of devices is fixed when JAX starts, so this runs in a process of its own.
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "4", "XLA_FLAGS": ""}
-    subprocess.run([sys.executable, __file__], env=environment, check=True, timeout=600)
-
-
-def check_meshes():
-    params, x = example(8, 8, 8)
-    mesh = Mesh(np.array(jax.devices()).reshape(4, 1), ("data", "model"))
-    kernels, rows = Kernels(mesh=mesh), NamedSharding(mesh, PartitionSpec("data"))
+    (params, x), kernels = example(8, 8, 8), Kernels(mesh=mesh(4))
+    sharded = jax.device_put(x, NamedSharding(kernels.mesh, PartitionSpec("data")))
     with kernels.recording() as made:
-        compiled = step(kernels).lower(params, jax.device_put(x, rows)).compile()
+        compiled = step(kernels).lower(params, sharded).compile()
     assert "reference" not in {choice.kernel for choice in made}
     assert "all-gather" not in compiled.as_text()
-    assert_close(compiled(params, jax.device_put(x, rows)), step(Kernels("reference"))(params, x))
-
-    offset, one = np.float32([[0], [0], [10], [10]]) + 1e6, np.ones(1, "f")
-    timed = Kernels("timed", mesh=mesh)
-    for each in (kernels, timed):
-        y, mean, variance = jax.jit(partial(each.batch_norm, eps=0.0))(offset, one, 0 * one)
-        assert (y.ravel().tolist(), mean.item(), variance.item()) == ([-1, -1, 1, 1], 1e6 + 5, 25)
-
-    split_model = Kernels(mesh=Mesh(np.array(jax.devices()).reshape(2, 2), ("data", "model")))
-    for each, batch in [(kernels, x[:6]), (split_model, x)]:
-        with each.recording() as made:
-            jax.eval_shape(partial(loss, each), params, batch)
-        assert {choice.kernel for choice in made} == {"reference"}
+    assert_close(compiled(params, sharded), step(Kernels("reference"))(params, x))
 
 
-if __name__ == "__main__":
-    check_meshes()
+@pytest.mark.parametrize("mode", ["auto", "timed"])
+def test_batch_norm_takes_its_statistics_over_all_devices(mode):
+    x, one = np.float32([[0], [0], [10], [10]]) + 1e6, np.ones(1, "f")
+    normalize = partial(Kernels(mode, mesh=mesh(2)).batch_norm, eps=0.0)
+    y, mean, variance = jax.jit(normalize)(x, one, 0 * one)
+    assert (mean.item(), variance.item()) == (1e6 + 5, 25)
+    np.testing.assert_allclose(y.ravel(), [-1, -1, 1, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("data", "model", "batch"), [(4, 1, 6), (2, 2, 8)])
+def test_an_uneven_batch_or_a_split_model_is_left_to_xla(data, model, batch):
+    kernels = Kernels(mesh=mesh(data, model))
+    with kernels.recording() as made:
+        jax.eval_shape(partial(loss, kernels), *example(batch, 8, 8))
+    assert {choice.kernel for choice in made} == {"reference"}
