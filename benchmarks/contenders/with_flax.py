@@ -42,11 +42,12 @@ def training(workload: Workload, device: str) -> Iterator[Run]:
         updates, velocity = optimizer.update(gradients, velocity)
         return optax.apply_updates(params, updates), statistics, velocity
 
-    def step() -> None:
-        nonlocal state
-        state = update(state, *next(batches))
-
     with compilation_cache():
         batches = itertools.cycle(jax.device_put(workload.batches()))
         state = initial(next(batches)[0])
+
+        def step() -> None:
+            nonlocal state
+            state = update(state, *next(batches))
+
         yield timed(step, lambda: jax.block_until_ready(state))
