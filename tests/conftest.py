@@ -18,9 +18,7 @@ def pytest_configure(config):
     if not hasattr(config, "workerinput"):
         os.environ["SINGAX_CACHE"] = folder = tempfile.mkdtemp(prefix="singax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
-    jax.config.update(
-        "jax_compilation_cache_dir", os.path.join(os.environ["SINGAX_CACHE"], "compiled")
-    )  # noqa: PTH118
+    jax.config.update("jax_compilation_cache_dir", f"{os.environ['SINGAX_CACHE']}/compiled")
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ def sample_tokens(
     top_k: int | None,
     seed: int,
 ) -> Iterator[int]:
-    """Tokens among ``known``, without end. The net sees as many of the latest ones as it did in training."""
+    """Tokens among ``known``, without end. The net sees as many tokens as it did in training."""
     layer, field = _language_model(net)
     window = net.fields[field].shape[1]
 

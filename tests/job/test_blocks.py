@@ -63,7 +63,8 @@ net: [{name: left, type: tower}, {name: right, type: tower, from: x, share: left
 
 def test_settings_of_a_use_reach_its_layers():
     job = load(
-        "blocks: {b: [relu, tanh]}\nnet: [{type: b, repeat: 2, remat: true, frozen: true, phases: train}]"
+        "blocks: {b: [relu, tanh]}\n"
+        "net: [{type: b, repeat: 2, remat: true, frozen: true, phases: train}]"
     )
     assert [node.remat for node in job.net] == ["b/0", "b/0", "b/1", "b/1"]
     assert all(node.frozen and node.phases == ("train",) for node in job.net)
