@@ -16,7 +16,8 @@ from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("singax/kernels/csrc")
 FLAGS = ["-std=c++17", "-O3", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"]
-# Python's own flags ask for debug information and wrapping integers; both slow this code's build.
+# Python's own flags ask for debug information, which slows the build, and for wrapping integers,
+# which slow the loops.
 FLAGS += ["-g0", "-fno-wrapv", "-Wno-psabi"]
 AVX2 = ["-mavx2", "-mfma", "-mtune=haswell"]
 

@@ -1,7 +1,7 @@
 """Pooling: the native kernels, and a faster form in plain JAX for windows that do not overlap."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import Any
 
@@ -16,11 +16,14 @@ from singax.kernels.native import Library, Shape
 from singax.kernels.reference import Padding, Sizes, window_counts
 from singax.kernels.window import Window
 
+_MAX_SLICES = 16
+
 
 def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
     if library and window.stencil:
         yield Candidate("native", _max_pool(library, x, window), prod(x) / library.lanes)
-    if window.kernel == window.stride and not any(map(any, window.padding)):
+    tiles = window.kernel == window.stride and not any(map(any, window.padding))
+    if tiles and prod(window.kernel) <= _MAX_SLICES:
         yield Candidate("tiled", partial(_tiled_max_pool, kernel=window.kernel), prod(x))
 
 
@@ -68,15 +71,25 @@ def _tiled_max_pool(x: Array, kernel: Sizes) -> Array:
 
 @jax.custom_jvp
 def _first_maximum(tiles: Array) -> Array:
-    return tiles.max(tuple(range(2, tiles.ndim - 1, 2)))
+    return reduce(jnp.maximum, _taps(tiles))
 
 
 @_first_maximum.defjvp
 def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # JAX's own rule would share the gradient among equal maxima.
     [tiles], axes = primals, tuple(range(2, primals[0].ndim - 1, 2))
-    y = _first_maximum(tiles)
+    y, taps = _first_maximum(tiles), _taps(tiles)
+    first = jnp.full(y.shape, len(taps) - 1)
+    for number in reversed(range(len(taps) - 1)):
+        first = jnp.where(taps[number] == y, number, first)
     shape = [size if axis in axes else 1 for axis, size in enumerate(tiles.shape)]
-    taps = np.arange(prod(shape), dtype=np.float32).reshape(shape)
-    first = jnp.where(tiles == jnp.expand_dims(y, axes), taps, np.inf).min(axes, keepdims=True)
-    return y, jnp.where(taps == first, tangents[0], 0).sum(axes)
+    won = np.arange(len(taps)).reshape(shape) == jnp.expand_dims(first, axes)
+    return y, jnp.where(won, tangents[0], 0).sum(axes)
+
+
+def _taps(tiles: Array) -> list[Array]:
+    """A slice for each tap. XLA fuses work on these, and is slow to reduce over inner axes."""
+    return [
+        tiles[:, *(index for tap in position for index in (slice(None), tap))]
+        for position in np.ndindex(tiles.shape[2:-1:2])
+    ]

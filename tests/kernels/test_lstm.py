@@ -6,7 +6,7 @@ from singax.kernels import Kernels
 
 @pytest.mark.parametrize(
     ("batch", "steps", "features", "units", "masked"),
-    [(1, 1, 1, 1, False), (3, 7, 5, 13, True), (11, 5, 3, 67, True), (101, 2, 17, 16, False)],
+    [(1, 1, 1, 1, False), (2, 7, 5, 191, True), (11, 5, 3, 67, True), (101, 2, 17, 16, False)],
 )
 def test_lstm_agrees(agree, normal, batch, steps, features, units, masked):
     mask = normal(batch, steps) > -0.5 if masked else None

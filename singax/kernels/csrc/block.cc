@@ -4,7 +4,10 @@ namespace singax {
 namespace {
 
 // Rows in a tile that is `vectors` wide: its sums, a row of b and one of a must fit in registers.
-constexpr int tile_rows(int vectors) { return kRegisters == 32 || vectors == 1 ? 8 : 12 / vectors; }
+constexpr int tile_rows(int vectors) {
+  if (vectors == 4) return 2;
+  return kRegisters == 32 || vectors == 1 ? 8 : 12 / vectors;
+}
 
 template <int Rows, int Vectors>
 INLINE inline void finish(const Block& p, Int row, Group<Vectors> group,
@@ -37,11 +40,12 @@ __attribute__((noinline)) void panel(const Block& p, Int row, Group<Vectors> gro
     Vec sum[Rows][Vectors];
     UNROLL for (int r = 0; r < Rows; ++r) {
       a[r] = opaque(p.a + p.a_rows[row + r]);
-      prefetch(p.c + p.c_rows[row + r], group.start);
+      prefetch(p.c, p.c_rows[row + r] + group.start);
       UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = Vec{};
     }
     const float* b = p.b + group.start / kLanes * b_vector;
-    _Pragma("GCC unroll 2") for (Int k = 0; k < depth; ++k, b += b_row) {
+#pragma GCC unroll 2
+    for (Int k = 0; k < depth; ++k, b += b_row) {
       const Int column = a_columns[k];
       Vec factor[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) factor[v] = load(b + v * b_vector);
@@ -96,12 +100,15 @@ void pack_transposed(const float* from, const Int* rows, Int step, Int depth, in
 
 void multiply(const Block& p) {
   for (Int column = 0; column < p.columns;) {
-    // A panel of one vector is the slowest kind, so no remainder is left that would need one.
+    // A tile with few sums waits on their latency. So few rows take a wide panel, and no remainder
+    // of one vector is left if that can be helped.
     const Int left = ceil_div(p.columns - column, kLanes);
-    const bool three = kRegisters == 32 ? left == 3 || left > 4 : left == 3;
-    column = three       ? next_panel<3>(p, column)
-             : left == 1 ? next_panel<1>(p, column)
-                         : next_panel<2>(p, column);
+    if (p.rows <= tile_rows(4) && left >= 4)
+      column = next_panel<4>(p, column);
+    else if (left == 3 || (kRegisters == 32 && left > 4))
+      column = next_panel<3>(p, column);
+    else
+      column = left == 1 ? next_panel<1>(p, column) : next_panel<2>(p, column);
   }
 }
 

@@ -39,7 +39,9 @@ class ColumnSums {
   // prepare(chunk, channel, lanes) returns a function from an offset to the `Count` terms there.
   template <typename Prepare>
   ColumnSums(Team& team, const Chunks& chunks, Prepare prepare)
-      : chunks_(chunks), row_(round_up(chunks.channels, kLanes)), sums_(Count * row_, chunks.count) {
+      : chunks_(chunks),
+        row_(round_up(chunks.channels, kLanes)),
+        sums_(Count * row_, chunks.count) {
     team.run(chunks.count, [&, prepare](Int chunk, int) {
       float* const sums = sums_.data(chunk);
       const Int channels = chunks.channels, row = row_;

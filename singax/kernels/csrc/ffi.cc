@@ -49,7 +49,7 @@ Array view(const ffi::AnyBuffer& buffer) {
 void advise_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
 #if defined(MADV_HUGEPAGE)
   constexpr std::uintptr_t kPage = 2 << 20;
-  if (buffer.size_bytes() < kPage / 4) return;
+  if (buffer.size_bytes() < kPage / 4) return;  // Not worth a system call.
   const auto address = reinterpret_cast<std::uintptr_t>(buffer.untyped_data());
   const auto first = address / kPage * kPage;
   madvise(reinterpret_cast<void*>(first), round_up(address + buffer.size_bytes() - first, kPage),

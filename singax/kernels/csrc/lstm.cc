@@ -1,7 +1,8 @@
 // The recurrence of an LSTM over a whole sequence.
 //
 // The hidden weights are packed once. Rows of the batch do not depend on each other, so each
-// thread takes some of them through all the steps and never waits for another.
+// thread takes some of them through all the steps and never waits for another. Only a batch too
+// small to share is split by columns instead.
 #include "block.h"
 
 namespace singax {
@@ -36,36 +37,50 @@ struct Rows {
   Int left_step, result_step;
 };
 
-// Calls body(rows, product) on shares of the batch. product(accumulate) multiplies rows.left by
-// the depth x columns matrix whose elements are weight[k * row_step + j * column_step].
-template <typename Body>
-void each_share(Team& team, Int batch, const float* weight, Int depth, Int columns, Int row_step,
-                Int column_step, Body body) {
-  const Scratch packed(depth * round_up(columns, kLanes));
-  const auto weight_rows = multiples(depth, row_step);
-  team.run(ceil_div(columns, 64), [&](Int task, int) {
-    const Int j = task * 64;
-    pack(weight + j * column_step, weight_rows.data(), column_step, depth,
-         std::min<Int>(64, columns - j), packed.data() + j * depth);
-  });
+// The hidden weights, packed: the matrix whose elements are from[k * row_step + j * column_step].
+struct Weights {
+  Weights(Team& team, const float* from, Int depth, Int columns, Int row_step, Int column_step)
+      : depth(depth), columns(columns), packed(depth * round_up(columns, kLanes)) {
+    const auto rows = multiples(depth, row_step);
+    team.run(ceil_div(columns, 64), [&](Int task, int) {
+      const Int j = task * 64;
+      pack(from + j * column_step, rows.data(), column_step, depth, std::min<Int>(64, columns - j),
+           packed.data() + j * depth);
+    });
+  }
 
+  Int depth, columns;
+  Scratch packed;
+};
+
+// Calls body(rows, product) on shares of the batch. product() multiplies rows.left by the weights.
+template <typename Body>
+void each_share(Team& team, Int batch, const Weights& weights, Body body) {
+  const Int depth = weights.depth, columns = weights.columns;
   // Under four rows, a thread would spend its time fetching the weights.
   const Int shares = std::min(ceil_div(batch, 4), round_up(ceil_div(batch, 48), team.size()));
-  const Int most = ceil_div(batch, shares);
+  // So a small batch is one share, and its threads each keep some of the columns in cache.
+  const Int parts = shares == 1 ? std::clamp<Int>(depth * columns >> 16, 1, team.size()) : 1;
+  const Int width = round_up(ceil_div(columns, parts), kLanes), most = ceil_div(batch, shares);
   const Int left_step = staggered(depth), result_step = staggered(columns);
   const Scratch scratch(most * (left_step + result_step), team.size());
   const auto left_rows = multiples(most, left_step), result_rows = multiples(most, result_step);
   const auto left_columns = multiples(depth, 1);
-  team.run(shares, [&](Int share, int member) {
+  Team alone;
+  Team &outer = shares > 1 ? team : alone, &inner = shares > 1 ? alone : team;
+  outer.run(shares, [&](Int share, int member) {
     const Int first = batch * share / shares, count = batch * (share + 1) / shares - first;
     float *const left = scratch.data(member), *const result = left + most * left_step;
-    body(Rows{first, count, left, result, left_step, result_step}, [&] {
+    const auto multiply_part = [&](Int part, int) {
       // A panel of this depth stays in L1 while all the rows pass over it.
-      for (Int k = 0; k < depth; k += 256)
-        multiply({count, columns, std::min<Int>(256, depth - k), left + k, left_rows.data(),
-                  left_columns.data(), packed.data() + k * kLanes, kLanes, depth * kLanes, result,
-                  result_rows.data(), k > 0});
-    });
+      for (Int k = 0, j = part * width; k < depth; k += 256)
+        multiply({count, std::min(width, columns - j), std::min<Int>(256, depth - k), left + k,
+                  left_rows.data(), left_columns.data(),
+                  weights.packed.data() + j * depth + k * kLanes, kLanes, depth * kLanes,
+                  result + j, result_rows.data(), k > 0});
+    };
+    body(Rows{first, count, left, result, left_step, result_step},
+         [&] { inner.run(ceil_div(columns, width), multiply_part); });
   });
 }
 
@@ -118,15 +133,16 @@ void lstm(const Call& call) {
   float *const gates = out[0].data, *const ys = out[1].data, *const cells = out[3].data;
   float *const h_before = out[4].data, *const c_before = out[5].data;
   std::copy_n(in[3].data, in[3].size, cells);
-  each_share(call.team, batch, in[1].data, units, 4 * units, 4 * units, 1,
-             [&](const Rows& rows, auto product) {
+  const Weights weights(call.team, in[1].data, units, 4 * units, 4 * units, 1);
+  each_share(call.team, batch, weights, [&](const Rows& rows, auto product) {
     for (Int r = 0; r < rows.count; ++r)
       std::copy_n(in[2].data + (rows.first + r) * units, units, rows.left + r * rows.left_step);
     for (Int t = 0; t < steps; ++t) {
       product();
       for (Int r = 0; r < rows.count; ++r) {
         const Int at = (rows.first + r) * steps + t;
-        float *const h = rows.left + r * rows.left_step, *const c = cells + (rows.first + r) * units;
+        float *const h = rows.left + r * rows.left_step;
+        float* const c = cells + (rows.first + r) * units;
         if (h_before) std::copy_n(h, units, h_before + at * units);
         if (c_before) std::copy_n(c, units, c_before + at * units);
         if (mask && !mask[at]) {
@@ -153,8 +169,8 @@ void lstm_gradient(const Call& call) {
   float *const dprojected = out[0].data, *const dh = out[1].data, *const dc = out[2].data;
   std::copy_n(in[4].data, in[4].size, dh);
   std::copy_n(in[5].data, in[5].size, dc);
-  each_share(call.team, batch, in[1].data, 4 * units, units, 1, 4 * units,
-             [&](const Rows& rows, auto product) {
+  const Weights transposed(call.team, in[1].data, 4 * units, units, 1, 4 * units);
+  each_share(call.team, batch, transposed, [&](const Rows& rows, auto product) {
     for (Int t = steps - 1; t >= 0; --t) {
       for (Int r = 0; r < rows.count; ++r) {
         const Int row = rows.first + r, at = row * steps + t;

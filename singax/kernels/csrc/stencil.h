@@ -41,7 +41,8 @@ class Links {
     const auto same_tap = [](Link a, Link b) { return a.tap == b.tap; };
     for (Int phase = 0; phase < step; ++phase)
       for (Int at = phase; at < size; at += step)
-        if (at > phase && std::equal(begin(at), end(at), begin(at - step), end(at - step), same_tap))
+        if (at > phase &&
+            std::equal(begin(at), end(at), begin(at - step), end(at - step), same_tap))
           ++runs.back().count;
         else
           runs.push_back({at, 1});
@@ -105,8 +106,8 @@ void each_pixel(const Call& call, Direction direction, Body body) {
   });
 }
 
-// The result's pixel is finish(sum, pixel, group, v), of the sum of term(source, tap, group, v) over
-// its links, for each vector v of each group of channels.
+// Vector v of a group of channels becomes finish(sum, pixel, group, v), where `sum` adds up
+// term(source, tap, group, v) over the pixel's links.
 template <typename Term, typename Finish>
 void sum_links(const Call& call, Direction direction, Term term, Finish finish) {
   float* const result = call.outputs[0].data;
