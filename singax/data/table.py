@@ -36,6 +36,16 @@ def parse_number(cell: str, decimal: Decimal) -> float | None:
     return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
 
+def _plain_numbers(cells: list[str], decimal: Decimal) -> np.ndarray | None:
+    """The quick way through a column that has only digits, signs and decimal marks."""
+    if re.search(rf"[^0-9eE+{decimal}-]", "".join(cells)):
+        return None
+    try:
+        return np.array([cell.replace(",", ".") or "nan" for cell in cells], np.float64)
+    except ValueError:
+        return None
+
+
 def is_number(cell: str) -> bool:
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
 
@@ -65,6 +75,8 @@ def as_text(values: np.ndarray) -> np.ndarray:
         cells = [str(value).removesuffix(".0") for value in values.flat]
     elif values.dtype.kind == "S":
         cells = [value.decode(errors="replace") for value in values.flat]
+    elif values.dtype.kind == "O" and set(map(type, values.flat)) == {str}:
+        return values
     else:
         cells = ["" if value is None else str(value) for value in values.flat]
     return np.array(cells, object).reshape(values.shape)
@@ -112,6 +124,8 @@ class Table(LazyColumn):
         if not is_text(cells):
             return cells.astype(np.float64), np.zeros(len(cells), bool)
         texts = as_text(cells).tolist()
+        if (values := _plain_numbers(texts, self.decimal)) is not None:
+            return values, np.zeros(len(cells), bool)
         known = {cell: parse_number(cell, self.decimal) for cell in set(texts)}
         words = {c for c, value in known.items() if value is None and c.lower() not in NO_NUMBER}
         values = np.array([known[cell] for cell in texts], np.float64)

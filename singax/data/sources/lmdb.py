@@ -63,7 +63,7 @@ class Lmdb(ImageSource):
             message = "`size`, `channels` and `resize` are for encoded images; these are raw"
             raise InputError(message, hint="use the transform `resize`")
         encodings = Source.fit(self, rows)
-        if rows.columns["x"][np.arange(1)].dtype == np.float64:
+        if rows.columns["x"][np.arange(1)].dtype == np.float64:  # `float_data`: any range.
             return encodings
         return encodings | {"x": Pixels(shape=encodings["x"].shape)}
 

@@ -186,7 +186,11 @@ class Elastic(Transform):
         height, width = image_size(x)
         if not context.training:
             return x
-        noise = context.uniform((2, height, width), -self.alpha, self.alpha)
+        # Random bits are most of the cost, and eight a value are plenty once they are smoothed.
+        words = jax.vmap(lambda key: jax.random.bits(key, (height, (width + 1) // 2), jnp.uint32))
+        levels = jax.lax.bitcast_convert_type(words(context.keys), jnp.int8)
+        levels = levels.reshape(len(x), height, 2, -1)[..., :width].swapaxes(1, 2)
+        noise = (levels + 0.5) * (self.alpha / 128)
         moves = self._blur(height) @ noise @ self._blur(width).T
         ys, xs = np.arange(height)[:, None], np.arange(width)
         return _sample(x, ys + moves[:, 0], xs + moves[:, 1])

@@ -3,6 +3,7 @@
 import gzip
 import io
 import struct
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 from data.shorthand import arrays, everything, opened, refusal, write
 
 from singax.base.errors import InputError
-from singax.data import Batches, DataSection, columns, open_data
+from singax.data import Batches, DataSection, columns, open_data, train_batches
 from singax.data.sources import numpy_files
 
 X = np.random.default_rng(0).integers(0, 256, (9, 4, 5), np.uint8)
@@ -113,6 +114,18 @@ def test_damage_anywhere_gives_no_traceback(kind, content):
         damaged[rng.integers(len(damaged), size=3)] = rng.integers(256, size=3)
         with suppress(InputError):
             opened({"type": kind, "path": write("bad", damaged.tobytes())})
+
+
+def test_a_large_file_is_checked_and_batched_without_being_loaded():
+    np.lib.format.open_memmap("x.npy", "w+", np.float32, (4096, 4096)).flush()
+    tracemalloc.start()
+    try:
+        data = opened({"type": "npy", "path": "x.npy"}, validation=0.1)
+        next(train_batches(data.train, ["x"], batch_size=64, seed=0, shuffle=True))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < Path("x.npy").stat().st_size / 8
 
 
 def test_a_folder_in_place_of_a_file_is_refused():
