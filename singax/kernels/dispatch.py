@@ -35,6 +35,8 @@ class _Operation:
     specs: tuple[PartitionSpec, ...]
     """How each operand lies on a mesh."""
     result_specs: Any = _ROWS
+    mask: Array | None = None
+    """The operand that is not floating-point, if there is one."""
 
     def __str__(self) -> str:
         def show(value: Any) -> str:
@@ -209,7 +211,8 @@ class Kernels:
 
         operands = x, weight_in, weight_hidden, bias, tuple(carry), mask
         specs = _ROWS, _WHOLE, _WHOLE, _WHOLE, _ROWS, _ROWS
-        return self._run(_Operation("lstm", partial(reference.lstm), operands, candidates, specs))
+        plain = partial(reference.lstm)
+        return self._run(_Operation("lstm", plain, operands, candidates, specs, mask=mask))
 
     def _run(self, operation: _Operation) -> Any:
         chosen = self._choose(operation)
@@ -249,7 +252,7 @@ class Kernels:
         x, arrays = operation.operands[0], jax.tree.leaves(operation.operands)
         if (
             (self._platform or jax.default_backend()) != "cpu"
-            or any(array.dtype != np.float32 for array in arrays if array.dtype != np.bool_)
+            or any(array.dtype != np.float32 for array in arrays if array is not operation.mask)
             or x.ndim < 2
             or len(x) % self._shards
             # Only XLA can split a layer's weights over the other axes of a mesh.

@@ -61,6 +61,12 @@ def test_shapes_that_do_not_fit_never_reach_a_kernel(normal):
         Kernels().dense(normal(8, 3), normal(4, 5), None)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8])
+def test_an_operand_of_another_type_never_reaches_a_kernel(normal, dtype):
+    y = Kernels().dense(normal(8, 3), np.zeros((3, 5), dtype), np.ones(5, np.float32))
+    np.testing.assert_array_equal(y, 1)
+
+
 def test_the_workspace_limit_rules_out_hungry_kernels():
     assert (
         choice(Kernels(workspace=1 << 20), x=(4, 16, 16, 128), weight=(3, 3, 128, 128)).kernel
