@@ -1,6 +1,7 @@
 """The measurements. Each section gives one table."""
 
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from benchmarks.tables import Row, Spread, Table, geometric_means, one_line
 from benchmarks.workers import Contender, Pool, Worker, alternate, fastest
 from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, WORKLOADS, Workload
 from singax.base.errors import InputError
+from singax.base.files import cache_folder
 
 Times = Mapping[str, Sequence[float]]
 
@@ -214,10 +216,18 @@ def _seconds_to_first_step(workload: Workload) -> float:
     with tempfile.TemporaryDirectory() as folder:
         command += ["--out", folder, "--set", "train.display_first=1"]
         began, lines = time.perf_counter(), []
-        with subprocess.Popen(command, **output) as process:
+        with subprocess.Popen(command, env=_with_bytecode(), **output) as process:
             for line in process.stdout or ():
                 if line.startswith("step "):
                     process.kill()
                     return time.perf_counter() - began
                 lines.append(line)
     raise InputError("".join(lines))
+
+
+def _with_bytecode() -> dict[str, str]:
+    """Where Python may write no bytecode beside the sources, each start would compile all of JAX."""
+    environment = dict(os.environ)
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+        environment["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "benchmark" / "bytecode")
+    return environment
