@@ -23,6 +23,7 @@ def candidates(
         operands = x, _merge(moments, axis) if axis else moments, scale, bias
         [y] = library.call("normalize", [*operands, residual], [shape], eps=eps, relu=relu)
         centre, offset, variance = operands[1]
+        # After a residual, only y can tell which elements the relu let through.
         added = None if residual is None else (y if relu else None,)
         return (y, centre + offset, variance), (operands, added)
 

@@ -75,6 +75,7 @@ def _convolution(
     ) -> tuple[Array, Any]:
         shape = window.output_shape(x.shape, weight.shape[-1])
         y = call("conv", [x, weight, bias, residual], shape)
+        # Of the residual, the backward pass needs to know only whether there was one.
         return y, (x, weight, bias, y if relu else None, None if residual is None else ())
 
     def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:

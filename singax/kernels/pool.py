@@ -16,6 +16,7 @@ from singax.kernels.native import Library, Shape
 from singax.kernels.reference import Padding, Sizes, window_counts
 from singax.kernels.window import Window
 
+# The tiled form traces a slice for each tap.
 _MAX_SLICES = 16
 
 
