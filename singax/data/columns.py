@@ -14,6 +14,7 @@ import numpy as np
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError
 from singax.base.files import display_path, reading
 from singax.base.position import Position
+from singax.data.index_cache import files_digest
 
 IN_MEMORY_BYTES = 32 << 20
 """Arrays on disk that are larger than this are read row by row."""
@@ -78,7 +79,7 @@ def in_memory(column: Column) -> bool:
 
 
 def digest(column: Column) -> bytes:
-    """A hash of all that is in memory, and of a sample of what is not."""
+    """A hash of the content; of a user's own column that streams, a hash of a sample."""
     if isinstance(column, LazyColumn):
         return column.digest()
     if not isinstance(column, np.ndarray):
@@ -180,6 +181,11 @@ class FileArray(LazyColumn):
                         raise InputError("the file is cut off", Position(display_path(self.path)))
                     wanted, at = wanted[got:], at + got
         return buffer.view(self.dtype).reshape(len(rows), *self.shape[1:])
+
+    def digest(self) -> bytes:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        form = f"{self.dtype.str}{self.shape}".encode()
+        return form + files_digest(lambda: [self.path], self.offset, size)
 
     def loaded_if_small(self) -> Column:
         small = math.prod(self.shape) * self.dtype.itemsize <= IN_MEMORY_BYTES

@@ -48,7 +48,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content. Of what streams from disk, it covers the size and a sample."""
+        """A hash of the content, which does not depend on where it lies."""
         hashed = hashlib.sha256()
         for name in sorted(self.encodings):
             hashed.update(name.encode() + digest(self.rows.columns[name]))

@@ -13,7 +13,7 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Count
-from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn
+from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, digest
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -82,6 +82,9 @@ class Decoded(LazyColumn):
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def digest(self) -> bytes:
+        return digest(self.files)
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         if not self.known[rows].all():

@@ -1,30 +1,63 @@
-"""Indexes of large files, kept so that a resume need not read the files through again."""
+"""Indexes and hashes of large files, kept so that a resume need not read the files through again."""
 
 import hashlib
+import os
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from singax.base.errors import InputError
 from singax.base.files import cache_folder, replacing
 
 _FORMAT = 1
 
 Index = dict[str, Any]
+File = Path | str
 
 
 def cached_index(file: Path, build: Callable[[Path], Index]) -> Index:
     """The arrays of ``build(file)``. They are built again if the file or the cache has changed."""
-    stat = file.stat()
-    identity = repr((_FORMAT, str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    path = cache_folder() / "indexes" / f"{hashlib.sha256(identity.encode()).hexdigest()}.npz"
+    return _cached("index", [file], lambda: build(file))
+
+
+def files_digest(files: Callable[[], Iterable[File]], start: int = 0, size: int = -1) -> bytes:
+    """A hash of all that the files hold, or of ``size`` bytes of each from ``start`` on.
+
+    They are read again only when one has been touched or moved.
+    """
+
+    def build() -> Index:
+        hashed = hashlib.sha256()
+        for name in files():
+            with open(name, "rb") as file:  # noqa: PTH123 (a million Path objects would be slow)
+                end = file.seek(0, os.SEEK_END) if size < 0 else start + size
+                hashed.update(b"%d:" % (end - file.seek(start)))
+                while block := file.read(min(end - file.tell(), 1 << 20)):
+                    hashed.update(block)
+        return {"digest": np.frombuffer(hashed.digest(), np.uint8)}
+
+    try:
+        return _cached(f"digest {start} {size}", files(), build)["digest"].tobytes()
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _cached(purpose: str, files: Iterable[File], build: Callable[[], Index]) -> Index:
+    identity = hashlib.sha256(f"{_FORMAT} {purpose}".encode())
+    for file in files:
+        stat = os.stat(file)  # noqa: PTH116
+        identity.update(
+            repr((str(file), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode()
+        )
+    path = cache_folder() / "indexes" / f"{identity.hexdigest()}.npz"
     unreadable = suppress(OSError, ValueError, EOFError, zipfile.BadZipFile)
     with unreadable, path.open("rb") as stored, np.load(stored) as arrays:
         return dict(arrays)
-    index = build(file)
+    index = build()
     with suppress(OSError):  # A cache that cannot be written only costs time.
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:

@@ -44,6 +44,15 @@ def _parse_tests(value: Any) -> Source | Holdout | dict[str, Source] | None:
     return pydantic.TypeAdapter(dict[Name, Source]).validate_python(value)
 
 
+def _as_test(source: Any) -> Any:
+    """``split`` defaults to train, and results on those rows must not pass for held-out ones."""
+    inner = getattr(source, "source", None)
+    if isinstance(inner, Source) and _as_test(inner) is not inner:
+        return source.model_copy(update={"source": _as_test(inner)})
+    unsaid = getattr(source, "split", None) == "train" and "split" not in source.model_fields_set
+    return source.model_copy(update={"split": "test"}) if unsaid else source
+
+
 def _dump(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: source.to_dict() for name, source in value.items()}
@@ -74,6 +83,20 @@ class DataSection(Options):
     """A source, a fraction to hold out, or several sources by name."""
     transforms: tuple[Transform, ...] = ()
     """Applied in order to every batch. The random ones act in training only."""
+
+    @pydantic.field_validator("validation")
+    @classmethod
+    def _names_its_split(cls, value: Any) -> Any:
+        if _as_test(value) is not value:
+            raise ValueError("it has no validation split; hold rows out, as in validation: 0.1")
+        return value
+
+    @pydantic.field_validator("test")
+    @classmethod
+    def _takes_the_test_split(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: _as_test(source) for name, source in value.items()}
+        return _as_test(value)
 
     @property
     def splits(self) -> dict[str, Source | Holdout]:

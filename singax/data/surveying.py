@@ -69,7 +69,8 @@ def survey(path: Path, label: str | None = None) -> Survey:
 def _section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
     suffix = path.suffix.lower()
     if suffix == ".npz":
-        return _archive(path, label, guesses)
+        guesses.append("The inputs are brought to mean 0 and deviation 1.")
+        return _archive(path, label, guesses) | {"transforms": ["normalise"]}
     if suffix == ".parquet" or suffix in (".csv", ".tsv") or (label and path.is_file()):
         return {"train": _table(path, label, guesses)}
     if label:

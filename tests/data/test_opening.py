@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pydantic
 import pytest
-from data.shorthand import arrays, everything, opened, refusal, stored
+from data.shorthand import arrays, everything, image, opened, refusal, stored, write
 
 import singax
 from singax.base.position import Position
@@ -121,6 +121,31 @@ def test_a_fingerprint_follows_the_content_and_not_the_file():
     assert opened(npz("b.npz", x=x)).fingerprints == first
     x[501, 1] += 1
     assert opened(npz("a.npz", x=x)).fingerprints != first
+
+
+def test_a_fingerprint_covers_every_row_that_streams(monkeypatch):
+    monkeypatch.setattr("singax.data.columns.IN_MEMORY_BYTES", 0)
+    x = np.arange(3000.0).reshape(1000, 3)
+    for number in range(100):
+        write(f"images/a/{number:03}.bmp", image(np.zeros((2, 2), np.uint8), "BMP"))
+
+    def fingerprints():
+        return [
+            opened(s).fingerprints
+            for s in (npz("a.npz", x=x), {"type": "images", "path": "images"})
+        ]
+
+    before = fingerprints()
+    assert fingerprints() == before
+    x[501, 1] += 1
+    write("images/a/002.bmp", image(np.ones((2, 2), np.uint8), "BMP"))
+    assert all(old != new for old, new in zip(before, fingerprints(), strict=True))
+
+
+def test_a_built_in_set_is_never_its_own_test_set_by_default():
+    assert DataSection(train="digits", test="digits").test.split == "test"
+    with pytest.raises(pydantic.ValidationError, match="hold rows out"):
+        DataSection(train="digits", validation="digits")
 
 
 def test_one_set_opens_without_the_training_file():

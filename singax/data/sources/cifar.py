@@ -9,7 +9,7 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.base.options import Location
-from singax.data.columns import Column, FileArray, LazyColumn, Scaled, spans
+from singax.data.columns import Column, FileArray, LazyColumn, Scaled, digest, spans
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import PixelSource, register_source
 
@@ -69,6 +69,9 @@ class _Records(LazyColumn):
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    def digest(self) -> bytes:
+        return b"".join(map(digest, self.parts))
 
     def gather(self, rows: np.ndarray) -> np.ndarray:
         records = np.empty((len(rows), _RECORD_BYTES), np.uint8)

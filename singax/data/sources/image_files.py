@@ -18,9 +18,10 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import decode_text, display_path, reading
 from singax.base.options import Location, guess_type
 from singax.base.position import Position
-from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, digest, sample_rows
+from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, sample_rows
 from singax.data.encodings import Encoding, Pixels, fit_array
 from singax.data.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
+from singax.data.index_cache import files_digest
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.table import parse_number
@@ -77,10 +78,6 @@ class ImageColumn(LazyColumn):
             raise FlawedRows(flaws)
         return ImageFiles(contents)
 
-    def digest(self) -> bytes:
-        sample = (self.content(row) for row in sample_rows(len(self)).tolist())
-        return b"%d" % len(self) + b"".join(digest(np.frombuffer(c, np.uint8)) for c in sample)
-
 
 @dataclass(frozen=True, eq=False)
 class _Files(ImageColumn):
@@ -94,6 +91,9 @@ class _Files(ImageColumn):
         # Path objects intern their parts, which would keep every name alive twice.
         with open(os.path.join(self.folder, self.names[row]), "rb") as file:  # noqa: PTH118, PTH123
             return file.read()
+
+    def digest(self) -> bytes:
+        return files_digest(lambda: (os.path.join(self.folder, name) for name in self.names))  # noqa: PTH118
 
 
 def is_image_name(name: str) -> bool:

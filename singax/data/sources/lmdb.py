@@ -16,10 +16,10 @@ import numpy as np
 from singax.base.errors import InputError, import_extra
 from singax.base.files import reading
 from singax.base.options import Location
-from singax.data.columns import Flaw, FlawedRows, LazyColumn, digest, sample_rows
+from singax.data.columns import Flaw, FlawedRows, LazyColumn
 from singax.data.encodings import Encoding, Pixels
 from singax.data.images import ImageFiles
-from singax.data.index_cache import Index, cached_index
+from singax.data.index_cache import Index, cached_index, files_digest
 from singax.data.rows import Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.sources.image_files import ImageSource
@@ -176,8 +176,7 @@ class _Datums(LazyColumn):
         return np.stack([pixels[..., ::-1] for pixels in values] if self.bgr else values)
 
     def digest(self) -> bytes:
-        sample = b"".join(self._messages(sample_rows(len(self))))
-        return digest(np.frombuffer(self.keys + sample, np.uint8))
+        return files_digest(lambda: [self.file])
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from singax.base.errors import InputError
 from singax.base.position import Position
-from singax.data.columns import Column, FileArray, LazyColumn
+from singax.data.columns import Column, FileArray, LazyColumn, digest
 from singax.data.source import Source, as_rows, register_source
 from singax.data.table import is_text
 
@@ -98,3 +98,6 @@ class _Spool(LazyColumn):
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         return np.array([self.text[row] for row in rows]) if self.text else self.array[rows]
+
+    def digest(self) -> bytes:
+        return digest(np.array(self.text) if self.text else self.array)

@@ -13,7 +13,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.base.options import Location
 from singax.data.columns import refuse
-from singax.data.index_cache import Index, cached_index
+from singax.data.index_cache import Index, cached_index, files_digest
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import register_source
 from singax.data.sources.image_files import (
@@ -86,6 +86,9 @@ class _Members(ImageColumn):
         with self.shard(row).open("rb") as file:
             file.seek(self.offsets[row])
             return file.read(self.sizes[row])
+
+    def digest(self) -> bytes:
+        return files_digest(lambda: self.shards)
 
 
 def _index(shard: Path) -> Index:
