@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from singax.training.callbacks import Callback
     from singax.updaters import register_schedule, register_updater
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "algorithms": ["register_algorithm"],
     "api": ["compile", "load", "load_job", "train"],
@@ -68,8 +70,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return importlib.import_module("importlib.metadata").version("singax")
     for home, names in _HOMES.items():
         if name in names:
             return getattr(importlib.import_module(f"singax.{home}"), name)

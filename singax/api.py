@@ -73,7 +73,7 @@ def train_in_folder(
     callbacks: Sequence[Callback],
 ) -> tuple[Job, RunFolder, trainer.Summary]:
     """`train`, without loading the result."""
-    if out is None and isinstance(job, str | os.PathLike) and RunFolder(job).started:
+    if out is None and isinstance(job, str | os.PathLike) and RunFolder(job).exists:
         out = Path(job)
     loaded = load_job(job, overrides)
     return loaded, *trainer.train(loaded, None if out is None else RunFolder(out), callbacks)

@@ -1,18 +1,34 @@
 """Back-propagation, plain and through time."""
 
+import logging
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from jax import Array
 
 from singax.algorithms.algorithm import Algorithm, Outcome, Step, register_algorithm
-from singax.base.errors import InputError
+from singax.base.errors import InputError, Problem
 from singax.compiler import Net
+from singax.compiler.passes import remove_dead_layers
+from singax.layers import Loss
 from singax.layers.layer import Arrays
+
+log = logging.getLogger("singax")
 
 
 @register_algorithm("bp")
 class BackPropagation(Algorithm):
     """The gradient of the weighted sum of the losses. Recurrent layers start each batch at zero."""
+
+    def check(self, net: Net) -> None:
+        losses = [k for k, m in net.metrics("train").items() if isinstance(m, Loss) and m.weight]
+        reached = remove_dead_layers(replace(net.phases["train"], outputs=tuple(losses)))
+        signatures = net.signatures["train"]
+        used = {n.stored_name(name) for n in reached for name in signatures[n.name].parameters}
+        idle = [p.owner for k, p in net.parameters.items() if k not in used and not p.frozen]
+        for node in {node.name: node for node in idle if node}.values():
+            cause = f"{node.subject}: no training loss depends on it, so it learns nothing"
+            log.warning("%s", Problem(cause, node.position, hint="check its phases and readers"))
 
     def gradients(
         self, net: Net, params: Arrays, state: Arrays, batch: Arrays, step: Step
@@ -40,3 +56,4 @@ class TruncatedBptt(BackPropagation):
                 "bptt carries the state of recurrent layers, and the net has none",
                 hint="leave algorithm out",
             )
+        super().check(net)

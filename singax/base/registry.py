@@ -33,8 +33,17 @@ class Component(Options):
             metadata={"pydantic_js_functions": [lambda *_: {"x-registry": cls.registry.kind}]},
         )
 
+    def check_registered(self) -> None:
+        """A subclass inherits its parent's ``type_name``, and would be stored as that parent."""
+        if "type_name" not in vars(type(self)):
+            raise InputError(
+                f"{type(self).__name__} is not registered, so a job file cannot name it",
+                hint=f'decorate the class with @singax.register_{self.registry.kind}("its_name")',
+            )
+
     def to_dict(self) -> dict[str, Any]:
         """The component as a job file writes it, with every default filled in."""
+        self.check_registered()
         return {"type": self.type_name, **self.model_dump(mode="json")}
 
 
@@ -90,6 +99,7 @@ class Registry(Mapping[str, type[C]], Generic[C]):
     def parse(self, value: Any) -> C:
         """Validate ``{type: name, ...}``; pydantic adds the place to whatever this raises."""
         if isinstance(value, self.base):
+            value.check_registered()
             return value
         options = {"type": value} if isinstance(value, str) else value
         if not isinstance(options, Mapping):

@@ -70,23 +70,19 @@ def _before_any_command(
 
 
 def _load_plugin(plugin: str) -> None:
-    if not plugin.endswith(".py"):
-        if importlib.util.find_spec(plugin.partition(".")[0] or plugin.replace(".", "_")) is None:
-            raise InputError(f"--plugin {plugin}: there is no such module")
-        importlib.import_module(plugin)
-    elif (
-        (
-            spec := importlib.util.spec_from_file_location(
-                f"singax_plugin_{Path(plugin).stem}", plugin
-            )
-        )
-        and spec.loader
-        and Path(plugin).is_file()
-    ):
+    if plugin.endswith(".py"):
+        spec = importlib.util.spec_from_file_location(f"singax_plugin_{Path(plugin).stem}", plugin)
+        if not (spec and spec.loader and Path(plugin).is_file()):
+            raise InputError(f"--plugin {plugin}: there is no such file")
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
+    elif not all(part.isidentifier() for part in plugin.split(".")):
+        raise InputError(f"--plugin {plugin}: it is neither a .py file nor a module's name")
     else:
-        raise InputError(f"--plugin {plugin}: there is no such file")
+        try:
+            importlib.import_module(plugin)
+        except ModuleNotFoundError as error:
+            raise InputError(f"--plugin {plugin}: {error}") from None
 
 
 def main() -> None:

@@ -58,17 +58,17 @@ def eval_batches(
     *,
     batch_size: int,
     limit: int | None = None,
-    continuous: bool = False,
 ) -> Iterator[tuple[Batch, np.ndarray]]:
-    """Every row once, in at most ``limit`` batches of one size, with float32 row weights.
+    """Every row once, in batches of one size, with float32 row weights.
 
-    Copies of the last row fill what is left over, at weight 0.
+    Copies of the last row fill what is left over, at weight 0. A ``limit`` on the batches takes
+    rows from all over the set, which may be sorted by class.
     """
-    count = -(-len(dataset) // batch_size)
-    for step in range(count if limit is None else min(count, limit)):
-        (rows,) = _layout(np.array([step]), batch_size, count, continuous)
-        weights = (rows < len(dataset)).astype(np.float32)
-        yield dataset.take(np.minimum(rows, len(dataset) - 1), names), weights
+    count = len(dataset) if limit is None else min(len(dataset), limit * batch_size)
+    for first in range(0, count, batch_size):
+        places = first + np.arange(batch_size)
+        rows = np.minimum(places, count - 1) * len(dataset) // count
+        yield dataset.take(rows, names), (places < count).astype(np.float32)
 
 
 def _layout(steps: np.ndarray, batch_size: int, count: int, continuous: bool) -> np.ndarray:

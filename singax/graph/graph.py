@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from singax.graph.node import Node, producer
+from singax.graph.node import Node, blocks_around, producer
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,8 @@ class Graph:
 
     @cached_property
     def _block_ends(self) -> dict[str, str]:
-        return {
-            node.name[:end]: node.name
-            for node in self.nodes
-            if not node.measures
-            for end, letter in enumerate(node.name)
-            if letter == "/"
-        }
+        layers = [node.name for node in self.nodes if not node.measures]
+        return {block: name for name in layers for block in blocks_around(name)}
 
     def resolve(self, edge: str) -> str:
         """The edge in its plain form. A block's name means the last layer in it."""

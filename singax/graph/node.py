@@ -6,6 +6,7 @@ from typing import Literal, Self, TypeAlias
 
 from pydantic import model_validator
 
+from singax.base.errors import InputError, suggest
 from singax.base.options import Name, NonNegative, Options
 from singax.base.position import Position
 from singax.layers import Initializer, Layer, Metric, State
@@ -45,11 +46,12 @@ class Node:
     """A named layer and its connections.
 
     Attributes:
-        inputs: Names of layers or data fields; ``name:1`` is a layer's second output. When empty,
+        inputs: Names of layers or data fields; ``name:1`` is a layer's second output, and
+            ``block/input`` the layer above that block in each phase. When empty,
             the input is the layer above (``x`` for the first), and a loss or metric also gets ``y``.
         phases: Where it exists. Nodes of one name in different phases share their parameters.
         params: Settings by the parameter's short name.
-        share: A layer whose parameters and statistics it uses, save those named in ``params``.
+        share: A layer whose parameters and statistics it uses.
         frozen: Neither its parameters nor its statistics change.
         remat: Neighbours with the same value are computed again in the backward pass.
         covers: For a node that a pass made, the declared layers whose work it does.
@@ -68,8 +70,13 @@ class Node:
     covers: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
-        inputs = (self.inputs,) if isinstance(self.inputs, str) else tuple(self.inputs)
-        object.__setattr__(self, "inputs", inputs)
+        for key in ("inputs", "phases"):
+            value = getattr(self, key)
+            object.__setattr__(self, key, (value,) if isinstance(value, str) else tuple(value))
+        for phase in set(self.phases) - set(PHASES):
+            raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
+        params = {name: ParamOptions.model_validate(given) for name, given in self.params.items()}
+        object.__setattr__(self, "params", params)
         object.__setattr__(self, "covers", self.covers or (self.name,))
 
     @property
@@ -115,3 +122,8 @@ def producer(edge: str) -> str:
 def edge(name: str, index: int) -> str:
     """The name of a layer's output."""
     return f"{name}:{index}" if index else name
+
+
+def blocks_around(name: str) -> list[str]:
+    """The uses of blocks that a layer is in: ``a`` and ``a/0``, for ``a/0/conv``."""
+    return [name[:end] for end, letter in enumerate(name) if letter == "/"]

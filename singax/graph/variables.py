@@ -55,6 +55,9 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
         options = node.options(name)
         if options.share:
             continue
+        if node.share:
+            hint = f'give the settings on "{node.share}"'
+            raise InputError(f'its {name} is that of "{node.share}", settings included', hint=hint)
         frozen = options.frozen or node.frozen
         init = options.init or param.init
         own = Parameter(param.shape, init, options.lr_mult, options.decay_mult, frozen, node)
@@ -96,5 +99,10 @@ def _check_shared(
             )
         if options.transpose and len(owned.shape) < 2:
             raise InputError(f"{options.share} has one axis, so it cannot be transposed")
+        statistics = node.share and any(not state.carry for state in signature.state.values())
+        if statistics and owned.owner and owned.owner.frozen and not node.frozen:
+            raise InputError(
+                f'it would move the statistics of the frozen "{node.share}"', hint="freeze it too"
+            )
         if node.frozen and not owned.frozen:
             raise InputError(f"it is frozen, and {options.share} is not", hint="freeze that too")

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from singax.base.errors import Problems
 from singax.graph.graph import Graph
-from singax.graph.node import Node, Unreadable, producer
+from singax.graph.node import Node, Unreadable, blocks_around, producer
 from singax.layers.layer import PHASES, Phase
 
 
@@ -18,10 +18,13 @@ def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -
     """
     found = problems or Problems()
     present = Graph(_unique([node for node in graph if phase in node.phases], found))
-    nodes, above = [], "x"
+    nodes, above, block_inputs = [], "x", dict[str, str]()
     for node in present:
-        default = (above, "y") if node.measures else (above,)
-        wired = replace(node, inputs=tuple(map(present.resolve, node.inputs)) or default)
+        for block in blocks_around(node.name):
+            if f"{block}/input" not in graph.by_name:
+                block_inputs.setdefault(f"{block}/input", above)
+        inputs = tuple(block_inputs.get(name) or present.resolve(name) for name in node.inputs)
+        wired = replace(node, inputs=inputs or ((above, "y") if node.measures else (above,)))
         nodes.append(wired if _connects(wired, present, graph, found) else _broken(node))
         above = above if node.measures else node.name
     ordered = Graph(_in_order(nodes, found))

@@ -1,6 +1,7 @@
 """A trained run, loaded from its folder."""
 
 import itertools
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from singax.base.errors import InputError
 from singax.base.files import replacing, writing
 from singax.compiler import Net
 from singax.data import (
     Dataset,
+    Holdout,
     Schema,
     baseline,
     open_split,
@@ -36,6 +39,8 @@ from singax.runs.weights import Which, choose_checkpoint, safetensors_bytes, wri
 from singax.training.computing import computing
 from singax.training.evaluation import Evaluator
 from singax.training.trainer import Summary
+
+log = logging.getLogger("singax")
 
 PathLike = str | os.PathLike[str]
 
@@ -66,12 +71,13 @@ class Run:
     ) -> None:
         folder = RunFolder(path)
         self.path, self.summary = folder.path, summary
-        self._schema = Schema.from_json(folder.manifest().schema)
-        stored = load_job(folder.job_file)
+        manifest, trained = folder.manifest(), folder.trained_job()
+        self._schema, self._fingerprints = Schema.from_json(manifest.schema), manifest.fingerprints
+        stored = load_job(folder.job_file) if folder.job_file.exists() else trained
         self.job = job or load_job(stored, overrides)  # only a job in memory has its arrays
-        check_same_model(stored, self.job, folder)
-        device = self.job.cluster.device if self.job.cluster != stored.cluster else "auto"
-        mesh, train = make_mesh(ClusterSection(device=device, mesh=MeshAxes())), self.job.train
+        check_same_model(trained, self.job, folder)
+        self._trained_data, train = trained.data, self.job.train
+        mesh = _one_device(stored.cluster, self.job.cluster)
         rows = train.eval_batch_size or train.rows_per_part
         kernels = job_kernels(self.job, mesh)
         self.net = Net(self.job.net, field_specs(self._schema, rows), kernels, train.precision)
@@ -221,11 +227,34 @@ class Run:
             if not (split or tests or section.validation):
                 raise InputError("the job has no test data", hint="give some with --data FILE")
             for name in [split] if split else tests or ["validation"]:
-                dataset = open_split(section, name, seed=self.job.train.seed, schema=self._schema)
-                found[name] = dataset, "validation" if name == "validation" else "test"
+                found[name] = self._split(name), "validation" if name == "validation" else "test"
         for dataset, phase in found.values():
             check_indices(self.net, phase, dataset)
         return found
+
+    def _split(self, name: str) -> Dataset:
+        section = self.job.data
+        dataset = open_split(section, name, seed=self.job.train.seed, schema=self._schema)
+        if dataset.fingerprint == self._fingerprints.get(name):
+            return dataset
+        if isinstance(section.splits[name], Holdout):
+            raise InputError(
+                f"the {name} rows that were held out cannot be found again",
+                self.job.at("data", name),
+                detail="the training data or the split has changed, so these may have been trained on",
+                hint="give other data with --data FILE",
+            )
+        if section.splits[name] == self._trained_data.splits.get(name):
+            log.warning("the %s data has changed since the run was trained", name)
+        return dataset
+
+
+def _one_device(stored: ClusterSection, given: ClusterSection) -> Mesh:
+    """An accelerator that was trained on may be absent here, so it is used only if it is found."""
+    if given.mesh != stored.mesh:
+        raise InputError("a trained run is used on one device, so cluster.mesh cannot be set")
+    asked = given.device == "cpu" or given.device != stored.device
+    return make_mesh(ClusterSection(device=given.device if asked else "auto", mesh=MeshAxes()))
 
 
 def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:

@@ -29,7 +29,8 @@ class Job:
     train: TrainSection
     cluster: ClusterSection = field(default_factory=ClusterSection)
     name: str | None = None
-    document: Table = field(default_factory=Table, compare=False, repr=False)
+    # Not an argument, so that `dataclasses.replace` drops it: it would describe another job.
+    document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
 
     def at(self, *keys: str) -> Position | None:
         """Where a key was written, or else the nearest section around it."""

@@ -60,7 +60,9 @@ def load_job(source: JobLike, overrides: Overrides = ()) -> Job:
             seed = sections["train"].seed if sections["train"] else 0
             check_data_and_net(document, sections["data"], sections["net"], problems, seed=seed)
     problems.check()
-    return Job(**sections, document=document)
+    job = Job(**sections)
+    object.__setattr__(job, "document", document)
+    return job
 
 
 def _document(source: JobLike, overrides: Overrides, problems: Problems) -> Table:
@@ -72,6 +74,8 @@ def _document(source: JobLike, overrides: Overrides, problems: Problems) -> Tabl
         path = Path(source)
         path = path / "job.yaml" if os.path.isdir(path) else path  # noqa: PTH112
         document = with_bases(read_document(path, problems), problems, (os.path.realpath(path),))
+    if document.get("updater") is None:
+        document.put("updater", _DEFAULTS["updater"], document.position)  # for overrides to change
     changes = [overrides] if isinstance(overrides, str) else overrides
     for override in changes.items() if isinstance(changes, Mapping) else changes:
         with problems.gather():

@@ -103,13 +103,11 @@ class _Reader:
     def __init__(self, blocks: dict[str, Block | None], problems: Problems) -> None:
         self.blocks, self.problems = blocks, problems
         self.nodes: list[Node] = []
-        self.above = "x"
 
     def read(
         self, entries: list[Any], scope: _Scope, at: Position | None, first_inputs: tuple[str, ...]
     ) -> None:
-        tables = [_as_table(entry, at) for entry in entries]
-        names = _names(tables)
+        tables, names = [_as_table(entry, at) for entry in entries], entry_names(entries)
         scope.names.update(names)
         for index, (name, table) in enumerate(zip(names, tables, strict=True)):
             self._entry(scope.prefix + name, table, scope, () if index else first_inputs)
@@ -168,14 +166,13 @@ class _Reader:
             message = f'layer "{name}": params belongs on the layers inside the block'
             self.problems.add(message, table.at("params"))
         blocks = (*scope.blocks, table["type"])
-        inner = _Scope(f"{name}/", scope, inputs or (self.above,), entry, remat, blocks)
+        inner = _Scope(f"{name}/", scope, inputs or (f"{name}/input",), entry, remat, blocks)
         self.read(body, inner, table.position, inputs[:1])
 
     def _append(self, node: Node) -> None:
         if len(self.nodes) >= MAX_LAYERS:
             raise InputError(f"the net has more than {MAX_LAYERS:,} layers", node.position)
         self.nodes.append(node)
-        self.above = self.above if node.measures else node.name
 
 
 def _as_table(entry: Any, at: Position | None) -> Table:
@@ -186,7 +183,9 @@ def _as_table(entry: Any, at: Position | None) -> Table:
     return table
 
 
-def _names(tables: list[Table]) -> list[str]:
+def entry_names(entries: list[Any]) -> list[str]:
+    """Each entry's name: the given one, or else its type, numbered from the second use on."""
+    tables = [_as_table(entry, None) for entry in entries]
     given = [table.get("name") for table in tables]
     taken = {name for name in given if isinstance(name, str)}
     uses: Counter[str] = Counter()
@@ -251,11 +250,6 @@ def write_net(graph: Graph) -> list[dict[str, Any]]:
 
 
 def _written(node: Node) -> dict[str, Any]:
-    if not hasattr(node.layer, "type_name"):
-        raise InputError(
-            f"{node.subject} is not registered, so a job file cannot name it",
-            hint='decorate its class with @singax.register_layer("its_name")',
-        )
     params = {
         name: options.model_dump(mode="json", exclude_defaults=True)
         for name, options in node.params.items()

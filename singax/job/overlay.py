@@ -7,9 +7,11 @@ from typing import Any
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
 from singax.job.document import Table, from_python, parse_value, read_document
+from singax.job.net_section import entry_names
 
 MAX_BASES = 16
 
+_MAIN_KEYS = {"early_stopping": "patience", "init_from": "path"}
 _RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
 """Setting one of these from outside displaces the other."""
 
@@ -35,15 +37,29 @@ def _overlaid(base: Table, top: Table, path: tuple[str, ...]) -> Table:
     """Mappings merge, unless their types differ; lists and scalars replace; null removes."""
     result = base.pick(base)
     for key, value in top.items():
-        below = base.get(key)
-        if isinstance(value, Table) and isinstance(below, Table) and _same_type(below, value):
-            value = _overlaid(below, value, (*path, key))
+        below, above = (_spelled_out(key, t.get(key), t.at(key)) for t in (base, top))
+        given_mapping = isinstance(base.get(key), Table) or isinstance(value, Table)
+        if given_mapping and _mergeable(below, above):
+            value = _overlaid(below, above, (*path, key))
         _assign(result, (*path, key), value, top.at(key), keep=top)
     return result
 
 
-def _same_type(base: Table, top: Table) -> bool:
-    return bool(top.get("type", base.get("type")) == base.get("type"))
+def _mergeable(base: Any, top: Any) -> bool:
+    if not (isinstance(base, Table) and isinstance(top, Table)):
+        return False
+    same_type = top.get("type", base.get("type")) == base.get("type")
+    return same_type and not ("type" in base and "fraction" in top)
+
+
+def _spelled_out(key: str, value: Any, at: Position | None) -> Any:
+    """The mapping that a scalar is short for, as ``cosine`` is for ``{type: cosine}``."""
+    if not isinstance(value, str | int | float | Path):
+        return value
+    fraction = key in ("validation", "test") and str(value)[:1] in "0."
+    table = Table(at)
+    table.put("fraction" if fraction else _MAIN_KEYS.get(key, "type"), value, at)
+    return table
 
 
 def _assign(
@@ -83,11 +99,10 @@ def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Posit
         index, depth = _find_item(node, path, depth, at)
         item = _changed(node[index], path, depth, value, at)
         return [*node[:index], *([] if item is None else [item]), *node[index + 1 :]]
-    table = node.pick(node) if isinstance(node, Table) else Table(at)
-    if isinstance(node, str):
-        table.put("type", node, at)  # `schedule: cosine` is short for {type: cosine}
-    elif node is not None and not isinstance(node, Table):
+    node = _spelled_out(path[depth - 1], node, at)
+    if node is not None and not isinstance(node, Table):
         raise InputError(f"{'.'.join(path[:depth])} has no keys to set", at)
+    table = Table(at) if node is None else node.pick(node)
     key, last = path[depth], depth + 1 == len(path)
     inner = _changed(table.get(key), path, depth + 1, value, at)
     _assign(table, path[: depth + 1], inner, at if last or key not in table else table.at(key))
@@ -97,11 +112,8 @@ def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Posit
 def _find_item(
     items: list[Any], path: tuple[str, ...], depth: int, at: Position
 ) -> tuple[int, int]:
-    """The item that the next keys name, by its name, its type if it has no name, or its index."""
-    names = [
-        str(item.get("name", item.get("type"))) if isinstance(item, Table) else str(item)
-        for item in items
-    ]
+    """The item that the next keys name, by its name, given or made from its type, or its index."""
+    names = entry_names(items)
     for end in range(len(path), depth, -1):  # a name may hold dots
         name = ".".join(path[depth:end])
         if names.count(name) > 1:

@@ -179,9 +179,11 @@ def _check_length(job: Job, data: Data, problems: Problems) -> None:
 
 
 def _check_objective(job: Job, net: Net, problems: Problems) -> None:
-    if not any(isinstance(layer, Loss) for layer in net.metrics("train").values()):
+    if not any(isinstance(m, Loss) and m.weight for m in net.metrics("train").values()):
         hint = "end it with, for example, - {name: loss, type: softmax_loss, from: [logits, y]}"
-        problems.add("the net has no loss to train on", job.at("net"), hint=hint)
+        problems.add(
+            "the net has no loss, of a weight above 0, to train on", job.at("net"), hint=hint
+        )
         return
     if all(parameter.frozen for parameter in net.parameters.values()):
         problems.add("the net has no parameter that can be trained", job.at("net"))

@@ -104,9 +104,9 @@ class TrainSection(Options):
     """How many of the newest stay, beside the best."""
 
     eval_batch_size: Count | None = None
-    """By default the rows of one accumulated part. It does not change the results."""
+    """By default the rows of one accumulated part. Results over a whole set do not depend on it."""
     eval_batches: Count | None = None
-    """Validate and test during training on only this many batches."""
+    """Validate and test during training on only this many batches, from all over the set."""
     monitor: Name | None = None
     """The validation result that picks the best checkpoint; by default the objective."""
     early_stopping: Annotated[

@@ -20,7 +20,7 @@ _FREE = {
         for what in ("display", "validate", "test", "checkpoint")
         for when in ("every", "first")
     ),
-    *("checkpoint_minutes", "keep_checkpoints"),
+    *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size"),
 }
 _RUNNING = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
 _MAX_SHOWN = 12
@@ -38,7 +38,7 @@ def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:
     """A trained model may be run on other test data and in other ways, and no more."""
 
     def free(key: Key) -> bool:
-        return key[:2] == ("data", "test") or (key[0] == "train" and key[1] in _RUNNING)
+        return key[:2] == ("data", "test") or (key[0] == "train" and key[1] in (*_RUNNING, *_FREE))
 
     hint = f"only data.test, cluster.device and train's {', '.join(_RUNNING)} can be set"
     _refuse_changes(stored, job, free, f"{folder} was trained with other settings", hint)
@@ -65,7 +65,7 @@ def _refuse_changes(
 
 
 def _moved(key: Key, before: Any, after: Any) -> bool:
-    """Fingerprints vouch for data at a new path, and the first weights matter only at step 0."""
+    """Fingerprints vouch for data, and for the first weights, at a new path."""
     movable = key[0] == "data" or key[:2] == ("train", "init_from")
     return movable and (isinstance(before, Path) or isinstance(after, Path))
 

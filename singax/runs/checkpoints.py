@@ -1,5 +1,6 @@
 """Checkpoints: named arrays and the trainer's progress, written by Orbax in the background."""
 
+import errno
 import itertools
 import json
 import logging
@@ -22,6 +23,8 @@ log = logging.getLogger("singax")
 
 FORMAT = 1
 
+_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -29,10 +32,9 @@ class Progress:
 
     Attributes:
         best_step: The step of the best validation result so far, which is ``best_value``.
-        stale: Validations since the last improvement that early stopping would count.
-        plateau: Validations since the last best or the last cut of the rate.
+        stale: Validations since early stopping saw an improvement, to ``settled_value``.
+        plateau: Validations since the plateau schedule cut the rate, or saw ``plateau_value``.
         rate_factor: The product of those cuts.
-        settled_value: The result that early stopping measures improvement from.
     """
 
     step: int = 0
@@ -40,6 +42,7 @@ class Progress:
     best_value: float | None = None
     settled_value: float | None = None
     stale: int = 0
+    plateau_value: float | None = None
     plateau: int = 0
     rate_factor: float = 1.0
 
@@ -93,6 +96,8 @@ class Checkpoints:
         except (InputError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
+            if isinstance(error, OSError) and error.errno not in (None, *_MISSING):
+                raise  # no permission, or a failing file system: the checkpoint may be whole
             cause = str(error).partition("\n")[0][:120] or type(error).__name__
             message = f"the checkpoint {display_path(path)} is damaged ({cause})"
             raise DamagedCheckpoint(message) from None

@@ -10,11 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
+import optax
+from pydantic import TypeAdapter
 
-from singax.base.errors import InputError
+import singax
+from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading, replacing
 from singax.base.position import Position
-from singax.job import Job
+from singax.job import Job, load_job
 from singax.runs.checkpoints import Checkpoints
 
 FORMAT = 1
@@ -22,19 +26,29 @@ FORMAT = 1
 AFRESH = "to start afresh, give another --out folder; train.init_from can carry the weights over"
 
 
+def versions() -> dict[str, str]:
+    """The releases that decide a run's rounding."""
+    return {"singax": singax.__version__, "jax": jax.__version__, "optax": optax.__version__}
+
+
 @dataclass(frozen=True)
 class Manifest:
-    """``run.json``: what a run needs beside its job and its checkpoints.
+    """``run.json``: what a run needs beside its checkpoints.
 
     Attributes:
+        job: The job as it was trained. ``job.yaml`` is a copy, which users may edit.
         schema: What was fitted on the training data, as `Schema.to_json` gives it.
         fingerprints: A digest of each data set's content.
+        initial_weights: A checksum of what ``init_from`` gave.
         kernels: The kernel chosen for each operation.
     """
 
+    job: dict[str, Any]
     schema: dict[str, Any]
     fingerprints: dict[str, str]
+    initial_weights: int
     kernels: dict[str, str] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=versions)
 
 
 class RunFolder:
@@ -66,10 +80,15 @@ class RunFolder:
                     return cls(path)
 
     @property
+    def exists(self) -> bool:
+        return os.path.isfile(self._manifest_file)  # noqa: PTH113 (it is false where Path raises)
+
+    @property
     def started(self) -> bool:
-        """Whether it holds a run. The manifest is written first and the job second."""
-        return os.path.isfile(self._manifest_file) and (  # noqa: PTH113
-            self.job_file.exists() or bool(self.checkpoints.steps())
+        """Whether it holds any result. Until then any job may take it over, and nothing is lost."""
+        log = self.path / "metrics.jsonl"
+        return self.exists and bool(
+            self.checkpoints.steps() or (log.exists() and log.stat().st_size)
         )
 
     def check_usable(self) -> None:
@@ -105,7 +124,7 @@ class RunFolder:
 
     def manifest(self) -> Manifest:
         at = Position(display_path(self._manifest_file))
-        if not os.path.isfile(self._manifest_file):  # noqa: PTH113
+        if not self.exists:
             cause = "it has no run.json" if os.path.isdir(self.path) else "there is no such folder"  # noqa: PTH112
             raise InputError(
                 f"{self} is not a run folder: {cause}", hint="`singax train` makes one"
@@ -114,9 +133,7 @@ class RunFolder:
             with reading(self._manifest_file):
                 content = json.loads(self._manifest_file.read_bytes())
             if content["format"] <= FORMAT:
-                return Manifest(
-                    *(dict(content[key]) for key in ("schema", "fingerprints", "kernels"))
-                )
+                return TypeAdapter(Manifest).validate_python(content)
         except InputError:
             raise
         except (ValueError, KeyError, TypeError):
@@ -124,12 +141,21 @@ class RunFolder:
         message = f"the run has format {content['format']}, and this singax reads up to {FORMAT}"
         raise InputError(message, at, hint="upgrade singax")
 
-    def write(self, manifest: Manifest, job: Job) -> None:
-        """Store both. A job that a resume has changed is kept as ``job.1.yaml``, and so on."""
-        text = job.to_yaml()
+    def trained_job(self) -> Job:
+        problems = Problems()
+        with problems.gather(Position(display_path(self._manifest_file))):
+            job = load_job(self.manifest().job)
+        problems.check()
+        return job
+
+    def write_manifest(self, manifest: Manifest) -> None:
         _write_text(
             self._manifest_file, json.dumps({"format": FORMAT} | asdict(manifest), indent=1)
         )
+
+    def write_job(self, job: Job) -> None:
+        """A job file that this replaces is kept as ``job.1.yaml``, and so on."""
+        text = job.to_yaml()
         if self.job_file.exists() and (earlier := self.job_file.read_bytes()) != text.encode():
             names = (self.path / f"job.{number}.yaml" for number in itertools.count(1))
             next(path for path in names if not path.exists()).write_bytes(earlier)

@@ -16,15 +16,22 @@ class Record:
     """One line of the log.
 
     Attributes:
-        phase: ``train``, ``validation``, or the name of a test set.
+        phase: ``train``, ``validation`` or ``test``.
         metrics: The results; for ``train``, over the batches since the record before.
         details: For ``train``: ``epoch``, ``lr``, ``samples_per_second`` and ``data_wait_seconds``.
+        set: For ``test``, the name of the test set.
     """
 
     step: int
     phase: str
     metrics: dict[str, float]
     details: dict[str, float] = field(default_factory=dict)
+    set: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The name of the data that it is about."""
+        return self.set or self.phase
 
 
 class Logs:
@@ -35,21 +42,29 @@ class Logs:
 
     def __init__(self, folder: Path, step: int | None) -> None:
         first_step = 0 if step is None else step + 1
-        path = folder / "metrics.jsonl"
+        path, self._kept = folder / "metrics.jsonl", set()
         if path.exists():
             lines = path.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if _step_of(line) < first_step]
+            self._kept = {
+                (step, json.loads(line).get("set")) for line in kept if _step_of(line) == step
+            }
             if kept != lines:
                 with replacing(path) as scratch:
                     scratch.write_bytes(b"".join(kept))
         self._file = path.open("ab", buffering=0)
         self._events = EventWriter(folder / "tensorboard", first_step)
 
+    def holds(self, step: int, test_set: str) -> bool:
+        """Whether an earlier process has logged this test, at the step that is resumed."""
+        return (step, test_set) in self._kept
+
     def write(self, record: Record) -> None:
-        line = {"step": record.step, "phase": record.phase, "metrics": record.metrics}
+        named = {"set": record.set} if record.set else {}
+        line = {"step": record.step, "phase": record.phase, **named, "metrics": record.metrics}
         self._file.write(to_json(line | record.details).encode() + b"\n")
         values = record.details | record.metrics
-        self._events.scalars(record.step, {f"{record.phase}/{k}": v for k, v in values.items()})
+        self._events.scalars(record.step, {f"{record.name}/{k}": v for k, v in values.items()})
 
     def sync(self) -> None:
         """A checkpoint vouches for the lines up to its step, so they reach the disk first."""

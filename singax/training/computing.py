@@ -23,7 +23,8 @@ def computing() -> Iterator[None]:
         raise RunError(
             f"out of memory: {cause[:200] or 'an allocation failed'}\n"
             "  hint: lower train.batch_size or train.eval_batch_size, raise train.accumulate, "
-            "mark blocks with remat: true, or set train.precision: bf16"
+            "mark blocks with remat: true, or set train.precision: bf16. Once a run has results, all "
+            "but eval_batch_size need a new folder"
         ) from error
     except BrokenPipeError:
         raise

@@ -30,7 +30,7 @@ class Lines(Callback):
 
     def on_record(self, training: Training, record: Record) -> None:
         total, details = training.total_steps, record.details
-        line = f"step {record.step:>{len(str(total))}}/{total}  {record.phase}  "
+        line = f"step {record.step:>{len(str(total))}}/{total}  {record.name}  "
         line += show_metrics(record.metrics)
         if details:
             rate = details["samples_per_second"]

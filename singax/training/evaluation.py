@@ -34,7 +34,7 @@ class Evaluator:
         phase: Phase,
         limit: int | None = None,
     ) -> dict[str, float]:
-        """The results of a phase's losses and metrics over the set, or its first ``limit`` batches."""
+        """The results of a phase's losses and metrics over the set, or ``limit`` batches of it."""
         layers = self._net.metrics(phase)
         if not layers:
             return {}

@@ -51,8 +51,8 @@ class _Stretch:
 class Loop:
     """Trains from a state to the end of the job, or until it is told to stop.
 
-    Within a step the records come before the checkpoint, so that a checkpoint stands for all the
-    lines of the log up to its step.
+    Within a step, the records that change the state come before the checkpoint. Tests change
+    nothing and come after it, so that their failure costs no training; a resume makes up for them.
     """
 
     def __init__(
@@ -109,6 +109,8 @@ class Loop:
         try:
             if self._saved_step is None:
                 self._do_what_is_due()
+            else:
+                self._test_if_due()
             with self._program.feed(self.step) as batches:
                 while not (self.finished or self._stop_requested or signals.received):
                     self._train_until_due(batches, signals)
@@ -124,10 +126,8 @@ class Loop:
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
         started, stretch = time.perf_counter(), self._stretch
         while self.step < until:
-            count, asked = (
-                min(self._program.steps_per_dispatch, until - self.step),
-                time.perf_counter(),
-            )
+            count = min(self._program.steps_per_dispatch, until - self.step)
+            asked = time.perf_counter()
             taken = [next(batches) for _ in range(count)]
             stretch.waiting += time.perf_counter() - asked
             self.state = self._program.advance(self.state, taken)
@@ -142,18 +142,26 @@ class Loop:
             raise self._divergence(f"the loss is not finite at step {diverged_at}")
 
     def _do_what_is_due(self) -> None:
-        step, data, last = self.step, self._setup.data, self.step >= self.total_steps
+        step, last = self.step, self.step >= self.total_steps
         if last or self._displays.due(step):
             self._display()
-        if data.validation is not None and (last or self._validations.due(step)):
+        if self._setup.data.validation is not None and (last or self._validations.due(step)):
             self._validate()
-        if self.finished or self._tests.due(step):
-            limit = None if self.finished else self.job.train.eval_batches
-            for name, dataset in data.tests.items():
-                results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
-                self._record(Record(step, name, results))
-        if self._saves.due(step) or self.progress.best_step == step or self._save_is_overdue():
+        if self.finished and self._stretch.steps:
+            self._display()
+        new_best = self.progress.best_step == step
+        if self.finished or new_best or self._saves.due(step) or self._save_is_overdue():
             self._save()
+        self._test_if_due()
+
+    def _test_if_due(self) -> None:
+        if not (self.finished or self._tests.due(self.step)):
+            return
+        limit = None if self.finished else self.job.train.eval_batches
+        for name, dataset in self._setup.data.tests.items():
+            if not self._logs.holds(self.step, name):
+                results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
+                self._record(Record(self.step, "test", results, set=name))
 
     def _display(self) -> None:
         sums, stretch = jax.device_get(self.state.window), self._stretch
@@ -172,7 +180,8 @@ class Loop:
         dataset, limit = self._setup.data.validation, self.job.train.eval_batches
         assert dataset is not None
         results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
-        self.progress = after_validation(self.progress, results, self._setup)
+        regular = self._validations.due(self.step)
+        self.progress = after_validation(self.progress, results, self._setup, regular=regular)
         self._replace(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
 
@@ -181,7 +190,7 @@ class Loop:
 
     def _record(self, record: Record) -> None:
         self._logs.write(record)
-        self.latest[record.phase] = record
+        self.latest[record.name] = record
         self._notify("on_record", record)
 
     def _save_is_overdue(self) -> bool:

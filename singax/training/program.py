@@ -1,7 +1,7 @@
 """The training step, compiled and fed."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -45,7 +45,7 @@ class Program:
             self._add_part, donate_argnums=(0, 1), out_shardings=(self._shardings, None)
         )
 
-    def initial(self, given: Arrays) -> TrainState:
+    def initial(self, given: Mapping[str, np.ndarray]) -> TrainState:
         return jax.jit(self.step.initial, out_shardings=self._shardings)(given)
 
     def place(self, state: TrainState) -> TrainState:

@@ -9,7 +9,12 @@ from singax.runs.checkpoints import Progress
 from singax.updaters.schedules import Plateau
 
 
-def after_validation(progress: Progress, results: Mapping[str, float], setup: Setup) -> Progress:
+def after_validation(
+    progress: Progress, results: Mapping[str, float], setup: Setup, *, regular: bool
+) -> Progress:
+    """The extra validation at the end of a run is not ``regular``: it can find a new best, but it
+    does not steer training, so a run that is made longer goes as if it had never ended there.
+    """
     train, updater = setup.job.train, setup.job.updater
     name = train.monitor or setup.net.objective_name("validation")
     layer = setup.net.metrics("validation").get(name)
@@ -19,7 +24,11 @@ def after_validation(progress: Progress, results: Mapping[str, float], setup: Se
         return math.isfinite(value) and (earlier is None or sign * (value - earlier) > margin)
 
     if beats(progress.best_value, 0):
-        progress = replace(progress, best_step=progress.step, best_value=value, plateau=0)
+        progress = replace(progress, best_step=progress.step, best_value=value)
+    if not regular:
+        return progress
+    if beats(progress.plateau_value, 0):
+        progress = replace(progress, plateau_value=value, plateau=0)
     else:
         progress = replace(progress, plateau=progress.plateau + 1)
     if beats(progress.settled_value, train.early_stopping.min_delta if train.early_stopping else 0):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -54,14 +55,28 @@ def _key(path: Any) -> str:
 
 def to_arrays(state: TrainState) -> dict[str, np.ndarray]:
     """Copies on the host, by name. The device's own buffers are donated to the next step."""
-    return {_key(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(state)}
+    return {
+        _key(path): np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+        for path, leaf in jax.tree.leaves_with_path(state)
+    }
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], template: TrainState) -> TrainState:
-    def stored(path: Any, spec: Any) -> np.ndarray:
+    def stored(path: Any, spec: Any) -> Any:
         array = arrays.get(_key(path))
-        if array is None or array.shape != spec.shape:
-            raise InputError(f"the checkpoint has no {_key(path)} of shape {list(spec.shape)}")
-        return array.astype(spec.dtype, copy=False)
+        if array is not None and _is_key(spec):
+            return jax.random.wrap_key_data(jnp.asarray(array))
+        if array is not None and array.shape == spec.shape:
+            return array.astype(spec.dtype, copy=False)
+        if _key(path).startswith("window/"):  # a metric may change its sums; they are only shown
+            return np.zeros(spec.shape, spec.dtype)
+        raise InputError(
+            f"the checkpoint has no {_key(path)} of shape {list(spec.shape)}",
+            hint="resume with the releases listed in run.json, or start anew with train.init_from",
+        )
 
     return jax.tree.map_with_path(stored, template)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -52,7 +52,7 @@ class TrainStep:
             params=params,
             state=state,
             carry=self._net.carry(self._train.batch_size) if continuous else {},
-            updater=self._updater.chain(jnp.float32(0), self._trained).init(trained),
+            updater=self._updater.chain(self.rate(0), self._trained).init(trained),
             average=trained if self._updater.average else {},
             loss_scale=LossScale(jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)) if scaled else None,
             window=self._empty_window(),

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import jax
 
-from singax.base.errors import InputError, Interrupted
-from singax.data import Schema
-from singax.job import Job, Setup, load_job, prepare
+from singax.base.errors import Interrupted
+from singax.job import Job
 from singax.kernels import Choice
-from singax.runs.changes import check_same_data, check_same_job
-from singax.runs.checkpoints import Checkpoint, Progress
-from singax.runs.folder import AFRESH, Manifest, RunFolder
+from singax.runs.checkpoints import Progress
+from singax.runs.folder import Manifest, RunFolder
 from singax.runs.logs import Logs, Record
 from singax.runs.weights import choose_checkpoint
 from singax.training.callbacks import Callback, Training
@@ -23,8 +20,8 @@ from singax.training.evaluation import Evaluator
 from singax.training.loop import Loop
 from singax.training.program import Program
 from singax.training.signals import StopSignals
+from singax.training.start import Start, fresh, resumed
 from singax.training.state import from_arrays
-from singax.training.warm_start import initial_weights
 
 log = logging.getLogger("singax")
 
@@ -57,11 +54,12 @@ def train(
         if folder is not None:
             folder.check_usable()
         if folder is None or not folder.started:
-            start = _fresh(job)
+            start = fresh(job)
             folder = folder or RunFolder.numbered(Path("runs"), _label(job))
         stack.enter_context(folder.locked())
-        if start is None or folder.started:  # another process may have come and gone meanwhile
-            start = _resumed(job, folder)
+        if folder.started:  # asked again, since another process may have come and gone
+            start = resumed(job, folder)
+        start = start or fresh(job)
         loop, evaluator = _open_loop(start, folder, callbacks, stack)
         loop.run(signals)
         if signals.received and not loop.finished:
@@ -72,67 +70,18 @@ def train(
     return folder, _summary(start, loop, evaluator, folder)
 
 
-@dataclass(frozen=True)
-class _Start:
-    setup: Setup
-    manifest: Manifest
-    checkpoint: Checkpoint | None
-    weights: dict[str, Any]
-
-
-def _fresh(job: Job) -> _Start:
-    setup = prepare(job)
-    manifest = Manifest(setup.data.schema.to_json(), setup.data.fingerprints)
-    return _Start(setup, manifest, None, initial_weights(job, setup.net))
-
-
-def _resumed(job: Job, folder: RunFolder) -> _Start:
-    manifest, stored = folder.manifest(), load_job(folder.job_file)
-    check_same_job(stored, job, folder)
-    setup = prepare(job, schema=Schema.from_json(manifest.schema), pinned=manifest.kernels)
-    check_same_data(manifest.fingerprints, setup.data.fingerprints, job, folder)
-    if (checkpoint := folder.checkpoints.newest()) is None:
-        log.info("%s has no checkpoint yet, so training starts at step 0", folder)
-        return _Start(setup, manifest, None, initial_weights(job, setup.net))
-    step, total = checkpoint.progress.step, setup.total_steps
-    if step > total:
-        raise InputError(
-            f"cannot resume {folder}: it is at step {step}, past the job's {total} steps",
-            job.at("train", "steps" if job.train.steps else "epochs"),
-            hint=f"make the job longer; or, {AFRESH}",
-        )
-    log.info("resuming %s from step %d", folder, step)
-    _explain_new_length(job, step, stored.train.total_steps(setup.steps_per_epoch), total)
-    return _Start(setup, manifest, checkpoint, {})
-
-
-def _explain_new_length(job: Job, step: int, before: int, total: int) -> None:
-    if before == total:
-        return
-    schedule, lr = job.updater.schedule, job.updater.lr
-    effect = "does not depend on that"
-    if getattr(schedule, "steps", 0) is None:
-        old, new = (float(schedule(lr, step, length)) for length in (before, total))
-        effect = f"now spans the new length, so the next rate is {new:.4g} instead of {old:.4g}"
-    log.warning(
-        "the length changes from %d to %d steps; the %s schedule %s",
-        *(before, total, schedule.type_name, effect),
-    )
-
-
 def _open_loop(
-    start: _Start, folder: RunFolder, callbacks: Sequence[Callback], stack: ExitStack
+    start: Start, folder: RunFolder, callbacks: Sequence[Callback], stack: ExitStack
 ) -> tuple[Loop, Evaluator]:
     setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
     program = Program(setup)
     if checkpoint is None:
         state, progress = program.initial(start.weights), Progress()
     else:
-        state, progress = (
-            program.place(from_arrays(checkpoint.arrays, program.template)),
-            checkpoint.progress,
-        )
-    folder.write(start.manifest, job)
+        state = program.place(from_arrays(checkpoint.arrays, program.template))
+        progress = checkpoint.progress
+    folder.write_manifest(start.manifest)
+    folder.write_job(job)
     folder.checkpoints.tidy(progress.step if checkpoint else -1)
     logs = stack.enter_context(closing(Logs(folder.path, progress.step if checkpoint else None)))
     if checkpoint is None:
@@ -156,13 +105,13 @@ class _KernelRecorder(Callback):
             kernels = self._manifest.kernels | {c.operation: c.kernel for c in self._choices}
             self._choices.clear()
             self._manifest = replace(self._manifest, kernels=kernels)
-            self._folder.write(self._manifest, training.job)
+            self._folder.write_manifest(self._manifest)
 
     def on_record(self, training: Training, record: Record) -> None:
         self.on_step(training)
 
 
-def _summary(start: _Start, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> Summary:
+def _summary(start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> Summary:
     data, best = start.setup.data, loop.progress.best_step
     step, weights = loop.step, loop.state.weights()
     if best is not None and best != step:

@@ -12,6 +12,7 @@ from pydantic import model_validator
 
 from singax.base.errors import suggest
 from singax.base.options import Fraction, Name, NonNegative, Positive, Untyped
+from singax.updaters.schedules import Constant
 from singax.updaters.updater import Transformation, Updater, register_updater
 
 
@@ -123,6 +124,10 @@ class Optax(Updater):
             raise ValueError(
                 f'optax has no optimizer "{self.name}"; {suggest(self.name, optimizers)}'
             )
+        if self.name.startswith("schedule_free"):
+            raise ValueError(f"{self.name} evaluates other weights than it trains; use average")
+        if self.name == "rprop" and (self.schedule.warmup or type(self.schedule) is not Constant):
+            raise ValueError("rprop reads the rate only at the start, so it takes no schedule")
         known = set(inspect.signature(optimizers[self.name]).parameters) - {"learning_rate"}
         for key in sorted(self.options.keys() - known):
             raise ValueError(f'{self.name} has no option "{key}"; {suggest(key, known)}')

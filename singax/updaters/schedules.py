@@ -1,5 +1,6 @@
 """Learning rate schedules. ``t`` counts the updates made so far, so the first update has t = 0."""
 
+import logging
 from typing import Annotated, ClassVar
 
 import jax
@@ -10,6 +11,8 @@ from pydantic import Field
 from singax.base.errors import InputError
 from singax.base.options import Count, Natural, NonNegative, Positive
 from singax.base.registry import Component, Registry
+
+log = logging.getLogger("singax")
 
 
 class Schedule(Component):
@@ -22,6 +25,8 @@ class Schedule(Component):
 
     def check(self, total: int) -> None:
         """Raise an `InputError` if the schedule makes no sense in a run of ``total`` updates."""
+        if self.warmup > total:  # usual in a quick trial of a long job, so it is no error
+            log.warning("the run of %d steps ends within its warm-up of %d", total, self.warmup)
 
     def __call__(self, lr: float, step: Array | int, total: int) -> Array:
         t = jnp.asarray(step)
@@ -123,6 +128,7 @@ class _Spanning(Schedule):
     def check(self, total: int) -> None:
         if self.steps is not None and self.warmup >= self.steps:
             raise InputError(f"the warm-up of {self.warmup} steps leaves none of {self.steps}")
+        super().check(total)
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         span = max((self.steps or total) - self.warmup, 1)

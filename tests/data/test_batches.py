@@ -65,10 +65,9 @@ def test_a_batch_larger_than_the_data_is_refused_at_once():
     assert "batch size is 8" in message and "5 training rows" in message
 
 
-@pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("batch_size", [1, 2, 5, 13, 20])
-def test_evaluation_weighs_every_row_once(batch_size, continuous):
-    batches = list(eval_batches(counting(13), ["y"], batch_size=batch_size, continuous=continuous))
+def test_evaluation_weighs_every_row_once(batch_size):
+    batches = list(eval_batches(counting(13), ["y"], batch_size=batch_size))
     assert {(b["y"].shape, w.dtype.name, *b) for b, w in batches} == {
         ((batch_size,), "float32", "y")
     }
@@ -76,14 +75,13 @@ def test_evaluation_weighs_every_row_once(batch_size, continuous):
     np.testing.assert_array_equal(np.bincount(rows.astype(int), weights), np.ones(13))
 
 
-def test_evaluation_can_be_capped():
-    assert len(list(eval_batches(counting(13), ["y"], batch_size=2, limit=3))) == 3
+def test_a_capped_evaluation_spreads_over_the_set():
+    batches = eval_batches(counting(13), ["y"], batch_size=2, limit=3)
+    assert [batch["y"].tolist() for batch, _ in batches] == [[0, 2], [4, 6], [8, 10]]
 
 
 def test_continuous_rows_carry_on_from_batch_to_batch():
     assert order(counting(7), 4, continuous=True) == [[0, 3], [1, 4], [2, 5], [0, 3]]
-    batches = eval_batches(counting(7), ["y"], batch_size=2, continuous=True)
-    assert [batch["y"].tolist() for batch, _ in batches] == [[0, 4], [1, 5], [2, 6], [3, 6]]
 
 
 @pytest.mark.parametrize("depth", [1, 2, 16])

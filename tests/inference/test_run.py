@@ -68,6 +68,7 @@ def test_eval_on_other_data_shows_the_baseline(moved):
     [
         ("eval", "test.npz does not exist"),
         ("eval --data bad.npz", "y is 7"),
+        ("eval --set cluster.mesh.data=4", "on one device"),
         ("eval --checkpoint 3", "choose from best, last, 15"),
         ("eval --checkpoint best", "has not been validated"),
         ("eval --set net.fc1.units=3", "net.fc1.units: 8 -> 3"),
@@ -149,3 +150,14 @@ def test_generate_continues_a_text_that_was_learned():
     assert run.generate("the c", length=20, temperature=50, top_k=1) + "\n" == result.stdout
     wild = [run.generate("t", temperature=50, seed=seed) for seed in (1, 1, 2)]
     assert wild[0] == wild[1] != wild[2] and "<unk>" not in wild[0]
+
+
+def test_eval_never_passes_off_other_rows_as_the_held_out_ones(caplog):
+    train(write_job(rows=30), overrides={"data.validation": 0.2})
+    assert "cannot be found again" in refusal(
+        singax.load("run", overrides={"data.test": 0.5}).evaluate
+    )
+    np.savez("train.npz", **{name: rows[::-1] for name, rows in blobs(30).items()})
+    np.savez("test.npz", **blobs(7, seed=9))
+    assert "cannot be found again" in refusal(singax.load("run").evaluate, split="validation")
+    assert singax.load("run").evaluate() and "the test data has changed" in caplog.text

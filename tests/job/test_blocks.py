@@ -95,3 +95,12 @@ BLOCK = "blocks:\n  b:\n    args: [units]\n    layers: [{type: dense, units: $un
 )
 def test_mistakes_in_blocks(text, expected):
     assert expected in refusal(load, text)
+
+
+def test_a_blocks_input_is_the_layer_above_in_each_phase():
+    job = load(
+        "blocks: {b: [tanh, {type: add, from: [tanh, input]}]}\n"
+        "net: [relu, {type: dropout, phases: train}, b]"
+    )
+    phases = singax.compile(job).phases
+    assert [phases[p].by_name["b/add"].inputs[1] for p in ("train", "test")] == ["dropout", "relu"]

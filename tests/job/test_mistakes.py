@@ -127,3 +127,30 @@ def test_seeded_mutations_give_a_job_or_an_error_with_a_place(name):
             refused += 1
             assert all(problem.position for problem in error.problems), error
     assert refused > 20
+
+
+def test_an_unregistered_subclass_is_not_stored_as_its_parent():
+    class Twice(singax.layers.Dense):
+        pass
+
+    class Faster(singax.updaters.Sgd):
+        pass
+
+    job = load_job(write_job(), {"net": singax.Graph([singax.Node("fc", Twice(units=3))])})
+    assert "Twice is not registered" in refusal(job.save, "saved.yaml")
+    assert "Faster is not registered" in refusal(load_job, "job.yaml", {"updater": Faster()})
+
+
+def test_a_layer_that_no_loss_trains_gets_a_warning(caplog):
+    check(write_job())
+    assert not caplog.text
+    check("job.yaml", ["net.logits.from=x"])
+    assert 'job.yaml:5: layer "fc1" (dense): no training loss depends on it' in caplog.text
+
+
+def test_sharing_a_layer_can_neither_untie_it_nor_thaw_it():
+    owner = ["net.tanh={name: a, type: batch_norm, frozen: true}"]
+    twin = "net.dropout={name: b, type: batch_norm, share: a%s}"
+    assert "would move the statistics" in refusal(check, write_job(), [*owner, twin % ""])
+    untied = twin % ", params: {scale: {decay_mult: 0}}"
+    assert 'its scale is that of "a"' in refusal(check, "job.yaml", [*owner, untied])

@@ -1,9 +1,11 @@
+import dataclasses
 from pathlib import Path
 
 import pytest
 from small_jobs import refusal, write, write_job
 
 from singax import load_job
+from singax.updaters import Adam
 
 
 def test_set_reaches_sections_and_layers_by_name_type_or_index():
@@ -55,3 +57,33 @@ def test_a_base_that_is_missing_or_circular_is_blamed_on_the_extends_line():
     )
     write("b.yaml", "extends: a.yaml")
     assert "b.yaml:1: extends goes round in a circle" in refusal(load_job, "a.yaml")
+
+
+def test_short_forms_and_defaults_can_be_changed_key_by_key():
+    text = "data: {train: digits, validation: 0.1}\nnet: [relu, dropout, dropout]\n"
+    text += "train: {steps: 1, early_stopping: 4}"
+    changes = [
+        "updater.lr=2",
+        "train.early_stopping.min_delta=1",
+        "data.validation.group=y",
+        "net.dropout_2.rate=0",
+    ]
+    job = load_job(write("job.yaml", text), changes)
+    assert (job.updater.type_name, job.updater.lr, job.train.early_stopping.patience) == (
+        "adam",
+        2,
+        4,
+    )
+    assert (job.data.validation.fraction, job.net.nodes[2].layer.rate) == (0.1, 0)
+    write_job()
+    assert (
+        load_job(
+            write("a.yaml", "extends: job.yaml\nupdater: sgd\ndata: {test: 0.2}")
+        ).updater.momentum
+        == 0.9
+    )
+
+
+def test_an_override_builds_on_a_job_that_was_changed_in_python():
+    job = dataclasses.replace(load_job(write_job()), updater=Adam())
+    assert load_job(job, {"train.steps": 3}).updater == Adam()

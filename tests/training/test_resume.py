@@ -167,3 +167,62 @@ def test_a_full_disk_is_a_clear_failure_that_keeps_the_earlier_checkpoints(strai
     assert saved_steps("run") == [5]
     train("job.yaml")
     assert_same_run("run", straight)
+
+
+def test_the_stored_job_may_be_edited_only_as_far_as_a_resume_allows(straight):
+    train(write_job(), overrides={"train.steps": 4})
+    stored = Path("run/job.yaml")
+    longer = stored.read_text().replace("steps: 4", "steps: 15")
+    stored.write_text(longer.replace("lr: 0.1", "lr: 0.7"))
+    assert "updater.lr: 0.1 -> 0.7" in refusal(singax.train, "run")
+    assert "updater.lr: 0.1 -> 0.7" in refusal(singax.load, "run")
+    stored.write_text(longer)
+    assert_close(singax.train("run", progress=False).params, singax.load(straight).params, 0)
+
+
+def test_ending_between_validations_does_not_steer_a_run_that_is_made_longer():
+    path, schedule = write_job(rows=30), {"type": "plateau", "patience": 1}
+    changes = {
+        "data.validation": 0.3,
+        "train.validate_every": 8,
+        "updater.lr": 1.5,
+        "updater.schedule": schedule,
+    }
+    for steps in (9, 10, 11, 15):
+        pieces = train(path, "pieces", changes | {"train.steps": steps})
+    train(path, "whole", changes)
+    last = [singax.load(folder, checkpoint="last").params for folder in (pieces.path, "whole")]
+    assert_close(*last, 0)
+
+
+def test_a_failure_in_the_last_test_costs_no_training(straight, monkeypatch):
+    def exhausted(*args):
+        raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(singax.RunError, match="out of memory"):
+        patch.setattr("singax.training.evaluation.Evaluator.metrics", exhausted)
+        train(write_job())
+    assert train("job.yaml").summary.resumed_from == 15
+    assert_same_run("run", straight)
+
+
+def test_a_run_without_results_may_start_again_with_another_job():
+    with pytest.raises(singax.RunError):
+        train(write_job(), overrides={"updater.lr": 1e38})
+    assert train("job.yaml").step == 15 and "1.0e+38" in Path("run/job.1.yaml").read_text()
+
+
+def test_the_first_weights_may_move_and_not_change():
+    for name, value in (("a", 0), ("same", 0), ("other", 1)):
+        np.savez(name, **{"fc1.bias": np.full(8, value)})
+    train(write_job(), overrides=["train.init_from=a.npz"], callbacks=[StopAt(3)])
+    assert "other weights" in refusal(train, "job.yaml", "run", ["train.init_from=other.npz"])
+    assert train("job.yaml", "run", ["train.init_from=same.npz"]).step == 15
+
+
+def test_an_optimizers_random_key_is_saved_and_resumed():
+    changes = {"updater": {"type": "optax", "name": "noisy_sgd", "options": {"key": 0}}}
+    train(write_job(), "straight", changes)
+    train("job.yaml", "run", changes, [StopAt(3)])
+    train("job.yaml", "run", changes)
+    assert_same_run("run", "straight")

@@ -1,0 +1,81 @@
+"""Where training starts from: a fresh job, or a run folder that it may resume."""
+
+import logging
+import zlib
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.data import Schema
+from singax.job import Job, Setup, prepare
+from singax.runs.changes import check_same_data, check_same_job
+from singax.runs.checkpoints import Checkpoint
+from singax.runs.folder import AFRESH, Manifest, RunFolder, versions
+from singax.training.selection import stopped_early
+from singax.training.warm_start import initial_weights
+
+log = logging.getLogger("singax")
+
+
+@dataclass(frozen=True)
+class Start:
+    """``weights`` are those of ``init_from``, and matter only where there is no checkpoint."""
+
+    setup: Setup
+    manifest: Manifest
+    checkpoint: Checkpoint | None
+    weights: dict[str, np.ndarray]
+
+
+def fresh(job: Job) -> Start:
+    setup = prepare(job)
+    weights, data = initial_weights(job, setup.net), setup.data
+    manifest = Manifest(job.to_dict(), data.schema.to_json(), data.fingerprints, _crc(weights))
+    return Start(setup, manifest, None, weights)
+
+
+def resumed(job: Job, folder: RunFolder) -> Start:
+    manifest, stored = folder.manifest(), folder.trained_job()
+    check_same_job(stored, job, folder)
+    setup = prepare(job, schema=Schema.from_json(manifest.schema), pinned=manifest.kernels)
+    check_same_data(manifest.fingerprints, setup.data.fingerprints, job, folder)
+    checkpoint, weights = folder.checkpoints.newest(), {}
+    if checkpoint is None or job.train.init_from != stored.train.init_from:
+        weights = initial_weights(job, setup.net)
+        if _crc(weights) != manifest.initial_weights:
+            message = f"cannot resume {folder}: it was started from other weights"
+            raise InputError(message, job.at("train", "init_from"), hint=AFRESH)
+    if checkpoint is None:
+        log.info("%s has no checkpoint yet, so training starts at step 0", folder)
+    else:
+        _go_on_from(checkpoint, setup, stored, folder)
+    if changed := [f"{k} {v}" for k, v in manifest.versions.items() if versions().get(k) != v]:
+        log.warning("the run was trained with %s, so the rounding may differ", ", ".join(changed))
+    manifest = replace(manifest, job=job.to_dict(), versions=versions())
+    return Start(setup, manifest, checkpoint, weights)
+
+
+def _go_on_from(checkpoint: Checkpoint, setup: Setup, stored: Job, folder: RunFolder) -> None:
+    job, step, total = setup.job, checkpoint.progress.step, setup.total_steps
+    if step > total:
+        raise InputError(
+            f"cannot resume {folder}: it is at step {step}, past the job's {total} steps",
+            job.at("train", "steps" if job.train.steps else "epochs"),
+            hint=f"make the job longer; or, {AFRESH}",
+        )
+    log.info("resuming %s from step %d", folder, step)
+    before = stored.train.total_steps(setup.steps_per_epoch)
+    if stopped_early(checkpoint.progress, setup):
+        log.info("early stopping has ended this run, whatever its length")
+    elif before != total:
+        schedule, effect = job.updater.schedule, "does not depend on that"
+        if getattr(schedule, "steps", 0) is None:
+            old, new = (float(schedule(job.updater.lr, step, length)) for length in (before, total))
+            effect = f"now spans the new length, so the next rate is {new:.4g} instead of {old:.4g}"
+        change = f"the length changes from {before} to {total} steps"
+        log.warning("%s; the %s schedule %s", change, schedule.type_name, effect)
+
+
+def _crc(weights: dict[str, np.ndarray]) -> int:
+    return zlib.crc32(b"".join(b"%d " % zlib.crc32(weights[k].tobytes()) for k in sorted(weights)))
