@@ -96,19 +96,20 @@ def memory(plan: Plan) -> Table:
     rows = []
     for workload in plan.workloads(REFERENCE):
         contenders = {
-            "singax": Contender("singax", "trainer", workload),
+            "steps": Contender("singax", "training", workload),
+            "train": Contender("singax", "trainer", workload),
             **_torch_training(workload, compile=False),
         }
         contenders = {k: replace(v, steps=_MEMORY_STEPS) for k, v in contenders.items()}
-        plan.start({"singax": contenders["singax"]})  # fills the compilation cache
+        plan.start({"steps": contenders["steps"]})  # fills the compilation cache
         with closing(Pool()) as fresh:
             workers = fresh.start(contenders, plan.device)
             alternate(workers, 1, plan.seconds)
-            ours, *theirs = (worker.peak_memory() / 2**20 for worker in workers.values())
+            ours, whole, *theirs = (worker.peak_memory() / 2**20 for worker in workers.values())
         row: Row = {"net": workload.name, "singax MiB": ours}
         if theirs:
             row |= {"PyTorch MiB": min(theirs), "PyTorch / singax": min(theirs) / ours}
-        rows.append(row)
+        rows.append(row | {"singax train, with a checkpoint, MiB": whole})
     return Table("Peak resident memory of a training process", rows)
 
 

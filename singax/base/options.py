@@ -4,13 +4,44 @@ A job file's scalars arrive as text and the field's type decides what they mean.
 ``lr: 1e-3`` is a float, ``steps: 10_000`` an integer and ``name: no`` a name.
 """
 
+import ast
+import inspect
+import itertools
 import os
 import re
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
+
+
+def key_descriptions(model: type) -> dict[str, str]:
+    """The docstring under each field of a class and its bases, by the field's name.
+
+    Pydantic can read these as it builds a class, but that would add half a second to every start.
+    """
+    found = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(pydantic.BaseModel)]):
+        try:
+            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
+        except (OSError, TypeError, SyntaxError):  # a class from a notebook has no source file
+            continue
+        for pair in itertools.pairwise(getattr(definition, "body", ())):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(
+                    value=ast.Constant(value=str(text))
+                ):
+                    found[name] = inspect.cleandoc(text)
+    return found
+
+
+def _add_descriptions(schema: dict[str, Any], model: type[Any]) -> None:
+    for name, text in key_descriptions(model).items():
+        if name in model.model_fields:
+            key = model.model_fields[name].alias or name
+            schema["properties"].get(key, {})["description"] = text
 
 
 class Options(pydantic.BaseModel):
@@ -22,7 +53,7 @@ class Options(pydantic.BaseModel):
         allow_inf_nan=False,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        json_schema_extra=_add_descriptions,
         protected_namespaces=(),
         defer_build=True,
     )

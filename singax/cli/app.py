@@ -1,5 +1,6 @@
 """The ``singax`` program."""
 
+import gc
 import importlib
 import importlib.util
 import sys
@@ -86,4 +87,6 @@ def _load_plugin(plugin: str) -> None:
 
 
 def main() -> None:
+    # Importing JAX makes a great many objects and no garbage; collecting less often starts sooner.
+    gc.set_threshold(50_000)
     app(prog_name="singax")

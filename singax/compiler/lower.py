@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from singax.base.errors import InputError, Problems
@@ -27,7 +28,7 @@ class Value(NamedTuple):
 
 def named_key(key: Array, name: str) -> Array:
     """A key that depends on a name, so that adding a layer leaves the others' numbers alone."""
-    return jax.random.fold_in(key, jnp.uint32(zlib.crc32(name.encode())))
+    return jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode())))
 
 
 @dataclass(frozen=True)

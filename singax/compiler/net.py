@@ -1,5 +1,6 @@
 """A compiled net: pure functions over dictionaries of arrays."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias
@@ -16,7 +17,7 @@ from singax.graph.node import producer
 from singax.graph.shapes import ShapeInference, Signature
 from singax.graph.variables import gather_parameters, gather_state
 from singax.kernels import Kernels
-from singax.layers import Context, Flatten, Indices, Loss, Metric, Permute, Reshape
+from singax.layers import Context, Flatten, Indices, Initializer, Loss, Metric, Permute, Reshape
 from singax.layers.layer import PHASES, Arrays, Phase, Spec
 from singax.layers.measure import Sums
 
@@ -69,7 +70,10 @@ class Net:
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Fresh ``params`` and ``state``."""
-        params = {k: p.init(named_key(key, k), p.shape) for k, p in self.parameters.items()}
+        params = {
+            name: _draw(parameter.init, parameter.shape, named_key(key, name))
+            for name, parameter in self.parameters.items()
+        }
         return params, self._filled(carry=False)
 
     def carry(self, batch_size: int) -> dict[str, Array]:
@@ -211,6 +215,12 @@ class Net:
             for name, s in self.state.items()
             if s.carry == carry
         }
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _draw(init: Initializer, shape: tuple[int, ...], key: Array) -> Array:
+    """One small program for each initialiser and shape: a deep net has few that differ."""
+    return init(key, shape)
 
 
 def _before_rearranging(graph: Graph, name: str) -> str:

@@ -20,6 +20,7 @@ class Dropout(Layer):
         (x,) = inputs
         if not context.training or self.rate == 0:
             return (x,), state
-        keep = jnp.float32(1 - self.rate)
-        kept = context.random(lambda key: jax.random.bernoulli(key, keep, x.shape[1:]), len(x))
-        return (jnp.where(kept, x / (1 - self.rate), 0),), state
+        # A flat draw compiles several times as fast as one in the input's shape.
+        keep, flat = jnp.float32(1 - self.rate), (x.size // len(x),)
+        kept = context.random(lambda key: jax.random.bernoulli(key, keep, flat), len(x))
+        return (jnp.where(kept.reshape(x.shape), x / (1 - self.rate), 0),), state

@@ -1,7 +1,8 @@
 """How parameters start. A weight is ``[..., in, out]``; the leading axes count towards both fans."""
 
 import math
-from typing import Literal, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,11 @@ class Initializer(Component):
 
 INITIALIZERS = Registry("initializer", Initializer)
 register_initializer = INITIALIZERS.register
+
+
+def _drawn(sampler: Callable[..., Array], key: Array, shape: Shape, *options: Any) -> Array:
+    """The same numbers as ``sampler(key, shape)``, which XLA takes four times as long to compile."""
+    return sampler(key, (math.prod(shape),), *options).reshape(shape)
 
 
 @register_initializer("constant")
@@ -54,7 +60,7 @@ class Uniform(Initializer):
         return self
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        return jax.random.uniform(key, shape, jnp.float32, self.low, self.high)
+        return _drawn(jax.random.uniform, key, shape, jnp.float32, self.low, self.high)
 
 
 @register_initializer("gaussian")
@@ -70,7 +76,7 @@ class Gaussian(Initializer):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         value_key, keep_key = jax.random.split(key)
-        values = self.mean + self.std * jax.random.normal(value_key, shape, jnp.float32)
+        values = self.mean + self.std * _drawn(jax.random.normal, value_key, shape, jnp.float32)
         if self.sparse is None:
             return values
         return values * jax.random.bernoulli(keep_key, self.sparse / shape[-1], shape)
@@ -92,7 +98,7 @@ class Xavier(_FanScaled):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         limit = math.sqrt(3 / self.n(shape))
-        return jax.random.uniform(key, shape, jnp.float32, -limit, limit)
+        return _drawn(jax.random.uniform, key, shape, jnp.float32, -limit, limit)
 
 
 @register_initializer("msra")
@@ -100,7 +106,7 @@ class Msra(_FanScaled):
     """Normal with variance ``2 / n`` (He et al.), for layers that a relu follows."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        return math.sqrt(2 / self.n(shape)) * jax.random.normal(key, shape, jnp.float32)
+        return math.sqrt(2 / self.n(shape)) * _drawn(jax.random.normal, key, shape, jnp.float32)
 
 
 @register_initializer("positive_unit_ball")
@@ -109,7 +115,7 @@ class PositiveUnitBall(Initializer):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 2, "a weight matrix or filter")
-        values = 1 - jax.random.uniform(key, shape, jnp.float32)
+        values = 1 - _drawn(jax.random.uniform, key, shape, jnp.float32)
         return values / values.sum(tuple(range(len(shape) - 1)), keepdims=True)
 
 

@@ -46,7 +46,9 @@ class Program:
         )
 
     def initial(self, given: Mapping[str, np.ndarray]) -> TrainState:
-        return jax.jit(self.step.initial, out_shardings=self._shardings)(given)
+        weights = self.step.first_weights(given)
+        weights = jax.device_put(weights, self._placement.variables(weights))
+        return jax.jit(self.step.initial, out_shardings=self._shardings)(*weights)
 
     def place(self, state: TrainState) -> TrainState:
         return jax.device_put(state, self._shardings)

@@ -1,6 +1,7 @@
 """One training step, as pure functions of the state and a batch."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,19 +33,20 @@ class TrainStep:
         self._trained = {k: p for k, p in setup.net.parameters.items() if not p.frozen}
         self._shown = [name for name, layer in setup.net.metrics("train").items() if layer.additive]
 
-    def initial(self, given: Arrays) -> TrainState:
-        """The state at step 0; ``given`` replaces parameters and statistics by name."""
+    def first_weights(self, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
+        """Those of step 0; ``given`` replaces parameters and statistics by name."""
         fresh = self._net.init(named_key(jax.random.key(self._train.seed), "init"))
         params, state = ({k: given.get(k, v) for k, v in arrays.items()} for arrays in fresh)
-        return self._around(params, state)
+        return params, state
 
     def template(self) -> TrainState:
         """The state's shapes and types."""
         params = {name: Spec(p.shape, jnp.float32) for name, p in self._net.parameters.items()}
         state = {k: Spec(s.shape, jnp.float32) for k, s in self._net.state.items() if not s.carry}
-        return jax.eval_shape(self._around, params, state)
+        return jax.eval_shape(self.initial, params, state)
 
-    def _around(self, params: Arrays, state: Arrays) -> TrainState:
+    def initial(self, params: Arrays, state: Arrays) -> TrainState:
+        """The whole state at step 0."""
         trained = {name: params[name] for name in self._trained}
         continuous, scaled = self._train.algorithm.continuous, self._train.precision == "f16"
         return TrainState(

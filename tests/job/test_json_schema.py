@@ -35,3 +35,8 @@ def test_every_example_fits_the_schema(validator):
 def test_the_schema_catches_mistakes(validator, right, wrong):
     assert validator.is_valid(yaml.safe_load(JOB))
     assert not validator.is_valid(yaml.safe_load(JOB.replace(right, wrong)))
+
+
+def test_keys_carry_their_docstrings(validator):
+    keys = validator.schema["properties"]["train"]["properties"]
+    assert keys["batch_size"]["description"].startswith("Rows per update")
