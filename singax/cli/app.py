@@ -3,6 +3,7 @@
 import gc
 import importlib
 import importlib.util
+import io
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -89,4 +90,6 @@ def _load_plugin(plugin: str) -> None:
 def main() -> None:
     # Importing JAX makes a great many objects and no garbage; collecting less often starts sooner.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may not spell every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="singax")

@@ -3,6 +3,7 @@
 Scalars stay text (see `singax.base.options`), and nothing in a file can construct an object.
 """
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ MAX_VALUES = 500_000
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PLAIN_TAG = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|map|seq)")
+_SURROGATES = re.compile(r"(?<!\\)\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2}", re.IGNORECASE)
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -67,7 +69,10 @@ def read_document(path: Path, problems: Problems) -> Table:
         raise InputError(f"a job file may hold at most {MAX_BYTES >> 20} MiB", Position(name))
     text = decode_text(raw, path)
     if text.lstrip().startswith("{"):
-        text = text.replace("\t", " ")  # JSON may be indented with tabs, and YAML may not
+        # What JSON has and YAML lacks: tabs as indentation, and escapes in surrogate pairs.
+        text = _SURROGATES.sub(lambda pair: json.loads(f'"{pair[0]}"'), text.replace("\t", " "))
+    # Pasting from a web page turns the spaces that structure a file into no-break ones.
+    text = re.sub(r"(?m)(^[ \xa0-]*|:)\xa0", lambda match: match[0].replace("\xa0", " "), text)
     document = _Parser(text, name, path.absolute().parent, problems).parse()
     if not isinstance(document, Table):
         raise InputError(
@@ -117,6 +122,8 @@ class _Parser:
         hint = "check the indentation, and that each bracket and quote is closed"
         if "\t" in (at.text or ""):
             hint = "indent with spaces, not tabs"
+        elif (at.text or "").startswith("```"):
+            hint = "remove the Markdown fences around the job"
         return InputError(f"invalid YAML: {error.problem}", at, detail=detail, hint=hint)
 
     def _line(self, index: int) -> Position:

@@ -40,6 +40,7 @@ def test_a_key_given_twice_names_both_lines():
     [
         lambda text: codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace(": ", ":\xa0").replace("  - ", "\xa0 -\xa0").encode(),
         lambda text: ("# caf\xe9\n" + text).encode("cp1252"),
         lambda text: f"---\n{text}\n\n...\n".encode(),
         lambda text: text.replace("type: tanh", "type: TanH").encode(),
@@ -98,7 +99,12 @@ def test_a_missing_file_suggests_its_neighbour():
 
 
 def test_a_saved_job_reads_back_equal_in_both_syntaxes():
-    names = ["net.fc1.name='null'", "name='a: #b'", "train.workspace=2MiB", "train.init_from=w.npz"]
+    names = [
+        "net.fc1.name='null'",
+        "name='a: #b \U0001f52c'",
+        "train.workspace=2MiB",
+        "train.init_from=w.npz",
+    ]
     job = load_job(write_job(), names)
     for name in ("sub/again.yaml", "sub/again.json"):
         Path("sub").mkdir(exist_ok=True)
