@@ -14,7 +14,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_configure(config):
-    """One fresh cache for the whole session: its workers and subprocesses inherit it."""
+    """One fresh cache for the whole run: its workers and subprocesses inherit it."""
     if not hasattr(config, "workerinput"):
         os.environ["SINGAX_CACHE"] = folder = tempfile.mkdtemp(prefix="singax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

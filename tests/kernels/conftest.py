@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +18,9 @@ def instruction_sets():
     """The builds that run here. A test that asks for them is about the native CPU kernels."""
     if jax.default_backend() != "cpu":
         pytest.skip("the native kernels are for the CPU")
-    assert native.instruction_sets(), "install singax with a C++ compiler to build its kernels"
+    if not (native.instruction_sets() or shutil.which("c++")):
+        pytest.skip("there is no C++ compiler to build the native kernels")
+    assert native.instruction_sets(), "the native kernels were not built; install singax again"
     return native.instruction_sets()
 
 
