@@ -1,10 +1,12 @@
 """Checkpoints: named arrays and the trainer's progress, written by Orbax in the background."""
 
 import errno
+import functools
 import itertools
 import json
 import logging
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -98,6 +100,7 @@ class Checkpoints:
         except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
             if isinstance(error, OSError) and error.errno not in (None, *_MISSING):
                 raise  # no permission, or a failing file system: the checkpoint may be whole
+            _ignore_abandoned_reads()
             cause = str(error).partition("\n")[0][:120] or type(error).__name__
             message = f"the checkpoint {display_path(path)} is damaged ({cause})"
             raise DamagedCheckpoint(message) from None
@@ -210,3 +213,17 @@ def _quiet_orbax() -> Iterator[None]:
         logging.root.handlers[:] = handlers
         for logger, disabled in zip(loggers, before, strict=True):
             logger.disabled = disabled
+
+
+@functools.cache
+def _ignore_abandoned_reads() -> None:
+    """When one read fails, Orbax closes its event loop, and each of the others prints a traceback
+    as it ends, at some later time.
+    """
+    report = sys.unraisablehook
+
+    def filtered(failure: Any) -> None:
+        if failure.exc_type is not RuntimeError or str(failure.exc_value) != "Event loop is closed":
+            report(failure)
+
+    sys.unraisablehook = filtered
