@@ -124,7 +124,7 @@ class TrainSection(Options):
     data_on_device: Literal["auto"] | bool = "auto"
     """Keep the training set on the device; ``auto`` does on an accelerator, in a quarter of it."""
     steps_per_dispatch: Literal["auto"] | Count = "auto"
-    """Steps in one call of the device; ``auto`` is 16 on an accelerator that holds the data."""
+    """Steps in one call of the device; ``auto`` is 16 where that pays, and otherwise 1."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -15,11 +15,14 @@ from singax.data.encodings import Numbers
 from singax.data.rows import Rows
 from singax.job import Setup
 from singax.job.prepare import memory_bytes
+from singax.layers import Dense
 from singax.layers.layer import Arrays
 from singax.training.state import TrainState
 from singax.training.step import Part, TrainStep
 
-_ACCELERATOR_STEPS_PER_DISPATCH = 16
+_STEPS_PER_DISPATCH = 16
+_SHORT_STEP_FLOPS = (1e7, 3e8)
+"""Of the forward pass. A toy below this trains in moments, and is better watched step by step."""
 _ROW = "row"
 
 
@@ -156,5 +159,18 @@ class Program:
     def _steps_per_dispatch(self) -> int:
         if self._train.steps_per_dispatch != "auto":
             return self._train.steps_per_dispatch
-        pays = self._accelerated and self._table and self._train.accumulate == 1
-        return _ACCELERATOR_STEPS_PER_DISPATCH if pays else 1
+        pays = bool(self._table) if self._accelerated else self._is_short_and_dense()
+        return _STEPS_PER_DISPATCH if pays and self._train.accumulate == 1 else 1
+
+    def _is_short_and_dense(self) -> bool:
+        """Whether a loop of steps pays on the CPU, where it saves up to 0.5 ms for each.
+
+        Convolutions are left out: XLA's own gradient of one is ten times slower inside a loop.
+        """
+        net = self._setup.net
+        flops = {
+            name: found.flops for name, found in net.signatures["train"].items() if found.flops
+        }
+        dense = all(type(net.phases["train"].by_name[name].layer) is Dense for name in flops)
+        least, most = _SHORT_STEP_FLOPS
+        return dense and least <= sum(flops.values()) <= most and self._placement.mesh.size == 1

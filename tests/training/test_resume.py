@@ -226,3 +226,17 @@ def test_an_optimizers_random_key_is_saved_and_resumed():
     train("job.yaml", "run", changes, [StopAt(3)])
     train("job.yaml", "run", changes)
     assert_same_run("run", "straight")
+
+
+def test_steps_that_share_a_dispatch_resume_bit_for_bit_wherever_they_are_cut():
+    path = write_job(rows=130)
+    wide = {
+        "net.fc1.units": 16_000,
+        "train.batch_size": 64,
+        "train.display_every": 20,
+        "train.steps": 40,
+    }
+    train(path, "straight", wide)
+    assert train(path, "run", wide | {"train.checkpoint_every": 7}, [StopAt(1)]).step == 7
+    train(path, "run", wide)
+    assert_same_run("run", "straight")
