@@ -14,8 +14,13 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 
 def pytest_configure(config):
-    """One fresh cache for the whole run: its workers and subprocesses inherit it."""
-    if not hasattr(config, "workerinput"):
+    """One cache for the whole run, which its workers and subprocesses inherit.
+
+    It is a fresh one, unless SINGAX_TEST_CACHE names a folder to keep compiled programs in.
+    """
+    if kept := os.environ.get("SINGAX_TEST_CACHE"):
+        os.environ["SINGAX_CACHE"] = kept
+    elif not hasattr(config, "workerinput"):
         os.environ["SINGAX_CACHE"] = folder = tempfile.mkdtemp(prefix="singax-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['SINGAX_CACHE']}/compiled")

@@ -70,7 +70,7 @@ def pool_before_relu(graph: Graph) -> Graph:
         if type(first.layer) is not Relu or type(second.layer) is not MaxPool:
             return None
         return [
-            replace(second, name=first.name, inputs=first.inputs),
+            replace(second, name=first.name, inputs=first.inputs, stage=first.stage),
             replace(first, name=second.name, inputs=(first.name,), remat=second.remat),
         ]
 
@@ -108,12 +108,17 @@ def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
     for node in graph:
         result = [node]
         for name in node.inputs:
-            if name in done and graph.uses[name] == 1 and (new := rule(done[name], node)):
+            alone = name in done and graph.uses[name] == 1
+            if alone and _placed_alike(done[name], node) and (new := rule(done[name], node)):
                 del done[name]
                 result = new
                 break
         done.update((made.name, made) for made in result)
     return replace(graph, nodes=tuple(done.values()))
+
+
+def _placed_alike(first: Node, second: Node) -> bool:
+    return second.stage in (None, first.stage) and second.partition in (None, first.partition)
 
 
 def _fusable(layer: Layer) -> TypeGuard[Fusable]:

@@ -12,7 +12,7 @@ from singax.base.position import Position
 from singax.layers import Initializer, Layer, Metric, State
 from singax.layers.layer import PHASES, Phase
 
-Partition: TypeAlias = Literal["data", "model"]
+Partition: TypeAlias = Literal["data", "model", "none"]
 
 
 class ParamOptions(Options):
@@ -53,6 +53,9 @@ class Node:
         params: Settings by the parameter's short name.
         share: A layer whose parameters and statistics it uses.
         frozen: Neither its parameters nor its statistics change.
+        partition: How it is split over devices; unset, by batch, or like its input if it has no
+            parameters.
+        stage: Its place in a pipeline; unset, the latest stage among its inputs.
         remat: Neighbours with the same value are computed again in the backward pass.
         covers: For a node that a pass made, the declared layers whose work it does.
     """
@@ -64,7 +67,8 @@ class Node:
     params: Mapping[str, ParamOptions] = field(default_factory=dict)
     share: str | None = None
     frozen: bool = False
-    partition: Partition = "data"
+    partition: Partition | None = None
+    stage: int | None = None
     remat: str | None = None
     position: Position | None = field(default=None, compare=False)
     covers: tuple[str, ...] = field(default=(), compare=False)

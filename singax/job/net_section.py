@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.base.options import Count, Name, Options
+from singax.base.options import Count, Name, Natural, Options
 from singax.base.position import Position
 from singax.graph import Graph, Node, ParamOptions
 from singax.graph.node import Partition, Unreadable, producer
@@ -50,8 +50,11 @@ class Entry(Options):
     """Use the parameters and statistics of that layer, or of that use of the same block."""
     frozen: bool = False
     """Its parameters and statistics keep their first values."""
-    partition: Partition = "data"
-    """``model`` splits its parameters by feature over the mesh's model axis."""
+    partition: Partition | None = None
+    """Split it by batch (``data``), by feature (``model``) or not at all. By default a layer with
+    parameters is split by batch, and any other like its input."""
+    stage: Natural | None = None
+    """Its place on the mesh's stage axis. By default the latest stage among its inputs."""
     remat: Annotated[bool | Name, Field(union_mode="left_to_right")] = False
     """Compute it again in the backward pass, to save memory. Neighbours that give the same name
     here, and the layers of a block, are recomputed together."""
@@ -160,7 +163,7 @@ class _Reader:
         remat = scope.remat or (name if entry.remat is True else entry.remat or None)
         if isinstance(body, Layer):
             settings = entry.phases, entry.params, entry.share, entry.frozen, entry.partition
-            self._append(Node(name, body, inputs, *settings, remat, table.position))
+            self._append(Node(name, body, inputs, *settings, entry.stage, remat, table.position))
             return
         if entry.params:
             message = f'layer "{name}": params belongs on the layers inside the block'
@@ -217,7 +220,8 @@ def _inherited(name: str, entry: Entry, scope: _Scope, default: tuple[str, ...])
         "params": params,
         "share": owner,
         "frozen": entry.frozen or use.frozen,
-        "partition": (entry if "partition" in entry.model_fields_set else use).partition,
+        "partition": entry.partition or use.partition,
+        "stage": use.stage if entry.stage is None else entry.stage,
     }
     return entry.model_copy(update=changes)
 
@@ -260,7 +264,9 @@ def _written(node: Node) -> dict[str, Any]:
         "params": params,
         "share": node.share,
         "frozen": node.frozen,
-        "partition": None if node.partition == "data" else node.partition,
+        "partition": node.partition,
         "remat": node.remat,
     }
-    return {"name": node.name, **dump(node.layer), **{k: v for k, v in settings.items() if v}}
+    given = {key: value for key, value in settings.items() if value}
+    stage = {} if node.stage is None else {"stage": node.stage}
+    return {"name": node.name, **dump(node.layer), **given, **stage}
