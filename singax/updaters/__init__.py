@@ -1,6 +1,6 @@
 """Updaters, which are optax chains, and learning rate schedules."""
 
-from singax.updaters.rules import AdaDelta, AdaGrad, Adam, AdamW, Optax, RmsProp, Sgd
+from singax.updaters.rules import AdaDelta, AdaGrad, Adam, AdaMax, AdamW, Optax, RmsProp, Sgd
 from singax.updaters.schedules import SCHEDULES, Schedule, register_schedule
 from singax.updaters.updater import UPDATERS, Updater, register_updater
 
@@ -9,6 +9,7 @@ __all__ = [
     "UPDATERS",
     "AdaDelta",
     "AdaGrad",
+    "AdaMax",
     "Adam",
     "AdamW",
     "Optax",

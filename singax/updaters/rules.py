@@ -12,6 +12,7 @@ from pydantic import model_validator
 
 from singax.base.errors import suggest
 from singax.base.options import Fraction, Name, NonNegative, Positive, Untyped
+from singax.updaters.parts import root, scale_by_moments, scale_by_root_sum
 from singax.updaters.schedules import Constant
 from singax.updaters.updater import Transformation, Updater, register_updater
 
@@ -46,17 +47,38 @@ class Sgd(Updater):
         )
 
 
-@register_updater("adam")
-class Adam(Updater):
-    """``w -= rate * m / (sqrt(v) + eps)``, with the bias-corrected moments ``m`` and ``v``."""
-
+class _Moments(Updater):
     lr: NonNegative = 0.001
     beta1: Fraction = 0.9
     beta2: Fraction = 0.999
     eps: Positive = 1e-8
 
+
+@register_updater("adam")
+class Adam(_Moments):
+    """``w -= rate * m / (sqrt(v) + eps)``, with the bias-corrected moments ``m`` and ``v``."""
+
+    eps_in_sqrt: bool = False
+    """Divide by ``sqrt(v + eps)`` instead, as SINGA does."""
+    bias_correction: Literal["moments", "rate", "none"] = "moments"
+    """Caffe corrects the ``rate``, so that ``eps`` meets the uncorrected ``v``. SINGA has ``none``."""
+
+    def scaler(self) -> Transformation:
+        return scale_by_moments(self.beta1, self._mean_square, self._direction)
+
+    def _mean_square(self, v: Array, g: Array) -> Array:
+        return self.beta2 * v + (1 - self.beta2) * jnp.square(g)
+
+    def _direction(self, m: Array, v: Array, t: Array) -> Array:
+        first, second = 1 - self.beta1**t, 1 - self.beta2**t
+        if self.bias_correction == "moments":
+            m, v = m / first, v / second
+        elif self.bias_correction == "rate":
+            m *= jnp.sqrt(second) / first
+        return m / root(v, self.eps, self.eps_in_sqrt)
+
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        return _descent(decay, optax.scale_by_adam(self.beta1, self.beta2, self.eps), rate)
+        return _descent(decay, self.scaler(), rate)
 
 
 @register_updater("adamw")
@@ -64,30 +86,52 @@ class AdamW(Adam):
     """Adam, with the decay added to the update instead of the gradient."""
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        scaler = optax.scale_by_adam(self.beta1, self.beta2, self.eps)
-        return optax.named_chain(("scaler", scaler), ("decay", decay), ("rate", optax.scale(-rate)))
+        return optax.named_chain(
+            ("scaler", self.scaler()), ("decay", decay), ("rate", optax.scale(-rate))
+        )
+
+
+@register_updater("adamax")
+class AdaMax(_Moments):
+    """``u = max(beta2 * u, abs(g)) + eps``, then ``w -= rate * m / u``, with Adam's ``m``."""
+
+    bias_correction: Literal["moments", "none"] = "moments"
+    """SINGA has ``none``."""
+
+    def _peak(self, u: Array, g: Array) -> Array:
+        return jnp.maximum(self.beta2 * u, jnp.abs(g)) + self.eps
+
+    def _direction(self, m: Array, u: Array, t: Array) -> Array:
+        return (m if self.bias_correction == "none" else m / (1 - self.beta1**t)) / u
+
+    def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
+        return _descent(decay, scale_by_moments(self.beta1, self._peak, self._direction), rate)
+
+
+class _Rooted(Updater):
+    eps: Positive = 1e-8
+    eps_in_sqrt: bool = True
+    """If false, divide by ``sqrt(h) + eps``, as Caffe and PyTorch do."""
 
 
 @register_updater("adagrad")
-class AdaGrad(Updater):
+class AdaGrad(_Rooted):
     """``h += g ** 2``, then ``w -= rate * g / sqrt(h + eps)``."""
 
-    eps: Positive = 1e-8
-
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        return _descent(decay, optax.scale_by_rss(0.0, self.eps), rate)
+        return _descent(decay, scale_by_root_sum(self.eps, self.eps_in_sqrt), rate)
 
 
 @register_updater("rmsprop")
-class RmsProp(Updater):
+class RmsProp(_Rooted):
     """``h = rho * h + (1 - rho) * g ** 2``, then ``w -= rate * g / sqrt(h + eps)``."""
 
     lr: NonNegative = 0.001
     rho: Fraction = 0.9
-    eps: Positive = 1e-8
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        return _descent(decay, optax.scale_by_rms(self.rho, self.eps), rate)
+        scaler = optax.scale_by_rms(self.rho, self.eps, eps_in_sqrt=self.eps_in_sqrt)
+        return _descent(decay, scaler, rate)
 
 
 @register_updater("adadelta")

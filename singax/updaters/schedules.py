@@ -1,12 +1,12 @@
 """Learning rate schedules. ``t`` counts the updates made so far, so the first update has t = 0."""
 
 import logging
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Natural, NonNegative, Positive
@@ -70,6 +70,25 @@ class Multistep(Schedule):
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * self.gamma ** (t >= jnp.array(self.steps)).sum(dtype=jnp.float32)
+
+
+@register_schedule("piecewise")
+class Piecewise(Schedule):
+    """``lr``, times the factor of the last of ``steps`` that ``t`` has reached."""
+
+    steps: Annotated[tuple[Natural, ...], Field(min_length=1)]
+    factors: tuple[NonNegative, ...]
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if len(self.factors) != len(self.steps):
+            raise ValueError(f"there are {len(self.steps)} steps and {len(self.factors)} factors")
+        if list(self.steps) != sorted(set(self.steps)):
+            raise ValueError("the steps should rise")
+        return self
+
+    def decayed(self, lr: float, t: Array, total: int) -> Array:
+        return lr * jnp.array([1.0, *self.factors])[(t >= jnp.array(self.steps)).sum()]
 
 
 @register_schedule("exponential")

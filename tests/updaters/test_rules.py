@@ -71,6 +71,34 @@ def adadelta(w, g, rate, t, a, b):
     return rate * step, a, 0.9 * b + 0.1 * step**2
 
 
+def caffe_adam(w, g, rate, t, a, b):
+    a, b = 0.9 * a + 0.1 * g, 0.999 * b + 0.001 * g**2
+    return rate * np.sqrt(1 - 0.999**t) / (1 - 0.9**t) * a / (np.sqrt(b) + 0.1), a, b
+
+
+def singa_adam(w, g, rate, t, a, b):
+    a, b = 0.9 * a + 0.1 * g, 0.999 * b + 0.001 * g**2
+    return rate * a / np.sqrt(b + 0.1), a, b
+
+
+def singa_adamax(w, g, rate, t, a, b):
+    a, b = 0.9 * a + 0.1 * g, np.maximum(0.999 * b, abs(g)) + 0.1
+    return rate * a / b, a, b
+
+
+def adamax(w, g, rate, t, a, b):
+    return singa_adamax(w, g, rate / (1 - 0.9**t), t, a, b)
+
+
+def caffe_adagrad(w, g, rate, t, a, b):
+    return rate * g / (np.sqrt(a + g**2) + 0.1), a + g**2, b
+
+
+def caffe_rmsprop(w, g, rate, t, a, b):
+    a = 0.9 * a + 0.1 * g**2
+    return rate * g / (np.sqrt(a) + 0.1), a, b
+
+
 def lion(w, g, rate, t, a, b):
     return rate * np.sign(0.8 * a + 0.2 * g), 0.99 * a + 0.01 * g, b
 
@@ -86,7 +114,13 @@ MOMENTUM = {"type": "sgd", "momentum": 0.9}
         (MOMENTUM | {"momentum_rule": "caffe"}, caffe),
         (MOMENTUM | {"momentum_rule": "caffe", "nesterov": True}, caffe_nesterov),
         ({"type": "adam"}, adam),
+        ({"type": "adam", "eps": 0.1, "bias_correction": "rate"}, caffe_adam),
+        ({"type": "adam", "eps": 0.1, "bias_correction": "none", "eps_in_sqrt": True}, singa_adam),
         ({"type": "adamw"}, adamw),
+        ({"type": "adamax", "eps": 0.1}, adamax),
+        ({"type": "adamax", "eps": 0.1, "bias_correction": "none"}, singa_adamax),
+        ({"type": "adagrad", "eps": 0.1, "eps_in_sqrt": False}, caffe_adagrad),
+        ({"type": "rmsprop", "eps": 0.1, "eps_in_sqrt": False}, caffe_rmsprop),
         ({"type": "adagrad"}, adagrad),
         ({"type": "rmsprop"}, rmsprop),
         ({"type": "adadelta", "eps": 1e-2}, adadelta),
@@ -116,11 +150,18 @@ def test_the_two_momentum_rules_part_when_the_rate_changes(rule, expected):
         ({"l1_decay": 0.1}, [0, 0, 0], {}, [0.9, -1.9, 0]),
         ({"clip_norm": 1, "weight_decay": 0.1}, [3, 4, 0], {}, [0.3, -2.6, 0]),
         ({"clip_value": 1}, [3, -4, 0.5], {}, [0, -1, -0.5]),
+        ({"clip_value": ["-2", "1"]}, [3, -4, 0.5], {}, [0, 0, -0.5]),
     ],
 )
 def test_decay_and_clipping(options, gradient, settings, expected):
     found = run({"type": "sgd", **options}, [gradient], [1.0], [1, -2, 0], **settings)
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("limits", [0, -1, "inf", [1], [1, 1], [0, 1, 2], ["low", 1]])
+def test_a_clipping_range_that_is_empty_or_no_range_is_refused(limits):
+    with pytest.raises(ValidationError, match="clip_value"):
+        UPDATERS.parse({"type": "sgd", "clip_value": limits})
 
 
 @pytest.mark.parametrize(

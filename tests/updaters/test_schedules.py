@@ -11,6 +11,7 @@ CASES = {
     "plateau": ({}, 2 + 0 * t),
     "step": ({"every": 5, "gamma": 0.5}, [2] * 5 + [1] * 5 + [0.5] * 2),
     "multistep": ({"steps": [2, 9]}, [2] * 2 + [0.2] * 7 + [0.02] * 3),
+    "piecewise": ({"steps": [2, 9], "factors": [3, 0.5]}, [2] * 2 + [6] * 7 + [1] * 3),
     "exponential": ({"gamma": 0.5, "every": 4}, 2 / 2 ** (t / 4)),
     "inverse": ({"gamma": 0.1, "power": 0.75}, 2 * (1 + 0.1 * t) ** -0.75),
     "inverse_t": ({"half_life": 4}, 2 / (1 + t / 4)),
