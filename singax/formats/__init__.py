@@ -1,0 +1,1 @@
+"""Other systems' models, in and out. Importers only translate: to a job, and to our weights."""

@@ -1,0 +1,161 @@
+"""The syntax of protobuf's text format: fields that remember their lines, before any schema.
+
+The runtime's own parser stops at the first unknown field and keeps no lines, hence this one.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from google.protobuf import text_encoding
+
+from singax.base.errors import InputError
+from singax.base.files import decode_text, display_path, reading
+from singax.base.position import Position
+
+MAX_BYTES = 4 * 2**20
+MAX_DEPTH = 32
+MAX_FIELDS = 250_000
+
+_TOKEN = re.compile(
+    r"""(?P<blank>(?:\s|\#[^\n]*)+)
+      | (?P<string>"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')
+      | (?P<word>-?[ \t]*[\w.][\w.+-]*)
+      | (?P<mark>.)""",
+    re.VERBOSE,
+)
+_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_CLOSERS = {"{": "}", "<": ">"}
+
+
+class Quoted(str):
+    """A value that was written in quotes."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One field as it was written: a word, a `Quoted` text, or the entries within braces."""
+
+    name: str
+    value: "str | tuple[Entry, ...]"
+    position: Position
+
+
+def read_entries(path: Path) -> tuple[Entry, ...]:
+    """The fields of a file. A mistake of syntax, or a file past the limits, raises."""
+    name = display_path(path)
+    with reading(path), path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    refuse_stand_in(raw, path)
+    text = decode_text(raw, path) if len(raw) <= MAX_BYTES else None
+    if text is None:
+        raise InputError(
+            f"a text definition may hold at most {MAX_BYTES >> 20} MiB", Position(name)
+        )
+    return parse_entries(text, name)
+
+
+def parse_entries(text: str, name: str) -> tuple[Entry, ...]:
+    return _Parser(text, name).fields(None, 0)
+
+
+def refuse_stand_in(start: bytes, path: Path) -> None:
+    """Name what a failed download leaves in a model's place."""
+    at, start = Position(display_path(path)), start[:200].lstrip(b"\xef\xbb\xbf \r\n\t").lower()
+    if start.startswith(b"version https://git-lfs"):
+        hint = "fetch it with `git lfs pull`, or download it from the repository's page"
+        raise InputError(
+            "this is a Git LFS pointer, not the file that it stands for", at, hint=hint
+        )
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise InputError("this is a web page", at, hint="download the raw file, not the page of it")
+
+
+class _Parser:
+    def __init__(self, text: str, name: str) -> None:
+        text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
+        self._name, self._lines = name, text.split("\n")
+        self._matches = _TOKEN.finditer(text)
+        self._line = self._count = 0
+        self._kind = self._text = ""
+        self._advance()
+
+    def _advance(self) -> str:
+        """Move to the next token, and return the one before it. At the end the token is empty."""
+        passed, self._kind, self._text, line = self._text, "", "", self._line
+        for match in self._matches:
+            if match.lastgroup != "blank":
+                self._kind, self._text, self._line = str(match.lastgroup), match[0], line
+                break
+            line += match[0].count("\n")
+        return passed
+
+    def _take(self, *marks: str) -> bool:
+        return self._kind == "mark" and self._text in marks and bool(self._advance())
+
+    @property
+    def _here(self) -> Position:
+        return Position(self._name, self._line + 1, self._lines[self._line])
+
+    def fields(self, opened: Entry | None, depth: int) -> tuple[Entry, ...]:
+        """The fields up to the closing brace that ``opened.value`` is, or to the end."""
+        if depth > MAX_DEPTH:
+            raise InputError(f"fields are nested more than {MAX_DEPTH} deep", self._here)
+        entries: list[Entry] = []
+        while self._kind or opened:
+            if opened and self._take(str(opened.value)):
+                break
+            if opened and not self._kind:
+                message = f'the file ends inside "{opened.name}": it is cut off, or lacks a brace'
+                raise InputError(message, opened.position)
+            if not _NAME.fullmatch(self._text):
+                raise self._expected("the name of a field")
+            at, name = self._here, self._advance()
+            entries += self._values(name, at, depth)
+            self._take(",", ";")
+        return tuple(entries)
+
+    def _values(self, name: str, at: Position, depth: int) -> list[Entry]:
+        if not self._take(":") and self._text not in (*_CLOSERS, "["):
+            raise self._expected(f'":" or "{{" after "{name[:60]}"')
+        if not self._take("["):
+            return [self._value(name, at, depth)]
+        entries: list[Entry] = []
+        while not self._take("]"):
+            if entries and not self._take(","):
+                raise self._expected('"," or "]"')
+            entries.append(self._value(name, self._here, depth))
+        return entries
+
+    def _value(self, name: str, at: Position, depth: int) -> Entry:
+        self._count += 1
+        if self._count > MAX_FIELDS:
+            raise InputError(f"the file holds over {MAX_FIELDS:,} fields", at)
+        if self._text in _CLOSERS:
+            opened = Entry(name, _CLOSERS[self._advance()], at)
+            return Entry(name, self.fields(opened, depth + 1), at)
+        if self._kind == "word":
+            return Entry(name, "".join(self._advance().split()), at)
+        if self._kind != "string":
+            raise self._expected(f'a value for "{name[:60]}"')
+        pieces = []
+        while self._kind == "string":
+            pieces.append(self._advance()[1:-1])
+        try:
+            return Entry(name, Quoted(b"".join(map(text_encoding.CUnescape, pieces)).decode()), at)
+        except ValueError:
+            hint = "a backslash starts an escape: write paths with /"
+            raise InputError(f'the text of "{name}" has a wrong escape', at, hint=hint) from None
+
+    def _expected(self, what: str) -> InputError:
+        if not self._kind:
+            return InputError(f"the file ends where {what} should be: it is cut off", self._here)
+        hints = {
+            **dict.fromkeys("\"'", "close the quote on the same line"),
+            **dict.fromkeys("\u201c\u201d\u2018\u2019", 'use plain quotes: "'),
+            "`": "remove the Markdown fences",
+            "/": "a comment starts with #",
+            "}": "there may be one closing brace too many",
+        }
+        message = f"expected {what}, not {self._text[:60]!r}"
+        return InputError(message, self._here, hint=hints.get(self._text))
