@@ -37,12 +37,18 @@ class State:
     """A float32 array that the layer updates itself, filled with ``fill`` at first.
 
     Statistics belong to the model. A ``carry`` has one row per batch row and starts afresh at each
-    call, unless an algorithm such as truncated BPTT hands it on.
+    call, unless an algorithm such as truncated BPTT hands it on. Statistics that do not start at
+    one value have an ``init`` instead.
     """
 
     shape: tuple[int, ...]
     fill: float = 0.0
     carry: bool = False
+    init: Initializer | None = None
+
+
+class JointInitializer(Initializer):
+    """One for arrays whose first values depend on each other: all of a layer's get the same key."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,10 @@ class Context:
                 hint="pass key=jax.random.key(0), or another phase than train",
             )
         key = self.key()
-        rows = jnp.arange(batch_size) if self.rows is None else self.rows
+        rows = self.rows
+        # A layer above that works on the whole batch may have changed the number of rows.
+        if rows is None or rows.shape[0] != batch_size:
+            rows = jnp.arange(batch_size)
         return jax.vmap(lambda row: draw(jax.random.fold_in(key, row)))(rows)
 
 
