@@ -51,16 +51,21 @@ class Updater(Component):
         """The step from gradients to updates at the current rate, with ``decay`` in its place."""
         raise NotImplementedError
 
+    def clamp(self) -> Transformation:
+        """What ``clip_value`` does to the gradients."""
+        clip = self.clip_value
+        limits = (-clip, clip) if isinstance(clip, float) else clip
+        return clamp(*limits) if limits else optax.identity()
+
     def chain(self, rate: Array | float, parameters: Mapping[str, Parameter]) -> Transformation:
         """The whole update. Its state has the same form at every rate.
 
         The parts are named because their names become the keys of a checkpoint.
         """
         decay_mults = {name: p.decay_mult for name, p in parameters.items()}
-        clip, clip_norm = self.clip_value, self.clip_norm
-        limits = (-clip, clip) if isinstance(clip, float) else clip
+        clip_norm = self.clip_norm
         return optax.named_chain(
-            ("clip_value", clamp(*limits) if limits else optax.identity()),
+            ("clip_value", self.clamp()),
             ("clip_norm", optax.clip_by_global_norm(clip_norm) if clip_norm else optax.identity()),
             ("rule", self.rule(rate, add_decay(self.weight_decay, self.l1_decay, decay_mults))),
             ("lr_mult", scale_each({name: p.lr_mult for name, p in parameters.items()})),
