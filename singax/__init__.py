@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from singax.inference import Run
     from singax.job import Job
     from singax.layers import register_initializer, register_layer
+    from singax.report.drawing import draw
     from singax.training.callbacks import Callback
     from singax.updaters import register_schedule, register_updater
 
@@ -34,6 +35,7 @@ _HOMES = {
     "inference": ["Run"],
     "job": ["Job"],
     "layers": ["register_initializer", "register_layer"],
+    "report.drawing": ["draw"],
     "training.callbacks": ["Callback"],
     "updaters": ["register_schedule", "register_updater"],
 }
@@ -54,6 +56,7 @@ __all__ = [
     "algorithms",
     "compile",
     "data",
+    "draw",
     "layers",
     "load",
     "load_job",

@@ -8,7 +8,7 @@ import pytest
 import singax.job  # noqa: F401 (it fills the registries)
 from singax.base.registry import Registry
 
-jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_num_cpu_devices", 8)
 # An accelerator's default products are rounder than the tolerances here.
 jax.config.update("jax_default_matmul_precision", "highest")
 

@@ -114,3 +114,43 @@ def cli_json(*words):
 
 def process(*words, **options):
     return subprocess.run([*SINGAX, *words], capture_output=True, text=True, timeout=240, **options)
+
+
+def smooth_job(*, norm=True, **cluster):
+    """Convs, dense layers, dropout and augmentation, with no kink at which rounding could flip."""
+    images = {"type": "random", "shape": [8, 8, 4], "classes": 3}
+    return {
+        "data": {
+            "train": {**images, "rows": 48},
+            "test": {**images, "rows": 13, "seed": 1},
+            "transforms": ["mirror"],
+        },
+        "net": [
+            {"name": "conv", "type": "conv", "filters": 8, "kernel": 3, "padding": 1},
+            *["batch_norm"] * norm,
+            "tanh",
+            {
+                "name": "grouped",
+                "type": "conv",
+                "filters": 8,
+                "kernel": 3,
+                "stride": 2,
+                "groups": 2,
+            },
+            "flatten",
+            {"name": "wide", "type": "dense", "units": 16, "partition": "model", "stage": 1},
+            "tanh",
+            "dropout",
+            {"name": "logits", "type": "dense", "units": 3},
+            {"name": "loss", "type": "softmax_loss"},
+            {"name": "accuracy", "type": "accuracy", "from": ["logits", "y"]},
+        ],
+        "updater": {"type": "sgd", "lr": 0.05, "momentum": 0.9, "clip_norm": 1},
+        "train": {"steps": 20, "batch_size": 16, "display_every": 10},
+        "cluster": {"device": "cpu", **cluster},
+    }
+
+
+def last_weights(folder):
+    params, state = RunFolder(folder).checkpoints.newest().weights()
+    return params | state

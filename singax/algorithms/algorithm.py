@@ -46,7 +46,12 @@ class Algorithm(Component):
     """How gradients come about. The loop, the updater and the checkpoints are the same for all."""
 
     continuous: ClassVar[bool] = False
-    """Whether each row of a batch continues that row of the batch before, with `Net.carry` kept."""
+    """Whether each row of a batch continues that row of the batch before."""
+
+    @property
+    def carries(self) -> bool:
+        """Whether `Net.carry` is handed from batch to batch."""
+        return self.continuous
 
     def check(self, net: Net) -> None:
         """Raise an `InputError` if the algorithm cannot train this net."""

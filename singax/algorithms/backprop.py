@@ -50,6 +50,9 @@ class TruncatedBptt(BackPropagation):
 
     continuous: ClassVar = True
 
+    carry: bool = True
+    """If false, the rows still follow on, and every batch starts at zero, as in SINGA."""
+
     def check(self, net: Net) -> None:
         if not any(state.carry for state in net.state.values()):
             raise InputError(
@@ -57,3 +60,7 @@ class TruncatedBptt(BackPropagation):
                 hint="leave algorithm out",
             )
         super().check(net)
+
+    @property
+    def carries(self) -> bool:
+        return self.carry

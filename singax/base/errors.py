@@ -40,6 +40,8 @@ class SingaxError(Exception):
     """The base of every error that singax raises on purpose."""
 
     exit_status = 1
+    reported = False
+    """Another process of the same run has this very error, and shows it."""
 
 
 class InputError(SingaxError, ValueError):

@@ -13,7 +13,7 @@ import typer
 
 import singax
 from singax.base.errors import InputError
-from singax.cli import jobs, profiling, runs
+from singax.cli import drawing, jobs, planning, profiling, runs, training
 from singax.cli.output import command
 
 # Plain help: importing Rich for it would double the time that --help takes.
@@ -28,13 +28,16 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "init": jobs.init,
     "check": jobs.check,
-    "train": jobs.train,
+    "train": training.train,
+    "launch": training.launch,
+    "plan": planning.plan,
     "eval": runs.evaluate,
     "predict": runs.predict,
     "export": runs.export,
     "generate": runs.generate,
     "bench": jobs.bench,
     "profile": profiling.profile,
+    "draw": drawing.draw,
     "schema": jobs.schema,
 }
 for name, function in _COMMANDS.items():
@@ -66,6 +69,7 @@ def _before_any_command(
 
     Exit status: 0 done, 1 the run failed, 2 bad input, 75 stopped by a signal with a checkpoint saved.
     """
+    training.PLUGINS[:] = plugins or ()
     with command():
         for plugin in plugins or ():
             _load_plugin(plugin)

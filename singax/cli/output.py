@@ -22,7 +22,7 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def command(as_json: bool = False) -> Iterator[dict[str, Any]]:
+def command(as_json: bool = False, *, show_errors: bool = True) -> Iterator[dict[str, Any]]:
     """Run a command's body, which fills in its result.
 
     With ``as_json`` that result is all that reaches standard output. Our own errors end the
@@ -39,7 +39,10 @@ def command(as_json: bool = False) -> Iterator[dict[str, Any]]:
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             yield result
     except SingaxError as error:
-        print(error, file=sys.stderr)
+        if error.reported:
+            raise typer.Exit(error.exit_status) from None
+        if show_errors:
+            print(error, file=sys.stderr)
         status, result = error.exit_status, {"error": str(error)}
         if isinstance(error, Interrupted):
             result = {"step": error.step, "metrics": {}, "interrupted": True}

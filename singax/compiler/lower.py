@@ -12,8 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
 from singax.base.errors import InputError, Problems
+from singax.compiler.sharding import Split
 from singax.graph import Graph, Node
 from singax.graph.node import edge
 from singax.layers.layer import Arrays, Context, Spec, State
@@ -39,19 +41,27 @@ class Call:
         key: The step's random key.
         dtype: What layers compute in. Losses, metrics and stored arrays stay float32 or wider.
         frozen: The parameters that get no gradient.
+        mesh: The devices that the layers are split over, if there are several.
     """
 
     context: Context
     key: Array | None = None
     dtype: Any = jnp.float32
     frozen: Collection[str] = ()
+    mesh: Mesh | None = None
 
     def run(
         self, graph: Graph, params: Arrays, state: Arrays, batch: Arrays
     ) -> tuple[dict[str, Value], dict[str, Array]]:
         """The value of every edge, and the new state."""
         values = {name: Value(jnp.asarray(batch[name])) for name in graph.fields}
-        state = dict(state)
+        return self.run_edges(graph, params, state, values)
+
+    def run_edges(
+        self, graph: Graph, params: Arrays, state: Arrays, given: Mapping[str, Value]
+    ) -> tuple[dict[str, Value], dict[str, Array]]:
+        """`run`, from the values of all the edges that come from outside the graph."""
+        values, state = dict(given), dict(state)
         for remat, group in itertools.groupby(graph, lambda node: node.remat):
             nodes = list(group)
             run: Callable[..., Any] = functools.partial(self._run_nodes, nodes)
@@ -87,23 +97,30 @@ class Call:
                 value.array if i in indices or layer.moves_only else _cast(value.array, dtype)
                 for i, value in enumerate(inputs)
             )
+            split = Split(self.mesh, node.partition)
             own = {
                 name: _cast(self._parameter(node, name, param.shape, params), dtype)
                 for name, param in layer.parameters(*specs).items()
             }
             kept = {k: (node.state_name(k, v), v) for k, v in layer.state(*specs).items()}
             variables = {short: _state(state, *entry) for short, entry in kept.items()}
-            context = self._context(node, inputs)
+            context = self._context(node, inputs, split)
+            if own and not node.measures:  # XLA lets the layers between follow their neighbours
+                own, arrays = jax.tree.map(split.parameter, own), tuple(map(split.input, arrays))
             outputs, new = layer(own, variables, arrays, context)
+            if (own or node.partition == "none") and not node.measures:
+                outputs = tuple(map(split.output, outputs))
             masks = [None if node.measures else layer.mask(y, arrays, context) for y in outputs]
         problems.check()
         stored = {kept[short][0]: array for short, array in new.items()}
         changed = {k: v.astype(state[k].dtype) for k, v in stored.items() if k in state}
         return list(map(Value, outputs, masks)), changed
 
-    def _context(self, node: Node, inputs: list[Value]) -> Context:
+    def _context(self, node: Node, inputs: list[Value], split: Split) -> Context:
+        rows = inputs[0].array.shape[0] if inputs and inputs[0].array.ndim else 1
         return replace(
             self.context,
+            kernels=split.kernels(self.context.kernels, rows),
             key=None if self.key is None else functools.partial(named_key, self.key, node.name),
             masks=tuple(value.mask for value in inputs),
             frozen=node.frozen,

@@ -9,16 +9,19 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+import singax
 from singax.base.errors import InputError, Problems, suggest
+from singax.compiler.layout import lay_out
 from singax.compiler.lower import Call, named_key
 from singax.compiler.passes import optimize, remove_dead_layers
+from singax.compiler.sharding import spell_out_placement
 from singax.graph import Graph, Node, select_phase
 from singax.graph.node import producer
 from singax.graph.shapes import ShapeInference, Signature
 from singax.graph.variables import gather_parameters, gather_state
 from singax.kernels import Kernels
 from singax.layers import Context, Flatten, Indices, Initializer, Loss, Metric, Permute, Reshape
-from singax.layers.layer import PHASES, Arrays, Phase, Spec
+from singax.layers.layer import PHASES, Arrays, JointInitializer, Phase, Spec
 from singax.layers.measure import Sums
 
 Precision: TypeAlias = Literal["f32", "bf16", "f16"]
@@ -70,11 +73,16 @@ class Net:
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Fresh ``params`` and ``state``."""
-        params = {
-            name: _draw(parameter.init, parameter.shape, named_key(key, name))
-            for name, parameter in self.parameters.items()
-        }
-        return params, self._filled(carry=False)
+        return {name: self.draw(key, name) for name in self.parameters}, self.statistics(key)
+
+    def draw(self, key: Array, name: str) -> Array:
+        """One of the parameters of `init`, for a model that no single device can hold."""
+        return _first(self.parameters[name].init, self.parameters[name].shape, key, name)
+
+    def statistics(self, key: Array) -> dict[str, Array]:
+        """The ``state`` of `init`."""
+        drawn = {k: _first(s.init, s.shape, key, k) for k, s in self.state.items() if s.init}
+        return self._filled(carry=False) | drawn
 
     def carry(self, batch_size: int) -> dict[str, Array]:
         """Recurrent state at the start of a sequence. Merged into ``state``, it is handed on."""
@@ -108,7 +116,7 @@ class Net:
         call = self.call(Context(phase, rows=rows, weights=weights), key)
         values, state = call.run(graph, params, state, batch)
         outputs = {name: values[e].array for name, e in zip(names, graph.outputs, strict=True)}
-        return jax.tree.map(_widened, outputs), state
+        return widened(outputs), state
 
     def loss(
         self,
@@ -136,7 +144,7 @@ class Net:
         """The weighted sum of the losses' means. A loss that counted nothing is 0."""
         total = jnp.zeros(())
         for name, layer in self.metrics(phase).items():
-            if isinstance(layer, Loss):
+            if isinstance(layer, Loss) and name in sums:
                 count = sums[name]["count"]
                 total += layer.weight * sums[name]["total"] / jnp.where(count > 0, count, 1)
         return total
@@ -181,14 +189,15 @@ class Net:
             if signature is None or index >= len(signature.outputs):
                 message = f'the net has no layer "{name}" in the {phase} phase'
                 raise InputError(message, hint=suggest(name, wired.by_name))
-        graph = replace(wired, outputs=outputs)
-        plain = self.kernels.mode == "reference"
-        return remove_dead_layers(graph) if plain else optimize(graph, phase)
+        graph = spell_out_placement(replace(wired, outputs=outputs), self.signatures[phase])
+        graph = lay_out(remove_dead_layers(graph), self.signatures[phase])
+        return graph if self.kernels.mode == "reference" else optimize(graph, phase)
 
     def call(self, context: Context, key: Array | None = None) -> Call:
         """The means to run single nodes or graphs under this net's settings."""
         frozen = {name for name, parameter in self.parameters.items() if parameter.frozen}
-        return Call(replace(context, kernels=self.kernels), key, DTYPES[self.precision], frozen)
+        context = replace(context, kernels=self.kernels)
+        return Call(context, key, DTYPES[self.precision], frozen, self.kernels.mesh)
 
     def index_fields(self, phase: Phase) -> list[tuple[str, Indices]]:
         """The data fields that are read as labels or tokens, each with its range."""
@@ -198,6 +207,10 @@ class Net:
             for slot, indices in signature.indices.items()
         )
         return [(name, indices) for name, indices in dict.fromkeys(found) if name in self.fields]
+
+    def _repr_svg_(self) -> str:
+        """What a notebook shows."""
+        return singax.draw(self).to_svg()
 
     def _wired(self, phase: Phase) -> Graph:
         if phase not in self.phases:
@@ -217,6 +230,11 @@ class Net:
         }
 
 
+def _first(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:
+    owner = name.rpartition(".")[0] if isinstance(init, JointInitializer) else name
+    return _draw(init, shape, named_key(key, owner))
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _draw(init: Initializer, shape: tuple[int, ...], key: Array) -> Array:
     """One small program for each initialiser and shape: a deep net has few that differ."""
@@ -230,5 +248,7 @@ def _before_rearranging(graph: Graph, name: str) -> str:
     return name
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(jnp.float32) if array.dtype in (jnp.bfloat16, jnp.float16) else array
+def widened(tree: Any) -> Any:
+    """Results are float32, whatever the layers compute in."""
+    narrow = jnp.bfloat16, jnp.float16
+    return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype in narrow else x, tree)

@@ -21,35 +21,65 @@ def train_batches(
     shuffle: bool,
     start: int = 0,
     continuous: bool = False,
+    wrap_around: bool = False,
+    places: np.ndarray | None = None,
 ) -> Iterator[Batch]:
-    """Endless batches from number ``start`` on. Batch k depends on ``seed`` and k alone.
+    """Endless batches from number ``start`` on, of the rows that `train_rows` gives.
 
-    An epoch has ``len(dataset) // batch_size`` batches. With ``continuous`` the rows are cut into
-    ``batch_size`` stretches, and row i of each batch is the next of stretch i; ``shuffle`` then
-    has no part to play.
+    With ``places``, only the rows at those places of each batch are read.
     """
-    if len(dataset) < batch_size:
+    if len(dataset) < batch_size and (continuous or not wrap_around):
         raise InputError(
             f"the batch size is {batch_size}, but there are only {len(dataset)} training rows",
             dataset.rows.origin,
             hint="lower train.batch_size",
         )
-    per_epoch = len(dataset) // batch_size
+    own = np.arange(batch_size) if places is None else places
     # One NumPy call for many batches keeps this thread from contending for the interpreter.
-    at_once = max(dataset.chunk_rows(names) // batch_size, 1)
+    at_once = max(min(dataset.chunk_rows(names), len(dataset)) // batch_size, 1)
 
     def batches() -> Iterator[Batch]:
-        for epoch in itertools.count(start // per_epoch):
-            for first in range(max(start - epoch * per_epoch, 0), per_epoch, at_once):
-                steps = np.arange(first, min(first + at_once, per_epoch))
-                rows = _layout(steps, batch_size, per_epoch, continuous).ravel()
-                if shuffle and not continuous:
-                    rows = shuffled(rows, len(dataset), seed, "epoch", epoch)
-                chunk = dataset.take(rows, names)
-                for at in range(0, len(rows), batch_size):
-                    yield {name: values[at : at + batch_size] for name, values in chunk.items()}
+        for first in itertools.count(start, at_once):
+            rows = train_rows(
+                first + np.arange(at_once),
+                len(dataset),
+                batch_size=batch_size,
+                seed=seed,
+                shuffle=shuffle,
+                continuous=continuous,
+                wrap_around=wrap_around,
+            )[:, own]
+            chunk = dataset.take(rows.ravel(), names)
+            for at in range(0, rows.size, len(own)):
+                yield {name: values[at : at + len(own)] for name, values in chunk.items()}
 
     return batches()
+
+
+def train_rows(
+    number: int | np.ndarray,
+    count: int,
+    *,
+    batch_size: int,
+    seed: int,
+    shuffle: bool,
+    continuous: bool = False,
+    wrap_around: bool = False,
+) -> np.ndarray:
+    """Which of ``count`` rows are in the batch, or each of the batches, of this number.
+
+    An epoch has ``count // batch_size`` batches, unless they ``wrap_around`` its end into the next.
+    With ``continuous`` the rows are cut into ``batch_size`` stretches, and row i of each batch is
+    the next of stretch i; ``shuffle`` then has no part to play.
+    """
+    numbers, places = np.asarray(number, np.int64)[..., None], np.arange(batch_size)
+    if continuous:
+        return numbers % (count // batch_size) + places * (count // batch_size)
+    used = count if wrap_around else count - count % batch_size
+    epochs, rows = np.divmod(numbers * batch_size + places, used)
+    for epoch in range(epochs.min(), epochs.max() + 1) if shuffle else ():
+        rows[epochs == epoch] = shuffled(rows[epochs == epoch], count, seed, "epoch", epoch)
+    return rows
 
 
 def eval_batches(
@@ -57,21 +87,16 @@ def eval_batches(
     names: Collection[str],
     *,
     batch_size: int,
-    limit: int | None = None,
+    rows: int | None = None,
+    places: np.ndarray | None = None,
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     """Every row once, in batches of one size, with float32 row weights.
 
-    Copies of the last row fill what is left over, at weight 0. A ``limit`` on the batches takes
-    rows from all over the set, which may be sorted by class.
+    Copies of the last row fill what is left over, at weight 0. Fewer ``rows`` than all are
+    taken from all over the set, which may be sorted by class. ``places`` is as in `train_batches`.
     """
-    count = len(dataset) if limit is None else min(len(dataset), limit * batch_size)
+    count = len(dataset) if rows is None else rows
     for first in range(0, count, batch_size):
-        places = first + np.arange(batch_size)
-        rows = np.minimum(places, count - 1) * len(dataset) // count
-        yield dataset.take(rows, names), (places < count).astype(np.float32)
-
-
-def _layout(steps: np.ndarray, batch_size: int, count: int, continuous: bool) -> np.ndarray:
-    """The ``[steps, batch_size]`` rows of some of ``count`` batches."""
-    places = np.arange(batch_size)
-    return steps[:, None] + places * count if continuous else steps[:, None] * batch_size + places
+        wanted = first + (np.arange(batch_size) if places is None else places)
+        taken = np.minimum(wanted, count - 1) * len(dataset) // count
+        yield dataset.take(taken, names), (wanted < count).astype(np.float32)

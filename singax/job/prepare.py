@@ -1,11 +1,7 @@
 """Where a job meets its data and devices. Whatever can be refused before training is refused here."""
 
-import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-
-from jax.sharding import Mesh
 
 from singax.base.errors import Problems, suggest
 from singax.base.position import Position
@@ -14,7 +10,9 @@ from singax.compiler.net import Precision
 from singax.data import Data, DataSection, Dataset, Schema, check_labels, open_data
 from singax.graph import Graph
 from singax.job.document import Table
+from singax.job.groups import check_groups
 from singax.job.job import Job, locate
+from singax.job.placing import check_devices, job_kernels, micro_batches, place, with_plan
 from singax.kernels import Kernels
 from singax.layers import Loss
 from singax.layers.layer import Phase, Spec
@@ -24,16 +22,17 @@ from singax.updaters.schedules import Plateau
 
 @dataclass(frozen=True)
 class Setup:
-    """A job that is ready to run."""
+    """A job that is ready to run. Under ``mesh: auto``, ``net`` has the planner's partitions."""
 
     job: Job
     data: Data
     net: Net
     placement: Placement
+    micro_batches: int = 1
 
     @property
     def steps_per_epoch(self) -> int:
-        return len(self.data.train) // self.job.train.batch_size
+        return max(len(self.data.train) // self.job.train.batch_size, 1)
 
     @property
     def total_steps(self) -> int:
@@ -41,13 +40,26 @@ class Setup:
 
 
 def prepare(
-    job: Job, *, schema: Schema | None = None, pinned: Mapping[str, str] | None = None
+    job: Job,
+    *,
+    schema: Schema | None = None,
+    pinned: Mapping[str, str] | None = None,
+    processes: int = 1,
+    data: Data | None = None,
+    trains: bool = True,
 ) -> Setup:
-    """Open the data, compile the net and check the rest. A resume gives what its run has stored."""
+    """Open the data, compile the net and check the rest.
+
+    Args:
+        schema: What a resumed run has fitted on its data, and ``pinned`` the kernels that it chose.
+        processes: How many share the mesh.
+        data: Takes the place of the job's.
+        trains: Whether the net needs a loss and parameters to train.
+    """
     problems, train = Problems(), job.train
     mesh = kernels = None
     with problems.gather(job.at("cluster"), "cluster"):
-        mesh = make_mesh(job.cluster, deterministic=train.deterministic)
+        mesh = make_mesh(job.cluster, deterministic=train.deterministic, processes=processes)
         kernels = job_kernels(job, mesh, pinned)
     data, net = check_data_and_net(
         job.document,
@@ -59,19 +71,25 @@ def prepare(
         rows=train.rows_per_part,
         kernels=kernels,
         precision=train.precision,
+        data=data,
     )
+    check_groups(job, problems)
     _check_evaluation(job, problems)
     if data:
         _check_length(job, data, problems)
-    if net:
+    if net and trains:
         _check_objective(job, net, problems)
     if net and mesh:
-        with problems.gather():
-            placement = Placement(mesh, net.parameters)
-        _check_devices(job, net, mesh, problems)
+        with problems.gather(job.at("cluster"), "cluster"):
+            placed = job
+            if job.cluster.mesh == "auto":
+                placed, net, mesh = with_plan(job, net, mesh, pinned)
+            placement = place(placed, net, mesh)
+            check_devices(placed, net, mesh, problems)
+            pieces = 1 if problems.found else micro_batches(placed, net, mesh)
     problems.check()
     assert data and net
-    return Setup(job, data, net, placement)
+    return Setup(job, data, net, placement, pieces)
 
 
 def compile_job(job: Job, fields: Mapping[str, Spec]) -> Net:
@@ -81,16 +99,6 @@ def compile_job(job: Job, fields: Mapping[str, Spec]) -> Net:
         data = open_data(job.data, seed=train.seed, positions=data_positions(job.document))
         fields = field_specs(data.schema, train.rows_per_part)
     return Net(job.net, fields, Kernels(train.kernels, workspace=train.workspace), train.precision)
-
-
-def job_kernels(job: Job, mesh: Mesh, pinned: Mapping[str, str] | None = None) -> Kernels:
-    return Kernels(
-        job.train.kernels,
-        workspace=job.train.workspace,
-        pinned=pinned,
-        mesh=mesh if mesh.size > 1 else None,
-        platform=mesh.devices.flat[0].platform,
-    )
 
 
 def field_specs(schema: Schema, rows: int) -> dict[str, Spec]:
@@ -108,10 +116,10 @@ def check_data_and_net(
     rows: int = 64,
     kernels: Kernels | None = None,
     precision: Precision = "f32",
+    data: Data | None = None,
 ) -> tuple[Data | None, Net | None]:
     """The data and the net, as far as mistakes allow."""
-    data = None
-    if section is not None:
+    if data is None and section is not None:
         with problems.gather(locate(document, "data")):
             data = open_data(section, seed=seed, schema=schema, positions=data_positions(document))
     if data is None or graph is None:
@@ -164,14 +172,14 @@ def _check_evaluation(job: Job, problems: Problems) -> None:
 
 def _check_length(job: Job, data: Data, problems: Problems) -> None:
     rows, batch_size = len(data.train), job.train.batch_size
-    if rows < batch_size:
+    if rows < batch_size and not job.train.wrap_around:
         problems.add(
             f"the batch of {batch_size} is larger than the training set of {rows} rows",
             job.at("train", "batch_size"),
             hint=f"set batch_size to {rows} or less",
         )
         return
-    total = job.train.total_steps(rows // batch_size)
+    total = job.train.total_steps(max(rows // batch_size, 1))
     if total >= 2**31:
         problems.add(f"{total:,} steps are past the limit of 2^31 - 1", job.at("train", "epochs"))
     with problems.gather(job.at("updater", "schedule"), "updater.schedule"):
@@ -197,30 +205,3 @@ def _check_objective(job: Job, net: Net, problems: Problems) -> None:
             job.at("train", "monitor"),
             hint=suggest(monitor, results) or "keep a loss in the validation phase",
         )
-
-
-def _check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
-    devices, train = mesh.shape["data"], job.train
-    sizes = {"batch_size": train.rows_per_part, "eval_batch_size": train.eval_batch_size or 0}
-    for key, rows in sizes.items():
-        if rows % devices:
-            problems.add(
-                f"a batch of {rows} rows does not divide among {devices} devices",
-                job.at("train", key),
-                hint="change it, or cluster.mesh.data",
-            )
-    sizes = {name: 4 * math.prod(p.shape) for name, p in net.parameters.items()}
-    if sum(sizes.values()) > (limit := memory_bytes(mesh)):
-        owner = net.parameters[max(sizes, key=sizes.__getitem__)].owner
-        problems.add(
-            f"the parameters take {sum(sizes.values()) / 2**30:,.1f} GiB, "
-            f"and the memory holds {limit / 2**30:,.1f}",
-            owner.position if owner else None,
-            hint="this layer has the largest",
-        )
-
-
-def memory_bytes(mesh: Mesh) -> int:
-    """The memory of the mesh's accelerators together, or of this machine."""
-    limits = [(device.memory_stats() or {}).get("bytes_limit", 0) for device in mesh.devices.flat]
-    return sum(limits) or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

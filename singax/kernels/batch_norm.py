@@ -13,9 +13,9 @@ from singax.kernels.native import Library, Shape
 
 
 def candidates(
-    library: Library, shape: Shape, *, eps: float, relu: bool, axis: str | None
+    library: Library, shape: Shape, *, eps: float, relu: bool, axis: tuple[str, ...] | None
 ) -> Iterator[Candidate]:
-    """``axis`` names the mesh axis that the batch is split over, if it is."""
+    """``axis`` names the mesh axes that the batch is split over, if it is."""
     channels, eps = shape[-1], float(eps)
 
     def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
@@ -51,7 +51,7 @@ def candidates(
         yield Candidate("native", differentiable(forward, backward), cost)
 
 
-def _merge(moments: Array, axis: str) -> Array:
+def _merge(moments: Array, axis: tuple[str, ...]) -> Array:
     """The moments of the whole batch, from those of its equal shards."""
     # Each shard fills its own row, so that one exchange gives every device all the moments.
     table = jnp.zeros((lax.axis_size(axis), *moments.shape), moments.dtype)

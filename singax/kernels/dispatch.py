@@ -1,6 +1,8 @@
 """The operations that layers call, and the choice of a kernel for each."""
 
+import copy
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -37,6 +39,8 @@ class _Operation:
     result_specs: Any = _ROWS
     mask: Array | None = None
     """The operand that is not floating-point, if there is one."""
+    opaque: bool = False
+    """XLA would gather the whole batch for the gradient of the reference form, too."""
 
     def __str__(self) -> str:
         def show(value: Any) -> str:
@@ -78,9 +82,19 @@ class Kernels:
         self.mode = mode
         self.workspace = DEFAULT_WORKSPACE if workspace is None else workspace
         self.mesh = mesh
+        self._axes: tuple[str, ...] | None = (BATCH_AXIS,)
         self._platform = platform
         self._settled = dict(pinned or {})
         self._recordings: list[list[Choice]] = []
+
+    def split(self, mesh: Mesh, axes: tuple[str, ...] | None) -> "Kernels":
+        """The same kernels for a layer whose batch is split over these axes of a mesh.
+
+        With None, the layer is split in some other way, which only XLA's own forms can follow.
+        """
+        view = copy.copy(self)
+        view.mesh, view._axes = mesh, axes
+        return view
 
     @contextmanager
     def recording(self) -> Iterator[list[Choice]]:
@@ -119,7 +133,7 @@ class Kernels:
         plain = partial(reference.conv, stride=stride, padding=padding, dilation=dilation)
         plain = partial(plain, groups=groups, relu=relu)
         operands, specs = (x, weight, bias, residual), (_ROWS, _WHOLE, _WHOLE, _ROWS)
-        return self._run(_Operation("conv", plain, operands, candidates, specs))
+        return self._run(_Operation("conv", plain, operands, candidates, specs, opaque=groups > 1))
 
     def max_pool(self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
         """Each window's maximum. The first of equal maxima gets the gradient, and NaN wins."""
@@ -161,7 +175,7 @@ class Kernels:
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
             if library and _shaped((scale, shape[-1:]), (bias, shape[-1:]), (residual, x.shape)):
-                axis = BATCH_AXIS if self._shards > 1 else None
+                axis = self._axes if self._shards > 1 else None
                 yield from batch_norm.candidates(library, shape, eps=eps, relu=relu, axis=axis)
 
         plain = partial(reference.batch_norm, eps=eps, relu=relu)
@@ -214,20 +228,32 @@ class Kernels:
         plain = partial(reference.lstm)
         return self._run(_Operation("lstm", plain, operands, candidates, specs, mask=mask))
 
+    def by_rows(self, function: Callable[[Array, Array], Array], x: Array, weight: Array) -> Array:
+        """``function(x, weight)``, which each device computes on its own rows of ``x``."""
+        return self._by_share(function, (_ROWS, _WHOLE), _ROWS)(x, weight)
+
     def _run(self, operation: _Operation) -> Any:
         chosen = self._choose(operation)
         for made in self._recordings:
             made.append(Choice(str(operation), chosen.name))
         function = chosen.function
-        if chosen.name != REFERENCE and self._shards > 1:
-            # XLA cannot split a call that it cannot see into, and would gather the whole batch.
-            specs = {"in_specs": operation.specs, "out_specs": operation.result_specs}
-            function = jax.shard_map(function, mesh=self.mesh, **specs, check_vma=False)
+        if chosen.name != REFERENCE or operation.opaque:
+            function = self._by_share(function, operation.specs, operation.result_specs)
         return function(*operation.operands)
+
+    def _by_share(self, function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
+        """XLA cannot split a call that it cannot see into, and would gather the whole batch."""
+        if self.mesh is None or self._axes is None:
+            return function
+        rows = PartitionSpec(self._axes or None)
+        given, results = jax.tree.map(lambda spec: rows if spec == _ROWS else spec, specs)
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=given, out_specs=results, check_vma=False
+        )
 
     def _choose(self, operation: _Operation) -> Candidate:
         plain = Candidate(REFERENCE, operation.reference)
-        if self.mode == "reference":
+        if self.mode == "reference" or self._axes is None:
             return plain
         key = str(operation)
         candidates = [*self._faster_forms(operation), plain]
@@ -255,8 +281,6 @@ class Kernels:
             or any(array.dtype != np.float32 for array in arrays if array is not operation.mask)
             or x.ndim < 2
             or len(x) % self._shards
-            # Only XLA can split a layer's weights over the other axes of a mesh.
-            or (self.mesh is not None and self.mesh.size > self._shards)
         ):
             return ()
         # The native kernels trust their shapes, so the reference form checks them first.
@@ -282,7 +306,8 @@ class Kernels:
 
     @property
     def _shards(self) -> int:
-        return self.mesh.shape.get(BATCH_AXIS, 1) if self.mesh is not None else 1
+        sizes = {} if self.mesh is None else self.mesh.shape
+        return math.prod(sizes.get(name, 1) for name in self._axes or ())
 
 
 def _shaped(*expected: tuple[Array | None, Shape]) -> bool:

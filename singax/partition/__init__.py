@@ -1,6 +1,7 @@
 """Devices, meshes and shardings."""
 
-from singax.partition.mesh import ClusterSection, Device, make_mesh
+from singax.partition.mesh import make_mesh
 from singax.partition.placement import Placement
+from singax.partition.section import ClusterSection, Device, MeshAxes
 
-__all__ = ["ClusterSection", "Device", "Placement", "make_mesh"]
+__all__ = ["ClusterSection", "Device", "MeshAxes", "Placement", "make_mesh"]

@@ -1,68 +1,85 @@
-"""The job's ``cluster`` section, and the devices that it stands for."""
+"""The devices that a ``cluster`` section stands for."""
 
 import math
 import os
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
-from pydantic import Field, model_validator
 
 from singax.base.errors import InputError
-from singax.base.options import Integer, Options
+from singax.partition.section import ClusterSection, Device, MeshAxes
 
-Device: TypeAlias = Literal["auto", "cpu", "gpu", "tpu"]
+__all__ = ["MeshAxes", "arrange", "make_mesh", "memory_bytes", "stage_meshes"]
 
 MAX_VIRTUAL_DEVICES = 256
+AXES = ("stage", "data", "model")
 
 
-class MeshAxes(Options):
-    """How many devices share the work in each way. One axis may be -1: all that remain."""
+def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes: int = 1) -> Mesh:
+    """The mesh, with the axes ``stage``, ``data`` and ``model``.
 
-    data: Annotated[Integer, Field(ge=-1)] = 1
-    """Devices that each take a part of the batch."""
-    model: Annotated[Integer, Field(ge=-1)] = 1
-    """Devices that each take a part of the features of the layers with ``partition: model``."""
-
-    @model_validator(mode="after")
-    def _sizes(self) -> Self:
-        if 0 in (self.data, self.model) or self.data == self.model == -1:
-            raise ValueError("an axis needs 1 or more devices, and only one axis can be -1")
-        return self
-
-
-class ClusterSection(Options):
-    """Where the job runs. A resume may change all of it."""
-
-    device: Device = "auto"
-    """The kind of device; ``auto`` is the best one present. One that is absent is an error."""
-    mesh: MeshAxes | None = None
-    """By default the batch is split over all accelerators. A CPU is divided into virtual devices."""
-
-
-def make_mesh(cluster: ClusterSection, *, deterministic: bool = False) -> Mesh:
-    """The mesh, with the axes ``data`` and ``model``.
-
-    Call this before anything else computes: JAX fixes its devices and flags when it starts.
+    It spans all ``processes``, or if that is 1, keeps to the devices of this one. Call it before
+    anything else computes: JAX fixes its devices and flags when it starts.
     """
-    axes = cluster.mesh
-    wanted = math.prod(abs(size) for size in (axes.data, axes.model)) if axes else 1
-    _configure_backend(wanted, deterministic)
-    devices = _devices(cluster.device)
-    if axes is None:
-        axes = MeshAxes(data=1 if devices[0].platform == "cpu" else -1)
-    if len(devices) < wanted:
+    axes, count = cluster.mesh if isinstance(cluster.mesh, MeshAxes) else None, processes
+    wanted = abs(axes.stage * axes.data * axes.model) if axes else 1
+    if cluster.asynchronous:  # the groups share the GPUs with this process
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _configure_backend(wanted // math.gcd(wanted, count), deterministic)
+    devices = _devices(cluster.device, everywhere=count > 1)
+    if axes is None:  # virtual devices are of no use unless they were asked for
+        plain = devices[0].platform == "cpu" and cluster.mesh is None
+        axes = MeshAxes(data=count if plain else -1)
+    return arrange(devices, axes, count)
+
+
+def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
+    """A mesh to which each process gives its first devices, and all give equally many."""
+    sizes, platform = [getattr(axes, name) for name in AXES], devices[0].platform
+    fixed = abs(math.prod(sizes))
+    if len(devices) < fixed or (-1 in sizes and len(devices) % fixed):
+        needs = f"a multiple of {fixed}" if -1 in sizes else fixed
         raise InputError(
-            f"the mesh needs {wanted} devices, and there are {len(devices)} ({devices[0].platform})",
+            f"the mesh {{{axes}}} needs {needs} devices, and there are {len(devices)} ({platform})",
             hint=f"a CPU gives up to {MAX_VIRTUAL_DEVICES}, fixed when JAX first computes: in Python, "
-            f'call jax.config.update("jax_num_cpu_devices", {wanted}) before that'
-            if devices[0].platform == "cpu"
-            else "lower cluster.mesh",
+            f'call jax.config.update("jax_num_cpu_devices", {fixed}) before that'
+            if platform == "cpu"
+            else "change cluster.mesh",
         )
-    shape = [len(devices) // wanted if size == -1 else size for size in (axes.data, axes.model)]
-    return Mesh(np.array(devices[: math.prod(shape)]).reshape(shape), ("data", "model"))
+    shape = [len(devices) // fixed if size == -1 else size for size in sizes]
+    if (total := math.prod(shape)) % processes:
+        raise InputError(
+            f"the mesh {{{axes}}} has {total} device(s), which {processes} processes cannot share",
+            hint="give the mesh an axis of -1, or start another number of processes",
+        )
+    if shape[0] > 1 and processes > 1:
+        raise InputError(
+            f"the {shape[0]} stages of a pipeline run within one process, and there are {processes}",
+            hint="use the data and model axes over many processes",
+        )
+    by_process: dict[int, list[Any]] = {}
+    for device in devices:
+        by_process.setdefault(device.process_index, []).append(device)
+    chosen = [device for own in by_process.values() for device in own[: total // processes]]
+    if len(chosen) < total:
+        counts = ", ".join(str(len(own)) for own in by_process.values())
+        raise InputError(f"the processes need equally many devices, and they have {counts}")
+    return Mesh(np.array(chosen).reshape(shape), AXES)
+
+
+def stage_meshes(mesh: Mesh) -> list[Mesh]:
+    """Each stage's devices, with the axes ``data`` and ``model``."""
+    return [Mesh(devices, AXES[1:]) for devices in mesh.devices]
+
+
+def memory_bytes(mesh: Mesh) -> int:
+    """The memory of the mesh's accelerators together, or of this machine."""
+    limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    return limit * mesh.size or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _configure_backend(cpu_devices: int, deterministic: bool) -> None:
@@ -74,9 +91,10 @@ def _configure_backend(cpu_devices: int, deterministic: bool) -> None:
             jax.config.update("jax_num_cpu_devices", cpu_devices)
 
 
-def _devices(kind: Device) -> list[Any]:
+def _devices(kind: Device, *, everywhere: bool) -> list[Any]:
+    backend = None if kind == "auto" else kind
     try:
-        return jax.devices(None if kind == "auto" else kind)
+        return jax.devices(backend) if everywhere else jax.local_devices(backend=backend)
     except RuntimeError as error:
         extra = "tpu" if kind == "tpu" else "cuda"
         raise InputError(

@@ -23,13 +23,14 @@ _FREE = {
     *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size"),
 }
 _RUNNING = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
+_PLACES = ("partition", "stage")
 _MAX_SHOWN = 12
 
 Key = tuple[str, ...]
 
 
 def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
-    """The length, the intervals, the cluster and where the data lies may differ."""
+    """The length, the intervals, the cluster, the layers' places on it and where the data lies may differ."""
     message = f"cannot resume {folder}: the job differs from the one it was started with"
     _refuse_changes(stored, job, lambda key: key[0] == "train" and key[1] in _FREE, message, AFRESH)
 
@@ -40,7 +41,7 @@ def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:
     def free(key: Key) -> bool:
         return key[:2] == ("data", "test") or (key[0] == "train" and key[1] in (*_RUNNING, *_FREE))
 
-    hint = f"only data.test, cluster.device and train's {', '.join(_RUNNING)} can be set"
+    hint = f"only data.test, cluster and train's {', '.join(_RUNNING)} can be set"
     _refuse_changes(stored, job, free, f"{folder} was trained with other settings", hint)
 
 
@@ -56,12 +57,30 @@ def _refuse_changes(
         and not _moved(key, before.get(key), after.get(key))
     ]
     if changed:
-        lines = [
-            f"{'.'.join(k)}: {_shown(before.get(k))} -> {_shown(after.get(k))}" for k in changed
-        ]
-        more = [f"and {len(lines) - _MAX_SHOWN} more"] * (len(lines) > _MAX_SHOWN)
-        detail = "\n".join(lines[:_MAX_SHOWN] + more)
-        raise InputError(message, _position(job, changed[0]), detail=detail, hint=hint)
+        raise InputError(
+            message, _position(job, changed[0]), detail=_listed(changed, before, after), hint=hint
+        )
+
+
+def summarised(job: Job) -> dict[str, str]:
+    """Every setting that processes must share, as text. Their files may lie at other paths."""
+    places = ((("net", n.name, key), getattr(n, key)) for n in job.net for key in _PLACES)
+    settings = [*_settings(job), *places, *_leaves(("cluster",), job.cluster)]
+    return {".".join(k): _text(value) for k, value in settings if not isinstance(value, Path)}
+
+
+def differences(first: Mapping[str, str], other: Mapping[str, str]) -> str:
+    """What differs between two `summarised` jobs, a line for each setting."""
+    before, after = ({(key,): value for key, value in one.items()} for one in (first, other))
+    return _listed([k for k in before | after if before.get(k) != after.get(k)], before, after)
+
+
+def _listed(keys: list[Key], before: Mapping[Any, Any], after: Mapping[Any, Any]) -> str:
+    lines = [
+        f"{'.'.join(k)}: {_text(before.get(k))[:80]} -> {_text(after.get(k))[:80]}" for k in keys
+    ]
+    more = [f"and {len(lines) - _MAX_SHOWN} more"] * (len(lines) > _MAX_SHOWN)
+    return "\n".join(lines[:_MAX_SHOWN] + more)
 
 
 def _moved(key: Key, before: Any, after: Any) -> bool:
@@ -100,7 +119,7 @@ def _node_leaves(key: Key, node: Node) -> Iterator[tuple[Key, Any]]:
     yield (*key, "from"), list(node.inputs)
     yield (*key, "phases"), sorted(node.phases)
     for field in dataclasses.fields(node):
-        if field.compare and field.name not in ("name", "layer", "inputs", "phases"):
+        if field.compare and field.name not in ("name", "layer", "inputs", "phases", *_PLACES):
             yield from _leaves((*key, field.name), getattr(node, field.name))
 
 
@@ -123,7 +142,5 @@ def _position(job: Job, key: Key) -> Position | None:
     return node.position if node else job.at(*key)
 
 
-def _shown(value: Any) -> str:
-    return (
-        "not set" if value is None else str(list(value) if isinstance(value, tuple) else value)[:80]
-    )
+def _text(value: Any) -> str:
+    return "not set" if value is None else str(list(value) if isinstance(value, tuple) else value)

@@ -8,7 +8,7 @@ import logging
 import shutil
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -16,9 +16,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
+import jax
 import numpy as np
 
-from singax.base.errors import InputError, RunError
+from singax.base.errors import InputError, RunError, SingaxError
 from singax.base.files import display_path
 
 log = logging.getLogger("singax")
@@ -76,6 +77,9 @@ class Checkpoints:
         self._writer = ThreadPoolExecutor(1, "singax-checkpoint")
         self._pending: Future[None] | None = None
 
+    def __str__(self) -> str:
+        return display_path(self.path)
+
     def steps(self) -> list[int]:
         """The saved steps, newest first."""
         names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else []
@@ -87,7 +91,7 @@ class Checkpoints:
         path = self.path / str(step)
         try:
             notes = self._notes(step)
-            with _quiet_orbax(), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader:
+            with _orbax() as reader:
                 stored = reader.restore(path, ocp.args.Composite(arrays=ocp.args.PyTreeRestore()))
             arrays = {unquote(key): np.asarray(array) for key, array in stored["arrays"].items()}
             if _checksum(arrays, notes["progress"]) != notes["crc32"]:
@@ -95,14 +99,14 @@ class Checkpoints:
             progress = Progress(**notes["progress"])
             if progress.step != step:
                 raise ValueError(f"it holds step {progress.step}")
-        except (InputError, MemoryError):
+        except (SingaxError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
             if isinstance(error, OSError) and error.errno not in (None, *_MISSING):
                 raise  # no permission, or a failing file system: the checkpoint may be whole
             _ignore_abandoned_reads()
             cause = str(error).partition("\n")[0][:120] or type(error).__name__
-            message = f"the checkpoint {display_path(path)} is damaged ({cause})"
+            message = f"the checkpoint {self}/{step} is damaged ({cause})"
             raise DamagedCheckpoint(message) from None
         return Checkpoint(progress, arrays)
 
@@ -120,7 +124,7 @@ class Checkpoints:
                 return checkpoint
         if damaged:
             raise InputError(
-                f"no checkpoint in {display_path(self.path)} can be read",
+                f"no checkpoint in {self} can be read",
                 detail="\n".join(map(str, damaged)),
                 hint="restore them from a copy, or train afresh in another folder",
             )
@@ -132,8 +136,8 @@ class Checkpoints:
             shutil.rmtree(leftover, ignore_errors=True)
         for step in self.steps():
             if step > resumed_step:
-                names = (self.path / f"damaged-{step}-{number}" for number in itertools.count(1))
-                (self.path / str(step)).rename(next(name for name in names if not name.exists()))
+                aside = self._aside(step, [entry.name for entry in self.path.iterdir()])
+                (self.path / str(step)).rename(self.path / aside)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Start writing; the arrays must not change meanwhile. Then all but ``keep`` go."""
@@ -146,10 +150,12 @@ class Checkpoints:
         try:
             if pending:
                 pending.result()
+        except SingaxError:
+            raise
         except Exception as error:
             cause = str(error).partition("\n")[0][:300]
             raise RunError(
-                f"cannot write a checkpoint in {display_path(self.path)}: {cause}\n"
+                f"cannot write a checkpoint in {self}: {cause}\n"
                 "  hint: the earlier checkpoints are intact; make room, then run the same command"
             ) from error
 
@@ -167,9 +173,13 @@ class Checkpoints:
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave(arrays), notes=ocp.args.JsonSave(notes)
         )
-        with _quiet_orbax(), ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as writer:
+        with _orbax() as writer:
             writer.save(self.path / str(checkpoint.progress.step), items)
+        self._commit(checkpoint.progress.step)
         self._prune(keep)
+
+    def _commit(self, step: int) -> None:
+        """Orbax has renamed the folder, so on a file system nothing is left to do."""
 
     def _prune(self, keep: int) -> None:
         steps = self.steps()
@@ -179,10 +189,20 @@ class Checkpoints:
             with suppress(OSError, ValueError, KeyError, TypeError):
                 kept.add(self._notes(step)["progress"]["best_step"])
         for step in set(steps) - kept:
-            shutil.rmtree((self.path / str(step)).rename(self.path / f"{step}.deleted"))
+            self._delete(step)
+
+    def _delete(self, step: int) -> None:
+        shutil.rmtree((self.path / str(step)).rename(self.path / f"{step}.deleted"))
+
+    def _aside(self, step: int, taken: Collection[str]) -> str:
+        names = (f"damaged-{step}-{number}" for number in itertools.count(1))
+        return next(name for name in names if name not in taken)
+
+    def _read_notes(self, step: int) -> bytes:
+        return (self.path / str(step) / "notes/metadata").read_bytes()
 
     def _notes(self, step: int) -> dict[str, Any]:
-        notes: dict[str, Any] = json.loads((self.path / str(step) / "notes/metadata").read_bytes())
+        notes: dict[str, Any] = json.loads(self._read_notes(step))
         if notes["format"] > FORMAT:
             message = (
                 f"checkpoint {step} has format {notes['format']}, newer than this singax reads"
@@ -197,6 +217,22 @@ def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> 
     for name in sorted(arrays):
         crc = zlib.crc32(np.ascontiguousarray(arrays[name]).data, zlib.crc32(name.encode(), crc))
     return crc
+
+
+@contextmanager
+def _orbax() -> Iterator[Any]:
+    """A checkpointer for this process alone: it holds whole arrays, and waits for no other."""
+    import orbax.checkpoint as ocp
+
+    own = jax.process_index() if jax.distributed.is_initialized() else 0
+    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    handlers = ocp.handlers.create_default_handler_registry(
+        arrays=ocp.PyTreeCheckpointHandler(**alone), notes=ocp.JsonCheckpointHandler(**alone)
+    )
+    options = ocp.CompositeOptions(**alone)
+    handler = ocp.CompositeCheckpointHandler(composite_options=options, handler_registry=handlers)
+    with _quiet_orbax(), ocp.Checkpointer(handler, **alone) as checkpointer:
+        yield checkpointer
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import jax
@@ -20,8 +20,11 @@ from singax.base.files import display_path, reading, replacing
 from singax.base.position import Position
 from singax.job import Job, load_job
 from singax.runs.checkpoints import Checkpoints
+from singax.runs.remote import RemoteCheckpoints, Store, url
 
 FORMAT = 1
+
+Source = TypeVar("Source")
 
 AFRESH = "to start afresh, give another --out folder; train.init_from can carry the weights over"
 
@@ -52,25 +55,34 @@ class Manifest:
 
 
 class RunFolder:
+    """``location`` is the folder's absolute path or URL. For a URL, ``path`` is a local copy."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in str(path):
-            raise InputError(f"{path}: a run folder must be on a local or mounted file system")
-        self.path = Path(path).absolute()
+        self._store = store = Store(address) if (address := url(path)) else None
+        self.path = store.local if store else Path(path).absolute()
+        self.location = address or str(self.path)
         self.job_file = self.path / "job.yaml"
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.checkpoints = (
+            RemoteCheckpoints(store) if store else Checkpoints(self.path / "checkpoints")
+        )
         self._manifest_file = self.path / "run.json"
 
     def __str__(self) -> str:
-        return display_path(self.path)
+        return self.location if self._store else display_path(self.path)
 
     @classmethod
-    def numbered(cls, parent: Path, name: str) -> "RunFolder":
-        """Create ``parent/001-name``, with the first number after those that are there."""
-        label = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60]
+    def numbered(cls, name: str, *, create: bool = True) -> "RunFolder":
+        """``runs/001-name``, with the first number after those that are there."""
+        parent, label = (
+            Path("runs"),
+            "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60],
+        )
         with _creating(parent):
-            parent.mkdir(parents=True, exist_ok=True)
-            used = (entry.name.partition("-")[0] for entry in parent.iterdir())
+            used = (entry.name.partition("-")[0] for entry in parent.glob("*"))
             number = 1 + max((int(text) for text in used if text.isdecimal()), default=0)
+            if not create:
+                return cls(parent / f"{number:03}-{label}")
+            parent.mkdir(parents=True, exist_ok=True)
             while True:
                 try:
                     (path := parent / f"{number:03}-{label}").mkdir()
@@ -96,17 +108,22 @@ class RunFolder:
         with _creating(self.path):
             if self._manifest_file.exists():
                 self.manifest()
-            elif self.path.exists() and any(
-                not e.name.startswith(".") for e in self.path.iterdir()
-            ):
+            elif any(not name.startswith(".") and name != "slurm" for name in self._names()):
                 raise InputError(
                     f"{self} is not empty, and it is not a run folder (it has no run.json)",
                     hint="give a new or empty folder",
                 )
 
+    def _names(self) -> list[str]:
+        if self._store:
+            return self._store.names()
+        return [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The system drops the lock when its process dies, however it dies."""
+        if self._store:
+            self._store.take_over()
         lock = filelock.FileLock(self.path / ".lock", timeout=0)
         with _creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -122,8 +139,13 @@ class RunFolder:
         finally:
             lock.release()
 
+    def publish(self, *, urgent: bool = True) -> None:
+        """Send what has been written to the folder's URL, if it has one."""
+        if self._store:
+            self._store.publish(urgent=urgent)
+
     def manifest(self) -> Manifest:
-        at = Position(display_path(self._manifest_file))
+        at = Position(f"{self}/run.json")
         if not self.exists:
             cause = "it has no run.json" if os.path.isdir(self.path) else "there is no such folder"  # noqa: PTH112
             raise InputError(
@@ -143,7 +165,7 @@ class RunFolder:
 
     def trained_job(self) -> Job:
         problems = Problems()
-        with problems.gather(Position(display_path(self._manifest_file))):
+        with problems.gather(Position(f"{self}/run.json")):
             job = load_job(self.manifest().job)
         problems.check()
         return job
@@ -160,6 +182,17 @@ class RunFolder:
             names = (self.path / f"job.{number}.yaml" for number in itertools.count(1))
             next(path for path in names if not path.exists()).write_bytes(earlier)
         _write_text(self.job_file, text)
+
+
+def job_and_folder(
+    job: Source, out: str | os.PathLike[str] | None
+) -> tuple[Source | Path, RunFolder | None]:
+    """What to load the job from, and where to train. A run folder given as the job resumes in place."""
+    folder = None if out is None else RunFolder(out)
+    if isinstance(job, str | os.PathLike) and ((named := RunFolder(job)).exists or url(job)):
+        named.manifest()
+        return named.path, folder or named
+    return job, folder
 
 
 def _write_text(path: Path, text: str) -> None:

@@ -37,27 +37,23 @@ class Record:
 class Logs:
     """Opens the logs for a run that goes on from ``step``, or from the start if that is None.
 
-    Lines past that step are dropped: the run is about to write them again.
+    Lines past that step are dropped: the run is about to write them again. ``tested`` names
+    the test sets that are logged at that very step.
     """
 
     def __init__(self, folder: Path, step: int | None) -> None:
         first_step = 0 if step is None else step + 1
-        path, self._kept = folder / "metrics.jsonl", set()
+        path, self.tested = folder / "metrics.jsonl", list[str]()
         if path.exists():
             lines = path.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if _step_of(line) < first_step]
-            self._kept = {
-                (step, json.loads(line).get("set")) for line in kept if _step_of(line) == step
-            }
+            last = [json.loads(line) for line in kept if _step_of(line) == step]
+            self.tested = [record["set"] for record in last if "set" in record]
             if kept != lines:
                 with replacing(path) as scratch:
                     scratch.write_bytes(b"".join(kept))
         self._file = path.open("ab", buffering=0)
         self._events = EventWriter(folder / "tensorboard", first_step)
-
-    def holds(self, step: int, test_set: str) -> bool:
-        """Whether an earlier process has logged this test, at the step that is resumed."""
-        return (step, test_set) in self._kept
 
     def write(self, record: Record) -> None:
         named = {"set": record.set} if record.set else {}

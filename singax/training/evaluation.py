@@ -1,6 +1,5 @@
 """Evaluation: every row counts once, whatever the batch size."""
 
-import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from singax.compiler import Net
+from singax.compiler.net import widened
 from singax.data import DataSection, Dataset, Schema, augment, eval_batches, prefetch
 from singax.layers.layer import Arrays, Phase
 from singax.partition import Placement
+from singax.partition.stages import Segment, apply_staged, cut
 
 _BATCHES_PER_FETCH = 32
 
@@ -25,7 +26,12 @@ class Evaluator:
     ) -> None:
         self._net, self._section, self._schema = net, section, schema
         self._placement, self._batch_size = placement, batch_size
-        self._run = jax.jit(self._outputs, static_argnums=(0, 1))
+        self._prepare = jax.jit(self._prepared)
+        # Where there are other processes, each needs all of the results.
+        alone = placement.everywhere.is_fully_addressable
+        whole: dict[str, Any] = {} if alone else {"out_shardings": placement.everywhere}
+        self._run = jax.jit(self._outputs, static_argnums=(0, 1), **whole)
+        self._segments: dict[tuple[Phase, tuple[str, ...]], list[Segment]] = {}
 
     def metrics(
         self,
@@ -46,6 +52,9 @@ class Evaluator:
         self, weights: tuple[Arrays, Arrays], dataset: Dataset, layers: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
         """The outputs of ``layers`` in the test phase, with a row for each row of the set."""
+        if self._net.graph.mixes_rows:  # padding would reach the real rows
+            parts = list(self._batches(weights, dataset, "test", layers, self._batch_size, None))
+            return {k: np.concatenate([np.atleast_1d(part[k]) for part in parts]) for k in layers}
         # A few rows need no full batch; powers of two keep the number of programs small.
         size = min(self._batch_size, 1 << (len(dataset) - 1).bit_length())
         parts = list(self._batches(weights, dataset, "test", layers, size, None))
@@ -62,11 +71,42 @@ class Evaluator:
     ) -> Iterator[Mapping[str, Any]]:
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
-        fields = self._net.program(phase, layers).fields
-        run = functools.partial(self._run, phase, layers, *weights)
-        with prefetch(eval_batches(dataset, fields, batch_size=size, limit=limit), 4) as batches:
+        graph, staged = self._net.program(phase, layers), len(self._placement.stages) > 1
+        if staged and (phase, layers) not in self._segments:
+            self._segments[phase, layers] = cut(self._net, self._placement, phase, graph)
+
+        def run(batch: Arrays, counted: Array) -> Mapping[str, Any]:
+            if not staged:
+                return self._run(phase, layers, *weights, batch, counted)
+            found = apply_staged(
+                self._segments[phase, layers], *weights, self._prepare(batch), counted
+            )
+            return {k: widened(found[e].array) for k, e in zip(layers, graph.outputs, strict=True)}
+
+        with prefetch(self._fed(dataset, graph.fields, size, limit), 4) as batches:
             while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
                 yield from jax.device_get(queued)
+
+    def _fed(
+        self, dataset: Dataset, fields: tuple[str, ...], size: int, limit: int | None
+    ) -> Iterator[Any]:
+        """This process's share of each batch, and its rows' weights."""
+        placement = self._placement
+        rows = len(dataset) if limit is None else min(len(dataset), limit * size)
+        if self._net.graph.mixes_rows and placement.everywhere.is_fully_addressable:
+            for batch, counted in eval_batches(dataset, fields, batch_size=size, rows=rows):
+                real = np.count_nonzero(counted)
+                yield {name: values[:real] for name, values in batch.items()}, counted[:real]
+            return
+        size += -size % placement.stages[0].size
+        own = placement.own_rows(size)
+        for batch in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
+            yield batch if len(own) == size else placement.put_rows(batch, size)
+
+    def _prepared(self, batch: Arrays) -> Arrays:
+        shardings = {name: self._placement.rows(len(x)) for name, x in batch.items()}
+        batch = jax.lax.with_sharding_constraint(dict(batch), shardings)
+        return augment(self._section, self._schema, batch, training=False)
 
     def _outputs(
         self,
@@ -77,8 +117,7 @@ class Evaluator:
         batch: Arrays,
         weights: Array,
     ) -> dict[str, Any]:
-        batch = jax.lax.with_sharding_constraint(batch, self._placement.rows())
-        batch = augment(self._section, self._schema, batch, training=False)
+        batch = self._prepared(batch)
         outputs, _ = self._net.apply(
             params, state, batch, phase=phase, layers=layers, weights=weights, key=jax.random.key(0)
         )

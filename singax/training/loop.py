@@ -1,25 +1,27 @@
 """The training loop: steps, and between them whatever has come due."""
 
 import math
+import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import numpy as np
 
 from singax.base.errors import RunError
-from singax.job import Job, Setup
-from singax.layers.layer import Arrays
-from singax.runs.checkpoints import Checkpoint, Checkpoints, Progress
-from singax.runs.logs import Logs, Record
+from singax.job import Job
+from singax.runs.checkpoints import Checkpoint, Progress
+from singax.runs.logs import Record
 from singax.training.callbacks import Callback
+from singax.training.engine import Engine
 from singax.training.evaluation import Evaluator
+from singax.training.journal import Journal
 from singax.training.program import Program
 from singax.training.selection import after_validation, stopped_early
 from singax.training.signals import StopSignals
 from singax.training.state import TrainState, to_arrays
+from singax.training.team import Requests, Team
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,18 @@ class Loop:
 
     def __init__(
         self,
-        setup: Setup,
         program: Program,
+        engine: Engine,
         evaluator: Evaluator,
-        state: TrainState,
         progress: Progress,
-        checkpoints: Checkpoints,
-        logs: Logs,
+        journal: Journal,
+        team: Team,
         callbacks: Sequence[Callback],
     ) -> None:
-        self._setup, self._program, self._evaluator = setup, program, evaluator
-        self._checkpoints, self._logs, self._callbacks = checkpoints, logs, callbacks
-        self.state, self.progress = state, progress
+        self._setup = setup = program.setup
+        self._program, self._engine, self._evaluator = program, engine, evaluator
+        self._journal, self._team, self._callbacks = journal, team, callbacks
+        self.progress = progress
         self.latest: dict[str, Record] = {}
         train = setup.job.train
         self._displays = Interval(train.display_every, train.display_first)
@@ -77,10 +79,25 @@ class Loop:
         )
         self._tests = Interval(train.test_every, train.test_first)
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
-        self._saved_step = max(checkpoints.steps(), default=None)
+        self._saved_step: int | None = None
         self._saved_at = time.monotonic()
+        self._tested: Collection[str] = ()
         self._stretch = _Stretch()
         self._stop_requested = False
+        self._granted = Requests()
+
+    def go_on_from(self, saved_step: int | None, tested: Collection[str]) -> None:
+        """Say which checkpoint is resumed, and which test sets are logged at its step."""
+        self._saved_step, self._tested = saved_step, tested
+
+    @property
+    def state(self) -> TrainState:
+        return self._engine.state
+
+    @property
+    def signal(self) -> signal.Signals | None:
+        """The signal, to any of the processes, that stopped the loop."""
+        return signal.Signals(self._granted.signal) if self._granted.signal else None
 
     @property
     def job(self) -> Job:
@@ -99,7 +116,7 @@ class Loop:
         return self.step >= self.total_steps or stopped_early(self.progress, self._setup)
 
     def parameters(self) -> dict[str, np.ndarray]:
-        return {name: np.array(array) for name, array in self.state.params.items()}
+        return to_arrays(self.state.params)
 
     def stop(self) -> None:
         self._stop_requested = True
@@ -111,31 +128,38 @@ class Loop:
                 self._do_what_is_due()
             else:
                 self._test_if_due()
-            with self._program.feed(self.step) as batches:
-                while not (self.finished or self._stop_requested or signals.received):
-                    self._train_until_due(batches, signals)
+            self._tested = ()
+            self._poll(signals)
+            while not (self.finished or self._granted.stop or self._granted.signal):
+                before = self.step
+                self._train_until_due(signals)
+                if self.step > before:
                     self._do_what_is_due()
+                if self._granted.save:
+                    self._save()
+                self._poll(signals)
             self._save()
         finally:
             self._notify("on_end")
-            self._checkpoints.wait()
+            self._journal.close()
 
-    def _train_until_due(self, batches: Iterator[Arrays], signals: StopSignals) -> None:
+    def _poll(self, signals: StopSignals) -> None:
+        overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
+        own = Requests(signals.received or 0, self._stop_requested, overdue)
+        self._granted = Requests(*map(max, self._granted, self._team.poll(self.step, own)))
+
+    def _train_until_due(self, signals: StopSignals) -> None:
         intervals = [self._displays, self._tests, self._saves]
         intervals += [self._validations] * (self._setup.data.validation is not None)
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
-        started, stretch = time.perf_counter(), self._stretch
-        while self.step < until:
-            count = min(self._program.steps_per_dispatch, until - self.step)
-            asked = time.perf_counter()
-            taken = [next(batches) for _ in range(count)]
-            stretch.waiting += time.perf_counter() - asked
-            self.state = self._program.advance(self.state, taken)
-            self.progress = replace(self.progress, step=self.step + count)
-            stretch.steps += count
-            self._notify("on_step")
-            if self._stop_requested or signals.received or self._save_is_overdue():
-                break
+        started, waited, stretch = time.perf_counter(), self._engine.waited, self._stretch
+        while self.step < until and not any(self._granted):
+            if count := self._engine.advance(until - self.step):
+                self.progress = replace(self.progress, step=self.step + count)
+                stretch.steps += count
+                self._notify("on_step")
+            self._poll(signals)
+        stretch.waiting += self._engine.waited - waited
         diverged_at = int(self.state.diverged_at)  # the one wait for the device
         stretch.seconds += time.perf_counter() - started
         if diverged_at:
@@ -150,7 +174,7 @@ class Loop:
         if self.finished and self._stretch.steps:
             self._display()
         new_best = self.progress.best_step == step
-        if self.finished or new_best or self._saves.due(step) or self._save_is_overdue():
+        if self.finished or new_best or self._saves.due(step) or self._granted.save:
             self._save()
         self._test_if_due()
 
@@ -159,13 +183,13 @@ class Loop:
             return
         limit = None if self.finished else self.job.train.eval_batches
         for name, dataset in self._setup.data.tests.items():
-            if not self._logs.holds(self.step, name):
+            if name not in self._tested:
                 results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
                 self._record(Record(self.step, "test", results, set=name))
 
     def _display(self) -> None:
         sums, stretch = jax.device_get(self.state.window), self._stretch
-        self._replace(window=jax.tree.map(np.zeros_like, sums))
+        self._engine.assign(window=jax.tree.map(np.zeros_like, sums))
         self._stretch = _Stretch()
         rate = float(self._program.rate(self.step - 1)) * self.progress.rate_factor
         details = {
@@ -182,29 +206,23 @@ class Loop:
         results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
         regular = self._validations.due(self.step)
         self.progress = after_validation(self.progress, results, self._setup, regular=regular)
-        self._replace(rate_factor=np.float32(self.progress.rate_factor))
+        self._engine.assign(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
 
-    def _replace(self, **fields: Any) -> None:
-        self.state = self.state._replace(**jax.device_put(fields, self._setup.placement.everywhere))
-
     def _record(self, record: Record) -> None:
-        self._logs.write(record)
+        self._journal.write(record)
         self.latest[record.name] = record
         self._notify("on_record", record)
 
-    def _save_is_overdue(self) -> bool:
-        return time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
-
     def _save(self) -> None:
+        self._granted, self._saved_at = self._granted._replace(save=False), time.monotonic()
         if self._saved_step == self.step:
             return
-        checkpoint = Checkpoint(self.progress, to_arrays(self.state))
+        checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._team.leads))
         for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
             if not np.isfinite(array).all():
                 raise self._divergence(f"{name} is not finite after step {self.step}")
-        self._logs.sync()
-        self._checkpoints.save(checkpoint, self.job.train.keep_checkpoints)
+        self._journal.save(checkpoint, self.job.train.keep_checkpoints)
         self._saved_step, self._saved_at = self.step, time.monotonic()
         self._notify("on_checkpoint")
 

@@ -1,5 +1,6 @@
 """The training step, compiled and fed."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,30 +15,30 @@ from singax.data import Dataset, prefetch, train_batches
 from singax.data.encodings import Numbers
 from singax.data.rows import Rows
 from singax.job import Setup
-from singax.job.prepare import memory_bytes
 from singax.layers import Dense
-from singax.layers.layer import Arrays
+from singax.layers.layer import Arrays, Spec
+from singax.partition.mesh import memory_bytes
+from singax.training.pipeline import Pipeline
 from singax.training.state import TrainState
-from singax.training.step import Part, TrainStep
+from singax.training.step import ROW, Part, TrainStep
 
 _STEPS_PER_DISPATCH = 16
 _SHORT_STEP_FLOPS = (1e7, 3e8)
 """Of the forward pass. A toy below this trains in moments, and is better watched step by step."""
-_ROW = "row"
 
 
 class Program:
     """Advances a `TrainState`, whose buffers are donated. Nothing here waits for the device."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._train, self._placement = setup, setup.job.train, setup.placement
+        self.setup, self._train, self._placement = setup, setup.job.train, setup.placement
         self.step = TrainStep(setup)
         self.template = self.step.template()
         self._shardings = self._placement.variables(self.template)
         self._fields = self._train.algorithm.fields(setup.net)
         self._accelerated = self._placement.mesh.devices.flat[0].platform != "cpu"
-        self._table = self._device_table()
-        self.steps_per_dispatch = self._steps_per_dispatch()
+        self._alone = self._placement.everywhere.is_fully_addressable
+        self._pipeline = Pipeline(setup, self.step) if len(self._placement.stages) > 1 else None
         options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": self._shardings}
         self._one = jax.jit(self._one_step, **options)
         self._several = jax.jit(self._several_steps, **options)
@@ -50,54 +51,66 @@ class Program:
 
     def initial(self, given: Mapping[str, np.ndarray]) -> TrainState:
         weights = self.step.first_weights(given)
-        weights = jax.device_put(weights, self._placement.variables(weights))
+        if self._pipeline:
+            return self._pipeline.initial(*weights)
         return jax.jit(self.step.initial, out_shardings=self._shardings)(*weights)
 
     def place(self, state: TrainState) -> TrainState:
-        return jax.device_put(state, self._shardings)
+        return self._placement.put(state)
+
+    def lowered(self) -> jax.stages.Lowered:
+        """One step of one stage over a whole batch, from shapes alone: nothing is allocated."""
+        size, raw = self._train.batch_size, self.setup.data.schema.raw
+        state = jax.tree.map(
+            lambda x, to: Spec(x.shape, x.dtype, sharding=to), self.template, self._shardings
+        )
+        rows = self._placement.rows(size)
+        batch = {k: Spec((size, *raw[k].shape), raw[k].dtype, sharding=rows) for k in self._fields}
+        return self._one.lower(state, batch, {})
 
     @contextmanager
     def feed(self, start: int) -> Iterator[Iterator[Arrays]]:
-        """The batches from step ``start`` on; just their row numbers if the device holds the data."""
-        dataset, names = self._setup.data.train, self._fields
+        """This process's share of the batches from step ``start`` on.
+
+        They hold just row numbers if the device has the data.
+        """
+        dataset, names, size = self.setup.data.train, self._fields, self._train.batch_size
         if self._table:
-            numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
-            dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
+            numbers = Rows({ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
+            dataset, names = Dataset(numbers, {ROW: Numbers(shape=(), dtype="int32")}), [ROW]
         batches: Iterator[Any] = train_batches(
             dataset,
             names,
-            batch_size=self._train.batch_size,
+            batch_size=size,
             seed=self._train.seed,
             shuffle=self._train.shuffles,
             start=start,
             continuous=self._train.algorithm.continuous,
+            wrap_around=self._train.wrap_around,
+            places=self._placement.own_rows(size),
         )
-        depth = min(max(2**26 // (self._row_bytes() * self._train.batch_size), 2), 32)
-        if self._accelerated and self.steps_per_dispatch == 1:
-            batches = (jax.device_put(batch, self._placement.rows()) for batch in batches)
+        depth = min(max(2**26 // (self._row_bytes() * size), 2), 32)
+        if (self._accelerated or not self._alone) and self.steps_per_dispatch == 1:
+            batches = (self._placement.put_rows(batch, size) for batch in batches)
         with prefetch(batches, depth) as ready:
             yield ready
 
     def advance(self, state: TrainState, batches: list[Arrays]) -> TrainState:
         """One step for each of up to `steps_per_dispatch` batches."""
+        if self._pipeline:
+            return self._pipeline.advance(state, batches[0], self._table)
         if self._train.accumulate > 1:
             return self._accumulated(state, batches[0])
         if self.steps_per_dispatch == 1:
             return self._one(state, batches[0], self._table)
         padded = batches + batches[-1:] * (self.steps_per_dispatch - len(batches))
         stacked = {name: np.stack([batch[name] for batch in padded]) for name in batches[0]}
+        if not self._alone:
+            stacked = self._placement.put_rows(stacked, self._train.batch_size, axis=1)
         return self._several(state, stacked, len(batches), self._table)
 
-    def _gathered(self, batch: Arrays, table: Arrays) -> Arrays:
-        if table:
-            batch = {name: values[batch[_ROW]] for name, values in table.items()}
-        return self._by_rows(batch)
-
-    def _by_rows(self, batch: Arrays) -> Arrays:
-        return jax.lax.with_sharding_constraint(batch, self._placement.rows())
-
     def _one_step(self, state: TrainState, batch: Arrays, table: Arrays) -> TrainState:
-        return self.step(state, self._gathered(batch, table))
+        return self.step(state, self.step.gathered(batch, table))
 
     def _several_steps(
         self, state: TrainState, batches: Arrays, count: Array, table: Arrays
@@ -118,12 +131,8 @@ class Program:
     def _split_batch(
         self, state: TrainState, batch: Arrays, table: Arrays
     ) -> tuple[Part, list[tuple[Arrays, Array]], Arrays]:
-        batch = self.step.augmented(state, self._gathered(batch, table))
-        size = self._train.rows_per_part
-        parts = [
-            (self._by_rows({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
-            for at in range(0, self._train.batch_size, size)
-        ]
+        parts = self.step.split(state.step, batch, table, self._train.accumulate)
+        batch = jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *(p for p, _ in parts))
         zeros = jax.tree.map(jnp.zeros_like, (self.step.trained(state), state.window))
         return self._placed(zeros), parts, self.step.counts(state, batch)
 
@@ -137,12 +146,13 @@ class Program:
         return jax.lax.with_sharding_constraint(total, self._placement.variables(total))
 
     def _row_bytes(self) -> int:
-        raw = self._setup.data.schema.raw
+        raw = self.setup.data.schema.raw
         return sum(4 * math.prod(raw[name].shape) for name in self._fields) or 1
 
-    def _device_table(self) -> Arrays:
+    @functools.cached_property
+    def _table(self) -> Arrays:
         dataset, mesh, wanted = (
-            self._setup.data.train,
+            self.setup.data.train,
             self._placement.mesh,
             self._train.data_on_device,
         )
@@ -150,24 +160,29 @@ class Program:
             fits = len(dataset) * self._row_bytes() <= min(
                 memory_bytes(mesh) / mesh.size / 4, 2**33
             )
-            wanted = self._accelerated and fits
+            wanted = self._accelerated and self._alone and fits
         if not wanted:
             return {}
         table = dataset.take(np.arange(len(dataset)), self._fields)
-        return jax.device_put(table, self._placement.everywhere)
+        return self._placement.put(table, stage=0)
 
-    def _steps_per_dispatch(self) -> int:
+    @functools.cached_property
+    def steps_per_dispatch(self) -> int:
         if self._train.steps_per_dispatch != "auto":
             return self._train.steps_per_dispatch
         pays = bool(self._table) if self._accelerated else self._is_short_and_dense()
-        return _STEPS_PER_DISPATCH if pays and self._train.accumulate == 1 else 1
+        return (
+            _STEPS_PER_DISPATCH
+            if pays and self._train.accumulate == 1 and not self._pipeline
+            else 1
+        )
 
     def _is_short_and_dense(self) -> bool:
         """Whether a loop of steps pays on the CPU, where it saves up to 0.5 ms for each.
 
         Convolutions are left out: XLA's own gradient of one is ten times slower inside a loop.
         """
-        net = self._setup.net
+        net = self.setup.net
         flops = {
             name: found.flops for name, found in net.signatures["train"].items() if found.flops
         }

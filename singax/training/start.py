@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from singax.base.errors import InputError
 from singax.data import Schema
 from singax.job import Job, Setup, prepare
 from singax.runs.changes import check_same_data, check_same_job
-from singax.runs.checkpoints import Checkpoint
+from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.folder import AFRESH, Manifest, RunFolder, versions
 from singax.training.selection import stopped_early
+from singax.training.team import Team
 from singax.training.warm_start import initial_weights
 
 log = logging.getLogger("singax")
@@ -28,17 +29,19 @@ class Start:
     weights: dict[str, np.ndarray]
 
 
-def fresh(job: Job) -> Start:
-    setup = prepare(job)
+def fresh(job: Job, team: Team) -> Start:
+    setup = prepare(job, processes=team.size)
     weights, data = initial_weights(job, setup.net), setup.data
     manifest = Manifest(job.to_dict(), data.schema.to_json(), data.fingerprints, _crc(weights))
     return Start(setup, manifest, None, weights)
 
 
-def resumed(job: Job, folder: RunFolder) -> Start:
+def resumed(job: Job, folder: RunFolder, team: Team) -> Start:
     manifest, stored = folder.manifest(), folder.trained_job()
     check_same_job(stored, job, folder)
-    setup = prepare(job, schema=Schema.from_json(manifest.schema), pinned=manifest.kernels)
+    if job.cluster.mesh != stored.cluster.mesh:  # each device's share has another shape
+        manifest = replace(manifest, kernels={})
+    setup = _as_stored(job, manifest, team)
     check_same_data(manifest.fingerprints, setup.data.fingerprints, job, folder)
     checkpoint, weights = folder.checkpoints.newest(), {}
     if checkpoint is None or job.train.init_from != stored.train.init_from:
@@ -54,6 +57,29 @@ def resumed(job: Job, folder: RunFolder) -> Start:
         log.warning("the run was trained with %s, so the rounding may differ", ", ".join(changed))
     manifest = replace(manifest, job=job.to_dict(), versions=versions())
     return Start(setup, manifest, checkpoint, weights)
+
+
+def shared(job: Job, led: Start | None, team: Team) -> Start:
+    """The leader's start in every process. The others fit nothing, and read no weights."""
+    if led and team.size == 1:
+        return led
+    checkpoint = led and led.checkpoint
+    told = team.share(led and [asdict(led.manifest), checkpoint and asdict(checkpoint.progress)])
+    manifest = Manifest(**told[0])
+    with team.together():
+        setup = led.setup if led else _as_stored(job, manifest, team)
+        for name, found in setup.data.fingerprints.items():
+            if manifest.fingerprints.get(name) != found:
+                raise InputError(f"the {name} data is not that of process 0", job.at("data", name))
+    arrays = team.share_arrays(checkpoint.arrays if checkpoint else led.weights if led else {})
+    if told[1] is None:
+        return Start(setup, manifest, None, arrays)
+    return Start(setup, manifest, Checkpoint(Progress(**told[1]), arrays), {})
+
+
+def _as_stored(job: Job, manifest: Manifest, team: Team) -> Setup:
+    schema = Schema.from_json(manifest.schema)
+    return prepare(job, schema=schema, pinned=manifest.kernels, processes=team.size)
 
 
 def _go_on_from(checkpoint: Checkpoint, setup: Setup, stored: Job, folder: RunFolder) -> None:

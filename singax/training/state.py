@@ -1,5 +1,6 @@
 """Everything that a step reads and writes."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
 
 from singax.base.errors import InputError
 from singax.layers.layer import Arrays
@@ -53,12 +55,26 @@ def _key(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def to_arrays(state: TrainState) -> dict[str, np.ndarray]:
-    """Copies on the host, by name. The device's own buffers are donated to the next step."""
-    return {
-        _key(path): np.array(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
-        for path, leaf in jax.tree.leaves_with_path(state)
-    }
+def to_arrays(tree: Any, *, keep: bool = True) -> dict[str, np.ndarray]:
+    """Copies on the host, by name. The device's own buffers are donated to the next step.
+
+    Every process must call this, and those that do not ``keep`` the arrays only lend their parts.
+    """
+    arrays = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        array = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        if isinstance(array, Array) and not (
+            array.is_fully_addressable or array.is_fully_replicated
+        ):
+            array = _whole(array.sharding)(array)
+        if keep:
+            arrays[_key(path)] = np.array(array)
+    return arrays
+
+
+@functools.cache
+def _whole(sharding: Any) -> Any:
+    return jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, PartitionSpec()))
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], template: TrainState) -> TrainState:

@@ -1,7 +1,7 @@
 """One training step, as pure functions of the state and a batch."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from singax.algorithms import Step
 from singax.compiler.lower import named_key
 from singax.data import augment
+from singax.graph.variables import Parameter
 from singax.job import Setup
 from singax.layers import Loss
 from singax.layers.layer import Arrays, Spec
@@ -23,6 +24,16 @@ _STEPS_BEFORE_GROWTH = 2000
 Part = tuple[Arrays, Mapping[str, Sums]]
 """The gradients and the metrics' sums of a batch, or of some of its parts."""
 
+ROW = "row"
+"""The one field of a batch whose data is already on the device."""
+
+
+class Measure(NamedTuple):
+    """What the update must know of all gradients, when each stage holds only its own."""
+
+    squares: Array
+    finite: Array
+
 
 class TrainStep:
     """A step is `gradients` and then `update`; all randomness comes from the seed and the step."""
@@ -31,13 +42,15 @@ class TrainStep:
         self._setup, self._net = setup, setup.net
         self._train, self._updater = setup.job.train, setup.job.updater
         self._trained = {k: p for k, p in setup.net.parameters.items() if not p.frozen}
-        self._shown = [name for name, layer in setup.net.metrics("train").items() if layer.additive]
+        self.shown = [name for name, layer in setup.net.metrics("train").items() if layer.additive]
 
     def first_weights(self, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
         """Those of step 0; ``given`` replaces parameters and statistics by name."""
-        fresh = self._net.init(named_key(jax.random.key(self._train.seed), "init"))
-        params, state = ({k: given.get(k, v) for k, v in arrays.items()} for arrays in fresh)
-        return params, state
+        key, put = named_key(jax.random.key(self._train.seed), "init"), self._setup.placement.put
+        params: dict[str, Array] = {}
+        for name in self._net.parameters:  # one by one, since all may not fit on one device
+            params |= put({name: given[name] if name in given else self._net.draw(key, name)})
+        return params, put({k: given.get(k, v) for k, v in self._net.statistics(key).items()})
 
     def template(self) -> TrainState:
         """The state's shapes and types."""
@@ -47,14 +60,14 @@ class TrainStep:
 
     def initial(self, params: Arrays, state: Arrays) -> TrainState:
         """The whole state at step 0."""
-        trained = {name: params[name] for name in self._trained}
-        continuous, scaled = self._train.algorithm.continuous, self._train.precision == "f16"
+        trained = self.trained_of(params)
+        carries, scaled = self._train.algorithm.carries, self._train.precision == "f16"
         return TrainState(
             step=jnp.int32(0),
             params=params,
             state=state,
-            carry=self._net.carry(self._train.batch_size) if continuous else {},
-            updater=self._updater.chain(self.rate(0), self._trained).init(trained),
+            carry=self._net.carry(self._train.batch_size) if carries else {},
+            updater=self._updater.chain(self.rate(0), self._settings(trained)).init(trained),
             average=trained if self._updater.average else {},
             loss_scale=LossScale(jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)) if scaled else None,
             window=self._empty_window(),
@@ -64,7 +77,7 @@ class TrainStep:
 
     def _empty_window(self) -> dict[str, Sums]:
         signatures = self._net.signatures["train"]
-        specs = {name: signatures[name].outputs[0] for name in self._shown}
+        specs = {name: signatures[name].outputs[0] for name in self.shown}
         return jax.tree.map(lambda spec: jnp.zeros(spec.shape, jnp.float32), specs)
 
     def __call__(self, state: TrainState, batch: Arrays) -> TrainState:
@@ -72,47 +85,86 @@ class TrainStep:
         return self.update(*self.gradients(state, self.augmented(state, batch), rows))
 
     def augmented(self, state: TrainState, batch: Arrays) -> Arrays:
-        job, key = self._setup.job, self._key(state, "data")
-        rows = jnp.arange(self._train.batch_size)
-        return augment(job.data, self._setup.data.schema, batch, key=key, rows=rows, training=True)
+        return self._augmented(state.step, batch)
+
+    def gathered(self, batch: Arrays, table: Arrays) -> Arrays:
+        """A batch on its devices. With a ``table`` of all the data, it was just row numbers."""
+        if table:
+            batch = {name: values[batch[ROW]] for name, values in table.items()}
+        return self._by_rows(batch)
+
+    def split(
+        self, step: Array, batch: Arrays, table: Arrays, parts: int
+    ) -> list[tuple[Arrays, Array]]:
+        """The augmented batch in parts, each with its rows' places in the whole."""
+        batch = self._augmented(step, self.gathered(batch, table))
+        size = self._train.batch_size // parts
+        return [
+            (self._by_rows({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
+            for at in range(0, self._train.batch_size, size)
+        ]
+
+    def carried(self, step: Array, variables: Arrays) -> Arrays:
+        """The layers' state as a step begins: an epoch starts with fresh carries."""
+        epoch_starts, specs = step % self._setup.steps_per_epoch == 0, self._net.state
+        return {
+            name: jnp.where(epoch_starts, specs[name].fill, array) if specs[name].carry else array
+            for name, array in variables.items()
+        }
 
     def gradients(
         self, state: TrainState, batch: Arrays, rows: Array, counts: Arrays | None = None
     ) -> tuple[TrainState, Part]:
         """The state with new statistics, and the gradients of one batch or part."""
-        epoch_starts = state.step % self._setup.steps_per_epoch == 0
-        fresh = self._net.carry(len(rows))
-        carry = {k: jnp.where(epoch_starts, fresh[k], v) for k, v in state.carry.items()}
-        step = Step(
-            self._key(state, "net"), rows, state.loss_scale and state.loss_scale.scale, counts
-        )
+        scale = state.loss_scale and state.loss_scale.scale
+        step = Step(self.key(state.step, "net"), rows, scale, counts)
+        variables = self.carried(state.step, {**state.state, **state.carry})
         found, (variables, sums) = self._train.algorithm.gradients(
-            self._net, state.params, {**state.state, **carry}, batch, step
+            self._net, state.params, variables, batch, step
         )
         gradients = {k: found.get(k, jnp.zeros_like(state.params[k])) for k in self._trained}
         state = state._replace(
             state={name: variables[name] for name in state.state},
             carry={name: variables[name] for name in state.carry},
         )
-        return state, (gradients, {name: sums[name] for name in self._shown})
+        return state, (gradients, {name: sums[name] for name in self.shown})
 
     def counts(self, state: TrainState, batch: Arrays) -> Arrays:
         """Each loss's count in a whole batch, per part. XLA drops the layers that it does not need."""
-        _, (_, sums) = self._net.loss(state.params, state.state, batch, self._key(state, "net"))
+        _, (_, sums) = self._net.loss(state.params, state.state, batch, self.key(state.step, "net"))
         losses = [k for k, layer in self._net.metrics("train").items() if isinstance(layer, Loss)]
         return {name: sums[name]["count"] / self._train.accumulate for name in losses}
 
-    def update(self, state: TrainState, whole: Part) -> TrainState:
-        """Apply the gradients, which are summed over the parts of the batch."""
-        gradients, sums = whole
-        gradients = jax.tree.map(lambda g: g / self._train.accumulate, gradients)
-        trained = self.trained(state)
-        chain = self._updater.chain(self.rate(state.step) * state.rate_factor, self._trained)
+    @property
+    def needs_measure(self) -> bool:
+        return self._updater.clip_norm is not None or self._train.precision == "f16"
+
+    def measure(self, gradients: Arrays) -> Measure:
+        clamped = self._updater.clamp().update(self._mean(gradients), optax.EmptyState())[0]
+        squares = sum((jnp.square(g).sum() for g in clamped.values()), jnp.float32(0))
+        return Measure(squares, _all_finite(gradients))
+
+    def update(
+        self, state: TrainState, whole: Part, measures: list[Measure] | None = None
+    ) -> TrainState:
+        """Apply the gradients, which are summed over the parts of the batch.
+
+        A stage passes its own part of the state, and the ``measures`` of all stages.
+        """
+        gradients, sums = self._mean(whole[0]), whole[1]
+        trained, rule = self.trained(state), self._updater
+        finite = jnp.stack([m.finite for m in measures]).all() if measures else None
+        if measures and rule.clip_norm:
+            norm = jnp.sqrt(sum(measure.squares for measure in measures))
+            clamped = rule.clamp().update(gradients, optax.EmptyState())[0]
+            gradients = optax.tree.scale(jnp.minimum(1, rule.clip_norm / norm), clamped)
+            rule = rule.model_copy(update={"clip_value": None, "clip_norm": None})
+        chain = rule.chain(self.rate(state.step) * state.rate_factor, self._settings(trained))
         updates, updater = chain.update(gradients, state.updater, trained)
         moved = optax.apply_updates(trained, updates), updater
         loss_scale = state.loss_scale
         if loss_scale is not None:
-            finite = jnp.stack([jnp.isfinite(g).all() for g in gradients.values()]).all()
+            finite = _all_finite(gradients) if finite is None else finite
             moved = optax.tree.where(finite, moved, (trained, state.updater))
             loss_scale = _adjusted(loss_scale, finite)
         step = state.step + 1
@@ -128,7 +180,10 @@ class TrainStep:
         )
 
     def trained(self, state: TrainState) -> Arrays:
-        return {name: state.params[name] for name in self._trained}
+        return self.trained_of(state.params)
+
+    def trained_of(self, params: Arrays) -> Arrays:
+        return {name: params[name] for name in self._trained if name in params}
 
     def rate(self, step: Array | int) -> Array:
         return self._updater.schedule(self._updater.lr, step, self._setup.total_steps)
@@ -140,8 +195,27 @@ class TrainStep:
         share = jnp.maximum(1 - self._updater.average, 1 / step)
         return optax.incremental_update(params, average, share)
 
-    def _key(self, state: TrainState, purpose: str) -> Array:
-        return jax.random.fold_in(named_key(jax.random.key(self._train.seed), purpose), state.step)
+    def key(self, step: Array, purpose: str) -> Array:
+        return jax.random.fold_in(named_key(jax.random.key(self._train.seed), purpose), step)
+
+    def _augmented(self, step: Array, batch: Arrays) -> Arrays:
+        job, key = self._setup.job, self.key(step, "data")
+        rows = jnp.arange(self._train.batch_size)
+        return augment(job.data, self._setup.data.schema, batch, key=key, rows=rows, training=True)
+
+    def _by_rows(self, batch: Arrays) -> Arrays:
+        shardings = {name: self._setup.placement.rows(len(x)) for name, x in batch.items()}
+        return jax.lax.with_sharding_constraint(dict(batch), shardings)
+
+    def _mean(self, gradients: Arrays) -> Arrays:
+        return jax.tree.map(lambda g: g / self._train.accumulate, gradients)
+
+    def _settings(self, trained: Arrays) -> dict[str, Parameter]:
+        return {name: self._trained[name] for name in trained}
+
+
+def _all_finite(gradients: Arrays) -> Array:
+    return jnp.array([jnp.isfinite(g).all() for g in gradients.values()], bool).all()
 
 
 def _adjusted(loss_scale: LossScale, finite: Array) -> LossScale:

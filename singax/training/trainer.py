@@ -2,28 +2,31 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import jax
 
 from singax.base.errors import Interrupted
 from singax.job import Job
 from singax.kernels import Choice
 from singax.runs.checkpoints import Progress
 from singax.runs.folder import Manifest, RunFolder
-from singax.runs.logs import Logs, Record
+from singax.runs.logs import Record
 from singax.runs.weights import choose_checkpoint
 from singax.training.callbacks import Callback, Training
+from singax.training.engine import OpenEngine, synchronous
 from singax.training.evaluation import Evaluator
+from singax.training.journal import FolderJournal, Journal
 from singax.training.loop import Loop
 from singax.training.program import Program
 from singax.training.signals import StopSignals
-from singax.training.start import Start, fresh, resumed
+from singax.training.start import Start, fresh, resumed, shared
 from singax.training.state import from_arrays
+from singax.training.team import Team
 
 log = logging.getLogger("singax")
+
+_ALONE = Team()
 
 
 @dataclass(frozen=True)
@@ -45,33 +48,52 @@ class Summary:
 
 
 def train(
-    job: Job, folder: RunFolder | None, callbacks: Sequence[Callback]
+    job: Job,
+    folder: RunFolder | None,
+    callbacks: Sequence[Callback],
+    signals: StopSignals | None = None,
+    *,
+    engine: OpenEngine = synchronous,
+    team: Team = _ALONE,
 ) -> tuple[RunFolder, Summary]:
     """Train in ``folder``, or in a new numbered one. Nothing is written until the job is sound."""
     with ExitStack() as stack:
-        signals = stack.enter_context(StopSignals())
-        start = None
-        if folder is not None:
-            folder.check_usable()
-        if folder is None or not folder.started:
-            start = fresh(job)
-            folder = folder or RunFolder.numbered(Path("runs"), _label(job))
-        stack.enter_context(folder.locked())
-        if folder.started:  # asked again, since another process may have come and gone
-            start = resumed(job, folder)
-        start = start or fresh(job)
-        loop, evaluator = _open_loop(start, folder, callbacks, stack)
+        signals, led = signals or stack.enter_context(StopSignals()), None
+        with team.together():
+            if team.leads:
+                folder, led = _claim(job, folder, team, stack)
+        where = team.share(folder and folder.location)
+        folder, start = folder if folder and led else RunFolder(where), shared(job, led, team)
+        loop, evaluator = _open_loop(start, folder, callbacks, engine, team, stack)
         loop.run(signals)
-        if signals.received and not loop.finished:
-            message = (
-                f"stopped by {signals.received.name} at step {loop.step}, with a checkpoint saved"
-            )
+        if loop.signal and not loop.finished:
+            message = f"stopped by {loop.signal.name} at step {loop.step}, with a checkpoint saved"
             raise Interrupted(f"{message}; to go on, run: singax train {folder}", loop.step)
-    return folder, _summary(start, loop, evaluator, folder)
+        return folder, _summary(start, loop, evaluator, folder, team)
+
+
+def _claim(
+    job: Job, folder: RunFolder | None, team: Team, stack: ExitStack
+) -> tuple[RunFolder, Start]:
+    start = None
+    if folder is not None:
+        folder.check_usable()
+    if folder is None or not folder.started:
+        start = fresh(job, team)
+        folder = folder or RunFolder.numbered(label(job))
+    stack.enter_context(folder.locked())
+    if folder.started:  # asked again, since another process may have come and gone
+        start = resumed(job, folder, team)
+    return folder, start or fresh(job, team)
 
 
 def _open_loop(
-    start: Start, folder: RunFolder, callbacks: Sequence[Callback], stack: ExitStack
+    start: Start,
+    folder: RunFolder,
+    callbacks: Sequence[Callback],
+    open_engine: OpenEngine,
+    team: Team,
+    stack: ExitStack,
 ) -> tuple[Loop, Evaluator]:
     setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
     program = Program(setup)
@@ -80,17 +102,23 @@ def _open_loop(
     else:
         state = program.place(from_arrays(checkpoint.arrays, program.template))
         progress = checkpoint.progress
-    folder.write_manifest(start.manifest)
-    folder.write_job(job)
-    folder.checkpoints.tidy(progress.step if checkpoint else -1)
-    logs = stack.enter_context(closing(Logs(folder.path, progress.step if checkpoint else None)))
+    saved_step = progress.step if checkpoint else None
+    engine = stack.enter_context(open_engine(program, state))
+    journal, tested, listeners = Journal(), [], list(callbacks)
+    with team.together():
+        if team.leads:
+            folder.write_manifest(start.manifest)
+            folder.write_job(job)
+            journal = opened = FolderJournal(folder, saved_step)
+            tested = opened.tested
+            choices = stack.enter_context(setup.net.kernels.recording())
+            listeners.insert(0, _KernelRecorder(folder, start.manifest, choices))
     if checkpoint is None:
         log.info("training in %s: %s steps", folder, f"{setup.total_steps:,}")
     rows = job.train.eval_batch_size or job.train.rows_per_part
     evaluator = Evaluator(setup.net, job.data, setup.data.schema, setup.placement, rows)
-    choices = stack.enter_context(setup.net.kernels.recording())
-    listeners = [_KernelRecorder(folder, start.manifest, choices), *callbacks]
-    loop = Loop(setup, program, evaluator, state, progress, folder.checkpoints, logs, listeners)
+    loop = Loop(program, engine, evaluator, progress, journal, team, listeners)
+    loop.go_on_from(saved_step, team.share(tested))
     return loop, evaluator
 
 
@@ -111,13 +139,19 @@ class _KernelRecorder(Callback):
         self.on_step(training)
 
 
-def _summary(start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder) -> Summary:
+def _summary(
+    start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder, team: Team
+) -> Summary:
     data, best = start.setup.data, loop.progress.best_step
     step, weights = loop.step, loop.state.weights()
+    stored = None
+    with team.together():  # also holds the others until the leader has written all
+        if team.leads and best is not None and best != step:
+            stored, _ = choose_checkpoint(folder)
     if best is not None and best != step:
-        checkpoint, _ = choose_checkpoint(folder)
-        step = checkpoint.progress.step
-        weights = jax.device_put(checkpoint.weights(), start.setup.placement.variables(weights))
+        step = team.share(stored and stored.progress.step)
+        params, state = map(team.share_arrays, stored.weights() if stored else ({}, {}))
+        weights = start.setup.placement.put((params, state))
     sets = {"validation": data.validation, **data.tests}
     whole = loop.job.train.eval_batches is None
     metrics = {}
@@ -136,6 +170,7 @@ def _summary(start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder) 
     return Summary(loop.step, metrics, None if best is None else step, resumed_from, early)
 
 
-def _label(job: Job) -> str:
+def label(job: Job) -> str:
+    """What a job's run folders are called."""
     position = job.document.position
     return job.name or (Path(position.file).stem if position else "run")

@@ -76,7 +76,7 @@ def test_evaluation_weighs_every_row_once(batch_size):
 
 
 def test_a_capped_evaluation_spreads_over_the_set():
-    batches = eval_batches(counting(13), ["y"], batch_size=2, limit=3)
+    batches = eval_batches(counting(13), ["y"], batch_size=2, rows=6)
     assert [batch["y"].tolist() for batch, _ in batches] == [[0, 2], [4, 6], [8, 10]]
 
 

@@ -1,0 +1,159 @@
+"""The commands that train: in this process, or in many."""
+
+import json
+import sys
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+from singax.base.errors import InputError, Interrupted, RunError, SingaxError
+from singax.cli import slurm_flags as flag
+from singax.cli.options import AsJson, JobSource, reads_job
+from singax.cli.output import command, print_results
+
+if TYPE_CHECKING:
+    from singax.job import Job
+    from singax.runs.folder import RunFolder
+
+PLUGINS: list[str] = []
+"""What ``--plugin`` named, for the processes that this one starts."""
+
+Out = Annotated[
+    str | None,
+    Option(metavar="RUN", help="The run folder or its URL; by default a new one in runs/."),
+]
+
+
+@reads_job
+def train(
+    source: JobSource,
+    out: Out = None,
+    coordinator: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Of many processes: where process 0 listens.")
+    ] = None,
+    processes: Annotated[
+        int | None, Option(min=1, metavar="N", help="Of many processes: how many there are.")
+    ] = None,
+    rank: Annotated[
+        int | None, Option(min=0, metavar="R", help="Of many processes: which this is, from 0.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a job; the same command again resumes.
+
+    JOB may also be a run folder, which then resumes in place. Under Slurm, MPI or Kubernetes and on
+    a TPU pod, the processes find each other.
+    """
+    from singax.cluster.lifeline import hold_lifeline
+
+    launched = hold_lifeline()
+    with command(as_json, show_errors=not launched) as result:
+        from singax.cluster import running
+        from singax.cluster.peers import find_peers
+        from singax.training.console import progress_display
+
+        peers = find_peers(coordinator, processes, rank)
+        job, folder = _job_and_folder(source, out)
+        outcome = running.train(job, folder, peers, display=progress_display(sys.stdout))
+        if not outcome.leads:
+            raise typer.Exit
+        summary = {k: v for k, v in asdict(outcome.summary).items() if v is not None}
+        result.update(summary, run=outcome.folder.location)
+        if not launched:
+            _print_summary(outcome.folder, result)
+
+
+@reads_job
+def launch(
+    source: JobSource,
+    processes: Annotated[
+        int | None, Option(min=1, metavar="N", help="How many; under Slurm, one a node by default.")
+    ] = None,
+    out: Out = None,
+    slurm: flag.Slurm = False,
+    dry_run: flag.DryRun = False,
+    partition: flag.Partition = None,
+    account: flag.Account = None,
+    nodes: flag.Nodes = None,
+    gpus: flag.Gpus = None,
+    cpus: flag.Cpus = None,
+    memory: flag.Memory = None,
+    time: flag.Time = None,
+    notice: flag.Notice = None,
+    requeues: flag.Requeues = None,
+    setup: flag.Setup = None,
+    sbatch: flag.Sbatch = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train in several processes of this machine, or submit the job to Slurm.
+
+    When a process dies, all start again from the last checkpoint.
+    """
+    with command(as_json) as result:
+        from singax.cluster.launcher import check_processes
+        from singax.cluster.running import check_synchronous
+        from singax.runs.folder import RunFolder
+        from singax.training.trainer import label
+
+        wishes = {"partition": partition, "account": account, "nodes": nodes, "gpus": gpus}
+        wishes |= {"cpus": cpus, "memory": memory, "time": time, "notice": notice}
+        given = flag.given(slurm, dry_run, **wishes, requeues=requeues, setup=setup, sbatch=sbatch)
+        job, folder = _job_and_folder(source, out)
+        if (processes or 1) > 1:
+            check_synchronous(job, processes)
+        if not slurm:
+            check_processes(processes, job.cluster)
+        folder = folder or RunFolder.numbered(label(job), create=not dry_run)
+        folder.check_usable()
+        words = [sys.executable, "-m", "singax", *(f"--plugin={name}" for name in PLUGINS)]
+        words += ["train", *source.words(), f"--out={folder.location}"]
+        if slurm:
+            from singax.cluster.slurm import submit
+
+            options: dict[str, Any] = {"processes": processes, "flags": given, "dry_run": dry_run}
+            found = submit(job.cluster.slurm, words, folder.location, name=label(job), **options)
+            result.update(asdict(found))
+            print(found)
+        else:
+            result.update(_launched(words, processes or 1, job, folder))
+            _print_summary(folder, result)
+
+
+def _launched(words: list[str], processes: int, job: "Job", folder: "RunFolder") -> dict[str, Any]:
+    from singax.cluster.launcher import launch
+
+    ending, restarts = launch(
+        [*words, "--json"],
+        processes,
+        restarts=job.cluster.restarts,
+        progress=folder.checkpoints.steps,
+    )
+    answer = json.loads(ending.answer or "{}")
+    if ending.status == 0:
+        return answer | {"restarts": restarts}
+    if ending.status == Interrupted.exit_status or ending.status < 0:
+        step = max(folder.checkpoints.steps(), default=0)
+        message = f"stopped by a signal at step {step}; to go on, run: singax launch {folder}"
+        raise Interrupted(f"{message} --processes {processes}", step)
+    kind: type[SingaxError] = InputError if ending.status == InputError.exit_status else RunError
+    raise kind(answer.get("error") or f"process {ending.rank} failed, as its log above shows")
+
+
+def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFolder | None"]:
+    from singax.runs.folder import job_and_folder
+
+    path, folder = job_and_folder(source.job, out)
+    return replace(source, job=str(path)).load(training=True), folder
+
+
+def _print_summary(folder: "RunFolder", summary: dict[str, Any]) -> None:
+    ending, best = (
+        "stopped early" if summary["stopped_early"] else "finished",
+        summary.get("best_step"),
+    )
+    chosen = "last checkpoint" if best is None else f"best checkpoint, step {best}"
+    print(f"{folder} {ending} at step {summary['step']}; results of the {chosen}:")
+    held_out = {name: found for name, found in summary["metrics"].items() if name != "train"}
+    print_results(held_out or summary["metrics"], {})

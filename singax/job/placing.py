@@ -1,0 +1,138 @@
+"""Fitting a job's net and batches to its devices, or saying why they do not fit."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from jax.sharding import Mesh
+
+from singax.algorithms import BackPropagation
+from singax.algorithms.backprop import TruncatedBptt
+from singax.base.errors import InputError, Problems
+from singax.compiler import Net
+from singax.job.job import Job
+from singax.job.planned import plan_job, planned
+from singax.kernels import Kernels
+from singax.layers.layer import Spec
+from singax.partition import ClusterSection, MeshAxes, Placement, make_mesh
+from singax.partition.mesh import arrange, memory_bytes, stage_meshes
+from singax.partition.stages import homes, named_stages
+
+log = logging.getLogger("singax")
+
+_MICRO_BATCHES_PER_STAGE = 4
+"""With that many, a stage idles for less than a fifth of the time."""
+
+
+def job_kernels(job: Job, mesh: Mesh, pinned: Mapping[str, str] | None = None) -> Kernels:
+    first = stage_meshes(mesh)[0]
+    return Kernels(
+        job.train.kernels,
+        workspace=job.train.workspace,
+        pinned=pinned,
+        mesh=first if first.size > 1 else None,
+        platform=mesh.devices.flat[0].platform,
+    )
+
+
+def with_plan(
+    job: Job, net: Net, everything: Mesh, pinned: Mapping[str, str] | None
+) -> tuple[Job, Net, Mesh]:
+    """The job, its net and its mesh as the planner would have them on these devices."""
+    devices = list(everything.devices.flat)
+    shared = 1 if devices[0].platform == "cpu" else len(devices)
+    memory = job.cluster.memory or memory_bytes(everything) // shared
+    job = planned(job, plan := plan_job(job, net, len(devices), memory))
+    axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
+    mesh = arrange(devices, axes, len({device.process_index for device in devices}))
+    log.info("the planner chose the mesh {%s}; singax plan says why", axes)
+    return job, Net(job.net, net.fields, job_kernels(job, mesh, pinned), net.precision), mesh
+
+
+def place(job: Job, net: Net, mesh: Mesh) -> Placement:
+    """Where the net's arrays lie on the mesh."""
+    stages, named = mesh.shape["stage"], len(named_stages(job.net))
+    if stages > named:
+        raise InputError(
+            f"the mesh has {stages} stages, and the layers name {named}",
+            job.at("cluster", "mesh", "stage"),
+            hint="write stage: 1 on the first layer of the second stage, and so on",
+        )
+    shard_state = job.cluster.shard_state
+    return Placement(mesh, net.parameters, shard_state=shard_state, homes=homes(net, stages))
+
+
+def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
+    devices, rows = mesh.shape["data"], job.train.rows_per_part
+    if rows % devices:
+        parts = f" ({job.train.accumulate} accumulated parts of {rows})" * (
+            job.train.accumulate > 1
+        )
+        problems.add(
+            f"a batch of {job.train.batch_size} rows{parts} does not divide among {devices} devices",
+            job.at("train", "batch_size"),
+            hint="change it, or cluster.mesh.data",
+        )
+    algorithm = job.train.algorithm
+    if mesh.shape["stage"] > 1 and type(algorithm) not in (BackPropagation, TruncatedBptt):
+        message = f"stages run back-propagation, and the algorithm is {algorithm.type_name}"
+        problems.add(message, job.at("cluster", "mesh", "stage"))
+    if mesh.shape["stage"] > 1 and job.train.steps_per_dispatch not in ("auto", 1):
+        message = "steps_per_dispatch cannot be used with stages"
+        problems.add(message, job.at("train", "steps_per_dispatch"))
+    sizes = {name: 4 * math.prod(p.shape) for name, p in net.parameters.items()}
+    if sum(sizes.values()) > (limit := memory_bytes(mesh)):
+        owner = net.parameters[max(sizes, key=sizes.__getitem__)].owner
+        problems.add(
+            f"the parameters take {sum(sizes.values()) / 2**30:,.1f} GiB, "
+            f"and the memory holds {limit / 2**30:,.1f}",
+            owner.position if owner else None,
+            hint="this layer has the largest",
+        )
+
+
+def micro_batches(job: Job, net: Net, mesh: Mesh) -> int:
+    """The pieces into which each accumulated part is cut for the stages."""
+    stages, devices, rows = mesh.shape["stage"], mesh.shape["data"], job.train.rows_per_part
+    given, at = job.cluster.micro_batches, job.at("cluster", "micro_batches")
+    if stages == 1:
+        return 1
+    if given is not None:
+        if given > 1 and job.train.algorithm.carries:
+            raise InputError(
+                "bptt carries state from batch to batch, so it takes no micro-batches", at
+            )
+        if rows % (given * devices):
+            each = f" for each of {devices} devices" * (devices > 1)
+            raise InputError(
+                f"a batch of {rows} rows does not divide into {given} micro-batches{each}", at
+            )
+        return given
+    coupled = [
+        node
+        for node in net.phases["train"]
+        if not node.frozen
+        and any(not s.carry for s in net.signatures["train"][node.name].state.values())
+    ]
+    if coupled:
+        log.warning(
+            "%s uses the statistics of the whole batch, so the stages take turns; set "
+            "cluster.micro_batches to keep them busy, and it will see one micro-batch at a time",
+            coupled[0].subject,
+        )
+    if coupled or job.train.algorithm.carries:
+        return 1
+    counts = range(1, _MICRO_BATCHES_PER_STAGE * stages + 1)
+    return max((count for count in counts if rows % (count * devices) == 0), default=1)
+
+
+def for_inference(
+    job: Job, fields: Mapping[str, Spec], cluster: ClusterSection
+) -> tuple[Net, Placement]:
+    """A trained job's net on this process's devices: one, unless ``cluster`` names a mesh."""
+    if cluster.mesh == "auto":
+        raise InputError("the planner plans training; to use a run, spell out cluster.mesh")
+    mesh = make_mesh(cluster.model_copy(update={"mesh": cluster.mesh or MeshAxes()}))
+    net = Net(job.net, fields, job_kernels(job, mesh), job.train.precision)
+    return net, place(replace(job, cluster=cluster), net, mesh)
