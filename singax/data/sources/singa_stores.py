@@ -1,0 +1,136 @@
+"""What SINGA's input layers read, as they give it: raw values, with the channels first."""
+
+import math
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+import pydantic
+
+from singax.base.errors import InputError
+from singax.base.files import reading
+from singax.base.options import Count, Location, Name
+from singax.base.position import Position
+from singax.data.encodings import Encoding, Numbers
+from singax.data.kvfile import RecordColumn, number_lines, record_file, row_shape
+from singax.data.planes import planes
+from singax.data.rows import Rows, file_position
+from singax.data.source import Source, register_source
+from singax.data.sources.text import windows
+from singax.data.vocabulary import Vocabulary
+
+_Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
+
+
+class _Store(Source):
+    shared: ClassVar[tuple[str, ...]] = ("fields",)
+
+    fields: Annotated[tuple[Name, ...], pydantic.Field(min_length=1, max_length=2)] = (
+        "data",
+        "label",
+    )
+    """What the values are called, and then the labels if they are wanted."""
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        name, *labels = self.fields
+        with rows.blaming(name):
+            shape = rows.columns[name][np.arange(1)].shape[1:]
+        return {
+            name: planes(shape, "rgb"),
+            **dict.fromkeys(labels, Numbers(shape=(), dtype="int32")),
+        }
+
+
+@register_source("singa_records")
+class SingaRecords(_Store):
+    """SINGA's records: their values as stored, and their labels."""
+
+    path: Location
+    """A key-value file, or the folder of a shard."""
+    shape: _Shape | None = None
+    """That of a row. By default the first record's own."""
+
+    def read(self) -> Rows:
+        file = record_file(self.path)
+        records = RecordColumn(file, self.shape)
+        columns = dict(zip(self.fields, (records, records.labels), strict=False))
+        return Rows(columns, file_position(file))
+
+
+@register_source("singa_csv")
+class SingaCsv(_Store):
+    """Lines of numbers with no heading: a label, and then the values of a row."""
+
+    path: Location
+    """The text file."""
+    shape: _Shape
+    """That of a row."""
+    separator: Annotated[str, pydantic.Field(min_length=1)] = ","
+    """Each of these characters parts two numbers, and so do blanks."""
+    labelled: bool = True
+    """Whether a line starts with a label."""
+
+    @pydantic.model_validator(mode="after")
+    def _has_its_labels(self) -> Self:
+        if not self.labelled and len(self.fields) > 1:
+            raise ValueError("the lines have no label, so give one name in fields")
+        return self
+
+    def read(self) -> Rows:
+        places, lines, size = [], [], math.prod(self.shape)
+        for at, numbers in number_lines(self.path, self.separator):
+            if len(numbers) != size + self.labelled:
+                wanted = "a label and " * self.labelled + f"{size} values"
+                raise InputError(f"the line has {len(numbers)} numbers, not {wanted}", at)
+            places.append(at)
+            lines.append(numbers)
+        if not lines:
+            raise InputError("there are no rows", file_position(self.path))
+        matrix = np.stack(lines)
+        values = matrix[:, -size:].reshape(-1, *row_shape(self.shape))
+        columns = dict(zip(self.fields, (values, matrix[:, 0]), strict=False))
+        return Rows(columns, file_position(self.path), lambda row, _: (places[row], f"row {row}"))
+
+
+@register_source("singa_text")
+class SingaText(Source):
+    """A file's bytes as tokens: x is ``length`` of them, and y is the one after each."""
+
+    shared: ClassVar[tuple[str, ...]] = ("length", "vocab")
+
+    path: Location
+    """The text."""
+    vocab: Location
+    """A file with each byte once. A byte's place in it is its token number."""
+    length: Count = 50
+    """The tokens in a row."""
+
+    def read(self) -> Rows:
+        with reading(self.path):
+            text = np.frombuffer(self.path.read_bytes(), np.uint8)
+        numbers, origin = np.full(256, -1, np.int16), file_position(self.path)
+        known = read_vocabulary(self.vocab)
+        numbers[list(known)] = range(len(known))
+        tokens = numbers[text]
+        if len(tokens) and tokens.min() < 0:
+            first = int(tokens.argmin())
+            line = 1 + np.count_nonzero(text[:first] == ord("\n"))
+            cause = f"the byte {chr(text[first])!a} is not in {self.vocab.name}"
+            raise InputError(cause, Position(origin.file, int(line)))
+        return Rows(windows(tokens, self.length, origin), origin, consecutive=True)
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        tokens = tuple(map(chr, read_vocabulary(self.vocab)))
+        vocabulary = Vocabulary(shape=(self.length,), unit="character", tokens=tokens)
+        return {"x": vocabulary, "y": vocabulary}
+
+
+def read_vocabulary(path: Path) -> bytes:
+    """The bytes of a vocabulary file, in their order."""
+    with reading(path), path.open("rb") as file:
+        written = file.read(259)
+    known = bytes(dict.fromkeys(written))
+    # An editor may have ended the file with one more line break.
+    if not known or written.removeprefix(known).strip(b"\r\n") or not written.startswith(known):
+        raise InputError("a vocabulary should have each character once", file_position(path))
+    return known
