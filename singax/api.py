@@ -3,26 +3,44 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import Unpack
 
 import jax.numpy as jnp
 
 from singax.base.errors import InputError
+from singax.cluster import running
+from singax.cluster.peers import find_peers
 from singax.compiler import Net
+from singax.formats.opening import JobOptions, open_job
 from singax.graph import Graph
 from singax.inference import Run
 from singax.job import Job
-from singax.job.load import JobLike, Overrides, load_job
+from singax.job.load import JobLike, Overrides
 from singax.job.prepare import compile_job
 from singax.layers.layer import Spec
-from singax.runs.folder import RunFolder
+from singax.runs.folder import job_and_folder
 from singax.runs.weights import Which
-from singax.training import trainer
 from singax.training.callbacks import Callback
-from singax.training.computing import computing
 from singax.training.console import progress_display
 
 __all__ = ["compile", "load", "load_job", "train"]
+
+
+def load_job(source: JobLike, overrides: Overrides = (), **options: Unpack[JobOptions]) -> Job:
+    """Read and validate a job, a Caffe net or solver, or a SINGA job.
+
+    Args:
+        source: A file, a folder with a ``job.yaml``, or a dictionary of the same form. In a
+            dictionary, ``net`` may be a `Graph`, and sources and updaters may be objects.
+        overrides: ``{"updater.lr": 0.1}``, or ``["updater.lr=0.1"]`` as on the command line.
+        options: As on the command line: ``data`` (a fragment's file) and ``weights`` (a file, or
+            several); for other systems' files also ``root``, ``input_shape``, ``until``, ``layers``
+            (as ``--map-layer``: from theirs to ours), ``stages``, ``level`` and ``cluster``.
+
+    Raises:
+        InputError: With every independent mistake.
+    """
+    return open_job(source, overrides, False, **options)
 
 
 def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = None) -> Net:
@@ -60,29 +78,17 @@ def train(
         RunError: The loss stopped being finite, or memory or disk space ran out.
         Interrupted: A signal stopped the run, after a checkpoint was saved.
     """
-    display = [progress_display(sys.stderr)] if progress else []
-    loaded, folder, summary = train_in_folder(job, (), out, [*display, *callbacks])
-    return Run(folder.path, job=loaded, summary=summary)
-
-
-@computing()
-def train_in_folder(
-    job: JobLike,
-    overrides: Overrides,
-    out: str | os.PathLike[str] | None,
-    callbacks: Sequence[Callback],
-) -> tuple[Job, RunFolder, trainer.Summary]:
-    """`train`, without loading the result."""
-    if out is None and isinstance(job, str | os.PathLike) and RunFolder(job).exists:
-        out = Path(job)
-    loaded = load_job(job, overrides)
-    return loaded, *trainer.train(loaded, None if out is None else RunFolder(out), callbacks)
+    source, folder = job_and_folder(job, out)
+    loaded = open_job(source, training=True)
+    display = progress_display(sys.stderr) if progress else None
+    outcome = running.train(loaded, folder, find_peers(), callbacks, display)
+    return Run(outcome.folder.location, job=loaded, summary=outcome.summary)
 
 
 def load(
     run: str | os.PathLike[str], *, checkpoint: Which = None, overrides: Overrides = ()
 ) -> Run:
-    """Open a run folder to evaluate, predict or export.
+    """Open a run folder, or one that ``singax convert`` wrote, to evaluate, predict or export.
 
     Args:
         checkpoint: ``"best"``, ``"last"`` or a step. By default the best where there is validation

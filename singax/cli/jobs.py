@@ -1,15 +1,15 @@
 """The commands that take a job."""
 
 import json
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from singax.cli.options import AsJson, JobArgument, Overrides
-from singax.cli.output import command, print_results, print_table, show_bytes, show_count
+from singax.base.units import show_bytes, show_count
+from singax.cli.options import AsJson, JobSource, reads_job
+from singax.cli.output import command, print_table
 
 
 def init(
@@ -29,14 +29,16 @@ def init(
         print(f"wrote {path}; next: singax train {path}")
 
 
-def check(job: JobArgument, overrides: Overrides = None, as_json: AsJson = False) -> None:
+@reads_job
+def check(source: JobSource, as_json: AsJson = False) -> None:
     """Validate a job and its data; show shapes, FLOPs and memory."""
     with command(as_json) as result:
-        from singax.job import load_job, prepare
+        from singax.job import prepare
         from singax.report.overview import overview
         from singax.training.warm_start import initial_weights
 
-        setup = prepare(load_job(job, overrides or ()))
+        job = source.load()
+        setup = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
         initial_weights(setup.job, setup.net)
         found = overview(setup)
         result.update(asdict(found))
@@ -52,55 +54,28 @@ def check(job: JobArgument, overrides: Overrides = None, as_json: AsJson = False
         print(f"\nparameters: {found.parameters:,} ({found.trainable_parameters:,} trainable)")
         print(f"FLOPs: {show_count(found.flops)} for one row, forward")
         print(f"memory: about {show_bytes(found.memory['total'])} ({memory})")
-        print("rows: " + ", ".join(f"{name} {count:,}" for name, count in found.rows.items()))
-        print(f"{job} is ready to train for {found.steps:,} steps")
-
-
-def train(
-    job: JobArgument,
-    out: Annotated[
-        Path | None, Option(metavar="RUN", help="The run folder; by default a new one in runs/.")
-    ] = None,
-    overrides: Overrides = None,
-    as_json: AsJson = False,
-) -> None:
-    """Train a job; the same command again resumes.
-
-    JOB may also be a run folder, which then resumes in place.
-    """
-    with command(as_json) as result:
-        from singax.api import train_in_folder
-        from singax.training.console import progress_display
-
-        _, folder, summary = train_in_folder(
-            job, overrides or (), out, [progress_display(sys.stdout)]
+        if not job.lacks_data:
+            print("rows: " + ", ".join(f"{name} {count:,}" for name, count in found.rows.items()))
+        needs = ["data"] * job.lacks_data + ["a loss"] * (not job.has_loss)
+        ready = f"ready to train for {found.steps:,} steps"
+        print(
+            f"{source.job} is",
+            f"sound; to train, it needs {' and '.join(needs)}" if needs else ready,
         )
-        result.update(
-            {k: v for k, v in asdict(summary).items() if v is not None}, run=str(folder.path)
-        )
-        ending = "stopped early" if summary.stopped_early else "finished"
-        chosen = (
-            "last checkpoint"
-            if summary.best_step is None
-            else f"best checkpoint, step {summary.best_step}"
-        )
-        print(f"{folder} {ending} at step {summary.step}; results of the {chosen}:")
-        held_out = {name: found for name, found in summary.metrics.items() if name != "train"}
-        print_results(held_out or summary.metrics, {})
 
 
+@reads_job
 def bench(
-    job: JobArgument,
+    source: JobSource,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to measure.")] = 3.0,
-    overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Time a whole training step, as train would run it."""
     with command(as_json) as result:
-        from singax.job import load_job, prepare
+        from singax.job import prepare
         from singax.training.bench import bench
 
-        timing = bench(prepare(load_job(job, overrides or ())), seconds)
+        timing = bench(prepare(source.load()), seconds)
         result.update(asdict(timing))
         low, high = timing.quartiles_ms
         print(

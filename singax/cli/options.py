@@ -1,14 +1,23 @@
 """The arguments and options that several commands share."""
 
+import dataclasses
+import functools
+import inspect
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-JobArgument = Annotated[
-    Path, Argument(metavar="JOB", help="A job file (YAML or JSON), or a folder with a job.yaml.")
+from singax.base.errors import InputError
+
+if TYPE_CHECKING:
+    from singax.job import Job
+
+RunArgument = Annotated[
+    str, Argument(metavar="RUN", help="A run folder, or a folder that convert wrote.")
 ]
-RunArgument = Annotated[Path, Argument(metavar="RUN", help="A run folder.")]
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a key, as in updater.lr=0.1. Repeats."),
@@ -23,3 +32,98 @@ Checkpoint = Annotated[
         help="By default the best where there is validation data, and otherwise the last.",
     ),
 ]
+
+
+def _option(flag: str, metavar: str, text: str) -> Any:
+    return Option(flag, metavar=metavar, help=text)
+
+
+@dataclasses.dataclass(frozen=True)
+class JobSource:
+    """A job as the command line gives it: a file, and the options on how to read it."""
+
+    job: Annotated[
+        str,
+        Argument(
+            metavar="JOB",
+            help="A job (YAML or JSON) or its folder, a Caffe net or solver, or a SINGA job.",
+        ),
+    ]
+    set: Overrides = None
+    data: Annotated[
+        Path | None, _option("--data", "FRAGMENT", "A YAML file whose data replaces the job's.")
+    ] = None
+    weights: Annotated[
+        list[Path] | None,
+        _option("--weights", "FILE", "Start from these, by layer name. Repeats; later ones win."),
+    ] = None
+    root: Annotated[
+        Path | None, _option("--root", "DIR", "Caffe, SINGA: where the file's paths start.")
+    ] = None
+    input_shape: Annotated[
+        str | None, _option("--input-shape", "C,H,W", "Caffe, SINGA: one row of the input.")
+    ] = None
+    until: Annotated[
+        str | None, _option("--until", "BLOB", "Caffe, SINGA: leave out what comes after this.")
+    ] = None
+    map_layer: Annotated[
+        list[str] | None,
+        _option("--map-layer", "THEIRS=OURS", "Caffe, SINGA: our type for a layer. Repeats."),
+    ] = None
+    stage: Annotated[
+        list[str] | None, _option("--stage", "NAME", "Caffe: a stage of the net. Repeats.")
+    ] = None
+    level: Annotated[int | None, _option("--level", "N", "Caffe: the level of the net.")] = None
+    cluster: Annotated[
+        Path | None, _option("--cluster", "FILE", "SINGA: the cluster half of an early job.")
+    ] = None
+
+    def load(self, training: bool = False) -> "Job":
+        """Unless it is for ``training``, zeros may stand in for a foreign file's absent data."""
+        from singax.formats.opening import open_job
+
+        return open_job(self.job, self.set or (), training, **self.options())
+
+    def options(self) -> dict[str, Any]:
+        """The keywords of `singax.load_job`."""
+        pairs = [text.partition("=") for text in self.map_layer or ()]
+        if not all(theirs and ours.strip() for theirs, _, ours in pairs):
+            raise InputError("--map-layer takes THEIRS=OURS", hint="as in --map-layer ReLU6=relu6")
+        same = ("data", "weights", "root", "until", "level", "cluster")
+        return {name: getattr(self, name) for name in same} | {
+            "input_shape": self.input_shape and whole_numbers(self.input_shape, "--input-shape"),
+            "layers": {theirs: ours for theirs, _, ours in pairs},
+            "stages": self.stage,
+        }
+
+    def words(self) -> list[str]:
+        """The same again, as the words of a command line."""
+        words = [self.job]
+        for field in dataclasses.fields(self)[1:]:
+            value = getattr(self, field.name)
+            values = value if isinstance(value, list) else [] if value is None else [value]
+            words += [f"--{field.name.replace('_', '-')}={one}" for one in values]
+        return words
+
+
+def whole_numbers(text: str, flag: str) -> tuple[int, ...]:
+    """``3,32,32``, or ``3x32x32``."""
+    parts = re.split(r"\s*[,x ]\s*", text.strip("[]() ").lower())
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,8}", part) for part in parts):
+        raise InputError(f'{flag} takes whole numbers above 0 with commas between, not "{text}"')
+    return tuple(map(int, parts))
+
+
+def reads_job(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command, in the place of its first parameter, every field of `JobSource`."""
+    job, *shared = inspect.signature(JobSource).parameters.values()
+    _, *own = inspect.signature(function).parameters.values()
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (job, *own, *shared)]
+
+    @functools.wraps(function)
+    def run(**given: Any) -> None:
+        function(JobSource(**{p.name: given.pop(p.name) for p in (job, *shared)}), **given)
+
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -6,29 +6,29 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from singax.cli.options import AsJson, JobArgument, Overrides
-from singax.cli.output import command, print_table, show_count
+from singax.base.units import show_count
+from singax.cli.options import AsJson, JobSource, reads_job
+from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
     from singax.report.profile import Profile
 
 
+@reads_job
 def profile(
-    job: JobArgument,
+    source: JobSource,
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Also write a .json, or the layers as a .csv.")
     ] = None,
     seconds: Annotated[float, Option(min=0, max=3600, help="How long to measure.")] = 3.0,
-    overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Show each layer's time, FLOPs and share of the peak, forward and backward."""
     with command(as_json) as result:
-        from singax.job import load_job
         from singax.report.profile import profile, writer
 
         write = writer(output) if output else None
-        found = profile(load_job(job, overrides or ()), seconds)
+        found = profile(source.load(), seconds)
         result.update(asdict(found))
         _print_profile(found)
         if write:

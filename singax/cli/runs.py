@@ -13,16 +13,21 @@ from singax.cli.output import command, print_results
 if TYPE_CHECKING:
     from singax.inference import Run
 
+Layers = Annotated[
+    list[str] | None, Option("--layer", metavar="NAME", help="Give this layer's output. Repeats.")
+]
+
 
 def _load(
-    folder: Path, checkpoint: Any, overrides: list[str] | None, result: dict[str, Any]
+    folder: str, checkpoint: Any, overrides: list[str] | None, result: dict[str, Any]
 ) -> "Run":
     from singax.api import load
 
     which = int(checkpoint) if checkpoint and checkpoint.isdecimal() else checkpoint
     run = load(folder, checkpoint=which, overrides=overrides or ())
     result.update(step=run.step, checkpoint=run.checkpoint)
-    print(f"using the {run.checkpoint} checkpoint of {folder}, step {run.step}")
+    if run.checkpoint != "converted":
+        print(f"using the {run.checkpoint} checkpoint of {folder}, step {run.step}")
     return run
 
 
@@ -41,8 +46,7 @@ def evaluate(
     """Show a run's results on its test data, or on other data."""
     with command(as_json) as result:
         run = _load(folder, checkpoint, overrides, result)
-        result["metrics"] = run.evaluate(data, split=split)
-        result["baselines"] = run.baselines(data, split=split)
+        result["metrics"], result["baselines"] = run._compared(data, split)
         print_results(result["metrics"], result["baselines"])
 
 
@@ -56,10 +60,7 @@ def predict(
             help="A .csv with the class and probabilities, or the value; or an .npz by layer name.",
         ),
     ],
-    layers: Annotated[
-        list[str] | None,
-        Option("--layer", metavar="NAME", help="Give this layer's output. Repeats."),
-    ] = None,
+    layers: Layers = None,
     checkpoint: Checkpoint = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -73,15 +74,19 @@ def predict(
 
 def export(
     folder: RunArgument,
-    output: Annotated[Path, Option(metavar="FILE", help="A .safetensors file.")],
+    output: Annotated[
+        Path, Option(metavar="FILE", help="A .onnx, .stablehlo, .safetensors or .caffemodel file.")
+    ],
+    layers: Layers = None,
     checkpoint: Checkpoint = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's weights to a file."""
+    """Write a model, or its weights, for other programs."""
     with command(as_json) as result:
-        _load(folder, checkpoint, None, result).export(output)
-        result["output"] = str(output)
-        print(f"wrote {output}")
+        files = _load(folder, checkpoint, None, result).export(output, layers)
+        result.update(output=str(output), files=list(map(str, files)))
+        for file in files:
+            print(f"wrote {file}")
 
 
 def generate(

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from singax.data.dataset import Dataset
+from singax.data.planes import Planes
 from singax.data.schema import Schema, Summary
 
 _INPUTS = ("x", "x2")
@@ -19,7 +20,9 @@ def summarise(train: Dataset) -> dict[str, Summary]:
     return {
         name: _summary(train, name)
         for name, encoding in train.encodings.items()
-        if name not in _INPUTS and math.prod(encoding.shape) <= _MAX_TARGET_SIZE
+        if name not in _INPUTS
+        and not isinstance(encoding, Planes)
+        and math.prod(encoding.shape) <= _MAX_TARGET_SIZE
     }
 
 

@@ -25,7 +25,7 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _MAX_THREADS = 16
 
-Resize = Literal["crop", "pad", "stretch"]
+Resize = Literal["crop", "pad", "stretch", "opencv"]
 
 
 def _square(value: Any) -> Any:
@@ -128,15 +128,30 @@ def _decode(content: bytes, shape: tuple[int, ...], resize: Resize) -> np.ndarra
     from PIL import Image, ImageOps
 
     height, width, channels = shape
-    if isinstance(image := _open(content, 2 * max(height, width)), str):
+    as_opencv = resize == "opencv"
+    if isinstance(image := _open(content, None if as_opencv else 2 * max(height, width)), str):
         return image
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to 8.
         image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
+    if image.has_transparency_data and not as_opencv:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
+    if image.size != (width, height) and as_opencv:
+        return _sampled(np.atleast_3d(np.asarray(image)), height, width)
     if image.size != (width, height):
         methods: dict[Resize, Callable[..., Image.Image]]
         methods = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
         image = methods[resize](image, (width, height), Image.Resampling.BILINEAR)
     return np.asarray(image).reshape(shape)
+
+
+def _sampled(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear without smoothing, as OpenCV resizes; a net that Caffe trained saw that aliasing."""
+    for axis, size in enumerate((height, width)):
+        last = image.shape[axis] - 1
+        places = ((np.arange(size) + 0.5) * (last + 1) / size - 0.5).clip(0, last)
+        below = places.astype(np.int64)
+        share = (places - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        low, high = image.take(below, axis), image.take(np.minimum(below + 1, last), axis)
+        image = low * (1 - share) + high * share
+    return (image + 0.5).astype(np.uint8)

@@ -13,7 +13,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.files import cache_folder, replacing
 
-_FORMAT = 1
+_FORMAT = 2
 
 Index = dict[str, Any]
 File = Path | str
@@ -21,7 +21,7 @@ File = Path | str
 
 def cached_index(file: Path, build: Callable[[Path], Index]) -> Index:
     """The arrays of ``build(file)``. They are built again if the file or the cache has changed."""
-    return _cached("index", [file], lambda: build(file))
+    return cached("index", [file], lambda: build(file))
 
 
 def files_digest(files: Callable[[], Iterable[File]], start: int = 0, size: int = -1) -> bytes:
@@ -41,12 +41,13 @@ def files_digest(files: Callable[[], Iterable[File]], start: int = 0, size: int 
         return {"digest": np.frombuffer(hashed.digest(), np.uint8)}
 
     try:
-        return _cached(f"digest {start} {size}", files(), build)["digest"].tobytes()
+        return cached(f"digest {start} {size}", files(), build)["digest"].tobytes()
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _cached(purpose: str, files: Iterable[File], build: Callable[[], Index]) -> Index:
+def cached(purpose: str, files: Iterable[File], build: Callable[[], Index]) -> Index:
+    """The arrays of ``build()``, which reads ``files``."""
     identity = hashlib.sha256(f"{_FORMAT} {purpose}".encode())
     for file in files:
         stat = os.stat(file)  # noqa: PTH116

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,25 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
-from singax.data.columns import Column
+from singax.data.columns import Column, refuse
+from singax.data.databases import is_database
 from singax.data.dataset import Dataset
 from singax.data.delimited import read_delimited
-from singax.data.encodings import Pixels
+from singax.data.encodings import Numbers, Pixels, look_up
 from singax.data.images import IMAGE_SUFFIXES
+from singax.data.planes import ChannelsLast, Planes
 from singax.data.rows import Place, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.source import Source, as_rows, read_rows
+from singax.data.sources.hdf5 import HDF5_SUFFIXES, read_hdf5
 from singax.data.sources.idx import Idx
 from singax.data.sources.image_files import ImageList, is_image_list, read_folder
-from singax.data.sources.lmdb import Lmdb
+from singax.data.sources.lmdb import Datums, Lmdb
 from singax.data.sources.numpy_files import npz_keys, read_npy, read_npz
 from singax.data.sources.tables import Parquet
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import Text
-from singax.data.table import Table, is_number
+from singax.data.table import Table, as_text, is_number, is_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LABEL_HEADINGS = ("label", "class", "target", "y")
@@ -34,20 +38,55 @@ LABEL_HEADINGS = ("label", "class", "target", "y")
 
 def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
     """The fields ``names`` of a path, a source, an array, or a mapping of fields or of columns."""
-    encodings = {name: schema.encoding(name) for name in names}
+    for name in names:
+        schema.encoding(name)
+    wanted = [name for name in schema.encodings if name in names]
     if isinstance(given, Source):
         rows = given.arrange(read_rows(given), 0)
     elif isinstance(given, str | os.PathLike):
-        rows = _read_path(Path(given).absolute(), schema, list(names))
+        rows = _read_path(Path(given).absolute(), schema, wanted)
     else:
-        rows = _read_values(given, schema, list(names))
-    dataset = Dataset(rows, encodings)
+        rows = _read_values(given, schema, wanted)
+    dataset = Dataset(
+        _as_named(rows, schema, wanted), {name: schema.encodings[name] for name in wanted}
+    )
     dataset.verify()
     return dataset
 
 
 def _input_name(names: list[str]) -> str:
     return "x" if "x" in names or not names else names[0]
+
+
+def _label_name(schema: Schema) -> str | None:
+    """The field that a source's y stands for."""
+    others = [name for name in schema.encodings if name != schema.input_name]
+    return "y" if "y" in others else others[-1] if others else None
+
+
+def _as_named(rows: Rows, schema: Schema, names: list[str]) -> Rows:
+    """Rows with our x and y, for a net that has its own names for them."""
+    columns, main, label = dict(rows.columns), schema.input_name, _label_name(schema)
+    if main not in columns and "x" in columns:
+        columns[main] = ChannelsLast(columns["x"])
+    if label in names and label and label not in columns and "y" in columns:
+        columns[label] = columns["y"]
+    if label in columns and label and isinstance(schema.encodings[label], Numbers) and main != "x":
+        with rows.blaming(label):
+            columns[label] = _class_numbers(columns[label], schema)
+    return replace(rows, columns=columns)
+
+
+def _class_numbers(labels: Column, schema: Schema) -> Column:
+    """Folders are called after their classes: by a name that the model knows, or by a number."""
+    if not isinstance(labels, np.ndarray) or not is_text(labels):
+        return labels
+    text = as_text(labels)
+    numbers = {word: int(word) for word in text.flat if re.fullmatch(r"[0-9]{1,9}", word)}
+    found = look_up(text, numbers | {name: i for i, name in enumerate(schema.class_names)})
+    hint = "call it by its number, or give the model its classes' names"
+    refuse(text, found < 0, 'the class "{}" is not known', hint)
+    return found
 
 
 def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
@@ -61,24 +100,43 @@ def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
         rows = as_rows({str(key): given[key] for key in keys}, origin)
         table = Table({name: np.asarray(cells) for name, cells in rows.columns.items()}, len(rows))
         return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
-    return as_rows({key: given[key] for key in [k for k in keys if k in names] or keys}, origin)
+    return as_rows({key: given[key] for key in _chosen(keys, schema, names) or keys}, origin)
+
+
+def _chosen(keys: list[str], schema: Schema, names: list[str]) -> list[str]:
+    """The keys that hold the fields ``names``."""
+    roles = {schema.input_name: "x", _label_name(schema): "y"}
+    found = (name if name in keys else roles.get(name) for name in names)
+    return [key for key in found if key is not None and key in keys]
 
 
 def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     with reading(path):
         path.stat()
     suffix, origin = path.suffix.lower(), file_position(path)
+    main = schema.encodings[schema.input_name]
+    labelled = _label_name(schema) in names
+    if path.is_dir() and is_database(path):
+        if not isinstance(main, Planes):
+            return Lmdb(path=path).read()
+        return Datums(path=path, fields=(schema.input_name, _label_name(schema) or "y")).read()
+    if path.is_dir() and any(path.glob("*.tar")):
+        return Tar(path=path).read()
     if path.is_dir() or suffix in IMAGE_SUFFIXES:
-        return _read_pictures(path, names)
+        return read_folder(path, labelled=labelled)
+    if suffix in HDF5_SUFFIXES:
+        return read_hdf5([path], names, origin)
     if suffix == ".txt" and schema.vocabulary:
         (length,) = schema.vocabulary.shape
         return Text(path=path, unit=schema.vocabulary.unit, length=length).read()
-    if suffix == ".txt" and isinstance(schema.encodings.get("x"), Pixels) and is_image_list(path):
+    if suffix == ".txt" and isinstance(main, Pixels | Planes) and is_image_list(path):
         return ImageList(path=path).read()
     if suffix == ".tar":
         return Tar(path=path).read()
     if suffix == ".npz":
         keys = npz_keys(path)
+        if len(chosen := _chosen(keys, schema, names)) == len(names):
+            return Rows(read_npz(path, chosen), origin)
         if len(keys) == len(names) == 1:
             return Rows({names[0]: read_npz(path)[keys[0]]}, origin)
         return Rows(read_npz(path, names), origin)
@@ -92,20 +150,12 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
         return _table_rows(table, origin, locate, schema, names)
     if re.search(r"idx\d|ubyte|\.idx", path.name):
         labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
-        return Idx(path=path, labels=labels if "y" in names and labels != path else None).read()
+        return Idx(path=path, labels=labels if labelled and labels != path else None).read()
     raise InputError(
         "cannot tell from its name what kind of data this is",
         origin,
-        hint="give a .csv, .tsv, .parquet, .npz, .npy or IDX file, an image or a folder of images",
+        hint="give a .csv, .tsv, .parquet, .npz, .npy, .h5 or IDX file, an image or a folder of images",
     )
-
-
-def _read_pictures(path: Path, names: list[str]) -> Rows:
-    if (path / "data.mdb").exists():
-        return Lmdb(path=path).read()
-    if any(path.glob("*.tar")):
-        return Tar(path=path).read()
-    return read_folder(path, labelled="y" in names)
 
 
 def _is_header(first: list[str], schema: Schema) -> bool:
@@ -127,7 +177,7 @@ def _table_rows(
     for name, encoding in schema.encodings.items():
         if name == _input_name(names):
             continue
-        usual = table.present([name, *(LABEL_HEADINGS if name == "y" else ())])[:1]
+        usual = table.present([name, *(LABEL_HEADINGS if name == _label_name(schema) else ())])[:1]
         found = table.present(encoding.headings) if encoding.headings else usual
         taken += found
         if found:

@@ -1,11 +1,14 @@
 """Opening a job's data: read, split, fit on the training rows, and check every set."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from types import MappingProxyType
 
 from singax.base.errors import InputError, Problems, suggest
+from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
 from singax.data.baselines import summarise
 from singax.data.dataset import Dataset
@@ -15,6 +18,7 @@ from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.section import DataSection
 from singax.data.source import Source, read_rows
+from singax.data.sources.synthetic import Declared
 from singax.data.transforms import fit_transforms
 
 
@@ -63,13 +67,13 @@ def open_data(
     for name in rows if encodings else ():
         with gather(name):
             datasets[name] = Dataset(rows[name], encodings)
-            if schema is None:
+            if schema is None and not isinstance(section.train, Declared):
                 datasets[name].verify()
     problems.check()
     train = datasets.pop("train")
     if schema is None:
         with gather("transforms"):
-            schema = fit_transforms(section.transforms, _schema_of(train), train)
+            schema = fit_transforms(section.transforms, _schema_of(train, section), train)
         problems.check()
     assert schema is not None
     return Data(train, datasets.pop("validation", None), datasets, schema)
@@ -83,10 +87,37 @@ def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) ->
     return Dataset(_read(section, "train" if held_out else name, seed, {})[name], schema.encodings)
 
 
-def _schema_of(train: Dataset) -> Schema:
+def glance(section: DataSection) -> tuple[Rows, Schema]:
+    """The training rows, unchecked, and a schema that is right in its shapes alone."""
+    rows = section.train.arrange(read_rows(section.train), 0)
+    with rows.blaming("x"):
+        schema = Schema.model_validate({"encodings": section.train.fit(rows)})
+    return rows, fit_transforms(section.transforms, schema, _FirstRows(rows, schema.encodings))
+
+
+class _FirstRows(Dataset):
+    def __len__(self) -> int:
+        return min(len(self.rows), 2)
+
+
+def _schema_of(train: Dataset, section: DataSection) -> Schema:
     id_column = train.rows.ids[0] if train.rows.ids else None
     found = {"encodings": train.encodings, "id_column": id_column, "summaries": summarise(train)}
-    return Schema.model_validate(found)
+    names = _read_class_names(section.class_names) if section.class_names else ()
+    return Schema.model_validate(found | {"class_names": names})
+
+
+def _read_class_names(path: Path) -> tuple[str, ...]:
+    with reading(path):
+        names = [
+            line.strip() for line in decode_text(path.read_bytes(), path).rstrip().splitlines()
+        ]
+    if "" in names or not names:
+        at = Position(display_path(path), [*names, ""].index("") + 1)
+        raise InputError("this line names no class", at, hint="line 1 is class 0, and so on")
+    # ImageNet has two classes called "crane", and each needs a column of its own.
+    counts = Counter(names)
+    return tuple(name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names))
 
 
 def _read(

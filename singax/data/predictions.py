@@ -7,11 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from singax.base.errors import InputError
-from singax.base.files import display_path, replacing
+from singax.base.files import replacing, writing
 from singax.data.columns import whole
 from singax.data.dataset import Dataset
-from singax.data.encodings import Encoding, Numbers
+from singax.data.encodings import Classes, Encoding, Numbers
 from singax.data.features import Features
 from singax.data.schema import Schema
 from singax.data.table import as_text, is_text, parse_number
@@ -38,6 +37,8 @@ def prediction_table(
     for layer, values in outputs.items():
         kind, target = kinds[layer]
         encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
+        if schema.class_names and isinstance(encoding, Numbers):
+            encoding = Classes(shape=(), names=schema.class_names)
         make = _class_columns if kind == "probabilities" else _value_columns
         for heading, column in make(np.asarray(values), encoding).items():
             clash = len(outputs) > 1 or heading in table
@@ -83,13 +84,14 @@ def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
     # Without the mark a spreadsheet misreads accents; with it, scripts misread the first heading.
     texts = [headings, *(column for column in columns if isinstance(column, list))]
     encoding = "utf-8" if all(cell.isascii() for text in texts for cell in text) else "utf-8-sig"
-    try:
-        with replacing(path) as scratch, scratch.open("w", encoding=encoding, newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(headings)
-            writer.writerows(zip(*columns, strict=True))
-    except OSError as error:
-        raise InputError(f"cannot write {display_path(path)}: {error.strerror}") from None
+    with (
+        writing(path),
+        replacing(path) as scratch,
+        scratch.open("w", encoding=encoding, newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(headings)
+        writer.writerows(zip(*columns, strict=True))
 
 
 def _inert(text: str) -> str:

@@ -12,12 +12,14 @@ from singax.base.errors import InputError, suggest
 from singax.base.options import Options
 from singax.data.encodings import Classes, Field, Numbers, Pixels, Shape
 from singax.data.features import Features
+from singax.data.planes import Planes
 from singax.data.vocabulary import Vocabulary
 
 FORMAT = 1
 
 AnyEncoding = Annotated[
-    Numbers | Pixels | Classes | Features | Vocabulary, pydantic.Field(discriminator="kind")
+    Numbers | Pixels | Planes | Classes | Features | Vocabulary,
+    pydantic.Field(discriminator="kind"),
 ]
 
 
@@ -40,6 +42,8 @@ class Schema(Options):
     """What each transform fitted, flattened."""
     transformed: Mapping[str, Shape] = {}
     """The shapes of the fields that the transforms act on, after them."""
+    class_names: tuple[str, ...] = ()
+    """What class numbers stand for, where the data itself has only the numbers."""
 
     @cached_property
     def raw(self) -> Mapping[str, Field]:
@@ -55,6 +59,11 @@ class Schema(Options):
             else field
             for name, field in self.raw.items()
         }
+
+    @property
+    def input_name(self) -> str:
+        """The main input: x, or the first field of a net that has its own names."""
+        return "x" if "x" in self.encodings else next(iter(self.encodings))
 
     @property
     def vocabulary(self) -> Vocabulary | None:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import jax
 import pydantic
 
-from singax.base.options import Name, Options
+from singax.base.options import Location, Name, Options
 from singax.data.holdout import Holdout
 from singax.data.schema import Schema
 from singax.data.source import SOURCES, Source
@@ -83,6 +83,8 @@ class DataSection(Options):
     """A source, a fraction to hold out, or several sources by name."""
     transforms: tuple[Transform, ...] = ()
     """Applied in order to every batch. The random ones act in training only."""
+    class_names: Location | None = None
+    """A text file that names the classes 0, 1, 2, ..., one on each line, for predictions."""
 
     @pydantic.field_validator("validation")
     @classmethod

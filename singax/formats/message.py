@@ -64,6 +64,10 @@ class Message:
         """The names of the known fields that the file sets."""
         return tuple(self._values)
 
+    def unread(self) -> tuple[str, ...]:
+        """The known fields that the file sets and nothing has read."""
+        return tuple(name for name in self._values if name not in self._read)
+
     def at(self, name: str, index: int = 0) -> Position:
         """Where a field was written, or else where this message starts."""
         found = self._values.get(name, ())

@@ -9,11 +9,12 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
+from singax.base.downloads import refuse_stand_in
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
 from singax.formats.message import Message
-from singax.formats.text_format import parse_entries, read_entries, refuse_stand_in
+from singax.formats.text_format import parse_entries, read_entries
 
 __all__ = ["Message", "Schema"]
 

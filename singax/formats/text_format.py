@@ -9,6 +9,7 @@ from pathlib import Path
 
 from google.protobuf import text_encoding
 
+from singax.base.downloads import refuse_stand_in
 from singax.base.errors import InputError
 from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
@@ -59,18 +60,6 @@ def parse_entries(text: str, name: str) -> tuple[Entry, ...]:
     return _Parser(text, name).fields(None, 0)
 
 
-def refuse_stand_in(start: bytes, path: Path) -> None:
-    """Name what a failed download leaves in a model's place."""
-    at, start = Position(display_path(path)), start[:200].lstrip(b"\xef\xbb\xbf \r\n\t").lower()
-    if start.startswith(b"version https://git-lfs"):
-        hint = "fetch it with `git lfs pull`, or download it from the repository's page"
-        raise InputError(
-            "this is a Git LFS pointer, not the file that it stands for", at, hint=hint
-        )
-    if start.startswith((b"<!doctype html", b"<html")):
-        raise InputError("this is a web page", at, hint="download the raw file, not the page of it")
-
-
 class _Parser:
     def __init__(self, text: str, name: str) -> None:
         text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
@@ -108,12 +97,20 @@ class _Parser:
             if opened and not self._kind:
                 message = f'the file ends inside "{opened.name}": it is cut off, or lacks a brace'
                 raise InputError(message, opened.position)
-            if not _NAME.fullmatch(self._text):
-                raise self._expected("the name of a field")
-            at, name = self._here, self._advance()
+            at, name = self._here, self._field_name()
             entries += self._values(name, at, depth)
             self._take(",", ";")
         return tuple(entries)
+
+    def _field_name(self) -> str:
+        """A name, or an extension's, which is in brackets."""
+        extension = self._take("[")
+        if not all(map(_NAME.fullmatch, self._text.split(".") if extension else [self._text])):
+            raise self._expected("the name of a field")
+        name = self._advance()
+        if extension and not self._take("]"):
+            raise self._expected('"]"')
+        return f"[{name}]" if extension else name
 
     def _values(self, name: str, at: Position, depth: int) -> list[Entry]:
         if not self._take(":") and self._text not in (*_CLOSERS, "["):

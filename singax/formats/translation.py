@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from singax.base.errors import Problem
 from singax.base.position import Position
@@ -32,17 +32,27 @@ class Reading:
     """The cluster half of SINGA's early pair of files."""
     stages: tuple[str, ...] = ()
     level: int | None = None
+    training: bool = False
+    """Whether the data must be there. Otherwise zeros of its shapes may stand in for it."""
+    data_overrides: tuple[str | tuple[str, Any], ...] = ()
+    mapped: set[str] = field(default_factory=set, compare=False)
+    """The keys of ``layers`` that some layer has answered to."""
     notes: list[Problem] = field(default_factory=list, compare=False)
     """What the user should know, though it is no mistake."""
+
+    @property
+    def folder(self) -> Path:
+        """Where the file's relative paths start."""
+        return (self.root or Path.cwd()).absolute()
 
     def path(self, written: str) -> Path:
         """A path of the file, resolved as the original did.
 
         What is not there, but lies under its own name beside the file, is taken from there.
         """
-        path = ((self.root or Path.cwd()) / written).absolute()
+        path = self.folder / written
         beside = self.file.absolute().parent / path.name
-        if self.root is None and not _exists(path) and _exists(beside):
+        if not _exists(path) and _exists(beside):
             self.note(f"{written} does not exist; using {path.name} beside {self.file.name}")
             return beside
         return path
@@ -62,6 +72,8 @@ class Inputs:
     """One row of each field, channel-first, where the file tells. Data comes before labels."""
     paths: Mapping[Path, Position] = field(default_factory=dict)
     """The files and folders that the section needs, and where each is named."""
+    pixels: Literal["bgr", "rgb"] | None = "rgb"
+    """The order of the channels, if the first field is pixels from 0 to 255 where it is images."""
 
 
 def table(position: Position | None, /, **values: Any) -> Table:

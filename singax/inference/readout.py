@@ -18,9 +18,16 @@ class Readout:
     kind: OutputKind = "values"
     target: str | None = None
     judge: Node | None = None
+    channels_first: bool = False
 
     def apply(self, output: np.ndarray) -> np.ndarray:
+        """A net that is channel-first has its classes on axis 1, and the result on the last."""
         layer = self.judge.layer if self.judge else None
+        if self.kind == "probabilities" and output.ndim > 2 and self.channels_first:
+            output = np.moveaxis(output, 1, -1)
+            output = (
+                output.reshape(len(output), -1) if output[0].size == output.shape[-1] else output
+            )
         if isinstance(layer, Loss) and layer.predicts == "probabilities":
             return np.asarray(layer.readout(jax.numpy.asarray(output)))
         if self.kind == "probabilities" and layer is not None:
@@ -35,7 +42,11 @@ def readout(net: Net, name: str) -> Readout:
     name = wired.resolve(name)
     node = wired.by_name.get(name)
     if node and isinstance(node.layer, Softmax):
-        return Readout("probabilities", readout(net, node.inputs[0]).target or _label_field(net))
+        scores = node.inputs[0] if ":" in node.inputs[0] else f"{node.inputs[0]}:0"
+        first = node.channels == "first" or node.layer.axis == 1
+        return Readout(
+            "probabilities", readout(net, scores).target or _label_field(net), None, first
+        )
     # A loss that exists only in training still says what the layer was trained to be.
     judges = [
         n for p in ("test", "train") for n in net.phases[p] if n.measures and n.inputs[0] == name
@@ -43,21 +54,21 @@ def readout(net: Net, name: str) -> Readout:
     for judge in sorted(judges, key=lambda node: not isinstance(node.layer, Loss)):
         layer, target = judge.layer, judge.inputs[1] if len(judge.inputs) == 2 else None
         target = target if target in net.fields else None
+        first = judge.channels == "first"
         if isinstance(layer, Loss):
-            return Readout(
-                "values" if layer.predicts == "values" else "probabilities", target, judge
-            )
+            kind: OutputKind = "values" if layer.predicts == "values" else "probabilities"
+            return Readout(kind, target, judge, first)
         if isinstance(layer, Accuracy | Auc | F1 | Precision | Recall):
-            return Readout("probabilities", target, judge)
+            return Readout("probabilities", target, judge, first)
     return Readout()
 
 
 def table_layers(net: Net) -> list[str]:
     """The predictions, without the logits that a softmax layer among them already stands for."""
     names, wired = net.predictions(), net.phases["test"]
-    nodes = [wired.by_name[name] for name in names if name in wired.by_name]
-    repeated = {node.inputs[0] for node in nodes if isinstance(node.layer, Softmax)}
-    return [name for name in names if name not in repeated]
+    nodes = [wired.by_name.get(wired.resolve(name)) for name in names]
+    repeated = {node.inputs[0] for node in nodes if node and isinstance(node.layer, Softmax)}
+    return [name for name in names if wired.resolve(name) not in repeated]
 
 
 def _label_field(net: Net) -> str | None:

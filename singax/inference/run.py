@@ -5,15 +5,12 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 
-from singax.base.errors import InputError
-from singax.base.files import replacing, writing
-from singax.compiler import Net
+from singax.base.errors import InputError, Problems
+from singax.base.files import writing
 from singax.data import (
     Dataset,
     Holdout,
@@ -25,17 +22,22 @@ from singax.data import (
     write_csv,
 )
 from singax.data.vocabulary import UNKNOWN
+from singax.inference.converted import is_converted, open_converted
+from singax.inference.export import EXPORT_SUFFIXES, export_run
 from singax.inference.generation import sample_tokens
 from singax.inference.readout import Readout, readout, table_layers
 from singax.job import Job
-from singax.job.load import Overrides, load_job
-from singax.job.prepare import check_indices, field_specs, job_kernels
+from singax.job.document import Table
+from singax.job.load import JobLike, Overrides, build_job, job_document
+from singax.job.overlay import with_override
+from singax.job.placing import for_inference
+from singax.job.prepare import check_indices, field_specs
 from singax.layers.layer import Phase
-from singax.partition import ClusterSection, Placement, make_mesh
-from singax.partition.mesh import MeshAxes
+from singax.partition import ClusterSection
 from singax.runs.changes import check_same_model
 from singax.runs.folder import RunFolder
-from singax.runs.weights import Which, choose_checkpoint, safetensors_bytes, write_npz
+from singax.runs.remote import url
+from singax.runs.weights import Which, choose_checkpoint, write_npz
 from singax.training.computing import computing
 from singax.training.evaluation import Evaluator
 from singax.training.trainer import Summary
@@ -43,20 +45,23 @@ from singax.training.trainer import Summary
 log = logging.getLogger("singax")
 
 PathLike = str | os.PathLike[str]
+Results = dict[str, dict[str, float]]
+Sets = dict[str, tuple[Dataset, Phase]]
 
 
 class Run:
-    """The model of a run folder. It needs neither the job file nor the training data.
+    """The model of a run folder, or a converted one. It needs no other file, and no training data.
 
-    It runs on one device of the machine at hand, whatever cluster it was trained on. Wherever it
-    takes data, that is a file or folder, a source, an array, or a dictionary of arrays by field.
+    It runs on one device, or on the ``cluster.mesh`` of the overrides, whatever it was trained on.
+    Wherever it takes data, that is a file or folder, a source, an array, or a dictionary of arrays.
 
     Attributes:
-        path: The run folder.
+        path: The run folder, or its URL.
         job: The stored job.
+        schema: What was fitted on the training data.
         net: Its pure functions, which take ``params`` and ``state``.
         step: The step of the checkpoint that was loaded.
-        checkpoint: Which one that is: ``best``, ``last`` or ``chosen``.
+        checkpoint: Which one that is: ``best``, ``last``, ``chosen``, or ``converted``.
         summary: How training ended, if `singax.train` returned this run.
     """
 
@@ -69,47 +74,67 @@ class Run:
         job: Job | None = None,
         summary: Summary | None = None,
     ) -> None:
-        folder = RunFolder(path)
-        self.path, self.summary = folder.path, summary
-        manifest, trained = folder.manifest(), folder.trained_job()
-        self._schema, self._fingerprints = Schema.from_json(manifest.schema), manifest.fingerprints
-        stored = load_job(folder.job_file) if folder.job_file.exists() else trained
-        self.job = job or load_job(stored, overrides)  # only a job in memory has its arrays
-        check_same_model(trained, self.job, folder)
+        folder, model = RunFolder(path), None
+        self.path = folder.location if url(path) else folder.path
+        self.summary = summary
+        if not folder.exists and is_converted(folder.path):
+            if checkpoint is not None:
+                raise InputError(f"{folder} is a converted model, which has no checkpoints")
+            self.job = trained = _for_use(folder.job_file, overrides)
+            model = open_converted(folder.path, self.job)
+            self.schema, self._fingerprints = model.schema, None
+        else:
+            manifest, trained = folder.manifest(), folder.trained_job()
+            self.schema, self._fingerprints = (
+                Schema.from_json(manifest.schema),
+                manifest.fingerprints,
+            )
+            stored = folder.job_file if folder.job_file.exists() else trained
+            self.job = job or _for_use(stored, overrides)  # only a job in memory has its arrays
+            check_same_model(trained, self.job, folder)
         self._trained_data, train = trained.data, self.job.train
-        mesh = _one_device(stored.cluster, self.job.cluster)
+        cluster = ClusterSection(device=_device(job.cluster.device)) if job else self.job.cluster
         rows = train.eval_batch_size or train.rows_per_part
-        kernels = job_kernels(self.job, mesh)
-        self.net = Net(self.job.net, field_specs(self._schema, rows), kernels, train.precision)
-        placement = Placement(mesh, {})
-        loaded, self.checkpoint = choose_checkpoint(folder, checkpoint)
-        self.step = loaded.progress.step
-        self.params, self.state = jax.device_put(loaded.weights(), placement.everywhere)
-        self._evaluator = Evaluator(self.net, self.job.data, self._schema, placement, rows)
+        self.net, placement = for_inference(self.job, field_specs(self.schema, rows), cluster)
+        if model:
+            weights, self.checkpoint, self.step = model.weights(self.net), "converted", 0
+        else:
+            loaded, self.checkpoint = choose_checkpoint(folder, checkpoint)
+            weights, self.step = loaded.weights(), loaded.progress.step
+        self.params, self.state = placement.put(weights)
+        self._evaluator = Evaluator(self.net, self.job.data, self.schema, placement, rows)
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: the {self.checkpoint} checkpoint, step {self.step}>"
 
     @computing()
-    def evaluate(
-        self, data: Any = None, *, split: str | None = None
-    ) -> dict[str, dict[str, float]]:
+    def evaluate(self, data: Any = None, *, split: str | None = None) -> Results:
         """The results by data set: of the job's test sets, of one ``split``, or of other ``data``."""
+        return self._metrics(self._datasets(data, split))
+
+    def baselines(self, data: Any = None, *, split: str | None = None) -> Results:
+        """What the training set's majority class, or its mean, scores on the same data."""
+        return self._baselines(self._datasets(data, split))
+
+    @computing()
+    def _compared(self, data: Any, split: str | None) -> tuple[Results, Results]:
+        """`evaluate` and `baselines`, with the data opened once."""
+        sets = self._datasets(data, split)
+        return self._metrics(sets), self._baselines(sets)
+
+    def _metrics(self, sets: Sets) -> Results:
         return {
             name: self._evaluator.metrics((self.params, self.state), dataset, phase)
-            for name, (dataset, phase) in self._datasets(data, split).items()
+            for name, (dataset, phase) in sets.items()
         }
 
-    def baselines(
-        self, data: Any = None, *, split: str | None = None
-    ) -> dict[str, dict[str, float]]:
-        """What the training set's majority class, or its mean, scores on the same data."""
+    def _baselines(self, sets: Sets) -> Results:
         found = (readout(self.net, name) for name in self.net.predictions())
         main = next((r for r in found if r.target and r.judge), Readout())
         ignore = getattr(main.judge.layer, "ignore", None) if main.judge else None
         return {
-            name: baseline(dataset, self._schema, main.target, main.kind, ignore=ignore)
-            for name, (dataset, _) in self._datasets(data, split).items()
+            name: baseline(dataset, self.schema, main.target, main.kind, ignore=ignore)
+            for name, (dataset, _) in sets.items()
             if main.target in dataset.encodings and main.target
         }
 
@@ -124,7 +149,7 @@ class Run:
         for name, output in outputs.items():
             meaning = readout(self.net, name)
             if meaning.kind == "values" and meaning.target:
-                restored = self._schema.restore(meaning.target, output.reshape(len(output), -1))
+                restored = self.schema.restore(meaning.target, output.reshape(len(output), -1))
                 if restored.dtype.kind == "f" and restored.size == output.size:
                     outputs[name] = restored.reshape(output.shape).astype(np.float32)
         return outputs
@@ -142,7 +167,7 @@ class Run:
             meanings = {k: m if m.kind == "values" else Readout() for k, m in meanings.items()}
         shown = {name: meanings[name].apply(output) for name, output in outputs.items()}
         kinds = {name: (meaning.kind, meaning.target) for name, meaning in meanings.items()}
-        return prediction_table(shown, kinds, self._schema, dataset)
+        return prediction_table(shown, kinds, self.schema, dataset)
 
     def predict_to_file(
         self, data: Any, output: PathLike, layers: Sequence[str] | None = None
@@ -162,13 +187,12 @@ class Run:
             write_npz(path, result := self.predict(data, layers))
         return len(next(iter(result.values())))
 
-    def export(self, output: PathLike) -> None:
-        """Write the parameters and statistics, under their names, as ``.safetensors``."""
-        path = _output_path(output, (".safetensors",))
-        arrays = jax.device_get({**self.params, **self.state})
-        content = safetensors_bytes(arrays, {"step": str(self.step), "checkpoint": self.checkpoint})
-        with writing(path), replacing(path) as scratch:
-            scratch.write_bytes(content)
+    def export(self, output: PathLike, layers: Sequence[str] | None = None) -> list[Path]:
+        """Write ``.onnx``, ``.stablehlo``, ``.safetensors`` or ``.caffemodel``, by the suffix.
+
+        The first two compute ``layers``, by default what `predict` gives. Returns the files written.
+        """
+        return export_run(self, _output_path(output, EXPORT_SUFFIXES), layers)
 
     @computing()
     def generate(
@@ -181,7 +205,7 @@ class Run:
         seed: int = 0,
     ) -> str:
         """The prompt and ``length`` more tokens. A temperature of 0 takes the likeliest each time."""
-        if (vocabulary := self._schema.vocabulary) is None:
+        if (vocabulary := self.schema.vocabulary) is None:
             raise InputError("the run was not trained on text, so it has no vocabulary")
         if (
             length < 0
@@ -203,28 +227,36 @@ class Run:
         )
         return vocabulary.decode_text(np.array([*tokens, *itertools.islice(more, length)]))
 
-    def _outputs(self, data: Any, layers: Sequence[str]) -> tuple[dict[str, np.ndarray], Dataset]:
+    def output_names(self, layers: Sequence[str] | None = None) -> tuple[str, ...]:
+        """The outputs that `predict` gives when it is asked for ``layers``."""
+        layers = self.net.predictions() if layers is None else layers
         names = tuple(dict.fromkeys([layers] if isinstance(layers, str) else layers))
         if not names:
             raise InputError("the net has no layer to predict with in the test phase")
-        graph = self.net.program("test", names)
-        if measures := [name for name in names if name in self.net.metrics("test")]:
-            raise InputError(
-                f'"{measures[0]}" is a loss or metric, which has no value for each row'
-            )
-        dataset = read_input(data, self._schema, graph.fields)
+        resolve, measures = self.net.phases["test"].resolve, self.net.metrics("test")
+        if found := [name for name in names if resolve(name) in measures]:
+            raise InputError(f'"{found[0]}" is a loss or metric, which has no value for each row')
+        return names
+
+    def _outputs(self, data: Any, layers: Sequence[str]) -> tuple[dict[str, np.ndarray], Dataset]:
+        graph = self.net.program("test", names := self.output_names(layers))
+        dataset = read_input(data, self.schema, graph.fields)
         check_indices(self.net, "test", dataset)
         return self._evaluator.outputs((self.params, self.state), dataset, names), dataset
 
-    def _datasets(self, data: Any, split: str | None) -> dict[str, tuple[Dataset, Phase]]:
-        section, found = self.job.data, dict[str, tuple[Dataset, Phase]]()
+    def _datasets(self, data: Any, split: str | None) -> Sets:
+        section, found = self.job.data, Sets()
         if data is not None and split is not None:
             raise InputError("give other data or the name of a split, not both")
+        if not any(map(self.net.metrics, self.net.phases)):
+            raise InputError(
+                "the net has no loss or metric to evaluate", hint="`predict` gives its outputs"
+            )
         if data is not None:
-            found["test"] = read_input(data, self._schema, self.net.program("test").fields), "test"
+            found["test"] = read_input(data, self.schema, self.net.program("test").fields), "test"
         else:
             tests = [name for name in section.splits if name not in ("train", "validation")]
-            if not (split or tests or section.validation):
+            if self.job.lacks_data or not (split or tests or section.validation):
                 raise InputError("the job has no test data", hint="give some with --data FILE")
             for name in [split] if split else tests or ["validation"]:
                 found[name] = self._split(name), "validation" if name == "validation" else "test"
@@ -234,8 +266,8 @@ class Run:
 
     def _split(self, name: str) -> Dataset:
         section = self.job.data
-        dataset = open_split(section, name, seed=self.job.train.seed, schema=self._schema)
-        if dataset.fingerprint == self._fingerprints.get(name):
+        dataset = open_split(section, name, seed=self.job.train.seed, schema=self.schema)
+        if self._fingerprints is None or dataset.fingerprint == self._fingerprints.get(name):
             return dataset
         if isinstance(section.splits[name], Holdout):
             raise InputError(
@@ -249,12 +281,21 @@ class Run:
         return dataset
 
 
-def _one_device(stored: ClusterSection, given: ClusterSection) -> Mesh:
+def _for_use(stored: JobLike, overrides: Overrides) -> Job:
+    """The stored job without its cluster, whose machines this need not be one of."""
+
+    def read(problems: Problems) -> Table:
+        document = job_document(stored, problems)
+        cluster = document.get("cluster")
+        device = _device(cluster.get("device") if isinstance(cluster, Table) else None)
+        return with_override(document, ("cluster", {"device": device}), problems)
+
+    return build_job(read, overrides)
+
+
+def _device(trained_on: str | None) -> Literal["cpu", "auto"]:
     """An accelerator that was trained on may be absent here, so it is used only if it is found."""
-    if given.mesh != stored.mesh:
-        raise InputError("a trained run is used on one device, so cluster.mesh cannot be set")
-    asked = given.device == "cpu" or given.device != stored.device
-    return make_mesh(ClusterSection(device=given.device if asked else "auto", mesh=MeshAxes()))
+    return "cpu" if trained_on == "cpu" else "auto"
 
 
 def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:

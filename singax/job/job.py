@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ import yaml
 from singax.base.files import replacing, writing
 from singax.base.position import Position
 from singax.data import DataSection
+from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
 from singax.job.document import Table
 from singax.job.net_section import write_net
+from singax.job.origin import Origin
 from singax.job.sections import TrainSection, dump
+from singax.layers import Loss
 from singax.partition import ClusterSection
 from singax.updaters import Updater
 
@@ -29,8 +33,24 @@ class Job:
     train: TrainSection
     cluster: ClusterSection = field(default_factory=ClusterSection)
     name: str | None = None
+    origin: Origin | None = None
     # Not an argument, so that `dataclasses.replace` drops it: it would describe another job.
     document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
+
+    @property
+    def has_loss(self) -> bool:
+        return any(isinstance(node.layer, Loss) for node in self.net)
+
+    @property
+    def lacks_data(self) -> bool:
+        """Whether it only declares the shapes of its data."""
+        return isinstance(self.data.train, Declared)
+
+    def _repr_svg_(self) -> str:
+        """What a notebook shows."""
+        import singax
+
+        return singax.draw(self).to_svg()
 
     def at(self, *keys: str) -> Position | None:
         """Where a key was written, or else the nearest section around it."""
@@ -38,13 +58,17 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         """The job as plain data, with every default filled in and every path absolute."""
-        return ({"name": self.name} if self.name else {}) | {
-            "data": dump(self.data),
-            "net": write_net(self.net),
-            "updater": dump(self.updater),
-            "train": dump(self.train),
-            "cluster": dump(self.cluster),
-        }
+        return (
+            ({"name": self.name} if self.name else {})
+            | {
+                "data": dump(self.data),
+                "net": write_net(self.net),
+                "updater": dump(self.updater),
+                "train": dump(self.train),
+                "cluster": dump(self.cluster),
+            }
+            | ({"origin": dump(self.origin)} if self.origin else {})
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that loads as the same job: JSON if its suffix says so, else YAML."""
@@ -54,9 +78,22 @@ class Job:
             scratch.write_text(text, "utf-8")
 
     def to_yaml(self) -> str:
-        content = self.to_dict()
-        content["net"] = list(map(_OneLine, content["net"]))
-        return yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1e6)
+        return as_yaml(self.to_dict())
+
+
+def as_yaml(content: Mapping[str, Any], *, compact: bool = False) -> str:
+    """A line for each layer; if ``compact``, also for each source, transform and the like."""
+    shown = {**content, "net": list(map(_OneLine, content["net"]))}
+    for name, section in content.items() if compact else ():
+        if isinstance(section, dict):
+            shown[name] = {key: _on_one_line(value) for key, value in section.items()}
+    return yaml.dump(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1e6)
+
+
+def _on_one_line(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_on_one_line, value))
+    return _OneLine(value) if isinstance(value, dict) else value
 
 
 def locate(document: Table, *keys: str) -> Position | None:

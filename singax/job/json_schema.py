@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from singax.base.registry import Registry
 from singax.data import DataSection
 from singax.job.net_section import Entry
+from singax.job.origin import Origin
 from singax.job.sections import TrainSection
 from singax.layers import LAYERS
 from singax.partition import ClusterSection
@@ -26,6 +27,7 @@ def json_schema() -> Json:
         "data": DataSection,
         "train": TrainSection,
         "cluster": ClusterSection,
+        "origin": Origin,
     }
     properties = {name: _model(section, definitions) for name, section in sections.items()}
     for section in properties.values():

@@ -14,6 +14,7 @@ from singax.job.blocks import read_blocks
 from singax.job.document import Table, from_python, read_document
 from singax.job.job import Job
 from singax.job.net_section import ENTRY_KEYS, read_net
+from singax.job.origin import Origin
 from singax.job.overlay import with_bases, with_override
 from singax.job.prepare import check_data_and_net
 from singax.job.sections import TrainSection
@@ -22,7 +23,7 @@ from singax.partition import ClusterSection
 from singax.updaters import Updater
 
 JobLike: TypeAlias = Job | Mapping[str, Any] | str | os.PathLike[str]
-Overrides: TypeAlias = Mapping[str, Any] | Iterable[str]
+Overrides: TypeAlias = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 
 _SECTIONS: dict[str, Callable[[Any], Any]] = {
     "name": parser(Name),
@@ -30,6 +31,7 @@ _SECTIONS: dict[str, Callable[[Any], Any]] = {
     "updater": parser(Updater),
     "train": TrainSection.model_validate,
     "cluster": ClusterSection.model_validate,
+    "origin": Origin.model_validate,
 }
 _DEFAULTS = {"updater": "adam", "cluster": Table()}
 _REQUIRED = ("data", "net", "train")
@@ -37,21 +39,17 @@ _KEYS = (*_SECTIONS, "net", "blocks", "extends", "$schema")
 
 
 def load_job(source: JobLike, overrides: Overrides = ()) -> Job:
-    """Read and validate a job.
-
-    Args:
-        source: A YAML or JSON file, a folder with a ``job.yaml``, or a dictionary of the same form.
-            In a dictionary, ``net`` may be a `Graph`, and sources and updaters may be objects.
-        overrides: ``{"updater.lr": 0.1}``, or ``["updater.lr=0.1"]`` as on the command line.
-
-    Raises:
-        InputError: With every independent mistake.
-    """
+    """Read and validate one of our own jobs. `singax.load_job` takes other systems' files too."""
     if isinstance(source, Job) and not overrides:
         return source
+    return build_job(lambda problems: job_document(source, problems), overrides)
+
+
+def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> Job:
+    """The job of the document that ``read`` gives, or an error with every independent mistake."""
     problems = Problems()
     with problems.gather():
-        document = _document(source, overrides, problems)
+        document = _overridden(read(problems), overrides, problems)
         sections = _sections(document, problems)
         if sections["net"] is not None:
             check_wiring(sections["net"], problems)
@@ -65,19 +63,26 @@ def load_job(source: JobLike, overrides: Overrides = ()) -> Job:
     return job
 
 
-def _document(source: JobLike, overrides: Overrides, problems: Problems) -> Table:
+def job_document(source: JobLike, problems: Problems) -> Table:
     if isinstance(source, Job):
-        document = source.document or from_python(source.to_dict())
-    elif isinstance(source, Mapping):
-        document = with_bases(from_python(source), problems)
-    else:
-        path = Path(source)
-        path = path / "job.yaml" if os.path.isdir(path) else path  # noqa: PTH112
-        document = with_bases(read_document(path, problems), problems, (os.path.realpath(path),))
+        return source.document or from_python(source.to_dict())
+    if isinstance(source, Mapping):
+        return with_bases(from_python(source), problems)
+    path = Path(source)
+    path = path / "job.yaml" if os.path.isdir(path) else path  # noqa: PTH112
+    return with_bases(read_document(path, problems), problems, (os.path.realpath(path),))
+
+
+def listed_overrides(overrides: Overrides) -> list[str | tuple[str, Any]]:
+    if isinstance(overrides, str):
+        return [overrides]
+    return list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+
+
+def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Table:
     if document.get("updater") is None:
         document.put("updater", _DEFAULTS["updater"], document.position)  # for overrides to change
-    changes = [overrides] if isinstance(overrides, str) else overrides
-    for override in changes.items() if isinstance(changes, Mapping) else changes:
+    for override in listed_overrides(overrides):
         with problems.gather():
             document = with_override(document, override, problems)
     return document

@@ -30,17 +30,17 @@ def with_bases(document: Table, problems: Problems, seen: tuple[str, ...] = ()) 
     with base_problems.gather(at, "extends"):
         base = with_bases(read_document(Path(path), problems), problems, (*seen, path))
     base_problems.check()
-    return _overlaid(base, document, ())
+    return overlaid(base, document)
 
 
-def _overlaid(base: Table, top: Table, path: tuple[str, ...]) -> Table:
+def overlaid(base: Table, top: Table, path: tuple[str, ...] = ()) -> Table:
     """Mappings merge, unless their types differ; lists and scalars replace; null removes."""
     result = base.pick(base)
     for key, value in top.items():
         below, above = (_spelled_out(key, t.get(key), t.at(key)) for t in (base, top))
         given_mapping = isinstance(base.get(key), Table) or isinstance(value, Table)
         if given_mapping and _mergeable(below, above):
-            value = _overlaid(below, above, (*path, key))
+            value = overlaid(below, above, (*path, key))
         _assign(result, (*path, key), value, top.at(key), keep=top)
     return result
 
@@ -54,7 +54,10 @@ def _mergeable(base: Any, top: Any) -> bool:
 
 def _spelled_out(key: str, value: Any, at: Position | None) -> Any:
     """The mapping that a scalar is short for, as ``cosine`` is for ``{type: cosine}``."""
-    if not isinstance(value, str | int | float | Path):
+    if not isinstance(value, str | int | float | Path) and (key, type(value)) != (
+        "init_from",
+        list,
+    ):
         return value
     fraction = key in ("validation", "test") and str(value)[:1] in "0."
     table = Table(at)
@@ -74,7 +77,9 @@ def _assign(
     table.put(key, value, at)
 
 
-def with_override(document: Table, override: str | tuple[str, Any], problems: Problems) -> Table:
+def with_override(
+    document: Table, override: str | tuple[str, Any], problems: Problems, origin: str | None = None
+) -> Table:
     """Apply ``key.path=value``, or the pair of a key path and a Python value."""
     if isinstance(override, str):
         at = Position(f"--set {override}")
@@ -83,7 +88,8 @@ def with_override(document: Table, override: str | tuple[str, Any], problems: Pr
             raise InputError("it should be KEY=VALUE", at, hint="as in --set updater.lr=0.1")
         value = parse_value(text, at.file, problems)
     else:
-        key, value, at = override[0], from_python(override[1]), Position(f"override {override[0]}")
+        key, value = override[0], from_python(override[1])
+        at = Position(origin or f"override {key}")
     path = tuple(key.strip().split("."))
     if path[0] == "extends" or len(path) > MAX_BASES:
         raise InputError(f'"{key}" cannot be overridden', at)

@@ -1,6 +1,7 @@
 """The ``train`` section of a job. The other sections belong to the packages that they set up."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
@@ -17,6 +18,7 @@ from singax.base.options import (
     Positive,
 )
 from singax.compiler.net import Precision
+from singax.data.sources.python import Unsaved
 
 
 def short_for(key: str, forms: Any) -> BeforeValidator:
@@ -38,8 +40,11 @@ class StoredName(Options):
 class InitFrom(Options):
     """Weights to start from, matched by name."""
 
-    path: Location | None = None
-    """A run folder, or a ``.safetensors`` or ``.npz`` file."""
+    path: Location | tuple[Location, ...] | None = None
+    """A run folder, a ``.safetensors``, ``.npz`` or ``.caffemodel`` file, or a checkpoint of SINGA.
+    Of several, the later ones win."""
+    arrays: Unsaved = None
+    """Instead of a path, from Python only: arrays by name. A job file does not keep them."""
     hub: Name | None = None
     """Instead of a path, a model on huggingface.co that has a ``model.safetensors``."""
     layout: Literal["singax", "torch"] = "singax"
@@ -52,12 +57,16 @@ class InitFrom(Options):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (self.path is None) == (self.hub is None):
+        if sum(given is not None for given in (self.path, self.hub, self.arrays)) > 1:
             raise ValueError("give either path or hub")
         for ours, theirs in self.map.items():
             if theirs.name.count("*") > ours.count("*"):
                 raise ValueError(f'"{theirs.name}" has more * than "{ours}"')
         return self
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        return (self.path,) if isinstance(self.path, Path) else self.path or ()
 
 
 class EarlyStopping(Options):
@@ -82,8 +91,12 @@ class TrainSection(Options):
     seed: Natural = 0
     shuffle: bool | None = None
     """Read the rows in a new order each epoch; on by default, except under ``bptt``."""
+    wrap_around: bool = False
+    """Fill an epoch's last batch from the next epoch, as Caffe and SINGA do, instead of dropping it."""
     algorithm: Algorithm = BackPropagation()
-    init_from: Annotated[InitFrom | None, short_for("path", InitFrom | str | None)] = None
+    init_from: Annotated[InitFrom | None, short_for("path", InitFrom | str | list[str] | None)] = (
+        None
+    )
 
     display_every: Count = 100
     """How often the training loss and metrics are logged, and checked to be finite."""
@@ -169,3 +182,22 @@ def _without_nulls(dumped: Any, source: Any) -> Any:
     if isinstance(source, tuple) and isinstance(dumped, list):
         return list(map(_without_nulls, dumped, source))
     return dumped
+
+
+def without_defaults(dumped: Any, source: Any) -> Any:
+    """What `dump` gave for ``source``, without the keys that say what holds anyway."""
+    if isinstance(source, Mapping) and isinstance(dumped, dict):
+        return {key: without_defaults(value, source.get(key)) for key, value in dumped.items()}
+    if isinstance(source, tuple) and isinstance(dumped, list):
+        return list(map(without_defaults, dumped, source))
+    if not isinstance(source, Options) or not isinstance(dumped, dict):
+        return dumped
+    result = dict(dumped)
+    for name, field in type(source).model_fields.items():
+        key, value = field.alias or name, getattr(source, name)
+        # Under test, a split that is left out is not the default one.
+        if value == field.default and key != "split":
+            result.pop(key, None)
+        elif key in result:
+            result[key] = without_defaults(result[key], value)
+    return result

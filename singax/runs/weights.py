@@ -12,6 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from singax.base.downloads import refuse_stand_in
 from singax.base.errors import InputError
 from singax.base.files import display_path, reading, replacing, writing
 from singax.base.position import Position
@@ -21,6 +22,8 @@ from singax.runs.folder import RunFolder
 log = logging.getLogger("singax")
 
 EXPORT_FORMAT = 1
+MODEL_WEIGHTS = "weights.safetensors"
+"""The file in the folder of a converted model."""
 
 Which: TypeAlias = Literal["best", "last"] | int | None
 
@@ -51,14 +54,17 @@ def choose_checkpoint(folder: RunFolder, which: Which = None) -> tuple[Checkpoin
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """Parameters and statistics by name, from a run folder, a safetensors file or an npz file."""
+    """Parameters and statistics by name, from a run's or model's folder, safetensors or npz."""
+    if (path / MODEL_WEIGHTS).is_file() and not RunFolder(path).exists:
+        path /= MODEL_WEIGHTS
     if path.is_dir():
         params, state = choose_checkpoint(RunFolder(path))[0].weights()
         return params | state
     with reading(path), path.open("rb") as file:
-        is_archive = file.read(2) == b"PK"
+        start = file.read(200)
+    refuse_stand_in(start, path)
     try:
-        if is_archive and path.suffix.lower() == ".npz":
+        if start.startswith(b"PK") and path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as archive:
                 return dict(archive)
         jnp.dtype("bfloat16")  # safetensors asks NumPy for this type by name, and JAX registers it

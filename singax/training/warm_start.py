@@ -1,8 +1,9 @@
 """``train.init_from``: matching stored arrays to a net's, by name."""
 
+import functools
 import logging
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,47 +13,114 @@ from singax.base.files import display_path
 from singax.compiler import Net
 from singax.job import Job
 from singax.job.sections import InitFrom, StoredName
-from singax.runs.weights import read_weights
+from singax.runs.weights import MODEL_WEIGHTS, read_weights
 
 log = logging.getLogger("singax")
+
+Arrays = dict[str, np.ndarray]
+Shapes = Mapping[str, tuple[int, ...]]
 
 _TORCH_NAMES = {"scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
-def initial_weights(job: Job, net: Net) -> dict[str, np.ndarray]:
+def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
     """The arrays that the job starts from. What was loaded, skipped and left fresh is logged."""
     source, problems = job.train.init_from, Problems()
     if source is None:
         return {}
+    shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
+    shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
+    loaded, skipped = Arrays(), list[str]()
     with problems.gather(job.at("train", "init_from"), "train.init_from"):
-        stored = read_weights(source.path or _downloaded(str(source.hub)))
-        shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
-        shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
-        sources = _sources(source, list(shapes), list(stored))
-        loaded = {}
-        for name, theirs in sources.items():
-            with problems.gather(job.at("train", "init_from"), "train.init_from"):
-                owner = net.phases["train"].by_name.get(name.rpartition(".")[0])
-                table = owner is not None and owner.layer.type_name.endswith("embed")
-                torch_order = source.layout == "torch" and not table
-                loaded[name] = _fitted(name, shapes[name], theirs, stored[theirs.name], torch_order)
+        for pattern in [*source.fresh, *source.map]:
+            if not any(_match(pattern, name) is not None for name in shapes):
+                hint = suggest(pattern, shapes)
+                raise InputError(f'"{pattern}" matches nothing in the net', hint=hint)
+        for given in _givens(source):
+            found = _foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
+            arrays, unused = found or _by_name(given, source, net, shapes)
+            loaded, skipped = loaded | arrays, skipped + unused
+        if shapes and not loaded:
+            theirs, ours = _listed(skipped[:6]), _listed(list(shapes)[:6])
+            raise InputError(
+                "no name in the file is a name in the net",
+                detail=f"the file has {theirs}, ...\nthe net has {ours}, ...",
+                hint="name the layers alike, or give a map",
+            )
+    problems.check()
+    if not quiet:
+        log.info(
+            "starting from %s", source.hub or ", ".join(map(display_path, source.paths)) or "arrays"
+        )
+        log.info("  loaded: %s", _listed(loaded))
+        log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
+        log.info("  skipped in the file: %s", _listed(skipped))
+    return loaded
+
+
+def _givens(source: InitFrom) -> Sequence[Path | Arrays]:
+    """Each file, or the arrays."""
+    if isinstance(source.arrays, Mapping):
+        return [{name: np.asarray(array) for name, array in source.arrays.items()}]
+    if not source.paths and not source.hub:
+        hint = "arrays from a Python program are not kept in a job file"
+        raise InputError("give either path or hub", hint=hint)
+    return source.paths or [_downloaded(str(source.hub))]
+
+
+def _foreign(
+    path: Path, source: InitFrom, job: Job, net: Net, shapes: Shapes
+) -> tuple[Arrays, list[str]] | None:
+    """What a file of Caffe or SINGA has for the net, and the names in it that are of no use."""
+    suffixes, system = path.name.lower().split(".")[1:], job.origin and job.origin.format
+    if "solverstate" in suffixes:
+        raise InputError(
+            f"{display_path(path)} is a .solverstate, the history of Caffe's solver, which is not read",
+            hint="give the .caffemodel of the same snapshot; the momentum then starts from zero",
+        )
+    fresh, found = functools.partial(_is_fresh, source), None
+    ours = path.is_dir() or path.suffix.lower() in (".npz", ".safetensors")
+    if not ours and ("caffemodel" in suffixes or system == "caffe"):
+        from singax.formats.caffe.weights import read_caffemodel
+
+        weights = read_caffemodel(path, net, job.origin, fresh)
+        found = dict(weights.arrays), list(weights.unused)
+    elif job.origin and system == "singa" and not (path / MODEL_WEIGHTS).exists():
+        from singax.formats.singa.checkpoints import singa_weights
+
+        found = singa_weights(path, shapes, job.origin, fresh)
+    if found and (source.map or source.layout != "singax"):
+        raise InputError(
+            f"map and layout do not apply to {display_path(path)}, which has its own names"
+        )
+    return found
+
+
+def _by_name(
+    given: Path | Arrays, source: InitFrom, net: Net, shapes: Shapes
+) -> tuple[Arrays, list[str]]:
+    stored = read_weights(given) if isinstance(given, Path) else given
+    sources, loaded, problems = _sources(source, list(shapes), list(stored)), {}, Problems()
+    for name, theirs in sources.items():
+        with problems.gather():
+            owner = net.phases["train"].by_name.get(name.rpartition(".")[0])
+            table = owner is not None and owner.layer.type_name.endswith("embed")
+            torch_order = source.layout == "torch" and not table
+            loaded[name] = _fitted(name, shapes[name], theirs, stored[theirs.name], torch_order)
     problems.check()
     used = {theirs.name for theirs in sources.values()}
-    log.info("starting from %s", source.hub or display_path(source.path or ""))
-    log.info("  loaded: %s", _listed(loaded))
-    log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
-    log.info("  skipped in the file: %s", _listed(name for name in stored if name not in used))
-    return loaded
+    return loaded, [name for name in stored if name not in used]
+
+
+def _is_fresh(source: InitFrom, name: str) -> bool:
+    return any(_match(pattern, name) is not None for pattern in source.fresh)
 
 
 def _sources(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, StoredName]:
     """The stored array for each of our names that has one."""
-    for pattern in [*source.fresh, *source.map]:
-        if not any(_match(pattern, name) is not None for name in ours):
-            raise InputError(f'"{pattern}" matches nothing in the net', hint=suggest(pattern, ours))
     found = {}
     for name in ours:
-        if any(_match(pattern, name) is not None for pattern in source.fresh):
+        if _is_fresh(source, name):
             continue
         mapped = _mapped(source, name)
         theirs = mapped or StoredName(name=name)
@@ -65,12 +133,6 @@ def _sources(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, 
             raise InputError(
                 f'{name} is mapped to "{theirs.name}", which the file lacks', hint=hint
             )
-    if not found:
-        raise InputError(
-            "no name in the file is a name in the net",
-            detail=f"the file has {_listed(stored[:6])}, ...\nthe net has {_listed(ours[:6])}, ...",
-            hint="name the layers alike, or give a map",
-        )
     return found
 
 

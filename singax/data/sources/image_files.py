@@ -42,7 +42,8 @@ class ImageSource(Source):
     channels: Annotated[Literal[1, 3], BeforeValidator(guess_type)] | None = None
     """1 for grey, 3 for RGB. By default 1 if the images are grey."""
     resize: Resize = "crop"
-    """For other proportions: keep the middle, add black bars, or distort."""
+    """For other proportions: keep the middle, add black bars, or distort; ``opencv`` distorts
+    without smoothing and drops transparency, as Caffe does."""
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         sample = sample_rows(len(rows))

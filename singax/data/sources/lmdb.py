@@ -1,33 +1,21 @@
-"""LMDB databases of Caffe's ``Datum`` messages."""
+"""Caffe's databases: for our own nets, and as Caffe gives them to its own."""
 
-import itertools
-import math
-import threading
-from array import array
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
+import pydantic
 
-from singax.base.errors import InputError, import_extra
-from singax.base.files import reading
-from singax.base.options import Location
-from singax.data.columns import Flaw, FlawedRows, LazyColumn
-from singax.data.encodings import Encoding, Pixels
+from singax.base.errors import InputError
+from singax.base.options import Location, Name, guess_type
+from singax.data.columns import LazyColumn
+from singax.data.datums import DatumColumn
+from singax.data.encodings import Encoding, Numbers, Pixels
 from singax.data.images import ImageFiles
-from singax.data.index_cache import Index, cached_index, files_digest
+from singax.data.planes import planes
 from singax.data.rows import Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.sources.image_files import ImageSource
-
-# Pages of the map count as the process's memory until it is closed, so it is closed often.
-_ROWS_PER_MAP = 64
-# LMDB forbids opening one database twice in a process.
-_ONE_MAP = threading.Lock()
 
 
 @register_source("lmdb")
@@ -38,21 +26,14 @@ class Lmdb(ImageSource):
     """
 
     path: Location
-    """The database's folder."""
+    """The folder of an LMDB, or of a LevelDB."""
     bgr: bool = False
     """Whether raw datums are blue, green, red, as ``convert_imageset`` writes; x is then RGB."""
 
     def read(self) -> Rows:
-        file = self.path / "data.mdb" if self.path.is_dir() else self.path
-        with reading(file):
-            index = cached_index(file, _index)
-        datums = _Datums(file, index["keys"].tobytes(), index["bounds"], self.bgr)
-        origin = file_position(self.path)
-        return Rows(
-            {"x": datums, "y": index["labels"]},
-            origin,
-            lambda row, _: (origin, f"row {row} (key {_shown(datums.key(row))})"),
-        )
+        datums = DatumColumn(self.path)
+        columns = {"x": _AsPixels(datums, self.bgr), "y": datums.labels}
+        return Rows(columns, file_position(self.path), datums.place)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         if isinstance(rows.columns["x"][np.arange(1)], ImageFiles):
@@ -68,160 +49,57 @@ class Lmdb(ImageSource):
         return encodings | {"x": Pixels(shape=encodings["x"].shape)}
 
 
-@dataclass
-class Datum:
-    """The message of that name in ``caffe.proto``."""
-
-    shape: list[int] = field(default_factory=lambda: [0, 0, 0])
-    """Channels, height and width."""
-    data: bytes = b""
-    label: int = 0
-    float_data: bytearray = field(default_factory=bytearray)
-    encoded: bool = False
-
-    @classmethod
-    def parse(cls, message: bytes) -> "Datum":
-        """Raises `ValueError` for what is no datum."""
-        datum = cls()
-        for number, value in _fields(message):
-            match number, value:
-                case 1 | 2 | 3, int():
-                    datum.shape[number - 1] = value
-                case 4, bytes():
-                    datum.data = value
-                case 5, int():
-                    datum.label = (value + 2**31) % 2**32 - 2**31
-                case 6, bytes():
-                    datum.float_data += value
-                case 7, int():
-                    datum.encoded = bool(value)
-        return datum
-
-    def pixels(self) -> np.ndarray:
-        """``[height, width, channels]``: float32 in [0, 1] from bytes, float64 from floats."""
-        if self.data:
-            values = np.divide(np.frombuffer(self.data, np.uint8), 255, dtype=np.float32)
-        else:
-            values = np.frombuffer(self.float_data, "<f4").astype(np.float64)
-        if not 0 < values.size == math.prod(self.shape):
-            raise ValueError(f"it has {values.size} values for the shape {self.shape}")
-        return values.reshape(self.shape).transpose(1, 2, 0)
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """The numbered fields of a protocol buffer."""
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        number, wire_type = divmod(tag, 8)
-        if wire_type == 0:
-            value, at = _varint(message, at)
-            yield number, value
-            continue
-        size, at = _varint(message, at) if wire_type == 2 else ({1: 8, 5: 4}.get(wire_type, -1), at)
-        if not 0 <= size <= len(message) - at:
-            raise ValueError("it is cut off, or no protocol buffer")
-        yield number, message[at : at + size]
-        at += size
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for i, byte in enumerate(message[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * i
-        if byte < 0x80:
-            return value, at + i + 1
-    raise ValueError("it is cut off, or no protocol buffer")
-
-
 @dataclass(frozen=True, eq=False)
-class _Datums(LazyColumn):
-    file: Path
-    keys: bytes
-    bounds: np.ndarray
+class _AsPixels(LazyColumn):
+    """Channels last: float32 in [0, 1] from bytes, and float64 from floats."""
+
+    datums: DatumColumn
     bgr: bool
 
     def __len__(self) -> int:
-        return len(self.bounds) - 1
-
-    def key(self, row: int) -> bytes:
-        return self.keys[self.bounds[row] : self.bounds[row + 1]]
-
-    def _messages(self, rows: np.ndarray) -> Iterator[bytes]:
-        for first in range(0, len(rows), _ROWS_PER_MAP):
-            with _transaction(self.file) as database:
-                some = [database.get(self.key(r), b"") for r in rows[first : first + _ROWS_PER_MAP]]
-            yield from some
-
-    @cached_property
-    def _first(self) -> Datum:
-        return Datum.parse(next(self._messages(np.arange(1))))
+        return len(self.datums)
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray | ImageFiles:
-        first = self._first
-        values: list[Any] = []
-        flaws = []
-        for place, message in enumerate(self._messages(rows)):
-            try:
-                datum = Datum.parse(message)
-                values.append(datum.data if first.encoded else datum.pixels())
-                if not first.encoded and datum.shape != first.shape:
-                    raise ValueError(f"its shape is {datum.shape}, and the first's {first.shape}")
-            except ValueError as error:
-                flaws.append(Flaw(place, f"the datum is unusable: {error}"))
-        if flaws:
-            raise FlawedRows(flaws)
-        if first.encoded:
-            return ImageFiles(values)
-        return np.stack([pixels[..., ::-1] for pixels in values] if self.bgr else values)
+        if isinstance(stored := self.datums[rows], ImageFiles):
+            return stored
+        moved = (stored[:, ::-1] if self.bgr else stored).transpose(0, 2, 3, 1)
+        if stored.dtype != np.uint8:
+            return moved.astype(np.float64, order="C")
+        return np.divide(moved, 255, dtype=np.float32, order="C")
 
     def digest(self) -> bytes:
-        return files_digest(lambda: [self.file])
+        return self.datums.digest()
 
 
-@contextmanager
-def _transaction(file: Path) -> Iterator[Any]:
-    lmdb = import_extra("lmdb", "lmdb", "reading LMDB")
-    options = {"subdir": False, "readonly": True, "lock": False, "readahead": False}
-    try:
-        with _ONE_MAP, lmdb.open(str(file), **options) as environment:
-            # Touching a page past the end of the file would kill the process.
-            pages = environment.info()["last_pgno"] + 1
-            if file.stat().st_size < pages * environment.stat()["psize"]:
-                raise InputError("the database is cut off", file_position(file))
-            with environment.begin() as transaction:
-                yield transaction
-    except lmdb.Error as error:
-        message = "this is not an LMDB database, or it is damaged"
-        raise InputError(message, file_position(file), detail=str(error)) from None
+@register_source("datums")
+class Datums(Source):
+    """What Caffe's Data layer gives: [channels, height, width] as stored, and the label."""
 
+    shared: ClassVar[tuple[str, ...]] = ("fields", "channels")
 
-def _records(file: Path) -> Iterator[tuple[bytes, bytes]]:
-    key = b""
-    while True:
-        with _transaction(file) as database:
-            cursor = database.cursor()
-            # The least key after the last one that was seen.
-            found = cursor.set_range(key + b"\0")
-            records = list(itertools.islice(cursor, _ROWS_PER_MAP)) if found else []
-        if not records:
-            return
-        yield from records
-        key = records[-1][0]
+    path: Location
+    """The folder of an LMDB or a LevelDB."""
+    fields: Annotated[tuple[Name, ...], pydantic.Field(min_length=1, max_length=2)] = (
+        "data",
+        "label",
+    )
+    """What the values are called, and then the labels if they are wanted."""
+    channels: Annotated[Literal[1, 3], pydantic.BeforeValidator(guess_type)] | None = None
+    """Decode encoded images as grey, or as blue, green, red. By default as they are."""
 
+    def read(self) -> Rows:
+        datums = DatumColumn(self.path)
+        columns = dict(zip(self.fields, (datums, datums.labels), strict=False))
+        return Rows(columns, file_position(self.path), datums.place)
 
-def _index(file: Path) -> Index:
-    keys, bounds, labels = bytearray(), array("q", [0]), array("i")
-    for key, message in _records(file):
-        try:
-            labels.append(Datum.parse(message).label)
-        except ValueError as error:
-            cause = f"row {len(labels)} (key {_shown(key)}): this is not a Caffe datum: {error}"
-            raise InputError(cause, file_position(file)) from None
-        keys += key
-        bounds.append(len(keys))
-    return {"keys": np.array(keys), "bounds": np.array(bounds), "labels": np.array(labels)}
-
-
-def _shown(key: bytes) -> str:
-    return repr(key)[1:]
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        name, *labels = self.fields
+        with rows.blaming(name):
+            first = rows.columns[name][np.arange(1)]
+        if isinstance(first, ImageFiles):
+            decoder = Lmdb(path=self.path, channels=self.channels)
+            images = decoder.fit(replace(rows, columns={"x": rows.columns[name]}))["x"]
+            values = planes((images.shape[2], *images.shape[:2]), "bgr")
+        else:
+            values = planes(first.shape[1:], "bgr" if first.dtype == np.uint8 else None)
+        return {name: values, **dict.fromkeys(labels, Numbers(shape=(), dtype="int32"))}

@@ -2,18 +2,31 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated
 
+import jax
 import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Natural
-from singax.data.columns import Column, spans
+from singax.base.options import Count, Name, Natural
+from singax.base.position import Position
+from singax.data.columns import Column, LazyColumn, spans
+from singax.data.encodings import Encoding, Numbers
+from singax.data.images import Size
 from singax.data.order import uniform
+from singax.data.planes import ChannelOrder, planes
+from singax.data.rows import Rows
 from singax.data.source import Source, register_source
+from singax.layers import Initializer
 
 _MAX_VALUES = 1 << 28
+
+RowShapes = Annotated[
+    Mapping[Name, Annotated[tuple[Count, ...], pydantic.Field(max_length=8)]],
+    pydantic.Field(min_length=1),
+]
 
 
 @register_source("random")
@@ -32,11 +45,7 @@ class Random(Source):
     """Another seed gives other rows."""
 
     def read(self) -> Mapping[str, Column]:
-        if self.rows * math.prod(self.shape) > _MAX_VALUES:
-            raise InputError(
-                f"{self.rows} rows of shape {list(self.shape)} are too many values to make up",
-                hint="lower `rows`",
-            )
+        _check_size(self.rows, self.shape)
         label_shape = self.shape if self.vocab and self.classes else ()
         return {
             "x": self._draw("x", self.shape, self.vocab),
@@ -48,3 +57,81 @@ class Random(Source):
         for places in spans(len(values), 1 << 16):
             values[places] = uniform(places, self.seed, name) * (below or 1)
         return values.reshape(self.rows, *shape)
+
+
+@register_source("dummy")
+class Dummy(Source):
+    """Fields that are filled as parameters are, like those of Caffe's DummyData layer."""
+
+    fields: RowShapes
+    """The shape of one row of each field."""
+    fill: Mapping[Name, Initializer] = {}
+    """An initialiser for each field that is not all zeros. It is drawn from once."""
+    rows: Count = 256
+    """How many rows there are."""
+
+    def read(self) -> Mapping[str, Column]:
+        if unknown := self.fill.keys() - self.fields.keys():
+            raise InputError(f'"{min(unknown)}" is filled, but is not among the fields')
+        columns = {}
+        for number, (name, shape) in enumerate(self.fields.items()):
+            _check_size(self.rows, shape)
+            size, fill = (self.rows, *shape), self.fill.get(name)
+            columns[name] = np.asarray(
+                fill(jax.random.key(number), size) if fill else np.zeros(size)
+            )
+        return columns
+
+
+@register_source("declared")
+class Declared(Source):
+    """No data: only what a net takes. It serves to check, draw and time a net, and to predict."""
+
+    fields: RowShapes
+    """The shape of one row of each field."""
+    pixels: ChannelOrder | None = None
+    """That the first field is images, [channels, height, width] from 0 to 255, in this order of
+    channels. Without it, image files are refused."""
+    size: Size | None = None
+    """What image files are stretched to before their middle is cut out. By default none is."""
+    rows: Count = 256
+    """How many rows of zeros stand in for the data."""
+
+    def read(self) -> Rows:
+        for shape in self.fields.values():
+            _check_size(1, shape)
+        columns = {name: _Zeros(self.rows, shape) for name, shape in self.fields.items()}
+        return Rows(columns, Position("<declared>"))
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        (name, shape), *_ = self.fields.items()
+        if (self.pixels or self.size) and (len(shape) != 3 or shape[0] not in (1, 3)):
+            raise InputError(f"{name} is {list(shape)}, which is no image of 1 or 3 channels")
+        if self.size and (self.size[0] < shape[1] or self.size[1] < shape[2]):
+            raise InputError(f"the size {list(self.size)} is less than {name}'s {list(shape[1:])}")
+        fitted = {
+            name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()
+        }
+        ours = name == "x" and not self.pixels  # our own nets' images are channels last
+        return {**fitted, **({} if ours else {name: planes(shape, self.pixels, self.size)})}
+
+
+@dataclass(frozen=True, eq=False)
+class _Zeros(LazyColumn):
+    rows: int
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        return np.zeros((len(rows), *self.shape), np.float32)
+
+    def digest(self) -> bytes:
+        return repr(self.shape).encode()
+
+
+def _check_size(rows: int, shape: tuple[int, ...]) -> None:
+    if rows * math.prod(shape) > _MAX_VALUES:
+        message = f"{rows} rows of shape {list(shape)} are too many values to make up"
+        raise InputError(message, hint="lower `rows`" if rows > 1 else None)

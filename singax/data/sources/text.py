@@ -20,7 +20,7 @@ from singax.data.sources.numpy_files import read_npy
 from singax.data.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 
 
-def _windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
+def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
     """x as rows of ``length`` tokens, and y as the same one token later. A remainder is dropped."""
     count = (len(tokens) - 1) // length
     if count < 1:
@@ -67,7 +67,7 @@ class Text(Source):
             line = 1 + np.count_nonzero(tokens[: row * self.length] == "\n")
             return origin, f"row {row} (from line {line})"
 
-        return Rows(_windows(tokens, self.length, origin), origin, locate, consecutive=True)
+        return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         counts: Counter[str] = Counter(rows.columns["x"][np.arange(1)][0, :1].tolist())
@@ -104,7 +104,7 @@ class Tokens(Source):
             return origin, f"row {row} (tokens {first} to {first + self.length - 1})"
 
         tokens = self._array(origin) if self.path.suffix == ".npy" else self._bare(origin)
-        return Rows(_windows(tokens, self.length, origin), origin, locate, consecutive=True)
+        return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
 
     def _array(self, origin: Position) -> Column:
         tokens = read_npy(self.path)

@@ -1,6 +1,6 @@
 """Transforms of batches, on the device. Importing this package registers the built-in ones."""
 
-from singax.data.transforms import geometry, occlusion, values
+from singax.data.transforms import geometry, occlusion, singa_moments, values
 from singax.data.transforms.base import TRANSFORMS, Transform, TransformContext, register_transform
 from singax.data.transforms.pipeline import apply_transforms, fit_transforms
 
@@ -13,5 +13,6 @@ __all__ = [
     "geometry",
     "occlusion",
     "register_transform",
+    "singa_moments",
     "values",
 ]

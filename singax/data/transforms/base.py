@@ -47,11 +47,12 @@ class Transform(Component):
     """
 
     fields: tuple[Name, ...] | None = None
-    """The fields to act on, each with its own random draws. By default x, and x2 of pairs."""
+    """The fields to act on, each with its own random draws. By default x (if there is none,
+    the first field), and x2 of pairs."""
 
     @abstractmethod
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        """Transform one field's float32 ``[batch, ...]``."""
+        """Transform one field's float32 ``[batch, ...]``. Images come with their channels last."""
 
     def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
         """Statistics to store, from the training rows as the earlier transforms leave them."""
@@ -64,7 +65,7 @@ class Transform(Component):
         return {}
 
     def targets(self, schema: Schema) -> tuple[str, ...]:
-        names = self.fields or ("x", *(["x2"] if "x2" in schema.encodings else []))
+        names = self.fields or (schema.input_name, *(["x2"] if "x2" in schema.encodings else []))
         for name in names:
             if schema.encoding(name).field.classes:
                 raise InputError(f"{name} holds text, which cannot be transformed")

@@ -38,7 +38,7 @@ def _centre(x: jax.Array, size: tuple[int, int]) -> jax.Array:
 
 
 def _resized(x: jax.Array, size: tuple[int, int]) -> jax.Array:
-    return jax.image.resize(x, (len(x), *size, x.shape[-1]), "bilinear")
+    return jax.image.resize(x, (x.shape[0], *size, x.shape[-1]), "bilinear")
 
 
 def _sample(x: jax.Array, ys: jax.Array, xs: jax.Array) -> jax.Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from singax.base.errors import Problems
 from singax.data.dataset import Dataset
+from singax.data.planes import Planes
 from singax.data.schema import Schema
 from singax.data.transforms.base import Transform, TransformContext
 
@@ -29,13 +30,25 @@ def apply_transforms(
         for name in transform.targets(schema):
             if name not in result:
                 continue
-            x = jnp.asarray(result[name], jnp.float32)
-            keys = _row_keys(key, f"{number}/{name}", jnp.arange(len(x)) if rows is None else rows)
+            x = _channels_last(schema, name, jnp.asarray(result[name], jnp.float32))
+            keys = _row_keys(
+                key, f"{number}/{name}", jnp.arange(x.shape[0]) if rows is None else rows
+            )
             context = TransformContext(training, keys, statistics, schema)
             with jax.named_scope(transform.type_name):
-                result[name] = transform.apply(x, context)
+                x = transform.apply(x, context)
+                result[name] = x.transpose(0, 3, 1, 2) if _in_planes(schema, name, x) else x
                 result |= transform.apply_to_others(result, context)
     return result
+
+
+def _in_planes(schema: Schema, name: str, x: Any) -> bool:
+    return x.ndim == 4 and isinstance(schema.encodings[name], Planes)
+
+
+def _channels_last(schema: Schema, name: str, x: Any) -> Any:
+    """Every transform is written for one layout; XLA cancels the moves between two of them."""
+    return x.transpose(0, 2, 3, 1) if _in_planes(schema, name, x) else x
 
 
 def _row_keys(key: jax.Array | None, purpose: str, rows: jax.Array) -> jax.Array:
@@ -76,7 +89,7 @@ def _passed(
         return batch[name]
 
     for _, values in train.chunks(name):
-        yield np.asarray(run(values)) if transforms else values
+        yield _channels_last(schema, name, np.asarray(run(values)) if transforms else values)
 
 
 def _shapes(transforms: Sequence[Transform], schema: Schema) -> dict[str, tuple[int, ...]]:

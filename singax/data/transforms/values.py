@@ -1,6 +1,8 @@
 """Transforms of the values: scaling and centring. Channels are the last axis."""
 
+import math
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 import jax
@@ -8,7 +10,10 @@ import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
-from singax.base.options import Positive
+from singax.base.options import Location, Positive
+from singax.data.mean_files import read_mean
+from singax.data.planes import centre
+from singax.data.rows import file_position
 from singax.data.transforms.base import Transform, TransformContext, register_transform
 
 
@@ -61,21 +66,44 @@ class Mean(Transform):
     value: Annotated[tuple[float, ...], _ONE_OR_MORE] | None = None
     """Subtract this number, or one for each channel."""
     image: bool = False
-    """Subtract the training rows' mean image, as Caffe does with a mean file."""
+    """Subtract the training rows' mean image."""
+    path: Location | None = None
+    """Subtract the image in this ``.binaryproto`` or ``.npy``, [channels, height, width]; of one
+    that is larger than the rows, the middle."""
 
     @pydantic.model_validator(mode="after")
     def _one_mean(self) -> Self:
-        if self.image and self.value is not None:
-            raise ValueError('give "value" or "image", not both')
+        if self.image + (self.value is not None) + (self.path is not None) > 1:
+            raise ValueError('give only one of "value", "image" and "path"')
         return self
 
     def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
+        if self.path:
+            return {"mean": _stored_mean(self.path, next(iter(batches)).shape[1:])}
         return {"mean": _moments(batches, whole_rows=self.image)[0]} if self.value is None else {}
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        if self.image:
-            return x - context.statistics["mean"].reshape(x.shape[1:])
-        return x - _per_channel(context.statistics.get("mean", self.value), x, "value")
+        mean = context.statistics.get("mean", self.value)
+        if self.image or (self.path and np.size(mean) == math.prod(x.shape[1:])):
+            return x - np.reshape(mean, x.shape[1:])
+        return x - _per_channel(mean, x, "value")
+
+
+def _stored_mean(path: Path, row: tuple[int, ...]) -> np.ndarray:
+    mean = read_mean(path)
+    if len(row) != 3 and mean.size == math.prod(row):
+        return mean
+    if len(row) == 3 and mean.shape == (row[2], 1, 1):
+        return mean
+    if len(row) != 3 or len(mean) != row[2] or np.less(mean.shape[1:], row[:2]).any():
+        wanted = [row[2], *row[:2]] if len(row) == 3 else list(row)
+        channels = ", ".join(f"{value:.5g}" for value in mean.mean(axis=(1, 2))[:4])
+        raise InputError(
+            f"the mean image is {list(mean.shape)}, and the rows are {wanted}",
+            file_position(path),
+            hint=f"its mean for each channel, which suits any size, is {channels}",
+        )
+    return centre(mean, row[:2]).transpose(1, 2, 0)
 
 
 @register_transform("normalise")

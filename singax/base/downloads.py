@@ -1,0 +1,17 @@
+"""What a failed download leaves in the place of a model."""
+
+from pathlib import Path
+
+from singax.base.errors import InputError
+from singax.base.files import display_path
+from singax.base.position import Position
+
+
+def refuse_stand_in(start: bytes, path: Path) -> None:
+    """Raise if ``start``, the first bytes of ``path``, are a Git LFS pointer's or a web page's."""
+    at, start = Position(display_path(path)), start[:200].lstrip(b"\xef\xbb\xbf \r\n\t").lower()
+    if start.startswith(b"version https://git-lfs"):
+        message = "this is a Git LFS pointer, not the file that it stands for"
+        raise InputError(message, at, hint="fetch it with `git lfs pull`, or download the raw file")
+    if start.startswith((b"<!doctype html", b"<html")):
+        raise InputError("this is a web page", at, hint="download the raw file, not the page of it")
