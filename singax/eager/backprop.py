@@ -1,0 +1,71 @@
+"""From tensors back to the gradients of the parameters that they depend on."""
+
+from collections.abc import Iterator, Sequence
+
+import jax
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.eager import mode, tape
+from singax.eager.storage import check_one_device
+from singax.eager.tensors import Tensor, not_a_tensor
+from singax.eager.values import Value
+from singax.layers.shapes import show
+
+
+def gradients_of(
+    outputs: Sequence[Tensor], given: Sequence[Tensor], *, keep: bool = False
+) -> dict[Tensor, Tensor]:
+    """By parameter, the gradient that follows from the ``given`` ones of the outputs."""
+    if mode.capture:
+        raise mode.capture.refusal("backward cannot be traced", "trace the forward pass alone")
+    ends = []
+    for y, dy in zip(outputs, given, strict=True):
+        if not isinstance(dy, Tensor):
+            raise not_a_tensor("backward", dy)
+        check_one_device("backward", [y, dy])
+        if (y.shape, y.dtype) != (dy.shape, dy.dtype):
+            raise InputError(f"backward: the output is {y._value}, and its gradient {dy._value}")
+        if source := y._source():
+            ends.append((source, dy._value.laid(source.last)))
+    return {
+        param: Tensor._holding(Value(tape.moved(gradient, param.device.hardware)), param.device)
+        for param, gradient in tape.gradients(ends, keep=keep).items()
+    }
+
+
+def gradients(
+    y: Tensor, dy: Tensor | float | None = None, *, keep: bool = False
+) -> dict[Tensor, Tensor]:
+    """The pairs of `backward` as a dictionary."""
+    if not isinstance(y, Tensor):
+        raise not_a_tensor("backward", y)
+    if dy is None and y.size() != 1:
+        raise InputError(
+            f"backward: it starts from one number, not from {show(y.shape)}",
+            hint="pass a loss, or the gradient of this tensor as dy",
+        )
+    if y._source() is None and not mode.capture:
+        raise InputError(
+            "backward: nothing was recorded that leads from a parameter to this tensor",
+            hint="set autograd.training = True before the forward pass; "
+            "a parameter is a tensor with stores_grad=True",
+        )
+    if not isinstance(dy, Tensor):
+        filled = np.full(y.shape, 1 if dy is None else dy, y.dtype)
+        dy = Tensor._holding(Value(jax.device_put(filled, y.device.hardware)), y.device)
+    return gradients_of([y], [dy], keep=keep)
+
+
+def backward(
+    y: Tensor, dy: Tensor | float | None = None, *, keep: bool = False
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each parameter that ``y`` depends on, once, with its whole gradient; the last used first.
+
+    All gradients are taken before the first is given, so the loop may update the parameters.
+
+    Args:
+        dy: The gradient of the objective with respect to ``y``; by default 1.
+        keep: Keep what the operations saved, to go back through them again.
+    """
+    return iter(gradients(y, dy, keep=keep).items())

@@ -1,0 +1,191 @@
+"""Optimizers: a job's updaters, which are optax chains, applied to one parameter at a time."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from singax.base.errors import InputError
+from singax.eager import mode
+from singax.eager.backprop import backward
+from singax.eager.registered import validated
+from singax.eager.storage import check_one_device
+from singax.eager.tensors import Tensor, not_a_tensor
+from singax.eager.values import Value
+from singax.graph.variables import Parameter
+from singax.job.validation import parser
+from singax.layers.initializers import Constant
+from singax.updaters import Updater
+from singax.updaters.schedules import Plateau
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """All that an update is compiled for. The rate is not, so it may change at every step."""
+
+    updater: Updater = field(compare=False)
+    identity: str
+    steps: int
+    lr_mult: float
+    decay_mult: float
+
+    def chain(self, rate: Any) -> optax.GradientTransformation:
+        return self.updater.chain(
+            rate, {"": Parameter((), Constant(), self.lr_mult, self.decay_mult)}
+        )
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _start(rule: _Rule, param: Array) -> Any:
+    return jnp.zeros((), jnp.int32), rule.chain(0.0).init({"": param.astype(jnp.float32)})
+
+
+# Only the state is given up: the tape, or a clone, may still hold the parameter's old value.
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _update(rule: _Rule, state: Any, param: Array, gradient: Array, lr: float) -> tuple[Any, Array]:
+    count, inner = state
+    chain = rule.chain(rule.updater.schedule(lr, count, rule.steps))
+    wide = {"": param.astype(jnp.float32)}
+    updates, inner = chain.update({"": gradient.astype(jnp.float32)}, inner, wide)
+    return (count + 1, inner), (wide[""] + updates[""]).astype(param.dtype)
+
+
+class Optimizer:
+    """Any updater of a job file: ``Optimizer({"type": "adamw", "weight_decay": 0.01})``.
+
+    A schedule counts each parameter's own updates. The state is float32, whatever the parameter.
+
+    Args:
+        updater: A type, the keys of a job's ``updater``, or an object of `singax.updaters`.
+        steps: The length of the run, for a schedule that spans it.
+
+    Attributes:
+        lr: The learning rate, which may be set at any time.
+    """
+
+    def __init__(
+        self, updater: Updater | Mapping[str, Any] | str, steps: int | None = None
+    ) -> None:
+        if not isinstance(updater, Updater):
+            keys = {"type": updater} if isinstance(updater, str) else updater
+            updater = validated(_parse_updater(), keys, "the optimizer")
+        assert isinstance(updater, Updater)
+        whole = {"clip_norm": updater.clip_norm, "average": updater.average}
+        whole["the plateau schedule"] = isinstance(updater.schedule, Plateau)
+        for key in filter(whole.get, whole):
+            hint = "train the traced model with singax.train"
+            raise InputError(f"{key} needs more than one parameter's gradient", hint=hint)
+        if steps is None and getattr(updater.schedule, "steps", 0) is None:
+            name = updater.schedule.type_name
+            raise InputError(f"the {name} schedule needs the length of the run", hint="pass steps")
+        self.lr, self._updater, self._steps = updater.lr, updater, steps or 1
+        self._identity = repr(updater)
+        self._states: dict[Tensor, Any] = {}
+
+    @property
+    def updater(self) -> Updater:
+        """The same for a job, at the present rate."""
+        return self._updater.model_copy(update={"lr": float(self.lr)})
+
+    def update(self, param: Tensor, grad: Tensor) -> None:
+        """Change one parameter in place, given its gradient."""
+        for tensor in (param, grad):
+            if not isinstance(tensor, Tensor):
+                raise not_a_tensor("update", tensor)
+        if mode.capture:
+            raise mode.capture.refusal("an update cannot be traced", "trace the forward pass alone")
+        check_one_device("update", [param, grad])
+        if (param.shape, param.dtype) != (grad.shape, grad.dtype):
+            raise InputError(
+                f"update: the parameter is {param._value}, and the gradient {grad._value}"
+            )
+        settings, array = param._settings, param.data
+        rule = _Rule(
+            self._updater, self._identity, self._steps, settings.lr_mult, settings.decay_mult
+        )
+        state = self._states.get(param) or _start(rule, array)
+        if not state[0].committed or state[0].device != array.device:
+            state = jax.device_put(state, array.device)
+        self._states[param], array = _update(rule, state, array, grad.data, float(self.lr))
+        param._value, param._record = Value(array), None
+
+    def backward_and_update(self, loss: Tensor) -> None:
+        """Update every parameter that the loss depends on. Calling the optimizer does the same."""
+        for param, grad in backward(loss):
+            self.update(param, grad)
+
+    __call__ = backward_and_update
+
+    def step(self) -> None:
+        """SINGA's scripts count their steps with this. Here the updates count themselves."""
+
+    def apply(self, epoch: int, grad: Tensor, value: Tensor, name: str = "") -> Tensor:
+        """`update`, with the arguments of SINGA's older ``optimizer``. The tensor is its own name."""
+        self.update(value, grad)
+        return value
+
+    def apply_with_lr(
+        self, epoch: int, lr: float, grad: Tensor, value: Tensor, name: str = "", step: int = -1
+    ) -> Tensor:
+        """`apply`, after setting `lr`."""
+        self.lr = lr
+        return self.apply(epoch, grad, value, name)
+
+
+@functools.cache
+def _parse_updater() -> Any:
+    return parser(Updater)
+
+
+class SGD(Optimizer):
+    """``g += weight_decay * w``, ``v = momentum * v + g``, and then ``w -= lr * v``."""
+
+    def __init__(
+        self,
+        lr: float = 0.1,
+        momentum: float = 0,
+        weight_decay: float = 0,
+        *,
+        nesterov: bool = False,
+    ) -> None:
+        keys = {"momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}
+        super().__init__({"type": "sgd", "lr": lr, **keys})
+
+
+class Adam(Optimizer):
+    """The updater ``adam``."""
+
+    def __init__(
+        self,
+        lr: float = 0.001,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        keys = {"beta1": beta_1, "beta2": beta_2, "eps": epsilon, "weight_decay": weight_decay}
+        super().__init__({"type": "adam", "lr": lr, **keys})
+
+
+class RMSProp(Optimizer):
+    """The updater ``rmsprop``."""
+
+    def __init__(
+        self, lr: float = 0.1, rho: float = 0.9, epsilon: float = 1e-8, weight_decay: float = 0
+    ) -> None:
+        keys = {"rho": rho, "eps": epsilon, "weight_decay": weight_decay}
+        super().__init__({"type": "rmsprop", "lr": lr, **keys})
+
+
+class AdaGrad(Optimizer):
+    """The updater ``adagrad``."""
+
+    def __init__(self, lr: float = 0.1, epsilon: float = 1e-8, weight_decay: float = 0) -> None:
+        super().__init__(
+            {"type": "adagrad", "lr": lr, "eps": epsilon, "weight_decay": weight_decay}
+        )

@@ -1,0 +1,87 @@
+"""General arithmetic on the outputs of other layers."""
+
+from collections.abc import Callable
+from typing import ClassVar, Literal
+
+import jax.numpy as jnp
+from jax import Array
+
+from singax.base.errors import InputError
+from singax.layers import masks
+from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
+
+
+def _as_numbers(compare: Callable[[Array, Array], Array]) -> Callable[[Array, Array], Array]:
+    return lambda a, b: compare(a, b).astype(jnp.result_type(a, b))
+
+
+UNARY: dict[str, Callable[..., Array]] = {
+    "sign": jnp.sign,
+    "sin": jnp.sin,
+    "cos": jnp.cos,
+    "ceil": jnp.ceil,
+    "floor": jnp.floor,
+}
+BINARY: dict[str, Callable[..., Array]] = {
+    "add": jnp.add,
+    "subtract": jnp.subtract,
+    "multiply": jnp.multiply,
+    "divide": jnp.divide,
+    "power": jnp.power,
+    "maximum": jnp.maximum,
+    "minimum": jnp.minimum,
+    "less": _as_numbers(jnp.less),
+    "less_equal": _as_numbers(jnp.less_equal),
+    "equal": _as_numbers(jnp.equal),
+    "not_equal": _as_numbers(jnp.not_equal),
+}
+
+
+@register_layer("math")
+class Math(Layer):
+    """A NumPy function of one input or of two, value by value. A comparison gives 1 or 0.
+
+    Two inputs have the same number of axes, and a size of 1 in either is broadcast.
+    """
+
+    function: Literal[tuple(UNARY | BINARY)]  # type: ignore[valid-type]
+    """Which function. Those from ``add`` on take two inputs."""
+
+    arity: ClassVar = (1, 2)
+
+    def check(self, *inputs: Spec) -> None:
+        if len(inputs) != (count := 1 if self.function in UNARY else 2):
+            raise InputError(f"{self.function} takes {count} input(s), not {len(inputs)}")
+        a, b = inputs[0].shape, inputs[-1].shape
+        if len(a) != len(b) or any(1 != m != n != 1 for m, n in zip(a, b, strict=True)):
+            raise InputError(
+                "its inputs do not broadcast", hint="a reshape layer can add axes of size 1"
+            )
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        if self.function in ("divide", "power"):  # a 0 in the padding would put NaN in gradients
+            pairs = zip(inputs, context.masks, strict=True)
+            inputs = tuple(masks.fill(x, mask, 1) for x, mask in pairs)
+        return ((UNARY | BINARY)[self.function](*inputs),), state
+
+
+@register_layer("matmul")
+class Matmul(Layer):
+    """The product of two matrices in each row: ``[batch, ..., n, k]`` and ``[batch, ..., k, m]``."""
+
+    arity: ClassVar = (2, 2)
+
+    def check(self, *inputs: Spec) -> None:
+        a, b = (x.shape for x in inputs)
+        if min(len(a), len(b)) < 3 or a[:-2] != b[:-2] or a[-1] != b[-2]:
+            raise InputError(
+                "its inputs should be [batch, ..., n, k] and [batch, ..., k, m]",
+                hint="a dense layer multiplies by a learned matrix",
+            )
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        a, b = (masks.fill(x, mask) for x, mask in zip(inputs, context.masks, strict=True))
+        return (a @ b,), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return context.masks[0]
