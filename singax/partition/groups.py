@@ -66,3 +66,6 @@ class Groups(Options):
     @property
     def group_patience(self) -> float:
         return self.group_timeout or _PATIENCE_SECONDS
+
+    def server_of(self, worker_group: int) -> int:
+        return worker_group % self.server_groups
