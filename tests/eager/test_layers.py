@@ -1,0 +1,188 @@
+import copy
+
+import numpy as np
+import pytest
+from layers.definitions import DEFINITIONS
+from layers.examples import FIRST_EXAMPLES
+from small_jobs import refusal
+
+from singax import autograd, layers, tensor
+from singax.eager.layer_calls import as_stored, knows_channels
+from singax.eager.modules import listed
+from singax.layers.layer import Spec
+from singax.tensor import Tensor
+
+
+def noise(*shape, seed=0):
+    return tensor.from_numpy(np.random.default_rng(seed).normal(size=shape))
+
+
+def test_the_examples_cover_the_registry():
+    assert FIRST_EXAMPLES.keys() == {k for k, v in layers.LAYERS.items() if "singax." in v.__module__}
+
+
+@pytest.mark.parametrize("example", FIRST_EXAMPLES.values(), ids=lambda example: example.type)
+def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
+    """In evaluation, which the definitions describe; the explicit backward is tested below."""
+    rng, defined = np.random.default_rng(0), example.layer
+    inputs = [field.draw(rng) for field in example.inputs]
+    axes = inputs[0].ndim if inputs[0].ndim > 3 and knows_channels(defined) else None
+
+    def first(x):
+        return np.moveaxis(x, -1, 1) if np.ndim(x) == axes else x
+
+    names = defined.parameters(*(Spec(x.shape, x.dtype) for x in inputs))
+    layer = autograd.layer(defined, params={name: {"init": "constant"} for name in names})
+    tensors = [Tensor(data=first(x), stores_grad=True) for x in inputs]
+    autograd.training = example.type not in ("batch_norm", "dropout")
+    layer._build_for([x._value for x in tensors], tensors[0].device)
+    for param in layer.param_values():
+        param.gaussian(0, 0.5)
+    held = layer.get_states()
+    stored = {k: as_stored(defined, k, np.array(t, np.float64)) for k, t in held.items()}
+
+    def definition(p, xs):
+        found = DEFINITIONS[example.type](defined, p, *xs)
+        return first(np.atleast_1d(found[0] if isinstance(found, tuple) else found))
+
+    y = listed(layer(*tensors))[0]
+    np.testing.assert_allclose(y, definition(stored, inputs), rtol=1e-4, atol=1e-4)
+    only_measures = isinstance(defined, layers.Metric) and not isinstance(defined, layers.Loss)
+    if y._source() is None or only_measures or example.type == "stop_gradient":
+        return
+    dy, step = rng.normal(size=y.shape), 1e-6
+    found = autograd.gradients(y, tensor.from_numpy(dy))
+    dxs = [rng.normal(size=x.shape) if x.dtype.kind == "f" else 0 * x for x in inputs]
+    dps = {name: rng.normal(size=held[name].shape) for name in names}
+    pairs = [*zip(tensors, map(first, dxs), strict=True), *((held[k], dps[k]) for k in names)]
+    ours = sum((np.array(found[t]) * direction).sum() for t, direction in pairs if t in found)
+
+    def moved(by):
+        p = stored | {k: stored[k] + by * as_stored(defined, k, dps[k]) for k in names}
+        xs = [x + by * dx if dx.any() else x for x, dx in zip(inputs, dxs, strict=True)]
+        return (definition(p, xs) * dy).sum()
+
+    assert ours == pytest.approx((moved(step) - moved(-step)) / (2 * step), rel=1e-3, abs=1e-3)
+
+
+def test_a_cnn_agrees_with_pytorch_in_its_own_layouts(training):
+    torch = pytest.importorskip("torch")
+    functional = torch.nn.functional
+    conv, norm = autograd.Conv2D(2, 4, (3, 2), 1, 1, group=2), autograd.BatchNorm2d(4)
+    linear, x, labels = autograd.Linear(3), noise(3, 2, 6, 5), np.int32([2, 0, 1])
+    y = autograd.max_pool_2d(autograd.relu(norm(conv(x))))
+    y = linear(autograd.flatten(autograd.AvgPool2d(2)(y)))
+    loss = autograd.softmax_cross_entropy(y, tensor.from_numpy(np.eye(3, dtype=int)[labels]))
+
+    params = [conv.W, conv.b, norm.scale, norm.bias, linear.W, linear.b]
+    p = [torch.tensor(np.array(param), requires_grad=True) for param in params]
+    mean, var = torch.zeros(4), torch.ones(4)
+    z = functional.conv2d(torch.from_dlpack(x), p[0], p[1], 1, 1, groups=2)
+    z = functional.batch_norm(z, mean, var, p[2], p[3], training=True).relu()
+    z = functional.avg_pool2d(functional.max_pool2d(z, 3, 1, 1), 2).flatten(1) @ p[4] + p[5]
+    theirs = functional.cross_entropy(z, torch.tensor(labels).long())
+    theirs.backward()
+
+    assert tensor.to_numpy(loss)[0] == pytest.approx(theirs.item(), rel=1e-5)
+    found = autograd.gradients(loss)
+    for ours, param in zip(params, p, strict=True):
+        np.testing.assert_allclose(found[ours], param.grad, rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(norm.running_var, var, rtol=1e-5)
+
+
+def test_forwards_are_undone_last_in_first_out_as_an_unrolled_rnn_needs(training):
+    dense, tanh, h = autograd.layer("dense", units=4), autograd.layer("tanh"), noise(3, 4)
+    dense.setup((4,))
+    assert dense.param_names() == ["weight", "bias"] and dense.get_output_sample_shape() == (4,)
+    h.stores_grad, taped, explicit = True, h, h
+    for _ in range(3):
+        taped, explicit = tanh(dense(taped)), tanh.forward(True, dense.forward(True, explicit))
+    dense.forward(False, h)  # leaves nothing to undo
+    expected, dy, total = autograd.gradients(taped, 1), tensor.ones_like(explicit), 0
+    for _ in range(3):
+        dy, (dweight, _) = dense.backward(True, tanh.backward(True, dy)[0])
+        total = total + dweight
+    np.testing.assert_allclose(dy, expected[h], rtol=1e-5)
+    np.testing.assert_allclose(total, expected[dense.weight], rtol=1e-5)
+    assert "no forward" in refusal(dense.backward, True, dy)
+
+
+def test_lists_go_in_and_out():
+    split, loss, x = autograd.layer("split", parts=2), autograd.layer("softmax_loss"), noise(3, 4)
+    a, b = split.forward(True, x)
+    assert "1 gradients for 2 outputs" in refusal(split.backward, True, a)
+    assert "[3, 2], and its gradient float32 [3, 4]" in refusal(split.backward, True, [a, x])
+    dx, no_parameters = split.backward(True, [a, b])
+    assert no_parameters == [] and np.array_equal(dx, x)
+    loss.forward("train", [Tensor((3, 4)), Tensor(3, dtype="int")])
+    (dscores, dlabels), _ = loss.backward("train")
+    np.testing.assert_allclose(dscores, [[-1 / 4, 1 / 12, 1 / 12, 1 / 12]] * 3, rtol=1e-6)
+    assert not np.array(dlabels).any()
+
+
+def test_dropout_shows_its_mask_and_follows_the_seed():
+    dropout, x = autograd.layer("dropout", rate=0.25), noise(4, 3, 5, 6)
+    x.device.SetRandSeed(1)
+    y, mask = dropout.forward(True, x), np.array(dropout.mask)
+    assert np.unique(mask) == pytest.approx([0, 4 / 3])
+    np.testing.assert_allclose(y, np.array(x) * mask, rtol=1e-6)
+    np.testing.assert_allclose(dropout.backward(True, x)[0], y, rtol=1e-6)
+    assert np.array_equal(dropout.forward(False, x), x)
+    assert not np.array_equal(dropout.forward(True, x), y)
+    x.device.SetRandSeed(1)
+    assert np.array_equal(dropout.forward(True, x), y)
+
+
+def test_padding_stays_masked_through_arithmetic():
+    embed, last = autograd.layer("embed", vocab=4, units=2, padding=0), autograd.layer("last")
+    vectors = embed(tensor.from_numpy(np.int32([[1, 2, 0], [3, 0, 0]]))) + 1
+    np.testing.assert_allclose(last(vectors), np.array(embed.weight)[[2, 3]] + 1)
+    assert "padding" in refusal(tensor.sum, vectors, 1)
+
+
+class Block(autograd.Layer):
+    def __init__(self):
+        self.dense = [autograd.Linear(4, 3), autograd.Linear(2)]
+        self.gain = Tensor(data=np.ones(1), stores_grad=True)
+
+    def forward(self, x):
+        return self.dense[1](self.dense[0](x)) * self.gain
+
+
+def test_a_group_of_layers_lists_sets_copies_and_moves_its_parameters(other_device):
+    block = Block()
+    block.setup((4,))
+    assert block.param_names() == ["dense.0.W", "dense.0.b", "dense.1.W", "dense.1.b", "gain"]
+    assert [spec.lr_mult for spec in block.param_specs()] == [1] * 5
+    twin = copy.deepcopy(block)
+    block.set_params(gain=np.float32([2]), dense={"1": {"b": np.ones(2)}})
+    assert np.array(block(Tensor((5, 4)))).tolist() == [[2, 2]] * 5 and float(twin.gain) == 1
+    message = refusal(block.set_params, {"gain": np.ones(3), "dense.0.w": 0})
+    assert "gain is [1], and the new value is [3]" in message and '"dense.0.W"?' in message
+    assert "is on cpu:0" in refusal(block, Tensor((5, 4), other_device))
+    assert block.to_device(other_device)(Tensor((5, 4), other_device)).device is other_device
+
+
+def test_a_layer_goes_to_its_first_input_and_computes_in_its_type(other_device):
+    linear, half = autograd.Linear(4, 3), Tensor((3, 4), other_device, tensor.bfloat16)
+    assert "cannot mix bfloat16 and float32" in refusal(linear, half)
+    assert linear.as_type(tensor.bfloat16)(half).dtype == tensor.bfloat16
+    assert linear.W.device is other_device
+
+
+@pytest.mark.parametrize(
+    ("action", "words"),
+    [
+        (lambda: autograd.Linear(4, 3)(Tensor((2, 5))), "is [4, 3], and this input needs [5, 3]"),
+        (lambda: autograd.Conv2d(1, 2)(Tensor((2, 3, 5, 5))), "needs [2, 3, 3, 3]"),
+        (lambda: autograd.MaxPool2d(2)(Tensor((2, 4, 4))), "[batch, channels, height, width]"),
+        (lambda: autograd.layer("dense", unit=3), 'did you mean "units"?'),
+        (lambda: autograd.layer("lstn"), 'did you mean "lstm"?'),
+        (lambda: autograd.layer("add")(Tensor(2)), "2 or more input(s), not 1"),
+        (lambda: autograd.relu(np.ones(2)), "takes a tensor, not ndarray"),
+        (lambda: autograd.softmax_cross_entropy(Tensor((3, 4)), Tensor(2)), "[3, 4] and float32 [2]"),
+        (lambda: autograd.softmax_cross_entropy(Tensor((3, 4)), Tensor(3) + 4), "from 0 to 3"),
+    ],
+)
+def test_mistakes_are_named(action, words):
+    assert words in refusal(action)
