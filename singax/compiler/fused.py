@@ -37,7 +37,7 @@ class Folded(Fusable):
         residual: Array | None = None,
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
-        norm = {name: params[NORM + name] for name in ("scale", "bias")}
+        norm = {name: params[NORM + name] for name in ("scale", "bias") if NORM + name in params}
         gain, offset = self.norm.affine(norm, state)
         folded = {"weight": params["weight"] * gain, "bias": params.get("bias", 0) * gain + offset}
         folded = {name: array.astype(x.dtype) for name, array in folded.items()}

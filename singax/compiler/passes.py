@@ -10,10 +10,12 @@ from typing import TypeGuard
 from singax.compiler.fused import NORM, Folded, Fused
 from singax.graph import Graph, Node, ParamOptions
 from singax.graph.node import producer
-from singax.layers import Add, BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, Relu
+from singax.layers import Add, BatchNorm, Conv, Dense, Dropout, Layer, MaxPool, Relu, Scale
 from singax.layers.layer import Fusable, Phase
 
 Rule = Callable[[Node, Node], list[Node] | None]
+
+_STATISTICS = ("mean", "var", "count")
 
 
 def optimize(graph: Graph, phase: Phase) -> Graph:
@@ -21,7 +23,7 @@ def optimize(graph: Graph, phase: Phase) -> Graph:
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
-    graph = fold_batch_norm(graph, only_frozen=phase == "train")
+    graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     return fuse_relu(fuse_residual(pool_before_relu(graph)))
 
 
@@ -47,6 +49,22 @@ def remove_dropout(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes))
 
 
+def absorb_scale(graph: Graph) -> Graph:
+    """Make one batch norm of a bare one and the scale layer after it, as Caffe writes them."""
+
+    def absorb(first: Node, second: Node) -> list[Node] | None:
+        norm, scale = first.layer, second.layer
+        if type(norm) is not BatchNorm or type(scale) is not Scale or norm.scale or norm.bias:
+            return None
+        if scale.axis != -1 or len(second.inputs) > 1:
+            return None
+        whole = norm.model_copy(update={"scale": True, "bias": scale.bias})
+        names = _kept_names(first, _STATISTICS) | _kept_names(second, ["scale", "bias"])
+        return [_merge(first, second, whole, names)]
+
+    return _rewrite_pairs(graph, absorb)
+
+
 def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
     """Multiply a batch norm with fixed statistics into the conv or dense layer before it."""
 
@@ -54,9 +72,9 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
         linear, norm = first.layer, second.layer
         if not (type(linear) is Conv or type(linear) is Dense) or type(norm) is not BatchNorm:
             return None
-        if only_frozen and not second.frozen:
+        if (only_frozen or norm.batch_statistics) and not second.frozen:
             return None
-        names = _kept_names(first, ["weight", "bias"]) | _kept_names(second, ["mean", "var"])
+        names = _kept_names(first, ["weight", "bias"]) | _kept_names(second, _STATISTICS)
         names |= {NORM + k: v for k, v in _kept_names(second, ["scale", "bias"]).items()}
         return [_merge(first, second, Folded(linear=linear, norm=norm), names)]
 
@@ -141,4 +159,4 @@ def _kept_names(node: Node, short_names: Iterable[str]) -> dict[str, ParamOption
 
 
 def _all_names(node: Node) -> dict[str, ParamOptions]:
-    return _kept_names(node, {"weight", "scale", "bias", "mean", "var", *node.params})
+    return _kept_names(node, {"weight", "scale", "bias", *_STATISTICS, *node.params})

@@ -13,6 +13,7 @@ from singax.layers import Initializer, Layer, Metric, State
 from singax.layers.layer import PHASES, Phase
 
 Partition: TypeAlias = Literal["data", "model", "none"]
+Channels: TypeAlias = Literal["first", "last"]
 
 
 class ParamOptions(Options):
@@ -57,6 +58,9 @@ class Node:
             parameters.
         stage: Its place in a pipeline; unset, the latest stage among its inputs.
         remat: Neighbours with the same value are computed again in the backward pass.
+        channels: With ``first``, its arrays have their channels on axis 1.
+        whole_batch: The layer sees the batch as a single row, so its axis 1 is the batch.
+        aliases: For each output, None or another name by which a user can ask for it.
         covers: For a node that a pass made, the declared layers whose work it does.
     """
 
@@ -72,13 +76,20 @@ class Node:
     remat: str | None = None
     position: Position | None = field(default=None, compare=False)
     covers: tuple[str, ...] = field(default=(), compare=False)
+    channels: Channels = "last"
+    whole_batch: bool = False
+    aliases: tuple[str | None, ...] = ()
 
     def __post_init__(self) -> None:
-        for key in ("inputs", "phases"):
+        for key in ("inputs", "phases", "aliases"):
             value = getattr(self, key)
             object.__setattr__(self, key, (value,) if isinstance(value, str) else tuple(value))
         for phase in set(self.phases) - set(PHASES):
             raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
+        if self.whole_batch and (self.channels == "first" or self.measures):
+            raise InputError(
+                "whole_batch goes neither with channels: first nor on a loss or metric"
+            )
         params = {name: ParamOptions.model_validate(given) for name, given in self.params.items()}
         object.__setattr__(self, "params", params)
         object.__setattr__(self, "covers", self.covers or (self.name,))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from singax.base.errors import InputError, Problems, suggest
+from singax.graph import views
 from singax.graph.graph import Graph
 from singax.graph.node import Node, Unreadable, edge, producer
 from singax.layers.layer import Context, Indices, Layer, Param, Phase, Spec, State
@@ -50,7 +51,7 @@ class ShapeInference:
             with problems.gather(node.position, node.subject):
                 if self._has_inputs(node, graph, specs, signatures):
                     inputs = tuple(specs[name] for name in node.inputs)
-                    found = self._signature(node, inputs, tuple(map(masks.get, node.inputs)), phase)
+                    found = self.signature(node, inputs, phase, tuple(map(masks.get, node.inputs)))
                     edges = [edge(node.name, index) for index in range(len(found.outputs))]
                     specs.update(zip(edges, found.outputs, strict=True))
                     masks.update(zip(edges, found.masks, strict=True))
@@ -76,16 +77,35 @@ class ShapeInference:
                 )
         return not isinstance(node.layer, Unreadable) and all(e in specs for e in node.inputs)
 
-    def _signature(
-        self, node: Node, inputs: tuple[Spec, ...], masks: Masks, phase: Phase
+    def signature(
+        self, node: Node, inputs: tuple[Spec, ...], phase: Phase, masks: Masks = ()
     ) -> Signature:
-        key = (type(node.layer), repr(node.layer), inputs, masks, phase == "train", node.frozen)
+        """That of one node, with its inputs and outputs as they travel between layers."""
+        seen = views.inside(node, inputs)
+        if node.channels == "last" and not node.whole_batch:
+            return self._of_layer(node, inputs, seen, masks, phase)
+        if any(mask is not None for mask in masks):
+            hint = "leave channels and whole_batch out"
+            raise InputError("its input is a padded sequence, whose time axis must stay", hint=hint)
+        found = self._of_layer(node, inputs, seen, masks, phase)
+        outputs = (y if node.measures else views.outside(node, y, inputs) for y in found.outputs)
+        return replace(found, inputs=inputs, outputs=tuple(outputs))
+
+    def _of_layer(
+        self,
+        node: Node,
+        inputs: tuple[Spec, ...],
+        seen: tuple[Spec, ...],
+        masks: Masks,
+        phase: Phase,
+    ) -> Signature:
+        key = (type(node.layer), repr(node.layer), seen, masks, phase == "train", node.frozen)
         if key not in self._traced:
             shapes = " and ".join(
                 f"{name} is {show(x.shape)}" for name, x in zip(node.inputs, inputs, strict=True)
             )
             try:
-                self._traced[key] = trace_layer(node.layer, inputs, phase, node.frozen, masks)
+                self._traced[key] = trace_layer(node.layer, seen, phase, node.frozen, masks)
             except InputError as error:
                 first = error.problems[0]
                 raise InputError(first.message, detail=shapes, hint=first.hint) from None

@@ -23,8 +23,9 @@ def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -
         for block in blocks_around(node.name):
             if f"{block}/input" not in graph.by_name:
                 block_inputs.setdefault(f"{block}/input", above)
-        inputs = tuple(block_inputs.get(name) or present.resolve(name) for name in node.inputs)
-        wired = replace(node, inputs=inputs or ((above, "y") if node.measures else (above,)))
+        inputs = tuple(block_inputs.get(name) or present.plain(name) for name in node.inputs)
+        usual = ((above, "y") if node.measures else (above,))[: node.layer.arity[1]]
+        wired = replace(node, inputs=inputs or usual)
         nodes.append(wired if _connects(wired, present, graph, found) else _broken(node))
         above = above if node.measures else node.name
     ordered = Graph(_in_order(nodes, found))

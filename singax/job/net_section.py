@@ -12,7 +12,7 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Count, Name, Natural, Options
 from singax.base.position import Position
 from singax.graph import Graph, Node, ParamOptions
-from singax.graph.node import Partition, Unreadable, producer
+from singax.graph.node import Channels, Partition, Unreadable, producer
 from singax.job.blocks import Block
 from singax.job.document import Table
 from singax.job.sections import dump
@@ -44,6 +44,13 @@ class Entry(Options):
     """Layers or data fields. By default the layer above, and for a loss or metric also ``y``."""
     phases: Annotated[tuple[Phase, ...], Field(min_length=1), _listed] = PHASES
     """Where it exists. Layers of one name in different phases share their parameters."""
+    alias: Annotated[tuple[Name | None, ...], _listed] = ()
+    """Another name for its output, or one for each, in ``--layer``; there it wins over a layer's."""
+    channels: Channels | None = None
+    """With ``first``, its images are ``[batch, channels, height, width]``. Its options and
+    parameters stay those of a channel-last layer."""
+    whole_batch: bool = False
+    """It sees the batch as a single row, so that its axis 1 is the batch and rows can meet."""
     params: Mapping[str, ParamOptions] = {}
     """Settings for its parameters, by short name."""
     share: Name | None = None
@@ -126,6 +133,8 @@ class _Reader:
             read = self._block if isinstance(kind, str) and kind in self.blocks else self._layer
             found = read(own, subject, scope)
             if entry is not None:
+                if isinstance(found, Layer):
+                    _node(name, found, entry, None, at)  # it refuses keys that do not go together
                 entry, body = _inherited(name, entry, scope, default), found
         if entry is not None and body is not None:
             for suffix, copy in _copies(name, entry):
@@ -162,12 +171,12 @@ class _Reader:
         inputs = entry.inputs
         remat = scope.remat or (name if entry.remat is True else entry.remat or None)
         if isinstance(body, Layer):
-            settings = entry.phases, entry.params, entry.share, entry.frozen, entry.partition
-            self._append(Node(name, body, inputs, *settings, entry.stage, remat, table.position))
+            self._append(_node(name, body, entry, remat, table.position))
             return
-        if entry.params:
-            message = f'layer "{name}": params belongs on the layers inside the block'
-            self.problems.add(message, table.at("params"))
+        for key in ("params", "alias", "channels", "whole_batch"):
+            if getattr(entry, key):
+                message = f'layer "{name}": {key} belongs on the layers inside the block'
+                self.problems.add(message, table.at(key))
         blocks = (*scope.blocks, table["type"])
         inner = _Scope(f"{name}/", scope, inputs or (f"{name}/input",), entry, remat, blocks)
         self.read(body, inner, table.position, inputs[:1])
@@ -176,6 +185,13 @@ class _Reader:
         if len(self.nodes) >= MAX_LAYERS:
             raise InputError(f"the net has more than {MAX_LAYERS:,} layers", node.position)
         self.nodes.append(node)
+
+
+def _node(name: str, layer: Layer, entry: Entry, remat: str | None, at: Position | None) -> Node:
+    same = ("inputs", "phases", "params", "share", "frozen", "partition", "stage", "whole_batch")
+    settings = {key: getattr(entry, key) for key in same}
+    settings |= {"channels": entry.channels or "last", "aliases": entry.alias}
+    return Node(name, layer, remat=remat, position=at, **settings)
 
 
 def _as_table(entry: Any, at: Position | None) -> Table:
@@ -261,6 +277,9 @@ def _written(node: Node) -> dict[str, Any]:
     settings = {
         "from": list(node.inputs),
         "phases": None if set(node.phases) == set(PHASES) else list(node.phases),
+        "alias": list(node.aliases),
+        "channels": "first" if node.channels == "first" else None,
+        "whole_batch": node.whole_batch,
         "params": params,
         "share": node.share,
         "frozen": node.frozen,

@@ -7,6 +7,7 @@ from singax.layers.activations import (
     Elu,
     Exp,
     Gelu,
+    Identity,
     LeakyRelu,
     Log,
     Power,
@@ -17,15 +18,17 @@ from singax.layers.activations import (
     Silu,
     Softmax,
     Softplus,
+    StopGradient,
     Tanh,
     Threshold,
 )
 from singax.layers.affine import Bias, Scale
+from singax.layers.arithmetic import Math, Matmul
 from singax.layers.attention import Attention
 from singax.layers.conv import Conv, ConvTranspose
 from singax.layers.dense import Dense
 from singax.layers.dropout import Dropout
-from singax.layers.embed import Embed, OneHot, PositionEmbed
+from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed
 from singax.layers.initializers import INITIALIZERS, Initializer, register_initializer
 from singax.layers.layer import LAYERS, Context, Indices, Layer, Param, State, register_layer
 from singax.layers.losses import (
@@ -34,7 +37,9 @@ from singax.layers.losses import (
     HingeLoss,
     HuberLoss,
     InfogainLoss,
+    MeanLoss,
     MseLoss,
+    NllLoss,
     SigmoidLoss,
     SoftmaxLoss,
 )
@@ -46,7 +51,7 @@ from singax.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, S
 from singax.layers.rbm import Rbm
 from singax.layers.recurrent import Gru, Lstm, Rnn
 from singax.layers.reduction import Argmax, Reduction
-from singax.layers.reshape import Flatten, Permute, Reshape, Slice, Split, Tile
+from singax.layers.reshape import Flatten, Gather, Permute, Reshape, Slice, Split, Tile
 from singax.layers.resize import Crop, Pad, Upsample
 from singax.layers.sequence import Last, Mask
 
@@ -80,6 +85,7 @@ __all__ = [
     "EuclideanLoss",
     "Exp",
     "Flatten",
+    "Gather",
     "Gelu",
     "GlobalAvgPool",
     "GlobalMaxPool",
@@ -87,6 +93,7 @@ __all__ = [
     "Gru",
     "HingeLoss",
     "HuberLoss",
+    "Identity",
     "Indices",
     "InfogainLoss",
     "Initializer",
@@ -94,16 +101,21 @@ __all__ = [
     "Layer",
     "LayerNorm",
     "LeakyRelu",
+    "Learned",
     "Log",
     "Loss",
     "Lrn",
     "Lstm",
     "Mae",
     "Mask",
+    "Math",
+    "Matmul",
     "MaxPool",
+    "MeanLoss",
     "Metric",
     "MseLoss",
     "Mvn",
+    "NllLoss",
     "OneHot",
     "Pad",
     "Param",
@@ -132,6 +144,7 @@ __all__ = [
     "Split",
     "Spp",
     "State",
+    "StopGradient",
     "Tanh",
     "Threshold",
     "Tile",

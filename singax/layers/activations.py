@@ -168,6 +168,22 @@ class Threshold(Activation):
         return (x > self.threshold).astype(x.dtype)
 
 
+@register_layer("identity")
+class Identity(Activation):
+    """``x`` itself, under another name."""
+
+    def function(self, x: Array) -> Array:
+        return x
+
+
+@register_layer("stop_gradient")
+class StopGradient(Activation):
+    """``x`` itself, and no gradient passes."""
+
+    def function(self, x: Array) -> Array:
+        return jax.lax.stop_gradient(x)
+
+
 @register_layer("clamp")
 class Clamp(Activation):
     """``x`` held between ``min`` and ``max``. From 0 to 6 it is ReLU6."""

@@ -36,7 +36,9 @@ class _Broadcast(Layer):
 
     def _operand(self, name: str, params: Arrays, inputs: Inputs) -> Array:
         x = inputs[0]
-        return self._spread(inputs[1], x, len(x)) if inputs[1:] else self._spread(params[name], x)
+        return (
+            self._spread(inputs[1], x, x.shape[0]) if inputs[1:] else self._spread(params[name], x)
+        )
 
 
 def _long(sizes: tuple[int, ...]) -> list[int]:

@@ -1,5 +1,6 @@
 """Convolutions."""
 
+import functools
 from typing import Literal
 
 import jax.numpy as jnp
@@ -175,9 +176,8 @@ class ConvTranspose(_Convolution):
         x, axes = context.filled(inputs[0]), inputs[0].ndim - 2
         cuts = zip(self._window(axes), self._cuts(axes), strict=True)
         channels_last = (0, axes + 1, *range(1, axes + 1))
-        y = lax.conv_general_dilated(
-            x,
-            jnp.flip(params["weight"], range(axes)),
+        convolve = functools.partial(
+            lax.conv_general_dilated,
             window_strides=(1,) * axes,
             padding=[(window - 1 - lo, window - 1 - hi) for window, (lo, hi) in cuts],
             lhs_dilation=self._strides(axes),
@@ -187,6 +187,7 @@ class ConvTranspose(_Convolution):
             ),
             feature_group_count=self.groups,
         )
+        y = context.kernels.by_rows(convolve, x, jnp.flip(params["weight"], range(axes)))
         return (y + params["bias"] if self.bias else y,), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:

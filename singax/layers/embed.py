@@ -10,7 +10,7 @@ from jax import Array
 from singax.base.errors import InputError
 from singax.base.options import Count, Integer
 from singax.layers import masks
-from singax.layers.initializers import Gaussian
+from singax.layers.initializers import Constant, Gaussian
 from singax.layers.layer import (
     Arrays,
     Context,
@@ -35,9 +35,12 @@ class Embed(Layer):
     """The size of a token's vector."""
     padding: Integer | None = None
     """The token that pads short sequences. Its positions are masked in the layers that follow."""
+    bias: bool = False
+    """Whether to add a learned ``bias`` to every vector."""
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
-        return {"weight": Param((self.vocab, self.units), Gaussian())}
+        weight = {"weight": Param((self.vocab, self.units), Gaussian())}
+        return weight | ({"bias": Param((self.units,), Constant())} if self.bias else {})
 
     def indices(self, *inputs: Spec) -> dict[int, Indices]:
         return {0: Indices(self.vocab, self.padding)}
@@ -45,10 +48,14 @@ class Embed(Layer):
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         tokens = inputs[0].astype(jnp.int32)
         if self.padding is None:
-            return (_rows(params["weight"], tokens),), state
+            return (self._vectors(params, tokens),), state
         real = tokens != self.padding
-        vectors = _rows(params["weight"], jnp.where(real, tokens, 0))
+        vectors = self._vectors(params, jnp.where(real, tokens, 0))
         return (jnp.where(real[..., None], vectors, 0),), state
+
+    def _vectors(self, params: Arrays, tokens: Array) -> Array:
+        vectors = _rows(params["weight"], tokens)
+        return vectors + params["bias"] if self.bias else vectors
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         if self.padding is None or inputs[0].ndim != 2:
@@ -96,6 +103,23 @@ class PositionEmbed(Layer):
             table = jnp.asarray(_sinusoids(length, features), x.dtype)
         vectors = table if mask is None else table[jnp.maximum(mask.cumsum(1) - 1, 0)]
         return (x + vectors,), state
+
+
+@register_layer("parameter")
+class Learned(Layer):
+    """The learned ``weight`` itself, once for each row of the input: ``[batch, *shape]``."""
+
+    shape: tuple[Count, ...]
+    """The shape of ``weight``."""
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        return {"weight": Param(self.shape, Constant())}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        return (jnp.broadcast_to(params["weight"], (inputs[0].shape[0], *self.shape)),), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return None
 
 
 @register_layer("one_hot")

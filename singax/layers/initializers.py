@@ -11,7 +11,7 @@ from jax import Array
 from pydantic import model_validator
 
 from singax.base.errors import InputError
-from singax.base.options import Count, NonNegative
+from singax.base.options import NonNegative, Positive
 from singax.base.registry import Component, Registry
 
 Shape = tuple[int, ...]
@@ -71,7 +71,7 @@ class Gaussian(Initializer):
     """The mean."""
     std: NonNegative = 1.0
     """The standard deviation."""
-    sparse: Count | None = None
+    sparse: Positive | None = None
     """Keep each weight with probability ``sparse / out`` and zero the rest, as Caffe does."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
@@ -127,11 +127,15 @@ class Bilinear(Initializer):
     padding ``f // 2`` then upsamples by ``f``.
     """
 
+    centre: float | None = None
+    """The tap at which it peaks. By default the middle; for some sizes, Caffe's is not."""
+
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 3, "the weight of a convolution")
         window = np.ones(())
         for size in shape[:-2]:
-            tent = 1 - abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
+            centre = (size - 1) / 2 if self.centre is None else self.centre
+            tent = 1 - abs(np.arange(size) - centre) / math.ceil(size / 2)
             window = np.multiply.outer(window, tent)
         return jnp.broadcast_to(jnp.asarray(window[..., None, None], jnp.float32), shape)
 

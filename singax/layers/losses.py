@@ -10,7 +10,7 @@ from singax.base.errors import InputError
 from singax.base.options import Fraction, Integer, NonNegative, Positive
 from singax.layers import moments, targets
 from singax.layers.layer import Context, Indices, Inputs, Spec, register_layer
-from singax.layers.measure import Loss, Sums, mean_of
+from singax.layers.measure import Loss, Sums, counted, mean_of
 
 
 class _ClassLoss(Loss):
@@ -24,7 +24,20 @@ class _ClassLoss(Loss):
         return targets.label_indices(inputs[0], inputs[1], self.ignore)
 
 
-class _CrossEntropy(_ClassLoss):
+class _Averaged(Loss):
+    average_over: Literal["counted", "all", "rows"] = "counted"
+    """What the sum is divided by: the terms that count, the ignored ones too, or the rows."""
+    scale: Positive = 1.0
+    """Multiplies the value, the reported one too."""
+
+    def _averaged(self, sums: Sums, terms: tuple[int, ...], context: Context) -> Sums:
+        """``terms`` is the shape of what was summed."""
+        shape = terms[:1] if self.average_over == "rows" else terms
+        count = sums["count"] if self.average_over == "counted" else counted(shape, context).sum()
+        return {"total": self.scale * sums["total"], "count": count}
+
+
+class _CrossEntropy(_Averaged, _ClassLoss):
     predicts: ClassVar = "probabilities"
 
     def check(self, *inputs: Spec) -> None:
@@ -73,12 +86,13 @@ class SoftmaxLoss(_CrossEntropy):
         logits, (wanted, counts) = inputs[0], self._wanted(inputs, context)
         smoothed = wanted * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[-1]
         if self.class_weights is None:
-            return mean_of(_cross_entropy(logits, smoothed), context, counts)
-        weights = jnp.asarray(self.class_weights, logits.dtype)
-        return {
-            "total": mean_of(_cross_entropy(logits, smoothed * weights), context, counts)["total"],
-            "count": mean_of((wanted * weights).sum(-1), context, counts)["total"],
-        }
+            sums = mean_of(_cross_entropy(logits, smoothed), context, counts)
+        else:
+            weights = jnp.asarray(self.class_weights, logits.dtype)
+            costs, shares = _cross_entropy(logits, smoothed * weights), (wanted * weights).sum(-1)
+            total, count = (mean_of(terms, context, counts)["total"] for terms in (costs, shares))
+            sums = {"total": total, "count": count}
+        return self._averaged(sums, counts.shape, context)
 
 
 @register_layer("infogain_loss")
@@ -88,22 +102,51 @@ class InfogainLoss(_CrossEntropy):
     With the identity matrix it is ``softmax_loss``.
     """
 
-    matrix: tuple[tuple[float, ...], ...]
-    """For each true class, a row with the credit that each predicted class earns."""
+    matrix: tuple[tuple[float, ...], ...] | None = None
+    """For each true class, a row with the credit that each predicted class earns. A third input,
+    which holds one matrix for the whole batch, can take its place.
+    """
+
+    arity: ClassVar = (2, 3)
 
     def check(self, *inputs: Spec) -> None:
-        super().check(*inputs)
+        super().check(*inputs[:2])
         classes = inputs[0].shape[-1]
-        if [len(row) for row in self.matrix] != [classes] * classes:
+        if (self.matrix is None) == (len(inputs) == 2):
+            raise InputError("it needs either matrix or a third input", hint="give one of them")
+        if self.matrix is None:
+            square = inputs[2].size == classes**2
+        else:
+            square = [len(row) for row in self.matrix] == [classes] * classes
+        if not square:
             raise InputError(
                 f"its matrix is not {classes} by {classes}",
                 hint="give it a row for each class, and each row a number for each class",
             )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        logits, (wanted, counts) = inputs[0], self._wanted(inputs, context)
-        credit = jnp.matmul(wanted, jnp.asarray(self.matrix, logits.dtype), precision="highest")
-        return mean_of(_cross_entropy(logits, credit), context, counts)
+        logits, (wanted, counts) = inputs[0], self._wanted(inputs[:2], context)
+        matrix = jnp.asarray(inputs[2] if self.matrix is None else self.matrix, logits.dtype)
+        credit = jnp.matmul(wanted, matrix.reshape(-1, logits.shape[-1]), precision="highest")
+        sums = mean_of(_cross_entropy(logits, credit), context, counts)
+        return self._averaged(sums, counts.shape, context)
+
+
+@register_layer("nll_loss")
+class NllLoss(_CrossEntropy):
+    """The mean of ``-log(p)``, where ``p`` is the probability that the input gives the label.
+
+    It follows a ``softmax`` layer, and takes ``p`` to be at least 1e-20. On logits,
+    ``softmax_loss`` does both and is more exact.
+    """
+
+    def readout(self, prediction: Array) -> Array:
+        return prediction
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        wanted, counts = self._wanted(inputs, context)
+        costs = -(wanted * jnp.log(jnp.maximum(inputs[0], 1e-20))).sum(-1)
+        return self._averaged(mean_of(costs, context, counts), counts.shape, context)
 
 
 @register_layer("hinge_loss")
@@ -134,7 +177,7 @@ class _ValueLoss(Loss):
 
 
 @register_layer("sigmoid_loss")
-class SigmoidLoss(_ValueLoss):
+class SigmoidLoss(_Averaged, _ValueLoss):
     """The mean binary cross-entropy of ``sigmoid(logits)``, over all values.
 
     Each logit is a question of its own, and has a target of 0, 1 or a probability.
@@ -156,7 +199,8 @@ class SigmoidLoss(_ValueLoss):
         counts = None if self.ignore is None else target != self.ignore
         wanted = target.astype(logits.dtype)
         missed = self.positive_weight * wanted * jax.nn.softplus(-logits)
-        return mean_of(missed + (1 - wanted) * jax.nn.softplus(logits), context, counts)
+        sums = mean_of(missed + (1 - wanted) * jax.nn.softplus(logits), context, counts)
+        return self._averaged(sums, logits.shape, context)
 
     def readout(self, prediction: Array) -> Array:
         return jax.nn.sigmoid(prediction)
@@ -194,6 +238,17 @@ class HuberLoss(_ValueLoss):
         return mean_of(near * (size - near / 2), context)
 
 
+@register_layer("mean_loss")
+class MeanLoss(_Averaged):
+    """The mean of its one input's values, which makes a loss of anything that layers compute."""
+
+    arity: ClassVar = (1, 1)
+
+    def sums(self, inputs: Inputs, context: Context) -> Sums:
+        values = jnp.atleast_1d(inputs[0])
+        return self._averaged(mean_of(values, context), values.shape, context)
+
+
 @register_layer("contrastive_loss")
 class ContrastiveLoss(Loss):
     """Pulls two embeddings together when the third input is 1, and apart when it is 0.
@@ -206,6 +261,8 @@ class ContrastiveLoss(Loss):
     """The distance beyond which a dissimilar pair costs nothing."""
     legacy: bool = False
     """A dissimilar pair costs ``max(margin - d ** 2, 0) / 2``, as in Caffe's ``legacy_version``."""
+    eps: NonNegative = 0.0
+    """Added to ``d`` where the gradient divides by it. Caffe adds 1e-4."""
 
     arity: ClassVar = (3, 3)
 
@@ -225,8 +282,14 @@ class ContrastiveLoss(Loss):
         if self.legacy:
             apart = jax.nn.relu(self.margin - squared)
         else:
-            apart = jnp.square(jax.nn.relu(self.margin - moments.root(squared)))
+            apart = jnp.square(jax.nn.relu(self.margin - self._distance(squared)))
         return mean_of(jnp.where(inputs[2].ravel() != 0, squared, apart) / 2, context)
+
+    def _distance(self, squared: Array) -> Array:
+        if not self.eps:
+            return moments.root(squared)
+        distance = jax.lax.stop_gradient(jnp.sqrt(squared))
+        return distance + (squared - jax.lax.stop_gradient(squared)) / (2 * (distance + self.eps))
 
 
 def _squared_distance(inputs: Inputs, context: Context) -> Array:

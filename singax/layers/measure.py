@@ -59,7 +59,10 @@ def counted(shape: tuple[int, ...], context: Context, weights: Array | None = No
     """How much each element of ``[batch, ...]`` counts: nothing where it is padding or masked."""
     result = jnp.ones(shape) if weights is None else weights.astype(jnp.result_type(float))
     mask = masks.intersection(m for m in context.masks if m is not None and m.shape == shape[:2])
-    for factor in (context.weights, mask):
+    rows = context.weights
+    if rows is not None and len(rows) != shape[0]:
+        rows = rows.min()  # The rows were regrouped, so a batch with padding cannot be told apart.
+    for factor in (rows, mask):
         if factor is not None:
             result = result * masks.against(factor, result)
     return result

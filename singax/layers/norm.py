@@ -1,15 +1,16 @@
 """Normalisation."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from pydantic import Field, model_validator
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Fraction, NonNegative, Positive
-from singax.layers import moments
+from singax.base.options import Count, NonNegative, Positive
+from singax.layers import masks, moments
 from singax.layers.initializers import Constant
 from singax.layers.layer import (
     Arrays,
@@ -35,26 +36,43 @@ class BatchNorm(Fusable):
     use those averages.
     """
 
-    momentum: Fraction = 0.9
+    momentum: Annotated[float, Field(ge=0, le=1)] = 0.9
     """The share of the old average that is kept. PyTorch's ``momentum`` is one minus this."""
     eps: Positive = 1e-5
     """Added to the variance."""
+    scale: bool = True
+    """Whether to multiply by a learned ``scale``."""
+    bias: bool = True
+    """Whether to add a learned ``bias``."""
+    debias: bool = False
+    """Average over the batches seen and no starting value, as Caffe does. ``count`` holds the sum
+    of their weights.
+    """
+    batch_statistics: bool = False
+    """Use the batch's own statistics outside training too."""
+
+    @model_validator(mode="after")
+    def _moves(self) -> Self:
+        if self.momentum == 1 and not self.debias:
+            raise ValueError("a momentum of 1 would keep the starting values; it needs debias")
+        return self
 
     def check(self, *inputs: Spec) -> None:
         check_features(inputs[0])
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
-        channels = inputs[0].shape[-1:]
-        return {"scale": Param(channels, Constant(value=1)), "bias": Param(channels, Constant())}
+        return _scale_and_bias(inputs[0], self.scale, self.bias)
 
     def state(self, *inputs: Spec) -> dict[str, State]:
         channels = inputs[0].shape[-1:]
+        if self.debias:
+            return {"mean": State(channels), "var": State(channels), "count": State((1,))}
         return {"mean": State(channels), "var": State(channels, fill=1)}
 
     def affine(self, params: Arrays, statistics: Arrays) -> tuple[Array, Array]:
         """The gain and offset that the layer amounts to under fixed statistics."""
-        gain = params["scale"] * lax.rsqrt(statistics["var"] + self.eps)
-        return gain, params["bias"] - statistics["mean"] * gain
+        gain = params.get("scale", 1) * lax.rsqrt(statistics["var"] + self.eps)
+        return gain, params.get("bias", 0) - statistics["mean"] * gain
 
     def forward(
         self,
@@ -67,26 +85,44 @@ class BatchNorm(Fusable):
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
         valid, axes = context.valid(x), tuple(range(x.ndim - 1))
-        if not context.training or context.frozen:
+        scale = params["scale"] if self.scale else jnp.ones(x.shape[-1], x.dtype)
+        bias = params["bias"] if self.bias else jnp.zeros(x.shape[-1], x.dtype)
+        if self.batch_statistics and not (context.training or context.frozen):
+            centred, _, var = moments.centre(x, axes, _real(x, context))
+        elif not context.training or context.frozen:
             centred, var = x - state["mean"], state["var"]
         elif valid is None:
             y, mean, var = context.kernels.batch_norm(
-                x, params["scale"], params["bias"], eps=self.eps, residual=residual, relu=relu
+                x, scale, bias, eps=self.eps, residual=residual, relu=relu
             )
             return y, self._averaged(state, mean, var, math.prod(x.shape[:-1]))
         else:
             centred, mean, var = moments.centre(x, axes, valid)
             count = jnp.broadcast_to(valid, x.shape).sum(axes)
             moved = lax.stop_gradient(self._averaged(state, mean.ravel(), var.ravel(), count))
-            state = {name: jnp.where(count > 0, moved[name], state[name]) for name in moved}
-        gain = params["scale"] * lax.rsqrt(var + self.eps)
-        y = (centred * gain + params["bias"]).astype(x.dtype)
+            state = {k: jnp.where(count[: len(v)] > 0, v, state[k]) for k, v in moved.items()}
+        y = (centred * (scale * lax.rsqrt(var + self.eps)) + bias).astype(x.dtype)
         y = y if residual is None else y + residual
         return jax.nn.relu(y) if relu else y, state
 
     def _averaged(self, state: Arrays, mean: Array, var: Array, count: Array | int) -> Arrays:
         batch = {"mean": mean, "var": var * (count / jnp.maximum(count - 1, 1))}
-        return {k: self.momentum * state[k] + (1 - self.momentum) * batch[k] for k in batch}
+        if not self.debias:
+            return {k: self.momentum * state[k] + (1 - self.momentum) * batch[k] for k in batch}
+        seen = self.momentum * state["count"] + 1
+        return {k: state[k] + (batch[k] - state[k]) / seen for k in batch} | {"count": seen}
+
+
+def _real(x: Array, context: Context) -> Array | None:
+    """Which values are neither masked nor in a row that pads the batch."""
+    rows = context.weights
+    kept = masks.against(rows > 0, x) if rows is not None and rows.shape == x.shape[:1] else None
+    return masks.intersection([context.valid(x), kept])
+
+
+def _scale_and_bias(x: Spec, scale: bool, bias: bool) -> dict[str, Param]:
+    starts = {"scale": (scale, 1.0), "bias": (bias, 0.0)}
+    return {k: Param(x.shape[-1:], Constant(value=v)) for k, (kept, v) in starts.items() if kept}
 
 
 class _RowNorm(Layer):
@@ -103,9 +139,7 @@ class _RowNorm(Layer):
         check_features(inputs[0])
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
-        channels = inputs[0].shape[-1:]
-        scale = {"scale": Param(channels, Constant(value=1))} if self.scale else {}
-        return scale | ({"bias": Param(channels, Constant())} if self.bias else {})
+        return _scale_and_bias(inputs[0], self.scale, self.bias)
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs

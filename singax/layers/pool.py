@@ -94,9 +94,15 @@ class AvgPool(_Pool):
     As in Caffe and PyTorch, the padding counts as zeros and the overhang of ``ceil`` does not count.
     """
 
+    count_padding: bool = True
+    """Whether the padding counts among a window's cells."""
+
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         x, mask = context.filled(inputs[0]), context.masks[0]
-        counted = margins(self.padding, x.ndim - 2)
+        counted = margins(self.padding if self.count_padding else 0, x.ndim - 2)
+        if not self.count_padding:
+            cause = "where it ends would change what counts"
+            masks.refuse(mask, cause, "use count_padding: true")
         y = context.kernels.avg_pool(x, **self._window(x.shape[1:-1]), counted=counted)
         if mask is None or not self.ceil:
             return (y,), state
@@ -109,8 +115,14 @@ class AvgPool(_Pool):
 
 
 class _GlobalPool(Layer):
+    keep_dims: bool = False
+    """Keep the spatial axes, with size 1."""
+
     def check(self, *inputs: Spec) -> None:
         spatial(inputs[0])
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return None
 
 
 @register_layer("global_avg_pool")
@@ -120,7 +132,7 @@ class GlobalAvgPool(_GlobalPool):
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), axes = inputs, tuple(range(1, inputs[0].ndim - 1))
         y = moments.mean(moments.widened(x), axes, context.valid(x))
-        return (y.squeeze(axes).astype(x.dtype),), state
+        return ((y if self.keep_dims else y.squeeze(axes)).astype(x.dtype),), state
 
 
 @register_layer("global_max_pool")
@@ -129,7 +141,7 @@ class GlobalMaxPool(_GlobalPool):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), mask = inputs, context.masks[0]
-        y = _lowered(x, context).max(tuple(range(1, x.ndim - 1)))
+        y = _lowered(x, context).max(tuple(range(1, x.ndim - 1)), keepdims=self.keep_dims)
         return (y if mask is None else masks.fill(y, mask.any(1)),), state
 
 
@@ -145,6 +157,8 @@ class Spp(Layer):
     """The height of the pyramid."""
     operation: Literal["max", "mean"] = "max"
     """What is taken of each bin."""
+    by_channel: bool = False
+    """List a level's bins channel by channel, as Caffe does, rather than bin by bin."""
 
     def _pool(self, level: int, sizes: tuple[int, ...]) -> _Pool:
         kernel = tuple(-(-size // 2**level) for size in sizes)
@@ -168,7 +182,8 @@ class Spp(Layer):
         masks.refuse(context.masks[0], "its bins depend on the length", hint)
         pools = (self._pool(level, x.shape[1:-1]) for level in range(self.levels))
         pooled = (pool(params, state, inputs, context)[0][0] for pool in pools)
-        return (jnp.hstack([y.reshape(len(x), -1) for y in pooled]),), state
+        ordered = (jnp.moveaxis(y, -1, 1) if self.by_channel else y for y in pooled)
+        return (jnp.hstack([y.reshape(x.shape[0], -1) for y in ordered]),), state
 
 
 def _lowered(x: Array, context: Context) -> Array:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.layers.initializers import Constant, Uniform
 from singax.layers.layer import (
@@ -20,7 +21,7 @@ from singax.layers.layer import (
     State,
     register_layer,
 )
-from singax.layers.shapes import check_sequence
+from singax.layers.shapes import check_sequence, show
 
 Carry = tuple[Array, ...]
 _REVERSE = "reverse_"
@@ -31,34 +32,61 @@ class _Recurrent(Layer):
     """The size of the hidden state."""
     bidirectional: bool = False
     """Also read backwards, with parameters named ``reverse_*``, and give ``2 * units`` features."""
+    resets: bool = False
+    """One more input, ``[batch, time]``, multiplies the state before each position: 0 starts anew."""
+    static: bool = False
+    """One more, ``[batch, features]``, is added at every position through ``static_weight``."""
+    expose_state: bool = False
+    """The last inputs are the first state, and more outputs give the last: hidden, then cell."""
 
+    arity: ClassVar = (1, 5)
     gates: ClassVar[int]
     carried: ClassVar[tuple[str, ...]] = ("hidden",)
 
     def check(self, *inputs: Spec) -> None:
         check_sequence(inputs[0])
+        rows, time, _ = inputs[0].shape
+        features = inputs[min(1 + self.resets, len(inputs) - 1)].shape[-1:]
+        wanted = [(rows, time)] * self.resets + [(rows, *features)] * self.static
+        wanted += [(rows, self.units)] * (self.expose_state * len(self.carried))
+        if [x.shape for x in inputs[1:]] != wanted:
+            raise InputError(
+                f"after the sequence it takes {' and '.join(map(show, wanted)) or 'no input'}",
+                hint="resets, static and expose_state each add inputs, in this order",
+            )
+        if wanted and self.bidirectional:
+            raise InputError("a bidirectional layer takes one input", hint="use one direction")
+
+    def _drawn(self, rows: int) -> Param:
+        limit = 1 / math.sqrt(self.units)
+        return Param((rows, self.gates * self.units), Uniform(low=-limit, high=limit))
 
     def _one_direction(self, features: int) -> dict[str, Param]:
-        limit, width = 1 / math.sqrt(self.units), self.gates * self.units
-        uniform = Uniform(low=-limit, high=limit)
         return {
-            "weight": Param((features, width), uniform),
-            "hidden_weight": Param((self.units, width), uniform),
-            "bias": Param((width,), Constant()),
+            "weight": self._drawn(features),
+            "hidden_weight": self._drawn(self.units),
+            "bias": Param((self.gates * self.units,), Constant()),
         }
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         forward = self._one_direction(inputs[0].shape[-1])
+        if self.static:
+            forward["static_weight"] = self._drawn(inputs[1 + self.resets].shape[-1])
         reverse = {_REVERSE + name: param for name, param in forward.items()}
         return forward | reverse if self.bidirectional else forward
 
     def state(self, *inputs: Spec) -> dict[str, State]:
-        return dict.fromkeys(self.carried, State((inputs[0].shape[0], self.units), carry=True))
+        carry = State((inputs[0].shape[0], self.units), carry=True)
+        return {} if self.expose_state else dict.fromkeys(self.carried, carry)
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         x, mask = context.filled(inputs[0]), context.masks[0]
-        start = tuple(state[name].astype(x.dtype) for name in self.carried)
-        y, carry = self._scan(params, x, start, mask, context)
+        given = inputs[-len(self.carried) :] if self.expose_state else map(state.get, self.carried)
+        start = tuple(jnp.asarray(array, x.dtype) for array in given)
+        if self.resets or self.static:
+            y, carry = self._steps(params, (x, *inputs[1:]), start, mask, context)
+        else:
+            y, carry = self._scan(params, x, start, mask, context)
         if self.bidirectional:
             # The reverse direction starts in the future, so nothing is carried into it.
             reverse = {k.removeprefix(_REVERSE): v for k, v in params.items() if _REVERSE in k}
@@ -66,23 +94,37 @@ class _Recurrent(Layer):
             flipped_mask = None if mask is None else mask[:, ::-1]
             backwards, _ = self._scan(reverse, x[:, ::-1], zeros, flipped_mask, context)
             y = jnp.concatenate([y, backwards[:, ::-1]], -1)
+        if self.expose_state:
+            return (y, *carry), state
         return (y,), dict(zip(self.carried, carry, strict=True))
 
     def _scan(
         self, params: Arrays, x: Array, carry: Carry, mask: Array | None, context: Context
     ) -> tuple[Array, Carry]:
-        def step(h: Array, at: tuple[Array, Array | None]) -> tuple[Array, Array]:
-            projected, real = at
-            new = self._cell(params, projected, h)
+        """One direction over one input, for which there may be a kernel."""
+        return self._steps(params, (x,), carry, mask, context)
+
+    def _steps(
+        self, params: Arrays, inputs: Inputs, carry: Carry, mask: Array | None, context: Context
+    ) -> tuple[Array, Carry]:
+        def step(old: Carry, at: tuple[Array, Array | None, Array | None]) -> tuple[Carry, Array]:
+            projected, kept, real = at
+            before = old if kept is None else tuple(kept[:, None] * part for part in old)
+            new = self._cell(params, projected, *before)
             if real is None:
-                return new, new
-            return jnp.where(real[:, None], new, h), jnp.where(real[:, None], new, 0)
+                return new, new[0]
+            held = (jnp.where(real[:, None], a, b) for a, b in zip(new, old, strict=True))
+            return tuple(held), jnp.where(real[:, None], new[0], 0)
 
-        projected = context.kernels.dense(x.swapaxes(0, 1), params["weight"], params["bias"])
-        h, y = jax.lax.scan(step, carry[0], (projected, None if mask is None else mask.T))
-        return y.swapaxes(0, 1), (h,)
+        x = inputs[0].swapaxes(0, 1)
+        projected = context.kernels.dense(x, params["weight"], params["bias"])
+        if self.static:
+            projected += inputs[1 + self.resets] @ params["static_weight"]
+        along = projected, inputs[1].T if self.resets else None, None if mask is None else mask.T
+        carry, y = jax.lax.scan(step, carry, along)
+        return y.swapaxes(0, 1), carry
 
-    def _cell(self, params: Arrays, projected: Array, h: Array) -> Array:
+    def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
         raise NotImplementedError
 
 
@@ -96,8 +138,8 @@ class Rnn(_Recurrent):
 
     gates: ClassVar = 1
 
-    def _cell(self, params: Arrays, projected: Array, h: Array) -> Array:
-        return jnp.tanh(projected + h @ params["hidden_weight"])
+    def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
+        return (jnp.tanh(projected + carry[0] @ params["hidden_weight"]),)
 
 
 @register_layer("gru")
@@ -113,12 +155,13 @@ class Gru(_Recurrent):
     def _one_direction(self, features: int) -> dict[str, Param]:
         return super()._one_direction(features) | {"hidden_bias": Param((self.units,), Constant())}
 
-    def _cell(self, params: Arrays, projected: Array, h: Array) -> Array:
+    def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
+        (h,) = carry
         x_reset, x_update, x_new = jnp.split(projected, 3, -1)
         h_reset, h_update, h_new = jnp.split(h @ params["hidden_weight"], 3, -1)
         reset, update = jax.nn.sigmoid(x_reset + h_reset), jax.nn.sigmoid(x_update + h_update)
         candidate = jnp.tanh(x_new + reset * (h_new + params["hidden_bias"]))
-        return update * h + (1 - update) * candidate
+        return (update * h + (1 - update) * candidate,)
 
 
 @register_layer("lstm")
@@ -136,3 +179,8 @@ class Lstm(_Recurrent):
     ) -> tuple[Array, Carry]:
         weights = params["weight"], params["hidden_weight"], params["bias"]
         return context.kernels.lstm(x, *weights, (carry[0], carry[1]), mask=mask)
+
+    def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
+        i, f, g, o = jnp.split(projected + carry[0] @ params["hidden_weight"], 4, -1)
+        cell = jax.nn.sigmoid(f) * carry[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        return jax.nn.sigmoid(o) * jnp.tanh(cell), cell

@@ -12,7 +12,16 @@ from pydantic import Field, model_validator
 from singax.base.errors import InputError
 from singax.base.options import Count, Integer
 from singax.layers import masks
-from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
+from singax.layers.layer import (
+    Arrays,
+    Context,
+    Indices,
+    Inputs,
+    Layer,
+    Result,
+    Spec,
+    register_layer,
+)
 from singax.layers.shapes import feature_axis, show
 
 _END_MASK = "a flatten layer sets the padding to zero and ends the mask"
@@ -31,7 +40,7 @@ class Flatten(_Rearrangement):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
-        return (context.filled(x).reshape(len(x), -1),), state
+        return (context.filled(x).reshape(x.shape[0], -1),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return None
@@ -66,7 +75,7 @@ class Reshape(_Rearrangement):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
-        y = x.reshape(len(x), *self._sizes(x))
+        y = x.reshape(x.shape[0], *self._sizes(x))
         if y.shape[:2] != x.shape[:2]:
             masks.refuse(context.masks[0], "it changes the time axis", _END_MASK)
         return (y,), state
@@ -202,3 +211,26 @@ class Tile(_Rearrangement):
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         positions = np.arange(output.shape[1]) % inputs[0].shape[1]
         return masks.at(context.masks[0], positions)
+
+
+@register_layer("gather")
+class Gather(_Rearrangement):
+    """Picks along axis 1: ``[batch, size, ...]`` and indices ``[batch, n]`` give ``[batch, n, ...]``."""
+
+    arity: ClassVar = (2, 2)
+
+    def check(self, *inputs: Spec) -> None:
+        feature_axis(1, inputs[0])
+        if inputs[1].ndim != 2:
+            raise InputError(
+                "its second input should be a list of indices for each row",
+                hint="list the values first and the indices second",
+            )
+
+    def indices(self, *inputs: Spec) -> dict[int, Indices]:
+        return {1: Indices(inputs[0].shape[1])}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        x, picks = inputs
+        masks.refuse(context.masks[0], "it picks along the time axis", _END_MASK)
+        return (jnp.take_along_axis(x, masks.against(picks.astype(jnp.int32), x), 1),), state

@@ -27,13 +27,17 @@ def is_distribution(scores: Spec | Array, labels: Spec | Array) -> bool:
 def check_labels(scores: Spec, labels: Spec) -> None:
     """Scores are ``[batch, ..., classes]``, with one label for each row or position."""
     rows = scores.shape[:-1] or scores.shape
-    if labels.shape not in (rows, (*rows, 1), scores.shape):
+    if labels.shape != scores.shape and _sizes(labels.shape) != _sizes(rows):
         raise InputError(
             f"its labels should be {show(rows)}, one for each row of scores",
             hint="a flatten, global_avg_pool or last layer leaves one row per image or sequence"
             if scores.ndim > labels.ndim + 1
             else "list the scores first and the labels second",
         )
+
+
+def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*shape[:1], *(size for size in shape[1:] if size != 1))
 
 
 def check_classes(scores: Spec) -> None:
@@ -69,8 +73,7 @@ def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Ar
 
 def check_targets(prediction: Spec, target: Spec) -> None:
     """The shapes agree, but for axes of size 1. Broadcasting would give a silently wrong loss."""
-    shapes = {tuple(size for size in x.shape[1:] if size != 1) for x in (prediction, target)}
-    if len(shapes) > 1:
+    if _sizes(prediction.shape) != _sizes(target.shape):
         raise InputError(
             "its inputs differ in shape",
             hint="give the last layer as many units as the target has values",

@@ -95,7 +95,8 @@ def spp(o, p, x):
     for bins in 2 ** np.arange(o.levels):
         kernel = tuple(np.ceil(sizes / bins).astype(int))
         padding = (kernel * np.array(bins) - sizes + 1) // 2
-        levels.append(pool(x, o.operation, kernel, kernel, padding, True).reshape(len(x), -1))
+        level = pool(x, o.operation, kernel, kernel, padding, True).reshape(len(x), -1, x.shape[-1])
+        levels.append((level.mT if o.by_channel else level).reshape(len(x), -1))
     return np.hstack(levels)
 
 
@@ -215,13 +216,18 @@ def lstm_cell(p, x, h, c):
     return sigmoid(o) * np.tanh(c), c
 
 
-def recurrent(cell, o, p, x):
+def recurrent(cell, o, p, x, *more):
+    kept = more[0] if o.resets else np.ones(x.shape[:2])
+    if o.static:
+        p = p | {"bias": p["bias"] + more[int(o.resets)] @ p["static_weight"]}
+
     def read(p, times):
-        y, h, c = np.zeros((*x.shape[:2], o.units)), *np.zeros((2, len(x), o.units))
+        y = np.zeros((*x.shape[:2], o.units))
+        h, c = more[-2:] if o.expose_state else np.zeros((2, len(x), o.units))
         for t in times:
-            h, c = cell(p, x[:, t], h, c)
+            h, c = cell(p, x[:, t], h * kept[:, t, None], c * kept[:, t, None])
             y[:, t] = h
-        return y
+        return (y, h, c) if o.expose_state else y
 
     forwards = read(p, range(x.shape[1]))
     if not o.bidirectional:
@@ -256,7 +262,9 @@ def labelled(definition):
         if labels.shape == scores.shape:
             return definition(o, scores, labels)
         kept = labels.ravel() != o.ignore
-        return definition(o, scores.reshape(labels.size, -1)[kept], labels.ravel()[kept])
+        mean = definition(o, scores.reshape(labels.size, -1)[kept], labels.ravel()[kept])
+        share = kept.mean() if getattr(o, "average_over", None) == "all" else 1
+        return mean * share * getattr(o, "scale", 1)
 
     return on_rows
 
@@ -330,8 +338,8 @@ DEFINITIONS = {
     "conv_transpose": conv_transpose,
     "max_pool": lambda o, p, x: pool(x, "max", o.kernel, o.stride, o.padding, o.ceil),
     "avg_pool": lambda o, p, x: pool(x, "mean", o.kernel, o.stride, o.padding, o.ceil),
-    "global_avg_pool": lambda o, p, x: x.reshape(len(x), -1, x.shape[-1]).mean(1),
-    "global_max_pool": lambda o, p, x: x.reshape(len(x), -1, x.shape[-1]).max(1),
+    "global_avg_pool": lambda o, p, x: x.mean(tuple(range(1, x.ndim - 1)), keepdims=o.keep_dims),
+    "global_max_pool": lambda o, p, x: x.max(tuple(range(1, x.ndim - 1)), keepdims=o.keep_dims),
     "spp": spp,
     "batch_norm": lambda o, p, x: affine(p, (x - p["mean"]) / np.sqrt(p["var"] + o.eps)),
     "layer_norm": lambda o, p, x: affine(p, standardised(x, -1, o.eps)),
@@ -353,6 +361,8 @@ DEFINITIONS = {
     "scaled_tanh": lambda o, p, x: 1.7159047 * np.tanh(0.66666667 * x),
     "sigmoid": lambda o, p, x: sigmoid(x),
     "softmax": lambda o, p, x: softmax(x, o.axis),
+    "identity": lambda o, p, x: x,
+    "stop_gradient": lambda o, p, x: x,
     "abs": lambda o, p, x: abs(x),
     "threshold": lambda o, p, x: 1.0 * (x > o.threshold),
     "clamp": lambda o, p, x: np.minimum(np.maximum(x, o.min), o.max),
@@ -361,6 +371,8 @@ DEFINITIONS = {
     "power": lambda o, p, x: (o.scale * x + o.shift) ** o.power,
     "add": lambda o, p, *xs: np.sum(xs, 0),
     "eltwise": eltwise,
+    "math": lambda o, p, *xs: getattr(np, o.function)(*xs),
+    "matmul": lambda o, p, a, b: a @ b,
     "concat": lambda o, p, *xs: np.concatenate(xs, o.axis),
     "flatten": lambda o, p, x: np.array([row.ravel() for row in x]),
     "reshape": lambda o, p, x: x.reshape(len(x), *(s or x.shape[1] for s in o.shape)),
@@ -368,12 +380,14 @@ DEFINITIONS = {
     "slice": lambda o, p, x: x.swapaxes(0, o.axis)[o.start : o.stop : o.step].swapaxes(0, o.axis),
     "split": lambda o, p, x: tuple(np.split(x, o.parts or o.points, o.axis)),
     "tile": lambda o, p, x: np.concatenate([x] * o.repeats, o.axis),
+    "gather": lambda o, p, x, picks: np.array([a[i] for a, i in zip(x, picks, strict=True)]),
     "upsample": upsample,
     "crop": crop,
     "pad": pad,
     "reduction": reduction,
     "argmax": argmax,
-    "embed": lambda o, p, x: p["weight"][x] * (x != o.padding)[..., None],
+    "embed": lambda o, p, x: (p["weight"][x] + p.get("bias", 0)) * (x != o.padding)[..., None],
+    "parameter": lambda o, p, x: np.array([p["weight"]] * len(x)),
     "one_hot": lambda o, p, x: np.eye(o.classes)[x],
     "position_embed": position_embed,
     "mask": mask,
@@ -387,6 +401,8 @@ DEFINITIONS = {
     "infogain_loss": labelled(
         lambda o, x, y: -(np.array(o.matrix)[y] * np.log(softmax(x))).sum(1).mean()
     ),
+    "nll_loss": labelled(lambda o, x, y: -np.log(x[range(len(y)), y]).mean()),
+    "mean_loss": lambda o, p, x: x.sum() / (len(x) if o.average_over == "rows" else x.size),
     "hinge_loss": labelled(hinge_loss),
     "sigmoid_loss": sigmoid_loss,
     "mse_loss": lambda o, p, a, b: ((a.ravel() - b.ravel()) ** 2).mean(),

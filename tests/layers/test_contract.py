@@ -120,7 +120,9 @@ def test_gradients_match_finite_differences(case):
         return case.run(*tree.unflatten(moved))[0][0]
 
     for index, gradient in enumerate(jax.tree.leaves(case.run()[1])):
-        if gradient.dtype != jax.dtypes.float0:
+        if case.example.type == "stop_gradient":
+            assert not gradient.any()
+        elif gradient.dtype != jax.dtypes.float0:
             direction = rng.uniform(-1, 1, gradient.shape)
             slope = (probe(index, step * direction) - probe(index, -step * direction)) / (2 * step)
             assert slope == pytest.approx((gradient * direction).sum(), rel=2 * step, abs=2 * step)

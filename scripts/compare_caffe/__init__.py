@@ -1,0 +1,1 @@
+"""Holds singax to real Caffe. scripts/compare-caffe runs it."""
