@@ -108,7 +108,7 @@ class _Writer:
 
     def _add(self, tensor: Tensor) -> None:
         within = {body for read in tensor.reads for body in self._within[read]} - {tensor.body}
-        self._within.update(dict.fromkeys((tensor, *tensor.parts), set(filter(None, within))))
+        self._within.update((each, set(filter(None, within))) for each in (tensor, *tensor.parts))
         if tensor.value is not None:
             digest = hashlib.sha256(np.ascontiguousarray(tensor.value).data).digest()
             key: Any = tensor.shape, tensor.dtype, digest
