@@ -7,13 +7,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from singax import algorithms, data, layers, updaters
+    from singax import algorithms, autograd, data, device, layers, opt, optimizer, tensor, updaters
     from singax.algorithms import register_algorithm
     from singax.api import compile, load, load_job, train
     from singax.base.errors import InputError, Interrupted, RunError, SingaxError
     from singax.base.options import Location
     from singax.compiler import Net
     from singax.data import register_source, register_transform
+    from singax.eager.traced import Traced
+    from singax.eager.tracing import trace
     from singax.graph import Graph, Node, ParamOptions
     from singax.inference import Run
     from singax.job import Job
@@ -31,6 +33,8 @@ _HOMES = {
     "base.options": ["Location"],
     "compiler": ["Net"],
     "data": ["register_source", "register_transform"],
+    "eager.traced": ["Traced"],
+    "eager.tracing": ["trace"],
     "graph": ["Graph", "Node", "ParamOptions"],
     "inference": ["Run"],
     "job": ["Job"],
@@ -53,13 +57,18 @@ __all__ = [
     "Run",
     "RunError",
     "SingaxError",
+    "Traced",
     "algorithms",
+    "autograd",
     "compile",
     "data",
+    "device",
     "draw",
     "layers",
     "load",
     "load_job",
+    "opt",
+    "optimizer",
     "register_algorithm",
     "register_initializer",
     "register_layer",
@@ -67,6 +76,8 @@ __all__ = [
     "register_source",
     "register_transform",
     "register_updater",
+    "tensor",
+    "trace",
     "train",
     "updaters",
 ]

@@ -21,7 +21,9 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/jobs.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/jobs.md", "docs/training.md", "docs/cluster.md"]
+)
 def test_the_jobs_are_sound(page):
     assert examples(page, "yaml")
     for text in examples(page, "yaml"):
@@ -55,7 +57,9 @@ def test_the_readmes_commands_run():
 
 
 def test_every_key_type_and_command_is_documented():
-    text = (ROOT / "docs/jobs.md").read_text() + (ROOT / "docs/training.md").read_text()
+    text = "".join(
+        (ROOT / f"docs/{page}.md").read_text() for page in ("jobs", "training", "cluster")
+    )
     words = {word for code in re.findall("`(.+?)`", text) for word in re.findall(r"\w+", code)}
     parts = {**UPDATERS, **SCHEDULES, **ALGORITHMS}
     classes = [Entry, ParamOptions, TrainSection, InitFrom, ClusterSection, *parts.values()]

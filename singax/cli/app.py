@@ -13,7 +13,7 @@ import typer
 
 import singax
 from singax.base.errors import InputError
-from singax.cli import drawing, jobs, planning, profiling, runs, training
+from singax.cli import converting, drawing, jobs, planning, profiling, runs, training
 from singax.cli.output import command
 
 # Plain help: importing Rich for it would double the time that --help takes.
@@ -34,6 +34,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": runs.evaluate,
     "predict": runs.predict,
     "export": runs.export,
+    "convert": converting.convert,
     "generate": runs.generate,
     "bench": jobs.bench,
     "profile": profiling.profile,

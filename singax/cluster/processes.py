@@ -52,7 +52,8 @@ def join(peers: Peers, cluster: ClusterSection, signals: StopSignals) -> None:
     bind = None
     if peers.on_loopback:
         bind = str(peers.coordinator).replace("localhost", LOOPBACK)
-        _keep_to_loopback()
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    _choose_gloo_address(peers.on_loopback)
     if peers.rank == 0 and peers.coordinator:
         _check_port(bind or peers.coordinator, everywhere=bind is None)
     jax.config.update("jax_enable_preemption_service", False)  # it would swallow SIGTERM
@@ -114,13 +115,34 @@ def _check_port(address: str, *, everywhere: bool) -> None:
         ) from None
 
 
-def _keep_to_loopback() -> None:
-    def cpu_client() -> Any:
-        gloo = _jax.make_gloo_tcp_collectives(_store(), hostname=LOOPBACK)
-        return xla_bridge.make_cpu_client(gloo)
+def _choose_gloo_address(on_loopback: bool) -> None:
+    """Gloo's own choice is the host name's address, which Debian sets to a loopback one."""
 
-    xla_bridge.register_backend_factory("cpu", cpu_client, priority=0, fail_quietly=False)
-    os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
+    def cpu_client() -> Any:
+        address = (
+            LOOPBACK
+            if on_loopback
+            else _address_towards(distributed.global_state.coordinator_address)
+        )
+        return xla_bridge.make_cpu_client(
+            _jax.make_gloo_tcp_collectives(_store(), hostname=address)
+        )
+
+    if jax.config.values["jax_cpu_collectives_implementation"] == "gloo":
+        xla_bridge.register_backend_factory("cpu", cpu_client, priority=0, fail_quietly=False)
+
+
+def _address_towards(coordinator: str | None) -> str | None:
+    """This machine's address on the coordinator's network. Asking for the route sends nothing."""
+    host, _, port = (coordinator or "").rpartition(":")
+    with suppress(OSError):
+        family, kind, _, _, target = socket.getaddrinfo(
+            host.strip("[]"), port, type=socket.SOCK_DGRAM
+        )[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(target)
+            return str(probe.getsockname()[0])
+    return None
 
 
 def _store() -> Any:

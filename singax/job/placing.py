@@ -1,23 +1,32 @@
 """Fitting a job's net and batches to its devices, or saying why they do not fit."""
 
+import functools
 import logging
 import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
 from jax.sharding import Mesh
 
 from singax.algorithms import BackPropagation
 from singax.algorithms.backprop import TruncatedBptt
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
+from singax.graph.variables import Parameter
 from singax.job.job import Job
 from singax.job.planned import plan_job, planned
 from singax.kernels import Kernels
+from singax.layers.initializers import Constant
 from singax.layers.layer import Spec
 from singax.partition import ClusterSection, MeshAxes, Placement, make_mesh
 from singax.partition.mesh import arrange, memory_bytes, stage_meshes
 from singax.partition.stages import homes, named_stages
+from singax.updaters import Updater
 
 log = logging.getLogger("singax")
 
@@ -74,13 +83,8 @@ def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
             job.at("train", "batch_size"),
             hint="change it, or cluster.mesh.data",
         )
-    algorithm = job.train.algorithm
-    if mesh.shape["stage"] > 1 and type(algorithm) not in (BackPropagation, TruncatedBptt):
-        message = f"stages run back-propagation, and the algorithm is {algorithm.type_name}"
-        problems.add(message, job.at("cluster", "mesh", "stage"))
-    if mesh.shape["stage"] > 1 and job.train.steps_per_dispatch not in ("auto", 1):
-        message = "steps_per_dispatch cannot be used with stages"
-        problems.add(message, job.at("train", "steps_per_dispatch"))
+    if mesh.shape["stage"] > 1:
+        _check_stages(job, problems)
     sizes = {name: 4 * math.prod(p.shape) for name, p in net.parameters.items()}
     if sum(sizes.values()) > (limit := memory_bytes(mesh)):
         owner = net.parameters[max(sizes, key=sizes.__getitem__)].owner
@@ -90,6 +94,35 @@ def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
             owner.position if owner else None,
             hint="this layer has the largest",
         )
+
+
+def _check_stages(job: Job, problems: Problems) -> None:
+    at, algorithm = job.at("cluster", "mesh", "stage"), job.train.algorithm
+    if type(algorithm) not in (BackPropagation, TruncatedBptt):
+        problems.add(f"stages run back-propagation, and the algorithm is {algorithm.type_name}", at)
+    if job.train.steps_per_dispatch not in ("auto", 1):
+        message = "steps_per_dispatch cannot be used with stages"
+        problems.add(message, job.at("train", "steps_per_dispatch"))
+    if _couples_parameters(job.updater):
+        message = "each stage updates its own parameters, and this updater needs them all at once"
+        problems.add(message, job.at("updater"), hint="choose another, or use no stages")
+
+
+def _couples_parameters(updater: Updater) -> bool:
+    """Whether one parameter's updates depend on another, as an adaptive step size makes them."""
+    rule = updater.model_copy(update={"clip_norm": None})  # the stages share that norm
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def trained(names: tuple[str, ...]) -> Array:
+        chain = rule.chain(1.0, dict.fromkeys(names, Parameter((2, 2), Constant())))
+        params = {name: jnp.arange(1.0, 5).reshape(2, 2) * 10**i for i, name in enumerate(names)}
+        state = chain.init(params)
+        for _ in range(3):
+            updates, state = chain.update(jax.tree.map(lambda x: x / 4, params), state, params)
+            params = optax.apply_updates(params, updates)
+        return params["a"]
+
+    return not np.allclose(trained(("a",)), trained(("a", "b")), rtol=1e-6, atol=0, equal_nan=True)
 
 
 def micro_batches(job: Job, net: Net, mesh: Mesh) -> int:

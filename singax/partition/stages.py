@@ -45,6 +45,30 @@ def homes(net: Net, stages: int) -> dict[str, int]:
     return found
 
 
+def on_stage(tree: Any, homes: Mapping[str, int], stage: int) -> Any:
+    """The tree without the other stages' parameters, statistics and updater state."""
+    by_name = functools.partial(_by_name, homes)
+
+    def own(node: Any) -> Any:
+        return {k: v for k, v in node.items() if homes[k] == stage} if by_name(node) else node
+
+    return jax.tree.map(own, tree, is_leaf=by_name)
+
+
+def joined(like: Any, homes: Mapping[str, int], parts: list[Any]) -> Any:
+    """The tree that `on_stage` has cut into ``parts``. What all of them have comes from the last."""
+    by_name = functools.partial(_by_name, homes)
+
+    def whole(node: Any, *found: Any) -> Any:
+        return {k: v for own in found for k, v in own.items()} if by_name(node) else found[-1]
+
+    return jax.tree.map(whole, like, *parts, is_leaf=by_name)
+
+
+def _by_name(homes: Mapping[str, int], node: Any) -> bool:
+    return isinstance(node, dict) and bool(node) and all(name in homes for name in node)
+
+
 def _stored(net: Net, phase: Phase, nodes: Iterable[Node]) -> tuple[list[str], list[str]]:
     """The names of the parameters and of the state that these nodes, or what they cover, use."""
     wired, signatures = net.phases[phase].by_name, net.signatures[phase]
@@ -71,11 +95,17 @@ class Segment:
     state: list[str]
 
     def run(
-        self, params: Arrays, state: Arrays, values: Values, key: Array, **context: Array
+        self,
+        params: Arrays,
+        state: Arrays,
+        values: Values,
+        key: Array,
+        rows: Array | None = None,
+        weights: Array | None = None,
     ) -> tuple[Values, dict[str, Array]]:
-        """The edges that leave it, and its new state. ``context`` is ``rows`` or ``weights``."""
+        """The edges that leave it, and its new state."""
         mesh = self.placement.stages[self.stage]
-        call = self.net.call(replace(Context(self.phase), **context), key)  # type: ignore[arg-type]
+        call = self.net.call(Context(self.phase, rows=rows, weights=weights), key)
         made, state = replace(call, mesh=mesh if mesh.size > 1 else None).run_edges(
             self.graph, params, state, values
         )

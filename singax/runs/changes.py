@@ -30,7 +30,7 @@ Key = tuple[str, ...]
 
 
 def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
-    """The length, the intervals, the cluster, the layers' places on it and where the data lies may differ."""
+    """The length, the intervals, the cluster, the layers' places and the data's may differ."""
     message = f"cannot resume {folder}: the job differs from the one it was started with"
     _refuse_changes(stored, job, lambda key: key[0] == "train" and key[1] in _FREE, message, AFRESH)
 

@@ -3,13 +3,13 @@
 A store cannot append, lock or rename, so the run works in a local copy and sends its files there.
 """
 
+import atexit
 import importlib.util
 import re
 import secrets
 import shutil
 import tempfile
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,7 +43,7 @@ class Store:
 
         self.location, self.root = location, epath.Path(location)
         self.local = Path(tempfile.mkdtemp(prefix="singax-run-"))
-        weakref.finalize(self, shutil.rmtree, self.local, ignore_errors=True)
+        atexit.register(shutil.rmtree, self.local, ignore_errors=True)
         self._token: str | None = None
         self._sent: dict[Path, tuple[int, int]] = {}
         self._sent_at = 0.0

@@ -8,7 +8,7 @@ values at the borders are kept. The host never waits: each device works through 
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from singax.job import Setup
 from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
-from singax.partition.stages import Segment, Values, cut
+from singax.partition.stages import Segment, Values, cut, joined, on_stage
 from singax.training.state import TrainState
 from singax.training.step import TrainStep
 
@@ -30,206 +30,174 @@ def schedule(micro_batches: int, segments: int) -> Iterator[tuple[int, int]]:
         yield from ((tick - at, at) for at in range(segments) if 0 <= tick - at < micro_batches)
 
 
+class _Call(NamedTuple):
+    """The arguments of a segment for one micro-batch, kept for the backward pass."""
+
+    params: Arrays
+    state: Arrays
+    inputs: Values
+    key: Array
+    rows: Array
+
+
 class Pipeline:
+    """The state's arrays lie on their stages, and each stage updates its own."""
+
     def __init__(self, setup: Setup, step: TrainStep) -> None:
         self._net, self._placement, self._step = setup.net, setup.placement, step
-        self._train = setup.job.train
-        self._parts = self._train.accumulate * setup.micro_batches
+        self._homes, self._stages = setup.placement.homes, range(len(setup.placement.stages))
+        self._accumulate = setup.job.train.accumulate
+        self._parts = self._accumulate * setup.micro_batches
         graph = setup.net.program("train", step.shown)
         self._segments = cut(setup.net, setup.placement, "train", graph)
-        self._fields = set(graph.fields)
-        template = step.template()
-        self._updates = [
-            jax.jit(
-                self._update,
-                donate_argnums=0,
-                out_shardings=self._placement.variables(self._on_stage(template, stage), stage),
-            )
-            for stage in range(len(self._placement.stages))
+        self._losses = {
+            k for k, layer in setup.net.metrics("train").items() if isinstance(layer, Loss)
+        }
+        self._fields, self._template = graph.fields, step.template()
+        self._shardings = [
+            self._placement.variables(on_stage(self._template, self._homes, stage), stage)
+            for stage in self._stages
         ]
-        self._split = jax.jit(self._split_batch)
-        self._backward = jax.jit(self._pull_back, static_argnums=0, donate_argnums=1)
-        self._summed = jax.jit(_sum)
+        self._updates = [
+            jax.jit(step.update, donate_argnums=0, out_shardings=to) for to in self._shardings
+        ]
+        self._split = jax.jit(step.split, static_argnums=3)
+        self._begin = jax.jit(self._beginning, static_argnums=0, keep_unused=True)
+        self._pull = jax.jit(self._pull_back, static_argnums=0, donate_argnums=1)
         self._measure = jax.jit(step.measure)
 
     def initial(self, params: Arrays, state: Arrays) -> TrainState:
-        """The state of step 0, each stage's part of it made on that stage."""
-        template, parts = self._step.template(), []
-        for stage in range(len(self._placement.stages)):
-            shardings = self._placement.variables(self._on_stage(template, stage), stage)
-            own = self._on_stage((params, state), stage)
-            parts.append(
-                jax.jit(functools.partial(self._initial, stage), out_shardings=shardings)(*own)
+        def made_on(stage: int, params: Arrays, state: Arrays) -> TrainState:
+            return on_stage(self._step.initial(params, state), self._homes, stage)
+
+        parts = [
+            jax.jit(functools.partial(made_on, stage), out_shardings=shardings)(
+                *on_stage((params, state), self._homes, stage)
             )
-        return self._joined(template, parts)
+            for stage, shardings in enumerate(self._shardings)
+        ]
+        return joined(self._template, self._homes, parts)
 
     def advance(self, state: TrainState, batch: Arrays, table: Arrays) -> TrainState:
-        # Each stage donates its counters, so each needs copies of its own.
-        views = [
-            self._placement.put(self._on_stage(state, stage), stage)
-            for stage in range(len(self._placement.stages))
-        ]
-        parts = self._split(views[0].step, batch, table)
-        contexts = [
-            self._context(segment, state, views[segment.stage]) for segment in self._segments
-        ]
-        saved, sums, variables = self._forward(contexts, parts)
-        gradients = self._backward_all(contexts, saved, sums)
-        return self._updated(state, views, gradients, sums, variables)
+        put = self._placement.put
+        views = [put(on_stage(state, self._homes, stage), stage) for stage in self._stages]
+        parts = self._split(views[0].step, batch, table, self._parts)
+        calls, totals, sums, variables = self._forward(state, views, parts)
+        totals = self._backward(calls, totals, sums, views)
+        gradients = [self._gradients(totals, views[stage], stage) for stage in self._stages]
+        measures = list(map(self._measure, gradients)) if self._step.needs_measure else None
+        updated = []
+        for stage, view in enumerate(views):
+            view = view._replace(
+                state={name: variables.get(name, old) for name, old in view.state.items()},
+                carry={name: variables.get(name, old) for name, old in view.carry.items()},
+            )
+            own_sums, own_measures = put((sums, measures), stage)
+            updated.append(self._updates[stage](view, (gradients[stage], own_sums), own_measures))
+        return joined(self._template, self._homes, updated)
 
     def _forward(
-        self, contexts: list[dict[str, Any]], parts: list[tuple[Values, Array]]
-    ) -> tuple[dict[tuple[int, int], Any], dict[str, Sums], dict[str, Array]]:
-        """What each backward call needs, the whole batch's sums, and the new statistics."""
-        saved, variables = {}, [context["state"] for context in contexts]
+        self, state: TrainState, views: list[TrainState], parts: list[tuple[Arrays, Array]]
+    ) -> tuple[dict[tuple[int, int], _Call], list[Arrays], dict[str, Sums], dict[str, Array]]:
+        """The calls made, each segment's zeroed gradients, the batch's sums and the new state."""
+        weights = [s.weights(state.params, {**state.state, **state.carry}) for s in self._segments]
+        begun = [
+            self._begin(s, views[s.stage].step, *own)
+            for s, own in zip(self._segments, weights, strict=True)
+        ]
+        keys, variables, zeros = map(list, zip(*begun, strict=True))
+        values = [{name: Value(array) for name, array in fields.items()} for fields, _ in parts]
+        calls = {}
         for part, at in schedule(self._parts, len(self._segments)):
-            segment, context, (values, rows) = self._segments[at], contexts[at], parts[part]
-            inputs, rows = segment.received(({k: values[k] for k in segment.inputs}, rows))
-            saved[part, at] = variables[at], inputs, rows
-            made, variables[at] = segment.compiled(
-                context["params"], variables[at], inputs, context["key"], rows=rows
+            segment = self._segments[at]
+            inputs, rows = segment.received(
+                ({k: values[part][k] for k in segment.inputs}, parts[part][1])
             )
-            values.update(made)
-        shown = self._step.shown
-        sums = {name: self._summed([values[name].array for values, _ in parts]) for name in shown}
-        return saved, sums, {name: array for found in variables for name, array in found.items()}
+            calls[part, at] = call = _Call(weights[at][0], variables[at], inputs, keys[at], rows)
+            made, variables[at] = segment.compiled(*call)
+            values[part].update(made)
+        sums = {name: _summed([found[name].array for found in values]) for name in self._step.shown}
+        return calls, zeros, sums, {name: array for own in variables for name, array in own.items()}
 
-    def _backward_all(
+    def _backward(
         self,
-        contexts: list[dict[str, Any]],
-        saved: dict[tuple[int, int], Any],
-        sums: Mapping[str, Sums],
-    ) -> list[Arrays]:
-        """Each segment's gradients, summed over the micro-batches."""
-        totals = [context.pop("zeros") for context in contexts]
-        waiting: dict[tuple[int, str], list[Array]] = defaultdict(list)
-        for part, back in schedule(self._parts, len(self._segments)):
-            at = len(self._segments) - 1 - back
-            segment, context = self._segments[at], contexts[at]
-            leaving = segment.graph.outputs
-            given = {k: waiting.pop((part, k)) for k in leaving if (part, k) in waiting}
-            counts = {k: sums[k]["count"] for k in leaving if self._is_loss(k)}
-            totals[at], onward = self._backward(
-                segment, totals[at], context, saved.pop((part, at)), segment.received(given), counts
-            )
-            for name, gradient in onward.items():
-                waiting[part, name].append(gradient)
-        return totals
-
-    def _updated(
-        self,
-        state: TrainState,
-        views: list[TrainState],
+        calls: dict[tuple[int, int], _Call],
         totals: list[Arrays],
         sums: Mapping[str, Sums],
-        variables: Arrays,
-    ) -> TrainState:
-        gradients, put = [], self._placement.put
-        for stage, view in enumerate(views):
-            found = [put(self._on_stage(total, stage), stage) for total in totals]
-            own = {k: [each[k] for each in found if k in each] for k in self._step.trained(view)}
-            gradients.append({k: _added(own[k], view.params[k], self._summed) for k in own})
-        measures = list(map(self._measure, gradients)) if self._step.needs_measure else None
-        parts = []
-        for stage, (view, update) in enumerate(zip(views, self._updates, strict=True)):
-            view = view._replace(
-                state={k: variables.get(k, v) for k, v in view.state.items()},
-                carry={k: variables.get(k, v) for k, v in view.carry.items()},
+        views: list[TrainState],
+    ) -> list[Arrays]:
+        """Each segment's gradients, summed over the micro-batches."""
+        arrived: dict[tuple[int, str], list[Array]] = defaultdict(list)
+        for part, from_end in schedule(self._parts, len(self._segments)):
+            segment = self._segments[at := len(self._segments) - 1 - from_end]
+            leaving, scaling = segment.graph.outputs, views[segment.stage].loss_scale
+            given = segment.received(
+                {k: arrived.pop((part, k)) for k in leaving if (part, k) in arrived}
             )
-            parts.append((update, view, gradients[stage], *put((sums, measures), stage)))
-        return self._joined(state, [update(*arguments) for update, *arguments in parts])
+            counts = {name: sums[name]["count"] for name in leaving if name in self._losses}
+            scale = scaling.scale if scaling else 1.0
+            totals[at], onward = self._pull(
+                segment, totals[at], calls.pop((part, at)), given, counts, scale
+            )
+            for name, gradient in onward.items():
+                arrived[part, name].append(gradient)
+        return totals
 
-    def _context(self, segment: Segment, state: TrainState, view: TrainState) -> dict[str, Any]:
-        """What is the same for all of a segment's micro-batches."""
-        params, statistics = segment.weights(state.params, {**state.state, **state.carry})
-        key, statistics, zeros = self._begin(view.step, statistics, self._step.trained_of(params))
-        scale = view.loss_scale and view.loss_scale.scale
-        return {"params": params, "state": statistics, "key": key, "scale": scale, "zeros": zeros}
+    def _gradients(self, totals: list[Arrays], view: TrainState, stage: int) -> Arrays:
+        """Those of a stage's parameters. A tied parameter has one from each segment that uses it."""
+        found = [self._placement.put(on_stage(own, self._homes, stage), stage) for own in totals]
+        gradients = {}
+        for name, parameter in self._step.trained(view).items():
+            own = [each[name] for each in found if name in each] or [jnp.zeros_like(parameter)]
+            gradients[name] = own[0] if len(own) == 1 else _summed(own)
+        return gradients
 
-    @functools.cached_property
-    def _begin(self) -> Any:
-        def begin(step: Array, statistics: Arrays, trained: Arrays) -> Any:
-            zeros = jax.tree.map(lambda x: jnp.zeros_like(x), trained)
-            return self._step.key(step, "net"), self._step.carried(step, statistics), zeros
-
-        return jax.jit(begin, keep_unused=True)
-
-    def _split_batch(self, step: Array, batch: Arrays, table: Arrays) -> list[tuple[Values, Array]]:
-        parts = self._step.split(step, batch, table, self._parts)
-        return [({k: Value(v) for k, v in part.items()}, rows) for part, rows in parts]
+    def _beginning(
+        self, segment: Segment, step: Array, params: Arrays, state: Arrays
+    ) -> tuple[Array, Arrays, Arrays]:
+        zeros = jax.tree.map(jnp.zeros_like, self._step.trained_of(params))
+        return (
+            self._step.key(step, "net"),
+            self._step.carried(step, state),
+            self._placed(zeros, segment),
+        )
 
     def _pull_back(
         self,
         segment: Segment,
         total: Arrays,
-        context: Mapping[str, Any],
-        saved: tuple[Arrays, Values, Array],
+        call: _Call,
         given: Mapping[str, list[Array]],
         counts: Arrays,
+        scale: Array,
     ) -> tuple[Arrays, Arrays]:
-        state, inputs, rows = saved
-        scale = 1.0 if context["scale"] is None else context["scale"]
+        """Add one micro-batch's gradients to ``total``, and give those of the segment's inputs."""
 
         def outputs(trained: Arrays, arrays: Arrays) -> tuple[Array, Arrays]:
-            values = inputs | {k: Value(array, inputs[k].mask) for k, array in arrays.items()}
-            params = {**context["params"], **trained}
-            made, _ = segment.run(params, state, values, context["key"], rows=rows)
-            losses = {k: {**made[k].array, "count": count} for k, count in counts.items()}
-            return self._net.objective(losses) * scale, {k: made[k].array for k in given}
+            inputs = call.inputs | {
+                k: Value(array, call.inputs[k].mask) for k, array in arrays.items()
+            }
+            made, _ = segment.run(*call._replace(params={**call.params, **trained}, inputs=inputs))
+            losses = {name: {**made[name].array, "count": count} for name, count in counts.items()}
+            return self._net.objective(losses) * scale, {name: made[name].array for name in given}
 
         arrays = {
             name: value.array
-            for name, value in inputs.items()
+            for name, value in call.inputs.items()
             if name not in self._fields and jnp.issubdtype(value.array.dtype, jnp.inexact)
         }
-        (loss, _), pull_back = jax.vjp(outputs, {k: context["params"][k] for k in total}, arrays)
-        found, onward = pull_back((jnp.ones_like(loss), {k: _sum(v) for k, v in given.items()}))
-        # The update divides by the accumulated parts, and the counts have done that already.
-        total = {k: total[k] + found[k] * (self._train.accumulate / scale) for k in total}
-        shardings = self._placement.variables(total, segment.stage)
-        return jax.lax.with_sharding_constraint(total, shardings), onward
+        (loss, _), pull_back = jax.vjp(outputs, {name: call.params[name] for name in total}, arrays)
+        found, onward = pull_back((jnp.ones_like(loss), {k: _summed(v) for k, v in given.items()}))
+        # The update divides by the accumulated parts, which the whole batch's counts have done here.
+        total = {name: total[name] + found[name] * (self._accumulate / scale) for name in total}
+        return self._placed(total, segment), onward
 
-    def _update(self, view: TrainState, gradients: Arrays, sums: Any, measures: Any) -> TrainState:
-        return self._step.update(view, (gradients, sums), measures)
-
-    def _initial(self, stage: int, params: Arrays, state: Arrays) -> TrainState:
-        return self._on_stage(self._step.initial(params, state), stage)
-
-    def _is_loss(self, name: str) -> bool:
-        return isinstance(self._net.metrics("train").get(name), Loss)
-
-    def _by_name(self, node: Any) -> bool:
-        return isinstance(node, dict) and any(name in self._placement.homes for name in node)
-
-    def _on_stage(self, tree: Any, stage: int) -> Any:
-        """The tree without the parameters, statistics and updater state of the other stages."""
-
-        def own(node: Any) -> Any:
-            homes = self._placement.homes
-            return (
-                {k: v for k, v in node.items() if homes[k] == stage}
-                if self._by_name(node)
-                else node
-            )
-
-        return jax.tree.map(own, tree, is_leaf=self._by_name)
-
-    def _joined(self, like: TrainState, parts: list[TrainState]) -> TrainState:
-        def joined(node: Any, *found: Any) -> Any:
-            return (
-                {k: v for own in found for k, v in own.items()}
-                if self._by_name(node)
-                else found[-1]
-            )
-
-        return jax.tree.map(joined, like, *parts, is_leaf=self._by_name)
+    def _placed(self, arrays: Arrays, segment: Segment) -> Arrays:
+        return jax.lax.with_sharding_constraint(
+            arrays, self._placement.variables(arrays, segment.stage)
+        )
 
 
-def _sum(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: sum(leaves[1:], leaves[0]), *trees)
-
-
-def _added(gradients: list[Array], parameter: Array, summed: Any) -> Array:
-    if len(gradients) == 1:
-        return gradients[0]
-    return summed(gradients) if gradients else jnp.zeros_like(parameter)
+@jax.jit
+def _summed(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda first, *others: sum(others, first), *trees)

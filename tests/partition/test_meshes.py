@@ -98,6 +98,11 @@ def test_a_data_parallel_step_gathers_nothing(kernels):
     assert "all-reduce" in text and not re.search("all-gather|all-to-all|collective-permute", text)
 
 
+def test_the_program_does_not_grow_with_the_devices():
+    two, eight = (program(smooth_job(mesh={"data": n})).lowered().as_text() for n in (2, 8))
+    assert len(eight.splitlines()) < 1.1 * len(two.splitlines())
+
+
 def test_the_tuned_kernels_keep_running_in_the_layers_that_are_split_by_batch():
     def chosen(**cluster):
         made = program(smooth_job(**cluster))

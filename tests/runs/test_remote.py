@@ -1,0 +1,92 @@
+"""Run folders at a URL. The store is fsspec's in-memory file system, under the name of S3."""
+
+import fsspec
+import numpy as np
+import pytest
+from etils.epath import backend
+from fsspec.implementations.memory import MemoryFileSystem
+from small_jobs import StopAt, assert_same_run, blobs, cli_json, refusal, train, write_job
+
+import singax
+from singax.runs.folder import RunFolder
+
+URL = "s3://bucket/runs/one"
+
+
+class Bucket(MemoryFileSystem):
+    cachable = False
+    refuses = None
+
+    @classmethod
+    def _strip_protocol(cls, path):
+        return super()._strip_protocol(str(path).removeprefix("s3://"))
+
+    def _open(self, path, mode="rb", **options):
+        if "w" in mode and self.refuses and self.refuses in path:
+            raise ConnectionError("the connection was reset")
+        return super()._open(path, mode, **options)
+
+
+@pytest.fixture(autouse=True)
+def bucket(monkeypatch):
+    bucket = Bucket()
+    bucket.store, bucket.pseudo_dirs = {}, [""]
+    monkeypatch.setattr(MemoryFileSystem, "store", bucket.store)
+    monkeypatch.setattr(backend._FileSystemSpecBackend, "_get_filesystem", lambda _, name: bucket)
+    return bucket
+
+
+def download(bucket, folder):
+    fsspec.get_mapper(folder).update(
+        {k.removeprefix("/bucket/runs/one/"): bucket.cat(k) for k in bucket.find(URL)}
+    )
+    return folder
+
+
+def test_a_run_at_a_url_stops_resumes_and_predicts_like_a_local_one(bucket):
+    job, often = write_job(), {"train.checkpoint_every": 2, "train.keep_checkpoints": 2}
+    train(job, URL, often, [StopAt(7)])
+    result = cli_json("train", URL)
+    assert (result["run"], result["resumed_from"], result["step"]) == (URL, 7, 15)
+    assert RunFolder(URL).checkpoints.steps() == [15, 14]
+    local = train(job, "local", often)
+    assert_same_run(download(bucket, "copy"), "local")
+    np.testing.assert_equal(singax.load(URL).predict(blobs(3)), local.predict(blobs(3)))
+    assert cli_json("eval", URL)["metrics"]["test"] == local.summary.metrics["test"]
+
+
+def test_an_upload_that_breaks_off_is_no_checkpoint(bucket):
+    job, often = write_job(), {"train.checkpoint_every": 5}
+    bucket.refuses = "checkpoints/10/notes"
+    with pytest.raises(singax.RunError, match=f"cannot reach {URL}: the connection was reset"):
+        train(job, URL, often)
+    assert bucket.find(f"{URL}/checkpoints/10")
+    bucket.refuses = None
+    assert train(job, URL, often).summary.resumed_from == 5
+    assert_same_run(download(bucket, "copy"), train(job, "local", often).path)
+
+
+def test_a_damaged_checkpoint_is_set_aside(bucket, caplog):
+    job, often = write_job(), {"train.checkpoint_every": 5}
+    train(job, URL, often, [StopAt(10)])
+    bucket.pipe(f"{URL}/checkpoints/10/notes/metadata", b"{")
+    assert train(job, URL, often).summary.resumed_from == 5
+    assert f"{URL}/checkpoints/10 is damaged" in caplog.text
+    assert bucket.exists(f"{URL}/checkpoints/damaged-10-1/notes/metadata")
+
+
+def test_the_earlier_of_two_writers_stops_before_it_writes_again(bucket):
+    class Rival(singax.Callback):
+        def on_step(self, training):
+            bucket.pipe(f"{URL}/.lock", b"another process")
+
+    with pytest.raises(singax.RunError, match="another process has begun to train"):
+        train(write_job(), URL, callbacks=[Rival()])
+    assert not RunFolder(URL).checkpoints.steps()
+
+
+def test_what_is_no_run_folder_is_refused(bucket):
+    bucket.pipe(f"{URL}/thesis.tex", b"years of work")
+    assert f"{URL} is not empty" in refusal(train, write_job(), URL)
+    assert "s3://bucket/none is not a run folder" in refusal(singax.load, "s3://bucket/none")
+    assert "a gs:// or s3:// URL" in refusal(train, write_job(), "ftp://host/run")
