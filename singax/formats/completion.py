@@ -9,6 +9,7 @@ from singax.data import SOURCES, Source
 from singax.data.sources.adapters import Joined
 from singax.data.sources.synthetic import Declared
 from singax.formats.translation import Inputs, Reading, Shape, table
+from singax.graph import select_phase
 from singax.job import Job
 from singax.job.document import Table
 from singax.job.load import build_job
@@ -72,10 +73,10 @@ def _fields(source: Source) -> dict[str, Shape | None]:
 
 def with_classifier_loss(job: Job) -> Job:
     """A deploy net that ends in a softmax, with the loss and the accuracy that it left behind."""
-    last, names = job.net.nodes[-1], ("loss", "accuracy", "label")
-    if not job.origin or job.has_loss or not isinstance(last.layer, Softmax):
+    if not job.origin or job.has_loss or job.net.by_name.keys() & {"loss", "accuracy", "label"}:
         return job
-    if any(name in job.net.by_name for name in names):
+    last = select_phase(job.net, "test", Problems()).by_name.get(job.net.nodes[-1].name)
+    if last is None or not isinstance(last.layer, Softmax):
         return job
     # Without a loss in the test phase, the net's outputs there stay what they were.
     loss = {"name": "loss", "type": "softmax_loss", "from": [last.inputs[0], "label"]}

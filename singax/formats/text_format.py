@@ -16,7 +16,7 @@ from singax.base.position import Position
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
-MAX_FIELDS = 250_000
+MAX_FIELDS = 200_000
 
 _TOKEN = re.compile(
     r"""(?P<blank>(?:\s|\#[^\n]*)+)
@@ -26,6 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_ESCAPES = frozenset("abfnrtvxuU01234567\\'\"")
 _CLOSERS = {"{": "}", "<": ">"}
 
 
@@ -139,6 +140,8 @@ class _Parser:
         while self._kind == "string":
             pieces.append(self._advance()[1:-1])
         try:
+            if not _ESCAPES.issuperset(re.findall(r"\\(.)", "".join(pieces))):
+                raise ValueError
             return Entry(name, Quoted(b"".join(map(text_encoding.CUnescape, pieces)).decode()), at)
         except ValueError:
             hint = "a backslash starts an escape: write paths with /"

@@ -116,12 +116,8 @@ def _short(job: Job) -> dict[str, Any]:
     content = {
         key: without_defaults(section, getattr(job, key)) for key, section in job.to_dict().items()
     }
-    above = None
-    for index, node in enumerate(job.net):
-        entry = content["net"][index] = without_defaults(content["net"][index], node.layer)
-        if (node.inputs, node.phases) == above and not node.measures:
-            del entry["from"]
-        above = None if node.measures else ((node.name,), node.phases)
+    layers = zip(content["net"], job.net, strict=True)
+    content["net"] = [without_defaults(entry, node.layer) for entry, node in layers]
     return {key: section for key, section in content.items() if section}
 
 

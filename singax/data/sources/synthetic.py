@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 import jax
@@ -73,14 +74,15 @@ class Dummy(Source):
     def read(self) -> Mapping[str, Column]:
         if unknown := self.fill.keys() - self.fields.keys():
             raise InputError(f'"{min(unknown)}" is filled, but is not among the fields')
-        columns = {}
-        for number, (name, shape) in enumerate(self.fields.items()):
+        for shape in self.fields.values():
             _check_size(self.rows, shape)
-            size, fill = (self.rows, *shape), self.fill.get(name)
-            columns[name] = np.asarray(
-                fill(jax.random.key(number), size) if fill else np.zeros(size)
-            )
-        return columns
+        return {
+            name: _Filled(self.rows, shape, self.fill.get(name), seed)
+            for seed, (name, shape) in enumerate(self.fields.items())
+        }
+
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        return {name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()}
 
 
 @register_source("declared")
@@ -100,7 +102,7 @@ class Declared(Source):
     def read(self) -> Rows:
         for shape in self.fields.values():
             _check_size(1, shape)
-        columns = {name: _Zeros(self.rows, shape) for name, shape in self.fields.items()}
+        columns = {name: _Filled(self.rows, shape) for name, shape in self.fields.items()}
         return Rows(columns, Position("<declared>"))
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
@@ -117,18 +119,27 @@ class Declared(Source):
 
 
 @dataclass(frozen=True, eq=False)
-class _Zeros(LazyColumn):
+class _Filled(LazyColumn):
+    """It is drawn only when it is read, since JAX's devices are fixed once it has computed."""
+
     rows: int
     shape: tuple[int, ...]
+    fill: Initializer | None = None
+    seed: int = 0
 
     def __len__(self) -> int:
         return self.rows
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        return np.zeros((len(rows), *self.shape), np.float32)
+        return self._drawn[rows] if self.fill else np.zeros((len(rows), *self.shape), np.float32)
+
+    @cached_property
+    def _drawn(self) -> np.ndarray:
+        assert self.fill
+        return np.asarray(self.fill(jax.random.key(self.seed), (self.rows, *self.shape)))
 
     def digest(self) -> bytes:
-        return repr(self.shape).encode()
+        return repr((self.rows, self.shape, self.fill)).encode()
 
 
 def _check_size(rows: int, shape: tuple[int, ...]) -> None:

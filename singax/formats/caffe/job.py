@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from singax.base.errors import InputError, Problems
+from singax.base.errors import InputError, Problems, suggest
+from singax.base.position import Position
 from singax.formats.caffe.data import Feed, job_inputs, read_feed
 from singax.formats.caffe.description import Description, State, is_data, read_net
 from singax.formats.caffe.net import Variant, translate_net
@@ -68,6 +69,7 @@ def _job(
     def data_layers(layers: Layers) -> list[Message]:
         return [layer for layer in layers if is_data(layer, reading)]
 
+    _check_stages(net, reading, problems)
     tests = _alike(tests, reading)
     testing = next(iter(tests.values()), training)
     if not data_layers(training) and data_layers(testing):
@@ -97,6 +99,14 @@ def _job(
     name = net.name.strip() or None
     parts = {"data": data, "net": translated.entries, "train": train, "origin": translated.origin}
     return table(train.position, name=name, **parts)
+
+
+def _check_stages(net: Description, reading: Reading, problems: Problems) -> None:
+    rules = [rule for layer in net.layers for rule in (*layer.include, *layer.exclude)]
+    known = {stage for rule in rules for stage in (*rule.stage, *rule.not_stage)}
+    for stage in set(reading.stages) - known:
+        message = f'no rule of the net names the stage "{stage}"'
+        problems.add(message, Position("--stage"), hint=suggest(stage, known))
 
 
 def _alike(tests: Mapping[str, Layers], reading: Reading) -> dict[str, Layers]:

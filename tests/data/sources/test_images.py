@@ -12,8 +12,7 @@ import pytest
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from PIL import Image
 
-from singax.data import encodings, read_input
-from singax.data.sources import lmdb as lmdb_source
+from singax.data import datums, encodings, read_input
 from singax.data.sources import tar as tar_source
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
@@ -172,7 +171,7 @@ def test_a_bad_tar_is_refused():
 def test_raw_datums_become_channels_last(monkeypatch):
     source = database([datum(PIXELS + i, i % 100) for i in range(150)])
     data = opened(source | {"bgr": True}, test=source)
-    monkeypatch.setattr(lmdb_source, "_index", None)
+    monkeypatch.setattr(datums, "_index", None)
     rows = everything(opened(source, schema=data.schema).train)
     np.testing.assert_array_equal(rows["y"], np.arange(150) % 100)
     np.testing.assert_array_equal(np.rint(rows["x"][149] * 255), PIXELS + 149)
@@ -205,4 +204,4 @@ def test_random_bytes_are_a_datum_or_a_value_error():
     rng = np.random.default_rng(0)
     for _ in range(2000):
         with suppress(ValueError):
-            lmdb_source.Datum.parse(rng.integers(64, size=12, dtype=np.uint8).tobytes()).pixels()
+            datums.Datum.parse(rng.integers(64, size=12, dtype=np.uint8).tobytes()).values()
