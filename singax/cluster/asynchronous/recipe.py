@@ -28,13 +28,14 @@ class Recipe:
 
     Attributes:
         job: Pickled here rather than by Dask, so that what cannot travel is refused at the start.
-        rows: How many there are to train on, and ``fingerprint`` their hash.
+        rows: How many there are to train on.
+        fingerprint: Their hash, if the worker groups read them for themselves.
     """
 
     job: bytes
     schema: Any
     rows: int
-    fingerprint: str
+    fingerprint: str | None
     version: str
 
     @classmethod
@@ -48,13 +49,14 @@ class Recipe:
         others = {"validation": job.data.validation, "test": job.data.test}
         unread = {k: Arrays() for k, v in others.items() if not isinstance(v, Holdout | None)}
         job = replace(job, data=job.data.model_copy(update={"train": source, **unread}))
+        fingerprint = None if isinstance(source, Arrays) else train.fingerprint
         schema = setup.data.schema.to_json()
-        return cls(_pickled(job), schema, len(train), train.fingerprint, singax.__version__)
+        return cls(_pickled(job), schema, len(train), fingerprint, singax.__version__)
 
     def for_worker(self) -> Setup:
         job, schema = self._opened()
         train = open_split(job.data, "train", seed=job.train.seed, schema=schema)
-        if train.fingerprint != self.fingerprint:
+        if self.fingerprint and train.fingerprint != self.fingerprint:
             raise InputError(
                 "a worker group finds other training data than the driver",
                 train.rows.origin,
