@@ -41,7 +41,7 @@ def check(source: JobSource, as_json: AsJson = False) -> None:
         setup = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
         initial_weights(setup.job, setup.net)
         found = overview(setup)
-        result.update(asdict(found))
+        result.update(asdict(found), rows={} if job.lacks_data else found.rows)
         rows = [[name, "data", str(shape), "", "", ""] for name, shape in found.fields.items()]
         for row in found.layers:
             counts = (

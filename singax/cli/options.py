@@ -79,10 +79,12 @@ class JobSource:
     ] = None
 
     def load(self, training: bool = False) -> "Job":
-        """Unless it is for ``training``, zeros may stand in for a foreign file's absent data."""
+        """Unless it is for ``training``, a foreign file's data and weights may be absent."""
+        from singax.formats.completion import without_missing_weights
         from singax.formats.opening import open_job
 
-        return open_job(self.job, self.set or (), training, **self.options())
+        job = open_job(self.job, self.set or (), training, **self.options())
+        return job if training or self.weights else without_missing_weights(job)
 
     def options(self) -> dict[str, Any]:
         """The keywords of `singax.load_job`."""

@@ -1,10 +1,12 @@
 """What a translated job needs beside the translation, once its data is known."""
 
 import logging
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from singax.base.errors import InputError, Problems
+from singax.base.files import display_path
 from singax.data import SOURCES, Source
 from singax.data.sources.adapters import Joined
 from singax.data.sources.synthetic import Declared
@@ -12,7 +14,7 @@ from singax.formats.translation import Inputs, Reading, Shape, table
 from singax.graph import select_phase
 from singax.job import Job
 from singax.job.document import Table
-from singax.job.load import build_job
+from singax.job.load import build_job, load_job
 from singax.job.prepare import compile_job
 from singax.job.validation import validate
 from singax.layers import Softmax
@@ -59,7 +61,7 @@ def inputs_of(document: Table) -> Inputs | None:
     source = validate(SOURCES.parse, section.get("train"), "data.train", None, Problems())
     if source is None:
         return None
-    stored = "bgr" if source.type_name == "datums" else "rgb"
+    stored: Any = "bgr" if source.type_name == "datums" else "rgb"
     return Inputs(section, _fields(source), pixels=getattr(source, "pixels", stored))
 
 
@@ -69,6 +71,16 @@ def _fields(source: Source) -> dict[str, Shape | None]:
     if isinstance(source, Declared):
         return dict(source.fields)
     return dict.fromkeys(getattr(source, "fields", None) or ("x", "y"))
+
+
+def without_missing_weights(job: Job) -> Job:
+    """An imported job without the weights that its file names, if they are gone."""
+    paths = job.train.init_from.paths if job.origin and job.train.init_from else ()
+    if not (missing := [path for path in paths if not os.path.exists(path)]):  # noqa: PTH110
+        return job
+    absent = ", ".join(map(display_path, missing))
+    log.info("note: %s cannot be found; training will need --weights in its place", absent)
+    return load_job(job, {"train.init_from": None})
 
 
 def with_classifier_loss(job: Job) -> Job:

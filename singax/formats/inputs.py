@@ -172,39 +172,36 @@ def _replaced(inputs: Inputs, reading: Reading) -> Table:
     given = overridden(read_fragment(reading.data)["data"], reading)
     rows, schema = _glance(given.pick(["train"]))
     result, fields = given.pick(given), _field_names(list(inputs.shapes), schema, given)
-    options: dict[str, Any] = {"fields": fields}
+    options: dict[str, Any] = {}
     if fields[name := next(iter(fields))] == "x":
         images = schema.encodings["x"]
-        row = images.shape
-        wanted = reading.input_shape or inputs.shapes[name]
+        options = _layout(images.shape, reading.input_shape or inputs.shapes[name], reading)
         stored = getattr(rows.columns["x"][np.arange(1)], "dtype", None)
-        plain = isinstance(images, Pixels) or (stored == np.uint8 and len(row) > 1)
-        if (
-            len(row) == 3
-            and (row == wanted or (row[0] in (1, 3) and row[2] > 4))
-            and len(set(row)) > 1
-        ):
-            raise InputError(
-                f"x has rows of {list(row)}, and x means [height, width, channels]",
-                given.at("train"),
-                hint=f'call it "{name}" if it is channel-first already: fields: {{{name}: x, ...}}',
-            )
-        if wanted and math.prod(wanted) == math.prod(row) and wanted != (row[-1], *row[:-1]):
-            options["shape"] = wanted
-        elif len(row) == 2 and wanted is None:
-            options["shape"] = (1, *row)
-        if plain and inputs.pixels and "transforms" not in given:
+        plain = isinstance(images, Pixels) or (stored == np.uint8 and len(images.shape) > 1)
+        if plain and inputs.pixels and "transforms" not in given and "channels" not in options:
             options["pixels"] = inputs.pixels
             result["transforms"] = _own_transforms(inputs, reading)
-        elif (inputs.section or {}).get("transforms"):
-            reading.note(
-                "the data is used as the fragment gives it, without the file's preparation"
-            )
-    if set(fields.values()) != set(fields) or len(options) > 1:
-        for key in _SETS:
-            if key in given:
-                result[key] = _adapted(given[key], options, given.at(key))
+    if "pixels" not in options and (inputs.section or Table()).get("transforms"):
+        reading.note("the data is used as the fragment gives it, without the file's preparation")
+    if options or "x" in fields.values() or any(k != v for k, v in fields.items()):
+        for key in given.keys() & _SETS:
+            result[key] = _adapted(given[key], {"fields": fields, **options}, given.at(key))
     return result
+
+
+def _layout(row: Shape, wanted: Shape | None, reading: Reading) -> dict[str, Any]:
+    """How a row of x becomes the net's input, as options of the source ``adapted``."""
+    moved = (*row[-1:], *row[:-1])
+    if wanted is None:
+        first = len(row) == 3 and row[0] in (1, 3) and row[2] > 4
+    else:
+        first = len(row) == 3 and row == wanted != moved
+    if first:
+        reading.note(f"x has rows of {list(row)}, which are taken to be channel-first already")
+        return {"channels": "first"}
+    if wanted is None:
+        return {"shape": (1, *row)} if len(row) == 2 else {}
+    return {"shape": wanted} if wanted != moved and math.prod(wanted) == math.prod(row) else {}
 
 
 def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, str]:
@@ -222,14 +219,14 @@ def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, s
             hint="name the fields as the net does; x and y stand for its first and its last",
         )
     # A loss that is added to a deploy net needs labels, which that net does not name.
-    label = next((name for name in ("y", "label") if name in [*spare, "label"]), "y")
-    extra = {"label": label} if len(wanted) == 1 and label in schema.encodings else {}
+    label = next((name for name in ("label", "y") if name in schema.encodings), None)
+    extra = {"label": label} if label and len(wanted) == 1 else {}
     return {name: fields[name] for name in wanted} | extra
 
 
 def _own_transforms(inputs: Inputs, reading: Reading) -> list[Any]:
     """The file's transforms. What they read from a file that is gone is fitted on the new data."""
-    if not (written := (inputs.section or {}).get("transforms")):
+    if not (written := (inputs.section or Table()).get("transforms")):
         return []
     section = _validated(table(None, train="digits", transforms=written))
     result = []

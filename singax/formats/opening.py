@@ -12,7 +12,7 @@ from singax.base.files import display_path, reading
 from singax.base.position import Position
 from singax.formats.completion import fit_to_data, inputs_of, with_classifier_loss
 from singax.formats.inputs import overridden, read_fragment, settle_inputs
-from singax.formats.translation import Reading, table
+from singax.formats.translation import Reading
 from singax.job import Job
 from singax.job.document import Table
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
@@ -59,7 +59,7 @@ def open_job(
     training: bool = False,
     **options: Unpack[JobOptions],
 ) -> Job:
-    """`singax.load_job`. For ``training``, nothing may stand in for data or weights."""
+    """`singax.load_job`. For ``training``, nothing may stand in for the data."""
     given: dict[str, Any] = {k: v for k, v in options.items() if v not in (None, (), [], {})}
     weights = _paths(given.pop("weights", ()))
     path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -100,7 +100,9 @@ def _is_of_data(override: str | tuple[str, Any]) -> bool:
 
 
 def _reading(file: Path, given: dict[str, Any], training: bool, overrides: list[Any]) -> Reading:
-    fields = given | {key: Path(given[key]) for key in given.keys() & {"data", "root", "cluster"}}
+    fields: dict[str, Any] = given | {
+        key: Path(given[key]) for key in given.keys() & {"data", "root", "cluster"}
+    }
     if isinstance(fields.get("stages"), str):
         fields["stages"] = [fields["stages"]]
     fields |= {key: tuple(fields[key]) for key in given.keys() & {"input_shape", "stages"}}
@@ -145,8 +147,6 @@ def _document(
     if how.data:
         fragment = read_fragment(how.data)
         document = overlaid(document, fragment.pick(key for key in fragment if key != "data"))
-    if kind and not weights and not how.training:
-        _pass_over_missing_weights(document, how)
     if weights:
         path = weights[0] if len(weights) == 1 else weights
         document = with_override(document, ("train.init_from.path", path), problems, "--weights")
@@ -174,16 +174,5 @@ def _ours(source: JobLike, how: Reading, problems: Problems) -> Table:
         section, _ = settle_inputs(inputs, replace(how, file=how.data), problems)
     else:
         section = overridden(read_fragment(how.data)["data"], how)
-    document.put("data", section, section and section.position)
+    document.put("data", section, section.position if section else None)
     return document
-
-
-def _pass_over_missing_weights(document: Table, how: Reading) -> None:
-    start = document["train"].get("init_from")
-    start = start if isinstance(start, Mapping) else table(None, path=start)
-    missing = [path for path in _paths(start.get("path") or ()) if not os.path.exists(path)]  # noqa: PTH110
-    if missing:
-        absent = ", ".join(map(display_path, missing))
-        message = f"{absent} cannot be found; training will need --weights in its place"
-        how.note(message, document["train"].at("init_from"))
-        del document["train"]["init_from"]

@@ -116,8 +116,10 @@ def _short(job: Job) -> dict[str, Any]:
     content = {
         key: without_defaults(section, getattr(job, key)) for key, section in job.to_dict().items()
     }
-    layers = zip(content["net"], job.net, strict=True)
-    content["net"] = [without_defaults(entry, node.layer) for entry, node in layers]
+    for index, node in enumerate(job.net):
+        entry = content["net"][index] = without_defaults(content["net"][index], node.layer)
+        if "params" in entry:
+            entry["params"] = without_defaults(entry["params"], node.params)
     return {key: section for key, section in content.items() if section}
 
 

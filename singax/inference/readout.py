@@ -63,6 +63,12 @@ def readout(net: Net, name: str) -> Readout:
     return Readout()
 
 
+def main_readout(net: Net) -> Readout:
+    """That of the first prediction that is compared with a data field."""
+    found = (readout(net, name) for name in net.predictions())
+    return next((meaning for meaning in found if meaning.target and meaning.judge), Readout())
+
+
 def table_layers(net: Net) -> list[str]:
     """The predictions, without the logits that a softmax layer among them already stands for."""
     names, wired = net.predictions(), net.phases["test"]

@@ -1,15 +1,16 @@
 """A trained run, loaded from its folder."""
 
+import importlib
 import itertools
 import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from singax.base.errors import InputError, Problems
+from singax.base.errors import InputError
 from singax.base.files import writing
 from singax.data import (
     Dataset,
@@ -25,11 +26,10 @@ from singax.data.vocabulary import UNKNOWN
 from singax.inference.converted import is_converted, open_converted
 from singax.inference.export import EXPORT_SUFFIXES, export_run
 from singax.inference.generation import sample_tokens
-from singax.inference.readout import Readout, readout, table_layers
+from singax.inference.readout import Readout, main_readout, readout, table_layers
+from singax.inference.stored_job import device_for_use, job_for_use
 from singax.job import Job
-from singax.job.document import Table
-from singax.job.load import JobLike, Overrides, build_job, job_document
-from singax.job.overlay import with_override
+from singax.job.load import Overrides
 from singax.job.placing import for_inference
 from singax.job.prepare import check_indices, field_specs
 from singax.layers.layer import Phase
@@ -80,7 +80,7 @@ class Run:
         if not folder.exists and is_converted(folder.path):
             if checkpoint is not None:
                 raise InputError(f"{folder} is a converted model, which has no checkpoints")
-            self.job = trained = _for_use(folder.job_file, overrides)
+            self.job = trained = job_for_use(folder.job_file, overrides)
             model = open_converted(folder.path, self.job)
             self.schema, self._fingerprints = model.schema, None
         else:
@@ -90,10 +90,12 @@ class Run:
                 manifest.fingerprints,
             )
             stored = folder.job_file if folder.job_file.exists() else trained
-            self.job = job or _for_use(stored, overrides)  # only a job in memory has its arrays
+            self.job = job or job_for_use(stored, overrides)  # only a job in memory has its arrays
             check_same_model(trained, self.job, folder)
         self._trained_data, train = trained.data, self.job.train
-        cluster = ClusterSection(device=_device(job.cluster.device)) if job else self.job.cluster
+        cluster = (
+            ClusterSection(device=device_for_use(job.cluster.device)) if job else self.job.cluster
+        )
         rows = train.eval_batch_size or train.rows_per_part
         self.net, placement = for_inference(self.job, field_specs(self.schema, rows), cluster)
         if model:
@@ -106,6 +108,10 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: the {self.checkpoint} checkpoint, step {self.step}>"
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        return str(importlib.import_module("singax.report.page").glance(self.path))
 
     @computing()
     def evaluate(self, data: Any = None, *, split: str | None = None) -> Results:
@@ -129,8 +135,7 @@ class Run:
         }
 
     def _baselines(self, sets: Sets) -> Results:
-        found = (readout(self.net, name) for name in self.net.predictions())
-        main = next((r for r in found if r.target and r.judge), Readout())
+        main = main_readout(self.net)
         ignore = getattr(main.judge.layer, "ignore", None) if main.judge else None
         return {
             name: baseline(dataset, self.schema, main.target, main.kind, ignore=ignore)
@@ -279,23 +284,6 @@ class Run:
         if section.splits[name] == self._trained_data.splits.get(name):
             log.warning("the %s data has changed since the run was trained", name)
         return dataset
-
-
-def _for_use(stored: JobLike, overrides: Overrides) -> Job:
-    """The stored job without its cluster, whose machines this need not be one of."""
-
-    def read(problems: Problems) -> Table:
-        document = job_document(stored, problems)
-        cluster = document.get("cluster")
-        device = _device(cluster.get("device") if isinstance(cluster, Table) else None)
-        return with_override(document, ("cluster", {"device": device}), problems)
-
-    return build_job(read, overrides)
-
-
-def _device(trained_on: str | None) -> Literal["cpu", "auto"]:
-    """An accelerator that was trained on may be absent here, so it is used only if it is found."""
-    return "cpu" if trained_on == "cpu" else "auto"
 
 
 def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:

@@ -102,6 +102,8 @@ class TrainSection(Options):
     """How often the training loss and metrics are logged, and checked to be finite."""
     display_first: Count | None = None
     """The first such step; each ``*_first`` defaults to its interval."""
+    debug: bool = False
+    """With each display, log every layer's mean absolute activation, gradient and parameter."""
     validate_every: Count | None = None
     """By default after each epoch; always at the end."""
     validate_first: Natural | None = None

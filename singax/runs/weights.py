@@ -30,7 +30,6 @@ Which: TypeAlias = Literal["best", "last"] | int | None
 
 def choose_checkpoint(folder: RunFolder, which: Which = None) -> tuple[Checkpoint, str]:
     """A checkpoint and what it is: ``best``, ``last`` or ``chosen``. By default the best, if any."""
-    folder.manifest()
     saved = folder.checkpoints
     if which not in (None, "best", "last"):
         if not isinstance(which, int) or which not in saved.steps():
@@ -58,7 +57,8 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
     if (path / MODEL_WEIGHTS).is_file() and not RunFolder(path).exists:
         path /= MODEL_WEIGHTS
     if path.is_dir():
-        params, state = choose_checkpoint(RunFolder(path))[0].weights()
+        (folder := RunFolder(path)).manifest()
+        params, state = choose_checkpoint(folder)[0].weights()
         return params | state
     with reading(path), path.open("rb") as file:
         start = file.read(200)

@@ -85,6 +85,12 @@ def test_missing_data_can_be_checked_but_not_trained_on():
     assert not Path("runs").exists()
 
 
+def test_a_solvers_missing_weights_stop_training_but_not_check():
+    solver = write(write_project(), SOLVER + 'weights: "gone.caffemodel"')
+    assert "gone.caffemodel cannot be found" in cli("check", solver).stdout
+    assert "gone.caffemodel does not exist" in refusal(singax.train, singax.load_job(solver))
+
+
 def test_a_database_can_be_moved_with_set():
     solver = write_project()
     Path("data/train").rename("moved")
@@ -109,7 +115,11 @@ def test_a_fragments_images_are_prepared_as_the_file_says():
 
 @pytest.mark.parametrize(
     "arrays",
-    [{"data": PREPARED, "label": LABELS}, {"x": PREPARED.transpose(0, 2, 3, 1), "y": LABELS}],
+    [
+        {"data": PREPARED, "label": LABELS},
+        {"x": PREPARED.transpose(0, 2, 3, 1), "y": LABELS},
+        {"x": PREPARED, "y": LABELS},
+    ],
 )
 def test_a_fragments_floats_are_taken_as_they_are(arrays):
     write_model()

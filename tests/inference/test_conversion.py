@@ -173,3 +173,16 @@ def test_training_starts_from_arrays_and_resumes():
         train = {"steps": steps, "batch_size": 4, "init_from": start}
         singax.train(job | {"train": train}, "run", progress=False)
     np.testing.assert_allclose(singax.load("run").params["fc.weight"], WEIGHT.T)
+
+
+def test_scores_on_a_map_of_one_cell_are_classes():
+    pool = 'type: "Pooling" pooling_param { pool: AVE global_pooling: true }'
+    net = (
+        DEPLOY[: DEPLOY.index("layer")] + f'layer {{ name: "fc" bottom: "data" top: "fc" {pool} }}'
+    )
+    cli_json(
+        "convert", write("d.prototxt", net + DEPLOY[DEPLOY.rindex("layer") :]), "--out", "model"
+    )
+    run = singax.load("model")
+    assert run.predict(IMAGES)["prob"].shape == (11, 3, 1, 1)
+    np.testing.assert_array_equal(run.predict_table(IMAGES)["class"], LABELS)

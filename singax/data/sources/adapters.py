@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import pydantic
@@ -25,6 +25,8 @@ class Adapted(Source):
     source: Source
     fields: Annotated[Mapping[Name, Name], pydantic.Field(min_length=1)]
     """The source's field behind each of ours: ``{data: x, label: y}``."""
+    channels: Literal["last", "first"] = "last"
+    """Where the source's x has its channels. If they are first already, it stays as it is."""
     pixels: ChannelOrder | None = None
     """Bring pixels to 0 to 255, with their channels in this order. By default values stay."""
     shape: tuple[Count, ...] | None = None
@@ -64,6 +66,10 @@ class Adapted(Source):
         return [ours for ours, theirs in self.fields.items() if theirs in ("x", "x2")]
 
     def _planes(self, images: Encoding) -> Encoding:
+        if self.channels == "first":
+            if self.pixels or self.shape:
+                raise InputError("`pixels` and `shape` are for an x whose channels are last")
+            return Planes(shape=images.shape)
         moved = len(images.shape) == 3 or self.shape or self.pixels
         if not moved or not isinstance(images, Pixels | Numbers):
             return images

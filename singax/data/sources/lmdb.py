@@ -8,7 +8,7 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Location, Name, guess_type
-from singax.data.columns import LazyColumn
+from singax.data.columns import Column, LazyColumn
 from singax.data.datums import DatumColumn
 from singax.data.encodings import Encoding, Numbers, Pixels
 from singax.data.images import ImageFiles
@@ -32,7 +32,7 @@ class Lmdb(ImageSource):
 
     def read(self) -> Rows:
         datums = DatumColumn(self.path)
-        columns = {"x": _AsPixels(datums, self.bgr), "y": datums.labels}
+        columns: dict[str, Column] = {"x": _AsPixels(datums, self.bgr), "y": datums.labels}
         return Rows(columns, file_position(self.path), datums.place)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
@@ -89,7 +89,8 @@ class Datums(Source):
 
     def read(self) -> Rows:
         datums = DatumColumn(self.path)
-        columns = dict(zip(self.fields, (datums, datums.labels), strict=False))
+        both: list[Column] = [datums, datums.labels]
+        columns = dict(zip(self.fields, both, strict=False))
         return Rows(columns, file_position(self.path), datums.place)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:

@@ -83,9 +83,9 @@ class Mean(Transform):
         return {"mean": _moments(batches, whole_rows=self.image)[0]} if self.value is None else {}
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        mean = context.statistics.get("mean", self.value)
-        if self.image or (self.path and np.size(mean) == math.prod(x.shape[1:])):
-            return x - np.reshape(mean, x.shape[1:])
+        mean = np.asarray(context.statistics.get("mean", self.value))
+        if self.image or (self.path and mean.size == math.prod(x.shape[1:])):
+            return x - mean.reshape(x.shape[1:])
         return x - _per_channel(mean, x, "value")
 
 

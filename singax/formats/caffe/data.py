@@ -51,7 +51,7 @@ def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -
     if not feeds or len(feeds) < len(layers):
         return None
     # Made-up fields go last, so that the first field is the one that --input-shape means.
-    first, *others = sorted(feeds, key=lambda feed: (feed.source or {}).get("type") == "dummy")
+    first, *others = sorted(feeds, key=lambda feed: (feed.source or Table()).get("type") == "dummy")
     for feed in others:
         if feed.batch_size != first.batch_size:
             message = f"its batch size is {feed.batch_size}, and another input's {first.batch_size}"

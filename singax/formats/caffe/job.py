@@ -133,5 +133,6 @@ def _add_batches(train: Table, feed: Feed, test_feed: Feed) -> None:
     train.put("batch_size", feed.batch_size * train.get("accumulate", 1), feed.position)
     if test_feed.batch_size != feed.batch_size:
         train.put("eval_batch_size", test_feed.batch_size, test_feed.position)
-    train.put("shuffle", feed.shuffle, feed.position)
-    train.put("wrap_around", True, feed.position)
+    if feed.source or "epochs" not in train:  # a deploy file alone says nothing of an order
+        train.put("shuffle", feed.shuffle, feed.position)
+        train.put("wrap_around", True, feed.position)

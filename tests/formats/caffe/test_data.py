@@ -104,3 +104,17 @@ def test_a_shape_that_the_files_give_needs_no_data(layer):
 def test_a_wrong_data_layer_is_refused_with_its_line(old, new, cause):
     message = refusal(singax.load_job, write_project(net=NET.replace(old, new, 1)))
     assert cause in message
+
+
+def test_hdf5_of_integers_trains_with_labels_that_are_floats():
+    with h5py.File("a.h5", "w") as file:
+        file.update(data=IMAGES.astype(np.int64) // 100, label=LABELS.reshape(11, 1) * 1.0)
+    write("list.txt", "a.h5")
+    data = 'top: "data" top: "label" hdf5_data_param { source: "list.txt" batch_size: 4 shuffle: true }'
+    net = write(
+        "n.prototxt",
+        f'layer {{ type: "HDF5Data" {data} }}' + NET[NET.index('layer { name: "fc"') :],
+    )
+    job = singax.load_job(net, {"updater.lr": 0.05})
+    assert job.train.shuffles
+    assert singax.train(job, "run", progress=False).summary.metrics["test"]["accuracy"] == 1
