@@ -154,3 +154,14 @@ def smooth_job(*, norm=True, **cluster):
 def last_weights(folder):
     params, state = RunFolder(folder).checkpoints.newest().weights()
     return params | state
+
+
+def example_shapes(job):
+    """The rows of a job in configs/, whose data may not be on this machine."""
+    return {
+        "digits": {"x": (8, 8, 1), "y": ()},
+        "text": {"x": (64,), "y": (64,)},
+        "csv": {"x": (11,), "y": ()},
+        "images": {"x": (64, 64, 3), "y": ()},
+        "random": None,
+    }.get(job.data.train.type_name, {"x": (28, 28, 1), "x2": (28, 28, 1), "y": ()})

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from small_jobs import ROOT, cli, write
+from small_jobs import ROOT, cli, example_shapes, write
 
 import singax
 from singax.algorithms import ALGORITHMS
@@ -80,12 +80,5 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
 def test_an_example_compiles_and_is_listed(path):
     job = singax.load_job(path)
-    shapes = {
-        "digits": {"x": (8, 8, 1), "y": ()},
-        "text": {"x": (64,), "y": (64,)},
-        "csv": {"x": (11,), "y": ()},
-        "images": {"x": (64, 64, 3), "y": ()},
-        "random": None,
-    }.get(job.data.train.type_name, {"x": (28, 28, 1), "x2": (28, 28, 1), "y": ()})
-    job.train.algorithm.check(net := singax.compile(job, shapes))
+    job.train.algorithm.check(net := singax.compile(job, example_shapes(job)))
     assert "loss" in net.metrics("train") and path.stem in (ROOT / "docs/examples.md").read_text()

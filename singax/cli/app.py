@@ -13,6 +13,7 @@ import typer
 
 import singax
 from singax.base.errors import InputError
+from singax.base.trust import set_trust
 from singax.cli import converting, drawing, jobs, planning, profiling, runs, training
 from singax.cli.output import command
 
@@ -61,6 +62,12 @@ def _before_any_command(
             help="Run this Python first, so that jobs can name what it registers. Repeats.",
         ),
     ] = None,
+    trust: Annotated[
+        bool,
+        typer.Option(
+            "--trust", help="Let the job file set Slurm's set-up lines or Dask's scheduler."
+        ),
+    ] = False,
     _: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
@@ -71,6 +78,7 @@ def _before_any_command(
     Exit status: 0 done, 1 the run failed, 2 bad input, 75 stopped by a signal with a checkpoint saved.
     """
     training.PLUGINS[:] = plugins or ()
+    set_trust(trust)
     with command():
         for plugin in plugins or ():
             _load_plugin(plugin)

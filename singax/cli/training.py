@@ -9,6 +9,7 @@ import typer
 from typer import Option
 
 from singax.base.errors import InputError, Interrupted, RunError, SingaxError
+from singax.base.trust import is_trusted
 from singax.cli import slurm_flags as flag
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_results
@@ -107,11 +108,14 @@ def launch(
             check_processes(processes, job.cluster)
         folder = folder or RunFolder.numbered(label(job), create=not dry_run)
         folder.check_usable()
-        words = [sys.executable, "-m", "singax", *(f"--plugin={name}" for name in PLUGINS)]
+        words = [sys.executable, "-m", "singax", *global_flags()]
         words += ["train", *source.words(), f"--out={folder.location}"]
         if slurm:
             from singax.cluster.slurm import submit
+            from singax.job.trust import check_slurm_trusted
 
+            if not dry_run:
+                check_slurm_trusted(job)
             options: dict[str, Any] = {"processes": processes, "flags": given, "dry_run": dry_run}
             found = submit(job.cluster.slurm, words, folder.location, name=label(job), **options)
             result.update(asdict(found))
@@ -119,6 +123,11 @@ def launch(
         else:
             result.update(_launched(words, processes or 1, job, folder))
             _print_summary(folder, result)
+
+
+def global_flags() -> list[str]:
+    """Those of this process, for the ones that it starts."""
+    return [*(f"--plugin={name}" for name in PLUGINS), *["--trust"] * is_trusted()]
 
 
 def _launched(words: list[str], processes: int, job: "Job", folder: "RunFolder") -> dict[str, Any]:

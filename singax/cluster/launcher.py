@@ -124,7 +124,7 @@ class _Child:
             encoding="utf-8",
             errors="replace",
         )
-        _share_cores(self.process.pid, rank, count)
+        share_cores(self.process.pid, rank, count)
         jobs: list[Callable[[], None]] = [
             lambda: self._relay(self.process.stdout, rank),
             lambda: self._relay(self.process.stderr, rank),
@@ -153,7 +153,7 @@ class _Child:
                 pipe.close()
 
 
-def _share_cores(pid: int, rank: int, count: int) -> None:
+def share_cores(pid: int, rank: int, count: int) -> None:
     """Each process would start a busy thread for every core that it may use."""
     if hasattr(os, "sched_setaffinity"):
         cores = sorted(os.sched_getaffinity(0))

@@ -10,6 +10,7 @@ import jax
 from singax.base.errors import InputError, Problems
 from singax.cluster.peers import Peers
 from singax.job import Job
+from singax.job.trust import check_trusted
 from singax.partition import make_mesh
 from singax.runs.changes import differences, summarised
 from singax.runs.folder import RunFolder
@@ -59,6 +60,10 @@ def check_synchronous(job: Job, processes: int | None) -> None:
 def _engine(job: Job) -> OpenEngine:
     if not job.cluster.asynchronous:
         return synchronous
+    if job.cluster.scheduler:
+        check_trusted(
+            job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
+        )
     from singax.cluster.asynchronous import asynchronous
 
     return asynchronous

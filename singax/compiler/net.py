@@ -179,7 +179,9 @@ class Net:
         ends = [name for name in wired.outputs if not wired.by_name[name].measures]
         return tuple(dict.fromkeys(e for e in judged + ends if producer(e) in wired.by_name))
 
-    def program(self, phase: Phase, layers: Iterable[str] | None = None) -> Graph:
+    def program(
+        self, phase: Phase, layers: Iterable[str] | None = None, *, fused: bool = True
+    ) -> Graph:
         """The graph that computes ``layers`` (by default the losses and metrics), after the passes."""
         wired = self._wired(phase)
         outputs = tuple(map(wired.resolve, self.metrics(phase) if layers is None else layers))
@@ -191,7 +193,7 @@ class Net:
                 raise InputError(message, hint=suggest(name, wired.by_name))
         graph = spell_out_placement(replace(wired, outputs=outputs), self.signatures[phase])
         graph = lay_out(remove_dead_layers(graph), self.signatures[phase])
-        return graph if self.kernels.mode == "reference" else optimize(graph, phase)
+        return optimize(graph, phase) if fused and self.kernels.mode != "reference" else graph
 
     def call(self, context: Context, key: Array | None = None) -> Call:
         """The means to run single nodes or graphs under this net's settings."""

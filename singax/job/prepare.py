@@ -9,6 +9,7 @@ from singax.compiler import Net
 from singax.compiler.net import Precision
 from singax.data import Data, DataSection, Dataset, Schema, check_labels, open_data
 from singax.graph import Graph
+from singax.job.cautions import warn_of_double_squashing
 from singax.job.document import Table
 from singax.job.groups import check_groups
 from singax.job.job import Job, locate
@@ -197,6 +198,7 @@ def _check_objective(job: Job, net: Net, problems: Problems) -> None:
         problems.add("the net has no parameter that can be trained", job.at("net"))
     with problems.gather(job.at("train", "algorithm"), "train.algorithm"):
         job.train.algorithm.check(net)
+    warn_of_double_squashing(net)
     results = net.result_names("validation")
     monitor = job.train.monitor or net.objective_name("validation")
     if job.data.validation is not None and monitor not in results:

@@ -211,7 +211,7 @@ class Kernels:
         ``[batch, time]``, is false, a step keeps the carry and outputs 0.
         """
         units = len(weight_hidden)
-        state, gates = (len(x), units), 4 * units
+        state, gates = (x.shape[0], units), 4 * units
         weights = (
             (weight_in, (x.shape[-1], gates)),
             (weight_hidden, (units, gates)),

@@ -20,7 +20,7 @@ _FREE = {
         for what in ("display", "validate", "test", "checkpoint")
         for when in ("every", "first")
     ),
-    *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size"),
+    *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size", "debug"),
 }
 _RUNNING = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
 _PLACES = ("partition", "stage")

@@ -124,7 +124,9 @@ class RunFolder:
         """Be the only writer. The system drops the lock when its process dies, however it dies."""
         if self._store:
             self._store.take_over()
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        lock = filelock.FileLock(
+            self.path / ".lock", timeout=0.5
+        )  # readers probe it for an instant
         with _creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -163,10 +165,10 @@ class RunFolder:
         message = f"the run has format {content['format']}, and this singax reads up to {FORMAT}"
         raise InputError(message, at, hint="upgrade singax")
 
-    def trained_job(self) -> Job:
+    def trained_job(self, manifest: Manifest | None = None) -> Job:
         problems = Problems()
         with problems.gather(Position(f"{self}/run.json")):
-            job = load_job(self.manifest().job)
+            job = load_job((manifest or self.manifest()).job)
         problems.check()
         return job
 

@@ -16,7 +16,7 @@ class Record:
     """One line of the log.
 
     Attributes:
-        phase: ``train``, ``validation`` or ``test``.
+        phase: ``train``, ``validation``, ``test`` or ``debug``.
         metrics: The results; for ``train``, over the batches since the record before.
         details: For ``train``: ``epoch``, ``lr``, ``samples_per_second`` and ``data_wait_seconds``.
         set: For ``test``, the name of the test set.

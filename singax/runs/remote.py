@@ -19,7 +19,7 @@ from singax.base.errors import InputError, RunError, SingaxError, import_extra
 from singax.runs.checkpoints import Checkpoint, Checkpoints
 
 _PACKAGES = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
-_SMALL_FILES = ("run.json", "job.yaml", "job.*.yaml", "metrics.jsonl")
+_SMALL_FILES = ("run.json", "job.yaml", "job.*.yaml", "metrics.jsonl", "status.json")
 _LAST = "notes/metadata"
 """Sent last and deleted first, so that a checkpoint is whole if it has this file."""
 _SECONDS_BETWEEN_LOGS = 60

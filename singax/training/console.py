@@ -18,6 +18,19 @@ def show_metrics(metrics: Mapping[str, float]) -> str:
     return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
 
 
+def _show_debug(metrics: Mapping[str, float]) -> str:
+    """A line for each layer and parameter."""
+    rows: dict[str, dict[str, float]] = {}
+    for key, value in metrics.items():
+        name, _, kind = key.rpartition("/")
+        rows.setdefault(name, {})[kind] = value
+    width = max(map(len, rows), default=0)
+    return "".join(
+        f"\n  {name:<{width}}" + "".join(f"  {kind:>10} {value:.2e}" for kind, value in row.items())
+        for name, row in rows.items()
+    )
+
+
 def progress_display(stream: TextIO) -> Callback:
     return Bar(stream) if stream.isatty() else Lines(stream)
 
@@ -31,6 +44,8 @@ class Lines(Callback):
     def on_record(self, training: Training, record: Record) -> None:
         total, details = training.total_steps, record.details
         line = f"step {record.step:>{len(str(total))}}/{total}  {record.name}  "
+        if record.phase == "debug":
+            return self.print(f"{line}mean absolute values{_show_debug(record.metrics)}")
         line += show_metrics(record.metrics)
         if details:
             rate = details["samples_per_second"]

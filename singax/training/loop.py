@@ -1,5 +1,6 @@
 """The training loop: steps, and between them whatever has come due."""
 
+import functools
 import math
 import signal
 import time
@@ -17,6 +18,7 @@ from singax.training.callbacks import Callback
 from singax.training.engine import Engine
 from singax.training.evaluation import Evaluator
 from singax.training.journal import Journal
+from singax.training.probe import Probe
 from singax.training.program import Program
 from singax.training.selection import after_validation, stopped_early
 from singax.training.signals import StopSignals
@@ -163,7 +165,14 @@ class Loop:
         diverged_at = int(self.state.diverged_at)  # the one wait for the device
         stretch.seconds += time.perf_counter() - started
         if diverged_at:
-            raise self._divergence(f"the loss is not finite at step {diverged_at}")
+            what = "the loss or a gradient" if self.job.train.debug else "the loss"
+            # An asynchronous step saw parameters that are gone by now.
+            found = (
+                []
+                if self.job.cluster.asynchronous
+                else self._probe.explain(self.state, diverged_at)
+            )
+            raise self._divergence(f"{what} is not finite at step {diverged_at}", found)
 
     def _do_what_is_due(self) -> None:
         step, last = self.step, self.step >= self.total_steps
@@ -199,6 +208,8 @@ class Loop:
             "data_wait_seconds": round(stretch.waiting, 6),
         }
         self._record(Record(self.step, "train", self._setup.net.results(sums, "train"), details))
+        if self.job.train.debug:
+            self._record(Record(self.step, "debug", self._probe.magnitudes(self.state, self.step)))
 
     def _validate(self) -> None:
         dataset, limit = self._setup.data.validation, self.job.train.eval_batches
@@ -226,17 +237,19 @@ class Loop:
         self._saved_step, self._saved_at = self.step, time.monotonic()
         self._notify("on_checkpoint")
 
-    def _divergence(self, cause: str) -> RunError:
-        kept = self._saved_step
-        return RunError(
-            f"training diverged: {cause}\n"
-            + (
-                "  no checkpoint was saved\n"
-                if kept is None
-                else f"  the checkpoint of step {kept} is kept\n"
-            )
-            + "  hint: lower updater.lr, set updater.clip_norm or scale the data, in a new run folder"
+    def _divergence(self, cause: str, found: Sequence[str] = ()) -> RunError:
+        step = self._saved_step
+        kept = (
+            "no checkpoint was saved" if step is None else f"the checkpoint of step {step} is kept"
         )
+        hint = (
+            "hint: lower updater.lr, set updater.clip_norm or scale the data, in a new run folder"
+        )
+        return RunError("\n  ".join([f"training diverged: {cause}", *found, kept, hint]))
+
+    @functools.cached_property
+    def _probe(self) -> Probe:
+        return Probe(self._program)
 
     def _notify(self, hook: str, *arguments: Record) -> None:
         for callback in self._callbacks:

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from singax.data import Dataset, prefetch, train_batches
+from singax.data.batches import train_rows
 from singax.data.encodings import Numbers
 from singax.data.rows import Rows
 from singax.job import Setup
@@ -37,6 +38,13 @@ class Program:
         self._shardings = self._placement.variables(self.template)
         self._fields = self._train.algorithm.fields(setup.net)
         self._accelerated = self._placement.mesh.devices.flat[0].platform != "cpu"
+        self._order: dict[str, Any] = {
+            "batch_size": self._train.batch_size,
+            "seed": self._train.seed,
+            "shuffle": self._train.shuffles,
+            "continuous": self._train.algorithm.continuous,
+            "wrap_around": self._train.wrap_around,
+        }
         self._alone = self._placement.everywhere.is_fully_addressable
         self._pipeline = Pipeline(setup, self.step) if len(self._placement.stages) > 1 else None
         options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": self._shardings}
@@ -78,22 +86,22 @@ class Program:
         if self._table:
             numbers = Rows({ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
             dataset, names = Dataset(numbers, {ROW: Numbers(shape=(), dtype="int32")}), [ROW]
+        own = self._placement.own_rows(size)
         batches: Iterator[Any] = train_batches(
-            dataset,
-            names,
-            batch_size=size,
-            seed=self._train.seed,
-            shuffle=self._train.shuffles,
-            start=start,
-            continuous=self._train.algorithm.continuous,
-            wrap_around=self._train.wrap_around,
-            places=self._placement.own_rows(size),
+            dataset, names, start=start, places=own, **self._order
         )
         depth = min(max(2**26 // (self._row_bytes() * size), 2), 32)
         if (self._accelerated or not self._alone) and self.steps_per_dispatch == 1:
             batches = (self._placement.put_rows(batch, size) for batch in batches)
         with prefetch(batches, depth) as ready:
             yield ready
+
+    def batch(self, number: int) -> tuple[Arrays, np.ndarray]:
+        """One batch on its devices, and the data set's numbers of its rows."""
+        dataset, size = self.setup.data.train, self._train.batch_size
+        rows = train_rows(number, len(dataset), **self._order)
+        own = dataset.take(rows[self._placement.own_rows(size)], self._fields)
+        return self._placement.put_rows(own, size), rows
 
     def advance(self, state: TrainState, batches: list[Arrays]) -> TrainState:
         """One step for each of up to `steps_per_dispatch` batches."""

@@ -37,7 +37,7 @@ def fresh(job: Job, team: Team) -> Start:
 
 
 def resumed(job: Job, folder: RunFolder, team: Team) -> Start:
-    manifest, stored = folder.manifest(), folder.trained_job()
+    stored = folder.trained_job(manifest := folder.manifest())
     check_same_job(stored, job, folder)
     if job.cluster.mesh != stored.cluster.mesh:  # each device's share has another shape
         manifest = replace(manifest, kernels={})

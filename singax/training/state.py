@@ -31,7 +31,7 @@ class TrainState(NamedTuple):
         carry: Recurrent state handed from batch to batch, under truncated BPTT.
         average: The moving average of the parameters, if the updater keeps one.
         window: The sums of the training metrics since they were last displayed.
-        diverged_at: The first step whose loss was not finite, or 0.
+        diverged_at: The first step whose loss was not finite, or 0. From then on the parameters stay.
         rate_factor: What the plateau schedule has made of the rate.
     """
 

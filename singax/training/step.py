@@ -82,7 +82,10 @@ class TrainStep:
 
     def __call__(self, state: TrainState, batch: Arrays) -> TrainState:
         rows = jnp.arange(self._train.batch_size)
-        return self.update(*self.gradients(state, self.augmented(state, batch), rows))
+        after = self.update(*self.gradients(state, self.augmented(state, batch), rows))
+        return after._replace(
+            carry=optax.tree.where(after.diverged_at == 0, after.carry, state.carry)
+        )
 
     def augmented(self, state: TrainState, batch: Arrays) -> Arrays:
         return self._augmented(state.step, batch)
@@ -137,7 +140,7 @@ class TrainStep:
 
     @property
     def needs_measure(self) -> bool:
-        return self._updater.clip_norm is not None or self._train.precision == "f16"
+        return bool(self._updater.clip_norm or self._train.precision == "f16" or self._train.debug)
 
     def measure(self, gradients: Arrays) -> Measure:
         clamped = self._updater.clamp().update(self._mean(gradients), optax.EmptyState())[0]
@@ -153,7 +156,9 @@ class TrainStep:
         """
         gradients, sums = self._mean(whole[0]), whole[1]
         trained, rule = self.trained(state), self._updater
-        finite = jnp.stack([m.finite for m in measures]).all() if measures else None
+        finite = (
+            jnp.stack([m.finite for m in measures]).all() if measures else _all_finite(gradients)
+        )
         if measures and rule.clip_norm:
             norm = jnp.sqrt(sum(measure.squares for measure in measures))
             clamped = rule.clamp().update(gradients, optax.EmptyState())[0]
@@ -161,14 +166,17 @@ class TrainStep:
             rule = rule.model_copy(update={"clip_value": None, "clip_norm": None})
         chain = rule.chain(self.rate(state.step) * state.rate_factor, self._settings(trained))
         updates, updater = chain.update(gradients, state.updater, trained)
+        step, loss_scale = state.step + 1, state.loss_scale
+        sound = jnp.isfinite(self._net.objective(sums))
+        if self._train.debug and loss_scale is None:  # it costs a pass over the gradients
+            sound &= finite
+        diverged_at = jnp.where((state.diverged_at == 0) & ~sound, step, state.diverged_at)
+        # The parameters then stay as they were, so that the step can be replayed.
+        updates = jax.tree.map(lambda update: jnp.where(diverged_at == 0, update, 0), updates)
         moved = optax.apply_updates(trained, updates), updater
-        loss_scale = state.loss_scale
         if loss_scale is not None:
-            finite = _all_finite(gradients) if finite is None else finite
             moved = optax.tree.where(finite, moved, (trained, state.updater))
             loss_scale = _adjusted(loss_scale, finite)
-        step = state.step + 1
-        diverged = (state.diverged_at == 0) & ~jnp.isfinite(self._net.objective(sums))
         return state._replace(
             step=step,
             params={**state.params, **moved[0]},
@@ -176,7 +184,7 @@ class TrainStep:
             average=self._averaged(state.average, moved[0], step),
             loss_scale=loss_scale,
             window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, sums),
-            diverged_at=jnp.where(diverged, step, state.diverged_at),
+            diverged_at=diverged_at,
         )
 
     def trained(self, state: TrainState) -> Arrays:

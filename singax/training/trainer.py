@@ -22,6 +22,7 @@ from singax.training.program import Program
 from singax.training.signals import StopSignals
 from singax.training.start import Start, fresh, resumed, shared
 from singax.training.state import from_arrays
+from singax.training.status import StatusKeeper
 from singax.training.team import Team
 
 log = logging.getLogger("singax")
@@ -113,6 +114,7 @@ def _open_loop(
             tested = opened.tested
             choices = stack.enter_context(setup.net.kernels.recording())
             listeners.insert(0, _KernelRecorder(folder, start.manifest, choices))
+            listeners.insert(0, stack.enter_context(StatusKeeper(folder, setup)))
     if checkpoint is None:
         log.info("training in %s: %s steps", folder, f"{setup.total_steps:,}")
     rows = job.train.eval_batch_size or job.train.rows_per_part

@@ -1,7 +1,6 @@
 """Real processes on loopback. A plug-in lets an accident happen to one of them at a set step."""
 
 import json
-import os
 import signal
 import socket
 import subprocess
@@ -68,7 +67,7 @@ def answer(done, status=0):
 
 def survivors():
     def here(found):
-        return found.info["cwd"] == os.getcwd() and "--rank" in " ".join(
+        return found.info["cwd"] == str(Path.cwd()) and "--rank" in " ".join(
             found.info["cmdline"] or ()
         )
 
