@@ -169,7 +169,9 @@ def number_lines(path: Path, separators: str) -> Iterator[tuple[Position, np.nda
             at = Position(name, number, line[:200])
             try:
                 with np.errstate(over="ignore"):
-                    yield at, np.array(words, np.float32)
+                    numbers = np.array(words, np.float32)
             except ValueError as error:
+                word = str(error).rpartition(": ")[2][:60]
                 hint = f'a line has no heading, only numbers with "{separators}" between them'
-                raise InputError(str(error)[:200], at, hint=hint) from None
+                raise InputError(f"{word} is not a number", at, hint=hint) from None
+            yield at, numbers

@@ -47,7 +47,7 @@ _HINTS = {
     ),
     ("average_loss",): "the displayed loss is the mean since the last display",
     ("test_compute_loss",): "a test always reports its losses",
-    ("debug_info", "layer_wise_reduce"): "no effect here",
+    ("layer_wise_reduce",): "no effect here",
 }
 
 
@@ -165,6 +165,8 @@ def _train(solver: Message) -> Table:
         train.put("accumulate", solver.iter_size, solver.at("iter_size"))
     if solver.random_seed >= 0:
         train.put("seed", solver.random_seed % (MAX_INT + 1), solver.at("random_seed"))
+    if solver.debug_info:
+        train.put("debug", True, solver.at("debug_info"))
     if solver.display:
         train.put("display_every", solver.display, solver.at("display"))
     if solver.snapshot:
@@ -209,7 +211,8 @@ class _Nets:
         for field, count in (("test_iter", len(solver.test_iter)), ("test_state", len(states))):
             if count != len(tests):
                 message = f"there are {len(tests)} test nets and {count} of {field}"
-                raise InputError(message, solver.at(field), hint="give one for each test net")
+                named = next(filter(solver.has, (field, "test_net", "test_net_param")))
+                raise InputError(message, solver.at(named), hint="give one for each test net")
         return Trial(net, State.of(solver.train_state, "TRAIN")), *(
             Trial(test, State.of(state, "TEST"), batches)
             for test, state, batches in zip(tests, states, solver.test_iter, strict=True)

@@ -48,7 +48,7 @@ def in_phase(layers: Sequence[Message], phase: Phase, problems: Problems) -> lis
                 continue
             if (first := found.setdefault(layer.name, layer)) is not layer:
                 raise InputError(
-                    f'the layer name "{layer.name}" is used twice in the {phase} phase',
+                    f'the layer name "{layer.name}" is used twice in one phase',
                     layer.position,
                     detail=f"it is first used at {first.position}",
                     hint="rename one, or give each its include",
@@ -89,7 +89,9 @@ def _pass_over_machine(visible: Message, layers: Sequence[Message]) -> None:
     """After a mistake in an RBM its layers hand their input on, so that no other follows from it."""
     hidden = [k for k in layers if kind_of(k) == "hidden" and visible.name in k.srclayers]
     for layer in (visible, *hidden):
-        sources = [pair for pair in layer.pop("srclayers") if all(pair[0] != k.name for k in hidden)]
+        sources = [
+            pair for pair in layer.pop("srclayers") if all(pair[0] != k.name for k in hidden)
+        ]
         for pair in sources[:1]:
             layer.put("srclayers", *pair)
         layer.pop("param")

@@ -28,13 +28,14 @@ _ALGORITHMS = {
 _HINTS = {
     ("gpu",): "a hint only; cluster.device chooses the device",
     ("resume", "step", "reset_param_version"): "a run counts from step 0, and resumes by itself",
-    ("debug", "warmup_steps", "num_openblas_threads", "prefetch", "id"): "no effect here",
+    ("warmup_steps", "num_openblas_threads", "prefetch", "id"): "no effect here",
 }
 
 
 def algorithm_of(job: Message) -> str:
     given = job.train_one_batch
     if given.has("user_alg"):
+        given.skip()
         hint = "choose a built-in alg, and then override it: see singax.register_algorithm"
         raise InputError(f'"{given.user_alg}" is C++ code', given.at("user_alg"), hint=hint)
     return choice(given, "alg", _ALGORITHMS)
@@ -55,6 +56,8 @@ def translate_train(
         key = "batch_size" if phase == "train" else "eval_batch_size"
         if feed.batch is not None and key not in train:
             train.put(key, feed.batch, feed.store.position)
+    if job.debug:
+        train.put("debug", True, job.at("debug"))
     given, at = job.train_one_batch, job.at("train_one_batch")
     if algorithm == "cd":
         train.put("algorithm", typed("cd", taken(given.cd_conf, k="cd_k")), at)
