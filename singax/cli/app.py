@@ -14,7 +14,17 @@ import typer
 import singax
 from singax.base.errors import InputError
 from singax.base.trust import set_trust
-from singax.cli import converting, drawing, jobs, planning, profiling, runs, training
+from singax.cli import (
+    comparing,
+    converting,
+    drawing,
+    jobs,
+    planning,
+    profiling,
+    reporting,
+    runs,
+    training,
+)
 from singax.cli.output import command
 
 # Plain help: importing Rich for it would double the time that --help takes.
@@ -40,6 +50,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "bench": jobs.bench,
     "profile": profiling.profile,
     "draw": drawing.draw,
+    "report": reporting.report,
+    "runs": comparing.runs,
+    "sweep": comparing.sweep,
     "schema": jobs.schema,
 }
 for name, function in _COMMANDS.items():
