@@ -58,7 +58,7 @@ def run_epoch(model, dev, images, labels, order, sgd=None):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--use_gpu", action="store_true", help="the first GPU, not the CPU")
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--rows", type=int, default=59_950, help="how many images of each split")
     parser.add_argument("--trace", metavar="FOLDER", help="save the trained model as a job")
     args = parser.parse_args(arguments)

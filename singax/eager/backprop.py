@@ -1,12 +1,12 @@
 """From tensors back to the gradients of the parameters that they depend on."""
 
+import functools
 from collections.abc import Iterator, Sequence
-
-import jax
-import numpy as np
+from typing import Any
 
 from singax.base.errors import InputError
 from singax.eager import mode, tape
+from singax.eager.devices import Device
 from singax.eager.storage import check_one_device
 from singax.eager.tensors import Tensor, not_a_tensor
 from singax.eager.values import Value
@@ -52,9 +52,16 @@ def gradients(
             "a parameter is a tensor with stores_grad=True",
         )
     if not isinstance(dy, Tensor):
-        filled = np.full(y.shape, 1 if dy is None else dy, y.dtype)
-        dy = Tensor._holding(Value(jax.device_put(filled, y.device.hardware)), y.device)
+        fill = _remembered if y.size() == 1 else _filled
+        dy = fill(y.shape, y.device, y.dtype, 1 if dy is None else float(dy))
     return gradients_of([y], [dy], keep=keep)
+
+
+def _filled(shape: tuple[int, ...], device: Device, dtype: Any, value: float) -> Tensor:
+    return Tensor(shape, device, dtype).set_value(value)
+
+
+_remembered = functools.lru_cache(maxsize=16)(_filled)
 
 
 def backward(

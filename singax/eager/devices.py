@@ -1,6 +1,7 @@
 """Devices, each with its own random stream."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -36,6 +37,7 @@ class Device:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"a seed is a whole number from 0, not {seed!r}")
         self.stream = np.random.default_rng(seed)
+        self._keys = zip(itertools.repeat(self.stream.integers(2**32)), itertools.count())
 
     def Sync(self) -> None:
         """Wait until the device has done the work that it was given."""
@@ -44,7 +46,7 @@ class Device:
                 array.block_until_ready()
 
     def _next_key(self) -> np.ndarray:
-        return self.stream.integers(2**32, size=2, dtype=np.uint32)
+        return np.array(next(self._keys)).astype(np.uint32)
 
 
 def as_key(bits: Any) -> jax.Array:

@@ -14,11 +14,14 @@ from singax.eager.singa_layers import MaxPool2d, Sizes
 from singax.eager.storage import as_shape
 from singax.eager.tensors import Tensor, along, run
 
-_definition = functools.lru_cache(maxsize=256)(definition)
+
+@functools.lru_cache(maxsize=256)
+def _layer(kind: str, **options: Any) -> Registered:
+    return Registered(definition(kind, **options))
 
 
 def _through(kind: str, *inputs: Tensor, **options: Any) -> Tensor:
-    return Registered(_definition(kind, **options))(*inputs)
+    return _layer(kind, **options)(*inputs)
 
 
 def matmul(x: Tensor, w: Tensor) -> Tensor:
@@ -83,7 +86,7 @@ def softmax_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
 
 
 def cross_entropy(y: Tensor, t: Tensor) -> Tensor:
-    """The same for probabilities, as `softmax` gives them."""
+    """As `softmax_cross_entropy`, for probabilities."""
     return _through("nll_loss", y, t)
 
 

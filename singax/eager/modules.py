@@ -9,7 +9,7 @@ import numpy as np
 from singax.base.errors import InputError, Problems, suggest
 from singax.eager import mode
 from singax.eager.backprop import gradients_of
-from singax.eager.devices import Device, get_default_device
+from singax.eager.devices import Device
 from singax.eager.dtypes import FLOATS, as_dtype
 from singax.eager.storage import as_device, as_shape
 from singax.eager.tensors import Tensor, not_a_tensor
@@ -99,13 +99,11 @@ class Layer:
         """Make the parameters, given the shape of one row of the input, or of each input."""
         several = len(in_shapes) > 0 and np.ndim(in_shapes[0]) > 0
         shapes: Any = in_shapes if several else [in_shapes]
-        device, home = self._home or get_default_device(), self._home
-        unplaced = [m for _, m in members(self) if isinstance(m, Layer) and m._home is None]
-        rows = [Tensor((1, *as_shape(shape)), device) for shape in shapes]
+        unplaced = [m for _, m in members([self]) if isinstance(m, Layer) and m._home is None]
+        rows = [Tensor((1, *as_shape(shape)), self._home) for shape in shapes]
         with mode.set_to(False, mode.capture):
             self._output_shapes = [y.shape[1:] for y in listed(self(*rows))]
-        self._home = home
-        for layer in unplaced:
+        for layer in unplaced:  # they still go to where their first real input is
             layer._home = None
 
     def get_output_sample_shape(self) -> Shape | list[Shape]:

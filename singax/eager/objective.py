@@ -36,6 +36,8 @@ def terms_of(total: Symbol) -> dict[Step, float]:
 
 def _factors(step: Step) -> Sequence[float] | None:
     """What a step multiplies each of its symbols by, if it only adds them up."""
+    if isinstance(step.operation, LayerCall):
+        return None
     name, numbers = step.operation.name, [x for x in step.operands if not isinstance(x, Symbol)]
     if name in ("clone", "reshape", "sum", "average"):
         return [1]

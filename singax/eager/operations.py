@@ -148,7 +148,7 @@ def _repeat(x: Array, repeats: int | tuple[int, ...], axis: int | None) -> Array
     counts = np.asarray(repeats)
     if (counts < 0).any():
         raise InputError(f"it cannot repeat {repeats} times")
-    return jnp.repeat(x, counts if counts.ndim else repeats, axis)
+    return jnp.repeat(x, repeats if isinstance(repeats, int) else counts, axis)
 
 
 @_plain

@@ -93,7 +93,7 @@ class Optimizer:
         return self._updater.model_copy(update={"lr": float(self.lr)})
 
     def update(self, param: Tensor, grad: Tensor) -> None:
-        """Change one parameter in place, given its gradient."""
+        """Change one parameter in place, given its gradient. A frozen one stays as it is."""
         for tensor in (param, grad):
             if not isinstance(tensor, Tensor):
                 raise not_a_tensor("update", tensor)
@@ -104,6 +104,8 @@ class Optimizer:
             raise InputError(
                 f"update: the parameter is {param._value}, and the gradient {grad._value}"
             )
+        if param.stores_grad and not param.requires_grad:
+            return
         settings, array = param._settings, param.data
         rule = _Rule(
             self._updater, self._identity, self._steps, settings.lr_mult, settings.decay_mult

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from singax.base.errors import InputError
+from singax.base.errors import InputError, Problem
 from singax.eager.dtypes import FLOATS
 from singax.eager.operations import Operation
 from singax.eager.values import Value
@@ -32,7 +32,8 @@ class Program:
         run = functools.partial(_with_pullback, operation, tree, wanted, on)
         jaxpr, results = jax.make_jaxpr(run, return_shape=True)(*specs)
         self.outputs: tuple[Value, ...] = results[0]
-        self._outputs_tree, self._saved_tree = map(jax.tree.structure, results)
+        self._outputs_tree: Any = jax.tree.structure(results[0])
+        self._saved_tree: Any = jax.tree.structure(results[1])
         handed_on = _operands_among_results(jaxpr.jaxpr)
         computed = [i for i, operand in enumerate(handed_on) if operand is None]
         places = iter(range(len(specs), len(specs) + len(computed)))
@@ -42,7 +43,7 @@ class Program:
             results = core.jaxpr_as_fun(jaxpr)(*leaves)
             return [jnp.asarray(results[i], results[i].dtype) for i in computed]
 
-        self._forward = jax.jit(forward) if computed else lambda *_: []
+        self._forward: Any = jax.jit(forward) if computed else lambda *_: []
         self._backward = jax.jit(self._gradients)
 
     def __call__(self, leaves: list[Any]) -> tuple[tuple[Value, ...], Pullback]:
@@ -95,7 +96,9 @@ def program_for(
 ) -> tuple[Program, list[Any]]:
     """The program, from a cache, and the leaves to call it with."""
     leaves, tree = jax.tree.flatten(tuple(operands))
-    kinds = tuple(type(x) if isinstance(x, int | float) else (x.shape, x.dtype) for x in leaves)
+    kinds: Any = tuple(
+        type(x) if isinstance(x, int | float) else (x.shape, x.dtype) for x in leaves
+    )
     try:
         return _program(operation, tree, kinds, wanted, platform), leaves
     except (TypeError, ValueError, IndexError, OverflowError) as error:
@@ -112,7 +115,8 @@ def _program(
 
 def refusal(name: str, error: Exception, inputs: Sequence[Value]) -> InputError:
     """A complaint about an operation's inputs, ours or JAX's, with all of them described."""
-    ours = error.problems[0] if isinstance(error, InputError) else None
-    cause = ours.message if ours else str(error).partition("\n")[0]
+    ours = isinstance(error, InputError) and error.problems[0]
+    cause = ours or Problem(str(error).partition("\n")[0])
+    message = cause.message.removeprefix(f'layer "{name}" ({name}): ')
     shown = " and ".join(str(x) for x in inputs if not x.is_number)
-    return InputError(f"{name}: {cause}", detail=f"it was given {shown}", hint=ours and ours.hint)
+    return InputError(f"{name}: {message}", detail=f"it was given {shown}", hint=cause.hint)

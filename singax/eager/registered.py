@@ -117,10 +117,8 @@ class Registered(Layer):
         specs = self._specs([x._value for x in inputs])
         for place, indices in self._call.layer.indices(*specs).items():
             found = np.asarray(inputs[place].data)
-            wrong = ((found < 0) | (found >= indices.count) | (found % 1 != 0)) & (
-                found != indices.ignore
-            )
-            if wrong.any():
+            wrong = (found < 0) | (found >= indices.count) | (found % 1 != 0)
+            if wrong.any() and (wrong := wrong & (found != indices.ignore)).any():
                 raise InputError(
                     f"{self._call.name}: a label or token is {found[wrong][0]}, "
                     f"and it takes whole numbers from 0 to {indices.count - 1}"

@@ -17,7 +17,6 @@ from singax.eager.layer_calls import LayerCall, as_stored
 from singax.eager.operations import Concatenation, Elementwise
 from singax.eager.tensors import Tensor
 from singax.graph.node import edge
-from singax.layers.arithmetic import Math, Matmul
 
 _NO_LAYER = "no layer does this"
 _OF_ONE: dict[str, layers.Layer] = {
@@ -54,18 +53,24 @@ class Rules:
     """Turns steps into nodes. ``edges`` has the edge of each symbol with rows that is done.
 
     Args:
+        results: Those of each step.
         readers: How often each symbol is used.
     """
 
     def __init__(
-        self, builder: Builder, fields: Mapping[Symbol, str], readers: Counter[Symbol]
+        self,
+        builder: Builder,
+        fields: Mapping[Symbol, str],
+        results: Mapping[Step, Sequence[Symbol]],
+        readers: Counter[Symbol],
     ) -> None:
         self.builder, self.add = builder, builder.add
-        self.edges, self._readers = dict(fields), readers
+        self.edges, self._results, self._readers = dict(fields), results, readers
         first, self._any_field = next(iter(fields.items()))
         self.rows = first.shape[0]
 
-    def translate(self, step: Step, results: Sequence[Symbol]) -> None:
+    def translate(self, step: Step) -> None:
+        results = self._results[step]
         operation, shape = step.operation, results[0].shape
         if isinstance(operation, LayerCall):
             name = self.layer_node(step, operation)
@@ -96,9 +101,14 @@ class Rules:
         if (kept := held(x)) is not None:
             return self._for_each_row(kept, axes)
         assert x.step
-        if not isinstance(x.step.operation, Elementwise):
+        if isinstance(x.step.operation, Elementwise):
+            return self._elementwise(x.step, axes)
+        first = x.step.operands[0]
+        if len(x.shape) != axes or first.shape[:1] != (self.rows,):
             raise InputError(f"it takes {x.step.operation.name} of parameters, and {_NO_LAYER}")
-        return self._elementwise(x.step, axes)
+        if x not in self.edges:  # such as a layer on the zeros that a recurrent state starts from
+            self.translate(x.step)
+        return self.edges[x]
 
     def _for_each_row(self, kept: Held, axes: int) -> str:
         order = kept.order.reshape((1,) * (axes - kept.order.ndim) + kept.order.shape)
@@ -139,7 +149,7 @@ class Rules:
         inputs = [self.edge(x, axes) for x in operands]
         alike = all(isinstance(x, Symbol) and x.shape == operands[0].shape for x in operands)
         known = _OF_ONE | (_OF_TWO_ALIKE if alike else {})
-        return self.add(known.get(name) or Math(function=name), inputs)
+        return self.add(known.get(name) or layers.Math(function=name), inputs)
 
     def _as_bias(self, x: Any, b: Any) -> str | None:
         """``x @ W + b`` is one dense layer."""
@@ -156,8 +166,8 @@ class Rules:
 
     def _matmul(self, shape: tuple[int, ...], a: Symbol, b: Symbol) -> str:
         if a.kind == b.kind == "rows" and len(a.shape) == len(b.shape) > 2:
-            return self.add(Matmul(), [self.edge(a), self.edge(b)])
-        if a.kind != "rows" or b.kind != "fixed" or len(a.shape) < 2:
+            return self.add(layers.Matmul(), [self.edge(a), self.edge(b)])
+        if b.kind != "fixed" or len(a.shape) < 2:
             raise InputError(MIXES_ROWS)
         if (weight := held(b)) is None or weight.order.ndim > 2:
             raise InputError("its second factor should be a stored matrix, or its transpose")
@@ -166,7 +176,7 @@ class Rules:
         name = self.add(dense, [self.edge(a)], {"weight": matrix})
         return name if weight.order.ndim == 2 else self._shaped(name, shape)
 
-    def _shaped(self, name: str, shape: Sequence[int]) -> str:
+    def _shaped(self, name: str, shape: tuple[int, ...]) -> str:
         flat = len(shape) == 2
         return self.add(layers.Flatten() if flat else layers.Reshape(shape=shape[1:]), [name])
 

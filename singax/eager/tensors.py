@@ -31,9 +31,9 @@ def run(operation: Operation, *operands: Operand) -> "Tensor":
 def _operand(x: Any, device: Device, operation: Operation) -> "Tensor | Value":
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, int | np.integer):
+    if isinstance(x, int | np.integer) and abs(int(x)) < 2**31:
         return Value(int(x))
-    if isinstance(x, float | np.floating):
+    if isinstance(x, int | float | np.integer | np.floating):
         return Value(float(x))
     if isinstance(x, np.ndarray | jax.Array):
         return Tensor(data=x, device=device)
@@ -264,7 +264,7 @@ class Tensor(Storage):
         return self.data.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self.data.__dlpack_device__()
+        return self.data.__dlpack_device__()  # type: ignore[attr-defined]
 
     def _only_value(self) -> Any:
         array = np.asarray(self)

@@ -15,6 +15,7 @@ from singax.eager.registered import definition
 from singax.graph import Graph, Node
 from singax.graph.views import channels_first
 from singax.inference import Run
+from singax.inference.converted import save_model
 from singax.job import Job
 from singax.job.load import load_job
 from singax.job.sections import InitFrom
@@ -60,24 +61,19 @@ class Traced:
             metrics: Metrics of the same two.
             sections: ``train``, ``cluster``, ``name`` and ``updater``, which may be an optimizer.
         """
-        job = self._job(data, loss, metrics, sections)
-        if not any(isinstance(node.layer, Loss) for node in job.net):
+        if loss is None and not any(isinstance(node.layer, Loss) for node in self.graph):
             hint = 'let it return one, or pass for example loss="softmax_loss"'
             raise InputError("the model has no loss to train on", hint=hint)
-        start = InitFrom(arrays=self.params | self.state)
-        return replace(job, train=job.train.model_copy(update={"init_from": start}))
+        return self._job(data, loss, metrics, sections)
 
     def save(self, folder: str | os.PathLike[str], data: Any = None, **keys: Any) -> Run:
         """Write ``job.yaml`` and the weights, as `singax convert` does, and load that folder.
 
         It predicts and exports as it is. To train, it needs the arguments of `job`.
         """
-        from singax.inference.converted import save_model
-
         if data is None:
-            fields = {name: list(shape) for name, shape in self.fields.items()}
-            labels = {"y": []} if keys.get("loss") or keys.get("metrics") else {}
-            data = {"train": {"type": "declared", "fields": labels | fields}}
+            labels = {"y": ()} if keys.get("loss") or keys.get("metrics") else {}
+            data = {"train": {"type": "declared", "fields": {**labels, **self.fields}}}
         job = self._job(data, keys.pop("loss", None), keys.pop("metrics", ()), keys)
         save_model(Path(folder), job, self.params | self.state)
         return Run(folder)
@@ -89,17 +85,16 @@ class Traced:
             raise InputError("the net is the traced one, and cannot be given")
         if isinstance(updater := sections.get("updater"), Optimizer):
             sections = sections | {"updater": updater.updater}
-        named = [("loss", loss)] if loss else []
-        named += [(None, metric) for metric in ([metrics] if isinstance(metrics, str) else metrics)]
-        graph = self.graph
-        for name, judge in named:
-            graph = Graph((*graph, self._judge(graph, name, judge)))
+        graph = self.graph if loss is None else self._judged(self.graph, loss, "loss")
+        for metric in [metrics] if isinstance(metrics, str) else metrics:
+            graph = self._judged(graph, metric)
         job = load_job({"train": {"epochs": 1}, **sections, "data": data, "net": graph})
         if job.train.init_from:
             raise InputError("a traced model starts from its own weights, not from init_from")
-        return replace(job, net=self._fitted(job))
+        start = InitFrom(arrays=self.params | self.state)
+        return load_job(job, {"net": self._fitted(job), "train.init_from": start})
 
-    def _judge(self, graph: Graph, name: str | None, judge: Judge) -> Node:
+    def _judged(self, graph: Graph, judge: Judge, name: str | None = None) -> Graph:
         if not isinstance(judge, Layer):
             keys = {"type": judge} if isinstance(judge, str) else dict(judge)
             name = keys.pop("name", name)
@@ -113,7 +108,8 @@ class Traced:
             raise InputError(f"the model returns no prediction for {judge.type_name} to judge")
         prediction, shape = next(iter(self.outputs.items()))
         inputs = (prediction, "y")[: judge.arity[1]]
-        return Node(name, judge, inputs, channels="first" if len(shape) > 2 else "last")
+        node = Node(name, judge, inputs, channels="first" if len(shape) > 2 else "last")
+        return Graph((*graph, node))
 
     def _fitted(self, job: Job) -> Graph:
         """The graph, behind a permute for each field of images that has its channels last."""
@@ -123,7 +119,8 @@ class Traced:
         for name, shape in images.items():
             row = found[name].shape if name in found else shape
             if len(row) == len(shape) and row[0] != shape[0] == row[-1]:
-                permute = Node(f"{name}_first", Permute(order=channels_first(len(row) + 1)), name)
+                order = channels_first(len(row) + 1)
+                permute = Node(f"{name}_first", Permute(order=order), (name,))
                 nodes = [permute, *(_reading(node, name, permute.name) for node in nodes)]
         return Graph(tuple(nodes))
 

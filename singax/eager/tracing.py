@@ -118,11 +118,11 @@ def _translated(
         if any(readers[y] for y in results):
             live.append(step)
             readers.update(x for x in step.operands if isinstance(x, Symbol))
-    rules = Rules(Builder(shared), run.fields, readers)
+    rules = Rules(Builder(shared), run.fields, run.steps, readers)
     for step in reversed(live):
         if run.steps[step][0].kind == "rows":
             with _blaming(step, rules, problems):
-                rules.translate(step, run.steps[step])
+                rules.translate(step)
             for y in run.steps[step]:  # after a mistake, so that the next can be found too
                 rules.edges.setdefault(y, "?")
     with problems.gather():

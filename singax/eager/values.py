@@ -38,7 +38,7 @@ class Value:
     @property
     def shape(self) -> tuple[int, ...]:
         """As the user sees it."""
-        shape = getattr(self.array, "shape", ())
+        shape: tuple[int, ...] = getattr(self.array, "shape", ())
         return (shape[0], shape[-1], *shape[1:-1]) if self.last else shape
 
     def laid(self, last: bool = False) -> Array:

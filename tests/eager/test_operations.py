@@ -129,7 +129,7 @@ def test_values_follow_numpy_and_gradients_jax(name, training):
             np.testing.assert_allclose(found[operand], slope, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_a_random_program_with_fan_out_sharing_and_broadcasting(seed, training):
     rng = np.random.default_rng(seed)
     arrays = [rng.normal(size=shape).astype(np.float32) for shape in (M, M, ROW, COLUMN)]

@@ -79,7 +79,9 @@ def test_one_value_reads_as_a_number():
 
 def test_fills_have_their_distributions_and_follow_the_devices_seed(other_device):
     t = Tensor(20_000)
-    bits, flat, bell = map(np.array, (t.clone().bernoulli(0.3), t.clone().uniform(2, 4), t.gaussian(1, 2)))
+    bits, flat, bell = map(
+        np.array, (t.clone().bernoulli(0.3), t.clone().uniform(2, 4), t.gaussian(1, 2))
+    )
     assert set(bits) == {0, 1} and bits.mean() == pytest.approx(0.3, abs=0.02)
     assert 2 <= flat.min() < 2.01 and 3.99 < flat.max() <= 4
     assert (bell.mean(), bell.std()) == pytest.approx((1, 2), abs=0.05)

@@ -1,0 +1,51 @@
+"""The model of examples/mnist_cnn.py on singax's tape, and traced."""
+
+import itertools
+import runpy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import singax
+from benchmarks.contenders import Run, timed
+from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
+from singax import autograd, opt, tensor
+from singax.device import create_cuda_gpu, get_default_device
+from singax.job import prepare
+from singax.training.bench import stepper
+from singax.training.computing import computing
+
+
+def _model() -> Any:
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples/mnist_cnn.py"))["CNN"]()
+
+
+@contextmanager
+def training(workload: Workload, device: str) -> Iterator[Run]:
+    dev = get_default_device() if device == "cpu" else create_cuda_gpu()
+    model, sgd = _model(), opt.SGD(LEARNING_RATE, MOMENTUM)
+    batches = itertools.cycle(
+        [
+            (tensor.from_numpy(x.transpose(0, 3, 1, 2), dev), tensor.from_numpy(y, dev))
+            for x, y in workload.batches()
+        ]
+    )
+
+    def step() -> None:
+        x, y = next(batches)
+        for p, g in autograd.backward(autograd.softmax_cross_entropy(model.forward(x), y)):
+            sgd.update(p, g)
+
+    autograd.training = True
+    yield timed(step, dev.Sync)
+
+
+@contextmanager
+def traced(workload: Workload, device: str) -> Iterator[Run]:
+    """The steps as `singax bench` makes them."""
+    model = singax.trace(_model(), workload.batches()[0][0].transpose(0, 3, 1, 2))
+    train = {"steps": 1, "batch_size": workload.batch}
+    settings = {"loss": "softmax_loss", "train": train, "cluster": {"mesh": {"data": 1}}}
+    with computing(), stepper(prepare(model.job(**workload.sections, **settings))) as run:
+        yield run
