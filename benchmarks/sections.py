@@ -1,6 +1,8 @@
 """The measurements. Each section gives one table."""
 
 import itertools
+import json
+import math
 import os
 import statistics
 import subprocess
@@ -10,8 +12,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
+from benchmarks.eager import eager
 from benchmarks.tables import Row, Spread, Table, geometric_means, one_line
 from benchmarks.workers import Contender, Pool, Worker, alternate, fastest
 from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, WORKLOADS, Workload
@@ -127,6 +131,36 @@ def scaling(plan: Plan) -> Table:
     return Table("Training step at ten times the batch", rows)
 
 
+def devices(plan: Plan) -> Table:
+    rows: list[Row] = []
+    present = plan.pool.worker("singax").call("device_count")
+    counts = [2**power for power in range(present.bit_length())]
+    for usual in plan.workloads(("lenet", "resnet20")):
+        workload = replace(usual, batch=usual.batch * counts[-1])
+        meshes = {
+            str(count): Contender("singax", "training", workload, {"cluster.mesh": {"data": count}})
+            for count in counts
+        }
+        with closing(Pool()) as fresh:  # a process that has computed cannot divide its CPU anew
+            times = replace(plan, pool=fresh).race(meshes)
+        steps = math.ceil(3 * plan.seconds / statistics.median(times["1"]))
+        launched = {count: _launched(workload, count, steps, plan.rounds) for count in counts}
+        rows += [
+            {
+                "net": workload.name,
+                "batch": workload.batch,
+                "N": count,
+                "N devices, ms": 1e3 * statistics.median(times[str(count)]),
+                "speed-up on N devices": Spread.of_ratios(times["1"], times[str(count)]),
+                "N processes, ms": 1e3 * statistics.median(launched[count]),
+                "speed-up in N processes": Spread.of_ratios(launched[1], launched[count]),
+            }
+            for count in counts
+        ]
+    note = "On a CPU one device uses all the cores already, so this shows what splitting costs."
+    return Table("Training step with one batch split N ways", rows, [note] * (plan.device == "cpu"))
+
+
 def epoch(plan: Plan) -> Table:
     rows: list[Row] = []
     for workload in plan.workloads(("mlp", "lenet"), only=True):
@@ -169,9 +203,11 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "inference": inference,
     "memory": memory,
     "scaling": scaling,
+    "devices": devices,
     "epoch": epoch,
     "startup": startup,
     "compilerless": compilerless,
+    "eager": eager,
 }
 
 
@@ -224,6 +260,21 @@ def _seconds_to_first_step(workload: Workload) -> float:
                     return time.perf_counter() - began
                 lines.append(line)
     raise InputError("".join(lines))
+
+
+def _launched(workload: Workload, processes: int, steps: int, rounds: int) -> list[float]:
+    """The seconds of a step in each round of `singax launch`, after a round that compiles."""
+    train = {"steps": steps * (rounds + 1), "display_every": steps, "batch_size": workload.batch}
+    changes = {**workload.sections, "train": train, "cluster": {"mesh": {"data": processes}}}
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "singax", "launch", str(workload.job), f"--out={folder}"]
+        command += [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]
+        command.append(f"--processes={processes}")
+        done = subprocess.run(command, env=_with_bytecode(), capture_output=True, text=True)
+        if done.returncode:
+            raise InputError(done.stderr)
+        records = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+    return [workload.batch / record["samples_per_second"] for record in records][1:]
 
 
 def _with_bytecode() -> dict[str, str]:

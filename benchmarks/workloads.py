@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -37,6 +38,14 @@ class Workload:
     @property
     def rows(self) -> int:
         return _BATCHES * self.batch
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        """In place of the job file's: the data and the updater that the peers have."""
+        data = {"type": "random", "shape": list(self.shape), "rows": self.rows}
+        data |= dict.fromkeys(["classes", "vocab"] if self.tokens else ["classes"], self.classes)
+        updater = {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM}
+        return {"data": {"train": data}, "updater": updater}
 
     def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Noise to cycle through, as pairs of inputs and labels."""

@@ -117,6 +117,18 @@ def resnet50() -> nn.Module:
     return nn.Sequential(*layers, *_pooled_head(channels, 1000))
 
 
+def mnist_cnn() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1),
+        _relu(),
+        nn.Conv2d(32, 32, 3, padding=1),
+        _relu(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(32 * 14 * 14, 10),
+    )
+
+
 NETS: dict[str, Callable[[], nn.Module]] = {
     "mlp": mlp,
     "lenet": lenet,
@@ -127,4 +139,5 @@ NETS: dict[str, Callable[[], nn.Module]] = {
     "separable": separable,
     "odd": odd,
     "resnet50": resnet50,
+    "mnist_cnn": mnist_cnn,
 }

@@ -1,5 +1,6 @@
 """singax, through the same program and data feed as `singax train`."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -12,8 +13,7 @@ import numpy as np
 
 import singax
 from benchmarks.contenders import Run, timed
-from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
-from singax.api import train_in_folder
+from benchmarks.workloads import Workload
 from singax.job import prepare
 from singax.kernels import native
 from singax.report.peak import peak_flops
@@ -25,13 +25,7 @@ from singax.training.computing import computing
 
 def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
     """The net's job file on one device, with the data and the updater that the peers have."""
-    data = {"type": "random", "shape": list(workload.shape), "rows": workload.rows}
-    data |= dict.fromkeys(
-        ["classes", "vocab"] if workload.tokens else ["classes"], workload.classes
-    )
-    overrides = {
-        "data": {"train": data},
-        "updater": {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM},
+    overrides = workload.sections | {
         "train.batch_size": workload.batch,
         "cluster.mesh": {"data": 1},
     }
@@ -60,7 +54,7 @@ def trainer(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
         length = {"train.steps": steps + 1, "train.display_first": 1}
         job, clock = load(workload, changes | length), _Clock()
         with tempfile.TemporaryDirectory() as folder:
-            train_in_folder(job, (), folder, [clock])
+            singax.train(job, folder, callbacks=[clock], progress=False)
         return (clock.records[-1] - clock.records[0]) / steps
 
     yield run
@@ -95,6 +89,13 @@ def epoch_steps(workload: Workload, changes: Mapping[str, Any]) -> int:
 
 def peak(device: str) -> float:
     return peak_flops(jax.devices()[0])
+
+
+def device_count() -> int:
+    """The accelerators, or the cores that virtual devices would share."""
+    if jax.default_backend() != "cpu":
+        return jax.device_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def hardware() -> tuple[str, str]:

@@ -96,9 +96,11 @@ class _Compiler:
     """Compiles one accumulated part with the reference kernels, which every platform has."""
 
     def __init__(self, job: Job, data: Data, net: Net, compiles: bool) -> None:
-        part = {"batch_size": job.train.rows_per_part, "accumulate": 1, "kernels": "reference"}
+        train = job.train.model_copy(
+            update={"batch_size": job.train.rows_per_part, "accumulate": 1, "kernels": "reference"}
+        )
         cluster = job.cluster.model_copy(update={"device": "cpu"})
-        self._job = replace(job, train=job.train.model_copy(update=part), cluster=cluster)
+        self._job = replace(job, train=train, cluster=cluster)
         self._data, self._fields, self._compiles = data, net.fields, compiles
         self._done: list[tuple[Job, Compiled]] = []
 

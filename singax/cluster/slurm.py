@@ -30,9 +30,10 @@ _SCRIPT = """\
 
 # Slurm would read % and \\ in the name of a log, and would not make its folder.
 mkdir -p {folder} || exit
-exec >>{folder}/"$SLURM_JOB_ID.log" 2>&1
+exec >>{folder}/"{job}.log" 2>&1
 # Slurm signals the tasks too, and this shell must outlive them while they save.
 trap : TERM USR1
+export PYTHONUNBUFFERED=1
 set -e
 cd {working_folder}
 {setup}set +e
@@ -46,14 +47,14 @@ case $status in
   *) exit "$status" ;;
 esac
 # In any other state Slurm has decided already: the job was cancelled, or it is requeued.
-if [ "$(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T)" != RUNNING ]; then
+if [ "$(squeue --noheader --jobs="{job}" --format=%T)" != RUNNING ]; then
   exit "$status"
 elif [ "${{SLURM_RESTART_COUNT:-0}}" -ge {requeues} ]; then
   echo "singax: the limit of {requeues} requeues is reached; submit the job again to go on"
   exit "$status"
 fi
 echo "singax: back into the queue"
-scontrol requeue "$SLURM_JOB_ID"
+scontrol requeue "{job}"
 exit "$status"
 """
 
@@ -80,6 +81,7 @@ def submit(
     name: str,
     processes: int | None = None,
     flags: Mapping[str, Any] | None = None,
+    array: str | None = None,
     dry_run: bool = False,
 ) -> Submission:
     """Queue ``command`` as the tasks of a job. A dry run only returns the script.
@@ -88,10 +90,11 @@ def submit(
         run: The run folder. If it is a URL, the script and the log go under the working folder.
         processes: The tasks over all nodes; by default one on each.
         flags: Values that replace those of ``section``.
+        array: Makes it an array of such jobs, as in ``1-4,7%2``.
     """
     section = _with_flags(section or SlurmSection(), flags or {})
     folder = (Path(FOLDER) if "://" in str(run) else Path(run) / FOLDER).absolute()
-    script = batch_script(section, command, folder, name, processes or section.nodes)
+    script = batch_script(section, command, folder, name, processes or section.nodes, array)
     if dry_run:
         return Submission(script)
     with writing(folder):
@@ -99,20 +102,28 @@ def submit(
     with writing(folder / "job.sh"), replacing(folder / "job.sh") as scratch:
         scratch.write_text(script, "utf-8")
     job_id = _sbatch(folder / "job.sh")
-    return Submission(script, job_id, display_path(folder / f"{job_id}.log"))
+    return Submission(script, job_id, display_path(folder / f"{job_id}{'_*' * bool(array)}.log"))
 
 
 def batch_script(
-    section: SlurmSection, command: Sequence[str], folder: Path, name: str, processes: int
+    section: SlurmSection,
+    command: Sequence[str],
+    folder: Path,
+    name: str,
+    processes: int,
+    array: str | None,
 ) -> str:
     """A script that runs ``command`` as each task, and requeues the job when they stop to save."""
     # A task that has saved exits with a status other than 0, and the rest may still be saving.
-    srun = ["srun", "--kill-on-bad-exit=0", "--export=ALL", "--unbuffered"]
+    srun = ["srun", "--kill-on-bad-exit=0", "--export=ALL"]
     srun += ["--label"] * (processes > 1)
     if section.cpus:  # some releases of srun do not take this over from sbatch
         srun.append(f"--cpus-per-task={section.cpus}")
+    options = _sbatch_options(section, name, processes) + [f"--array={array}"] * bool(array)
     return _SCRIPT.format(
-        directives="\n".join(map(_directive, _sbatch_options(section, name, processes))),
+        directives="\n".join(map(_directive, options)),
+        # One job of an array has the number of the whole array, and would requeue them all.
+        job="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID",
         folder=_shell_word(str(folder)),
         working_folder=_shell_word(str(Path.cwd())),
         setup="".join(f"{line}\n" for line in section.setup),

@@ -81,7 +81,7 @@ def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = N
     """
     if isinstance(source, Net):
         return Drawing(source, "net", phase, depth)
-    job = open_job(source, (), False)
+    job = open_job(source)
     position = job.document.position
     name = job.name or (Path(position.file).stem if position else "net")
     return Drawing(compile_job(job, {}), name, phase, depth)

@@ -28,6 +28,7 @@ from singax.compiler import Net
 from singax.data import write_csv
 from singax.graph.node import producer
 from singax.job import Job, Setup, prepare
+from singax.job.sections import TrainSection
 from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.partition.mesh import MeshAxes
@@ -87,15 +88,11 @@ class Profile:
 def profile(job: Job, seconds: float = 3.0) -> Profile:
     """Measure for about ``seconds``, beside the time that compiling takes."""
     setup = prepare(replace(job, cluster=job.cluster.model_copy(update={"mesh": MeshAxes()})))
-    device, parts = setup.placement.mesh.devices.flat[0], job.train.accumulate
-    works = list(_works(setup.net, backward=isinstance(job.train.algorithm, BackPropagation)))
-    distinct = {work.kind: work for work in works}
-    each = 2 / 3 * seconds / (len(distinct) + 1)
+    device = setup.placement.mesh.devices.flat[0]
     with jax.default_device(device):
         peak = peak_flops(device)
-        measured = {kind: _measure(setup.net, work, each) for kind, work in distinct.items()}
-        update_ms = 1e3 * _update_seconds(setup, each)
-    layers = [_row(setup.net, work, measured[work.kind], parts, peak) for work in works]
+        layers = layer_times(setup.net, job.train, 0.6 * seconds, peak)
+        update_ms = 1e3 * _update_seconds(setup, seconds / 15)
     step_ms = bench(setup, seconds / 3).step_ms
     flops = sum(layer.forward_flops + layer.backward_flops for layer in layers)
     return Profile(
@@ -109,6 +106,17 @@ def profile(job: Job, seconds: float = 3.0) -> Profile:
         step_flops=flops,
         step_share=_share(flops, step_ms / 1e3, peak),
     )
+
+
+@computing()
+def layer_times(
+    net: Net, train: TrainSection, seconds: float, peak: float = math.inf
+) -> list[LayerProfile]:
+    """The layers of `profile` alone, with their shares of ``peak``. It needs no data."""
+    works = list(_works(net, backward=isinstance(train.algorithm, BackPropagation)))
+    distinct = {work.kind: work for work in works}
+    measured = {k: _measure(net, work, seconds / len(distinct)) for k, work in distinct.items()}
+    return [_row(net, work, measured[work.kind], train.accumulate, peak) for work in works]
 
 
 def step_flops(net: Net) -> int:

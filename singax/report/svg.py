@@ -225,7 +225,7 @@ def _tip(wire: Wire) -> str:
     return f"M{x:.1f} {y:.1f}l-3.2 -6h6.4z"
 
 
-def _add(parent: Element | None, tag: str, text: str = "", **attributes: Any) -> Element:
+def _add(parent: Element | None, tag: str, text: str = "", /, **attributes: Any) -> Element:
     written = {
         key.replace("_", "-"): value
         if isinstance(value, str)

@@ -86,6 +86,13 @@ def test_only_a_run_that_stopped_to_save_is_requeued(status, variables, requeued
     assert calls("scontrol") == ["requeue 4711"] * requeued
 
 
+def test_a_job_of_an_array_requeues_itself_alone():
+    found = submit(None, ["bash", "-c", "exit 75"], "run", name="n", array="1-3%2")
+    execute(SLURM_ARRAY_JOB_ID="4711", SLURM_ARRAY_TASK_ID="3")
+    assert "--array=1-3%2" in directives(found.script) and calls("scontrol") == ["requeue 4711_3"]
+    assert list(Path().glob(found.log)) == [Path("run/slurm/4711_3.log")]
+
+
 def test_the_script_outlives_a_signal_to_all_while_the_task_saves():
     task = "trap 'sleep 0.2; touch saved; exit 75' TERM; kill -TERM $PPID $$; sleep 9"
     submit(None, ["bash", "-c", task], "run", name="n")
