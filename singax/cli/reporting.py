@@ -1,0 +1,30 @@
+"""The command that writes a page about runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from singax.cli.options import AsJson
+from singax.cli.output import command
+
+
+def report(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="A run folder, or several to compare.")
+    ],
+    output: Annotated[Path, Option(metavar="FILE", help="The .html file.")] = Path("report.html"),
+    timing: Annotated[
+        bool, Option("--timing/--no-timing", help="Time each layer on this machine.")
+    ] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Write one HTML page with a run's curves, net, mistakes and times. It works offline."""
+    with command(as_json) as result:
+        from singax.report.page import write_report
+
+        left_out = write_report(runs, output, timing=timing)
+        result.update(output=str(output), left_out=left_out)
+        for line in left_out:
+            print(f"left out: {line}")
+        print(f"wrote {output}")

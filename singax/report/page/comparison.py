@@ -1,0 +1,97 @@
+"""The part of a page that sets several runs side by side."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from singax.job import Job
+from singax.report.page.charts import key
+from singax.report.page.curves import curves_together
+from singax.report.page.markup import Content, Markup, note, number, section, shortened, table, tag
+from singax.report.page.one_run import state
+from singax.report.page.subject import Subject
+from singax.runs.changes import summarised
+
+MAX_DIFFERENCES = 200
+_ABSENT = "not set"
+
+
+def side_by_side(subjects: Sequence[Subject]) -> Markup:
+    labelled = dict(zip(_labels(subjects), subjects, strict=True))
+    names = {
+        label: tag("span", key(style), label, title=str(subject))
+        for style, (label, subject) in enumerate(labelled.items())
+    }
+    parts = [_results(labelled, names), _differences(labelled, names), curves_together(labelled)]
+    return tag("article", tag("h1", f"{len(subjects)} runs"), parts)
+
+
+def _labels(subjects: Sequence[Subject]) -> list[str]:
+    """The folders without the part that all have in common."""
+    paths = [subject.folder.location.split("/") for subject in subjects]
+    shared = min(len(os.path.commonprefix(paths)), min(map(len, paths)) - 1)
+    return ["/".join(path[shared:]) for path in paths]
+
+
+def _results(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -> Content:
+    found = {label: _logged(subject) for label, subject in subjects.items()}
+    columns = list(dict.fromkeys(name for results in found.values() for name in results))
+    rows = [
+        [names[label], state(s), s.status.name or "", s.status.progress]
+        + [found[label].get(column, "") for column in columns]
+        for label, s in subjects.items()
+    ]
+    headings = ["run", "state", "name", "steps", *columns]
+    told = note("Validation results are those of the best checkpoint; others are the last logged.")
+    return [table(headings, rows, range(3, len(headings))), told if columns else None]
+
+
+def _logged(subject: Subject) -> dict[str, str]:
+    """Training's results are shown only where there is nothing better."""
+    last = {
+        (name, metric): number(curve.values[-1])
+        for metric, curves in subject.history.metrics.items()
+        for name, curve in curves.items()
+        if name != "validation"
+    }
+    result = subject.status.result
+    validated = result.metrics if result and result.set == "validation" else {}
+    held_out = {("validation", metric): result.shown(metric) for metric in validated if result}
+    held_out |= {pair: value for pair, value in last.items() if pair[0] != "train"}
+    return {" ".join(pair): value for pair, value in (held_out or last).items()}
+
+
+def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -> Markup:
+    read = {k: s.attempt("the job", partial(_settings, s)) for k, s in subjects.items()}
+    jobs = {label: settings for label, settings in read.items() if settings}
+    keys = dict.fromkeys(name for settings in jobs.values() for name in settings)
+    values = {name: [settings.get(name, _ABSENT) for settings in jobs.values()] for name in keys}
+    differing = [name for name, row in values.items() if len(set(row)) > 1 and name != "name"]
+    unread = [note(f"The job of {label} cannot be read.") for label in read if label not in jobs]
+    if not differing:
+        return section("What differs", note("Nothing, in the jobs or their data."), unread)
+    rows: list[list[Content]] = [
+        [name, *(tag("span", shortened(value, 300), class_="prose") for value in values[name])]
+        for name in differing[:MAX_DIFFERENCES]
+    ]
+    grid = [["", *(names[label] for label in jobs)], *rows]
+    if len(rows) < len(jobs):  # the longer side runs down the page
+        grid = [list(column) for column in zip(*grid, strict=True)]
+    more = len(differing) - len(rows)
+    rest = note(f"{more:,} more settings differ.") if more else None
+    return section("What differs", table(grid[0], grid[1:]), rest, unread)
+
+
+def _settings(subject: Subject) -> dict[str, str]:
+    """With what `summarised` leaves out: the data's content and the weights that it began with."""
+    settings = summarised(subject.job) | _starting_point(subject.job)
+    if subject.folder.exists:
+        digests = subject.folder.manifest().fingerprints
+        settings |= {f"{name} data (hash)": digest[:8] for name, digest in digests.items()}
+    return settings
+
+
+def _starting_point(job: Job) -> dict[str, str]:
+    paths: tuple[Path, ...] = job.train.init_from.paths if job.train.init_from else ()
+    return {"train.init_from.path": ", ".join(map(str, paths))} if paths else {}

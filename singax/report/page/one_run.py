@@ -1,0 +1,159 @@
+"""The part of a page that is about one run."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from singax.base.errors import InputError
+from singax.base.units import show_count
+from singax.report.drawing import Drawing
+from singax.report.page import creations
+from singax.report.page.curves import curves_of
+from singax.report.page.markup import (
+    Content,
+    Markup,
+    note,
+    number,
+    scrolling,
+    section,
+    shortened,
+    table,
+    tag,
+)
+from singax.report.page.mistakes import judged_outputs, mistakes
+from singax.report.page.sample import Sample, draw_sample
+from singax.report.page.style import COLOURS
+from singax.report.page.subject import Subject
+from singax.report.profile import LayerProfile, layer_times
+from singax.training.computing import computing
+
+MAX_LAYERS_TIMED = 40
+_TIMING_SECONDS = 0.5
+
+
+def title(subject: Subject) -> str:
+    return subject.status.name or subject.folder.location.rpartition("/")[2]
+
+
+def state(subject: Subject) -> Markup:
+    return tag("span", subject.status.state, class_=f"state {subject.status.state}")
+
+
+def glance_at(subject: Subject) -> Markup:
+    """What needs neither the data nor the model."""
+    result = subject.status.result
+    results = {f"{result.set} {k}": result.shown(k) for k in result.metrics} if result else {}
+    told = result and note(f"The results are those logged at step {result.step:,}.")
+    parts = [curves_of(subject), subject.attempt("the net", partial(_graph, subject))]
+    return tag("article", _header(subject, results), told, _left_out(subject), parts)
+
+
+def all_about(subject: Subject, *, curves: bool, timing: bool) -> Markup:
+    run = subject.attempt("the results", lambda: subject.run)
+    sample = run and subject.attempt("the results", partial(draw_sample, subject))
+    results = sample and subject.attempt("the metrics", partial(_results, sample))
+    told = None
+    if run and sample and results:
+        model = "the converted model" if run.checkpoint == "converted" else None
+        model = model or f"the {run.checkpoint} checkpoint, step {run.step:,}"
+        told = note(f"The results are those of {model}, on {sample}.")
+    parts = [
+        curves_of(subject) if curves else None,
+        list(_behaviour(subject, sample)) if run else None,
+        subject.attempt("the net", partial(_graph, subject)),
+        subject.attempt("the layers' times", partial(_times, subject)) if timing else None,
+        subject.attempt("the job", partial(_job, subject)),
+    ]
+    return tag("article", _header(subject, results or {}), told, _left_out(subject), parts)
+
+
+@computing()
+def _results(sample: Sample) -> dict[str, str]:
+    return {f"{sample.name} {name}": number(value) for name, value in sample.metrics().items()}
+
+
+def _header(subject: Subject, results: Mapping[str, str]) -> Content:
+    status = subject.status
+    facts = dict(results) | ({"steps": status.progress} if status.progress else {})
+    tiles = [tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items()]
+    return [
+        tag("h1", title(subject)),
+        tag("p", state(subject), " ", tag("span", str(subject), class_="note")),
+        status.error and tag("p", status.error),
+        tag("dl", tiles, class_="facts") if tiles else None,
+    ]
+
+
+def _left_out(subject: Subject) -> Content:
+    return [tag("p", tag("b", "Left out: "), line) for line in subject.omissions()]
+
+
+def _behaviour(subject: Subject, sample: Sample | None) -> Iterator[Content]:
+    """Text, reconstructions or mistakes, by the kind of model."""
+    run = subject.run
+    if creations.is_language_model(run):
+        yield subject.attempt("the samples", partial(creations.samples, run, sample))
+        return
+    if sample is None:
+        return
+    targets = judged_outputs(run)
+    if node := creations.rebuilder(run):
+        yield subject.attempt(
+            "the reconstructions", partial(creations.reconstructions, sample, node)
+        )
+        targets = {name: pair for name, pair in targets.items() if name not in node.inputs}
+    for name, (edge, meaning) in targets.items():
+        suffix = f": {name}" if len(targets) > 1 else ""
+        yield subject.attempt("the mistakes", partial(mistakes, sample, edge, meaning, suffix))
+
+
+def _graph(subject: Subject) -> Markup:
+    picture = Drawing(subject.net, title(subject), "train", None).to_svg()
+    return section("Net", scrolling(tag("div", Markup(picture), class_="graph")))
+
+
+def _times(subject: Subject) -> Markup:
+    if not subject.job.has_loss:
+        raise InputError("the net has no loss, and so no training step")
+    layers = layer_times(subject.net, subject.job.train, _TIMING_SECONDS)
+
+    def both(layer: LayerProfile) -> float:
+        return layer.forward_ms + layer.backward_ms
+
+    total, longest = sum(map(both, layers)) or 1, max(map(both, layers)) or 1
+    slowest = {layer.name for layer in sorted(layers, key=both)[-MAX_LAYERS_TIMED:]}
+    rows = [
+        [
+            tag("span", shortened(layer.name, 32), title=f"{layer.name} ({layer.type})"),
+            _bar(layer.forward_ms / longest, layer.backward_ms / longest),
+            f"{both(layer) / total:.0%}",
+            f"{layer.forward_ms:.3f}",
+            f"{layer.backward_ms:.3f}",
+            show_count(flops) if (flops := layer.forward_flops + layer.backward_flops) else "",
+        ]
+        for layer in layers
+        if layer.name in slowest
+    ]
+    told = note(
+        f"For a batch of {subject.job.train.batch_size:,} rows, with each layer run alone for a "
+        f"moment on the machine that wrote this page: {total:.3g} ms in all.",
+        f" These are the slowest {len(rows)} of {len(layers):,}." * (len(rows) < len(layers)),
+        " The run was training meanwhile." * (subject.status.state == "running"),
+    )
+    passes = [
+        [tag("span", "■ ", style=f"color:{colour}"), f"{name} ms"]
+        for name, colour in zip(("forward", "backward"), COLOURS, strict=False)
+    ]
+    return section(
+        "Time by layer", told, table(["layer", "", "share", *passes, "FLOPs"], rows, range(2, 6))
+    )
+
+
+def _bar(*shares: float) -> Markup:
+    pairs = zip(shares, COLOURS, strict=False)
+    parts = [tag("span", style=f"width:{share:.1%};background:{colour}") for share, colour in pairs]
+    return tag("div", parts, class_="bar")
+
+
+def _job(subject: Subject) -> Markup:
+    summary = tag("summary", "The job as it was trained, with every default")
+    return section("Job", tag("details", summary, tag("pre", subject.job.to_yaml())))
