@@ -15,7 +15,7 @@ from singax.compiler import Net
 from singax.compiler.lower import Value
 from singax.data import augment
 from singax.formats.portable import FORMAT, Portable
-from singax.graph import Graph
+from singax.graph import Graph, Node
 from singax.graph.node import edge
 from singax.inference import interface
 from singax.inference.readout import readout
@@ -26,7 +26,7 @@ from singax.layers.layer import Arrays, Spec
 if TYPE_CHECKING:
     from singax.inference.run import Run
 
-_BEFORE = "preprocessing"
+_BEFORE = "data.transforms"
 
 
 def portable_run(run: "Run", layers: Sequence[str]) -> Portable:
@@ -51,7 +51,7 @@ def portable_run(run: "Run", layers: Sequence[str]) -> Portable:
         "inputs": {name: interface.describe_input(each) for name, each in encodings.items()},
         "outputs": {name: interface.describe_output(schema, m) for name, m in meanings.items()},
     }
-    places = {_BEFORE: (run.job.at("data", "transforms"), "data.transforms"), **model.places}
+    places = {_BEFORE: (run.job.at("data", "transforms"), _BEFORE), **model.places}
     return replace(model, name=run.job.name or model.name, metadata=metadata, places=places)
 
 
@@ -77,24 +77,28 @@ def portable_net(
     }
 
     def predict(*arrays: Array) -> list[Array]:
-        with jax.named_scope(_BEFORE):
+        problems = Problems()
+        with problems.gather(subject=_BEFORE), jax.named_scope(_BEFORE):
             fields = _for_any_batch(before, dict(zip(inputs, arrays, strict=True)))
+        problems.check()
         outputs = after(dict(zip(layers, _outputs(net, graph, weights, fields), strict=True)))
         return [outputs[name] for name in layers]
 
     places = {node.name: (node.position, node.subject) for node in graph}
-    return Portable(
-        "singax", jax.make_jaxpr(predict)(*inputs.values()), inputs, tuple(layers), places, {}
-    )
+    jaxpr = jax.make_jaxpr(predict)(*inputs.values())
+    return Portable("singax", jaxpr, inputs, tuple(layers), places, {})
 
 
 def _outputs(net: Net, graph: Graph, weights: tuple[Arrays, Arrays], fields: Arrays) -> list[Array]:
     call, problems = net.call(Context("test"), jax.random.key(0)), Problems()
     values = {name: Value(array) for name, array in fields.items()}
+
+    def run(node: Node, inputs: list[Value]) -> list[Value]:
+        return call.run_node(node, *weights, inputs)[0]
+
     for node in graph:
-        run = functools.partial(call.run_node, node, *weights)
         with problems.gather(node.position, node.subject), jax.named_scope(node.name):
-            made = _for_any_batch(lambda xs, run=run: run(xs)[0], [values[e] for e in node.inputs])
+            made = _for_any_batch(functools.partial(run, node), [values[e] for e in node.inputs])
         problems.check()
         values.update((edge(node.name, index), value) for index, value in enumerate(made))
     return [values[name].array for name in graph.outputs]

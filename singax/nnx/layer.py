@@ -127,7 +127,10 @@ def _key(context: Context) -> Array:
 @functools.lru_cache(maxsize=1024)
 def _blueprint(layer: _Module, inputs: tuple[Spec, ...]) -> Blueprint:
     factory, sizes, _ = layer._source
-    given = {field.alias: getattr(layer, name) for name, field in type(layer).model_fields.items()}
+    given = {
+        field.alias or name: getattr(layer, name)
+        for name, field in type(layer).model_fields.items()
+    }
 
     def build(rngs: nnx.Rngs) -> nnx.Module:
         supplied = {name: size(*inputs) for name, size in sizes.items()}

@@ -209,7 +209,8 @@ def test_a_layer_that_needs_the_batch_size_is_exported_row_by_row_unless_rows_me
 def test_a_net_whose_rows_meet_keeps_its_batch_size():
     run = small({"type": "softmax", "axis": 1, "whole_batch": True})
     x = blobs(4)["x"]
-    assert (model := exported(run)).session.get_inputs()[0].shape == [4, 4]
+    model = exported(run)
+    assert model.session.get_inputs()[0].shape == [4, 4]
     assert_agrees(model({"x": x})["softmax"], np.exp(x) / np.exp(x).sum(0))
 
 

@@ -22,23 +22,26 @@ data:
   train: {type: npz, path: train.npz}
   test: {type: npz, path: test.npz}
 net:
-  - {name: block, type: block, widths: [6, 2], rate: 25e-2}
+  - {name: block, type: block, widths: [4, 4], rate: 25e-2}
   - {name: logits, type: dense, units: 3}
   - softmax_loss
 updater: {type: sgd, lr: 0.1, momentum: 0.9}
-train: {steps: 6, batch_size: 4, display_every: 3}
+train: {steps: 6, batch_size: 4, display_every: 3, steps_per_dispatch: 1}
 """
 FIRST_COUNT = 2**30 + 1
+UNIFORM = nnx.initializers.uniform(1)  # the default takes several times as long to compile
 
 
 class Block(nnx.Module):
     def __init__(self, din: int, widths: list[int], rate: float = 0.0, *, rngs: nnx.Rngs):
         sizes = zip([din, *widths], widths, strict=False)
-        self.layers = nnx.List([nnx.Linear(*pair, rngs=rngs) for pair in sizes])
+        self.layers = nnx.List(
+            [nnx.Linear(*pair, kernel_init=UNIFORM, rngs=rngs) for pair in sizes]
+        )
         self.norm = nnx.BatchNorm(widths[-1], momentum=0.5, rngs=rngs)
         self.dropout = nnx.Dropout(float(jnp.linspace(0, rate, 3)[-1]), rngs=rngs)
         self.gain = nnx.Param(self.layers[-1].kernel[...].sum(0))
-        self.offset = jax.random.normal(rngs.params(), widths[-1:])
+        self.offset = jax.random.uniform(rngs.params(), widths[-1:])
         self.calls = nnx.Variable(jnp.int32(FIRST_COUNT))
 
     def __call__(self, x):
@@ -49,9 +52,12 @@ class Block(nnx.Module):
         return self.dropout(self.norm(x)) * self.gain + self.offset
 
 
+BlockLayer = as_layer(Block)
+
+
 @pytest.fixture(autouse=True)
-def _registered(layer=as_layer(Block)):
-    singax.register_layer("block")(layer)
+def _registered():
+    singax.register_layer("block")(BlockLayer)
 
 
 def net_of(layer, x=(4,), **settings):
@@ -64,9 +70,9 @@ def parsed(factory, options=(), **keywords):
 
 
 def test_it_starts_and_computes_as_in_flax():
-    net, key, x = net_of(LAYERS["block"](widths=[6, 5])), jax.random.key(3), blobs(7)["x"]
+    net, key, x = net_of(BlockLayer(widths=[4, 4])), jax.random.key(3), blobs(7)["x"]
     params, state = net.init(key)
-    module = Block(4, [6, 5], rngs=nnx.Rngs(named_key(key, "m")))
+    module = Block(4, [4, 4], rngs=nnx.Rngs(named_key(key, "m")))
     np.testing.assert_allclose(params["m.layers/0/kernel"], module.layers[0].kernel[...], 1e-5)
     for phase, mode in [("train", module.train), ("test", module.eval)]:
         mode()
@@ -80,8 +86,8 @@ def test_it_starts_and_computes_as_in_flax():
 def test_it_trains_resumes_bit_for_bit_runs_on_a_mesh_and_exports():
     job = write_job(JOB)
     run = train(job, "whole")
-    train(job, "parts", callbacks=[StopAt(3)], overrides={"train.steps_per_dispatch": 1})
-    train(job, "parts", overrides={"train.steps_per_dispatch": 1})
+    train(job, "parts", callbacks=[StopAt(3)])
+    train(job, "parts")
     assert_same_run("whole", "parts")
     assert np.dot(np.int64(run.state["block.calls"]), [2**16, 1]) == FIRST_COUNT + 6
     split = {"cluster.mesh": {"data": 2, "model": 2}, "net.block.partition": "model"}
@@ -128,9 +134,9 @@ def test_keys_are_typed_by_the_constructor_and_mistakes_name_their_line():
     assert (layer.out_features, layer.kernel_size, layer.use_bias) == (8, (3, 2), False)
     assert LAYERS.parse(layer.to_dict()) == layer
     assert net_of(layer, (5, 5, 3)).parameters["m.kernel"].shape == (3, 2, 3, 8)
-    message = refusal(singax.load_job, write_job(JOB.replace("[6, 2], rate", "[wide], rat")))
+    message = refusal(singax.load_job, write_job(JOB.replace("[4, 4], rate", "[wide], rat")))
     assert "job.yaml:5" in message and "widths" in message and 'did you mean "rate"' in message
-    message = refusal(singax.compile, write_job(JOB.replace("[6, 2]", "[]")))
+    message = refusal(singax.compile, write_job(JOB.replace("[4, 4]", "[]")))
     assert 'job.yaml:5: layer "block" (block): the module raised IndexError' in message
 
 
@@ -206,4 +212,4 @@ def test_the_guide_runs():
     names = {"__name__": "guide"}
     for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/flax.md").read_text(), re.DOTALL):
         exec(code, names)
-    assert names["accuracy"] > 0.5 and names["run"].params["mixer.up/kernel"].shape == (64, 32)
+    assert names["accuracy"] > 0.5 and names["run"].params["first.up/kernel"].shape == (64, 64)

@@ -44,7 +44,10 @@ def _body(inputs: Sequence[View], outputs: Sequence[View]) -> Body:
 @rule("scan", folds=True)
 def _scan(equation: Equation, *operands: View) -> list[View]:
     given = equation.params
-    first, carried = given["num_consts"], given["num_carry"]
+    if "ft_in" in given:  # newer releases of JAX group the operands in place of counting them
+        first, carried, _ = map(len, given["ft_in"].unpack())
+    else:
+        first, carried = given["num_consts"], given["num_carry"]
     fixed, start = operands[:first], operands[first : first + carried]
     sequences = operands[first + carried :]
     # ONNX takes the number of turns from a sequence, so there must be one.

@@ -14,8 +14,9 @@ from singax.formats.onnx.translation import Equation, evaluated, rule, stored_ty
 from singax.formats.onnx.views import View, common_order
 
 Formula: TypeAlias = Callable[..., Tensor]
-"""Takes tensors that broadcast together, and the primitive's parameters by keyword."""
+"""Takes tensors that broadcast together, and by keyword the primitive's `_SETTINGS`."""
 
+_SETTINGS = ("y", "rounding_method")  # the others are hints, such as the accuracy to aim at
 _SAME_NAME = """abs acos acosh asin asinh atan atanh ceil cos cosh div erf exp floor log min neg
     sign sin sinh sqrt sub tan tanh"""
 _RENAMED = {"logistic": "Sigmoid", "pow": "Pow"}
@@ -43,7 +44,7 @@ def _applied(function: Formula, equation: Equation, *operands: View) -> View:
         arrays: list[Any] = [x.value for x in tensors]
         (result,) = evaluated(equation, np.broadcast_arrays(*arrays))
     else:
-        result = function(*tensors, **equation.params)
+        result = function(*tensors, **{k: v for k, v in equation.params.items() if k in _SETTINGS})
     result = reshape(result, with_rank(result.shape, len(order)))
     return View(result, order, equation.outvars[0].aval.shape)
 
@@ -67,11 +68,11 @@ def _op(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor:
     return node(op, *tensors, **attributes)
 
 
-def _direct(op: str, *operands: Tensor, **_: Any) -> Tensor:
+def _direct(op: str, *operands: Tensor) -> Tensor:
     return node(op, *operands)
 
 
-def _commutative(op: str, a: Tensor, b: Tensor, **_: Any) -> Tensor:
+def _commutative(op: str, a: Tensor, b: Tensor) -> Tensor:
     """A constant comes second, which is where `fusion` and the runtimes look for it."""
     a, b = (b, a) if a.value is not None else (a, b)
     if b.equals({"Add": 0, "Mul": 1, "Max": -math.inf}[op]):
@@ -81,11 +82,11 @@ def _commutative(op: str, a: Tensor, b: Tensor, **_: Any) -> Tensor:
     )
 
 
-def _compare(op: str, a: Tensor | float, b: Tensor | float, **_: Any) -> Tensor:
+def _compare(op: str, a: Tensor | float, b: Tensor | float) -> Tensor:
     return _op(op, a, b, dtype=bool)
 
 
-def _logical(op: str, *operands: Tensor, **_: Any) -> Tensor:
+def _logical(op: str, *operands: Tensor) -> Tensor:
     return node(op if operands[0].dtype == bool else f"Bitwise{op}", *operands)
 
 
@@ -109,11 +110,11 @@ _FORMULAS: dict[str, Formula] = {
     "clamp": lambda low, x, high: node("Min", node("Max", x, low), high),
     "is_finite": lambda x: _compare("Less", node("Abs", x), math.inf),
     "square": lambda x: node("Mul", x, x),
-    "rsqrt": lambda x, **_: node("Reciprocal", node("Sqrt", x)),
-    "cbrt": lambda x, **_: node("Mul", node("Sign", x), _op("Pow", node("Abs", x), 1 / 3)),
-    "exp2": lambda x, **_: _op("Pow", 2, x),
-    "expm1": lambda x, **_: _op("Sub", node("Exp", x), 1),
-    "log1p": lambda x, **_: node("Log", _op("Add", x, 1)),
+    "rsqrt": lambda x: node("Reciprocal", node("Sqrt", x)),
+    "cbrt": lambda x: node("Mul", node("Sign", x), _op("Pow", node("Abs", x), 1 / 3)),
+    "exp2": lambda x: _op("Pow", 2, x),
+    "expm1": lambda x: _op("Sub", node("Exp", x), 1),
+    "log1p": lambda x: node("Log", _op("Add", x, 1)),
     "erfc": lambda x: _op("Sub", 1, node("Erf", x)),
 }
 for _name, _function in _FORMULAS.items():

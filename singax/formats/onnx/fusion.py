@@ -162,6 +162,15 @@ def _flatten_as_it_lies(y: Tensor, moved: Tensor, x: Tensor, weight: np.ndarray)
     )
 
 
+@_fuses(("Add=y", "other", ("Gemm!=product", "x", "weight")))
+def _sum_in_gemm(
+    y: Tensor, other: Tensor, product: Tensor, x: Tensor, weight: Tensor
+) -> Tensor | None:
+    """A recurrent step adds the input's share to the state's."""
+    fits = len(product.inputs) == 2 and y.shape == product.shape
+    return node("Gemm", x, weight, other, shape=y.shape) if fits else None
+
+
 _WEIGHTED = "Conv|ConvTranspose|Gemm|LayerNormalization!=layer"
 
 
@@ -179,6 +188,8 @@ def _into_weights(
         return None
     values = np.broadcast_to(values.ravel(), channels)
     bias: Any = layer.inputs[2].value if layer.inputs[2:] else np.zeros(channels, y.dtype)
+    if bias is None:
+        return None
     if y.op in ("Add", "Sub"):
         bias = bias + values if y.op == "Add" else bias - values
     else:

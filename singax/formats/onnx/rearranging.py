@@ -99,6 +99,8 @@ def _concatenate(equation: Equation, *operands: View) -> View:
 
 @rule("split")
 def _split(equation: Equation, x: View) -> list[View]:
+    if len(equation.outvars) == 1:
+        return [x]
     results = [(tuple(x.placed(v.aval.shape)), x.dtype) for v in equation.outvars]
     inputs, axis = (x.unmoved, integers(equation.params["sizes"])), equation.params["axis"]
     return [view(y, x.order) for y in tensors.parts("Split", inputs, results, axis=x.place(axis))]

@@ -195,7 +195,7 @@ def cut(x: Tensor, ranges: Sequence[tuple[Any, Any, int]]) -> Tensor:
 
 def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     if x.value is not None:
-        return constant(np.flip(x.value, axes))
+        return constant(np.flip(x.value, tuple(axes)))
     back, first = integers([-1] * len(axes)), integers([-(2**63)] * len(axes))
     return node("Slice", x, back, first, integers(axes), back, shape=x.shape) if axes else x
 

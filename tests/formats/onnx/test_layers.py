@@ -15,9 +15,8 @@ from singax.layers import Mask, Metric
 from singax.layers.layer import Spec
 
 PREDICTING = [e for e in EXAMPLES if not e.training and not isinstance(e.layer, Metric)]
-# The layers that only fill the padding in have nothing of their own to show here.
-READS_THE_MASK = """attention avg_pool conv global_avg_pool global_max_pool group_norm gru last lstm
-    max_pool position_embed reduction argmax upsample"""
+# Between them, these have each way of reading a mask.
+READS_THE_MASK = "attention avg_pool conv global_max_pool group_norm gru last lstm position_embed"
 PADDED = {
     e.type: e
     for e in PREDICTING
