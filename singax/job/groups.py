@@ -2,13 +2,15 @@
 
 from singax.base.errors import Problems
 from singax.job.job import Job
+from singax.partition.section import MeshAxes
 
 
 def check_groups(job: Job, problems: Problems) -> None:
     train, cluster = job.train, job.cluster
     if not cluster.asynchronous:
         return
-    dispatch, stages = train.steps_per_dispatch, getattr(cluster.mesh, "stage", 1)
+    dispatch = train.steps_per_dispatch
+    stages = cluster.mesh.stage if isinstance(cluster.mesh, MeshAxes) else 1
     reasons = {
         ("train", "algorithm"): train.algorithm.continuous
         and f"under {train.algorithm.type_name} each step needs the state that the last one left",

@@ -1,7 +1,6 @@
 """The engine that the training loop drives: it lets steps happen, and averages the servers."""
 
 import logging
-import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -63,13 +62,13 @@ class Driver:
 
     def advance(self, limit: int) -> int:
         before, every, roster = self._tally.step, self._groups.steps_between_syncs, self._roster
-        syncs, started = len(roster.servers) > 1, time.monotonic()
+        syncs = len(roster.servers) > 1
         until = before + (min(limit, every - before % every) if syncs else limit)
         roster.watch()
         (self._tally,) = roster.ask([(roster.ledger, "run", until, _SLICE_SECONDS, roster.lost)])
         self.waited = self._tally.waited / len(roster.workers)
         made = self._tally.step - before
-        self._idle = 0.0 if made else self._idle + time.monotonic() - started
+        self._idle = 0.0 if made else self._idle + _SLICE_SECONDS
         self._check_pace()
         if made:
             self._state = None

@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import dask
 import jax
@@ -100,13 +99,15 @@ def _start(setup: Setup, stack: ExitStack) -> tuple[Client, list[str]]:
 
 
 @contextmanager
-def _process(scheduler: str, name: str, settings: Mapping[str, str]) -> Iterator[Any]:
+def _process(
+    scheduler: str, name: str, settings: Mapping[str, str]
+) -> Iterator[subprocess.Popen[bytes]]:
     inherited = {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
     }
     with subprocess.Popen(
-        [sys.executable, "-m", "singax.cluster.asynchronous.host", scheduler, name],
+        [sys.executable, "-P", "-m", "singax.cluster.asynchronous.host", scheduler, name],
         stdin=subprocess.PIPE,
         stdout=2,  # standard output is kept for --json
         env={**os.environ, **inherited, **settings},

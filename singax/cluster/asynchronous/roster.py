@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Iterable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,7 @@ from singax.partition.groups import Groups
 log = logging.getLogger("singax")
 
 _WATCH_SECONDS = 0.25
+_GONE = "its process has ended or cannot be reached"
 
 
 @dataclass(eq=False)
@@ -42,7 +44,7 @@ class Roster:
         self.workers = [Seat(f"worker group {n}", at, n) for n, at in enumerate(addresses[count:])]
         self.ledger = Seat(self.servers[0].name, addresses[0])
         self.lost: set[int] = set()
-        self._working: list[tuple[Seat, Any]] = []
+        self._working: dict[Seat, Any] = {}
         self._watched = time.monotonic()
 
     def create(self, seat: Seat, kind: type, *arguments: Any) -> None:
@@ -56,21 +58,21 @@ class Roster:
 
     def set_to_work(self, seat: Seat, server: Seat) -> None:
         if future := self._call(seat, "work", seat.group, server.actor):
-            self._working.append((seat, future))
+            self._working[seat] = future
 
     def watch(self) -> None:
         """Raise what a worker group has raised, and look for groups that are gone."""
         if time.monotonic() - self._watched < _WATCH_SECONDS:
             return
         # Noted before the roll is called, so that a lost server is not taken for lost workers.
-        ended = [(seat, future) for seat, future in self._working if future.done()]
+        ended = {seat: future for seat, future in self._working.items() if future.done()}
         present = set(workers(self._client, self._patience).values())
         self._watched = time.monotonic()
         for seat in self.servers + self.workers:
             if seat.address not in present:
-                self._lose(seat, "its process has ended or cannot be reached")
-        for seat, future in ended:
-            self._working.remove((seat, future))
+                self._lose(seat, _GONE)
+        for seat, future in ended.items():
+            del self._working[seat]
             self._result(seat, future)
 
     def _call(self, seat: Seat, method: str, *arguments: Any) -> Any:
@@ -82,25 +84,23 @@ class Roster:
             return self._lose(seat, str(error))
 
     def _result(self, seat: Seat, future: Any) -> Any:
-        deadline = time.monotonic() + self._patience
-        while seat.group not in self.lost:
-            try:
-                with suppress(TimeoutError):
-                    return future.result(timeout=_WATCH_SECONDS)
-            except SingaxError:
-                raise
-            except OSError:
-                self._lose(seat, "its process has ended or cannot be reached")
-            except Exception as error:
-                self.watch()
-                raise RunError(
-                    f"{seat.name} at {seat.address} failed: {type(error).__name__}: {error}\n"
-                    "  hint: the Dask scheduler and its workers need the driver's singax and Python"
-                ) from error
+        """None if the seat is that of a lost worker group."""
+        waited = 0.0  # counted, since the clock runs on while the whole run is suspended
+        while seat.group not in self.lost and not _done_soon(future):
             self.watch()
-            if time.monotonic() > deadline and not future.done():
+            if (waited := waited + _WATCH_SECONDS) > self._patience:
                 self._lose(seat, f"no answer in cluster.group_timeout, {self._patience:g} s")
-        return None
+        try:
+            return None if seat.group in self.lost else future.result()
+        except SingaxError:
+            raise
+        except (OSError, CancelledError):
+            return self._lose(seat, _GONE)
+        except Exception as error:
+            raise RunError(
+                f"{seat.name} at {seat.address} failed: {type(error).__name__}: {error}\n"
+                "  hint: the Dask scheduler and its workers need the driver's singax and Python"
+            ) from error
 
     def _lose(self, seat: Seat, cause: str) -> None:
         if seat.group is None:
@@ -110,3 +110,9 @@ class Roster:
             if not (left := len(self.workers) - len(self.lost)):
                 raise lost("the last worker group", cause)
             log.warning("%s at %s is lost: %s; %d go on", seat.name, seat.address, cause, left)
+
+
+def _done_soon(future: Any) -> bool:
+    with suppress(Exception):  # the time is over, or the future has an error that it keeps
+        future.result(timeout=_WATCH_SECONDS)
+    return future.done()

@@ -25,7 +25,9 @@ from small_jobs import (
 
 import singax
 from singax.algorithms import Algorithm, register_algorithm
+from singax.cluster.asynchronous.ledger import Ledger
 from singax.cluster.asynchronous.server import Copy
+from singax.cluster.asynchronous.worker import Gradients
 from singax.runs.folder import RunFolder
 from singax.updaters import Updater, register_updater
 
@@ -231,6 +233,31 @@ def test_a_workers_failure_ends_the_run_with_its_cause(shared):
     job = job_of(arrays(x=Failing(), y=np.arange(24) % 3))
     with pytest.raises(singax.RunError, match=r"worker group \d failed: OSError: the disk is gone"):
         train(job, "run", on(shared) | {"train.shuffle": False})
+
+
+def test_a_silent_worker_loses_its_batch_to_another(shared, monkeypatch, caplog):
+    fill, stalled, over = Gradients.__call__, threading.Lock(), threading.Event()
+
+    def stalling(self, order):
+        if order.batch == 5 and stalled.acquire(blocking=False):
+            over.wait()
+        return fill(self, order)
+
+    def hasty(self, group):  # only this loan is short, so that no start or step has to be quick
+        loan = lend(self, group)
+        loan.expires -= 1e3 * (loan.batch == 5 and not stalled.locked())
+        return loan
+
+    lend = Ledger._new_loan
+    monkeypatch.setattr(Ledger, "_new_loan", hasty)
+    monkeypatch.setattr(Gradients, "__call__", stalling)
+    try:
+        train(write_job(), "apart", on(shared, max_staleness=0))
+    finally:
+        over.set()
+    train("job.yaml", "together")
+    assert_alike("apart", "together")
+    assert "has not answered in 120 s, so another gets its batch" in caplog.text
 
 
 def test_divergence_is_reported(shared):
