@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -17,7 +18,7 @@ def results(part, folder, options):
     if part not in ("layers", "nets"):
         return importlib.import_module(f"compare_caffe.{part}").compare(folder)
     cases = layers.cases(options.seed, options.draws) if part == "layers" else families.cases()
-    return nets.compare([case for case in cases if options.match in case.name], folder)
+    return nets.compare([case for case in cases if re.search(options.match, case.name)], folder)
 
 
 def main():
@@ -25,9 +26,7 @@ def main():
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; all")
     parser.add_argument("--draws", type=int, default=6, help="random cases for each layer type")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument(
-        "--match", default="", help="only the layers and nets with this in their name"
-    )
+    parser.add_argument("--match", default="", help="a pattern that picks layers and nets by name")
     parser.add_argument("--keep", type=Path, help="a folder for the files, which then stay")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

@@ -326,7 +326,7 @@ def _(d, kind):
 
 def _scores_and_labels(d):
     shape = d.choice([d.shape(), [*d.shape(2), 1, 1]])
-    axis = d.choice([1, 1, *(a for a, size in enumerate(shape) if size > 1)])
+    axis = d.choice([1, 1, *(a for a, size in enumerate(shape) if a and size > 1)])
     rows = shape[:axis] + shape[axis + 1 :]
     layout = d.choice(
         [rows, [*shape[:axis], 1, *shape[axis + 1 :]], [rows[0], math.prod(rows[1:])]]
@@ -334,9 +334,15 @@ def _scores_and_labels(d):
     return [d.array(shape), d.labels(shape[axis], layout)], axis, shape[axis]
 
 
-def _loss_settings(d):
+def _loss_settings(d, legacy=True):
     modes = ["FULL", "VALID", "BATCH_SIZE", "NONE"]
-    rule = d.choice([{}, {"normalize": d.flip()}, *({"normalization": mode} for mode in modes)])
+    rule = d.choice(
+        [
+            {},
+            {"normalize": d.flip() if legacy else None},
+            *({"normalization": mode} for mode in modes),
+        ]
+    )
     return {"loss_param": rule | {"ignore_label": d.maybe(1)}, "loss_weight": d.maybe(0.3)}
 
 
@@ -356,7 +362,7 @@ def _(d, kind):
     else:
         blob = SCHEMA.message_class("BlobProto")(data=matrix.ravel(), shape={"dim": matrix.shape})
         d.files["matrix"], options["source"] = blob.SerializeToString(), '"{folder}/matrix"'
-    return bottoms, {"infogain_loss_param": options} | _loss_settings(d)
+    return bottoms, {"infogain_loss_param": options} | _loss_settings(d, legacy=False)
 
 
 @draws("Accuracy")

@@ -125,7 +125,7 @@ _DEFAULTS = ParamOptions()
 class Unreadable(Layer):
     """Stands in for a layer with a reported mistake, so that the rest can still be checked."""
 
-    arity = (0, None)
+    arity = (0, 0)
 
 
 def producer(edge: str) -> str:

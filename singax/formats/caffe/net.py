@@ -1,13 +1,14 @@
 """A Caffe net as the ``net`` section of a job."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from singax.base.errors import Problems, suggest
 from singax.base.position import Position
 from singax.formats.caffe.description import is_data
 from singax.formats.caffe.mapping import keys_of
+from singax.formats.caffe.params import Params
 from singax.formats.caffe.site import Piece
 from singax.formats.caffe.variant import Variant, Walk
 from singax.formats.protobuf import Message
@@ -19,7 +20,7 @@ from singax.layers.layer import PHASES, Phase
 
 __all__ = ["Translated", "Variant", "translate_net"]
 
-_TRAINING_KEYS = ("params", "frozen")
+_TRAINING_KEYS = ("params", "frozen", "share")
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,16 @@ def translate_net(
     layers = [layer for variant in variants.values() for layer in variant.layers]
     _check_requests(layers, reading, problems)
     reserved = {name for layer in layers for name in (layer.name, *layer.top)}
-    infer, walks = ShapeInference({}), dict[Phase, Walk]()
+    infer, params, walks = ShapeInference({}), Params(), dict[Phase, Walk]()
     for phase in filter(variants.__contains__, PHASES):
         needed = needed_layers(variants[phase].layers, reading)
-        walks[phase] = Walk(phase, reading, infer, reserved, problems)
+        walks[phase] = Walk(phase, reading, infer, reserved, params, problems)
         if len(needed) > MAX_LAYERS:
             problems.add(
                 f"the net has more than {MAX_LAYERS:,} layers", needed[MAX_LAYERS].position
             )
         else:
-            walks[phase].run(needed, variants[phase].shapes)
+            walks[phase].run(replace(variants[phase], layers=needed))
     merged = _merge(walks)
     fields = [name for walk in walks.values() for name in walk.fields]
     read = {name for one in merged for name in one.piece.node.inputs}
@@ -73,10 +74,10 @@ def needed_layers(layers: Sequence[Message], reading: Reading) -> Sequence[Messa
     if reading.until is None:
         return layers
     ends = [layer for layer in layers if reading.until in layer.top]
-    last = (ends or [layer for layer in layers if layer.name == reading.until] or [None])[-1]
+    last = (ends or [layer for layer in layers if layer.name == reading.until])[-1:]
     kept, wanted = [], set[str]()
     for layer in reversed(layers):
-        if layer is last or wanted & set(layer.top) or is_data(layer, reading):
+        if layer in last or wanted & set(layer.top) or is_data(layer, reading):
             kept.append(layer)
             wanted = wanted - set(layer.top) | set(layer.bottom)
     return kept[::-1]
@@ -92,7 +93,7 @@ def _check_requests(layers: Sequence[Message], reading: Reading, problems: Probl
 
 
 def _merge(walks: Mapping[Phase, Walk]) -> list[_Merged]:
-    """An entry that differs from training's only in how it trains is that entry."""
+    """As in Caffe, a layer has the weights of its namesake in training, whatever it says of them."""
     merged: list[_Merged] = []
     by_name: dict[str, list[_Merged]] = {}
     for phase, walk in walks.items():
@@ -103,7 +104,7 @@ def _merge(walks: Mapping[Phase, Walk]) -> list[_Merged]:
             entry, namesakes = _shortened(piece), by_name.setdefault(piece.node.name, [])
             same = next((one for one in namesakes if _idle(one.entry) == _idle(entry)), None)
             if same is None:
-                same = _Merged(piece, _idle(entry) if namesakes else entry, [])
+                same = _Merged(piece, _like(namesakes[0].entry, entry) if namesakes else entry, [])
                 namesakes.append(same)
                 after.setdefault(previous, []).append(same)
             else:
@@ -140,10 +141,15 @@ def _plain(value: Any) -> Any:
 
 
 def _idle(entry: Table) -> Table:
-    """The entry without the settings that only training reads."""
-    kept = entry.pick(key for key in entry if key not in _TRAINING_KEYS)
-    if shared := {k: own for k, own in entry.get("params", {}).items() if "share" in own}:
-        kept["params"] = shared
+    """The entry without what it says of its weights."""
+    return entry.pick(key for key in entry if key not in _TRAINING_KEYS)
+
+
+def _like(first: Table, entry: Table) -> Table:
+    """The entry with the weights of ``first``. Namesakes have those anyway, unless they are shared."""
+    shared = {name: own for name, own in first.get("params", {}).items() if "share" in own}
+    kept = _idle(entry)
+    kept |= table(None, params=shared or None, share=first.get("share"))
     return kept
 
 

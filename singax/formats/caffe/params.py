@@ -10,6 +10,7 @@ from singax.formats.caffe.fillers import initializer
 from singax.formats.caffe.site import Piece, Site
 from singax.formats.protobuf import Message
 from singax.layers import INITIALIZERS, BatchNorm
+from singax.layers.layer import Phase
 
 _MULTIPLIERS = ("lr_mult", "decay_mult")
 
@@ -18,10 +19,18 @@ _MULTIPLIERS = ("lr_mult", "decay_mult")
 class _Owner:
     piece: Piece
     blob: Blob
+    phase: Phase
     multipliers: dict[str, float] = field(default_factory=dict)
+
+    def holds(self, piece: Piece, blob: Blob) -> bool:
+        """Whether it is this blob, in this phase or in an earlier one."""
+        return (self.piece.node.name, self.blob.name) == (piece.node.name, blob.name)
 
     def settle(self, site: Site, spec: Message) -> None:
         """Take the multipliers that ``spec`` gives. Any sharer may give them, but all alike."""
+        if site.phase != self.phase:
+            spec.skip(*_MULTIPLIERS)
+            return
         for key in filter(spec.has, _MULTIPLIERS):
             if self.multipliers.setdefault(key, spec[key]) != spec[key]:
                 cause = f'its {key} differs from that of "{self.piece.node.name}", which it shares'
@@ -37,7 +46,7 @@ class _Owner:
 
 
 class Params:
-    """The named parameters of one variant. The first layer to give a name owns that parameter."""
+    """The named parameters of a net. The first layer to give a name, training first, is the owner."""
 
     def __init__(self) -> None:
         self._owners: dict[str, _Owner] = {}
@@ -58,8 +67,8 @@ class Params:
             if isinstance(piece.node.layer, BatchNorm):
                 self._statistic(site, piece, blob, spec)
                 continue
-            owner = self._owner(piece, blob, spec)
-            if owner.piece is piece and owner.blob is blob:
+            owner = self._owner(site, piece, blob, spec)
+            if owner.holds(piece, blob):
                 _start(site, piece, blob)
             else:
                 _settings(piece, blob).update(_shared(site, owner, blob, spec))
@@ -68,16 +77,16 @@ class Params:
             if spec is not None:
                 owner.settle(site, spec)
 
-    def _owner(self, piece: Piece, blob: Blob, spec: Message | None) -> _Owner:
-        own = _Owner(piece, blob)
+    def _owner(self, site: Site, piece: Piece, blob: Blob, spec: Message | None) -> _Owner:
+        own = _Owner(piece, blob, site.phase)
         return self._owners.setdefault(spec.name, own) if spec and spec.name else own
 
     def _statistic(self, site: Site, piece: Piece, blob: Blob, spec: Message | None) -> None:
         """Caffe never applies a rate to these, whatever the file says."""
-        owner = self._owner(piece, blob, spec)
+        owner = self._owner(site, piece, blob, spec)
         if spec is not None:
             spec.skip(*_MULTIPLIERS)
-        if spec is not None and owner.piece is not piece:
+        if spec is not None and not owner.holds(piece, blob):
             if (owner.blob, type(owner.piece.node.layer)) != (blob, BatchNorm):
                 site.refuse(f'"{spec.name}" is not the {blob.name} of a like layer', spec, "name")
             piece.entry["share"] = owner.piece.node.name

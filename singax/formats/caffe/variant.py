@@ -1,7 +1,7 @@
 """One variant of a net, layer by layer: from blobs that are overwritten to edges that are not."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from singax.base.errors import InputError, Problems, suggest
@@ -20,10 +20,15 @@ from singax.layers.layer import Phase
 
 @dataclass(frozen=True)
 class Variant:
-    """The layers of one phase, and the shape of each data top with its batch, if that is known."""
+    """The layers of one phase, and the shape of each data top with its batch, if that is known.
+
+    Inputs that differ in their first size have no rows in common. Then the data is ``whole``: its
+    batch is one row, which holds Caffe's whole blob.
+    """
 
     layers: Sequence[Message]
     shapes: Mapping[str, Shape] | None
+    whole: bool = False
 
 
 class Walk:
@@ -41,6 +46,7 @@ class Walk:
         reading: Reading,
         infer: ShapeInference,
         reserved: Collection[str],
+        params: Params,
         problems: Problems,
     ) -> None:
         """``reserved`` are the names that the file uses, which no made-up name may take."""
@@ -51,10 +57,11 @@ class Walk:
         self._reserved, self._taken = reserved, set[str]()
         self._blobs: dict[str, Value] = {}
         self._results: set[str] = set()
-        self._params = Params()
+        self._params = params
 
-    def run(self, layers: Iterable[Message], shapes: Mapping[str, Shape] | None) -> None:
-        layers = list(layers)
+    def run(self, variant: Variant) -> None:
+        layers, shapes = variant.layers, variant.shapes
+        read = {name for layer in layers for name in layer.bottom}
         for layer in layers:
             if is_data(layer, self._reading):
                 self.fields |= {top: Value(top, (shapes or {}).get(top)) for top in layer.top}
@@ -62,6 +69,10 @@ class Walk:
         for layer in layers:
             if is_data(layer, self._reading):
                 self._blobs |= {top: self.fields[top] for top in layer.top}
+                if variant.whole and shapes:
+                    self._blobs |= {
+                        top: self._unpacked(layer, top) for top in layer.top if top in read
+                    }
                 continue
             subject, tops = f'layer "{layer.name}" ({layer.type})', None
             with self._problems.gather(layer.at("type"), subject):
@@ -70,11 +81,21 @@ class Walk:
             self._blobs |= zip(layer.top, tops or (), strict=False)
         self._add_aliases()
 
+    def _site(self, layer: Message, kind: str, name: str) -> Site:
+        field = next(iter(self.fields.values()), Value(""))
+        return Site(
+            layer, kind, name, (), self._phase, self._reading, self._infer, self._fresh_name, field
+        )
+
+    def _unpacked(self, layer: Message, top: str) -> Value:
+        site, row = self._site(layer, layer.type, self._fresh_name(f"{top}_blob")), self.fields[top]
+        (blob,) = site.add("reshape", row, shape=list(row.shape[1:]), whole_batch=True)
+        self.pieces += site.pieces
+        return blob
+
     def _layer(self, layer: Message) -> Sequence[Value] | None:
         kind, rule = find_rule(layer, self._reading)
-        fields = [*self.fields.values(), Value("")]
-        surroundings = self._phase, self._reading, self._infer, self._fresh_name, fields[0]
-        site = Site(layer, kind, self._name(layer, rule), (), *surroundings)
+        site = self._site(layer, kind, self._name(layer, rule))
         tops = None
         try:
             site.bottoms = self._bottoms(site, rule)

@@ -16,6 +16,7 @@ from singax.formats.caffe.blobs import Blob, Shape, blobs_of
 from singax.formats.caffe.schema import SCHEMA
 from singax.formats.protobuf import MAX_BINARY_BYTES
 from singax.graph import Node
+from singax.graph.shapes import Signature
 from singax.job.origin import Origin
 from singax.layers import BatchNorm, Conv
 
@@ -52,6 +53,8 @@ def read_caffemodel(
     """What the file holds for ``net``, but for the stored names that ``fresh`` picks out."""
     at, problems = Position(display_path(path)), Problems()
     stored, layers = _stored_layers(path, at), _slots(net, origin)
+    if layers and not stored:
+        raise InputError("the file holds no weights: it is cut off, or not a Caffe model", at)
     if origin is None and any(
         isinstance(n.layer, Conv) and n.channels == "last" for n in net.graph
     ):
@@ -68,7 +71,8 @@ def read_caffemodel(
             with problems.gather(at, f'layer "{name}"'):
                 arrays |= _arrays(slots, blobs)
     problems.check()
-    kept = {k: v for k, v in arrays.items() if k in {*net.parameters, *net.state} and not fresh(k)}
+    wanted = {name for name in (*net.parameters, *net.state) if not fresh(name)}
+    kept = {name: array for name, array in arrays.items() if name in wanted}
     return CaffeWeights(kept, [name for name in stored if name not in layers])
 
 
@@ -107,7 +111,7 @@ def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.nd
 def _slots(net: Net, origin: Origin | None) -> dict[str, Slots]:
     """By Caffe's layer name. A layer that became several nodes has their blobs in order."""
     names, transposed = (origin.names, origin.transposed) if origin else ({}, ())
-    nodes = {}
+    nodes: dict[str, tuple[Node, Signature]] = {}
     for phase, wired in reversed(net.phases.items()):
         nodes |= {node.name: (node, net.signatures[phase][node.name]) for node in wired}
     layers: dict[str, Slots] = {}
@@ -124,10 +128,7 @@ def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
             raise InputError("Caffe's HDF5 snapshots are not supported", at, hint=hint)
     model = SCHEMA.read_binary(path, "NetParameter", "a Caffe model")
     old = (layer.layer if layer.HasField("layer") else layer for layer in model.layers)
-    stored = {str(layer.name): layer.blobs for layer in (*model.layer, *old) if layer.blobs}
-    if not stored:
-        raise InputError("the file holds no weights: it is cut off, or not a Caffe model", at)
-    return stored
+    return {str(layer.name): layer.blobs for layer in (*model.layer, *old) if layer.blobs}
 
 
 def _arrays(slots: Slots, stored: Sequence[Any]) -> dict[str, np.ndarray]:

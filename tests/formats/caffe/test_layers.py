@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 import pytest
-from formats.caffe.caffe_nets import Imported, close, dense, layer, normal
+from formats.caffe.caffe_nets import Imported, close, dense, layer, normal, prototxt
 from layers.definitions import sigmoid, softmax
-from small_jobs import write
+from small_jobs import cli, write
 
+import singax
 from singax.formats.caffe.schema import SCHEMA
 
 X, LIKE = normal(2, 3, 4, 5), normal(2, 2, 2, 3)
@@ -234,3 +235,10 @@ def test_any_top_can_be_a_loss_and_propagate_down_stops_a_gradient():
     value, gradients, _ = Imported(text, x=X).training()
     close(value, (X * np.tanh(X)).sum() / 2)
     close(gradients["x"], np.tanh(X) / 2)
+
+
+def test_inputs_that_differ_in_their_first_size_are_predicted_on_whole():
+    inputs = {"data": X, "picks": np.array([1, 0, 1])}
+    path = prototxt(layer("BatchReindex", "picked", "data picks"), data=X.shape, picks=(3,))
+    assert cli("convert", path, "--out", "model").exit_code == 0
+    close(singax.load("model").predict(inputs)["picked"], X[[1, 0, 1]])

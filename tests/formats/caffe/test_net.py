@@ -103,6 +103,40 @@ def test_named_parameters_are_shared_and_any_sharer_may_give_the_rate():
     assert table["down.weight"].lr_mult == 3 and table["down.bias"].frozen
 
 
+def test_testing_uses_the_trained_weights_when_their_owner_is_absent():
+    named = 'param { name: "w" }'
+    text = dense("left", "data", 2, named + " include { phase: TRAIN }")
+    text += dense("right", "data", 2, named) + dense(
+        "probe", "data", 2, named + " exclude { phase: TRAIN }"
+    )
+    net = singax.compile(
+        graph(text + layer("TanH", "t", "right", "right", "include { phase: TEST }")),
+        {"data": (3, 4, 5)},
+    )
+    assert [name for name in net.parameters if name.endswith("weight")] == ["left.weight"]
+
+
+def test_a_separate_test_net_has_the_sharing_of_the_training_net():
+    def towers(more, kind):
+        text = (
+            dense("left", "data", 2, more) + layer(kind, "t", "data") + dense("right", "t", 2, more)
+        )
+        return prototxt(text + layer("EuclideanLoss", "loss", "left right")).read_text()
+
+    write("train.prototxt", towers('param { name: "w" }', "TanH"))
+    write(
+        "test.prototxt",
+        towers("", "ReLU")
+        .replace('top: "right"', 'top: "r"')
+        .replace('bottom: "right"', 'bottom: "r"'),
+    )
+    solver = 'train_net: "train.prototxt" test_net: "test.prototxt" test_iter: 1 test_interval: 1'
+    job = singax.load_job(
+        write("solver.prototxt", solver + ' base_lr: 1 lr_policy: "fixed" max_iter: 1')
+    )
+    assert "right.weight" not in singax.compile(job).parameters
+
+
 @pytest.mark.parametrize(
     ("kind", "filler", "std"),
     [

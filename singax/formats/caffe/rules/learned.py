@@ -101,13 +101,15 @@ def _recurrent(site: Site) -> Sequence[Value]:
         raise InputError("its first two bottoms should be [time, batch, ...] and [time, batch]")
     if not states:
         site.note("its state starts at zero in each batch; Caffe hands it on unless cont is 0")
-    rows = x.shape[1]
+    rows, static = x.shape[1], len(more) - states
+    # Caffe passes no gradient through the exposed state, on its way in or out.
+    more[static:] = (site.add("stop_gradient", value, role="stop")[0] for value in more[static:])
     inputs = [
         _swapped(site, site.reshaped(x, (*x.shape[:2], -1)), "input"),
         _swapped(site, continues, "cont"),
         *(site.reshaped(value, (rows, -1)) for value in more),
     ]
-    options = {"resets": True, "static": len(more) > states, "expose_state": bool(states)}
+    options = {"resets": True, "static": bool(static), "expose_state": bool(states)}
     y, *last = site.add(site.kind.lower(), *inputs, role="cell", units=units, **options)
     weights = dict.fromkeys(("weight", "static_weight", "hidden_weight"), p.weight_filler)
     site.fill(**weights, bias=p.bias_filler)
@@ -115,6 +117,7 @@ def _recurrent(site: Site) -> Sequence[Value]:
         (y,) = site.add("dense", y, role="output", units=units)
         site.fill(weight=p.weight_filler, bias=p.bias_filler)
         (y,) = site.add("tanh", y, role="tanh")
+    last = [site.add("stop_gradient", value, role="stop")[0] for value in last]
     return [_swapped(site, y, None), *(site.reshaped(v, (1, rows, units), "state") for v in last)]
 
 

@@ -15,20 +15,20 @@ _DIVISORS = {"VALID": "counted", "FULL": "all", "BATCH_SIZE": "rows", "NONE": "r
 def _classified(site: Site, axis: int) -> tuple[list[Value], dict[str, Any]]:
     """The scores and labels in a form that our class losses take, and the key that says so."""
     scores, labels = site.bottoms[:2]
-    axis = scores.axis(axis)
+    if (axis := scores.axis(axis)) == 0:
+        raise InputError("classes along axis 0, the batch, are not supported")
     rows = (*scores.shape[:axis], *scores.shape[axis + 1 :])
     if math.prod(labels.shape) != math.prod(rows):
         detail = f"{scores.edge} is {list(scores.shape)} and {labels.edge} is {list(labels.shape)}"
         raise InputError(f"it needs {math.prod(rows)} labels", detail=detail)
     if _long(labels.shape) != _long(rows) or (labels.ndim == scores.ndim and labels.shape[1] > 1):
-        labels = site.reshaped(labels, rows or (1,))
+        labels = site.reshaped(labels, rows)
     if axis == 1:
         return [scores, labels], channels(scores)
-    if axis < scores.ndim - 1 or axis == 0:
-        whole = axis == 0
-        order = [a + whole for a in (*(a for a in range(scores.ndim) if a != axis), axis)]
-        (scores,) = site.add("permute", scores, role="classes", order=order, whole_batch=whole)
-    return [site.reshaped(scores, (1, -1)) if not rows else scores, labels], {}
+    if axis < scores.ndim - 1:
+        order = [*(other for other in range(scores.ndim) if other != axis), axis]
+        (scores,) = site.add("permute", scores, role="classes", order=order)
+    return [scores, labels], {}
 
 
 def _long(shape: Sequence[int]) -> list[int]:
@@ -58,9 +58,7 @@ def _averaging(site: Site, default: str, axis: int = 1) -> dict[str, Any]:
     p, shape = site.layer.loss_param, site.x.shape
     legacy = ("VALID" if p.normalize else "BATCH_SIZE") if p.has("normalize") else default
     mode = p.normalization if p.has("normalization") else legacy
-    axis = site.x.axis(axis) if axis != 1 else 1
-    rows = shape[axis == 0] if shape[axis == 0 :] else 1
-    scale = {"NONE": rows, "BATCH_SIZE": rows / math.prod(shape[:axis])}.get(mode, 1)
+    scale = {"NONE": math.prod(shape[:1]), "BATCH_SIZE": 1 / math.prod(shape[1:axis])}.get(mode, 1)
     ignore = p.ignore_label if p.has("ignore_label") else None
     return {"ignore": ignore, "average_over": _DIVISORS[mode], "scale": scale}
 

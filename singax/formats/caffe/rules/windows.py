@@ -76,7 +76,8 @@ def _pooling(site: Site) -> Sequence[Value]:
         if (kernel, stride, padding) != (0, 1, 0):
             site.refuse("global pooling takes no kernel, stride or pad", p, "global_pooling")
         return site.add(f"global_{operation}_pool", keep_dims=True, channels="first")
-    window = {"kernel": kernel, "stride": None if stride == kernel else stride, "padding": padding}
+    window: dict[str, Any] = {"kernel": kernel, "padding": padding}
+    window["stride"] = None if stride == kernel else stride
     (y,) = site.add(f"{operation}_pool", **window, ceil=True, channels="first")
     if padding == 0:
         _check_last_window(site.x.shape[2:], y.shape[2:], kernel, stride)
