@@ -12,7 +12,7 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
-from singax.data.columns import Column, refuse
+from singax.data.columns import Column, refuse, whole
 from singax.data.databases import is_database
 from singax.data.dataset import Dataset
 from singax.data.delimited import read_delimited
@@ -100,7 +100,21 @@ def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
         rows = as_rows({str(key): given[key] for key in keys}, origin)
         table = Table({name: np.asarray(cells) for name, cells in rows.columns.items()}, len(rows))
         return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
-    return as_rows({key: given[key] for key in _chosen(keys, schema, names) or keys}, origin)
+    arrays = {key: given[key] for key in _chosen(keys, schema, names) or keys}
+    return as_rows(_batched(arrays, schema), origin)
+
+
+def _batched(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """An imported net may take whole blobs as one row, and users give those without that axis."""
+    single = "x" not in schema.encodings and all(
+        name in schema.encodings and getattr(array, "shape", None) == schema.encodings[name].shape
+        for name, array in arrays.items()
+    )
+    return (
+        {name: np.asarray(whole(array))[None] for name, array in arrays.items()}
+        if single
+        else arrays
+    )
 
 
 def _chosen(keys: list[str], schema: Schema, names: list[str]) -> list[str]:
@@ -136,7 +150,7 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     if suffix == ".npz":
         keys = npz_keys(path)
         if len(chosen := _chosen(keys, schema, names)) == len(names):
-            return Rows(read_npz(path, chosen), origin)
+            return Rows(_batched(read_npz(path, chosen), schema), origin)
         if len(keys) == len(names) == 1:
             return Rows({names[0]: read_npz(path)[keys[0]]}, origin)
         return Rows(read_npz(path, names), origin)

@@ -81,17 +81,14 @@ def open_job(
     else:
         job = build_job(lambda problems: job_document(source, problems), changes)
     if training and job.lacks_data:
-        hint = (
-            "give it with --data FRAGMENT, a file such as: data: {train: {type: npz, path: a.npz}}"
-        )
+        hint = "--data names a file of it, such as: data: {train: {type: npz, path: a.npz}}"
         raise InputError("there is no data to train on", job.at("data", "train"), hint=hint)
     return job
 
 
 def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    return [
-        Path(p).absolute() for p in ([given] if isinstance(given, str | os.PathLike) else given)
-    ]
+    several = [given] if isinstance(given, str | os.PathLike) else given
+    return [Path(path).absolute() for path in several]
 
 
 def _is_of_data(override: str | tuple[str, Any]) -> bool:

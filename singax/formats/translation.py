@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from singax.base.errors import Problem
+from singax.base.errors import InputError, Problem
 from singax.base.position import Position
 from singax.job.document import Table
 
@@ -50,6 +50,8 @@ class Reading:
 
         What is not there, but lies under its own name beside the file, is taken from there.
         """
+        if "\0" in written:
+            raise InputError(f"{written!r} is not the path of a file")
         path = self.folder / written
         beside = self.file.absolute().parent / path.name
         if not _exists(path) and _exists(beside):

@@ -69,6 +69,15 @@ def test_damage_to_a_leveldb_never_gives_rows_that_were_not_written(leveldb):
         file.write_bytes(whole)
 
 
+def test_a_damaged_page_of_an_lmdb_is_refused_instead_of_killing_the_process():
+    write_lmdb("db")
+    content = bytearray(Path("db/data.mdb").read_bytes())
+    node = content.rindex(b"0003") - 8  # it starts with the size of its value
+    content[node : node + 4] = b"\xff\xff\xff\x00"
+    write("db/data.mdb", bytes(content))
+    assert "damaged" in refusal(opened, {"type": "datums", "path": "db"})
+
+
 def test_transforms_act_on_datums_as_caffe_does():
     write_lmdb("db")
     mean = IMAGES.mean(0, dtype=np.float32)

@@ -22,6 +22,7 @@ EXAMPLES = {
     "scale": {"factor": 2},
     "mean": {"image": True},
     "normalise": {},
+    "singa_normalise": {"mean": "mean.csv"},
     "resize": {"size": [4, 5]},
     "centre_crop": {"size": 5},
     "random_crop": {"size": [6, 5], "padding": 1},
@@ -56,6 +57,7 @@ def ramps(count, height, width):
 
 @pytest.mark.parametrize("name", list(TRANSFORMS))
 def test_every_transform_keeps_the_contract(name):
+    np.savetxt("mean.csv", X[:1].reshape(1, -1), delimiter=",")
     run, data = pipeline({"type": name, **EXAMPLES[name]})
     batch, rows = {"x": X, "y": Y}, np.arange(6)
     a, b = (run(batch, key=jax.random.key(k), rows=rows, training=True)["x"] for k in (0, 1))

@@ -186,3 +186,14 @@ def test_scores_on_a_map_of_one_cell_are_classes():
     run = singax.load("model")
     assert run.predict(IMAGES)["prob"].shape == (11, 3, 1, 1)
     np.testing.assert_array_equal(run.predict_table(IMAGES)["class"], LABELS)
+
+
+def test_inputs_without_a_common_first_size_are_given_whole():
+    inputs = 'top: "a" top: "b" input_param { shape { dim: [3, 2] } shape { dim: [1, 2] } }'
+    joined = 'bottom: "a" bottom: "b" top: "c" concat_param { axis: 0 }'
+    net = f'layer {{ type: "Input" {inputs} }} layer {{ name: "c" type: "Concat" {joined} }}'
+    cli_json("convert", write("d.prototxt", net), "--out", "model")
+    rows = np.arange(8.0).reshape(4, 2)
+    found = singax.load("model").predict({"a": rows[:3], "b": rows[3:]})
+    np.testing.assert_array_equal(found["c"], rows, strict=False)
+    assert found["c"].shape == (4, 2)

@@ -68,7 +68,7 @@ def test_eval_on_other_data_shows_the_baseline(moved):
     [
         ("eval", "test.npz does not exist"),
         ("eval --data bad.npz", "y is 7"),
-        ("eval --set cluster.mesh.data=4", "on one device"),
+        ("eval --set cluster.mesh=auto", "spell out cluster.mesh"),
         ("eval --checkpoint 3", "choose from best, last, 15"),
         ("eval --checkpoint best", "has not been validated"),
         ("eval --set net.fc1.units=3", "net.fc1.units: 8 -> 3"),
@@ -77,7 +77,7 @@ def test_eval_on_other_data_shows_the_baseline(moved):
         ("predict bad.npz --output p.csv --layer fc", 'did you mean "fc1"'),
         ("predict bad.npz --output p.csv --layer loss", "no value for each row"),
         ("predict wide.npy --output p.csv", "[9], but [4]"),
-        ("export --output w.onnx", "should be .safetensors"),
+        ("export --output w.pt", ".safetensors"),
         ("generate --prompt a", "not trained on text"),
     ],
 )

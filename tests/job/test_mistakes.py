@@ -95,7 +95,7 @@ def test_a_label_that_is_no_class_names_its_row(label):
         ("net.loss.from=['logits:1', y]", '"logits" has 1 output'),
         ("net.fc1.units=2000000000", "GiB, and the memory holds"),
         ("cluster.mesh.data=4", "a batch of 2 rows does not divide among 4 devices"),
-        ("cluster.mesh.data=1000", "the mesh needs 1000 devices"),
+        ("cluster.mesh.data=1000", "{data: 1000} needs 1000 devices"),
         ("cluster.device=tpu", "JAX finds no TPU"),
     ],
 )

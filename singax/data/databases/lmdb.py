@@ -1,6 +1,8 @@
 """LMDB, through its own library."""
 
 import itertools
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +17,18 @@ from singax.data.rows import file_position
 _ROWS_PER_MAP = 64
 # LMDB forbids opening one database twice in a process.
 _ONE_MAP = threading.Lock()
+_REHEARSAL = """
+import sys, lmdb
+options = {"subdir": False, "readonly": True, "lock": False}
+with lmdb.open(sys.argv[1], **options) as database, database.begin(buffers=True) as transaction:
+    last, count = b"", 0
+    for key, value in transaction.cursor():
+        key, count = bytes(key), count + 1
+        if key <= last or bytes(transaction.get(key)[-1:]) != bytes(value[-1:]):
+            sys.exit(1)
+        last = key
+    sys.exit(count != database.stat()["entries"])
+"""
 
 
 class LmdbFile(Database):
@@ -22,6 +36,7 @@ class LmdbFile(Database):
         return [self.path]
 
     def records(self) -> Iterator[Record]:
+        self._rehearse()
         key = b""
         while True:
             with self._transaction() as database:
@@ -39,6 +54,13 @@ class LmdbFile(Database):
             with self._transaction() as database:
                 some = [database.get(key, b"") for key in addresses[first : first + _ROWS_PER_MAP]]
             yield from some
+
+    def _rehearse(self) -> None:
+        """LMDB trusts its pages, and a damaged one kills the reader, so another process goes first."""
+        with self._transaction():
+            command = [sys.executable, "-P", "-c", _REHEARSAL, str(self.path.absolute())]
+        if subprocess.run(command, capture_output=True, check=False).returncode:
+            raise InputError("the pages of this LMDB are damaged", file_position(self.path))
 
     @contextmanager
     def _transaction(self) -> Iterator[Any]:

@@ -89,9 +89,9 @@ def _layout(path: Path, names: Collection[str] | None) -> Mapping[str, tuple[Any
     """The shape and type of each data set."""
     found = {}
     with _opened(path) as file:
-        arrays = [name for name in file if hasattr(file.get(name), "dtype")]
+        arrays = [k for k in file if isinstance(k, str) and hasattr(file.get(k), "shape")]
         for name in names or arrays:
-            if not hasattr(array := file.get(name), "dtype"):
+            if not hasattr(array := file.get(name), "shape"):
                 message = f'there is no data set "{name}"'
                 raise InputError(message, file_position(path), hint=suggest(name, arrays))
             if array.dtype.kind not in "biuf" or not array.shape or not array.size:

@@ -1,5 +1,6 @@
 """Caffe's data layers as our sources, and their ``transform_param`` as our transforms."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -35,6 +36,8 @@ class Feed:
     paths: Mapping[Path, Position] = field(default_factory=dict)
     shuffle: bool = False
     pixels: bool = False
+    whole: bool = False
+    """Whether a row is all of Caffe's blob, since the inputs have no first size in common."""
 
 
 def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -> Feed | None:
@@ -50,14 +53,25 @@ def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -
             layer.report_unread(problems, f'layer "{layer.name}"')
     if not feeds or len(feeds) < len(layers):
         return None
+    if any(feed.whole for feed in feeds) or len({feed.batch_size for feed in feeds}) > 1:
+        return _as_one_row(feeds, reading, problems)
     # Made-up fields go last, so that the first field is the one that --input-shape means.
     first, *others = sorted(feeds, key=lambda feed: (feed.source or Table()).get("type") == "dummy")
-    for feed in others:
-        if feed.batch_size != first.batch_size:
-            message = f"its batch size is {feed.batch_size}, and another input's {first.batch_size}"
-            problems.add(message, feed.position, hint="all inputs have the same rows")
-        first = _joined(first, feed)
-    return first
+    return functools.reduce(_joined, others, first)
+
+
+def _as_one_row(feeds: Sequence[Feed], reading: Reading, problems: Problems) -> Feed | None:
+    shapes: dict[str, Shape] = {}
+    for feed in feeds:
+        if feed.paths or None in feed.shapes.values():
+            message = "the inputs differ in their batch size, which a layer that reads data cannot"
+            problems.add(message, feed.position)
+            return None
+        if feed.source:
+            reading.note("DummyData is an input here, to be given to predict", feed.position)
+        rows = () if feed.whole else (feed.batch_size,)
+        shapes |= {name: (*rows, *(shape or ())) for name, shape in feed.shapes.items()}
+    return Feed(feeds[0].position, shapes, 1, whole=True)
 
 
 def job_inputs(
@@ -256,11 +270,12 @@ def _each(layer: Message, values: Sequence[Any], name: str) -> Sequence[Any]:
 def _of_shapes(layer: Message, given: Sequence[Shape]) -> Feed:
     shapes = dict(zip(layer.top, _each(layer, given, "shape"), strict=True))
     for top, shape in shapes.items():
-        if not shape or min(shape) < 1 or shape[0] != given[0][0]:
+        if not shape or min(shape) < 1:
             raise InputError(
-                f'"{top}" has the shape {list(shape[:8])}',
-                hint="every size is above 0, and every input starts with the same batch size",
+                f'"{top}" has the shape {list(shape[:8])}', hint="every size is above 0"
             )
+    if len({shape[0] for shape in given}) > 1:
+        return Feed(layer.position, shapes, 1, whole=True)
     return Feed(layer.position, {top: shape[1:] for top, shape in shapes.items()}, given[0][0])
 
 

@@ -14,6 +14,7 @@ from singax.formats.inputs import settle_inputs
 from singax.formats.message import Message
 from singax.formats.translation import Reading, Shape, table
 from singax.job.document import Table
+from singax.layers.layer import Phase
 
 _EPOCHS = 10
 
@@ -86,12 +87,12 @@ def _job(
     if feed and not found.found:
         data, shapes = settle_inputs(job_inputs(feed, fed, reading, found), reading, found)
     test_feed = next(iter(fed.values()), feed)
-    variants = {
-        "train": Variant(training, _with_batch(shapes, feed)),
-        "test": Variant(testing, _with_batch(shapes, test_feed)),
+    variants: dict[Phase, Variant] = {
+        "train": _variant(training, shapes, feed),
+        "test": _variant(testing, shapes, test_feed),
     }
     problems.found += found.found
-    translated = translate_net(variants, reading, problems)  # type: ignore[arg-type]
+    translated = translate_net(variants, reading, problems)
     if feed and test_feed:
         _add_batches(train, feed, test_feed)
     elif not problems.found:
@@ -123,10 +124,10 @@ def _alike(tests: Mapping[str, Layers], reading: Reading) -> dict[str, Layers]:
     return kept
 
 
-def _with_batch(shapes: Mapping[str, Shape] | None, feed: Feed | None) -> dict[str, Shape] | None:
+def _variant(layers: Layers, shapes: Mapping[str, Shape] | None, feed: Feed | None) -> Variant:
     if shapes is None or feed is None:
-        return None
-    return {name: (feed.batch_size, *shape) for name, shape in shapes.items()}
+        return Variant(layers, None)
+    return Variant(layers, {k: (feed.batch_size, *row) for k, row in shapes.items()}, feed.whole)
 
 
 def _add_batches(train: Table, feed: Feed, test_feed: Feed) -> None:
