@@ -85,8 +85,8 @@ def _index(path: Path) -> Index:
             starts.append(start)
             ends.append(start + len(message))
     if not labels:
-        message = "there is no record in it: it is empty, cut off or not a key-value file of SINGA"
-        raise InputError(message, file_position(path))
+        cause = "there is no record in it: it is empty, cut off or not a key-value file of SINGA"
+        raise InputError(cause, file_position(path))
     return {"starts": np.array(starts), "ends": np.array(ends), "labels": np.array(labels)}
 
 

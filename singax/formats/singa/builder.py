@@ -14,6 +14,7 @@ from singax.formats.translation import Reading, Shape, table
 from singax.graph import Node
 from singax.graph.shapes import ShapeInference, Signature
 from singax.job.document import Table
+from singax.job.net_section import ENTRY_KEYS
 from singax.layers import LAYERS
 from singax.layers.layer import Spec
 
@@ -110,7 +111,8 @@ class Builder:
     def _put(
         self, name: str, options: Table, sources: tuple[Value, ...], images: bool
     ) -> Signature | None:
-        entry = table(self.layer.position, name=name, **options)
+        entry = table(self.layer.position, name=name)
+        entry.update(options, name=name)
         entry.positions.update(options.positions)
         entry.put("from", [x.edge for x in sources], self.layer.at("srclayers"))
         if images:
@@ -118,8 +120,8 @@ class Builder:
         self.entries[name] = entry
         specs = tuple(Spec((2, *x.shape), jnp.float32) for x in sources if x.shape is not None)
         try:
-            layer = LAYERS.parse(dict(options))
-            node = Node(name, layer, entry["from"], channels="first" if images else "last")
+            layer = LAYERS.parse({k: v for k, v in options.items() if k not in ENTRY_KEYS})
+            node = Node(name, layer, entry["from"], channels=entry.get("channels", "last"))
             fewest, most = layer.arity
             if node.measures or not fewest <= len(specs) == len(sources) <= (most or len(specs)):
                 return None

@@ -42,7 +42,7 @@ def singa_weights(
         return None
     else:
         stored = read_checkpoint(path)
-    arrays, used, problems = {}, set(), Problems()
+    arrays, used, problems = {}, set[str](), Problems()
     for name, parts in origin.params.items():
         if name in shapes and not fresh(name) and any(part in stored for part in parts):
             with problems.gather(Position(display_path(path))):

@@ -149,7 +149,7 @@ class _Variant:
         if not value.edge and not (kind_of(layer) in LABELLED and index):
             cause = f'{subject(layer)}: it reads "{name}" from before its preprocessing'
             raise InputError(cause, at, hint="read the layer that does the preprocessing")
-        if self._builder.entries.get(name, {}).get("type") == "split":
+        if (entry := self._builder.entries.get(name)) and entry["type"] == "split":
             # A slice gives its parts to its readers in their order.
             return replace(value, edge=edge(name, self._readers[name].index((layer.name, index))))
         return value

@@ -52,7 +52,7 @@ def translate_train(
     for fields, cause in _HINTS.items():
         note_fields(job, fields, reading, cause)
     train = _intervals(job, feeds, reading)
-    for phase, feed in reversed(feeds.items()):
+    for phase, feed in reversed([*feeds.items()]):
         key = "batch_size" if phase == "train" else "eval_batch_size"
         if feed.batch is not None and key not in train:
             train.put(key, feed.batch, feed.store.position)

@@ -34,19 +34,18 @@ def write_text():
 
 
 @pytest.mark.parametrize(
-    ("name", "write_data"),
+    ("name", "write_data", "narrowed"),
     [
-        ("mnist_mlp_job", lambda: write_pictures("mnist", (28, 28))),
-        ("cifar10_hybrid", lambda: write_pictures("cifar10", (3, 32, 32))),
-        ("rbm1", lambda: write_pictures("mnist", (28, 28))),
-        ("char_rnn_job", write_text),
+        ("mnist_mlp_job", lambda: write_pictures("mnist", (28, 28)), ""),
+        ("cifar10_hybrid", lambda: write_pictures("cifar10", (3, 32, 32)), ""),
+        ("rbm1", lambda: write_pictures("mnist", (28, 28)), ""),
+        ("char_rnn_job", write_text, "gru1"),
     ],
 )
-def test_a_job_trains_and_its_loss_falls(name, write_data):
+def test_a_job_trains_and_its_loss_falls(name, write_data, narrowed):
     write_data()
-    trained(
-        CORPUS / f"{name}.conf",
-        overrides=["train.steps=8", "train.display_every=2", "train.batch_size=10"],
-    )
+    changes = ["train.steps=8", "train.display_every=2", "train.batch_size=10"]
+    changes += [f"net.{layer}.units=128" for layer in narrowed.split()]
+    trained(CORPUS / f"{name}.conf", overrides=changes)
     first, *_, last = (line["metrics"] for line in records("run", "train"))
     assert last["loss"] < first["loss"]

@@ -239,7 +239,8 @@ def test_any_damage_to_a_job_gives_a_job_or_a_refusal():
         FLAT,
         write_conf(store([4], 'mean_file: "m"'), *machine, alg="kCD").read_text(),
     ]
-    others = re.findall(r'\b(k[A-Z]\w+|"\w+")', " ".join(texts)) + [
+    others = [
+        *re.findall(r'\bk[A-Z]\w+|"\w+"', " ".join(texts)),
         "kGRU",
         "kCharRNN",
         "kSlice",

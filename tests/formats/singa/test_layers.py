@@ -363,3 +363,9 @@ def test_a_net_without_a_known_input_takes_a_fragment():
         7,
         3,
     )
+
+
+def test_the_shapes_are_followed_through_a_mapped_layer_with_keys_of_an_entry():
+    path = write_conf(store([3, 4, 4]), layer("mine", "kMine", "data"), *classifier("mine"))
+    job = singax.load_job(path, layers={"mine": "{type: max_pool, kernel: 2, channels: first}"})
+    assert singax.compile(job).parameters["ip.weight"].shape == (12, 3)
