@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 from singax.base.errors import InputError, Problems
 from singax.base.units import show_bytes
@@ -118,7 +119,8 @@ class _Compiler:
         net = Net(job.net, self._fields, job_kernels(job, mesh), job.train.precision)
         lowered = Program(Setup(job, self._data, net, place(job, net, mesh))).lowered()
         # The code never runs, and buffers and collectives are settled before it is optimised.
-        program = lowered.compile({"xla_backend_optimization_level": 0})
+        options: dict[str, Any] = {"xla_backend_optimization_level": 0}
+        program = lowered.compile(options)
         sizes = program.memory_analysis()
         assert sizes
         fresh_outputs = sizes.output_size_in_bytes - sizes.alias_size_in_bytes

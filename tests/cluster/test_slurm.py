@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -9,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from small_jobs import JOB, cli, cli_json, refusal, write, write_job
+from small_jobs import JOB, ROOT, cli, cli_json, refusal, write, write_job
 
 import singax
 from singax.cluster.slurm import submit
@@ -157,6 +158,16 @@ def test_a_time_of_day_in_yaml_stays_a_time_limit():
     job = singax.load_job(write_job(JOB + "cluster: {slurm: {time: 12:00:00, gpus: 4}}\n"))
     job.save("again.yaml")
     assert singax.load_job("again.yaml").cluster.slurm == SlurmSection(time="12:00:00", gpus="4")
+
+
+def test_the_manuals_example_runs_and_names_every_key():
+    manual = (ROOT / "docs/slurm.md").read_text()
+    command, settings = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
+    write_job(JOB + settings)
+    script = cli(*command.split()[1:]).stdout
+    assert {"--gpus-per-node=4", "--qos=high"} < set(directives(script))
+    assert "\nmodule load cuda\n" in script
+    assert all(f"`{key}`" in manual for key in SlurmSection.model_fields)
 
 
 def test_launch_submits_a_script_that_trains_beside_its_log():
