@@ -1,63 +1,14 @@
 """Every supported layer type with random options, as small nets."""
 
 import math
-import random
 
-import numpy as np
-
+from compare_caffe.draw import Draw
 from compare_caffe.nets import Case
 from compare_caffe.prototxt import declared, layer
 from singax.formats.caffe.rules import RULES
 from singax.formats.caffe.schema import SCHEMA
 
 DRAWS = {}
-
-
-class Draw(random.Random):
-    """Random choices for one case, which gathers the net's inputs and settings."""
-
-    def __init__(self, seed):
-        super().__init__(seed)
-        self.numpy = np.random.default_rng(self.getrandbits(32))
-        self.inputs, self.files, self.before = {}, {}, ""
-        self.phase, self.backward = "TRAIN", True
-
-    def flip(self):
-        return self.random() < 0.5
-
-    def maybe(self, value):
-        return value if self.flip() else None
-
-    def number(self, low, high):
-        return round(self.uniform(low, high), 2)
-
-    def shape(self, axes=None, low=2, high=6):
-        return [self.randint(low, high) for _ in range(axes or self.choice([2, 3, 4, 4]))]
-
-    def axis(self, shape, first=0):
-        """An axis, and how the file says it."""
-        axis = self.randrange(first, len(shape))
-        return axis, axis - len(shape) * (self.random() < 0.3)
-
-    def add(self, *links, **fields):
-        self.before += layer(*links, **fields)
-
-    def given(self, array):
-        self.inputs[name := f"in{len(self.inputs)}"] = np.asarray(array, np.float32)
-        return name
-
-    def labels(self, count, shape):
-        return self.given(self.numpy.integers(count, size=shape))
-
-    def array(self, shape=None):
-        """Half of the images come from a convolution, and so are channel-last inside."""
-        shape = self.shape() if shape is None else shape
-        name = self.given(self.numpy.normal(size=shape))
-        if len(shape) < 3 or self.flip():
-            return name
-        same_size = {"num_output": shape[1], "kernel_size": 1}
-        self.add("Convolution", f"{name}_mixed", name, convolution_param=same_size)
-        return f"{name}_mixed"
 
 
 def draws(types):

@@ -71,3 +71,10 @@ def test_lrn_divides_by_the_whole_window_at_the_edges():
 def test_mvn_of_a_blank_image_has_a_finite_gradient():
     gradient = quick_jit(jax.grad(lambda x: run("mvn", x).sum()))(np.ones((1, 3, 2, 1), "f"))
     assert np.isfinite(gradient).all()
+
+
+def test_batch_statistics_in_evaluation_leave_out_the_rows_that_pad():
+    layer = parse("batch_norm, batch_statistics: true, scale: false, bias: false")
+    x = np.float32([[0], [10], [999]])
+    (y,), _, _ = call(layer, *variables(layer, [x]), (x,), weights=np.float32([1, 1, 0]))
+    np.testing.assert_allclose(y[:2], [[-1], [1]], 1e-5)

@@ -39,3 +39,8 @@ def test_the_first_of_equal_values_gets_the_gradient():
 
 def test_a_pyramid_has_as_many_features_at_any_size():
     assert {size_after("spp, levels: 3", size) for size in (4, 6, 7, 13, 32)} == {1 + 4 + 16}
+
+
+def test_an_average_can_leave_the_padding_out():
+    text = "avg_pool, kernel: 3, stride: 2, padding: 1, count_padding: false"
+    np.testing.assert_allclose(compiled(text, np.ones((1, 4, 4, 1), np.float32)), 1, 1e-6)

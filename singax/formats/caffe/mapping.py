@@ -68,6 +68,10 @@ def _mapped(target: str) -> Rule:
         own = _own_settings(site, replaced=bool(options))
         if issubclass(ours, Loss) and site.layer.loss_weight:
             own["weight"] = site.layer.loss_weight[0]
+        for key in sorted((own | options).keys() & {"name", "type", "from", "role"}):
+            raise InputError(
+                f'"{key}" cannot be one of its options', hint="give others in the mapping"
+            )
         keys = channels(site.x) if turned and "whole_batch" not in options else {}
         return site.add(kind, **keys | own | options)
 
@@ -94,10 +98,6 @@ def _own_settings(site: Site, *, replaced: bool) -> dict[str, Any]:
                 "its param_str is not a mapping of options", layer.python_param, "param_str", hint
             )
         settings |= parsed
-    for key in settings.keys() & {"name", "type", "role", "from"}:
-        raise InputError(
-            f'its setting "{key}" cannot be an option', hint="give options in the mapping"
-        )
     return settings
 
 

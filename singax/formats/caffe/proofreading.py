@@ -17,7 +17,8 @@ def proofread(site: Site, rule: Rule, problems: Problems, *, translated: bool) -
         if name == "engine":
             said = "engine is only a hint; singax chooses its own kernels" * (value != "DEFAULT")
         elif idle:
-            said = f"{block}{name} has no effect on this {layer.type} layer, in Caffe too"
+            said = f"{block}{name} has no effect on this {layer.type} layer"
+            said += " as it is mapped" if rule.foreign else ", in Caffe too"
             for inner in _messages(value):
                 _read_all(inner)
         # A large net repeats itself, so each note is made once, at its first place.
