@@ -89,6 +89,11 @@ def _validated(section: Table) -> DataSection:
     return parsed
 
 
+def _parsed(key: str, written: Any, at: Position | None) -> Any:
+    """One key of the section on its own; any source will do for the one that is required."""
+    return getattr(_validated(table(at, train="digits", **{key: written})), key)
+
+
 def _glance(section: Table) -> tuple[Rows, Schema]:
     problems = Problems()
     with problems.gather(section.at("train"), "data"):
@@ -228,9 +233,8 @@ def _own_transforms(inputs: Inputs, reading: Reading) -> list[Any]:
     """The file's transforms. What they read from a file that is gone is fitted on the new data."""
     if not (written := (inputs.section or Table()).get("transforms")):
         return []
-    section = _validated(table(None, train="digits", transforms=written))
     result = []
-    for entry, transform in zip(written, section.transforms, strict=True):
+    for entry, transform in zip(written, _parsed("transforms", written, None), strict=True):
         if gone := next(_missing(transform), None):
             message = f"{display_path(gone)} does not exist, so it is computed from the new data"
             reading.note(message, inputs.paths.get(gone))
@@ -243,7 +247,7 @@ def _own_transforms(inputs: Inputs, reading: Reading) -> list[Any]:
 
 def _adapted(written: Any, options: Mapping[str, Any], at: Position | None) -> Any:
     """A source wrapped, or each of several by name. A fraction to hold out stays as it is."""
-    parsed = _validated(table(at, train="digits", test=written)).test
+    parsed = _parsed("test", written, at)
     if isinstance(parsed, Mapping):
         return table(at, **{k: _adapted(v, options, written.at(k)) for k, v in written.items()})
     is_source = hasattr(parsed, "type_name")

@@ -86,7 +86,7 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
 
 
 def safetensors_bytes(arrays: Mapping[str, np.ndarray], notes: Mapping[str, str]) -> bytes:
-    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(tensors, {"singax_format": str(EXPORT_FORMAT), **notes})
 
 
