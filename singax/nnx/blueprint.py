@@ -86,10 +86,10 @@ class Blueprint:
         found = {name: (kind, jnp.asarray(x)) for name, kind, x in _arrays(nnx.state(module))}
         for name, (kind, x) in found.items():
             slot = self._slots.get(name)
-            if _role(kind, x) == role and (slot is None or slot.spec.shape != x.shape):
+            if _role(kind, x) == role and not (slot and slot.holds(x)):
                 raise InputError(
-                    f'its call creates or resizes the variable "{name}"',
-                    hint="create each variable in the constructor, with the shape that it keeps",
+                    f'its call creates the variable "{name}", or changes its shape or type',
+                    hint="create each variable in the constructor, in the form that it keeps",
                 )
         return {k: slot.packed(found[k][1]) for k, slot in self._slots.items() if slot.role == role}
 
@@ -136,6 +136,11 @@ class _Slot:
     @property
     def shape(self) -> tuple[int, ...]:
         return (*self.spec.shape, 2) if self._in_halves else self.spec.shape
+
+    def holds(self, x: Array) -> bool:
+        """Whether ``x`` can take its place. A sum that starts as the integer 0 would lose its fraction."""
+        had, has = (jnp.issubdtype(dtype, jnp.floating) for dtype in (self.spec.dtype, x.dtype))
+        return x.shape == self.spec.shape and (had or not has)
 
     def packed(self, x: Array) -> Array:
         x = jnp.stack(jnp.divmod(x.astype(self.spec.dtype), _HALF), -1) if self._in_halves else x

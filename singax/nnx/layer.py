@@ -39,9 +39,9 @@ def as_layer(
         tokens: The key that says how many tokens there are, if the first input holds tokens. They
             then arrive as integers, and the data is checked against that number.
     """
-    taken = keywords(factory)
+    taken, bound = keywords(factory), getattr(factory, "keywords", {})
     if sizes is None:
-        sizes = {name: _features for name in _FEATURES if name in taken}
+        sizes = {name: _features for name in _FEATURES if name in taken and name not in bound}
     fields = option_fields(factory, {*sizes, *_MODES, "rngs"})
     for name, choices in [*((name, taken) for name in sizes), *([(tokens, fields)] * bool(tokens))]:
         if name not in choices:

@@ -30,14 +30,10 @@ def keywords(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     # An NNX class's own signature is that of its metaclass, which takes anything.
     base = function.func if isinstance(function, functools.partial) else function
     if inspect.isclass(base):
-        bound = functools.partial(base.__init__, None)
-        function = functools.partial(bound, *getattr(function, "args", ()), **_given(function))
+        args, given = getattr(function, "args", ()), getattr(function, "keywords", {})
+        function = functools.partial(base.__init__, None, *args, **given)
     found = inspect.signature(function).parameters
     return {k: p for k, p in found.items() if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
-
-
-def _given(function: Callable[..., Any]) -> dict[str, Any]:
-    return function.keywords if isinstance(function, functools.partial) else {}
 
 
 def option_fields(factory: Callable[..., Any], supplied: Collection[str]) -> dict[str, Any]:

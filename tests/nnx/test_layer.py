@@ -29,14 +29,18 @@ updater: {type: sgd, lr: 0.1, momentum: 0.9}
 train: {steps: 6, batch_size: 4, display_every: 3, steps_per_dispatch: 1}
 """
 FIRST_COUNT = 2**30 + 1
-UNIFORM = nnx.initializers.uniform(1)  # the default takes several times as long to compile
+
+
+def uniform(key, shape, dtype):
+    """Flax's default takes several times as long to compile."""
+    return jax.random.uniform(key, shape, dtype, -0.5, 0.5)
 
 
 class Block(nnx.Module):
     def __init__(self, din: int, widths: list[int], rate: float = 0.0, *, rngs: nnx.Rngs):
         sizes = zip([din, *widths], widths, strict=False)
         self.layers = nnx.List(
-            [nnx.Linear(*pair, kernel_init=UNIFORM, rngs=rngs) for pair in sizes]
+            [nnx.Linear(*pair, kernel_init=uniform, rngs=rngs) for pair in sizes]
         )
         self.norm = nnx.BatchNorm(widths[-1], momentum=0.5, rngs=rngs)
         self.dropout = nnx.Dropout(float(jnp.linspace(0, rate, 3)[-1]), rngs=rngs)
@@ -181,7 +185,8 @@ def test_a_module_may_take_several_inputs_and_the_mask_and_give_several_outputs(
         (lambda: nnx.Param(jnp.arange(3)), '"odd" is of type int32'),
         (lambda: nnx.Variable(jax.random.key(0)), "random keys belong in an nnx.Rngs"),
         (lambda: nnx.Variable("text"), '"odd" holds a str'),
-        (lambda: nnx.Variable(jnp.zeros(1)), 'creates or resizes the variable "odd"'),
+        (lambda: nnx.Variable(jnp.zeros(1)), '"odd", or changes its shape or type'),
+        (lambda: nnx.Variable(jnp.zeros((1, 4), int)), '"odd", or changes its shape or type'),
     ],
 )
 def test_state_that_cannot_be_kept_is_refused(variable, cause):
