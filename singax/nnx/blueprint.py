@@ -138,7 +138,7 @@ class _Slot:
         return (*self.spec.shape, 2) if self._in_halves else self.spec.shape
 
     def holds(self, x: Array) -> bool:
-        """Whether ``x`` can take its place. A sum that starts as the integer 0 would lose its fraction."""
+        """Whether ``x`` can take its place. A sum begun as an integer would lose its fraction."""
         had, has = (jnp.issubdtype(dtype, jnp.floating) for dtype in (self.spec.dtype, x.dtype))
         return x.shape == self.spec.shape and (had or not has)
 
