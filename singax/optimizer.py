@@ -1,5 +1,5 @@
 """`singax.opt`, by the name that SINGA's older scripts import."""
 
-from singax.opt import SGD, AdaGrad, Adam, Optimizer, RMSProp
+from singax.eager.optimizers import SGD, AdaGrad, Adam, Optimizer, RMSProp
 
 __all__ = ["SGD", "AdaGrad", "Adam", "Optimizer", "RMSProp"]

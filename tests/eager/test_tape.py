@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from layers.calling import quick_jit
 from small_jobs import refusal
 
 from singax import autograd, opt, optimizer, tensor
@@ -97,12 +98,13 @@ def test_nothing_piles_up_from_step_to_step(use):
                     break
         return len(jax.live_arrays()), sum(type(each) is Record for each in gc.get_objects())
 
-    gc.collect()
+    gc.freeze()  # the objects of other tests need not be looked through
     gc.disable()  # what only the collector of cycles frees would pile up between its runs
     try:
         assert left_after(3) == left_after(30)
     finally:
         gc.enable()
+        gc.unfreeze()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +126,7 @@ def test_nothing_piles_up_from_step_to_step(use):
 )
 def test_optimizers_follow_optax(ours, theirs):
     w, array, ours = parameter(1, -2), np.float32([1, -2]), ours()
-    state, update = theirs.init(array), jax.jit(theirs.update)
+    state, update = theirs.init(array), quick_jit(theirs.update)
     for _ in range(4):
         ours(tensor.sum(w * w))
         updates, state = update(2 * array, state, array)

@@ -5,6 +5,7 @@ import runpy
 import jax
 import numpy as np
 import pytest
+from layers.calling import quick_jit
 from small_jobs import ROOT, arrays, cli_json, records, refusal
 
 import singax
@@ -120,7 +121,9 @@ def test_tensor_operations_become_layers_with_the_same_gradients(make, training)
         outputs, _ = net.apply(params, {}, batch, layers=list(traced.outputs))
         return net.loss(params, {}, batch)[0], outputs
 
-    (theirs, outputs), slopes = jax.jit(jax.value_and_grad(objective, has_aux=True))(traced.params)
+    (theirs, outputs), slopes = quick_jit(jax.value_and_grad(objective, has_aux=True))(
+        traced.params
+    )
     assert float(loss) == pytest.approx(float(theirs), rel=1e-5)
     np.testing.assert_allclose(*outputs.values(), y, rtol=1e-4, atol=1e-6)
     trained = {k: v for k, v in traced.params.items() if not net.parameters[k].frozen}
