@@ -14,6 +14,9 @@ def report(
         list[str], Argument(metavar="RUN...", help="A run folder, or several to compare.")
     ],
     output: Annotated[Path, Option(metavar="FILE", help="The .html file.")] = Path("report.html"),
+    rows: Annotated[
+        int, Option(min=1, metavar="N", help="Judge the model on at most this many rows.")
+    ] = 10_000,
     timing: Annotated[
         bool, Option("--timing/--no-timing", help="Time each layer on this machine.")
     ] = True,
@@ -23,7 +26,7 @@ def report(
     with command(as_json) as result:
         from singax.report.page import write_report
 
-        left_out = write_report(runs, output, timing=timing)
+        left_out = write_report(runs, output, rows=rows, timing=timing)
         result.update(output=str(output), left_out=left_out)
         for line in left_out:
             print(f"left out: {line}")

@@ -22,9 +22,9 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def write_report(
-    runs: Sequence[str | os.PathLike[str]], output: Path, *, timing: bool
+    runs: Sequence[str | os.PathLike[str]], output: Path, *, rows: int, timing: bool
 ) -> list[str]:
-    """Write the page. Returns what it leaves out, and why."""
+    """Write the page, with each model judged on up to ``rows`` rows. Returns what it leaves out."""
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write {display_path(output)}: its suffix should be .html")
     subjects = _subjects(runs)
@@ -34,7 +34,9 @@ def write_report(
     if not alone:
         parts.append(side_by_side(subjects))
     if len(subjects) <= MAX_RUNS_IN_DETAIL:
-        parts += [all_about(subject, curves=alone, timing=timing) for subject in subjects]
+        parts += [
+            all_about(subject, curves=alone, rows=rows, timing=timing) for subject in subjects
+        ]
     else:
         parts.append(
             note(f"A report of up to {MAX_RUNS_IN_DETAIL} runs also shows each in detail.")

@@ -69,11 +69,11 @@ class Axis:
         return [float(f"{count * step:.12g}") for count in counts]
 
 
-def line_chart(title: str, series: Sequence[Series], last_step: float) -> Markup:
+def line_chart(title: str, series: Sequence[Series], last_step: float, *, log: bool) -> Markup:
     """A long series becomes the means of stretches, over a band from their lowest to highest."""
     values = np.concatenate([one.curve.values for one in series])
     x = Axis(0, max(last_step, 1), _LEFT, _RIGHT)
-    y = Axis.around(values[np.isfinite(values)], _BOTTOM, _TOP, log=True)
+    y = Axis.around(values[np.isfinite(values)], _BOTTOM, _TOP, log=log)
     remarks = ["log scale"] * y.log + ["× not finite"] * bool(np.isnan(values).any())  # noqa: RUF001
     marks = [list(_marks(one, x, y, banded=len(series) <= 4)) for one in series]
     return _chart(title, ", ".join(remarks), [_frame(x, y, "step", whole=True), marks])

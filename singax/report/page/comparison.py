@@ -1,6 +1,5 @@
 """The part of a page that sets several runs side by side."""
 
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from singax.runs.changes import summarised
 
 MAX_DIFFERENCES = 200
 _ABSENT = "not set"
+_SECTIONS = ("data.", "net.", "updater.", "train.", "cluster.")
 
 
 def side_by_side(subjects: Sequence[Subject]) -> Markup:
@@ -30,7 +30,8 @@ def side_by_side(subjects: Sequence[Subject]) -> Markup:
 def _labels(subjects: Sequence[Subject]) -> list[str]:
     """The folders without the part that all have in common."""
     paths = [subject.folder.location.split("/") for subject in subjects]
-    shared = min(len(os.path.commonprefix(paths)), min(map(len, paths)) - 1)
+    levels = list(zip(*paths, strict=False))
+    shared = next((n for n, names in enumerate(levels) if len(set(names)) > 1), len(levels) - 1)
     return ["/".join(path[shared:]) for path in paths]
 
 
@@ -67,7 +68,7 @@ def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -
     jobs = {label: settings for label, settings in read.items() if settings}
     keys = dict.fromkeys(name for settings in jobs.values() for name in settings)
     values = {name: [settings.get(name, _ABSENT) for settings in jobs.values()] for name in keys}
-    differing = [name for name, row in values.items() if len(set(row)) > 1 and name != "name"]
+    differing = sorted((name for name in values if _tells(name, values)), key=_section_order)
     unread = [note(f"The job of {label} cannot be read.") for label in read if label not in jobs]
     if not differing:
         return section("What differs", note("Nothing, in the jobs or their data."), unread)
@@ -83,12 +84,25 @@ def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -
     return section("What differs", table(grid[0], grid[1:]), rest, unread)
 
 
+def _tells(name: str, values: Mapping[str, list[str]]) -> bool:
+    """Where a run lacks a layer, or has another updater, the keys that go with that are no news."""
+    found, parts = set(values[name]), name.split(".")
+    owners = (".".join([*parts[:end], "type"]) for end in range(1, len(parts)))
+    if any(len(set(values.get(owner, ()))) > 1 for owner in owners if owner != name):
+        found.discard(_ABSENT)
+    return len(found) > 1 and name != "name"
+
+
+def _section_order(name: str) -> int:
+    return next((place for place, start in enumerate(_SECTIONS) if name.startswith(start)), 0)
+
+
 def _settings(subject: Subject) -> dict[str, str]:
     """With what `summarised` leaves out: the data's content and the weights that it began with."""
     settings = summarised(subject.job) | _starting_point(subject.job)
     if subject.folder.exists:
         digests = subject.folder.manifest().fingerprints
-        settings |= {f"{name} data (hash)": digest[:8] for name, digest in digests.items()}
+        settings |= {f"data.{name} (hash)": digest[:8] for name, digest in digests.items()}
     return settings
 
 

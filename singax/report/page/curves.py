@@ -59,7 +59,13 @@ def _best(subject: Subject, metric: str, data_set: str) -> int | None:
 def _section(
     charts: Sequence[tuple[str, list[Series]]], styles: dict[str, int], last_step: float
 ) -> Markup:
-    drawn = [line_chart(shortened(t, 80), series, last_step) for t, series in charts[:MAX_CHARTS]]
+    drawn = [
+        # One run's schedule is known by its shape, which a log scale would bend.
+        line_chart(
+            shortened(t, 80), series, last_step, log=t not in _TITLES.values() or len(series) > 1
+        )
+        for t, series in charts[:MAX_CHARTS]
+    ]
     ringed = any(one.marked is not None for _, series in charts for one in series)
     return section(
         "Curves",

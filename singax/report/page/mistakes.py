@@ -132,7 +132,12 @@ def _shown(sample: Sample, rows: np.ndarray, verdicts: Mapping[str, Sequence[str
     field, places = sample.run.schema.input_name, show.places(dataset, rows)
     images = show.as_images(dataset.take(rows, [field])[field], dataset.encodings[field])
     if images is None:
-        columns = [("row", places), *verdicts.items(), *show.columns(dataset, field, rows).items()]
+        heading = dataset.rows.ids[0] if dataset.rows.ids else "row"
+        columns = [
+            (heading, places),
+            *verdicts.items(),
+            *show.columns(dataset, field, rows).items(),
+        ]
         headings, cells = zip(*columns, strict=True)
         return table(headings, zip(*cells, strict=True))
     limits, items = show.grey_range(images), list[tuple[Content, Content]]()

@@ -47,20 +47,21 @@ def glance_at(subject: Subject) -> Markup:
     return tag("article", _header(subject, results), told, _left_out(subject), parts)
 
 
-def all_about(subject: Subject, *, curves: bool, timing: bool) -> Markup:
+def all_about(subject: Subject, *, curves: bool, rows: int, timing: bool) -> Markup:
     run = subject.attempt("the results", lambda: subject.run)
-    sample = run and subject.attempt("the results", partial(draw_sample, subject))
+    sample = run and subject.attempt("the results", partial(draw_sample, subject, rows))
     results = sample and subject.attempt("the metrics", partial(_results, sample))
     told = None
     if run and sample and results:
         model = "the converted model" if run.checkpoint == "converted" else None
         model = model or f"the {run.checkpoint} checkpoint, step {run.step:,}"
         told = note(f"The results are those of {model}, on {sample}.")
+    graph = subject.attempt("the net", partial(_graph, subject))
+    times = subject.attempt("the layers' times", partial(_times, subject)) if timing else None
     parts = [
         curves_of(subject) if curves else None,
         list(_behaviour(subject, sample)) if run else None,
-        subject.attempt("the net", partial(_graph, subject)),
-        subject.attempt("the layers' times", partial(_times, subject)) if timing else None,
+        tag("div", graph, times, class_="columns"),
         subject.attempt("the job", partial(_job, subject)),
     ]
     return tag("article", _header(subject, results or {}), told, _left_out(subject), parts)
@@ -95,12 +96,17 @@ def _behaviour(subject: Subject, sample: Sample | None) -> Iterator[Content]:
         return
     if sample is None:
         return
+    if run.net.graph.mixes_rows:
+        subject.leave_out("the mistakes", "the net lets the rows of a batch meet")
+        return
     targets = judged_outputs(run)
     if node := creations.rebuilder(run):
         yield subject.attempt(
             "the reconstructions", partial(creations.reconstructions, sample, node)
         )
         targets = {name: pair for name, pair in targets.items() if name not in node.inputs}
+    elif not targets:
+        subject.leave_out("the mistakes", "no output of the net is compared with one data field")
     for name, (edge, meaning) in targets.items():
         suffix = f": {name}" if len(targets) > 1 else ""
         yield subject.attempt("the mistakes", partial(mistakes, sample, edge, meaning, suffix))

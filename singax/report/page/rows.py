@@ -72,7 +72,7 @@ def gallery(items: Sequence[tuple[Content, Content]]) -> Markup:
 def places(dataset: Dataset, rows: np.ndarray) -> list[str]:
     """How a user finds each row again: by its ID, its line, or its number."""
     if dataset.rows.ids:
-        return [str(name) for name in as_text(whole(dataset.rows.ids[1])[rows])]
+        return [str(name) for name in as_text(whole(dataset.rows.ids[1]))[rows]]
     found = (dataset.position(int(row)) for row in rows)
     return [words if at.line is None else f"line {at.line}" for at, words in found]
 

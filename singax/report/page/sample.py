@@ -12,8 +12,7 @@ from singax.graph.node import producer
 from singax.inference import Run
 from singax.report.page.subject import Subject
 
-MAX_ROWS = 10_000
-MAX_VALUES = 2**25
+MAX_VALUES = 2**26
 """In all the rows of one output."""
 
 
@@ -72,7 +71,7 @@ def row_shape(run: Run, edge: str) -> tuple[int, ...]:
     return tuple(signature.outputs[int(edge[len(layer) + 1 :] or 0)].shape[1:])
 
 
-def draw_sample(subject: Subject) -> Sample:
+def draw_sample(subject: Subject, rows: int) -> Sample:
     """From the first test set that can be opened, else the validation set, else the training set."""
     run = subject.run
     if run.job.lacks_data:
@@ -81,10 +80,10 @@ def draw_sample(subject: Subject) -> Sample:
     *preferred, last = names or ["train"]
     for name in preferred:
         if found := subject.attempt(f"the {name} data", partial(_opened, run, name)):
-            return found
-    return _opened(run, last)
+            return found.at_most(rows)
+    return _opened(run, last).at_most(rows)
 
 
 def _opened(run: Run, name: str) -> Sample:
     dataset = run._split(name)
-    return Sample(run, name, dataset, len(dataset)).at_most(MAX_ROWS)
+    return Sample(run, name, dataset, len(dataset))

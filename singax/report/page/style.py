@@ -38,6 +38,8 @@ CONTENT = Markup("""
 .singax dd { font-size: 20px; font-weight: 600; }
 .singax .charts { display: grid; gap: 18px 24px;
   grid-template-columns: repeat(auto-fill, minmax(min(100%, 320px), 1fr)); }
+.singax .charts:has(> :nth-child(2):last-child, > :nth-child(4):last-child) {
+  max-width: 940px; }
 .singax .chart figcaption { font-weight: 600; }
 .singax .chart figcaption small { font-weight: 400; }
 .singax .chart > svg { display: block; width: 100%; height: auto; max-width: 520px; }
@@ -51,16 +53,19 @@ CONTENT = Markup("""
   border-bottom: 1px solid var(--rule); }
 .singax th { font-weight: 600; }
 .singax .number { text-align: right; }
-.singax .prose { display: block; white-space: normal; width: max-content; max-width: 34em;
+.singax .prose { display: block; white-space: normal; width: max-content; max-width: min(34em, 40vw);
   overflow-wrap: anywhere; }
 .singax .confusion { font-size: 13px; }
 .singax .confusion th, .singax .confusion td { border: 0; padding: 0 8px; text-align: right;
   font-weight: 400; }
-.singax .confusion td { height: 32px; min-width: 28px; padding: 0 4px; text-align: center;
+.singax .confusion td { height: 32px; min-width: clamp(16px, 4vw, 30px); padding: 0 4px; text-align: center;
   border: 1px solid #8882; }
 .singax .confusion thead th { padding: 6px 0; text-align: center; vertical-align: bottom; }
 .singax .confusion .upright { writing-mode: vertical-rl; transform: rotate(180deg); }
 .singax .beside { display: flex; flex-wrap: wrap; gap: 16px 32px; align-items: flex-start; }
+.singax .columns { display: flex; flex-wrap: wrap; column-gap: 40px; }
+.singax .columns > * { flex: 0 1 auto; min-width: 0; }
+.singax .columns > :last-child { flex: 1 1 600px; }
 .singax .map { width: 420px; max-width: 100%; border: 1px solid var(--rule); }
 .singax .gallery { display: grid; gap: 14px 12px; font-size: 13px; line-height: 1.3;
   grid-template-columns: repeat(auto-fill, minmax(98px, 1fr)); }
@@ -70,5 +75,5 @@ CONTENT = Markup("""
 .singax .pixels { image-rendering: pixelated; }
 .singax .graph svg { display: block; border-radius: 8px; outline: 1px solid var(--rule);
   margin: 1px; max-width: max(100% - 2px, 340px); height: auto; }
-.singax .bar { display: flex; width: min(30vw, 380px); height: 11px; }
+.singax .bar { display: flex; width: min(24vw, 220px); height: 11px; }
 """)

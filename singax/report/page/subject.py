@@ -50,8 +50,7 @@ class Subject:
         try:
             return make()
         except SingaxError as error:
-            cause = error.problems[0].message if isinstance(error, InputError) else str(error)
-            self.leave_out(what, cause.partition("\n")[0])
+            self.leave_out(what, str(error).partition("\n")[0])
             return None
 
     def leave_out(self, what: str, cause: str) -> None:
