@@ -84,7 +84,7 @@ class Run:
             model = open_converted(folder.path, self.job)
             self.schema, self._fingerprints = model.schema, None
         else:
-            manifest, trained = folder.manifest(), folder.trained_job()
+            trained = folder.trained_job(manifest := folder.manifest())
             self.schema, self._fingerprints = (
                 Schema.from_json(manifest.schema),
                 manifest.fingerprints,
