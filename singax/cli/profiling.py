@@ -50,7 +50,7 @@ def _print_profile(found: "Profile") -> None:
     step_ms, flops, share = _cells(found.step_ms, found.step_flops, found.step_share)
     print(f"\nsum: {found.sum_ms:.3f} ms, with {found.update_ms:.3f} ms for the updater")
     work = f", {flops} FLOPs, {share} of peak" if share else ""
-    print(f"whole step of {found.batch_size} rows: {step_ms} ms{work}")
+    print(f"whole step of {found.batch_size} rows on one device: {step_ms} ms{work}")
     print(f"peak: {show_count(found.peak_flops)}FLOP/s, a float32 matrix product on {found.device}")
     print(
         "FLOPs are those of plain products and convolutions; Winograd needs fewer, and can pass 100%"

@@ -94,7 +94,7 @@ def launch(
     """
     with command(as_json) as result:
         from singax.cluster.launcher import check_processes
-        from singax.cluster.running import check_synchronous
+        from singax.cluster.running import check_groups_can_start
         from singax.runs.folder import RunFolder
         from singax.training.trainer import label
 
@@ -102,8 +102,8 @@ def launch(
         wishes |= {"cpus": cpus, "memory": memory, "time": time, "notice": notice}
         given = flag.given(slurm, dry_run, **wishes, requeues=requeues, setup=setup, sbatch=sbatch)
         job, folder = _job_and_folder(source, out)
-        if (processes or 1) > 1:
-            check_synchronous(job, processes)
+        stored = job.cluster.slurm.nodes if slurm and job.cluster.slurm else None
+        check_groups_can_start(job, processes or nodes or stored or 1)
         if not slurm:
             check_processes(processes, job.cluster)
         folder = folder or RunFolder.numbered(label(job), create=not dry_run)

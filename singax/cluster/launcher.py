@@ -51,7 +51,7 @@ def launch(
             left, reached = restarts if progress() != reached else left, progress()
             if not left:
                 raise RunError(
-                    f"{cause}, after {total} restart(s)\n  hint: the same command resumes the run; "
+                    f"{cause}, after {total} restart(s)\n  hint: the same --out folder resumes the run; "
                     "SIGKILL often means that memory ran out, and cluster.restarts allows more tries"
                 )
             log.warning("%s; starting all %d again from the last checkpoint", cause, processes)

@@ -1,8 +1,7 @@
 """The processes of a synchronous run, on ``jax.distributed``.
 
 Arrays travel by XLA's collectives, and the few messages by the coordinator's key-value store. JAX
-offers that store, and the address that Gloo listens on, only through its private modules; this is
-the one file that reads them.
+offers that store, and the address that Gloo listens on, only through its private modules.
 """
 
 import atexit
@@ -47,6 +46,12 @@ def join(peers: Peers, cluster: ClusterSection, signals: StopSignals) -> None:
             hint="call singax.train, or jax.distributed.initialize, before anything else of JAX",
         )
     gpus = None if cluster.device in ("cpu", "tpu") else peers.gpus(visible_gpus())
+    if cluster.device == "cpu":  # the processes talk through JAX's default devices
+        jax.config.update("jax_platforms", "cpu")
+    elif visible_gpus() and jax.config.values["jax_compilation_cache_dir"] is None:
+        # Only process 0 writes the cache. Finding its program there, it would leave the others
+        # waiting for its share of the GPU autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
     if peers.method in ("ompi", "mpi4py") and gpus is None:  # JAX would take one GPU of several
         gpus = list(range(visible_gpus()))
     bind = None
@@ -185,7 +190,9 @@ class Processes(Team):
                 if isinstance(error, SingaxError) or not _is_about_peers(cause):
                     raise
                 message = f"process {self.rank} of {self.size} has lost the others ({cause[:160]})"
-                raise RunError(f"{message}\n  hint: the same command resumes the run") from error
+                raise RunError(
+                    f"{message}\n  hint: the same --out folder resumes the run"
+                ) from error
         except BaseException as error:
             try:
                 errors = self._gather(f"{self._name}/end", str(error), _FAREWELL_MS)

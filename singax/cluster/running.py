@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import jax
+from jax._src.xla_bridge import backends_are_initialized
 
 from singax.base.errors import InputError, Problems
 from singax.cluster.peers import Peers
@@ -47,23 +48,24 @@ def train(
     return Outcome(*found, team.leads)
 
 
-def check_synchronous(job: Job, processes: int | None) -> None:
-    if job.cluster.asynchronous:
+def check_groups_can_start(job: Job, processes: int | None) -> None:
+    """``processes`` is how many run the job; None is several."""
+    if job.cluster.asynchronous and processes != 1:
         raise InputError(
             f"{job.cluster.worker_groups} worker groups run on Dask, which has its own processes, "
             f"and this run was given {processes or 'several'}",
             job.at("cluster", "worker_groups"),
             hint="start it once, with singax train; cluster.scheduler joins other machines",
         )
+    if job.cluster.scheduler:
+        check_trusted(
+            job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
+        )
 
 
 def _engine(job: Job) -> OpenEngine:
     if not job.cluster.asynchronous:
         return synchronous
-    if job.cluster.scheduler:
-        check_trusted(
-            job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
-        )
     from singax.cluster.asynchronous import asynchronous
 
     return asynchronous
@@ -71,13 +73,18 @@ def _engine(job: Job) -> OpenEngine:
 
 @contextmanager
 def _team(job: Job, peers: Peers | None, signals: StopSignals) -> Iterator[Team]:
-    if peers is None and not jax.distributed.is_initialized():
+    joined = jax.distributed.is_initialized()
+    # A TPU host may be on its own, which only JAX can tell once it has started.
+    if peers == Peers() and not joined and (job.cluster.asynchronous or backends_are_initialized()):
+        peers = None if jax.process_count() == 1 else peers
+    if peers is None and not joined:
+        check_groups_can_start(job, 1)
         yield Team()
         return
     from singax.cluster.processes import Processes, join
 
-    check_synchronous(job, peers and peers.processes)
-    if peers and not jax.distributed.is_initialized():
+    check_groups_can_start(job, peers and peers.processes)
+    if peers and not joined:
         join(peers, job.cluster, signals)
     team = Processes()
     with team.working(), _quiet(not team.leads):

@@ -50,8 +50,8 @@ class Split:
     def kernels(self, kernels: Kernels, rows: int) -> Kernels:
         if self.mesh is None:
             return kernels
-        axes = None if self._by_feature else row_axes(self.mesh, rows, self.partition)
-        return kernels.split(self.mesh, axes)
+        axes = row_axes(self.mesh, rows, "none" if self.partition == "none" else "data")
+        return kernels.split(self.mesh, axes, by_feature=self._by_feature)
 
     def parameter(self, array: Array) -> Array:
         """A stored array as the layer uses it: this gathers what ``shard_state`` has spread."""

@@ -19,6 +19,7 @@ def check_groups(job: Job, problems: Problems) -> None:
         ("train", "steps_per_dispatch"): dispatch not in ("auto", 1)
         and "each step goes through a server",
         ("cluster", "shard_state"): cluster.shard_state and "the servers hold the updater's state",
+        ("cluster", "mesh"): cluster.mesh == "auto" and "the planner plans synchronous training",
         ("cluster", "mesh", "stage"): stages != 1 and "a group cannot be a pipeline",
     }
     for keys, reason in reasons.items():

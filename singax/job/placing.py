@@ -83,6 +83,15 @@ def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
             job.at("train", "batch_size"),
             hint="change it, or cluster.mesh.data",
         )
+    first = mesh.devices.flat[0]
+    if first.platform != "cpu" and job.cluster.mesh and not job.cluster.asynchronous:
+        present = len(jax.devices(first.platform))
+        if mesh.size < present:
+            log.warning(
+                "the mesh uses %d of %d devices; data: -1 takes the rest", mesh.size, present
+            )
+    if job.train.kernels == "timed" and jax.process_count() > 1:
+        log.warning("processes could time the kernels differently, so they choose by the cost rule")
     if mesh.shape["stage"] > 1:
         _check_stages(job, problems)
     sizes = {name: 4 * math.prod(p.shape) for name, p in net.parameters.items()}
@@ -115,14 +124,15 @@ def _couples_parameters(updater: Updater) -> bool:
     @functools.partial(jax.jit, static_argnums=0)
     def trained(names: tuple[str, ...]) -> Array:
         chain = rule.chain(1.0, dict.fromkeys(names, Parameter((2, 2), Constant())))
-        params = {name: jnp.arange(1.0, 5).reshape(2, 2) * 10**i for i, name in enumerate(names)}
+        values = {"sound": jnp.arange(1.0, 5).reshape(2, 2), "spoilt": jnp.full((2, 2), jnp.nan)}
+        params = {name: values[name] for name in names}
         state = chain.init(params)
-        for _ in range(3):
-            updates, state = chain.update(jax.tree.map(lambda x: x / 4, params), state, params)
+        for _ in range(2):
+            updates, state = chain.update(params, state, params)
             params = optax.apply_updates(params, updates)
-        return params["a"]
+        return params["sound"]
 
-    return not np.allclose(trained(("a",)), trained(("a", "b")), rtol=1e-6, atol=0, equal_nan=True)
+    return not np.allclose(trained(("sound",)), trained(("sound", "spoilt")), equal_nan=True)
 
 
 def micro_batches(job: Job, net: Net, mesh: Mesh) -> int:
@@ -131,11 +141,11 @@ def micro_batches(job: Job, net: Net, mesh: Mesh) -> int:
     given, at = job.cluster.micro_batches, job.at("cluster", "micro_batches")
     if stages == 1:
         return 1
+    whole = "bptt carries state from batch to batch" * job.train.algorithm.carries
+    whole = whole or "the net has layers that mix its rows" * net.graph.mixes_rows
     if given is not None:
-        if given > 1 and job.train.algorithm.carries:
-            raise InputError(
-                "bptt carries state from batch to batch, so it takes no micro-batches", at
-            )
+        if given > 1 and whole:
+            raise InputError(f"the batch cannot be cut into micro-batches: {whole}", at)
         if rows % (given * devices):
             each = f" for each of {devices} devices" * (devices > 1)
             raise InputError(
@@ -154,7 +164,7 @@ def micro_batches(job: Job, net: Net, mesh: Mesh) -> int:
             "cluster.micro_batches to keep them busy, and it will see one micro-batch at a time",
             coupled[0].subject,
         )
-    if coupled or job.train.algorithm.carries:
+    if coupled or whole:
         return 1
     counts = range(1, _MICRO_BATCHES_PER_STAGE * stages + 1)
     return max((count for count in counts if rows % (count * devices) == 0), default=1)

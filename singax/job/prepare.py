@@ -17,7 +17,7 @@ from singax.job.placing import check_devices, job_kernels, micro_batches, place,
 from singax.kernels import Kernels
 from singax.layers import Loss
 from singax.layers.layer import Phase, Spec
-from singax.partition import Placement, make_mesh
+from singax.partition import ClusterSection, MeshAxes, Placement, make_mesh
 from singax.updaters.schedules import Plateau
 
 
@@ -59,8 +59,10 @@ def prepare(
     """
     problems, train = Problems(), job.train
     mesh = kernels = None
+    # The driver of groups on other hosts only evaluates, on whatever it has.
+    here = ClusterSection(mesh=MeshAxes()) if job.cluster.scheduler else job.cluster
     with problems.gather(job.at("cluster"), "cluster"):
-        mesh = make_mesh(job.cluster, deterministic=train.deterministic, processes=processes)
+        mesh = make_mesh(here, deterministic=train.deterministic, processes=processes)
         kernels = job_kernels(job, mesh, pinned)
     data, net = check_data_and_net(
         job.document,
@@ -83,7 +85,7 @@ def prepare(
     if net and mesh:
         with problems.gather(job.at("cluster"), "cluster"):
             placed = job
-            if job.cluster.mesh == "auto":
+            if job.cluster.mesh == "auto" and not job.cluster.asynchronous:
                 placed, net, mesh = with_plan(job, net, mesh, pinned)
             placement = place(placed, net, mesh)
             check_devices(placed, net, mesh, problems)

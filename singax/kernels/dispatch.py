@@ -40,7 +40,8 @@ class _Operation:
     mask: Array | None = None
     """The operand that is not floating-point, if there is one."""
     opaque: bool = False
-    """XLA would gather the whole batch for the gradient of the reference form, too."""
+    """XLA cannot split the reference form either: for a grouped conv's gradient it gathers the batch,
+    and when that is split by feature, it aborts."""
 
     def __str__(self) -> str:
         def show(value: Any) -> str:
@@ -82,18 +83,19 @@ class Kernels:
         self.mode = mode
         self.workspace = DEFAULT_WORKSPACE if workspace is None else workspace
         self.mesh = mesh
-        self._axes: tuple[str, ...] | None = (BATCH_AXIS,)
+        self._axes: tuple[str, ...] = (BATCH_AXIS,)
+        self._by_feature = False
         self._platform = platform
         self._settled = dict(pinned or {})
         self._recordings: list[list[Choice]] = []
 
-    def split(self, mesh: Mesh, axes: tuple[str, ...] | None) -> "Kernels":
-        """The same kernels for a layer whose batch is split over these axes of a mesh.
+    def split(self, mesh: Mesh, axes: tuple[str, ...], *, by_feature: bool) -> "Kernels":
+        """The same kernels for a layer whose batch can be split over these axes of a mesh.
 
-        With None, the layer is split in some other way, which only XLA's own forms can follow.
+        Only XLA's own forms can follow a layer that is split ``by_feature``.
         """
         view = copy.copy(self)
-        view.mesh, view._axes = mesh, axes
+        view.mesh, view._axes, view._by_feature = mesh, axes, by_feature
         return view
 
     @contextmanager
@@ -243,7 +245,7 @@ class Kernels:
 
     def _by_share(self, function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
         """XLA cannot split a call that it cannot see into, and would gather the whole batch."""
-        if self.mesh is None or self._axes is None:
+        if self.mesh is None:
             return function
         rows = PartitionSpec(self._axes or None)
         given, results = jax.tree.map(lambda spec: rows if spec == _ROWS else spec, specs)
@@ -253,7 +255,7 @@ class Kernels:
 
     def _choose(self, operation: _Operation) -> Candidate:
         plain = Candidate(REFERENCE, operation.reference)
-        if self.mode == "reference" or self._axes is None:
+        if self.mode == "reference" or self._by_feature:
             return plain
         key = str(operation)
         candidates = [*self._faster_forms(operation), plain]
@@ -307,7 +309,7 @@ class Kernels:
     @property
     def _shards(self) -> int:
         sizes = {} if self.mesh is None else self.mesh.shape
-        return math.prod(sizes.get(name, 1) for name in self._axes or ())
+        return math.prod(sizes.get(name, 1) for name in self._axes)
 
 
 def _shaped(*expected: tuple[Array | None, Shape]) -> bool:

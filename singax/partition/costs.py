@@ -18,7 +18,7 @@ from singax.graph import Node
 from singax.graph.node import Partition, edge, producer
 from singax.graph.shapes import Signature
 from singax.layers import Attention, Conv, ConvTranspose
-from singax.partition.stages import named_stages
+from singax.partition.stages import stage_places
 
 # Round figures for accelerators on a fast link. They are the same on every machine, so that a
 # laptop and a cluster choose the same plan, and only their ratios matter.
@@ -161,8 +161,7 @@ def describe(net: Net, stages: int) -> list[Work]:
     signatures = net.signatures["train"]
     wired = replace(net.phases["train"], outputs=tuple(net.metrics("train")))
     graph = remove_dead_layers(wired)
-    named = named_stages(net.graph)
-    places = {number: place * stages // len(named) for place, number in enumerate(named)}
+    places = stage_places(net, stages)
     placed = spell_out_placement(graph, signatures)
     stage = {node.name: places.get(node.stage or 0, 0) for node in placed}
     kept, learning, counted, works = _kept_outputs(net), set[str](), set[str](), []

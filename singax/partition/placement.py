@@ -44,6 +44,10 @@ class Placement:
                 )
         problems.check()
 
+    def __str__(self) -> str:
+        specs = {name: self._spec(parameter) for name, parameter in self._parameters.items()}
+        return f"{dict(self.mesh.shape)} {specs}"
+
     def whole(self, stage: int) -> NamedSharding:
         """For an array of which each of a stage's devices has a copy."""
         return NamedSharding(self.stages[stage], PartitionSpec())

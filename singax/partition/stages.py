@@ -26,7 +26,7 @@ def named_stages(graph: Graph) -> list[int]:
     return sorted({*first, *(node.stage for node in graph if node.stage is not None)})
 
 
-def _devices_of(net: Net, stages: int) -> dict[int | None, int]:
+def stage_places(net: Net, stages: int) -> dict[int | None, int]:
     """Each named stage's place on the mesh. Neighbours share one if the mesh has fewer."""
     named = named_stages(net.graph)
     return {number: place * stages // len(named) for place, number in enumerate(named)}
@@ -34,7 +34,7 @@ def _devices_of(net: Net, stages: int) -> dict[int | None, int]:
 
 def homes(net: Net, stages: int) -> dict[str, int]:
     """The mesh stage that keeps each parameter and statistic: that of its first user."""
-    places, found = _devices_of(net, stages), dict[str, int]()
+    places, found = stage_places(net, stages), dict[str, int]()
     for phase, wired in net.phases.items() if stages > 1 else ():
         for node in spell_out_placement(wired, net.signatures[phase]):
             place, (parameters, state) = places.get(node.stage, 0), _stored(net, phase, [node])
@@ -135,7 +135,7 @@ def cut(net: Net, placement: Placement, phase: Phase, graph: Graph) -> list[Segm
 
     A stage has one, and one more for each time that values come back to it from a later stage.
     """
-    places, keys = _devices_of(net, len(placement.stages)), dict[str, tuple[int, int]]()
+    places, keys = stage_places(net, len(placement.stages)), dict[str, tuple[int, int]]()
     groups: dict[tuple[int, int], list[Node]] = {}
     for node in graph:
         above = [keys[name] for name in map(producer, node.inputs) if name in keys]

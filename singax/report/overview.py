@@ -11,7 +11,7 @@ from singax.graph import Node
 from singax.job import Setup
 from singax.layers.layer import Phase
 from singax.report.nodes import node_calls
-from singax.training.step import TrainStep
+from singax.training.memory import estimate_memory
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class LayerRow:
 
 @dataclass(frozen=True)
 class Overview:
-    """``memory`` is an estimate from the shapes, in bytes, for one training step."""
+    """``memory`` is an estimate from the shapes, in bytes, for one training step on one device."""
 
     name: str | None
     rows: dict[str, int]
@@ -62,7 +62,7 @@ def overview(setup: Setup) -> Overview:
         parameters=sum(sizes.values()),
         trainable_parameters=trainable,
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
-        memory=_memory(setup, trainable),
+        memory=estimate_memory(setup),
     )
 
 
@@ -90,23 +90,3 @@ def _kernels(net: Net) -> dict[str, str]:
         first, *fused = call.node.covers
         found |= {first: traced[call.kind]} | dict.fromkeys(fused, f"in {first}")
     return found
-
-
-def _memory(setup: Setup, trainable: int) -> dict[str, int]:
-    net = setup.net
-    signatures = net.signatures["train"]
-    # The backward pass needs about each remaining node's output; fused nodes have none of their own.
-    outputs = [signatures[node.covers[-1]].outputs for node in net.program("train")]
-    value_bytes = 4 if net.precision == "f32" else 2
-    state = TrainStep(setup).template()
-    memory = {
-        "parameters": 4 * _size((state.params, state.state)),
-        "gradients": 4 * trainable,
-        "updater": 4 * _size((state.updater, state.average)),
-        "activations": value_bytes * _size(outputs) + 4 * _size(net.fields),
-    }
-    return memory | {"total": sum(memory.values())}
-
-
-def _size(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

@@ -31,7 +31,7 @@ from singax.job import Job, Setup, prepare
 from singax.job.sections import TrainSection
 from singax.layers import Loss
 from singax.layers.layer import Arrays
-from singax.partition.mesh import MeshAxes
+from singax.partition import ClusterSection, MeshAxes
 from singax.report.nodes import NodeCall, node_calls
 from singax.report.peak import peak_flops
 from singax.training.bench import bench
@@ -87,7 +87,9 @@ class Profile:
 @computing()
 def profile(job: Job, seconds: float = 3.0) -> Profile:
     """Measure for about ``seconds``, beside the time that compiling takes."""
-    setup = prepare(replace(job, cluster=job.cluster.model_copy(update={"mesh": MeshAxes()})))
+    setup = prepare(
+        replace(job, cluster=ClusterSection(device=job.cluster.device, mesh=MeshAxes()))
+    )
     device = setup.placement.mesh.devices.flat[0]
     with jax.default_device(device):
         peak = peak_flops(device)

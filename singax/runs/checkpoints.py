@@ -10,7 +10,7 @@ import sys
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -156,7 +156,7 @@ class Checkpoints:
             cause = str(error).partition("\n")[0][:300]
             raise RunError(
                 f"cannot write a checkpoint in {self}: {cause}\n"
-                "  hint: the earlier checkpoints are intact; make room, then run the same command"
+                "  hint: the earlier checkpoints are intact; make room, then train again in that run folder"
             ) from error
 
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:
@@ -176,18 +176,22 @@ class Checkpoints:
         with _orbax() as writer:
             writer.save(self.path / str(checkpoint.progress.step), items)
         self._commit(checkpoint.progress.step)
-        self._prune(keep)
+        self._prune(keep, checkpoint.progress.best_step)
 
     def _commit(self, step: int) -> None:
         """Orbax has renamed the folder, so on a file system nothing is left to do."""
 
-    def _prune(self, keep: int) -> None:
+    def _prune(self, keep: int, best: int | None) -> None:
         steps = self.steps()
-        kept = set(steps[:keep])
+        kept = {*steps[:keep], best}
         # A fall back to an older checkpoint must still find the one that it calls the best.
         for step in steps[:keep]:
-            with suppress(OSError, ValueError, KeyError, TypeError):
+            try:
                 kept.add(self._notes(step)["progress"]["best_step"])
+            except (FileNotFoundError, ValueError, KeyError, TypeError):
+                continue  # it is damaged, so nothing will fall back to it
+            except (OSError, RunError):
+                return  # it may be whole; the next save prunes
         for step in set(steps) - kept:
             self._delete(step)
 

@@ -1,5 +1,6 @@
 """A run folder, which stands alone. docs/runs.md describes the format."""
 
+import functools
 import itertools
 import json
 import os
@@ -59,13 +60,25 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._store = store = Store(address) if (address := url(path)) else None
-        self.path = store.local if store else Path(path).absolute()
-        self.location = address or str(self.path)
-        self.job_file = self.path / "job.yaml"
+        self._local = store.local if store else Path(path).absolute()
+        self.location = address or str(self._local)
         self.checkpoints = (
-            RemoteCheckpoints(store) if store else Checkpoints(self.path / "checkpoints")
+            RemoteCheckpoints(store) if store else Checkpoints(self._local / "checkpoints")
         )
-        self._manifest_file = self.path / "run.json"
+
+    @functools.cached_property
+    def path(self) -> Path:
+        if self._store:  # only now, since all but one process of a run never look
+            self._store.fetch_small_files()
+        return self._local
+
+    @property
+    def job_file(self) -> Path:
+        return self.path / "job.yaml"
+
+    @property
+    def _manifest_file(self) -> Path:
+        return self.path / "run.json"
 
     def __str__(self) -> str:
         return self.location if self._store else display_path(self.path)
@@ -73,10 +86,8 @@ class RunFolder:
     @classmethod
     def numbered(cls, name: str, *, create: bool = True) -> "RunFolder":
         """``runs/001-name``, with the first number after those that are there."""
-        parent, label = (
-            Path("runs"),
-            "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60],
-        )
+        parent = Path("runs")
+        label = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60]
         with _creating(parent):
             used = (entry.name.partition("-")[0] for entry in parent.glob("*"))
             number = 1 + max((int(text) for text in used if text.isdecimal()), default=0)
@@ -122,11 +133,8 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the only writer. The system drops the lock when its process dies, however it dies."""
-        if self._store:
-            self._store.take_over()
-        lock = filelock.FileLock(
-            self.path / ".lock", timeout=0.5
-        )  # readers probe it for an instant
+        # `singax runs` holds the lock for an instant.
+        lock = filelock.FileLock(self.path / ".lock", timeout=0.5)
         with _creating(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -137,9 +145,19 @@ class RunFolder:
                     hint="wait for it, stop it, or give another --out folder",
                 ) from None
         try:
+            self._steps_when_locked = self.checkpoints.steps()
             yield
         finally:
             lock.release()
+
+    def take_over(self) -> bool:
+        """A store has no locks: this stops its present writer, so call it when all else is checked.
+
+        It says whether that writer has saved a checkpoint since the folder was locked.
+        """
+        if self._store:
+            self._store.take_over()
+        return self.checkpoints.steps() != self._steps_when_locked
 
     def publish(self, *, urgent: bool = True) -> None:
         """Send what has been written to the folder's URL, if it has one."""

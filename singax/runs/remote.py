@@ -5,6 +5,7 @@ A store cannot append, lock or rename, so the run works in a local copy and send
 
 import atexit
 import importlib.util
+import os
 import re
 import secrets
 import shutil
@@ -31,6 +32,10 @@ def url(path: object) -> str | None:
     return match and f"{match[1]}://{match[2]}"
 
 
+class Unreachable(RunError):
+    pass
+
+
 class Store:
     """A run folder's files at a URL, and the local copy in ``local``."""
 
@@ -39,6 +44,7 @@ class Store:
         if scheme not in _PACKAGES:
             raise InputError(f"{location}: a run folder is a local path, or a gs:// or s3:// URL")
         import_extra("fsspec", _PACKAGES[scheme][1], f"a run folder at {scheme}://")
+        os.environ.setdefault("EPATH_USE_TF", "0")  # or an installed TensorFlow would do the work
         from etils import epath
 
         self.location, self.root = location, epath.Path(location)
@@ -47,10 +53,9 @@ class Store:
         self._token: str | None = None
         self._sent: dict[Path, tuple[int, int]] = {}
         self._sent_at = 0.0
-        self.fetch_small_files()
 
     @contextmanager
-    def reaching(self, error: type[SingaxError] = RunError) -> Iterator[None]:
+    def reaching(self, error: type[SingaxError] = Unreachable) -> Iterator[None]:
         try:
             yield
         except SingaxError:
@@ -64,7 +69,7 @@ class Store:
 
     def names(self, folder: str = "") -> list[str]:
         """What is in a folder right now: the clients would remember an earlier listing."""
-        with self.reaching(RunError if self._token else InputError):
+        with self.reaching(Unreachable if self._token else InputError):
             self._forget_listings()
             return (
                 [e.name for e in (self.root / folder).iterdir()]
@@ -82,7 +87,6 @@ class Store:
     def take_over(self) -> None:
         """Become the writer. One that is still alive finds that out before it writes again."""
         with self.reaching(InputError):
-            self.root.mkdir(parents=True, exist_ok=True)
             (self.root / ".lock").write_text(token := secrets.token_hex(16))
         self._token = token
         self.fetch_small_files()
@@ -99,13 +103,13 @@ class Store:
         """Send the small files and the logs that have changed."""
         if not urgent and time.monotonic() - self._sent_at < _SECONDS_BETWEEN_LOGS:
             return
+        self._sent_at = time.monotonic()
         self.check_writer()
         for pattern in (*_SMALL_FILES, "tensorboard/*"):
             for path in self.local.glob(pattern):
                 if self._sent.get(path) != (stamp := _stamp(path)):
                     self.send(path)
                     self._sent[path] = stamp
-        self._sent_at = time.monotonic()
 
     def send(self, path: Path) -> None:
         target = self.root / path.relative_to(self.local).as_posix()

@@ -22,7 +22,10 @@ class Training(Protocol):
     def total_steps(self) -> int: ...
 
     def parameters(self) -> dict[str, np.ndarray]:
-        """A copy of the current parameters. This waits for the device."""
+        """A copy of the current parameters. This waits for the device.
+
+        In a run of several processes, all must call it at the same step.
+        """
 
     def stop(self) -> None:
         """Save a checkpoint and return from `singax.train`. The run can be resumed."""

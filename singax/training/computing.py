@@ -31,5 +31,5 @@ def computing() -> Iterator[None]:
     except OSError as error:
         raise RunError(
             f"{error.filename or 'a file of the run'}: {error.strerror or error}\n"
-            "  hint: saved checkpoints are intact; remove the cause, then run the same command"
+            "  hint: saved checkpoints are intact; remove the cause, then train again in that run folder"
         ) from error

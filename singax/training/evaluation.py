@@ -93,10 +93,10 @@ class Evaluator:
         """This process's share of each batch, and its rows' weights."""
         placement = self._placement
         rows = len(dataset) if limit is None else min(len(dataset), limit * size)
-        if self._net.graph.mixes_rows and placement.everywhere.is_fully_addressable:
+        if self._net.graph.mixes_rows:
             for batch, counted in eval_batches(dataset, fields, batch_size=size, rows=rows):
                 real = np.count_nonzero(counted)
-                yield {name: values[:real] for name, values in batch.items()}, counted[:real]
+                yield placement.put(jax.tree.map(lambda x, n=real: x[:n], (batch, counted)), 0)
             return
         size += -size % placement.stages[0].size
         own = placement.own_rows(size)

@@ -141,6 +141,8 @@ class Loop:
                     self._save()
                 self._poll(signals)
             self._save()
+            with self._team.together():  # no process may leave while the leader is writing
+                self._journal.close()
         finally:
             self._notify("on_end")
             self._journal.close()
@@ -230,10 +232,11 @@ class Loop:
         if self._saved_step == self.step:
             return
         checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._team.leads))
-        for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
-            if not np.isfinite(array).all():
-                raise self._divergence(f"{name} is not finite after step {self.step}")
-        self._journal.save(checkpoint, self.job.train.keep_checkpoints)
+        with self._team.together():
+            for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
+                if not np.isfinite(array).all():
+                    raise self._divergence(f"{name} is not finite after step {self.step}")
+            self._journal.save(checkpoint, self.job.train.keep_checkpoints)
         self._saved_step, self._saved_at = self.step, time.monotonic()
         self._notify("on_checkpoint")
 

@@ -71,6 +71,11 @@ def shared(job: Job, led: Start | None, team: Team) -> Start:
         for name, found in setup.data.fingerprints.items():
             if manifest.fingerprints.get(name) != found:
                 raise InputError(f"the {name} data is not that of process 0", job.at("data", name))
+    layout = team.share(str(setup.placement))
+    with team.together():
+        if layout != str(setup.placement):
+            hint = "its memory differs; set cluster.memory, or paste what singax plan prints"
+            raise InputError("the planner chose another plan than in process 0", hint=hint)
     arrays = team.share_arrays(checkpoint.arrays if checkpoint else led.weights if led else {})
     if told[1] is None:
         return Start(setup, manifest, None, arrays)

@@ -18,6 +18,7 @@ from singax.training.engine import OpenEngine, synchronous
 from singax.training.evaluation import Evaluator
 from singax.training.journal import FolderJournal, Journal
 from singax.training.loop import Loop
+from singax.training.memory import estimate_memory
 from singax.training.program import Program
 from singax.training.signals import StopSignals
 from singax.training.start import Start, fresh, resumed, shared
@@ -63,8 +64,8 @@ def train(
         with team.together():
             if team.leads:
                 folder, led = _claim(job, folder, team, stack)
-        where = team.share(folder and folder.location)
-        folder, start = folder if folder and led else RunFolder(where), shared(job, led, team)
+        location = team.share(folder and folder.location)
+        folder, start = folder or RunFolder(location), shared(job, led, team)
         loop, evaluator = _open_loop(start, folder, callbacks, engine, team, stack)
         loop.run(signals)
         if loop.signal and not loop.finished:
@@ -85,7 +86,8 @@ def _claim(
     stack.enter_context(folder.locked())
     if folder.started:  # asked again, since another process may have come and gone
         start = resumed(job, folder, team)
-    return folder, start or fresh(job, team)
+    start = start or fresh(job, team)
+    return folder, resumed(job, folder, team) if folder.take_over() else start
 
 
 def _open_loop(
@@ -97,6 +99,7 @@ def _open_loop(
     stack: ExitStack,
 ) -> tuple[Loop, Evaluator]:
     setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
+    estimate_memory(setup)
     program = Program(setup)
     if checkpoint is None:
         state, progress = program.initial(start.weights), Progress()
@@ -146,11 +149,9 @@ def _summary(
 ) -> Summary:
     data, best = start.setup.data, loop.progress.best_step
     step, weights = loop.step, loop.state.weights()
-    stored = None
-    with team.together():  # also holds the others until the leader has written all
-        if team.leads and best is not None and best != step:
-            stored, _ = choose_checkpoint(folder)
     if best is not None and best != step:
+        with team.together():
+            stored = choose_checkpoint(folder)[0] if team.leads else None
         step = team.share(stored and stored.progress.step)
         params, state = map(team.share_arrays, stored.weights() if stored else ({}, {}))
         weights = start.setup.placement.put((params, state))

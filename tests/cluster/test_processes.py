@@ -50,6 +50,19 @@ Program.advance, Dataset.take = eventful, counted
 """
 
 
+SLOW_DISK = """
+import time
+from singax.runs.checkpoints import Checkpoints
+
+def slowly(self, step):
+    time.sleep(5)
+    if len(psutil.Process().parent().children()) == 2:
+        pathlib.Path("both were there").touch()
+
+Checkpoints._commit = slowly
+"""
+
+
 def accident(number=0, rank=1, step=4, target="os.getpid()"):
     Path("happened").unlink(missing_ok=True)
     write("accident.py", ACCIDENT.format(signal=int(number), rank=rank, step=step, target=target))
@@ -127,6 +140,14 @@ def test_a_signal_to_one_saves_all_and_the_run_goes_on_in_any_number_of_processe
     assert (resumed["resumed_from"], resumed["best_step"]) == (15, alone.summary.best_step)
     assert_close(last_weights("run"), last_weights("alone"), 1e-4)
     assert_close(resumed["metrics"]["test"], alone.summary.metrics["test"], 1e-4)
+
+
+def test_the_others_wait_for_a_slow_last_checkpoint():
+    plugin = accident(signal.SIGTERM)
+    with Path("accident.py").open("a") as file:
+        file.write(SLOW_DISK)
+    step = answer(launch(2, job=write_job(), plugin=plugin), 75)["step"]
+    assert saved_steps("run") == [step] and Path("both were there").exists()
 
 
 def test_a_frozen_process_stops_the_rest_within_the_heartbeat_timeout():

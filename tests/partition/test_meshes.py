@@ -190,10 +190,11 @@ def test_batch_norm_uses_the_global_batch(kernels):
             "needs a multiple of 3 devices, and there are 8",
         ),
         ({"cluster.mesh": {"data": -1, "stage": -1}}, "only one axis can be -1"),
-        ({"cluster.mesh": "all"}, "it should be auto, or axes"),
+        ({"cluster.mesh": "all"}, "should be auto, or axes"),
         ({"cluster.mesh.stage": 4}, "the mesh has 4 stages, and the layers name 2"),
         ({"cluster.micro_batches": 2}, "micro_batches needs mesh.stage"),
         ({"cluster.mesh.stage": 2, "cluster.micro_batches": 3}, "16 rows does not divide into 3"),
+        ({"cluster.mesh": "auto", "cluster.worker_groups": 2}, "plans synchronous training"),
         ({"cluster.memory": "1GiB"}, "needs mesh: auto"),
     ],
 )

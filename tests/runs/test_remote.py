@@ -90,3 +90,23 @@ def test_what_is_no_run_folder_is_refused(bucket):
     assert f"{URL} is not empty" in refusal(train, write_job(), URL)
     assert "s3://bucket/none is not a run folder" in refusal(singax.load, "s3://bucket/none")
     assert "a gs:// or s3:// URL" in refusal(train, write_job(), "ftp://host/run")
+
+
+def test_a_refused_command_leaves_the_writer_alone():
+    job = write_job()
+
+    class Intruder(singax.Callback):
+        def on_record(self, training, record):
+            if record.step == 8:
+                assert "the job differs" in refusal(train, job, URL, {"updater.lr": 5})
+
+    assert train(job, URL, {"train.checkpoint_every": 2}, [Intruder()]).step == 15
+
+
+def test_logs_that_cannot_be_sent_cost_no_checkpoint(bucket, caplog):
+    class Outage(StopAt):
+        def on_start(self, training):
+            bucket.refuses = "metrics.jsonl"
+
+    assert train(write_job(), URL, callbacks=[Outage(7)]).step == 7
+    assert "the logs there are behind" in caplog.text

@@ -104,3 +104,10 @@ def test_a_pipeline_resumes_bit_for_bit():
 def test_an_updater_that_couples_the_parameters_is_refused():
     job = smooth_job(mesh={"stage": 2}) | {"updater": {"type": "optax", "name": "prodigy"}}
     assert "needs them all at once" in refusal(prepare, singax.load_job(job))
+
+
+def test_a_net_that_mixes_its_rows_is_never_cut():
+    job, mixing = smooth_job(norm=False, mesh={"stage": 2}), {"net.tanh.whole_batch": True}
+    assert prepare(singax.load_job(job, mixing)).micro_batches == 1
+    cut = singax.load_job(job, mixing | {"cluster.micro_batches": 2})
+    assert "layers that mix its rows" in refusal(prepare, cut)

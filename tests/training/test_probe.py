@@ -96,3 +96,17 @@ def test_check_warns_of_squashing_twice(kind):
     result = cli("check", write(path, path.read_text().replace("mse_loss", f"{kind}_loss")))
     assert result.exit_code == 0
     assert f'job.yaml:6: layer "loss" ({kind}_loss): it applies a {kind} itself' in result.stderr
+
+
+def test_check_warns_of_a_step_that_will_not_fit():
+    huge = """\
+    data: {train: {type: random, shape: [512, 512, 1], classes: 4, rows: 64}}
+    net:
+      - {type: conv, filters: 2048, kernel: 1, repeat: 200}
+      - global_avg_pool
+      - softmax_loss
+    train: {steps: 1, batch_size: 64}
+    """
+    result = cli("check", write("job.yaml", huge))
+    assert result.exit_code == 0 and "job.yaml:6: a step needs about 25.0 TiB" in result.stderr
+    assert "warning" not in cli("check", write_job()).stderr

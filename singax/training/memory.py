@@ -1,0 +1,57 @@
+"""An estimate of a training step's memory, from the shapes."""
+
+import logging
+import math
+from typing import Any
+
+import jax
+
+from singax.base.errors import Problem
+from singax.base.units import show_bytes
+from singax.job import Setup
+from singax.partition.mesh import memory_bytes
+from singax.training.step import TrainStep
+
+log = logging.getLogger("singax")
+
+
+def estimate_memory(setup: Setup) -> dict[str, int]:
+    """Bytes on the fullest device, by what they hold, and their ``total``. It warns if that is too much."""
+    net, placement, step = setup.net, setup.placement, TrainStep(setup)
+    signatures, state = net.signatures["train"], step.template()
+
+    def on_fullest(tree: Any) -> int:
+        held = dict.fromkeys(placement.stages, 0)
+        for leaf, to in zip(*map(jax.tree.leaves, (tree, placement.variables(tree))), strict=True):
+            held[to.mesh] += 4 * math.prod(to.shard_shape(leaf.shape))
+        return max(held.values())
+
+    # The backward pass needs about each remaining node's output; fused nodes have none of their own.
+    outputs = [signatures[node.covers[-1]].outputs for node in net.program("train")]
+    values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
+    memory = {
+        "parameters": on_fullest((state.params, state.state)),
+        "gradients": on_fullest(step.trained(state)),
+        "updater": on_fullest((state.updater, state.average)),
+        "activations": values // placement.mesh.size // setup.micro_batches,
+    }
+    memory["total"] = sum(memory.values())
+    _warn_if_too_much(setup, memory)
+    return memory
+
+
+def _warn_if_too_much(setup: Setup, memory: dict[str, int]) -> None:
+    mesh = setup.placement.mesh
+    on_cpu = mesh.devices.flat[0].platform == "cpu"
+    limit = memory_bytes(mesh) // (len(mesh.local_devices) if on_cpu else mesh.size)
+    if memory["total"] > limit:
+        cause = f"a step needs about {show_bytes(memory['total'])}, and a device has {show_bytes(limit)}"
+        if memory["activations"] > memory["total"] / 2:
+            hint = "lower train.batch_size, raise train.accumulate, or mark blocks with remat: true"
+        else:
+            hint = "spread the model over more devices; singax plan finds a way"
+        log.warning("%s", Problem(cause, setup.job.at("train", "batch_size"), hint=hint))
+
+
+def _size(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
