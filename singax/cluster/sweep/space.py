@@ -113,7 +113,8 @@ def _choice(text: str, at: Position) -> Choice:
         raise InputError("it has only one value", hint=f"{_FORMS}; --set fixes a key")
     if len(meant) > MAX_TRIALS:
         raise InputError(f"{len(meant):,} values are past the limit of {MAX_TRIALS:,}")
-    items = yaml.compose(listed, yaml.SafeLoader).value
+    (sequence,) = yaml.compose_all(listed, yaml.SafeLoader)
+    items = sequence.value
     values = tuple(listed[item.start_mark.index : item.end_mark.index] for item in items)
     for place, value in enumerate(meant):
         if value in meant[:place]:

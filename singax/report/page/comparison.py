@@ -38,14 +38,15 @@ def _labels(subjects: Sequence[Subject]) -> list[str]:
 def _results(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -> Content:
     found = {label: _logged(subject) for label, subject in subjects.items()}
     columns = list(dict.fromkeys(name for results in found.values() for name in results))
+    named = len({subject.status.name for subject in subjects.values()}) > 1
     rows = [
-        [names[label], state(s), s.status.name or "", s.status.progress]
+        [names[label], state(s), *[s.status.name or ""] * named, s.status.progress]
         + [found[label].get(column, "") for column in columns]
         for label, s in subjects.items()
     ]
-    headings = ["run", "state", "name", "steps", *columns]
+    headings = ["run", "state", *["name"] * named, "steps", *columns]
     told = note("Validation results are those of the best checkpoint; others are the last logged.")
-    return [table(headings, rows, range(3, len(headings))), told if columns else None]
+    return [table(headings, rows, range(2 + named, len(headings))), told if columns else None]
 
 
 def _logged(subject: Subject) -> dict[str, str]:
@@ -76,7 +77,7 @@ def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -
         [name, *(tag("span", shortened(value, 300), class_="prose") for value in values[name])]
         for name in differing[:MAX_DIFFERENCES]
     ]
-    grid = [["", *(names[label] for label in jobs)], *rows]
+    grid: list[list[Content]] = [["", *(names[label] for label in jobs)], *rows]
     if len(rows) < len(jobs):  # the longer side runs down the page
         grid = [list(column) for column in zip(*grid, strict=True)]
     more = len(differing) - len(rows)

@@ -37,7 +37,7 @@ def _strength(counts: np.ndarray) -> np.ndarray:
 
 
 def _matrix(counts: np.ndarray, names: Sequence[str]) -> Markup:
-    strength, upright = _strength(counts), max(map(len, names)) > 3
+    strength, upright = _strength(counts), max(map(len, names)) > (3 if names[3:] else 12)
 
     def heading(name: str, turned: bool = False) -> Markup:
         shown = tag("span", shortened(name, 24), class_="upright" if turned else None)
@@ -77,4 +77,4 @@ def _commonest(actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]) 
         true, taken = divmod(int(pairs[place]), len(names))
         share = f"{counts[place]:,} of {totals[true]:,}"
         rows.append([shortened(names[true], 32), shortened(names[taken], 32), share])
-    return table(["true class", "most often taken for", "times"], rows, [2])
+    return table(["true class", "taken for", "times"], rows, [2])

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from singax.base.errors import InputError
-from singax.base.units import show_count
 from singax.report.drawing import Drawing
 from singax.report.page import creations
 from singax.report.page.curves import curves_of
@@ -42,15 +41,15 @@ def glance_at(subject: Subject) -> Markup:
     """What needs neither the data nor the model."""
     result = subject.status.result
     results = {f"{result.set} {k}": result.shown(k) for k in result.metrics} if result else {}
-    told = result and note(f"The results are those logged at step {result.step:,}.")
+    told = note(f"The results are those logged at step {result.step:,}.") if result else None
     parts = [curves_of(subject), subject.attempt("the net", partial(_graph, subject))]
     return tag("article", _header(subject, results), told, _left_out(subject), parts)
 
 
 def all_about(subject: Subject, *, curves: bool, rows: int, timing: bool) -> Markup:
     run = subject.attempt("the results", lambda: subject.run)
-    sample = run and subject.attempt("the results", partial(draw_sample, subject, rows))
-    results = sample and subject.attempt("the metrics", partial(_results, sample))
+    sample = subject.attempt("the results", partial(draw_sample, subject, rows)) if run else None
+    results = subject.attempt("the metrics", partial(_results, sample)) if sample else None
     told = None
     if run and sample and results:
         model = "the converted model" if run.checkpoint == "converted" else None
@@ -134,7 +133,6 @@ def _times(subject: Subject) -> Markup:
             f"{both(layer) / total:.0%}",
             f"{layer.forward_ms:.3f}",
             f"{layer.backward_ms:.3f}",
-            show_count(flops) if (flops := layer.forward_flops + layer.backward_flops) else "",
         ]
         for layer in layers
         if layer.name in slowest
@@ -146,12 +144,10 @@ def _times(subject: Subject) -> Markup:
         " The run was training meanwhile." * (subject.status.state == "running"),
     )
     passes = [
-        [tag("span", "■ ", style=f"color:{colour}"), f"{name} ms"]
+        [tag("span", "■\N{NO-BREAK SPACE}", style=f"color:{colour}"), f"{name} ms"]
         for name, colour in zip(("forward", "backward"), COLOURS, strict=False)
     ]
-    return section(
-        "Time by layer", told, table(["layer", "", "share", *passes, "FLOPs"], rows, range(2, 6))
-    )
+    return section("Time by layer", told, table(["layer", "", "share", *passes], rows, range(2, 5)))
 
 
 def _bar(*shares: float) -> Markup:

@@ -51,16 +51,17 @@ CONTENT = Markup("""
   overflow-wrap: normal; margin: 0; table-layout: auto; }
 .singax th, .singax td { padding: 5px 18px 5px 0; text-align: left; white-space: nowrap;
   border-bottom: 1px solid var(--rule); }
-.singax th { font-weight: 600; }
+.singax th { font-weight: 600; vertical-align: bottom; }
+.singax thead .number { white-space: normal; }
 .singax .number { text-align: right; }
 .singax .prose { display: block; white-space: normal; width: max-content; max-width: min(34em, 40vw);
   overflow-wrap: anywhere; }
 .singax .confusion { font-size: 13px; }
 .singax .confusion th, .singax .confusion td { border: 0; padding: 0 8px; text-align: right;
-  font-weight: 400; }
-.singax .confusion td { height: 32px; min-width: clamp(16px, 4vw, 30px); padding: 0 4px; text-align: center;
-  border: 1px solid #8882; }
-.singax .confusion thead th { padding: 6px 0; text-align: center; vertical-align: bottom; }
+  font-weight: 400; vertical-align: middle; }
+.singax .confusion td { height: 32px; min-width: clamp(16px, 4vw, 30px); padding: 0 4px;
+  text-align: center; border: 1px solid #8882; }
+.singax .confusion thead th { padding: 6px 4px; text-align: center; vertical-align: bottom; }
 .singax .confusion .upright { writing-mode: vertical-rl; transform: rotate(180deg); }
 .singax .beside { display: flex; flex-wrap: wrap; gap: 16px 32px; align-items: flex-start; }
 .singax .columns { display: flex; flex-wrap: wrap; column-gap: 40px; }
@@ -75,5 +76,5 @@ CONTENT = Markup("""
 .singax .pixels { image-rendering: pixelated; }
 .singax .graph svg { display: block; border-radius: 8px; outline: 1px solid var(--rule);
   margin: 1px; max-width: max(100% - 2px, 340px); height: auto; }
-.singax .bar { display: flex; width: min(24vw, 220px); height: 11px; }
+.singax .bar { display: flex; width: min(20vw, 190px); height: 11px; }
 """)

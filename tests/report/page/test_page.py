@@ -41,6 +41,11 @@ def cells(element):
     return [[text(cell) for cell in row] for row in element.iter("tr")]
 
 
+def counts(page):
+    rows = cells(sections(page)["Confusion matrix"])[1:]
+    return [[int(count or 0) for count in row[1:-1]] for row in rows]
+
+
 def pictures(element):
     encoded = (image.get("src").partition(",")[2] for image in element.iter("img"))
     return [np.asarray(Image.open(io.BytesIO(base64.b64decode(one)))) for one in encoded]
@@ -63,8 +68,7 @@ def test_the_matrix_and_the_mistakes_are_those_of_the_predictions():
     page, left_out = report("run", timing=True)
     found = sections(page)
     assert not left_out and {"Curves", "Net", "Job"} < found.keys()
-    counts = [[int(n or 0) for n in row[1:-1]] for row in cells(found["Confusion matrix"])[1:]]
-    np.testing.assert_array_equal(counts, confusion_matrix(y, logits.argmax(1)))
+    assert counts(page) == confusion_matrix(y, logits.argmax(1)).tolist()
     given = (np.exp(logits) / np.exp(logits).sum(1, keepdims=True))[np.arange(40), y]
     worst = [row for row in np.argsort(given) if logits[row].argmax() != y[row]][:18]
     np.testing.assert_array_equal(pictures(found["Worst mistakes"]), np.rint(255 * x[worst]))
@@ -77,6 +81,25 @@ def test_the_matrix_and_the_mistakes_are_those_of_the_predictions():
         "softmax_loss",
     ]
     assert "On 10 of the 40 test rows" in text(report("run", "--rows=10")[0])
+
+
+def test_one_logit_is_two_classes_and_pixels_are_counted_one_by_one():
+    x = np.random.default_rng(0).normal(size=(4, 8, 8, 1))
+    job = classifier(x, y := np.arange(4) % 2, 1)
+    job["net"][2] = "sigmoid_loss"
+    guesses = train(job, "rows").predict({"x": x})["logits"][:, 0] > 0
+    assert counts(report("rows")[0]) == confusion_matrix(y, guesses).tolist()
+    job = classifier(x, y := np.arange(256).reshape(4, 8, 8) % 3, 2)
+    job["net"][::2] = "tanh", {"type": "softmax_loss", "ignore": 2}
+    guesses = train(job, "pixels").predict({"x": x})["logits"].argmax(-1)
+    assert counts(report("pixels")[0]) == confusion_matrix(y[y < 2], guesses[y < 2]).tolist()
+
+
+def test_several_labels_in_a_row_get_no_matrix():
+    job = classifier(np.ones((4, 2)), np.ones((4, 3)), 3)
+    job["net"][2] = "sigmoid_loss"
+    train(job)
+    assert report("run")[1] == "the mistakes: a row may have several classes at once"
 
 
 def test_a_thousand_classes_give_a_map_and_the_commonest_confusions():
