@@ -156,7 +156,7 @@ class Checkpoints:
             cause = str(error).partition("\n")[0][:300]
             raise RunError(
                 f"cannot write a checkpoint in {self}: {cause}\n"
-                "  hint: the earlier checkpoints are intact; make room, then train again in that run folder"
+                "  hint: the earlier checkpoints are intact; make room, then resume the run"
             ) from error
 
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:

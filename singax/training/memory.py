@@ -16,7 +16,7 @@ log = logging.getLogger("singax")
 
 
 def estimate_memory(setup: Setup) -> dict[str, int]:
-    """Bytes on the fullest device, by what they hold, and their ``total``. It warns if that is too much."""
+    """Bytes on the fullest device by their use, and their ``total``, with a warning if too many."""
     net, placement, step = setup.net, setup.placement, TrainStep(setup)
     signatures, state = net.signatures["train"], step.template()
 

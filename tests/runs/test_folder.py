@@ -53,7 +53,7 @@ def test_any_name_survives_a_checkpoint(tmp_path):
 
 def test_new_folders_are_numbered_after_the_highest():
     Path("runs/007-old").mkdir(parents=True)
-    names = [RunFolder.numbered(Path("runs"), name).path.name for name in ("lenet", "../x y")]
+    names = [RunFolder.numbered(name).path.name for name in ("lenet", "../x y")]
     assert names == ["008-lenet", "009-___x_y"]
 
 
