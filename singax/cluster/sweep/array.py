@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from singax.base.errors import InputError
-from singax.cluster.running import check_synchronous
+from singax.cluster.running import check_groups_can_start
 from singax.cluster.slurm import Submission, submit
 from singax.cluster.sweep.folder import JOBS, Sweep
 from singax.cluster.sweep.trials import Trial
@@ -36,9 +36,8 @@ def submit_array(
     section = job.cluster.slurm
     if any(trial.job.cluster.slurm != section for trial in trials):
         raise InputError("the tasks of an array share one request, so cluster.slurm cannot vary")
-    if (nodes := flags.get("nodes", section.nodes if section else 1)) > 1:
-        for trial in trials:
-            check_synchronous(trial.job, nodes)
+    for trial in trials:
+        check_groups_can_start(trial.job, flags.get("nodes") or (section.nodes if section else 1))
     array = as_ranges([int(trial.name) for trial in trials]) + (f"%{at_once}" if at_once else "")
     words = ["bash", "-c", _TASK, "singax", str(sweep.path), *program]
     options: dict[str, Any] = {"name": label(job), "flags": flags, "array": array}
