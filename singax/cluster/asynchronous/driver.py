@@ -117,6 +117,6 @@ def open_driver(program: Program, state: TrainState) -> Iterator[Driver]:
             "Downpour" if groups.server_groups == 1 else "distributed Hogwild",
             groups.worker_groups,
             groups.server_groups,
-            client.scheduler.address,
+            client.scheduler_info()["address"],
         )
         yield driver

@@ -9,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+from typing import Any
 
 
 def _exit_with_the_driver() -> None:
@@ -22,7 +23,11 @@ async def _serve(scheduler: str, name: str) -> None:
     # Imported here, and not on the event loop when the first message arrives.
     from singax.cluster.asynchronous import server, worker  # noqa: F401
 
-    options = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    options: dict[str, Any] = {
+        "host": "127.0.0.1",
+        "dashboard": False,
+        "dashboard_address": "127.0.0.1:0",
+    }
     async with Worker(scheduler, name=name, nthreads=1, memory_limit=0, **options) as host:
         await host.finished()
 

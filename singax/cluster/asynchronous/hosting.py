@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import dask
 import jax
@@ -19,7 +20,7 @@ from singax.job import Job, Setup
 from singax.partition.section import MeshAxes
 
 _POLL_SECONDS = 0.05
-_LOCAL_SETTINGS = {
+_LOCAL_SETTINGS: dict[str, Any] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.scheduler.worker-ttl": None,  # cluster.group_timeout takes its place
@@ -159,7 +160,7 @@ def _await_workers(
 def workers(client: Client, seconds: float) -> dict[str, str]:
     """The addresses of the Dask workers that are there now, by name."""
     try:
-        if client.status != "running":
+        if client.scheduler is None or client.status != "running":
             raise ConnectionError("the connection is closed")
         found = client.sync(client.scheduler.identity, callback_timeout=seconds)["workers"]
     except OSError as error:

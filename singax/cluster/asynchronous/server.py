@@ -55,7 +55,8 @@ class Copy:
         self._state = self._state._replace(**{name: getattr(new, name) for name in fields})
 
     def _arguments(self, part: Any, step: int) -> tuple[Any, ...]:
-        state = self._state._replace(step=np.int32(step), params={}, state={})
+        number: Any = np.int32(step)
+        state = self._state._replace(step=number, params={}, state={})
         return state, self._state.params, part, np.float32(self._kept_since(step))
 
     def _kept_since(self, step: int) -> float:
@@ -79,7 +80,7 @@ class ServerGroup(Member):
             self._copy = await asyncio.to_thread(lambda: Copy(recipe.for_server(), arrays))
         self._updates, self._changed = 0, asyncio.Condition()
         # The first server shares a process with the ledger, so a Downpour step is one round trip.
-        self._ledger = get_worker().state.actors.get(ledger.key, ledger)
+        self._ledger: Any = get_worker().state.actors.get(ledger.key, ledger)
         if self._ledger is not ledger:
             self._closing = asyncio.create_task(self._close_on_dismissal())
 

@@ -43,8 +43,9 @@ class Gradients:
         waited = time.perf_counter() - asked
         parts = order.params, order.statistics, order.loss_scale
         params, statistics, scale = jax.device_put(parts, self._shardings)
+        number: Any = np.int32(order.batch)
         state = _UNREAD._replace(
-            step=np.int32(order.batch),
+            step=number,
             params={**params, **self._frozen},
             state=statistics,
             loss_scale=scale,
