@@ -33,6 +33,11 @@ def test_the_jobs_are_sound(page):
             singax.load_job(write("part.yaml", f"extends: {ROOT}/configs/digits.yaml\n{text}"))
 
 
+def test_the_readmes_picture_is_of_its_job():
+    picture = singax.draw(write("job.yaml", examples("README.md", "yaml")[0])).to_svg()
+    assert picture == (ROOT / "docs/images/readme.svg").read_text("utf-8")
+
+
 def test_the_library_guide_runs():
     Path("configs").symlink_to(ROOT / "configs")
     names = {"__name__": "guide"}

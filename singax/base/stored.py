@@ -15,9 +15,11 @@ from singax.base.position import Position
 Content = TypeVar("Content")
 
 
-def read_stored(path: Path, kind: type[Content], newest: float) -> Content:
+def read_stored(
+    path: Path, kind: type[Content], newest: float, shown: str | None = None
+) -> Content:
     """The content as a ``kind``, unless it is damaged or its format is past ``newest``."""
-    at = Position(display_path(path))
+    at = Position(shown or display_path(path))
     with reading(path):
         text = path.read_bytes()
     try:

@@ -1,9 +1,10 @@
 """Where a command's words go, and how it ends."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Any
 
 import typer
@@ -36,7 +37,7 @@ def command(as_json: bool = False, *, show_errors: bool = True) -> Iterator[dict
     result: dict[str, Any] = {}
     status = 0
     try:
-        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        with _all_to_stderr() if as_json else nullcontext():
             yield result
     except SingaxError as error:
         if error.reported:
@@ -54,6 +55,20 @@ def command(as_json: bool = False, *, show_errors: bool = True) -> Iterator[dict
         print(to_json(result))
     if status:
         raise typer.Exit(status)
+
+
+@contextmanager
+def _all_to_stderr() -> Iterator[None]:
+    """Native code too: Gloo greets on standard output."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 def print_table(

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 import filelock
 import jax
 import optax
-from pydantic import TypeAdapter
 
 import singax
 from singax.base.errors import InputError, Problems
-from singax.base.files import display_path, reading, replacing
+from singax.base.files import display_path, replacing
 from singax.base.position import Position
+from singax.base.stored import read_stored
 from singax.job import Job, load_job
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import RemoteCheckpoints, Store, url
@@ -165,23 +165,12 @@ class RunFolder:
             self._store.publish(urgent=urgent)
 
     def manifest(self) -> Manifest:
-        at = Position(f"{self}/run.json")
         if not self.exists:
             cause = "it has no run.json" if os.path.isdir(self.path) else "there is no such folder"  # noqa: PTH112
             raise InputError(
                 f"{self} is not a run folder: {cause}", hint="`singax train` makes one"
             )
-        try:
-            with reading(self._manifest_file):
-                content = json.loads(self._manifest_file.read_bytes())
-            if content["format"] <= FORMAT:
-                return TypeAdapter(Manifest).validate_python(content)
-        except InputError:
-            raise
-        except (ValueError, KeyError, TypeError):
-            raise InputError("the file is damaged, or it is not singax's", at) from None
-        message = f"the run has format {content['format']}, and this singax reads up to {FORMAT}"
-        raise InputError(message, at, hint="upgrade singax")
+        return read_stored(self._manifest_file, Manifest, FORMAT, shown=f"{self}/run.json")
 
     def trained_job(self, manifest: Manifest | None = None) -> Job:
         problems = Problems()

@@ -137,8 +137,6 @@ class Loop:
                 self._train_until_due(signals)
                 if self.step > before:
                     self._do_what_is_due()
-                if self._granted.save:
-                    self._save()
                 self._poll(signals)
             self._save()
             with self._team.together():  # no process may leave while the leader is writing
@@ -157,12 +155,14 @@ class Loop:
         intervals += [self._validations] * (self._setup.data.validation is not None)
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
         started, waited, stretch = time.perf_counter(), self._engine.waited, self._stretch
-        while self.step < until and not any(self._granted):
+        while self.step < until:
             if count := self._engine.advance(until - self.step):
                 self.progress = replace(self.progress, step=self.step + count)
                 stretch.steps += count
                 self._notify("on_step")
             self._poll(signals)
+            if self._granted.stop or self._granted.signal or (count and self._granted.save):
+                break
         stretch.waiting += self._engine.waited - waited
         diverged_at = int(self.state.diverged_at)  # the one wait for the device
         stretch.seconds += time.perf_counter() - started

@@ -9,6 +9,13 @@ from singax.runs.checkpoints import Progress
 from singax.updaters.schedules import Plateau
 
 
+def monitored(setup: Setup) -> tuple[str, bool]:
+    """The validation result that picks the best checkpoint, and whether higher is better."""
+    name = setup.job.train.monitor or setup.net.objective_name("validation")
+    layer = setup.net.metrics("validation").get(name)
+    return name, bool(layer and layer.higher_is_better)
+
+
 def after_validation(
     progress: Progress, results: Mapping[str, float], setup: Setup, *, regular: bool
 ) -> Progress:
@@ -16,9 +23,8 @@ def after_validation(
     does not steer training, so a run that is made longer goes as if it had never ended there.
     """
     train, updater = setup.job.train, setup.job.updater
-    name = train.monitor or setup.net.objective_name("validation")
-    layer = setup.net.metrics("validation").get(name)
-    value, sign = results[name], 1 if layer and layer.higher_is_better else -1
+    name, higher_is_better = monitored(setup)
+    value, sign = results[name], 1 if higher_is_better else -1
 
     def beats(earlier: float | None, margin: float) -> bool:
         return math.isfinite(value) and (earlier is None or sign * (value - earlier) > margin)

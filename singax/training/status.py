@@ -12,15 +12,9 @@ from singax.runs.logs import Record
 from singax.runs.status import Result, State, Status, read_status, write_status
 from singax.training.callbacks import Callback, Training
 from singax.training.loop import Loop
+from singax.training.selection import monitored
 
 _SECONDS_BETWEEN_WRITES = 2
-
-
-def monitored(setup: Setup) -> tuple[str, bool]:
-    """The validation result that picks the best checkpoint, and whether higher is better."""
-    name = setup.job.train.monitor or setup.net.objective_name("validation")
-    layer = setup.net.metrics("validation").get(name)
-    return name, bool(layer and layer.higher_is_better)
 
 
 class StatusKeeper(Callback):

@@ -96,7 +96,7 @@ def by_hand(*more_for_each, count=2):
         for rank, more in enumerate(more_for_each)
     ]
     try:
-        return [(one.communicate(timeout=200)[1], one.returncode) for one in started]
+        return [(*one.communicate(timeout=200), one.returncode) for one in started]
     finally:
         for one in started:
             one.kill()
@@ -171,15 +171,21 @@ def test_a_mistake_is_shown_once_and_not_tried_again():
     assert done.stderr.count("does not divide") == 1 and not Path("run").exists()
 
 
+def test_processes_started_by_hand_print_one_json_object_between_them():
+    words = [str(write_job()), "--json"]
+    first, second = by_hand(words, words)
+    assert json.loads(first[0] + second[0])["step"] == 15 and first[2] == second[2] == 0
+
+
 def test_processes_with_different_jobs_are_told_the_difference():
     job = str(write_job())
-    (first, status), (_, other_status) = by_hand([job], [job, "--set", "updater.lr=0.5"])
+    (_, first, status), (*_, other_status) = by_hand([job], [job, "--set", "updater.lr=0.5"])
     assert "process 1 of 2: its job differs" in first and "updater.lr: 0.1 -> 0.5" in first
     assert status == other_status == 2
 
 
 def test_a_missing_peer_is_an_error_with_the_numbers():
-    ((error, status),) = by_hand([str(write_job()), "--set", "cluster.join_timeout=1"], count=3)
+    ((_, error, status),) = by_hand([str(write_job()), "--set", "cluster.join_timeout=1"], count=3)
     assert error.startswith("process 0 of 3 waited 1 s at 127.0.0.1:") and status == 1
 
 

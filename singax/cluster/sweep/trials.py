@@ -17,7 +17,7 @@ from singax.cluster.sweep.space import Values
 from singax.job import Job, Setup, prepare
 from singax.partition.mesh import AXES
 from singax.runs.changes import summarised
-from singax.training.status import monitored
+from singax.training.selection import monitored
 from singax.training.warm_start import initial_weights
 
 log = logging.getLogger("singax")
