@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from singax.base.errors import InputError, Problems, suggest
+from singax.base.errors import InputError, Problems
 from singax.base.files import display_path
 from singax.base.position import Position
 from singax.data import DataSection, Schema
@@ -17,10 +17,9 @@ from singax.data.encodings import Pixels
 from singax.data.opening import glance
 from singax.data.rows import Rows
 from singax.formats.translation import Inputs, Reading, Shape, table
-from singax.job.document import Table, parse_value, read_document
+from singax.job.document import Table, read_document
 from singax.job.overlay import with_bases, with_override
 from singax.job.validation import validate
-from singax.layers import LAYERS
 
 _SETS = ("train", "validation", "test")
 _JOB_ONLY = ("net", "blocks")
@@ -39,22 +38,6 @@ def settle_inputs(
             raise InputError(f"{message} {list(found[0])}", hint="leave the option out")
         return section, {name: field.shape for name, field in schema.fields.items()}
     return None, None
-
-
-def mapped_layer(reading: Reading, position: Position, *keys: str) -> Table | None:
-    """The entry that the user put in the place of a layer, which ``keys`` name."""
-    if (key := next((key for key in keys if key in reading.layers), None)) is None:
-        return None
-    reading.mapped.add(key)
-    problems, origin = Problems(), f"--map-layer {key}={reading.layers[key]}"
-    given = parse_value(reading.layers[key], origin, problems)
-    problems.check()
-    entry = given if isinstance(given, Table) else table(position, type=given)
-    if not isinstance(kind := entry.get("type"), str) or LAYERS.find(kind) is None:
-        hint = f"{suggest(str(kind), LAYERS)} (--plugin FILE registers your own)"
-        raise InputError(f'unknown layer type "{kind}"', Position(origin), hint=hint)
-    entry.position = position
-    return entry
 
 
 def read_fragment(path: Path) -> Table:
@@ -130,7 +113,8 @@ def _own(inputs: Inputs, reading: Reading) -> Table:
         shapes = {name: field.shape for name, field in _glance(own.pick(["train"]))[1].raw.items()}
     at = inputs.paths.get(missing[0], own.position)
     result = _stand_in(own, shapes, inputs, reading, f"{absent} cannot be found", at)
-    reading.note(f"{absent} cannot be found, so zeros stand in for the data", at)
+    row = list(next(iter(result["train"]["fields"].values())))
+    reading.note(f"{absent} cannot be found, so zeros stand in for the data, in rows of {row}", at)
     kept = [
         written
         for written, transform in zip(own.get("transforms", ()), section.transforms, strict=True)
@@ -178,15 +162,17 @@ def _replaced(inputs: Inputs, reading: Reading) -> Table:
     rows, schema = _glance(given.pick(["train"]))
     result, fields = given.pick(given), _field_names(list(inputs.shapes), schema, given)
     options: dict[str, Any] = {}
+    prepared = False
     if fields[name := next(iter(fields))] == "x":
         images = schema.encodings["x"]
         options = _layout(images.shape, reading.input_shape or inputs.shapes[name], reading)
         stored = getattr(rows.columns["x"][np.arange(1)], "dtype", None)
         plain = isinstance(images, Pixels) or (stored == np.uint8 and len(images.shape) > 1)
-        if plain and inputs.pixels and "transforms" not in given and "channels" not in options:
-            options["pixels"] = inputs.pixels
+        if prepared := bool(plain and inputs.pixels and "transforms" not in given):
             result["transforms"] = _own_transforms(inputs, reading)
-    if "pixels" not in options and (inputs.section or Table()).get("transforms"):
+            if "channels" not in options:  # channel-first bytes are as the database had them
+                options["pixels"] = inputs.pixels
+    if not prepared and (inputs.section or Table()).get("transforms"):
         reading.note("the data is used as the fragment gives it, without the file's preparation")
     if options or "x" in fields.values() or any(k != v for k, v in fields.items()):
         for key in given.keys() & _SETS:
@@ -195,18 +181,19 @@ def _replaced(inputs: Inputs, reading: Reading) -> Table:
 
 
 def _layout(row: Shape, wanted: Shape | None, reading: Reading) -> dict[str, Any]:
-    """How a row of x becomes the net's input, as options of the source ``adapted``."""
-    moved = (*row[-1:], *row[:-1])
-    if wanted is None:
-        first = len(row) == 3 and row[0] in (1, 3) and row[2] > 4
-    else:
-        first = len(row) == 3 and row == wanted != moved
-    if first:
+    """How a row of x becomes the net's input, as options of the source ``adapted``.
+
+    A row may be larger than the net's input, which is then cropped from it.
+    """
+    if wanted == (*row[-1:], *row[:-1]):
+        return {}
+    fits = wanted is not None and math.prod(wanted) == math.prod(row)
+    if len(row) == 3 and (row == wanted if fits else row[0] in (1, 3) and row[2] > 4):
         reading.note(f"x has rows of {list(row)}, which are taken to be channel-first already")
         return {"channels": "first"}
-    if wanted is None:
-        return {"shape": (1, *row)} if len(row) == 2 else {}
-    return {"shape": wanted} if wanted != moved and math.prod(wanted) == math.prod(row) else {}
+    if fits:
+        return {"shape": wanted}
+    return {"shape": (1, *row)} if len(row) == 2 and (wanted is None or len(wanted) == 3) else {}
 
 
 def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, str]:

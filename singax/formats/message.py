@@ -68,6 +68,14 @@ class Message:
         """The known fields that the file sets and nothing has read."""
         return tuple(name for name in self._values if name not in self._read)
 
+    def content(self) -> object:
+        """What the file says here, without its lines. It is equal for messages that say the same."""
+        known = {
+            name: [v.content() if isinstance(v, Message) else v for v, _ in values]
+            for name, values in self._values.items()
+        }
+        return known, list(map(_written, self.unknown))
+
     def at(self, name: str, index: int = 0) -> Position:
         """Where a field was written, or else where this message starts."""
         found = self._values.get(name, ())
@@ -149,6 +157,11 @@ class Message:
 
     def _inner(self, name: str) -> Iterator["Message"]:
         return (value for value, _ in self._values.get(name, ()) if isinstance(value, Message))
+
+
+def _written(entry: Entry) -> object:
+    value = entry.value
+    return entry.name, value if isinstance(value, str) else list(map(_written, value))
 
 
 def _repeated(field: Any) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from singax.base.options import MAX_INT
 from singax.formats.message import Message
 from singax.formats.translation import Reading
 from singax.job.document import Table
@@ -29,3 +30,18 @@ def note_fields(message: Message, names: Iterable[str], reading: Reading, cause:
     if given := [name for name in names if message.has(name)]:
         message.skip(*given)
         reading.note(f"{', '.join(given)}: {cause}", message.at(given[0]))
+
+
+def training_length(message: Message, name: str, reading: Reading) -> Table:
+    """A ``train`` section with its steps. A file that a program drove step by step has none."""
+    train = taken(message, steps=name)
+    if not train["steps"]:
+        reading.note(f"the job has no {name}, so it gets one step; --set train.steps=N gives more")
+        train["steps"] = 1
+    return train
+
+
+def keep_every_checkpoint(train: Table) -> None:
+    """Neither Caffe nor SINGA deletes any."""
+    if (every := train.get("checkpoint_every", 0)) > 0 and (count := train["steps"] // every) > 2:
+        train.put("keep_checkpoints", min(count + 1, MAX_INT), train.at("checkpoint_every"))

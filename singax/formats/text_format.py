@@ -154,6 +154,7 @@ class _Parser:
             **dict.fromkeys("\"'", "close the quote on the same line"),
             **dict.fromkeys("\u201c\u201d\u2018\u2019", 'use plain quotes: "'),
             "`": "remove the Markdown fences",
+            "<": "if a merge left its markers here, resolve the conflict",
             "/": "a comment starts with #",
             "}": "there may be one closing brace too many",
         }

@@ -46,13 +46,12 @@ class _DecisionMetric(_ClassMetric):
 
 @register_layer("accuracy")
 class Accuracy(_DecisionMetric):
-    """The share of rows or positions whose label is among the ``top_k`` highest scores.
-
-    Among equal scores the lower class number ranks first, as in ``argmax``.
-    """
+    """The share of rows or positions whose label is among the ``top_k`` highest scores."""
 
     top_k: Count = 1
     """How many guesses it has."""
+    ties: Literal["first", "last"] = "first"
+    """Which class ranks highest among equal scores, as in ``argmax``."""
 
     def check(self, *inputs: Spec) -> None:
         super().check(*inputs)
@@ -65,9 +64,10 @@ class Accuracy(_DecisionMetric):
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         scores, numbers, counts = self._classified(inputs, context)
         own = jnp.take_along_axis(scores, numbers[..., None], -1)
-        earlier = jnp.arange(scores.shape[-1]) < numbers[..., None]
+        distance = jnp.arange(scores.shape[-1]) - numbers[..., None]
+        preferred = distance < 0 if self.ties == "first" else distance > 0
         # Phrased so that a NaN on either side ranks ahead of the label.
-        ahead = ~jnp.where(earlier, scores < own, scores <= own)
+        ahead = ~jnp.where(preferred, scores < own, scores <= own)
         return mean_of((ahead.sum(-1) < self.top_k) & ~jnp.isnan(own[..., 0]), context, counts)
 
 

@@ -52,7 +52,7 @@ class Reduction(Layer):
 
 @register_layer("argmax")
 class Argmax(Layer):
-    """The index of the largest value along one axis; among equal values, the first.
+    """The index of the largest value along one axis.
 
     A second output, ``name:1``, holds the value itself.
     """
@@ -61,6 +61,8 @@ class Argmax(Layer):
     """The axis that is searched. It is dropped, unless ``top_k`` is given."""
     top_k: Count | None = None
     """Give this many along the axis, the largest first."""
+    ties: Literal["first", "last"] = "first"
+    """Which of equal values ranks highest. Caffe takes the last."""
 
     def check(self, *inputs: Spec) -> None:
         size = inputs[0].shape[feature_axis(self.axis, inputs[0])]
@@ -71,10 +73,14 @@ class Argmax(Layer):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         x = context.filled(inputs[0], float(jnp.finfo(inputs[0].dtype).min))
+        if self.ties == "last":
+            x = jnp.flip(x, self.axis)
         if self.top_k is None:
             where, largest = x.argmax(self.axis), x.max(self.axis)
         else:
             largest, where = lax.top_k(x, self.top_k, axis=self.axis)
+        if self.ties == "last":
+            where = x.shape[self.axis] - 1 - where
         found = largest != jnp.finfo(x.dtype).min
         return (where.astype(jnp.int32), jnp.where(found, largest, 0)), state
 

@@ -223,3 +223,25 @@ def test_damaged_files_give_a_job_or_an_input_error():
             jobs += bool(singax.load_job(solver))
         file.write_bytes(whole)
     assert jobs
+
+
+@pytest.mark.parametrize("x", [IMAGES, RGB], ids=["first", "last"])
+def test_a_fragments_bytes_are_cropped_and_scaled_in_either_layout(x):
+    solver = write_project(net=NET.replace("mean_value", "crop_size: 2 mean_value"), data=False)
+    np.savez("a.npz", x=x, y=LABELS)
+    write_model(weight=WEIGHT[:, :12])
+    fragment = write("data.yaml", "train: {type: npz, path: a.npz}\ntest: {type: npz, path: a.npz}")
+    found = cli_json("train", solver, "--data", fragment, *FROZEN)["metrics"]["test"]["loss"]
+    chances = probabilities(PREPARED[:, :, 1:3, 1:3], weight=WEIGHT[:, :12])
+    assert found == pytest.approx(-np.log(chances[np.arange(11), LABELS]).mean(), 1e-5)
+
+
+def test_a_crop_gives_the_shape_of_missing_data():
+    solver = write_project(net=NET.replace("mean_value: 90", "crop_size: 2"), data=False)
+    assert "in rows of [3, 2, 2]" in cli("check", solver).stdout
+    assert "in rows of [1, 4, 4]" in cli("check", solver, "--input-shape", "1,4,4").stdout
+
+
+def test_the_markers_of_a_merge_are_recognised():
+    net = write("net.prototxt", f"<<<<<<< HEAD\n{DEPLOY}")
+    assert "resolve the conflict" in refusal(singax.load_job, net)

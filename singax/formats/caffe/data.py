@@ -206,7 +206,8 @@ def _of_pixels(
         transforms.append(table(changes.at("mirror"), type="mirror"))
     if changes.scale != 1:
         transforms.append(table(changes.at("scale"), type="scale", factor=changes.scale))
-    row = (channels, *size) if channels and size else None
+    # The size of a crop comes without its channels. The notes show what was assumed.
+    row = (channels or 3, *size) if size else None
     shapes = dict(zip(layer.top, (row, ()), strict=False))
     batch_size = _batch_size(options)
     return Feed(layer.position, shapes, batch_size, source, tuple(transforms), paths, pixels=True)

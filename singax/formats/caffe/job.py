@@ -113,13 +113,13 @@ def _check_stages(net: Description, reading: Reading, problems: Problems) -> Non
 def _alike(tests: Mapping[str, Layers], reading: Reading) -> dict[str, Layers]:
     """A job has one test net, so only those that differ in their data alone can stay."""
     computing = {
-        name: [id(layer) for layer in layers if not is_data(layer, reading)]
+        name: [layer.content() for layer in layers if not is_data(layer, reading)]
         for name, layers in tests.items()
     }
     kept = {
         name: tests[name] for name in tests if computing[name] == next(iter(computing.values()))
     }
-    for name in tests.keys() - kept.keys():
+    for name in sorted(tests.keys() - kept.keys()):
         reading.note(f'the test net "{name}" is not run: its layers differ from the first one\'s')
     return kept
 

@@ -10,7 +10,13 @@ from singax.base.options import MAX_INT
 from singax.formats.caffe.description import State
 from singax.formats.caffe.schema import SCHEMA
 from singax.formats.message import Message
-from singax.formats.settings import note_fields, taken, typed
+from singax.formats.settings import (
+    keep_every_checkpoint,
+    note_fields,
+    taken,
+    training_length,
+    typed,
+)
 from singax.formats.translation import Reading
 from singax.job.document import Table
 
@@ -74,16 +80,16 @@ class Solver:
 def read_solver(reading: Reading, problems: Problems) -> Solver | None:
     """Mistakes go to ``problems``. The result is None if there is no net to go on with."""
     solver = SCHEMA.read_text(reading.file, "SolverParameter", problems)
-    updater, train, trials = typed("sgd", Table()), _train(solver), None
+    updater, train, trials = typed("sgd", Table()), _train(solver, reading), None
     with problems.gather():
         updater = _updater(solver, reading, problems)
     with problems.gather():
         trials = _Nets(solver, reading, problems).trials()
-    if trials and trials[1:]:
+    if trials and any(solver.test_iter):
         _add_tests(solver, train, problems)
     elif trials:
         idle = ("test_interval", "test_initialization")
-        note_fields(solver, idle, reading, "no effect without a test_iter, as in Caffe")
+        note_fields(solver, idle, reading, "no effect without a test_iter above 0, as in Caffe")
     names = [name.strip() for given in solver.weights for name in given.split(",")]
     weights = tuple(reading.path(name) for name in names if name)
     for fields, cause in _HINTS.items():
@@ -159,8 +165,8 @@ def _schedule(solver: Message, reading: Reading) -> Table | None:
     return schedule
 
 
-def _train(solver: Message) -> Table:
-    train = taken(solver, steps="max_iter")
+def _train(solver: Message, reading: Reading) -> Table:
+    train = training_length(solver, "max_iter", reading)
     if solver.iter_size != 1:
         train.put("accumulate", solver.iter_size, solver.at("iter_size"))
     if solver.random_seed >= 0:
@@ -171,9 +177,7 @@ def _train(solver: Message) -> Table:
         train.put("display_every", solver.display, solver.at("display"))
     if solver.snapshot:
         train.put("checkpoint_every", solver.snapshot, solver.at("snapshot"))
-        snapshots = solver.max_iter // solver.snapshot
-        if snapshots > 2:  # Caffe deletes none
-            train.put("keep_checkpoints", min(snapshots + 1, MAX_INT), solver.at("snapshot"))
+        keep_every_checkpoint(train)
     return train
 
 

@@ -1,5 +1,6 @@
 """``.caffemodel`` files, in and out. As in Caffe, blobs are matched by their layer's name."""
 
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from singax.graph import Node
 from singax.graph.shapes import Signature
 from singax.job.origin import Origin
 from singax.layers import BatchNorm, Conv
+
+log = logging.getLogger("singax")
 
 _TYPES = {
     "batch_norm": "BatchNorm",
@@ -71,6 +74,10 @@ def read_caffemodel(
             with problems.gather(at, f'layer "{name}"'):
                 arrays |= _arrays(slots, blobs)
     problems.check()
+    if len(stored) < len(layers) and list(stored) == list(layers)[: len(stored)]:
+        # The format has no end mark, so a cut between two layers leaves a well-formed file.
+        following = list(layers)[len(stored)]
+        log.warning('%s ends before the layer "%s": it may be cut off', at.file, following)
     wanted = {name for name in (*net.parameters, *net.state) if not fresh(name)}
     kept = {name: array for name, array in arrays.items() if name in wanted}
     return CaffeWeights(kept, [name for name in stored if name not in layers])

@@ -190,6 +190,7 @@ class _Reader:
             )
         if conf.cropsize:
             self._transform("random_crop", conf.at("cropsize"), size=conf.cropsize)
+            self.feed.shape = self.feed.shape or (3, conf.cropsize, conf.cropsize)
         if conf.mirror:
             self._transform("mirror", conf.at("mirror"))
         self._scale(conf.at("scale"), conf.scale or 1.0)

@@ -56,7 +56,7 @@ _LAYER = {
 _IN_BLOCKS = {
     "concate_conf": {"concate_dim": "concate_dimension", "num_concates": "concate_num"},
     "slice_conf": {"slice_dim": "slice_dimension", "num_slices": "slice_num"},
-    "rbm_conf": {"hdim": "num_output"},
+    "rbm_conf": {"hdim": "num_output hid_dim"},
 }
 _PARAM = {
     "init.type": "init_method",

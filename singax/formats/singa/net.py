@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.formats.inputs import mapped_layer
 from singax.formats.protobuf import Message
 from singax.formats.settings import note_fields
 from singax.formats.singa.builder import Builder, Shared, Value
-from singax.formats.singa.kinds import INPUTS, KINDS, LABELLED, kind_of, subject
+from singax.formats.singa.kinds import INPUTS, LABELLED, kind_of, subject
 from singax.formats.singa.layers import TRANSLATORS
+from singax.formats.singa.mapping import mapped_layer, unsupported
 from singax.formats.singa.schema import choice
 from singax.graph.node import edge
 from singax.job.document import Table
@@ -98,9 +98,9 @@ class _Variant:
     def _translated(self, layer: Message, steps: int) -> Value | None:
         net, kind, reading = self._builder, kind_of(layer), self._shared.reading
         net.layer, before = layer, len(net.entries)
-        mapped = mapped_layer(reading, layer.position, layer.name, layer.user_type, layer.type)
+        mapped = mapped_layer(layer, reading)
         if mapped is None and kind is None:
-            raise _unsupported(layer)
+            raise unsupported(layer)
         if steps < 1:
             raise InputError("unroll_len should be 1 or more")
         note_fields(layer, ["share_src_blobs"], reading, "XLA decides what shares memory")
@@ -185,15 +185,3 @@ class _Variant:
                 entry.put("stage", location, layer.at("location"))
             if self._shared.contrastive and own and layer.param and entry["type"] != "rbm":
                 entry["frozen"] = True
-
-
-def _unsupported(layer: Message) -> InputError:
-    if layer.type.lower() == "krnndummy":
-        hint = "train or convert the training job, and sample with `singax generate`"
-        return InputError("feeding the output back is not supported", hint=hint)
-    mapping = f"--map-layer {layer.user_type or layer.name}=TYPE"
-    hint = f"map it to one of our layers with {mapping}, or cut it off with --until"
-    if layer.type.lower() == "kuserlayer":
-        return InputError("it is the user's own C++ code", hint=hint)
-    near = suggest(layer.type, KINDS) or ""
-    return InputError("unknown type", hint=near if near.startswith("did you") else hint)

@@ -111,7 +111,7 @@ _TEXT = {
     "Lrn": """
         local_size int32 = 5; alpha float = 1; beta float = 0.75; knorm float = 1
         norm_region word = ACROSS_CHANNELS""",
-    "Rbm": "hdim int32; num_output int32; bias_term bool; gaussian bool",
+    "Rbm": "hdim int32; num_output int32; hid_dim int32; bias_term bool; gaussian bool",
     "Relu": "negative_slope float",
     "Tanh": "outer_scale float; inner_scale float",
     "Softmax": "num_softmax_per_instance int32",

@@ -5,9 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from singax.base.errors import InputError
-from singax.base.options import MAX_INT
 from singax.formats.protobuf import Message
-from singax.formats.settings import note_fields, taken, typed
+from singax.formats.settings import (
+    keep_every_checkpoint,
+    note_fields,
+    taken,
+    training_length,
+    typed,
+)
 from singax.formats.singa.data import Feed
 from singax.formats.singa.kinds import kind_of
 from singax.formats.singa.schema import choice
@@ -75,15 +80,13 @@ def translate_train(
 
 def _intervals(job: Message, feeds: Mapping[Phase, Feed], reading: Reading) -> Table:
     """SINGA counts the steps of one worker group, and we count those of all."""
-    train, groups = Table(job.position), max(job.cluster.nworker_groups, 1)
+    train, groups = training_length(job, "train_steps", reading), max(job.cluster.nworker_groups, 1)
 
     def put(key: str, name: str) -> None:
         train.put(key, job[name] * groups, job.at(name))
 
-    put("steps", "train_steps")
-    if not job.train_steps:
-        reading.note("the job has no train_steps, so it gets one; --set train.steps=N gives more")
-        train["steps"] = 1
+    if job.train_steps:
+        put("steps", "train_steps")
     evaluated = {verb: verb for phase, verb in EVALUATIONS.items() if phase in feeds}
     for ours, theirs in ({"display": "disp", "checkpoint": "checkpoint"} | evaluated).items():
         after = job[f"{theirs}_after"]
@@ -98,8 +101,7 @@ def _intervals(job: Message, feeds: Mapping[Phase, Feed], reading: Reading) -> T
             note_fields(job, (f"{verb}_freq", f"{verb}_after"), reading, cause)
     if evaluated:
         train["eval_batches"] = max(job[f"{verb}_steps"] for verb in evaluated)
-    if job.checkpoint_freq > 0 and (count := job.train_steps // job.checkpoint_freq) > 2:
-        train["keep_checkpoints"] = min(count + 1, MAX_INT)  # SINGA deletes none
+    keep_every_checkpoint(train)
     return train
 
 

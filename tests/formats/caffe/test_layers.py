@@ -242,3 +242,11 @@ def test_inputs_that_differ_in_their_first_size_are_predicted_on_whole():
     path = prototxt(layer("BatchReindex", "picked", "data picks"), data=X.shape, picks=(3,))
     assert cli("convert", path, "--out", "model").exit_code == 0
     close(singax.load("model").predict(inputs)["picked"], X[[1, 0, 1]])
+
+
+def test_among_equal_scores_the_last_class_wins():
+    text = layer("ArgMax", "best", "x", more="argmax_param { axis: 1 top_k: 2 }")
+    net = Imported(text + layer("Accuracy", "right", "x y"), x=[[1, 0, 1], [0, 0, 0]], y=[2, 2])
+    best, right = net.outputs("best", "right")
+    close(best, [[2, 0], [2, 1]])
+    assert right["total"] == 2

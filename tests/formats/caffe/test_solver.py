@@ -195,3 +195,19 @@ def test_any_mix_of_fields_gives_a_job_or_a_refusal():
         except singax.InputError:
             outcomes.add(singax.InputError)
     assert outcomes == {singax.Job, singax.InputError}
+
+
+def test_test_nets_that_are_written_out_alike_all_run():
+    other = NET.replace("num_output: 3", "num_output: 3 weight_filler { value: 1 }")
+    nets = "".join(f"test_net_param {{ {net} }} test_iter: 1\n" for net in (NET, NET, other))
+    assert list(job(FIXED + nets + "test_interval: 2").data.test) == ["test0", "test1"]
+
+
+def test_a_test_iter_of_zero_turns_the_tests_off():
+    assert job(FIXED + "test_iter: 0 test_interval: 2").train.test_every is None
+
+
+def test_a_solver_for_a_program_to_drive_needs_no_max_iter(caplog):
+    caplog.set_level("INFO", "singax")
+    assert job(FIXED.replace("max_iter: 12", "snapshot: 5")).train.steps == 1
+    assert "no max_iter" in caplog.text

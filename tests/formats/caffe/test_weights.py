@@ -136,3 +136,11 @@ def test_a_damaged_file_is_read_or_refused_but_never_crashes(imported):
         except InputError:
             refused += 1
     assert 200 < refused < 500
+
+
+def test_a_file_that_stops_between_two_layers_gets_a_warning(caplog):
+    blobs = {name: [normal(2, 2), normal(2)] for name in "ab"}
+    imported = Imported(dense("a", "x", 2) + dense("b", "a", 2), blobs, x=normal(2, 2))
+    assert not caplog.text
+    read_caffemodel(caffemodel({"a": blobs["a"]}), imported.net, imported.job.origin)
+    assert 'ends before the layer "b"' in caplog.text

@@ -180,3 +180,15 @@ def test_any_damage_to_a_store_or_a_mean_gives_rows_or_a_refusal():
         except singax.InputError:
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+def test_a_crop_gives_the_shape_of_missing_records():
+    cropped = layer("rgb", "kRGBImage", "data", "rgbimage_conf { cropsize: 2 }")
+    job = singax.load_job(write_conf(SHARD, cropped, *classifier("rgb")))
+    assert singax.compile(job).parameters["ip.weight"].shape[0] == 3 * 2 * 2
+
+
+def test_a_users_own_reader_is_not_offered_a_mapping():
+    path = write_conf(layer("data", "kUserLayer", more='user_type: "kMine"'), *classifier("data"))
+    message = refusal(singax.load_job, path)
+    assert "other data with --data" in message and "--map-layer" not in message

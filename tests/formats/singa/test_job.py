@@ -280,3 +280,11 @@ def test_the_manuals_example_runs():
         "kCSVRecord",
         "kMnistImage",
     ]
+
+
+def test_the_first_rbms_blocks_are_read():
+    visible = 'rbmvis_conf { num_output: 2 } param { name: "w" } param { }'
+    hidden = 'rbmhid_conf { hid_dim: 2 } param { share_from: "w" } param { }'
+    machine = layer("v", "kRBMVis", "data h", visible), layer("h", "kRBMHid", "v", hidden)
+    job = singax.load_job(write_conf(store([4]), *machine, alg="kCD"))
+    assert job.net.by_name["h"].layer.units == 2

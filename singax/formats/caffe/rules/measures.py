@@ -142,4 +142,5 @@ def _accuracy(site: Site) -> Sequence[Value]:
         site.note("its second top, the accuracy of each class, is not computed", name="top")
     inputs, keys = _classified(site, p.axis)
     ignore = p.ignore_label if p.has("ignore_label") else None
-    return site.add("accuracy", *inputs, top_k=p.top_k, ignore=ignore, **keys) * len(site.layer.top)
+    keys |= {"top_k": p.top_k, "ignore": ignore, "ties": "last"}
+    return site.add("accuracy", *inputs, **keys) * len(site.layer.top)

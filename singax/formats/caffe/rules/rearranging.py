@@ -111,10 +111,11 @@ def _reduction(site: Site) -> Sequence[Value]:
 def _argmax(site: Site) -> Sequence[Value]:
     p, x = site.layer.argmax_param, site.x
     top_k, with_values = p.top_k, p.out_max_val
+    options = {"top_k": top_k, "ties": "last"}
     if p.has("axis"):
-        keys = along(x, p.axis)
-        _, values = found = site.add("argmax", role="found" * with_values, top_k=top_k, **keys)
+        options |= along(x, p.axis)
+        _, values = found = site.add("argmax", role="found" * with_values, **options)
         return site.add("identity", values) if with_values else found[:1]
-    found = site.add("argmax", site.reshaped(x, (x.shape[0], -1)), role="found", top_k=top_k)
+    found = site.add("argmax", site.reshaped(x, (x.shape[0], -1)), role="found", **options)
     y = site.add("concat", *found, role="pairs")[0] if with_values else found[0]
     return site.add("reshape", y, shape=[1 + with_values, top_k, *[1] * (x.ndim - 3)])
