@@ -22,7 +22,8 @@ def examples(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/jobs.md", "docs/training.md", "docs/cluster.md"]
+    "page",
+    ["README.md", "docs/jobs.md", "docs/training.md", "docs/cluster.md", "docs/asynchronous.md"],
 )
 def test_the_jobs_are_sound(page):
     assert examples(page, "yaml")

@@ -20,8 +20,8 @@ from typing import Any
 import jax
 import numpy as np
 from jax._src import distributed, xla_bridge
-from jax._src.lib import _jax
 from jax.experimental import multihost_utils
+from jaxlib import _jax
 
 from singax.base.errors import InputError, Interrupted, RunError, SingaxError
 from singax.cluster.peers import LOOPBACK, Peers, visible_gpus

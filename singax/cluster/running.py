@@ -83,7 +83,7 @@ def _team(job: Job, peers: Peers | None, signals: StopSignals) -> Iterator[Team]
         return
     from singax.cluster.processes import Processes, join
 
-    check_groups_can_start(job, peers and peers.processes)
+    check_groups_can_start(job, peers.processes if peers else None)
     if peers and not joined:
         join(peers, job.cluster, signals)
     team = Processes()

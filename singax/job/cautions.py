@@ -18,7 +18,7 @@ def warn_of_double_squashing(net: Net) -> None:
         before = layers.get(node.inputs[0]) if type(node.layer) in _SQUASHES else None
         while before and type(before.layer) in (Dropout, Flatten, Reshape):
             before = layers.get(before.inputs[0])
-        if before and type(before.layer) is _SQUASHES.get(type(node.layer)):  # type: ignore[arg-type]
+        if before and type(before.layer) is _SQUASHES.get(type(node.layer)):
             kind = before.layer.type_name
             cause = f'{node.subject}: it applies a {kind} itself, and "{before.name}" has done so'
             log.warning(

@@ -100,8 +100,8 @@ class Evaluator:
             return
         size += -size % placement.stages[0].size
         own = placement.own_rows(size)
-        for batch in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
-            yield batch if len(own) == size else placement.put_rows(batch, size)
+        for share in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
+            yield share if len(own) == size else placement.put_rows(share, size)
 
     def _prepared(self, batch: Arrays) -> Arrays:
         shardings = {name: self._placement.rows(len(x)) for name, x in batch.items()}

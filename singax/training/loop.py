@@ -148,7 +148,7 @@ class Loop:
     def _poll(self, signals: StopSignals) -> None:
         overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
         own = Requests(signals.received or 0, self._stop_requested, overdue)
-        self._granted = Requests(*map(max, self._granted, self._team.poll(self.step, own)))
+        self._granted = Requests._make(map(max, self._granted, self._team.poll(self.step, own)))
 
     def _train_until_due(self, signals: StopSignals) -> None:
         intervals = [self._displays, self._tests, self._saves]

@@ -94,8 +94,8 @@ class Probe:
     def _parts(self, state: TrainState, step: int) -> Iterator[tuple[Any, np.ndarray]]:
         """What is found in each accumulated part of a batch, with the data set's numbers of its rows."""
         placement, (batch, numbers) = self._setup.placement, self._program.batch(step)
-        lean = state._replace(step=np.int32(step), updater=None, average={}, window={})
-        lean = lean._replace(step=placement.put(lean.step, 0))
+        number = placement.put(np.array(step, np.int32), 0)
+        lean = state._replace(step=number, updater=None, average={}, window={})
         if len(placement.stages) > 1:
             lean = placement.put(lean, 0)
         parts = self._split(lean.step, batch, {}, self._setup.job.train.accumulate)

@@ -277,7 +277,7 @@ def test_a_loss_that_is_not_finite_names_its_step_and_keeps_the_last_good_checkp
         display_every=7,
         checkpoint_every=3,
     )
-    with pytest.raises(singax.RunError, match=r"not finite at step 5\n.*step 3 is kept"):
+    with pytest.raises(singax.RunError, match=r"not finite at step 5\n(.*\n)*.*step 3 is kept"):
         train(job)
     assert saved_steps("run") == [3] and records("run") == []
 

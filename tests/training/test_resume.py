@@ -50,11 +50,13 @@ def cut_files(folder):
 
 
 def flip_a_weight(folder):
-    weight = RunFolder("run").checkpoints.newest().arrays["params/fc1.weight"].tobytes()[:8]
-    changed = [path for path, content in contents(folder).items() if weight in content]
-    assert changed
-    for path in changed:
-        path.write_bytes(path.read_bytes().replace(weight, weight[::-1]))
+    """The files stay whole to Orbax, so that only our checksum can tell."""
+    stored, other = RunFolder("run").checkpoints.newest(), RunFolder("other").checkpoints
+    flipped = {**stored.arrays, "params/fc1.weight": -stored.arrays["params/fc1.weight"]}
+    other.save(type(stored)(stored.progress, flipped), 1)
+    other.wait()
+    shutil.rmtree(folder / "arrays")
+    shutil.copytree(other.path / folder.name / "arrays", folder / "arrays")
 
 
 @pytest.mark.parametrize(
