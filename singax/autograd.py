@@ -49,6 +49,7 @@ from singax.eager.singa_layers import (
     Conv2d,
     Linear,
     MaxPool2d,
+    ReLU,
     SeparableConv2d,
 )
 
@@ -61,6 +62,7 @@ __all__ = [
     "Layer",
     "Linear",
     "MaxPool2d",
+    "ReLU",
     "SeparableConv2d",
     "abs",
     "add",

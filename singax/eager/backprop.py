@@ -4,11 +4,13 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from singax.base.errors import InputError
 from singax.eager import mode, tape
 from singax.eager.devices import Device
 from singax.eager.storage import check_one_device
-from singax.eager.tensors import Tensor, not_a_tensor
+from singax.eager.tensors import Tensor, as_tensor
 from singax.eager.values import Value
 from singax.layers.shapes import show
 
@@ -21,15 +23,13 @@ def gradients_of(
         raise mode.capture.refusal("backward cannot be traced", "trace the forward pass alone")
     ends = []
     for y, dy in zip(outputs, given, strict=True):
-        if not isinstance(dy, Tensor):
-            raise not_a_tensor("backward", dy)
-        check_one_device("backward", [y, dy])
+        check_one_device("backward", [y, as_tensor("backward", dy)])
         if (y.shape, y.dtype) != (dy.shape, dy.dtype):
             raise InputError(f"backward: the output is {y._value}, and its gradient {dy._value}")
         if source := y._source():
             ends.append((source, dy._value.laid(source.last)))
     return {
-        param: Tensor._holding(Value(tape.moved(gradient, param.device.hardware)), param.device)
+        param: Tensor._holding(Value(tape.moved(gradient, param.device._hardware)), param.device)
         for param, gradient in tape.gradients(ends, keep=keep).items()
     }
 
@@ -38,9 +38,7 @@ def gradients(
     y: Tensor, dy: Tensor | float | None = None, *, keep: bool = False
 ) -> dict[Tensor, Tensor]:
     """The pairs of `backward` as a dictionary."""
-    if not isinstance(y, Tensor):
-        raise not_a_tensor("backward", y)
-    if dy is None and y.size() != 1:
+    if as_tensor("backward", y).size() != 1 and dy is None:
         raise InputError(
             f"backward: it starts from one number, not from {show(y.shape)}",
             hint="pass a loss, or the gradient of this tensor as dy",
@@ -51,7 +49,7 @@ def gradients(
             hint="set autograd.training = True before the forward pass; "
             "a parameter is a tensor with stores_grad=True",
         )
-    if not isinstance(dy, Tensor):
+    if dy is None or isinstance(dy, int | float | np.number):
         fill = _remembered if y.size() == 1 else _filled
         dy = fill(y.shape, y.device, y.dtype, 1 if dy is None else float(dy))
     return gradients_of([y], [dy], keep=keep)

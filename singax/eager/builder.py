@@ -1,5 +1,6 @@
 """The nodes and weights of one phase of a traced model, as the rules add them."""
 
+import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -65,6 +66,7 @@ class Shared:
     def name(self, key: Hashable, stem: str) -> str:
         """Numbered as in a job file: ``relu``, ``relu_2``."""
         if key not in self._names:
+            stem = re.sub(r"[^\w/-]+", "_", stem)  # it may be any key of the user's dictionary
             numbered = (f"{stem}_{n}" if n > 1 else stem for n in range(1, len(self.taken) + 2))
             self._names[key] = next(name for name in numbered if name not in self.taken)
             self.taken.add(self._names[key])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jax
+import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import display_path
@@ -65,7 +66,8 @@ class Capture:
     def __init__(self) -> None:
         self.results: dict[Step, list[Symbol]] = {}
         self._symbols: dict[Value, Symbol] = {}
-        self._made: set[Storage] = set()
+        self.tensors: set[Storage] = set()
+        """Those that this run made."""
 
     def field(self, example: Storage) -> Value:
         value = Value(jax.ShapeDtypeStruct(example.shape, example.dtype))
@@ -113,7 +115,7 @@ class Capture:
         return results
 
     def made(self, tensor: Storage) -> None:
-        self._made.add(tensor)
+        self.tensors.add(tensor)
 
     def reading(self, tensor: Storage) -> None:
         if self.follows([tensor]):
@@ -124,7 +126,11 @@ class Capture:
             )
 
     def assigning(self, tensor: Storage, source: Storage) -> None:
-        if not source._value.computed and (tensor.stores_grad or tensor not in self._made):
+        if source._value.computed:
+            harmless = tensor in self.tensors or tensor.stores_grad or _same(tensor, source)
+        else:
+            harmless = tensor in self.tensors and not tensor.stores_grad
+        if not harmless:
             raise self.refusal(
                 "it changes a parameter, or a tensor that outlives the call, in place",
                 "make a new tensor; if this only sets a first value, call the model once before",
@@ -139,6 +145,10 @@ class Capture:
 
     def refusal(self, cause: str, hint: str) -> InputError:
         return InputError(f"the model cannot be traced: {cause}", users_line(), hint=hint)
+
+
+def _same(a: Storage, b: Storage) -> bool:
+    return a._value.computed and np.array_equal(a._value.laid(), b._value.laid(), equal_nan=True)
 
 
 def _kind(step: Step) -> Kind:

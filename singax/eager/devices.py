@@ -19,30 +19,30 @@ class Device:
     """
 
     def __init__(self, hardware: Any) -> None:
-        self.hardware = hardware
+        self._hardware = hardware
         self.SetRandSeed(0)
 
     def __repr__(self) -> str:
-        return f"{self.hardware.platform}:{self.hardware.id}"
+        return f"{self._hardware.platform}:{self._hardware.id}"
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
 
     def id(self) -> int:
         """The index of a GPU; -1 for the CPU."""
-        return -1 if self.hardware.platform == "cpu" else self.hardware.local_hardware_id
+        return -1 if self._hardware.platform == "cpu" else self._hardware.local_hardware_id
 
     def SetRandSeed(self, seed: int) -> None:
         """Restart the random stream. The same seed gives the same numbers on every device."""
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"a seed is a whole number from 0, not {seed!r}")
-        self.stream = np.random.default_rng(seed)
-        self._keys = zip(itertools.repeat(self.stream.integers(2**32)), itertools.count())
+        self._stream = np.random.default_rng(seed)
+        self._keys = zip(itertools.repeat(self._stream.integers(2**32)), itertools.count())
 
     def Sync(self) -> None:
         """Wait until the device has done the work that it was given."""
-        for array in jax.live_arrays(self.hardware.platform):
-            if self.hardware in array.devices():
+        for array in jax.live_arrays(self._hardware.platform):
+            if self._hardware in array.devices():
                 array.block_until_ready()
 
     def _next_key(self) -> np.ndarray:

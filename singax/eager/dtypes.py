@@ -14,7 +14,7 @@ int32: np.dtype[Any] = np.dtype(np.int32)
 int8: np.dtype[Any] = np.dtype(np.int8)
 
 FLOATS = (float32, float16, bfloat16)
-_ALL = (*FLOATS, int32, int8)
+TYPES = (*FLOATS, int32, int8)
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:
@@ -24,8 +24,8 @@ def as_dtype(given: Any) -> np.dtype[Any]:
         dtype = np.dtype(f"{name}32" if str(name) in ("float", "int") else name)
     except TypeError:
         dtype = given
-    if not isinstance(dtype, np.dtype) or dtype not in _ALL:
-        raise InputError(f"a tensor cannot hold {dtype}", hint=f"use {', '.join(map(str, _ALL))}")
+    if not isinstance(dtype, np.dtype) or dtype not in TYPES:
+        raise InputError(f"a tensor cannot hold {dtype}", hint=f"use {', '.join(map(str, TYPES))}")
     return dtype
 
 
@@ -39,7 +39,7 @@ def converted(values: Any, dtype: np.dtype[Any] | None = None) -> np.ndarray:
         raise InputError(f"a tensor holds real numbers, not {array.dtype}")
     if dtype is None:
         wide = float32 if array.dtype.kind == "f" else int32
-        dtype = array.dtype if array.dtype in _ALL else wide
+        dtype = array.dtype if array.dtype in TYPES else wide
     with np.errstate(invalid="ignore"):
         copy = np.array(array, dtype, order="C")
     if dtype not in FLOATS and dtype != array.dtype and (lost := copy != array).any():

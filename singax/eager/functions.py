@@ -9,10 +9,10 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.eager.devices import Device, device_of
-from singax.eager.dtypes import as_dtype
+from singax.eager.dtypes import TYPES
 from singax.eager.operations import Concatenation, Elementwise, Operation, Plain
 from singax.eager.storage import as_shape
-from singax.eager.tensors import Operand, Tensor, run
+from singax.eager.tensors import Operand, Tensor, as_tensor, run
 from singax.eager.values import Value
 
 Axes = int | Sequence[int] | None
@@ -21,7 +21,7 @@ Axes = int | Sequence[int] | None
 def into(out: Tensor | None, operation: Operation, *operands: Operand) -> Tensor:
     """The result of an operation, put into ``out`` if there is one."""
     result = run(operation, *operands)
-    return result if out is None else out._receive(result, operation.name)
+    return result if out is None else as_tensor("the output", out)._receive(result, operation.name)
 
 
 def from_numpy(np_array: np.ndarray, dev: Device | None = None) -> Tensor:
@@ -35,14 +35,19 @@ def to_numpy(t: Tensor) -> np.ndarray:
 
 
 def from_dlpack(array: Any) -> Tensor:
-    """A copy of any array that speaks DLPack, on the device that it is on.
+    """A copy of any array that speaks DLPack, on its device, with the types of `from_numpy`.
 
     The other way round, ``torch.from_dlpack(t)`` shares a tensor's memory: only read it.
     """
-    shared = jnp.from_dlpack(array)
-    dtype = as_dtype(shared.dtype)
-    copy = jax.device_put(jnp.array(shared, dtype), shared.device).block_until_ready()
-    return Tensor._holding(Value(copy), device_of(shared.device))
+    if not hasattr(array, "__dlpack__"):
+        raise InputError(f"from_dlpack: a {type(array).__name__} does not speak DLPack")
+    with jax.enable_x64(True):  # or JAX would cut wide integers short without a word
+        shared = jnp.from_dlpack(array)
+    device = device_of(shared.device)
+    if shared.dtype not in TYPES:
+        return Tensor(data=shared, device=device)
+    copy = jax.device_put(jnp.array(shared), shared.device).block_until_ready()
+    return Tensor._holding(Value(copy), device)
 
 
 def to_host(t: Tensor) -> Tensor:
@@ -64,7 +69,7 @@ def copy_data_to_from(
     dst: Tensor, src: Tensor, size: int, dst_offset: int = 0, src_offset: int = 0
 ) -> Tensor:
     """Copy ``size`` values, on any devices. The offsets count values, as if both were flat."""
-    return dst._copy(src, size, dst_offset, src_offset)
+    return as_tensor("copy", dst)._copy(as_tensor("copy", src), size, dst_offset, src_offset)
 
 
 def bernoulli(p: float, t: Tensor) -> Tensor:
@@ -167,7 +172,7 @@ def pow(t: Operand, x: Operand, out: Tensor | None = None) -> Tensor:
 
 
 def clamp(
-    t: Tensor, min: float | None = None, max: float | None = None, out: Tensor | None = None
+    t: Tensor, min: float | None = None, max: float | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """``t`` held between ``min`` and ``max``."""
     if min is not None and max is not None and min > max:

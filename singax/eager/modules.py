@@ -12,7 +12,7 @@ from singax.eager.backprop import gradients_of
 from singax.eager.devices import Device
 from singax.eager.dtypes import FLOATS, as_dtype
 from singax.eager.storage import as_device, as_shape
-from singax.eager.tensors import Tensor, not_a_tensor
+from singax.eager.tensors import Tensor, as_tensor
 from singax.graph import ParamOptions
 from singax.layers.shapes import show
 
@@ -129,7 +129,8 @@ class Layer:
         for given in inputs:
             given.stores_grad = True
         with mode.set_to(training, None):
-            y = self(*inputs)
+            # Copies, because a change in place of what stores its gradient is not recorded.
+            y = self(*(given.clone() for given in inputs))
         if training:
             self._forwards.append((inputs[0] if isinstance(x, Tensor) else inputs, listed(y)))
         return y.detach() if isinstance(y, Tensor) else [each.detach() for each in y]
@@ -191,11 +192,8 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
 
 
 def listed(given: Any) -> list[Tensor]:
-    tensors = list(given) if isinstance(given, list | tuple) else [given]
-    for tensor in tensors:
-        if not isinstance(tensor, Tensor):
-            raise not_a_tensor("a layer", tensor)
-    return tensors
+    tensors = given if isinstance(given, list | tuple) else [given]
+    return [as_tensor("a layer", tensor) for tensor in tensors]
 
 
 def _is_training(flag: Any) -> bool:

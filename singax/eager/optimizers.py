@@ -1,6 +1,7 @@
 """Optimizers: a job's updaters, which are optax chains, applied to one parameter at a time."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,12 +16,12 @@ from singax.eager import mode
 from singax.eager.backprop import backward
 from singax.eager.registered import validated
 from singax.eager.storage import check_one_device
-from singax.eager.tensors import Tensor, not_a_tensor
+from singax.eager.tensors import Tensor, as_tensor
 from singax.eager.values import Value
 from singax.graph.variables import Parameter
 from singax.job.validation import parser
 from singax.layers.initializers import Constant
-from singax.updaters import Updater
+from singax.updaters import Sgd, Updater
 from singax.updaters.schedules import Plateau
 
 
@@ -63,13 +64,13 @@ class Optimizer:
     Args:
         updater: A type, the keys of a job's ``updater``, or an object of `singax.updaters`.
         steps: The length of the run, for a schedule that spans it.
-
-    Attributes:
-        lr: The learning rate, which may be set at any time.
     """
 
+    # So that setting anything else, such as the momentum, is an error and not without effect.
+    __slots__ = ("_identity", "_lr", "_states", "_steps", "_updater")
+
     def __init__(
-        self, updater: Updater | Mapping[str, Any] | str, steps: int | None = None
+        self, updater: Updater | Mapping[str, Any] | str, *, steps: int | None = None
     ) -> None:
         if not isinstance(updater, Updater):
             keys = {"type": updater} if isinstance(updater, str) else updater
@@ -83,23 +84,34 @@ class Optimizer:
         if steps is None and getattr(updater.schedule, "steps", 0) is None:
             name = updater.schedule.type_name
             raise InputError(f"the {name} schedule needs the length of the run", hint="pass steps")
-        self.lr, self._updater, self._steps = updater.lr, updater, steps or 1
+        self._lr, self._updater, self._steps = updater.lr, updater, steps or 1
         self._identity = repr(updater)
         self._states: dict[Tensor, Any] = {}
 
     @property
+    def lr(self) -> float:
+        """The learning rate, which may be set at any time."""
+        return self._lr
+
+    @lr.setter
+    def lr(self, lr: float) -> None:
+        if not 0 <= float(lr) < math.inf:
+            raise InputError(f"a learning rate is a number from 0, not {lr}")
+        self._lr = float(lr)
+
+    @property
     def updater(self) -> Updater:
         """The same for a job, at the present rate."""
-        return self._updater.model_copy(update={"lr": float(self.lr)})
+        if isinstance(self._updater, _Dampened):
+            hint = "leave it out, and multiply lr by 1 - dampening"
+            raise InputError("a job's sgd has no dampening", hint=hint)
+        return self._updater.model_copy(update={"lr": self.lr})
 
     def update(self, param: Tensor, grad: Tensor) -> None:
         """Change one parameter in place, given its gradient. A frozen one stays as it is."""
-        for tensor in (param, grad):
-            if not isinstance(tensor, Tensor):
-                raise not_a_tensor("update", tensor)
         if mode.capture:
             raise mode.capture.refusal("an update cannot be traced", "trace the forward pass alone")
-        check_one_device("update", [param, grad])
+        check_one_device("update", [as_tensor("update", param), as_tensor("update", grad)])
         if (param.shape, param.dtype) != (grad.shape, grad.dtype):
             raise InputError(
                 f"update: the parameter is {param._value}, and the gradient {grad._value}"
@@ -113,7 +125,7 @@ class Optimizer:
         state = self._states.get(param) or _start(rule, array)
         if not state[0].committed or state[0].device != array.device:
             state = jax.device_put(state, array.device)
-        self._states[param], array = _update(rule, state, array, grad.data, float(self.lr))
+        self._states[param], array = _update(rule, state, array, grad.data, self.lr)
         param._value, param._record = Value(array), None
 
     def backward_and_update(self, loss: Tensor) -> None:
@@ -126,8 +138,10 @@ class Optimizer:
     def step(self) -> None:
         """SINGA's scripts count their steps with this. Here the updates count themselves."""
 
-    def apply(self, epoch: int, grad: Tensor, value: Tensor, name: str = "") -> Tensor:
-        """`update`, with the arguments of SINGA's older ``optimizer``. The tensor is its own name."""
+    def apply(
+        self, epoch: int, grad: Tensor, value: Tensor, name: str = "", step: int = -1
+    ) -> Tensor:
+        """`update`, with the arguments of SINGA's older ``optimizer``; only the tensors matter."""
         self.update(value, grad)
         return value
 
@@ -144,8 +158,21 @@ def _parse_updater() -> Any:
     return parser(Updater)
 
 
+class _Dampened(Sgd):
+    dampening: float
+
+    def rule(self, rate: Any, decay: optax.GradientTransformation) -> optax.GradientTransformation:
+        share = optax.scale_by_schedule(lambda count: jnp.where(count, 1 - self.dampening, 1.0))
+        return super().rule(rate, optax.chain(decay, share))
+
+
 class SGD(Optimizer):
-    """``g += weight_decay * w``, ``v = momentum * v + g``, and then ``w -= lr * v``."""
+    """``g += weight_decay * w``, ``v = momentum * v + g``, and then ``w -= lr * v``.
+
+    With ``dampening``, each ``g`` but the first is multiplied by ``1 - dampening``.
+    """
+
+    __slots__ = ()
 
     def __init__(
         self,
@@ -153,18 +180,25 @@ class SGD(Optimizer):
         momentum: float = 0,
         weight_decay: float = 0,
         *,
+        dampening: float = 0,
         nesterov: bool = False,
     ) -> None:
         keys = {"momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}
-        super().__init__({"type": "sgd", "lr": lr, **keys})
+        if not 0 <= dampening <= 1 or (dampening and (nesterov or not momentum)):
+            raise InputError("dampening lies between 0 and 1, and needs momentum without nesterov")
+        plain = validated(Sgd.model_validate, {"lr": lr, **keys}, "the optimizer")
+        super().__init__(_Dampened(**dict(plain), dampening=dampening) if dampening else plain)
 
 
 class Adam(Optimizer):
     """The updater ``adam``."""
 
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 0.001,
+        *,
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-8,
@@ -177,8 +211,10 @@ class Adam(Optimizer):
 class RMSProp(Optimizer):
     """The updater ``rmsprop``."""
 
+    __slots__ = ()
+
     def __init__(
-        self, lr: float = 0.1, rho: float = 0.9, epsilon: float = 1e-8, weight_decay: float = 0
+        self, lr: float = 0.1, *, rho: float = 0.9, epsilon: float = 1e-8, weight_decay: float = 0
     ) -> None:
         keys = {"rho": rho, "eps": epsilon, "weight_decay": weight_decay}
         super().__init__({"type": "rmsprop", "lr": lr, **keys})
@@ -187,7 +223,9 @@ class RMSProp(Optimizer):
 class AdaGrad(Optimizer):
     """The updater ``adagrad``."""
 
-    def __init__(self, lr: float = 0.1, epsilon: float = 1e-8, weight_decay: float = 0) -> None:
+    __slots__ = ()
+
+    def __init__(self, lr: float = 0.1, *, epsilon: float = 1e-8, weight_decay: float = 0) -> None:
         super().__init__(
             {"type": "adagrad", "lr": lr, "eps": epsilon, "weight_decay": weight_decay}
         )

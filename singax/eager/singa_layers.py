@@ -46,7 +46,7 @@ class Linear(_Sized):
     _axes: ClassVar = 2
 
     def __init__(
-        self, in_features: int | None = None, out_features: int | None = None, bias: bool = True
+        self, in_features: int | None = None, out_features: int | None = None, *, bias: bool = True
     ) -> None:
         if out_features is None:
             in_features, out_features = None, in_features
@@ -67,6 +67,7 @@ class Conv2d(_OnImages, _Sized):
         kernel_size: Sizes = 3,
         stride: Sizes = 1,
         padding: Sizes | str = 0,
+        *,
         dilation: Sizes = 1,
         group: int = 1,
         bias: bool = True,
@@ -88,6 +89,7 @@ class SeparableConv2d(Layer):
         kernel_size: Sizes,
         stride: Sizes = 1,
         padding: Sizes | str = 0,
+        *,
         bias: bool = False,
     ) -> None:
         self.depthwise_conv = Conv2d(
@@ -107,9 +109,16 @@ class BatchNorm2d(_OnImages, _Sized):
 
     _attributes: ClassVar = {"mean": "running_mean", "var": "running_var"}
 
-    def __init__(self, num_features: int | None = None, momentum: float = 0.9) -> None:
+    def __init__(self, num_features: int | None = None, *, momentum: float = 0.9) -> None:
         super().__init__(definition("batch_norm", momentum=momentum))
         self._size_for(num_features)
+
+
+class ReLU(Registered):
+    """`relu` as an object."""
+
+    def __init__(self) -> None:
+        super().__init__(definition("relu"))
 
 
 class _Pool(_OnImages):

@@ -35,6 +35,7 @@ class Storage:
         shape: Sequence[int] | int = (),
         device: Device | None = None,
         dtype: Any = None,
+        *,
         data: Any = None,
         requires_grad: bool = True,
         stores_grad: bool = False,
@@ -48,7 +49,7 @@ class Storage:
         if sizes and sizes != array.shape:
             raise InputError(f"the shape is {show(sizes)}, and the data is {show(array.shape)}")
         self._device = as_device(get_default_device() if device is None else device)
-        self._value = Value(jax.device_put(array, self._device.hardware))
+        self._value = Value(jax.device_put(array, self._device._hardware))
         self.requires_grad, self.stores_grad, self.name = requires_grad, stores_grad, name
         if mode.capture:
             mode.capture.made(self)
@@ -163,7 +164,7 @@ def apply(operation: Operation, *operands: T | Value) -> list[T]:
         if not isinstance(x, Value) and (source := x._source())
     }
     values = [x if isinstance(x, Value) else x._value for x in operands]
-    program, leaves = program_for(operation, values, tuple(sources), device.hardware.platform)
+    program, leaves = program_for(operation, values, tuple(sources), device._hardware.platform)
     outputs, pullback = program(leaves)
     results = [kind._holding(y, device) for y in outputs]
     if sources:

@@ -79,7 +79,7 @@ class _Walk:
                 self.arrived[record] = [None] * record.outputs
                 heapq.heappush(self.waiting, (-record.time, record))
             arrived = self.arrived[record]
-            arrived[output] = _sum(arrived[output], moved(gradient, record.device.hardware))
+            arrived[output] = _sum(arrived[output], moved(gradient, record.device._hardware))
 
 
 def moved(array: Array, hardware: Any) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.eager import mode
 from singax.eager.devices import Device, get_default_device
-from singax.eager.dtypes import FLOATS, as_dtype, converted
+from singax.eager.dtypes import FLOATS, as_dtype, converted, int8
 from singax.eager.indexing import read_index
 from singax.eager.operations import Elementwise, Operation, Plain
 from singax.eager.storage import Storage, apply, as_device, as_shape
@@ -25,24 +25,32 @@ def run(operation: Operation, *operands: Operand) -> "Tensor":
     tensor = next((x for x in operands if isinstance(x, Tensor)), None)
     if tensor is None:
         raise not_a_tensor(operation.name, operands[0] if operands else None)
-    return apply(operation, *(_operand(x, tensor.device, operation) for x in operands))[0]
+    return apply(operation, *(_operand(x, tensor, operation) for x in operands))[0]
 
 
-def _operand(x: Any, device: Device, operation: Operation) -> "Tensor | Value":
+def _operand(x: Any, beside: "Tensor", operation: Operation) -> "Tensor | Value":
     if isinstance(x, Tensor):
         return x
-    if isinstance(x, int | np.integer) and abs(int(x)) < 2**31:
+    # A whole number that the tensor's type cannot hold would wrap around, and a float does not.
+    limit = 2**7 if beside.dtype == int8 and isinstance(operation, Elementwise) else 2**31
+    if isinstance(x, int | np.integer) and -limit <= int(x) < limit:
         return Value(int(x))
     if isinstance(x, int | float | np.integer | np.floating):
         return Value(float(x))
     if isinstance(x, np.ndarray | jax.Array):
-        return Tensor(data=x, device=device)
+        return Tensor(data=x, device=beside.device)
     raise not_a_tensor(operation.name, x)
 
 
 def not_a_tensor(action: str, given: Any) -> InputError:
     message = f"{action}: it takes a tensor, not {type(given).__name__}"
     return InputError(message, hint="tensor.from_numpy makes one of an array")
+
+
+def as_tensor(action: str, given: Any) -> "Tensor":
+    if not isinstance(given, Tensor):
+        raise not_a_tensor(action, given)
+    return given
 
 
 def _operator(name: str, *, swapped: bool = False) -> Callable[["Tensor", Operand], "Tensor"]:
@@ -83,6 +91,18 @@ class Tensor(Storage):
         """The bytes that its values take."""
         return self.size() * self.dtype.itemsize
 
+    def l1(self) -> float:
+        """The sum of the magnitudes, divided by the number of values."""
+        return self._norm(1)
+
+    def l2(self) -> float:
+        """The Euclidean length, divided by the number of values."""
+        return self._norm(2)
+
+    def _norm(self, order: int) -> float:
+        values = np.asarray(self, np.float64).ravel()
+        return float(np.linalg.norm(values, order)) / max(values.size, 1)
+
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         """A new tensor with the values in the same order. One size may be -1."""
         return run(Plain("reshape", (as_shape(shape),)), self)
@@ -118,7 +138,7 @@ class Tensor(Storage):
     def to_device(self, device: Device) -> Self:
         """Move this tensor."""
         if as_device(device) is not self.device and self._value.computed:
-            self._value = jax.device_put(self._value, device.hardware)
+            self._value = jax.device_put(self._value, device._hardware)
         self._device = device
         return self
 
@@ -134,7 +154,7 @@ class Tensor(Storage):
         """Set every value to ``x``."""
         return self._fill(np.broadcast_to(converted(x, self.dtype), self.shape))
 
-    def copy_from_numpy(self, np_array: np.ndarray, offset: int | None = None) -> Self:
+    def copy_from_numpy(self, np_array: np.ndarray, *, offset: int | None = None) -> Self:
         """Take as many values as it has, in its own shape and type; or fewer, from ``offset`` on."""
         array = np.asarray(np_array)
         if offset is not None:
@@ -145,7 +165,7 @@ class Tensor(Storage):
 
     def copy_data(self, t: "Tensor") -> Self:
         """Take the values of a tensor of the same size and type, on any device."""
-        self._check_size("copy_data", t.shape)
+        self._check_size("copy_data", as_tensor("copy_data", t).shape)
         source = t.clone() if t.shape == self.shape else t.reshape(self.shape)
         return self._receive(source.to_device(self.device), "copy_data")
 
@@ -199,7 +219,7 @@ class Tensor(Storage):
             raise InputError(f"{action}: it draws floats, and the tensor is {self._value}")
         if mode.capture:
             mode.capture.drawing(self, action)
-        return self.device.stream
+        return self.device._stream
 
     def _check_size(self, action: str, shape: tuple[int, ...]) -> None:
         if math.prod(shape) != self.size():
@@ -248,6 +268,9 @@ class Tensor(Storage):
     def __rmatmul__(self, other: Operand) -> "Tensor":
         return run(Plain("matmul"), other, self)
 
+    def __imatmul__(self, other: Operand) -> Self:
+        return self._receive(self @ other, "matmul")
+
     def __getitem__(self, key: Any) -> "Tensor":
         starts, cuts = read_index(key, self.shape)
         return run(Plain("index", (cuts,)), self, *starts)
@@ -278,6 +301,9 @@ class Tensor(Storage):
     def __int__(self) -> int:
         return int(self._only_value())
 
+    def __round__(self, digits: int | None = None) -> float:
+        return round(float(self), digits)
+
     def __bool__(self) -> bool:
         return bool(self._only_value())
 
@@ -297,8 +323,8 @@ def _is_numeric(other: Any) -> bool:
 
 def along(matrix: Tensor, vector: Tensor, line: str) -> Tensor:
     """A vector, shaped to broadcast as each ``row`` or ``column`` of a matrix."""
-    size = matrix.shape[line == "row"] if matrix.ndim() == 2 else None
-    if vector.size() != size:
+    size = matrix.shape[line == "row"] if len(matrix.shape) == 2 else None
+    if as_tensor(f"a {line}", vector).size() != size:
         raise InputError(f"{show(vector.shape)} is not a {line} of a matrix {show(matrix.shape)}")
     shape = (size,) if line == "row" else (size, 1)
     return vector if vector.shape == shape else vector.reshape(shape)

@@ -30,6 +30,7 @@ class _Run:
     steps: Mapping[Step, list[Symbol]]
     fields: Mapping[Symbol, str]
     returned: list[Symbol]
+    made: Container[Storage]
 
 
 def trace(model: Any, example: Any) -> Traced:
@@ -51,8 +52,10 @@ def trace(model: Any, example: Any) -> Traced:
     if function is None:
         raise InputError(f"trace takes a function or a layer, not {type(model).__name__}")
     examples = _by_field(example)
+    _check_arguments(function, examples)
     runs = [_run(function, examples, training) for training in (True, False)]
-    shared, problems = Shared(_stems(model), set(examples)), Problems()
+    _check_parameters_last(runs)
+    shared, problems = Shared(_stems(model), {*examples, "y"}), Problems()
     (train, _), (test, outputs) = [_translated(run, shared, problems) for run in runs]
     problems.check()
     nodes = _flattened_as_stored(_joined(train, test), outputs, shared)
@@ -76,6 +79,30 @@ def _by_field(example: Any) -> dict[str, Tensor]:
     return tensors
 
 
+def _check_arguments(function: Callable[..., Any], examples: Mapping[str, Tensor]) -> None:
+    try:
+        inspect.signature(function).bind(*examples)
+    except TypeError as error:
+        raise InputError(f"the model cannot take {' and '.join(examples)}: {error}") from None
+
+
+def _check_parameters_last(runs: Sequence[_Run]) -> None:
+    """Otherwise the training phase would train one set of them, and the others use another."""
+    first, second = (
+        [step.position for step in run.steps if any(_is_new(x, run) for x in step.operands)]
+        for run in runs
+    )
+    for position in second:
+        if position in first:
+            hint = "make its layers and parameters once, outside the call"
+            raise InputError("the model makes new parameters in each call", position, hint=hint)
+
+
+def _is_new(x: Any, run: _Run) -> bool:
+    tensor = getattr(x, "tensor", None)
+    return tensor is not None and tensor.stores_grad and tensor in run.made
+
+
 def _run(function: Callable[..., Any], examples: Mapping[str, Tensor], training: bool) -> _Run:
     capture = Capture()
     with mode.set_to(training, capture):
@@ -89,7 +116,7 @@ def _run(function: Callable[..., Any], examples: Mapping[str, Tensor], training:
     returned = list(map(capture.symbol, tensors))
     if any(y.kind == "fixed" or y in fields for y in returned):
         raise InputError("the model returns a tensor that it did not compute from the example")
-    return _Run(capture.results, fields, returned)
+    return _Run(capture.results, fields, returned, capture.tensors)
 
 
 def _stems(model: Any) -> dict[Storage, str]:

@@ -18,6 +18,7 @@ from singax.layers import Context, Indices, Layer, Param, State, register_layer
 from singax.layers.layer import Arrays, Inputs, Result, Spec
 from singax.nnx.blueprint import Blueprint
 from singax.nnx.options import keywords, option_fields
+from singax.nnx.randomness import key_over_rows
 
 Factory: TypeAlias = Callable[..., nnx.Module]
 Size: TypeAlias = Callable[..., Any]
@@ -90,38 +91,43 @@ class _Module(Layer):
         return {0: Indices(getattr(self, tokens))} if tokens else {}
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        blueprint, key = self._blueprint(inputs), functools.partial(_key, context)
+        blueprint = self._blueprint(inputs)
+        key = functools.partial(_key, context, inputs[0].shape[0])
         first = context.filled(inputs[0].astype(jnp.int32) if self.indices() else inputs[0])
         learning = context.training and not context.frozen
         with _reported():
             module = blueprint.module({**params, **state}, key)
             (module.train if context.training else module.eval)()
             module.set_attributes(use_running_average=not learning, raise_if_not_found=False)
-            outputs = module(first, *inputs[1:], **_arguments(module, context, learning))
+            outputs = module(first, *inputs[1:], **_arguments(module, context, learning, key))
             new = jax.lax.stop_gradient(blueprint.stored(module, "state"))
         if not (arrays := tuple(jax.tree.leaves(outputs))):
             raise InputError("its call returns no array")
         return arrays, new if learning else state
 
 
-def _arguments(module: Any, context: Context, learning: bool) -> dict[str, Any]:
+def _arguments(
+    module: Any, context: Context, learning: bool, key: Callable[[], Array]
+) -> dict[str, Any]:
     """What the module's call asks for by name."""
     offered: dict[str, Callable[[], Any]] = {
         **dict.fromkeys(("train", "training", "is_training"), lambda: context.training),
         "deterministic": lambda: not context.training,
         "use_running_average": lambda: not learning,
         "padding_mask": lambda: context.masks[0],
-        "rngs": lambda: nnx.Rngs(named_key(_key(context), "call")),
+        "rngs": lambda: nnx.Rngs(named_key(key(), "call")),
     }
     return {name: offered[name]() for name in keywords(module.__call__) if name in offered}
 
 
-def _key(context: Context) -> Array:
-    """A module draws for the whole batch, so each accumulated part needs a key of its own."""
+def _key(context: Context, batch_size: int) -> Array:
     if context.key is None and not context.training:
         return jax.random.key(0)
-    first_row = None if context.rows is None else context.rows[:1]
-    return replace(context, rows=first_row).random(lambda key: key, 1)[0]
+    key, rows = replace(context, rows=None).random(lambda key: key, 1)[0], context.rows
+    if not context.training:
+        return key
+    known = rows is not None and len(rows) == batch_size
+    return key_over_rows(key, jnp.asarray(rows) if known else jnp.arange(batch_size))
 
 
 @functools.lru_cache(maxsize=1024)

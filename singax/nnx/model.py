@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -32,7 +33,7 @@ class Model(nnx.Module):
     Args:
         source: A `Net`, a job (anything that `load_job` takes), or a trained `Run` or its folder.
         rngs: Its ``params`` stream draws the first weights, unless the source is trained, and its
-            ``dropout`` stream feeds the layers that draw random numbers.
+            ``dropout`` stream, or else the same one, feeds the layers that draw random numbers.
 
     Attributes:
         net: The pure functions.
@@ -47,11 +48,11 @@ class Model(nnx.Module):
         self.net, self._transform = _compiled(source)
         trained = (source.params, source.state) if isinstance(source, Run) else None
         # Copies, so that a step which donates the module's arrays leaves the run's alone.
-        params, state = jax.tree.map(jnp.array, trained) or self.net.init(rngs.params())
+        params, state = jax.tree.map(jnp.array, trained) or self.net.init(_stream(rngs, "params")())
         kinds = {k: Frozen if p.frozen else nnx.Param for k, p in self.net.parameters.items()}
         self.params = nnx.data({name: kinds[name](array) for name, array in params.items()})
         self.statistics = nnx.data({name: nnx.BatchStat(array) for name, array in state.items()})
-        self.rngs = rngs["dropout"].fork()
+        self.rngs = _stream(rngs, "dropout", "params").fork()
         self.deterministic = False
 
     def __call__(self, *inputs: Any, layer: str | None = None) -> Array:
@@ -107,6 +108,13 @@ class Model(nnx.Module):
     def _key(self) -> Array:
         """Evaluation changes nothing, so it also works on a module that a transform closes over."""
         return jax.random.key(0) if self.deterministic else self.rngs()
+
+
+def _stream(rngs: nnx.Rngs, *names: str) -> nnx.RngStream:
+    for name in names if isinstance(rngs, nnx.Rngs) else ():
+        with suppress(KeyError):
+            return rngs[name]
+    raise InputError(f"rngs has no {names[0]} stream", hint="pass rngs=nnx.Rngs(0)")
 
 
 def _compiled(source: Net | Run | JobLike) -> tuple[Net, Callable[..., Arrays]]:

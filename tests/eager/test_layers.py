@@ -203,3 +203,15 @@ def test_a_flax_module_is_a_layer_with_its_own_first_values_and_statistics(train
     np.testing.assert_allclose(norm(x), centred / centred.std(0), rtol=1e-3)
     np.testing.assert_allclose(norm.mean, np.mean(np.array(x), 0) / 2, rtol=1e-5)
     assert sorted(norm.param_names()) == ["bias", "scale"]
+
+
+def test_the_explicit_backward_follows_changes_of_the_input_in_place():
+    class Triple(autograd.Layer):
+        def __call__(self, x):
+            x *= 3
+            return autograd.ReLU()(x)
+
+    layer, x = Triple(), tensor.from_numpy(np.float32([[1, -1]]))
+    layer.forward(True, x)
+    dx, _ = layer.backward(True, tensor.ones_like(x))
+    assert [tensor.to_numpy(t).tolist() for t in (dx, x)] == [[[3, 0]], [[1, -1]]]

@@ -115,8 +115,8 @@ def test_nothing_piles_up_from_step_to_step(use):
             optax.chain(optax.add_decayed_weights(0.01), optax.sgd(0.1, 0.9)),
         ),
         (lambda: opt.SGD(0.1, 0.5, nesterov=True), optax.sgd(0.1, 0.5, nesterov=True)),
-        (lambda: opt.Adam(0.1, 0.8), optax.adam(0.1, 0.8)),
-        (lambda: opt.RMSProp(0.1, 0.8), optax.rmsprop(0.1, 0.8)),
+        (lambda: opt.Adam(0.1, beta_1=0.8), optax.adam(0.1, 0.8)),
+        (lambda: opt.RMSProp(0.1, rho=0.8), optax.rmsprop(0.1, 0.8)),
         (lambda: opt.AdaGrad(0.1), optax.adagrad(0.1, 0, 1e-8)),
         (
             lambda: opt.Optimizer({"type": "sgd", "lr": 0.1, "schedule": "cosine"}, steps=4),
@@ -149,3 +149,22 @@ def test_an_optimizer_refuses_what_it_cannot_do():
     assert "pass steps" in refusal(opt.Optimizer, {"type": "sgd", "schedule": "cosine"})
     message = refusal(opt.SGD().update, parameter(1, 2), Tensor(3))
     assert "[2]" in message and "[3]" in message
+
+
+def test_dampening_spares_the_first_gradient():
+    w, sgd = parameter(1), opt.SGD(0.1, 0.5, 0.2, dampening=0.25)
+    expected, velocity = 1.0, 0.0
+    for share in (1, 0.75, 0.75):
+        sgd.update(w, Tensor(1).set_value(2))
+        velocity = 0.5 * velocity + share * (2 + 0.2 * expected)
+        expected -= 0.1 * velocity
+        assert float(w) == pytest.approx(expected)
+    assert "no dampening" in refusal(getattr, sgd, "updater")
+    assert "needs momentum" in refusal(lambda: opt.SGD(0.1, dampening=0.5))
+
+
+def test_only_a_valid_rate_can_be_set_on_an_optimizer():
+    sgd = opt.SGD(0.1, 0.9)
+    assert "-1" in refusal(setattr, sgd, "lr", -1)
+    with pytest.raises(AttributeError, match="momentum"):
+        sgd.momentum = 0.5

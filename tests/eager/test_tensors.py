@@ -64,7 +64,7 @@ def test_copies_take_offsets_and_cross_devices(other_device):
     tensor.copy_data_to_from(t, tensor.from_numpy(np.float32([1, 2, 3])), 2, 4, 1)
     here = Tensor(6).copy_data(t)
     assert tensor.to_numpy(here).tolist() == [0, 0, 7, 8, 2, 3]
-    assert t.data.device == other_device.hardware != here.data.device
+    assert t.data.device == other_device._hardware != here.data.device
     assert t.to_host().device is here.device and t.data.device == here.data.device
     assert "3 values from offset 4" in refusal(tensor.copy_data_to_from, t, here, 3, 4)
 
@@ -130,3 +130,33 @@ def test_an_absent_gpu_is_a_clear_error():
     assert device.get_num_gpus() == 0 and device.get_default_device().id() == -1
     assert "JAX finds no GPU" in refusal(device.create_cuda_gpu)
     assert "there is no GPU 3" in refusal(device.create_cuda_gpu_on, 3)
+
+
+def test_norms_are_divided_by_the_size_as_in_singa():
+    t = tensor.from_numpy(np.float32([[3, -4]]))
+    assert (t.l1(), t.l2(), round(tensor.average(t) / 3, 2)) == (3.5, 2.5, -0.17)
+
+
+def test_a_number_too_large_for_int8_does_not_wrap_around():
+    t = Tensor(300, dtype=tensor.int8).set_value(100)
+    assert (float((t + 300)[0]), int((t < 300)[200]), (t + 1).dtype) == (400, 1, tensor.int8)
+    assert "int8 [300]" in refusal(t.__iadd__, 300)
+
+
+def test_a_matrix_product_in_place_keeps_the_tensor():
+    t = same = tensor.from_numpy(np.float32([[1, 2], [3, 4]]))
+    t @= t
+    assert t is same and tensor.to_numpy(t).tolist() == [[7, 10], [15, 22]]
+
+
+def test_dlpack_narrows_types_as_numpy_does_and_only_without_loss():
+    assert tensor.from_dlpack(np.uint8([255])).dtype == tensor.int32
+    assert float(tensor.from_dlpack(np.float64([0.5]))) == 0.5
+    assert "does not fit in int32" in refusal(tensor.from_dlpack, np.int64([2**40]))
+    assert "list does not speak DLPack" in refusal(tensor.from_dlpack, [1])
+
+
+def test_an_array_in_the_place_of_a_tensor_is_named():
+    t, array = Tensor((2, 2)), np.ones(2)
+    for call in (t.copy_data, t.add_row, lambda out: tensor.exp(t, out)):
+        assert "it takes a tensor, not ndarray" in refusal(call, array)

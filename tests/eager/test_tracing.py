@@ -205,3 +205,34 @@ def test_the_example_trains_and_saves_its_job(capsys):
     first, _, last = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
     assert last < first - 0.2
     assert singax.load_job("cnn").net.by_name["conv2"].layer.filters == 32
+
+
+def test_parameters_that_each_call_makes_anew_are_refused():
+    message = refusal(singax.trace, lambda x: x @ parameter(3, 2), noise(4, 3))
+    assert "new parameters in each call" in message and "x @ parameter(3, 2)" in message
+
+
+def test_a_counter_is_refused_and_left_alone_but_a_buffer_may_be_cleared():
+    calls, zeros = Tensor(1), Tensor(3)
+
+    def counting(x):
+        return x * tensor.add(calls, 1, calls)
+
+    assert "outlives the call" in refusal(singax.trace, counting, noise(4, 3))
+    assert float(calls) == 0
+    assert singax.trace(lambda x: x + zeros.set_value(0), noise(4, 3)).fields == {"x": (3,)}
+
+
+def test_an_example_that_the_model_cannot_take_is_named():
+    assert "cannot take x: missing" in refusal(singax.trace, lambda x, y: x + y, noise(4, 3))
+
+
+def test_no_layer_takes_the_name_of_the_labels():
+    y = autograd.Linear(3, 2)
+    assert "y" not in singax.trace(lambda x: y(x), noise(4, 3)).graph.by_name
+
+
+def test_any_key_of_a_dictionary_gives_a_valid_name():
+    heads = {"a head:1": autograd.Linear(3, 2)}
+    traced = singax.trace(lambda x: heads["a head:1"](x), noise(4, 3))
+    assert list(traced.params) == ["heads/a_head_1.weight", "heads/a_head_1.bias"]

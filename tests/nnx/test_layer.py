@@ -103,6 +103,30 @@ def test_it_trains_resumes_bit_for_bit_runs_on_a_mesh_and_exports():
     )
 
 
+class Noisy(nnx.Module):
+    def __init__(self, *, rngs: nnx.Rngs):
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
+        self.shared = nnx.Dropout(0.25, broadcast_dims=[0], rngs=rngs)
+
+    def __call__(self, x, rngs):
+        tokens = self.dropout(x.reshape(-1, x.shape[-1])).reshape(x.shape)
+        return self.shared(self.dropout(tokens)) + jax.random.normal(rngs.noise(), x.shape)
+
+
+def test_a_row_draws_the_same_numbers_in_any_part_of_the_batch():
+    net = net_of(parsed(Noisy, {}), (3, 5))
+
+    @quick_jit
+    def drawn(rows):
+        batch = {"x": jnp.ones((len(rows), 3, 5))}
+        return net.apply({}, {}, batch, phase="train", key=jax.random.key(0), rows=rows)[0]["m"]
+
+    whole = np.asarray(drawn(np.arange(6)))
+    assert len(np.unique(whole)) == whole.size
+    for rows in np.array([[0, 2, 4], [5, 3, 1]]):
+        np.testing.assert_allclose(drawn(rows), whole[rows], atol=1e-6)
+
+
 def test_each_step_and_each_accumulated_part_draws_its_own_numbers():
     net, x = net_of(parsed(nnx.Dropout, {"rate": 0.5}), (64,)), np.ones((2, 64), np.float32)
 

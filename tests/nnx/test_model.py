@@ -96,3 +96,12 @@ def test_a_job_becomes_a_part_of_a_larger_module():
     model = nnx.eval_shape(both)
     assert len(jax.tree.leaves(nnx.state(model, nnx.Param))) == 7
     assert nnx.eval_shape(lambda model: model(BATCH["x"]), model).shape == (8, 2)
+
+
+def test_a_params_stream_is_enough_and_anything_less_is_named():
+    graph = singax.Graph([singax.Node("drop", singax.layers.Dropout(rate=0.5))])
+    net = singax.compile(graph, fields={"x": (64,)})
+    model = singax.nnx.Model(net, rngs=nnx.Rngs(params=0))
+    assert set(np.unique(model(np.ones((1, 64), np.float32)))) == {0, 2}
+    for rngs in (0, nnx.Rngs(dropout=0)):
+        assert "no params stream" in refusal(lambda r: singax.nnx.Model(net, rngs=r), rngs)
