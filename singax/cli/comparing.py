@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from singax.base.errors import InputError, RunError
-from singax.cli import slurm_flags as flag
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
+from singax.cli.slurm_flags import SlurmFlags, submits
 from singax.cli.training import global_flags
 
 if TYPE_CHECKING:
@@ -48,8 +48,10 @@ def runs(
 
 
 @reads_job
+@submits
 def sweep(
     source: JobSource,
+    flags: SlurmFlags,
     vary: Annotated[
         list[str] | None,
         Option(
@@ -74,19 +76,6 @@ def sweep(
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the table as a .csv.")
     ] = None,
-    slurm: flag.Slurm = False,
-    dry_run: flag.DryRun = False,
-    partition: flag.Partition = None,
-    account: flag.Account = None,
-    nodes: flag.Nodes = None,
-    gpus: flag.Gpus = None,
-    cpus: flag.Cpus = None,
-    memory: flag.Memory = None,
-    time: flag.Time = None,
-    notice: flag.Notice = None,
-    requeues: flag.Requeues = None,
-    setup: flag.Setup = None,
-    sbatch: flag.Sbatch = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a grid or a random search over a job's keys, and rank it on validation data.
@@ -96,9 +85,7 @@ def sweep(
     with command(as_json) as result:
         from singax.cluster.sweep.ranking import ranking
 
-        wishes = {"partition": partition, "account": account, "nodes": nodes, "gpus": gpus}
-        wishes |= {"cpus": cpus, "memory": memory, "time": time, "notice": notice}
-        given = flag.given(slurm, dry_run, **wishes, requeues=requeues, setup=setup, sbatch=sbatch)
+        given, slurm, dry_run = flags.keys(), flags.slurm, flags.dry_run
         if output and output.suffix.lower() != ".csv":
             raise InputError(f"cannot write {output}: its suffix should be .csv")
         found = _opened(source, vary or [], trials, seed, out)

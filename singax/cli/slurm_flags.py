@@ -1,36 +1,56 @@
-"""The options of ``singax launch --slurm``. Each replaces a key of ``cluster.slurm``."""
+"""The options that send a command's work to Slurm. Most replace a key of ``cluster.slurm``."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 from typer import Option
 
 from singax.base.errors import InputError
 
-Slurm = Annotated[bool, Option("--slurm", help="Submit a batch script to Slurm instead.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Slurm: print the script, and submit nothing.")]
-Partition = Annotated[str | None, Option(metavar="NAME", help="Slurm: the queue.")]
-Account = Annotated[str | None, Option(metavar="NAME", help="Slurm: the account to charge.")]
-Nodes = Annotated[int | None, Option(metavar="N", help="Slurm: how many nodes.")]
-Gpus = Annotated[str | None, Option(metavar="[TYPE:]N", help="Slurm: GPUs on each node.")]
-Cpus = Annotated[int | None, Option(metavar="N", help="Slurm: cores for each process.")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Slurm: memory on each node.")]
-Time = Annotated[str | None, Option(metavar="H:MM:SS", help="Slurm: the time limit of one turn.")]
-Notice = Annotated[
-    int | None, Option(metavar="SECONDS", help="Slurm: save and requeue this long before it.")
-]
-Requeues = Annotated[int | None, Option(metavar="N", help="Slurm: requeue at most this often.")]
-Setup = Annotated[
-    list[str] | None, Option(metavar="LINE", help="Slurm: a line of Bash to run first. Repeats.")
-]
-Sbatch = Annotated[
-    list[str] | None,
-    Option(metavar="--OPTION=VALUE", help="Slurm: a further option of sbatch. Repeats."),
-]
+
+def _flag(metavar: str, text: str) -> Any:
+    return Option(metavar=metavar, help=f"Slurm: {text}")
 
 
-def given(slurm: bool, dry_run: bool, **flags: Any) -> dict[str, Any]:
-    """The flags that the user gave, by their keys in ``cluster.slurm``."""
-    found = {name: value for name, value in flags.items() if value not in (None, [])}
-    if not slurm and (stray := [*found, *["dry-run"] * dry_run]):
-        raise InputError(f"--{stray[0]} goes with --slurm", hint="add --slurm, or leave it out")
-    return {"options" if name == "sbatch" else name: value for name, value in found.items()}
+@dataclass(frozen=True)
+class SlurmFlags:
+    slurm: Annotated[bool, Option("--slurm", help="Submit a batch script to Slurm instead.")] = (
+        False
+    )
+    dry_run: Annotated[bool, Option("--dry-run", help="Slurm: just print the script.")] = False
+    partition: Annotated[str | None, _flag("NAME", "the queue.")] = None
+    account: Annotated[str | None, _flag("NAME", "the account to charge.")] = None
+    nodes: Annotated[int | None, _flag("N", "how many nodes.")] = None
+    gpus: Annotated[str | None, _flag("[TYPE:]N", "GPUs on each node.")] = None
+    cpus: Annotated[int | None, _flag("N", "cores for each process.")] = None
+    memory: Annotated[str | None, _flag("SIZE", "memory on each node.")] = None
+    time: Annotated[str | None, _flag("H:MM:SS", "the time limit of one turn.")] = None
+    notice: Annotated[int | None, _flag("SECONDS", "save and requeue this long before it.")] = None
+    requeues: Annotated[int | None, _flag("N", "requeue at most this often.")] = None
+    setup: Annotated[list[str] | None, _flag("LINE", "Bash to run first. Repeats.")] = None
+    sbatch: Annotated[list[str] | None, _flag("--OPTION=VALUE", "for sbatch. Repeats.")] = None
+
+    def keys(self) -> dict[str, Any]:
+        """The flags that the user gave, by their keys in ``cluster.slurm``."""
+        found = {name: value for name, value in asdict(self).items() if value not in (None, [])}
+        slurm, dry_run = found.pop("slurm"), found.pop("dry_run")
+        if not slurm and (stray := [*found, *["dry-run"] * dry_run]):
+            raise InputError(f"--{stray[0]} goes with --slurm", hint="add --slurm, or leave it out")
+        return {"options" if name == "sbatch" else name: value for name, value in found.items()}
+
+
+def submits(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command, in the place of its parameter ``flags``, every field of `SlurmFlags`."""
+    shared = inspect.signature(SlurmFlags).parameters
+    own = [p for p in inspect.signature(function).parameters.values() if p.name != "flags"]
+
+    @functools.wraps(function)
+    def run(*arguments: Any, **given: Any) -> None:
+        flags = SlurmFlags(**{name: given.pop(name) for name in shared})
+        function(*arguments, flags=flags, **given)
+
+    run.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return run

@@ -10,9 +10,9 @@ from typer import Option
 
 from singax.base.errors import InputError, Interrupted, RunError, SingaxError
 from singax.base.trust import is_trusted
-from singax.cli import slurm_flags as flag
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_results
+from singax.cli.slurm_flags import SlurmFlags, submits
 
 if TYPE_CHECKING:
     from singax.job import Job
@@ -67,25 +67,14 @@ def train(
 
 
 @reads_job
+@submits
 def launch(
     source: JobSource,
+    flags: SlurmFlags,
     processes: Annotated[
         int | None, Option(min=1, metavar="N", help="How many; under Slurm, one a node by default.")
     ] = None,
     out: Out = None,
-    slurm: flag.Slurm = False,
-    dry_run: flag.DryRun = False,
-    partition: flag.Partition = None,
-    account: flag.Account = None,
-    nodes: flag.Nodes = None,
-    gpus: flag.Gpus = None,
-    cpus: flag.Cpus = None,
-    memory: flag.Memory = None,
-    time: flag.Time = None,
-    notice: flag.Notice = None,
-    requeues: flag.Requeues = None,
-    setup: flag.Setup = None,
-    sbatch: flag.Sbatch = None,
     as_json: AsJson = False,
 ) -> None:
     """Train in several processes of this machine, or submit the job to Slurm.
@@ -98,12 +87,10 @@ def launch(
         from singax.runs.folder import RunFolder
         from singax.training.trainer import label
 
-        wishes = {"partition": partition, "account": account, "nodes": nodes, "gpus": gpus}
-        wishes |= {"cpus": cpus, "memory": memory, "time": time, "notice": notice}
-        given = flag.given(slurm, dry_run, **wishes, requeues=requeues, setup=setup, sbatch=sbatch)
+        given, slurm, dry_run = flags.keys(), flags.slurm, flags.dry_run
         job, folder = _job_and_folder(source, out)
         stored = job.cluster.slurm.nodes if slurm and job.cluster.slurm else None
-        check_groups_can_start(job, processes or nodes or stored or 1)
+        check_groups_can_start(job, processes or flags.nodes or stored or 1)
         if not slurm:
             check_processes(processes, job.cluster)
         folder = folder or RunFolder.numbered(label(job), create=not dry_run)

@@ -1,0 +1,1 @@
+"""Many processes, Slurm, asynchronous groups and the check of a plan."""
