@@ -90,10 +90,11 @@ def portable_net(
 
 
 def _outputs(net: Net, graph: Graph, weights: tuple[Arrays, Arrays], fields: Arrays) -> list[Array]:
-    call, problems = net.call(Context("test"), jax.random.key(0)), Problems()
+    problems = Problems()
     values = {name: Value(array) for name, array in fields.items()}
 
     def run(node: Node, inputs: list[Value]) -> list[Value]:
+        call = net.call(Context("test"), jax.random.key(0))  # a trace may be given up, key and all
         return call.run_node(node, *weights, inputs)[0]
 
     for node in graph:

@@ -3,10 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import safetensors.numpy
 import yaml
 
 from singax.base.files import replacing, writing
@@ -71,8 +73,20 @@ class Job:
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a file that loads as the same job: JSON if its suffix says so, else YAML."""
-        path = Path(path)
+        """Write a file that loads as the same job: JSON if its suffix says so, else YAML.
+
+        Initial weights that are held in memory go beside it, as ``NAME.init.safetensors``.
+        """
+        path, start = Path(path), self.train.init_from
+        if start and start.arrays is not None:
+            file = path.absolute().with_suffix(".init.safetensors")
+            arrays = {name: np.asarray(array, order="C") for name, array in start.arrays.items()}
+            with writing(file), replacing(file) as scratch:
+                scratch.write_bytes(safetensors.numpy.save(arrays))
+            start = start.model_copy(update={"path": file, "arrays": None})
+            return replace(self, train=self.train.model_copy(update={"init_from": start})).save(
+                path
+            )
         text = json.dumps(self.to_dict(), indent=2) if path.suffix == ".json" else self.to_yaml()
         with writing(path), replacing(path) as scratch:
             scratch.write_text(text, "utf-8")

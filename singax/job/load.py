@@ -13,7 +13,7 @@ from singax.graph.wiring import check_wiring
 from singax.job.blocks import read_blocks
 from singax.job.document import Table, from_python, read_document
 from singax.job.job import Job
-from singax.job.net_section import ENTRY_KEYS, read_net
+from singax.job.net_section import RESERVED, read_net
 from singax.job.origin import Origin
 from singax.job.overlay import with_bases, with_override
 from singax.job.prepare import check_data_and_net
@@ -114,6 +114,6 @@ def _net(document: Table, problems: Problems) -> Graph | None:
         hint = "write each layer on a line of its own, as in: - {type: dense, units: 10}"
         problems.add("net should be a list of layers", document.at("net"), hint=hint)
     else:
-        defined = read_blocks(blocks, {*ENTRY_KEYS, "type"}, problems)
+        defined = read_blocks(blocks, RESERVED, problems)
         return read_net(entries, defined, document.at("net"), problems)
     return None

@@ -70,6 +70,19 @@ class Entry(Options):
 
 
 ENTRY_KEYS = {field.alias or name for name, field in Entry.model_fields.items()}
+RESERVED = {
+    "type",
+    "name",
+    "from",
+    "phases",
+    "params",
+    "share",
+    "frozen",
+    "partition",
+    "remat",
+    "repeat",
+}
+"""A block's argument or a layer's option may hide any other entry key, so a new one breaks no job."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +139,9 @@ class _Reader:
         kind = table.get("type")
         subject = f'layer "{name}"' + (f" ({kind})" if isinstance(kind, str) else "")
         at, before = table.position, len(self.nodes)
-        entry = validate(Entry.model_validate, table.pick(ENTRY_KEYS), subject, at, self.problems)
-        own = table.pick(key for key in table if key not in ENTRY_KEYS)
+        keys = ENTRY_KEYS - (self._own_keys(kind) - RESERVED)
+        entry = validate(Entry.model_validate, table.pick(keys), subject, at, self.problems)
+        own = table.pick(key for key in table if key not in keys)
         body = None
         with self.problems.gather(at, subject):
             read = self._block if isinstance(kind, str) and kind in self.blocks else self._layer
@@ -142,6 +156,12 @@ class _Reader:
         if len(self.nodes) == before:
             phases = entry.phases if entry else PHASES
             self._append(Node(name, Unreadable(), phases=phases, position=at))
+
+    def _own_keys(self, kind: Any) -> set[str]:
+        if not isinstance(kind, str):
+            return set()
+        block, layer = self.blocks.get(kind), None if kind in self.blocks else LAYERS.find(kind)
+        return set(block.args if block else layer.model_fields if layer else ())
 
     def _layer(self, own: Table, subject: str, scope: _Scope) -> Layer | None:
         kind = own.get("type")

@@ -44,7 +44,7 @@ class InitFrom(Options):
     """A run folder, a ``.safetensors``, ``.npz`` or ``.caffemodel`` file, or a checkpoint of SINGA.
     Of several, the later ones win."""
     arrays: Unsaved = None
-    """Instead of a path, from Python only: arrays by name. A job file does not keep them."""
+    """Instead of a path, from Python only: arrays by name. `Job.save` writes them to a file."""
     hub: Name | None = None
     """Instead of a path, a model on huggingface.co that has a ``model.safetensors``."""
     layout: Literal["singax", "torch"] = "singax"

@@ -239,7 +239,12 @@ class Kernels:
         for made in self._recordings:
             made.append(Choice(str(operation), chosen.name))
         function = chosen.function
-        if chosen.name != REFERENCE or operation.opaque:
+        opaque = (
+            operation.opaque
+            and self.mesh is not None
+            and operation.operands[0].shape[0] % self._shards == 0
+        )
+        if chosen.name != REFERENCE or opaque:
             function = self._by_share(function, operation.specs, operation.result_specs)
         return function(*operation.operands)
 

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from singax.base.options import Integer, guess_type
-from singax.job.net_section import ENTRY_KEYS
+from singax.job.net_section import RESERVED
 from singax.layers import Layer
 
 _PREFIX = "option_"
@@ -49,7 +49,7 @@ def option_fields(factory: Callable[..., Any], supplied: Collection[str]) -> dic
         way_out = "register a function that builds the module without it"
         if kind is _NOT:
             raise TypeError(f'"{name}" is of a type that a job file cannot write; {way_out}')
-        if name in {*ENTRY_KEYS, "type"}:
+        if name in RESERVED:
             raise TypeError(f'"{name}" is a key of every layer; {way_out}')
         default = ... if required else _plain(parameter.default)
         if not required and not _admits(kind, default):  # as in `units: int = None`

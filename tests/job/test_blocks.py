@@ -104,3 +104,16 @@ def test_a_blocks_input_is_the_layer_above_in_each_phase():
     )
     phases = singax.compile(job).phases
     assert [phases[p].by_name["b/add"].inputs[1] for p in ("train", "test")] == ["dropout", "relu"]
+
+
+def test_an_argument_may_be_called_channels():
+    job = write(
+        "job.yaml",
+        """\
+        data: {train: {type: random, shape: [4], classes: 3, rows: 8}}
+        blocks: {wide: {args: [channels], layers: [{name: fc, type: dense, units: $channels}]}}
+        net: [{name: a, type: wide, channels: 3}, softmax_loss]
+        train: {steps: 1}
+        """,
+    )
+    assert singax.load_job(job).net.by_name["a/fc"].layer.units == 3

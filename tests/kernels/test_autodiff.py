@@ -111,7 +111,7 @@ def test_batch_norm_takes_its_statistics_over_all_devices(mode):
 
 @pytest.mark.parametrize(("data", "model", "batch"), [(4, 1, 6), (2, 2, 8)])
 def test_an_uneven_batch_or_a_split_model_is_left_to_xla(data, model, batch):
-    kernels = Kernels(mesh=mesh(data, model))
+    kernels = Kernels().split(mesh(data, model), ("data",), by_feature=model > 1)
     with kernels.recording() as made:
         jax.eval_shape(partial(loss, kernels), *example(batch, 8, 8))
     assert {choice.kernel for choice in made} == {"reference"}

@@ -125,3 +125,12 @@ def test_the_torch_layout_renames_and_reorders():
     assert_close(
         initial_weights(job, singax.compile(job, {"x": (4, 4, 3), "tokens": (3,)})), expected, 0
     )
+
+
+def test_a_saved_job_keeps_initial_weights_that_were_in_memory():
+    weights = {
+        name: np.asarray(array) for name, array in train(write_job(), "first").params.items()
+    }
+    still = {"train.init_from": {"arrays": weights}, "updater.lr": 0}
+    singax.load_job("job.yaml", still).save("saved.yaml")
+    np.testing.assert_equal(dict(train("saved.yaml").params), weights)
