@@ -1,6 +1,7 @@
 """The commands that take a job."""
 
 import json
+import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -24,9 +25,12 @@ def init(
     with command(as_json) as result:
         from singax.starter import write_starter
 
-        path = write_starter(folder, data, label)
-        result["job"] = str(path)
-        print(f"wrote {path}; next: singax train {path}")
+        path, guesses = write_starter(folder, data, label)
+        result.update(job=str(path), guesses=guesses)
+        print(f"wrote {path}" + ", with these guesses:" * bool(guesses))
+        for guess in guesses:
+            print(f"  - {guess}")
+        print(f"next: singax train {shlex.quote(str(path))}")
 
 
 @reads_job

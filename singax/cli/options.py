@@ -3,7 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import os
 import re
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,6 +16,8 @@ from singax.base.errors import InputError
 
 if TYPE_CHECKING:
     from singax.job import Job
+
+_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".tar")
 
 RunArgument = Annotated[
     str, Argument(metavar="RUN", help="A run folder, or a folder that convert wrote.")
@@ -91,6 +95,12 @@ class JobSource:
         pairs = [text.partition("=") for text in self.map_layer or ()]
         if not all(theirs and ours.strip() for theirs, _, ours in pairs):
             raise InputError("--map-layer takes THEIRS=OURS", hint="as in --map-layer ReLU6=relu6")
+        # Under init and eval, the same flag takes the data itself.
+        if self.data and (os.path.isdir(self.data) or self.data.suffix.lower() in _DATA_SUFFIXES):  # noqa: PTH112
+            raise InputError(
+                f"--data takes a YAML file with a data section here, and {self.data} is not one",
+                hint=f"`singax init DIR --data {shlex.quote(str(self.data))}` writes one to start from",
+            )
         same = ("data", "weights", "root", "until", "level", "cluster")
         return {name: getattr(self, name) for name in same} | {
             "input_shape": self.input_shape and whole_numbers(self.input_shape, "--input-shape"),

@@ -69,7 +69,7 @@ def predict(
     with command(as_json) as result:
         rows = _load(folder, checkpoint, overrides, result).predict_to_file(data, output, layers)
         result.update(rows=rows, output=str(output))
-        print(f"wrote {rows:,} rows to {output}")
+        print(f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}")
 
 
 def export(

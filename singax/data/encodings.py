@@ -211,8 +211,8 @@ class Classes(TextEncoding):
     def restore(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind == "f":  # Scores, and not class numbers.
             return values
-        # A net may have more outputs than the data has classes; those keep their numbers.
-        spare = map(str, range(len(self.names), int(values.max(initial=0)) + 1))
+        # A net may have more outputs than the data has classes. A bare number may be a class's name.
+        spare = (f"unused_{n}" for n in range(len(self.names), int(values.max(initial=0)) + 1))
         return np.array([*self.names, *spare], object)[values.astype(np.int64)]
 
 

@@ -26,7 +26,10 @@ Task = Literal["classification", "regression", "language_model", "reconstruction
 _HELD_OUT = 0.15
 _MAX_GUESSED_CLASSES = 20
 _MAX_SIDE = 64
-_ID_HEADING = re.compile(r"(?i:(.*[ _.-])?id|index|unnamed: 0|column 1)|.*[a-z](Id|ID)")
+_ID_HEADING = re.compile(
+    r"(?i:(.*[ _.-])?(id|n[or]\.?|#)|index|row|number|unnamed: 0|column 1)|.*[a-z](Id|ID)"
+)
+_DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([ T]\d.*)?")
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,7 @@ def _task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
     if y.classes and schema.vocabulary:
         return "language_model", len(y.classes), "The net predicts each next character."
     if y.classes:
-        shown = ", ".join(y.classes[:8]) + ", ..." * (len(y.classes) > 8)
+        shown = _quoted(list(y.classes[:8])) + ", ..." * (len(y.classes) > 8)
         return "classification", len(y.classes), f"There are {len(y.classes)} classes: {shown}."
     size = math.prod(y.shape)
     if size == 1 and summary and summary.largest and "standardise" not in source:
@@ -177,10 +180,10 @@ def _table(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
         if pair := twins(table.text(name)):
             source.setdefault("categorical", []).append(name)
             guesses.append(f'In "{name}", {_quoted(list(pair))} are kept apart; should they be?')
-    if table.gaps(label).any():
-        source["missing"] = "drop"
-        guesses.append("Some labels are empty, so every row with an empty cell is dropped.")
-    elif gapped := [name for name in inputs if table.gaps(name).any()]:
+    if unlabelled := np.count_nonzero(table.gaps(label)):
+        source["unlabelled"] = "drop"
+        guesses.append(f"Rows without a label are dropped: {unlabelled:,} of {len(table):,}.")
+    if gapped := [name for name in inputs if table.gaps(name).any()]:
         source["missing"] = "median"
         guesses.append(f"Empty cells in {_quoted(gapped)} are filled in from the training rows.")
     if table.holds_numbers(label):
@@ -209,6 +212,9 @@ def _sort_columns(
             source.setdefault("drop", []).append(name)
             why = "never changes" if distinct == 1 else f"has {distinct} different values"
             guesses.append(f'The column "{name}" {why}, and is dropped.')
+        elif not numbers and all(_DATE.fullmatch(cell) for cell in text if cell):
+            source.setdefault("drop", []).append(name)
+            guesses.append(f'The column "{name}" holds dates, and is dropped.')
         else:
             inputs.append(name)
     return inputs

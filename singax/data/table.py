@@ -164,5 +164,8 @@ class Table(LazyColumn):
 
 
 def refuse_missing(name: str, missing: np.ndarray) -> None:
-    hint = "fill it in, or state a rule: `missing: drop`, or for inputs `mean` or `median`"
+    hint = (
+        "fill it in, or train with a rule: `missing: mean` or `median` fills in inputs, "
+        "`missing: drop` leaves out such rows, and `unlabelled: drop` those without a label"
+    )
     refuse(missing, missing, f'column "{name}" is empty or NaN', hint)

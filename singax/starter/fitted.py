@@ -16,15 +16,16 @@ _RELU = {"type": "relu"}
 _ENOUGH_STEPS = 3000
 
 
-def fitted_job(data: Path, label: str | None, folder: Path) -> str:
+def fitted_job(data: Path, label: str | None, folder: Path) -> tuple[str, list[str]]:
+    """The job's text, and the guesses that head it."""
     found = survey(data, label)
-    guesses = [
-        textwrap.fill(_printable(guess), 96, initial_indent="#   - ", subsequent_indent="#     ")
-        for guess in found.guesses
-    ]
+    guesses = [_printable(guess) for guess in found.guesses]
     lines = [
         "# singax init made these guesses; check them, then run: singax train job.yaml",
-        *guesses,
+        *(
+            textwrap.fill(g, 96, initial_indent="#   - ", subsequent_indent="#     ")
+            for g in guesses
+        ),
     ]
     lines += [f"name: {_flow(data.resolve().stem or 'job')}", "", "data:"]
     lines += [f"  {key}: {_flow(_relative(value, folder))}" for key, value in found.data.items()]
@@ -37,7 +38,7 @@ def fitted_job(data: Path, label: str | None, folder: Path) -> str:
         "",
         "# The best checkpoint on the validation rows is the one that is used.",
     ]
-    return "\n".join([*lines, f"train: {_flow(_train(found))}", ""])
+    return "\n".join([*lines, f"train: {_flow(_train(found))}", ""]), guesses
 
 
 def _body(found: Survey) -> list[Entry]:

@@ -113,3 +113,13 @@ def test_a_table_feeds_a_net_that_was_trained_on_arrays():
     schema = opened(arrays(x=np.zeros((1, 2)), y=[1])).schema
     rows = everything(read_input(write("n.csv", "label,a,b\n1,2.5,3\n"), schema, ["x", "y"]))
     assert (rows["x"].tolist(), rows["y"].tolist()) == ([[2.5, 3]], [1])
+
+
+def test_a_spare_output_is_not_taken_for_the_class_that_is_called_by_its_number():
+    data = opened(csv("a,y\n1,2\n2,7\n", label="y", categorical=["y"]))
+    outputs = {"p": np.float32([[0.75, 0.25, 0], [0, 0.25, 0.75]])}
+    assert written(outputs, {"p": ("probabilities", "y")}, data.schema, data.train) == [
+        ["class", "p_2", "p_7", "p_unused_2"],
+        ["2", "0.75", "0.25", "0.0"],
+        ["unused_2", "0.0", "0.25", "0.75"],
+    ]

@@ -69,3 +69,19 @@ def test_a_text():
 def test_what_cannot_be_guessed_is_refused():
     assert 'did you mean "outcome"' in refusal(survey, table(str), "outcom")
     assert "t.doc: cannot tell" in refusal(survey, Path(write("t.doc", "")))
+
+
+def test_a_spreadsheets_row_numbers_and_dates_are_no_inputs():
+    rows = (
+        f"{i};{i % 9 + 1}.03.2024;2024-03-0{i % 3 + 1} 8:00;{i % 7},5;{i % 2}" for i in range(40)
+    )
+    found = survey(Path(write("t.csv", "\n".join(["Nr.;Datum;Zeit;Länge;Art", *rows]))))
+    source = found.data["train"]
+    assert (source["id"], source["drop"], found.input_shape) == ("Nr.", ["Datum", "Zeit"], (1,))
+
+
+def test_one_missing_label_costs_one_row_and_gaps_are_still_filled():
+    found = survey(table(lambda i: "ab"[i % 2] if i != 5 else ""))
+    source = found.data["train"]
+    assert (source["unlabelled"], source["missing"], found.rows) == ("drop", "median", 99 - 2 * 15)
+    assert "Rows without a label are dropped: 1 of 100." in found.guesses

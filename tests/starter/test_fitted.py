@@ -56,3 +56,16 @@ def archive(**fields):
 def test_the_job_for_each_kind_of_data_passes_check(make, types):
     assert cli("init", "job", "--data", make()).exit_code == 0
     assert types <= {layer["type"] for layer in cli_json("check", "job")["layers"]}
+
+
+def test_init_shows_its_guesses_and_a_command_that_can_be_pasted():
+    shown = cli("init", "my job", "--data", images()).stdout
+    assert '  - There are 2 classes: "a", "b".' in shown
+    assert shown.endswith("next: singax train 'my job/job.yaml'\n")
+
+
+@pytest.mark.parametrize("make", [images, lambda: write("data.CSV", "a,y\n1,2\n")])
+def test_data_given_where_a_fragment_belongs_is_told_how_to_get_one(make):
+    cli("init", "job")
+    refused = cli("check", "job", "--data", make())
+    assert refused.exit_code == 2 and "singax init DIR --data data" in refused.stderr

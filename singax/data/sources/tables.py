@@ -52,7 +52,7 @@ class TableSource(Source):
 
     shared: ClassVar[tuple[str, ...]] = (
         *("label", "id", "drop", "categorical"),
-        *("missing", "unseen", "standardise"),
+        *("missing", "unlabelled", "unseen", "standardise"),
     )
 
     path: Location
@@ -67,6 +67,8 @@ class TableSource(Source):
     """Columns that hold categories though they look like numbers. Text is found by itself."""
     missing: Literal["error", "drop", "mean", "median"] = "error"
     """An empty cell is an error, drops its row, or is filled in (a category by all zeros)."""
+    unlabelled: Literal["error", "drop"] = "error"
+    """A row without a label is an error, or is dropped. ``missing: drop`` drops it too."""
     unseen: Literal["error", "zeros"] = "error"
     """An input category that the training rows lack is an error, or becomes all zeros."""
     standardise: tuple[Literal["x", "y"], ...] = ("x",)
@@ -92,10 +94,12 @@ class TableSource(Source):
             ids=(ids[0], table.cells[ids[0]]) if ids else None,
             keys={name: table.only([name]) for name in table.cells},
         )
-        if self.missing != "drop":
+        needed = labels if self.unlabelled == "drop" else []
+        if self.missing == "drop":
+            needed = [*inputs.cells, *labels]
+        if not needed:
             return rows
-        gaps = [table.gaps(name) for name in (*inputs.cells, *labels)]
-        if not (complete := ~np.any(gaps, axis=0)).any():
+        if not (complete := ~np.any([table.gaps(name) for name in needed], axis=0)).any():
             raise InputError("every row has an empty cell, so all are dropped", rows.origin)
         return rows.where(complete)
 
