@@ -1,0 +1,69 @@
+"""What each version of the formats stored must open for ever. The folders here are never rewritten.
+
+format-1 holds a run that was stopped at step 6 of 12, its data, its exported weights and the
+model converted from them, a sweep of two trials that has not begun, and in
+expected.npz what it then predicted and what the weights were at the end.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_jobs import assert_close, cli, cli_json, last_weights, records, train
+
+import singax
+
+
+@pytest.fixture(params=["format-1"])
+def expected(request):
+    shutil.copytree(Path(__file__).with_name(request.param), ".", dirs_exist_ok=True)
+    return dict(np.load("expected.npz"))
+
+
+def test_it_opens_and_predicts(expected):
+    run = singax.load("run", checkpoint="last")
+    assert run.step == 6
+    np.testing.assert_allclose(run.predict("flowers.csv")["logits"], expected["logits"], atol=1e-5)
+    assert set(run.predict_table("flowers.csv")["class"]) <= {"daisy", "iris", "rose"}
+
+
+def test_it_resumes_to_the_same_end(expected):
+    result = cli_json("train", "run", "--set", "data.train.path=flowers.csv")
+    assert (result["resumed_from"], result["step"]) == (6, 12)
+    assert_close(last_weights("run") | {"logits": expected["logits"]}, expected, 1e-4)
+    assert [record["step"] for record in records("run", "train")] == [4, 8, 12]
+
+
+def test_its_export_starts_a_run(expected):
+    still = {"train.init_from": "weights.safetensors", "updater.lr": 0, "train.steps": 1}
+    run = train("job.yaml", "again", still)
+    assert_close(run.params, singax.load("run", checkpoint="last").params)
+
+
+def test_it_is_listed_and_reported(expected):
+    assert [(run["state"], run["step"]) for run in cli_json("runs", "run")["runs"]] == [
+        ("stopped", 6)
+    ]
+    cli_json("report", "run", "--output", "report.html")
+    assert "flowers" in Path("report.html").read_text()
+
+
+def test_its_converted_model_predicts(expected):
+    found = singax.load("converted").predict("flowers.csv")["logits"]
+    np.testing.assert_allclose(found, expected["logits"], atol=1e-5)
+
+
+def test_its_sweep_is_recognised_as_the_same(expected):
+    words = (
+        "sweep",
+        "job.yaml",
+        "--vary",
+        "updater.lr=0.1,0.01",
+        "--out",
+        "sweep",
+        "--slurm",
+        "--dry-run",
+    )
+    assert "--array=1-2" in cli_json(*words)["script"]
+    assert "updater.momentum: 0.9 -> 0.5" in cli(*words, "--set", "updater.momentum=0.5").stderr

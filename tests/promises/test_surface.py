@@ -1,0 +1,104 @@
+"""What a program may rely on: surface.txt lists every public name, argument, flag and job key.
+
+A line may be added and, once released, never changed or removed. SINGAX_EXTEND_SURFACE=1 adds the
+new ones.
+"""
+
+import dataclasses
+import importlib
+import inspect
+import os
+import runpy
+import typing
+from pathlib import Path
+
+import pydantic
+import typer.main
+from small_jobs import ROOT
+
+import singax
+from singax.base.registry import Registry
+from singax.cli.app import app
+from singax.data import DataSection
+from singax.job.json_schema import json_schema
+from singax.job.net_section import Entry
+from singax.job.origin import Origin
+from singax.job.sections import TrainSection
+from singax.partition import ClusterSection
+
+LISTED = Path(__file__).with_name("surface.txt")
+MADE_BY_SINGAX = singax.Job, singax.Net, singax.Run, singax.Traced
+REFERENCE = runpy.run_path(str(ROOT / "scripts/api-reference"))
+
+
+def arguments(name, function):
+    """Those that may be given by position keep their places."""
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        by_place = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        if parameter.name not in ("self", "cls"):
+            needed = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
+            yield f"{name}({f'{place}: ' * by_place}{parameter.name}{'' if needed else '=...'})"
+
+
+def python_names(name, thing):
+    yield name
+    if inspect.ismodule(thing):
+        for member in REFERENCE["public_names"](thing):
+            yield from python_names(f"{name}.{member}", getattr(thing, member))
+    elif inspect.isfunction(thing):
+        yield from arguments(name, thing)
+    elif inspect.isclass(thing) and thing.__module__.startswith("singax"):
+        if dataclasses.is_dataclass(thing):
+            yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
+        if issubclass(thing, pydantic.BaseModel) and hasattr(thing, "type_name"):
+            return  # its fields are job keys, and its methods those of its base
+        own = [key for key in vars(thing) if not key.startswith(("_", "model_"))]
+        stable = REFERENCE["STABLE"].get(thing.__name__, " ".join([*own, "__call__"])).split()
+        for key, member in vars(thing).items():
+            if key in stable or (key == "__init__" and thing not in MADE_BY_SINGAX):
+                yield from python_names(f"{name}.{key}", member)
+
+
+def flags():
+    program = typer.main.get_command(app)
+    for name, command in {"": program, **program.commands}.items():
+        for parameter in command.params:
+            yield from (" ".join(filter(None, ["singax", name, word])) for word in parameter.opts)
+
+
+def keys(path, kind):
+    """Each key with its default, if that is a plain value, and each value that is a fixed word."""
+    if typing.get_origin(kind) is typing.Literal:
+        yield from (f"{path}: {word}" for word in typing.get_args(kind))
+    elif typing.get_origin(kind):
+        for inner in typing.get_args(kind):
+            yield from keys(path, inner)
+    elif inspect.isclass(kind) and issubclass(kind, pydantic.BaseModel):
+        for name, field in kind.model_fields.items():
+            key, plain = (
+                f"{path}.{field.alias or name}",
+                isinstance(field.default, int | float | str),
+            )
+            yield f"{key} = {field.default}" if plain else key
+            yield from keys(key, field.annotation)
+
+
+def job_keys():
+    yield from (f"job {section}" for section in json_schema()["properties"])
+    sections = {"data": DataSection, "net": Entry, "train": TrainSection, "cluster": ClusterSection}
+    for name, section in (sections | {"origin": Origin}).items():
+        yield from keys(f"job {name}", section)
+    for family, registry in Registry.families.items():
+        for name, member in registry.items():
+            yield from (f"{family} {name}", *keys(f"{family} {name}", member))
+
+
+def test_the_public_surface_is_the_listed_one():
+    found = {*python_names("singax", singax), *flags(), *job_keys()}
+    found |= set(python_names("singax.nnx", importlib.import_module("singax.nnx")))
+    listed = set(LISTED.read_text().splitlines())
+    assert not listed - found, "programs that use these would break"
+    if os.environ.get("SINGAX_EXTEND_SURFACE"):
+        listed = found
+        LISTED.write_text("".join(f"{line}\n" for line in sorted(listed)))
+    assert not found - listed, "these are new: list them if they are meant to be public for good"
