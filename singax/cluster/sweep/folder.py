@@ -12,7 +12,8 @@ from singax.base.files import display_path, writing
 from singax.base.stored import read_stored, write_stored
 from singax.cluster.sweep.space import Values
 from singax.cluster.sweep.trials import Trial
-from singax.runs.changes import differences
+from singax.job import Job, load_job
+from singax.runs.changes import differences, summarised
 from singax.runs.folder import RunFolder
 from singax.runs.remote import url
 from singax.runs.status import Status, read_status
@@ -26,11 +27,10 @@ _SETTLED = ("finished", "diverged")
 
 @dataclass(frozen=True)
 class _Stored:
-    """``sweep.json``. Only the first trial's ``settings`` are spelled out, to show a change."""
+    """``sweep.json``."""
 
     values: list[Values]
     digests: list[str]
-    settings: dict[str, str]
     slurm_job: int | None = None
 
 
@@ -104,7 +104,7 @@ class Sweep:
 
     def _checked(self) -> _Stored:
         values, digests = [t.values for t in self.trials], [t.digest for t in self.trials]
-        now = _Stored(values, digests, self.trials[0].settings)
+        now = _Stored(values, digests)
         with writing(self.path):
             names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
         if self._file.name not in names:
@@ -113,7 +113,7 @@ class Sweep:
                 raise InputError(message, hint="give a new or empty folder")
             return now
         stored = read_stored(self._file, _Stored, FORMAT)
-        if change := _change(stored, now):
+        if change := _other_trials(stored, now) or self._other_jobs() or _other_data(stored, now):
             raise InputError(
                 f"cannot resume {self}: the sweep differs from the one it was started with",
                 detail=change,
@@ -123,15 +123,29 @@ class Sweep:
             RunFolder(self.run_folder(trial)).check_usable()
         return replace(now, slurm_job=stored.slurm_job)
 
+    def _other_jobs(self) -> str | None:
+        """The stored jobs are read anew, so that keys which later releases add make no difference."""
+        begun = [trial for trial in self.trials if self.job_file(trial).exists()]
+        changes = (
+            differences(_settings(load_job(self.job_file(t))), _settings(t.job)) for t in begun
+        )
+        return next(filter(None, changes), None)
 
-def _change(stored: _Stored, now: _Stored) -> str | None:
+
+def _settings(job: Job) -> dict[str, str]:
+    return {key: text for key, text in summarised(job).items() if not key.startswith("cluster.")}
+
+
+def _other_trials(stored: _Stored, now: _Stored) -> str | None:
     """What a resume may not differ in. It may add trials at the end."""
     for number, (before, after) in enumerate(zip(stored.values, now.values, strict=False), 1):
         if before != after:
             return f"trial {number:03} has other values:\n{differences(before, after)}"
     if len(now.values) < len(stored.values):
         return f"it had {len(stored.values)} trials, and now has {len(now.values)}"
-    if now.digests[: len(stored.digests)] != stored.digests:
-        other = "the data, the weights to start from or a later trial's job have changed"
-        return differences(stored.settings, now.settings) or other
     return None
+
+
+def _other_data(stored: _Stored, now: _Stored) -> str | None:
+    same = now.digests[: len(stored.digests)] == stored.digests
+    return None if same else "the data or the weights to start from have changed"

@@ -16,7 +16,6 @@ from singax.base.trust import is_trusted
 from singax.cluster.sweep.space import Values
 from singax.job import Job, Setup, prepare
 from singax.partition.mesh import AXES
-from singax.runs.changes import summarised
 from singax.training.selection import monitored
 from singax.training.warm_start import initial_weights
 
@@ -32,15 +31,13 @@ class Trial:
 
     Attributes:
         name: Its number, from ``001``, which is also the name of its run folder.
-        settings: All of its job that decides the result, as text.
-        digest: A hash of those settings, of the data and of the weights that it starts from.
+        digest: A hash of its data and of the weights that it starts from.
         monitor: The validation result that ranks it, and whether higher is better.
     """
 
     name: str
     values: Values
     job: Job
-    settings: dict[str, str]
     digest: str
     monitor: tuple[str, bool]
 
@@ -89,9 +86,8 @@ def _sweepable(job: Job) -> Job:
             detail="test data that has chosen a model can no longer say how good it is",
             hint="add --set data.validation=0.1 to hold out a tenth of the training rows",
         )
-    if (
-        job.cluster.scheduler and not is_trusted()
-    ):  # the trials read it from a file, however it came
+    # The trials read it from a file, however it came.
+    if job.cluster.scheduler and not is_trusted():
         raise InputError(
             "cluster.scheduler runs the code that its cluster sends back",
             job.at("cluster", "scheduler"),
@@ -109,12 +105,11 @@ def _same_data(setup: Setup, job: Job) -> bool:
 
 
 def _trial(name: str, values: Values, job: Job, setup: Setup) -> Trial:
-    settings = {k: text for k, text in summarised(job).items() if not k.startswith("cluster.")}
     weights = initial_weights(job, setup.net, quiet=True)
     checksums = {key: zlib.crc32(array.tobytes()) for key, array in weights.items()}
-    content = json.dumps([settings, setup.data.fingerprints, checksums], sort_keys=True)
+    content = json.dumps([setup.data.fingerprints, checksums], sort_keys=True)
     digest = hashlib.sha256(content.encode()).hexdigest()[:32]
-    return Trial(name, values, job, settings, digest, monitored(setup))
+    return Trial(name, values, job, digest, monitored(setup))
 
 
 def _check_comparable(trials: list[Trial], validation_sets: int) -> None:
