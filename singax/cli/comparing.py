@@ -1,7 +1,6 @@
 """The commands that compare runs: listing them, and searching over a job's keys."""
 
 import shlex
-import sys
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from singax.base.errors import InputError, RunError
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
 from singax.cli.slurm_flags import SlurmFlags, submits
-from singax.cli.training import global_flags
+from singax.cli.training import program
 
 if TYPE_CHECKING:
     from singax.cluster.sweep.folder import Sweep
@@ -125,16 +124,15 @@ def _advance(
     from singax.cluster.sweep.array import is_queued, submit_array
     from singax.cluster.sweep.here import train_here
 
-    program = [sys.executable, "-m", "singax", *global_flags()]
     if not (left := found.unsettled()):
         return {}
     if is_queued(found):
         print(f"Slurm job {found.slurm_job} is still at work, with {len(left)} trial(s) to go")
         result["job_id"] = found.slurm_job
     elif slurm is None:
-        return train_here(found, program, parallel or 1)
+        return train_here(found, program(), parallel or 1)
     else:
-        sent = submit_array(found, left, program, at_once=parallel, flags=slurm, dry_run=dry_run)
+        sent = submit_array(found, left, program(), at_once=parallel, flags=slurm, dry_run=dry_run)
         result.update(asdict(sent))
         print(sent)
     return {}

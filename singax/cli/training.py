@@ -95,8 +95,7 @@ def launch(
             check_processes(processes, job.cluster)
         folder = folder or RunFolder.numbered(label(job), create=not dry_run)
         folder.check_usable()
-        words = [sys.executable, "-m", "singax", *global_flags()]
-        words += ["train", *source.words(), f"--out={folder.location}"]
+        words = [*program(), "train", *source.words(), f"--out={folder.location}"]
         if slurm:
             from singax.cluster.slurm import submit
             from singax.job.trust import check_slurm_trusted
@@ -112,9 +111,10 @@ def launch(
             _print_summary(folder, result)
 
 
-def global_flags() -> list[str]:
-    """Those of this process, for the ones that it starts."""
-    return [*(f"--plugin={name}" for name in PLUGINS), *["--trust"] * is_trusted()]
+def program() -> list[str]:
+    """The words that start singax again as it was started. -P keeps the working folder's code out."""
+    flags = [*(f"--plugin={name}" for name in PLUGINS), *["--trust"] * is_trusted()]
+    return [sys.executable, "-P", "-m", "singax", *flags]
 
 
 def _launched(words: list[str], processes: int, job: "Job", folder: "RunFolder") -> dict[str, Any]:

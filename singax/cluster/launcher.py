@@ -124,7 +124,8 @@ class _Child:
             encoding="utf-8",
             errors="replace",
         )
-        share_cores(self.process.pid, rank, count)
+        if (os.cpu_count() or 1) >= 2 * count:  # Gloo's thread spins, and needs a core beside XLA's
+            share_cores(self.process.pid, rank, count)
         jobs: list[Callable[[], None]] = [
             lambda: self._relay(self.process.stdout, rank),
             lambda: self._relay(self.process.stderr, rank),

@@ -48,10 +48,6 @@ def join(peers: Peers, cluster: ClusterSection, signals: StopSignals) -> None:
     gpus = None if cluster.device in ("cpu", "tpu") else peers.gpus(visible_gpus())
     if cluster.device == "cpu":  # the processes talk through JAX's default devices
         jax.config.update("jax_platforms", "cpu")
-    elif visible_gpus() and jax.config.values["jax_compilation_cache_dir"] is None:
-        # Only process 0 writes the cache. Finding its program there, it would leave the others
-        # waiting for its share of the GPU autotuning.
-        jax.config.update("jax_enable_compilation_cache", False)
     if peers.method in ("ompi", "mpi4py") and gpus is None:  # JAX would take one GPU of several
         gpus = list(range(visible_gpus()))
     bind = None

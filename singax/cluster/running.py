@@ -87,6 +87,10 @@ def _team(job: Job, peers: Peers | None, signals: StopSignals) -> Iterator[Team]
     if peers and not joined:
         join(peers, job.cluster, signals)
     team = Processes()
+    # Only process 0 writes the cache. If it then loads a program that the others compile, they
+    # deadlock: in Gloo's collectives under JAX 0.12, and in the autotuning that GPUs share.
+    if team.size > 1:
+        jax.config.update("jax_enable_compilation_cache", False)
     with team.working(), _quiet(not team.leads):
         own = summarised(job)
         first = team.share(own)

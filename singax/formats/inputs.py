@@ -159,6 +159,7 @@ def _replaced(inputs: Inputs, reading: Reading) -> Table:
     """The fragment's data under the net's names. Plain pixels get the file's own preparation."""
     assert reading.data
     given = overridden(read_fragment(reading.data)["data"], reading)
+    given = _sized(given, reading.input_shape or next(iter(inputs.shapes.values()), None), reading)
     rows, schema = _glance(given.pick(["train"]))
     result, fields = given.pick(given), _field_names(list(inputs.shapes), schema, given)
     options: dict[str, Any] = {}
@@ -178,6 +179,23 @@ def _replaced(inputs: Inputs, reading: Reading) -> Table:
         for key in given.keys() & _SETS:
             result[key] = _adapted(given[key], {"fields": fields, **options}, given.at(key))
     return result
+
+
+def _sized(given: Table, wanted: Shape | None, reading: Reading) -> Table:
+    """Image files are read as the net's input is shaped, unless the fragment says otherwise."""
+    source = given.get("train")
+    files = isinstance(source, Table) and source.get("type") in ("images", "image_list", "tar")
+    is_image = wanted and len(wanted) == 3 and wanted[0] in (1, 3)
+    if not (files and wanted and is_image) or "transforms" in given:
+        return given
+    fitting = {"size": list(wanted[1:]), "channels": wanted[0]}
+    if unsaid := {key: value for key, value in fitting.items() if key not in given["train"]}:
+        settings = " and ".join(f"{key} {value}" for key, value in unsaid.items())
+        reading.note(f"the images are read with {settings}, to fit the net", given.at("train"))
+        given = given.pick(given)
+        given["train"] = given["train"].pick(given["train"])
+        given["train"].update(unsaid)
+    return given
 
 
 def _layout(row: Shape, wanted: Shape | None, reading: Reading) -> dict[str, Any]:

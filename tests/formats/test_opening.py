@@ -113,6 +113,15 @@ def test_a_fragments_images_are_prepared_as_the_file_says():
     assert run.evaluate("pictures")["test"]["accuracy"] == pytest.approx(accuracy)
 
 
+def test_a_fragments_images_take_the_size_of_the_nets_input():
+    for number in range(6):
+        pixels = np.full((9 + number, 20, 3), number, np.uint8)
+        write_bytes(f"pictures/{number % 2}/{number}.png", image(pixels))
+    fragment = write("mine.yaml", "data: {train: {type: images, path: pictures}}")
+    found = cli_json("check", write("deploy.prototxt", DEPLOY), "--data", fragment)
+    assert found["fields"]["data"][1:] == list(IMAGES.shape[1:])
+
+
 @pytest.mark.parametrize(
     "arrays",
     [
