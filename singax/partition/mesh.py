@@ -13,8 +13,6 @@ from jax.sharding import Mesh
 from singax.base.errors import InputError
 from singax.partition.section import ClusterSection, Device, MeshAxes
 
-__all__ = ["MeshAxes", "arrange", "make_mesh", "memory_bytes", "stage_meshes"]
-
 MAX_VIRTUAL_DEVICES = 256
 AXES = ("stage", "data", "model")
 
@@ -25,16 +23,16 @@ def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes
     It spans all ``processes``, or if that is 1, keeps to the devices of this one. Call it before
     anything else computes: JAX fixes its devices and flags when it starts.
     """
-    axes, count = cluster.mesh if isinstance(cluster.mesh, MeshAxes) else None, processes
+    axes = cluster.mesh if isinstance(cluster.mesh, MeshAxes) else None
     wanted = abs(axes.stage * axes.data * axes.model) if axes else 1
     if cluster.asynchronous:  # the groups share the GPUs with this process
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    _configure_backend(wanted // math.gcd(wanted, count), deterministic)
-    devices = _devices(cluster.device, everywhere=count > 1)
+    _configure_backend(wanted // math.gcd(wanted, processes), deterministic)
+    devices = _devices(cluster.device, everywhere=processes > 1)
     if axes is None:  # virtual devices are of no use unless they were asked for
         plain = devices[0].platform == "cpu" and cluster.mesh is None
-        axes = MeshAxes(data=count if plain else -1)
-    return arrange(devices, axes, count)
+        axes = MeshAxes(data=processes if plain else -1)
+    return arrange(devices, axes, processes)
 
 
 def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:

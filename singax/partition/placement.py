@@ -57,6 +57,11 @@ class Placement:
         mesh = self.stages[stage]
         return NamedSharding(mesh, PartitionSpec(*[None] * axis, row_axes(mesh, count) or None))
 
+    def by_rows(self, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+        """Inside a compiled function: the batch, held to its `rows` on the first stage."""
+        shardings = {name: self.rows(len(array)) for name, array in batch.items()}
+        return jax.lax.with_sharding_constraint(dict(batch), shardings)
+
     def own_rows(self, count: int) -> np.ndarray:
         """The places in a batch of ``count`` rows that this process's devices hold."""
         held = self.rows(count).addressable_devices_indices_map((count,)).values()

@@ -12,6 +12,7 @@ from singax.job import Setup
 from singax.layers.layer import Phase
 from singax.report.nodes import node_calls
 from singax.training.memory import estimate_memory
+from singax.training.step import TrainStep
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def overview(setup: Setup) -> Overview:
         parameters=sum(sizes.values()),
         trainable_parameters=trainable,
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
-        memory=estimate_memory(setup),
+        memory=estimate_memory(setup, TrainStep(setup).template()),
     )
 
 

@@ -104,8 +104,7 @@ class Evaluator:
             yield share if len(own) == size else placement.put_rows(share, size)
 
     def _prepared(self, batch: Arrays) -> Arrays:
-        shardings = {name: self._placement.rows(len(x)) for name, x in batch.items()}
-        batch = jax.lax.with_sharding_constraint(dict(batch), shardings)
+        batch = self._placement.by_rows(batch)
         return augment(self._section, self._schema, batch, training=False)
 
     def _outputs(

@@ -10,15 +10,18 @@ from singax.base.errors import Problem
 from singax.base.units import show_bytes
 from singax.job import Setup
 from singax.partition.mesh import memory_bytes
+from singax.training.state import TrainState
 from singax.training.step import TrainStep
 
 log = logging.getLogger("singax")
 
 
-def estimate_memory(setup: Setup) -> dict[str, int]:
-    """Bytes on the fullest device by their use, and their ``total``, with a warning if too many."""
-    net, placement, step = setup.net, setup.placement, TrainStep(setup)
-    signatures, state = net.signatures["train"], step.template()
+def estimate_memory(setup: Setup, state: TrainState) -> dict[str, int]:
+    """Bytes on the fullest device by their use, and their ``total``, with a warning if too many.
+
+    ``state`` need only have the shapes, as `TrainStep.template` gives them.
+    """
+    net, placement, signatures = setup.net, setup.placement, setup.net.signatures["train"]
 
     def on_fullest(tree: Any) -> int:
         held = dict.fromkeys(placement.stages, 0)
@@ -31,7 +34,7 @@ def estimate_memory(setup: Setup) -> dict[str, int]:
     values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
-        "gradients": on_fullest(step.trained(state)),
+        "gradients": on_fullest(TrainStep(setup).trained(state)),
         "updater": on_fullest((state.updater, state.average)),
         "activations": values // placement.mesh.size // setup.micro_batches,
     }

@@ -94,7 +94,7 @@ class TrainStep:
         """A batch on its devices. With a ``table`` of all the data, it was just row numbers."""
         if table:
             batch = {name: values[batch[ROW]] for name, values in table.items()}
-        return self._by_rows(batch)
+        return self._setup.placement.by_rows(batch)
 
     def split(
         self, step: Array, batch: Arrays, table: Arrays, parts: int
@@ -103,7 +103,10 @@ class TrainStep:
         batch = self._augmented(step, self.gathered(batch, table))
         size = self._train.batch_size // parts
         return [
-            (self._by_rows({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
+            (
+                self._setup.placement.by_rows({k: v[at : at + size] for k, v in batch.items()}),
+                at + jnp.arange(size),
+            )
             for at in range(0, self._train.batch_size, size)
         ]
 
@@ -210,10 +213,6 @@ class TrainStep:
         job, key = self._setup.job, self.key(step, "data")
         rows = jnp.arange(self._train.batch_size)
         return augment(job.data, self._setup.data.schema, batch, key=key, rows=rows, training=True)
-
-    def _by_rows(self, batch: Arrays) -> Arrays:
-        shardings = {name: self._setup.placement.rows(len(x)) for name, x in batch.items()}
-        return jax.lax.with_sharding_constraint(dict(batch), shardings)
 
     def _mean(self, gradients: Arrays) -> Arrays:
         return jax.tree.map(lambda g: g / self._train.accumulate, gradients)

@@ -14,7 +14,7 @@ from singax.runs.folder import Manifest, RunFolder
 from singax.runs.logs import Record
 from singax.runs.weights import choose_checkpoint
 from singax.training.callbacks import Callback, Training
-from singax.training.engine import OpenEngine, synchronous
+from singax.training.engine import OpenEngine
 from singax.training.evaluation import Evaluator
 from singax.training.journal import FolderJournal, Journal
 from singax.training.loop import Loop
@@ -27,8 +27,6 @@ from singax.training.status import StatusKeeper
 from singax.training.team import Team
 
 log = logging.getLogger("singax")
-
-_ALONE = Team()
 
 
 @dataclass(frozen=True)
@@ -53,14 +51,14 @@ def train(
     job: Job,
     folder: RunFolder | None,
     callbacks: Sequence[Callback],
-    signals: StopSignals | None = None,
+    signals: StopSignals,
     *,
-    engine: OpenEngine = synchronous,
-    team: Team = _ALONE,
+    engine: OpenEngine,
+    team: Team,
 ) -> tuple[RunFolder, Summary]:
     """Train in ``folder``, or in a new numbered one. Nothing is written until the job is sound."""
     with ExitStack() as stack:
-        signals, led = signals or stack.enter_context(StopSignals()), None
+        led = None
         with team.together():
             if team.leads:
                 folder, led = _claim(job, folder, team, stack)
@@ -99,8 +97,8 @@ def _open_loop(
     stack: ExitStack,
 ) -> tuple[Loop, Evaluator]:
     setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
-    estimate_memory(setup)
     program = Program(setup)
+    estimate_memory(setup, program.template)
     if checkpoint is None:
         state, progress = program.initial(start.weights), Progress()
     else:
