@@ -1,6 +1,12 @@
+"""What every test shares: the two tiers, XLA's settings, a cache and a scratch working folder."""
+
+import gc
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -12,18 +18,76 @@ jax.config.update("jax_num_cpu_devices", 8)
 # An accelerator's default products are rounder than the tolerances here.
 jax.config.update("jax_default_matmul_precision", "highest")
 
+# The tests compile thousands of tiny programs and run each a few times. These flags cut the time
+# of a compilation to a third.
+FAST_COMPILATION = {
+    "--xla_backend_optimization_level": "0",
+    "--xla_llvm_disable_expensive_passes": "true",
+    "--xla_cpu_use_fusion_emitters": "false",
+    "--xla_cpu_parallel_codegen_split_count": "1",
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the tests marked slow")
+    parser.addoption(
+        "--optimized", action="store_true", help="compile with XLA's defaults, as users do"
+    )
+
 
 def pytest_configure(config):
-    """One cache for the whole run, which its workers and subprocesses inherit.
-
-    It is a fresh one, unless SINGAX_TEST_CACHE names a folder to keep compiled programs in.
-    """
-    if kept := os.environ.get("SINGAX_TEST_CACHE"):
-        os.environ["SINGAX_CACHE"] = kept
-    elif not hasattr(config, "workerinput"):
-        os.environ["SINGAX_CACHE"] = folder = tempfile.mkdtemp(prefix="singax-tests-")
-        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    # Workers and subprocesses inherit the environment that is set up here.
+    if not hasattr(config, "workerinput"):
+        os.environ["SINGAX_CACHE"] = os.environ.get("SINGAX_TEST_CACHE") or fresh_cache(config)
+        if not config.getoption("optimized"):
+            os.environ["XLA_FLAGS"] = (
+                f"{fast_compilation_flags()} {os.environ.get('XLA_FLAGS', '')}"
+            )
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['SINGAX_CACHE']}/compiled")
+    # Tracing allocates so many objects that the default threshold costs a tenth of the run.
+    gc.set_threshold(100_000)
+
+
+def fresh_cache(config):
+    folder = tempfile.mkdtemp(prefix="singax-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    return folder
+
+
+def fast_compilation_flags():
+    """The flags of FAST_COMPILATION that this jaxlib has; an unknown one would abort the process."""
+    usage = subprocess.run(
+        [sys.executable, "-c", "import jax; jax.devices()"],
+        env=os.environ | {"XLA_FLAGS": "--help", "JAX_PLATFORMS": "cpu"},
+        capture_output=True,
+        text=True,
+    ).stderr
+    return " ".join(f"{flag}={to}" for flag, to in FAST_COMPILATION.items() if f"{flag}=" in usage)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Leave the slow tests for --all, unless the command line names them or their file."""
+    if config.getoption("all"):
+        return
+    named = {Path(config.invocation_params.dir, a.split("::")[0]).resolve() for a in config.args}
+    left = {item for item in items if item.get_closest_marker("slow") and item.path not in named}
+    items[:] = [item for item in items if item not in left]
+    config.left_for_all = len(left)
+    if hasattr(config, "workeroutput"):
+        config.workeroutput["left_for_all"] = len(left)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node):
+    """Under xdist only the workers collect tests, so the count comes from them."""
+    if count := getattr(node, "workeroutput", {}).get("left_for_all"):
+        node.config.left_for_all = count
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if count := getattr(config, "left_for_all", 0):
+        terminalreporter.write_line(f"{count} slow tests were left for `scripts/test --all`")
 
 
 @pytest.fixture(autouse=True)
