@@ -19,7 +19,7 @@ import lmdb
 import numpy as np
 
 from singax.data.sources.classics import FashionMnist
-from singax.formats.caffe.schema import SCHEMA
+from singax.importers.caffe.schema import SCHEMA
 
 SOLVER = "examples/mnist/lenet_solver.prototxt"
 

@@ -22,7 +22,7 @@ from pathlib import Path
 import numpy as np
 import orbax.checkpoint  # noqa: F401
 
-import singax.cluster.running  # noqa: F401
+import singax.launching  # noqa: F401
 from singax.cli.app import app
 from singax.runs.folder import RunFolder
 

@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from singax.base.options import Location
     from singax.compiler import Net
     from singax.data import register_source, register_transform
-    from singax.eager.traced import Traced
-    from singax.eager.tracing import trace
+    from singax.drawing.drawing import draw
+    from singax.eager.trace.traced import Traced
+    from singax.eager.trace.tracing import trace
     from singax.graph import Graph, Node, ParamOptions
     from singax.inference import Run
     from singax.job import Job
     from singax.layers import register_initializer, register_layer
-    from singax.report.drawing import draw
     from singax.training.callbacks import Callback
     from singax.updaters import register_schedule, register_updater
 
@@ -33,13 +33,13 @@ _HOMES = {
     "base.options": ["Location"],
     "compiler": ["Net"],
     "data": ["register_source", "register_transform"],
-    "eager.traced": ["Traced"],
-    "eager.tracing": ["trace"],
+    "eager.trace.traced": ["Traced"],
+    "eager.trace.tracing": ["trace"],
     "graph": ["Graph", "Node", "ParamOptions"],
     "inference": ["Run"],
     "job": ["Job"],
     "layers": ["register_initializer", "register_layer"],
-    "report.drawing": ["draw"],
+    "drawing.drawing": ["draw"],
     "training.callbacks": ["Callback"],
     "updaters": ["register_schedule", "register_updater"],
 }

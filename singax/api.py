@@ -3,44 +3,25 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Unpack
 
 import jax.numpy as jnp
 
+from singax import launching
 from singax.base.errors import InputError
-from singax.cluster import running
-from singax.cluster.peers import find_peers
 from singax.compiler import Net
-from singax.formats.opening import JobOptions, open_job
 from singax.graph import Graph
 from singax.inference import Run
-from singax.job import Job
+from singax.job import build_net
 from singax.job.load import JobLike, Overrides
-from singax.job.prepare import compile_job
 from singax.layers.layer import Spec
+from singax.loading import load_for_training, load_job
+from singax.processes.peers import find_peers
 from singax.runs.folder import job_and_folder
 from singax.runs.weights import Which
 from singax.training.callbacks import Callback
 from singax.training.console import progress_display
 
 __all__ = ["compile", "load", "load_job", "train"]
-
-
-def load_job(source: JobLike, overrides: Overrides = (), **options: Unpack[JobOptions]) -> Job:
-    """Read and validate a job, a Caffe net or solver, or a SINGA job.
-
-    Args:
-        source: A file, a folder with a ``job.yaml``, or a dictionary of the same form. In a
-            dictionary, ``net`` may be a `Graph`, and sources and updaters may be objects.
-        overrides: ``{"updater.lr": 0.1}``, or ``["updater.lr=0.1"]`` as on the command line.
-        options: As on the command line: ``data`` (a fragment's file) and ``weights`` (a file, or
-            several); for other systems' files also ``root``, ``input_shape``, ``until``, ``layers``
-            (as ``--map-layer``: from theirs to ours), ``stages``, ``level`` and ``cluster``.
-
-    Raises:
-        InputError: With every independent mistake.
-    """
-    return open_job(source, overrides, False, **options)
 
 
 def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = None) -> Net:
@@ -53,7 +34,7 @@ def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = N
     """
     specs = {name: Spec((1, *shape), jnp.float32) for name, shape in (fields or {}).items()}
     if not isinstance(job, Graph):
-        return compile_job(load_job(job), specs)
+        return build_net(load_job(job), specs or None)
     if not specs:
         raise InputError("a graph has no data", hint='pass its shapes: fields={"x": (28, 28, 1)}')
     return Net(job, specs)
@@ -79,9 +60,9 @@ def train(
         Interrupted: A signal stopped the run, after a checkpoint was saved.
     """
     source, folder = job_and_folder(job, out)
-    loaded = open_job(source, training=True)
+    loaded = load_for_training(source)
     display = progress_display(sys.stderr) if progress else None
-    outcome = running.train(loaded, folder, find_peers(), callbacks, display)
+    outcome = launching.train(loaded, folder, find_peers(), callbacks, display)
     return Run(outcome.folder.location, job=loaded, summary=outcome.summary)
 
 

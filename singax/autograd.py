@@ -6,9 +6,9 @@ While ``autograd.training`` is true, operations are recorded and layers are in t
 import sys
 from types import ModuleType
 
-from singax.eager import functions, mode
+from singax.eager import mode
 from singax.eager.backprop import backward, gradients
-from singax.eager.functional import (
+from singax.eager.layers.functional import (
     add_bias,
     binary_cross_entropy,
     cross_entropy,
@@ -22,7 +22,19 @@ from singax.eager.functional import (
     softmax_cross_entropy,
     softplus,
 )
-from singax.eager.functions import (
+from singax.eager.layers.modules import Layer
+from singax.eager.layers.registered import Dropout, layer
+from singax.eager.layers.singa_layers import (
+    AvgPool2d,
+    BatchNorm2d,
+    Conv2d,
+    Linear,
+    MaxPool2d,
+    ReLU,
+    SeparableConv2d,
+)
+from singax.eager.ops import functions
+from singax.eager.ops.functions import (
     abs,
     add,
     cos,
@@ -40,17 +52,6 @@ from singax.eager.functions import (
     sub,
     tanh,
     transpose,
-)
-from singax.eager.modules import Layer
-from singax.eager.registered import Dropout, layer
-from singax.eager.singa_layers import (
-    AvgPool2d,
-    BatchNorm2d,
-    Conv2d,
-    Linear,
-    MaxPool2d,
-    ReLU,
-    SeparableConv2d,
 )
 
 __all__ = [

@@ -3,7 +3,8 @@
 A function that takes ``out`` or ``ret`` puts its result into that tensor, and returns it.
 """
 
-from singax.eager.blas import (
+from singax.eager.dtypes import bfloat16, float16, float32, int8, int32, sizeof
+from singax.eager.ops.blas import (
     add_column,
     add_row,
     amax,
@@ -17,8 +18,7 @@ from singax.eager.blas import (
     scale,
     tensordot,
 )
-from singax.eager.dtypes import bfloat16, float16, float32, int8, int32, sizeof
-from singax.eager.functions import (
+from singax.eager.ops.functions import (
     abs,
     add,
     average,
@@ -64,7 +64,7 @@ from singax.eager.functions import (
     uniform,
     zeros_like,
 )
-from singax.eager.tensors import Tensor
+from singax.eager.tensor import Tensor
 
 __all__ = [
     "Tensor",

@@ -6,7 +6,7 @@ import lmdb
 import numpy as np
 from small_jobs import write
 
-from singax.formats.caffe.schema import SCHEMA
+from singax.importers.caffe.schema import SCHEMA
 
 _RANDOM = np.random.default_rng(0)
 LABELS = np.arange(11) % 3

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from singax.formats.portable import Portable
+from singax.exporters.portable import Portable
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -32,7 +32,7 @@ class Exported:
 
 
 def written(model):
-    from singax.formats.onnx import write_onnx
+    from singax.exporters.onnx import write_onnx
 
     return Exported(write_onnx(model, Path("model.onnx"))[0])
 

@@ -9,9 +9,9 @@ import singax
 from singax.algorithms import ALGORITHMS
 from singax.cli.app import app
 from singax.graph import ParamOptions
-from singax.job.net_section import Entry
-from singax.job.sections import InitFrom, TrainSection
-from singax.partition import ClusterSection
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.net import Entry
+from singax.job.sections.train import InitFrom, TrainSection
 from singax.updaters import SCHEDULES, UPDATERS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

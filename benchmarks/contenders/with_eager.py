@@ -11,10 +11,10 @@ import singax
 from benchmarks.contenders import Run, timed
 from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
 from singax import autograd, opt, tensor
+from singax.compiler.runtime import managed_runtime
 from singax.device import create_cuda_gpu, get_default_device
-from singax.job import prepare
-from singax.training.bench import stepper
-from singax.training.computing import computing
+from singax.prepare import prepare
+from singax.profiling.bench import stepper
 
 
 def _model() -> Any:
@@ -47,5 +47,5 @@ def traced(workload: Workload, device: str) -> Iterator[Run]:
     model = singax.trace(_model(), workload.batches()[0][0].transpose(0, 3, 1, 2))
     train = {"steps": 1, "batch_size": workload.batch}
     settings = {"loss": "softmax_loss", "train": train, "cluster": {"mesh": {"data": 1}}}
-    with computing(), stepper(prepare(model.job(**workload.sections, **settings))) as run:
+    with managed_runtime(), stepper(prepare(model.job(**workload.sections, **settings))) as run:
         yield run

@@ -14,13 +14,13 @@ import numpy as np
 import singax
 from benchmarks.contenders import Run, timed
 from benchmarks.workloads import Workload
-from singax.job import prepare
+from singax.compiler.runtime import managed_runtime
 from singax.kernels import native
-from singax.report.peak import peak_flops
-from singax.report.profile import step_flops
-from singax.training.bench import stepper
+from singax.prepare import prepare
+from singax.profiling.bench import stepper
+from singax.profiling.peak import peak_flops
+from singax.profiling.profile import step_flops
 from singax.training.callbacks import Callback, Training
-from singax.training.computing import computing
 
 
 def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
@@ -35,7 +35,7 @@ def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax
 @contextmanager
 def training(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
     """The steps as `singax bench` makes them."""
-    with computing(), stepper(prepare(load(workload, changes))) as run:
+    with managed_runtime(), stepper(prepare(load(workload, changes))) as run:
         yield run
 
 
@@ -72,7 +72,7 @@ class _Clock(Callback):
 
 @contextmanager
 def inference(workload: Workload, device: str) -> Iterator[Run]:
-    with computing():
+    with managed_runtime():
         net, (x, _) = singax.compile(load(workload)), workload.batches()[0]
         params, state = jax.jit(net.init)(jax.random.key(0))
         predict = jax.jit(lambda params, state, x: net.apply(params, state, {"x": x})[0]["logits"])

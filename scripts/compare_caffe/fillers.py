@@ -8,7 +8,7 @@ import numpy as np
 from compare_caffe.nets import IN_CAFFE, Case, difference
 from compare_caffe.prototxt import declared, layer
 from compare_caffe.real import run_in_caffe
-from singax.formats.caffe.weights import read_caffemodel
+from singax.importers.caffe.weights import read_caffemodel
 
 SAMPLING_ERROR = 0.03
 LAYERS = {

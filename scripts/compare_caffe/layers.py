@@ -5,8 +5,8 @@ import math
 from compare_caffe.draw import Draw
 from compare_caffe.nets import Case
 from compare_caffe.prototxt import declared, layer
-from singax.formats.caffe.rules import RULES
-from singax.formats.caffe.schema import SCHEMA
+from singax.importers.caffe.rules import RULES
+from singax.importers.caffe.schema import SCHEMA
 
 DRAWS = {}
 

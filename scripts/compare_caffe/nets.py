@@ -11,13 +11,13 @@ import numpy as np
 from compare_caffe.real import run_in_caffe
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
-from singax.formats.caffe.description import State, read_net
-from singax.formats.caffe.net import Variant, translate_net
-from singax.formats.caffe.schema import SCHEMA
-from singax.formats.caffe.weights import caffemodel_bytes, read_caffemodel
-from singax.formats.translation import Reading
-from singax.job import net_section
-from singax.job.origin import Origin
+from singax.importers.caffe.description import State, read_net
+from singax.importers.caffe.net import Variant, translate_net
+from singax.importers.caffe.schema import SCHEMA
+from singax.importers.caffe.weights import caffemodel_bytes, read_caffemodel
+from singax.importers.translation import Reading
+from singax.job.sections import net as net_section
+from singax.job.sections.origin import Origin
 
 IN_CAFFE = Path(__file__).with_name("nets_in_caffe.py")
 

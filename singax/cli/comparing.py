@@ -15,8 +15,8 @@ from singax.cli.slurm_flags import SlurmFlags, submits
 from singax.cli.training import program
 
 if TYPE_CHECKING:
-    from singax.cluster.sweep.folder import Sweep
-    from singax.cluster.sweep.ranking import Ranking
+    from singax.sweep.folder import Sweep
+    from singax.sweep.ranking import Ranking
 
 
 def runs(
@@ -82,7 +82,7 @@ def sweep(
     The same command with the same --out resumes.
     """
     with command(as_json) as result:
-        from singax.cluster.sweep.ranking import ranking
+        from singax.sweep.ranking import ranking
 
         given, slurm, dry_run = flags.keys(), flags.slurm, flags.dry_run
         if output and output.suffix.lower() != ".csv":
@@ -100,10 +100,10 @@ def sweep(
 def _opened(
     source: JobSource, vary: list[str], count: int | None, seed: int | None, out: str | None
 ) -> "Sweep":
-    from singax.cluster.sweep.folder import Sweep
-    from singax.cluster.sweep.space import read_space, trial_values
-    from singax.cluster.sweep.trials import checked_trials
     from singax.runs.folder import RunFolder
+    from singax.sweep.folder import Sweep
+    from singax.sweep.space import read_space, trial_values
+    from singax.sweep.trials import checked_trials
     from singax.training.trainer import label
 
     fixed = source.set or []
@@ -121,8 +121,8 @@ def _advance(
     result: dict[str, Any],
 ) -> dict[str, str]:
     """Train or submit what is left. Returns the failures that were seen."""
-    from singax.cluster.sweep.array import is_queued, submit_array
-    from singax.cluster.sweep.here import train_here
+    from singax.sweep.local import train_here
+    from singax.sweep.slurm_array import is_queued, submit_array
 
     if not (left := found.unsettled()):
         return {}

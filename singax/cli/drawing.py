@@ -27,7 +27,7 @@ def draw(
 ) -> None:
     """Draw the net, with its shapes, blocks, partitions and stages."""
     with command(as_json) as result:
-        from singax.report.drawing import check_suffix, draw
+        from singax.drawing.drawing import check_suffix, draw
 
         job_file = Path(source.job).resolve()
         output = output or Path(f"{job_file.stem}.svg")

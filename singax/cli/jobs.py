@@ -37,14 +37,14 @@ def init(
 def check(source: JobSource, as_json: AsJson = False) -> None:
     """Validate a job and its data; show shapes, FLOPs and memory."""
     with command(as_json) as result:
-        from singax.job import prepare
-        from singax.report.overview import overview
-        from singax.training.warm_start import initial_weights
+        from singax.prepare import prepare
+        from singax.prepare.warm_start import initial_weights
+        from singax.profiling.summary import overview
 
         job = source.load()
-        setup = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
-        initial_weights(setup.job, setup.net)
-        found = overview(setup)
+        prepared = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
+        initial_weights(prepared.job, prepared.net)
+        found = overview(prepared)
         result.update(asdict(found), rows={} if job.lacks_data else found.rows)
         rows = [[name, "data", str(shape), "", "", ""] for name, shape in found.fields.items()]
         for row in found.layers:
@@ -76,8 +76,8 @@ def bench(
 ) -> None:
     """Time a whole training step, as train would run it."""
     with command(as_json) as result:
-        from singax.job import prepare
-        from singax.training.bench import bench
+        from singax.prepare import prepare
+        from singax.profiling.bench import bench
 
         timing = bench(prepare(source.load()), seconds)
         result.update(asdict(timing))

@@ -84,11 +84,13 @@ class JobSource:
 
     def load(self, training: bool = False) -> "Job":
         """Unless it is for ``training``, a foreign file's data and weights may be absent."""
-        from singax.formats.completion import without_missing_weights
-        from singax.formats.opening import open_job
+        from singax.importers.completion import without_missing_weights
+        from singax.loading import load_for_training, load_job
 
-        job = open_job(self.job, self.set or (), training, **self.options())
-        return job if training or self.weights else without_missing_weights(job)
+        if training:
+            return load_for_training(self.job, self.set or (), **self.options())
+        job = load_job(self.job, self.set or (), **self.options())
+        return job if self.weights else without_missing_weights(job)
 
     def options(self) -> dict[str, Any]:
         """The keywords of `singax.load_job`."""

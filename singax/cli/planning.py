@@ -11,9 +11,9 @@ from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
-    from singax.cluster.planning import Checked
-    from singax.partition.costs import Cost
-    from singax.partition.planner import Plan
+    from singax.planner.check import Checked
+    from singax.sharding.costs import Cost
+    from singax.sharding.planner import Plan
 
 
 @reads_job
@@ -30,8 +30,8 @@ def plan(
 ) -> None:
     """Choose a mesh and each layer's partition, for devices that need not be here."""
     with command(as_json) as result:
-        from singax.cluster.planning import compare_plans
-        from singax.report.plan_lines import plan_lines
+        from singax.planner.check import compare_plans
+        from singax.planner.job_lines import plan_lines
 
         job = source.load()
         limit = job.cluster.memory if memory is None else _size(memory)

@@ -11,7 +11,7 @@ from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
-    from singax.report.profile import Profile
+    from singax.profiling.profile import Profile
 
 
 @reads_job
@@ -25,7 +25,7 @@ def profile(
 ) -> None:
     """Show each layer's time, FLOPs and share of the peak, forward and backward."""
     with command(as_json) as result:
-        from singax.report.profile import profile, writer
+        from singax.profiling.profile import profile, writer
 
         write = writer(output) if output else None
         found = profile(source.load(), seconds)

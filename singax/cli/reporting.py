@@ -24,7 +24,7 @@ def report(
 ) -> None:
     """Write one HTML page with a run's curves, net, mistakes and times. It works offline."""
     with command(as_json) as result:
-        from singax.report.page import write_report
+        from singax.report import write_report
 
         left_out = write_report(runs, output, rows=rows, timing=timing)
         result.update(output=str(output), left_out=left_out)

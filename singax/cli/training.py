@@ -47,18 +47,18 @@ def train(
     JOB may also be a run folder, which then resumes in place. Under Slurm, MPI or Kubernetes and on
     a TPU pod, the processes find each other.
     """
-    from singax.cluster.lifeline import hold_lifeline
+    from singax.processes.lifeline import hold_lifeline
 
     launched = hold_lifeline()
     with command(as_json, show_errors=not launched) as result:
-        from singax.cluster import running
-        from singax.cluster.peers import find_peers
+        from singax import launching
+        from singax.processes.peers import find_peers
         from singax.training.console import progress_display
 
         peers = find_peers(coordinator, processes, rank)
         job, folder = _job_and_folder(source, out)
-        outcome = running.train(job, folder, peers, display=progress_display(sys.stdout))
-        if not outcome.leads:
+        outcome = launching.train(job, folder, peers, display=progress_display(sys.stdout))
+        if not outcome.is_primary:
             raise typer.Exit
         summary = {k: v for k, v in asdict(outcome.summary).items() if v is not None}
         result.update(summary, run=outcome.folder.location)
@@ -82,8 +82,8 @@ def launch(
     When a process dies, all start again from the last checkpoint.
     """
     with command(as_json) as result:
-        from singax.cluster.launcher import check_processes
-        from singax.cluster.running import check_groups_can_start
+        from singax.distributed.launcher import check_processes
+        from singax.launching import check_groups_can_start
         from singax.runs.folder import RunFolder
         from singax.training.trainer import label
 
@@ -97,7 +97,7 @@ def launch(
         folder.check_usable()
         words = [*program(), "train", *source.words(), f"--out={folder.location}"]
         if slurm:
-            from singax.cluster.slurm import submit
+            from singax.distributed.slurm import submit
             from singax.job.trust import check_slurm_trusted
 
             if not dry_run:
@@ -118,7 +118,7 @@ def program() -> list[str]:
 
 
 def _launched(words: list[str], processes: int, job: "Job", folder: "RunFolder") -> dict[str, Any]:
-    from singax.cluster.launcher import launch
+    from singax.distributed.launcher import launch
 
     ending, restarts = launch(
         [*words, "--json"],

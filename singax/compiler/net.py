@@ -110,7 +110,7 @@ class Net:
             weights: How much each row counts in losses and metrics.
         """
         names = self.predictions(phase) if layers is None else tuple(layers)
-        graph = self.program(phase, names)
+        graph = self.optimized_graph(phase, names)
         if missing := [name for name in graph.fields if name not in batch]:
             raise InputError(f"the batch lacks {', '.join(missing)}; it has {', '.join(batch)}")
         call = self.call(Context(phase, rows=rows, weights=weights), key)
@@ -179,7 +179,7 @@ class Net:
         ends = [name for name in wired.outputs if not wired.by_name[name].measures]
         return tuple(dict.fromkeys(e for e in judged + ends if producer(e) in wired.by_name))
 
-    def program(
+    def optimized_graph(
         self, phase: Phase, layers: Iterable[str] | None = None, *, fused: bool = True
     ) -> Graph:
         """The graph that computes ``layers`` (by default the losses and metrics), after the passes."""

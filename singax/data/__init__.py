@@ -9,17 +9,16 @@ from singax.data import sources
 from singax.data.baselines import baseline
 from singax.data.batches import eval_batches, train_batches
 from singax.data.dataset import Dataset, check_labels
-from singax.data.encodings import Field
+from singax.data.encodings.base import Field
 from singax.data.holdout import Holdout
 from singax.data.inputs import read_input
-from singax.data.opening import Data, open_data, open_split
+from singax.data.load import Data, open_data, open_split
 from singax.data.predictions import OutputKind, prediction_table, write_csv
 from singax.data.prefetching import prefetch
 from singax.data.schema import Schema
 from singax.data.section import DataSection, augment
 from singax.data.source import SOURCES, Source, register_source
 from singax.data.sources.python import Arrays, Batches
-from singax.data.surveying import Survey, survey
 from singax.data.transforms import TRANSFORMS, Transform, TransformContext, register_transform
 
 __all__ = [
@@ -35,7 +34,6 @@ __all__ = [
     "OutputKind",
     "Schema",
     "Source",
-    "Survey",
     "Transform",
     "TransformContext",
     "augment",
@@ -50,7 +48,6 @@ __all__ = [
     "register_source",
     "register_transform",
     "sources",
-    "survey",
     "train_batches",
     "write_csv",
 ]

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from singax.data.dataset import Dataset
-from singax.data.planes import Planes
+from singax.data.encodings.planes import Planes
 from singax.data.schema import Schema, Summary
 
 _INPUTS = ("x", "x2")

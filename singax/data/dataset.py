@@ -9,7 +9,7 @@ import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
 from singax.data.columns import digest, refuse, spans
-from singax.data.encodings import Encoding
+from singax.data.encodings.base import Encoding
 from singax.data.rows import Place, Rows
 
 _CHUNK_BYTES = 2 << 20

@@ -13,12 +13,12 @@ from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
 from singax.data.columns import Column, refuse, whole
-from singax.data.databases import is_database
 from singax.data.dataset import Dataset
-from singax.data.delimited import read_delimited
-from singax.data.encodings import Numbers, Pixels, look_up
-from singax.data.images import IMAGE_SUFFIXES
-from singax.data.planes import ChannelsLast, Planes
+from singax.data.encodings.base import Numbers, Pixels, look_up
+from singax.data.encodings.planes import ChannelsLast, Planes
+from singax.data.readers.databases import is_database
+from singax.data.readers.delimited import read_delimited
+from singax.data.readers.images import IMAGE_SUFFIXES
 from singax.data.rows import Place, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.source import Source, as_rows, read_rows

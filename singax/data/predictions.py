@@ -10,11 +10,11 @@ import numpy as np
 from singax.base.files import replacing, writing
 from singax.data.columns import whole
 from singax.data.dataset import Dataset
-from singax.data.encodings import Classes, Encoding, Numbers
-from singax.data.features import Features
+from singax.data.encodings.base import Classes, Encoding, Numbers
+from singax.data.encodings.features import Features
+from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import Schema
 from singax.data.table import as_text, is_text, parse_number
-from singax.data.vocabulary import Vocabulary
 
 OutputKind = Literal["probabilities", "values"]
 

@@ -10,10 +10,10 @@ import pydantic
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
-from singax.data.encodings import Classes, Field, Numbers, Pixels, Shape
-from singax.data.features import Features
-from singax.data.planes import Planes
-from singax.data.vocabulary import Vocabulary
+from singax.data.encodings.base import Classes, Field, Numbers, Pixels, Shape
+from singax.data.encodings.features import Features
+from singax.data.encodings.planes import Planes
+from singax.data.encodings.vocabulary import Vocabulary
 
 FORMAT = 1
 

@@ -10,7 +10,7 @@ from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.base.registry import Component, Registry
 from singax.data.columns import Column
-from singax.data.encodings import Encoding, Pixels, fit_array
+from singax.data.encodings.base import Encoding, Pixels, fit_array
 from singax.data.rows import Rows
 
 

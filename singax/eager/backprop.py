@@ -9,8 +9,8 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.eager import mode, tape
 from singax.eager.devices import Device
-from singax.eager.storage import check_one_device
-from singax.eager.tensors import Tensor, as_tensor
+from singax.eager.tensor import Tensor, as_tensor
+from singax.eager.tensor_base import check_one_device
 from singax.eager.values import Value
 from singax.layers.shapes import show
 

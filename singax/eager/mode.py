@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from singax.eager.capture import Capture
+    from singax.eager.trace.capture import Capture
 
 training = False
 """Whether operations are recorded, and layers are in their training phase."""

@@ -14,9 +14,9 @@ from jax import Array
 from singax.base.errors import InputError
 from singax.eager import mode
 from singax.eager.backprop import backward
-from singax.eager.registered import validated
-from singax.eager.storage import check_one_device
-from singax.eager.tensors import Tensor, as_tensor
+from singax.eager.layers.registered import validated
+from singax.eager.tensor import Tensor, as_tensor
+from singax.eager.tensor_base import check_one_device
 from singax.eager.values import Value
 from singax.graph.variables import Parameter
 from singax.job.validation import parser

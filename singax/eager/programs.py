@@ -12,7 +12,7 @@ from jax.extend import core
 
 from singax.base.errors import InputError, Problem
 from singax.eager.dtypes import FLOATS
-from singax.eager.operations import Operation
+from singax.eager.ops.operations import Operation
 from singax.eager.values import Value
 
 Pullback = Callable[[Sequence[Array | None]], Sequence[Array]]

@@ -8,17 +8,16 @@ from typing import Any
 from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.compiler import Net
-from singax.data.mean_files import read_mean
-from singax.data.planes import ChannelOrder
+from singax.data.encodings.planes import ChannelOrder
+from singax.data.readers.mean_files import read_mean
 from singax.data.sources.synthetic import Declared
-from singax.formats.completion import with_classifier_loss
-from singax.formats.translation import Shape, table
+from singax.importers.completion import with_classifier_loss
+from singax.importers.translation import Shape, table
 from singax.inference.converted import check_free, fitted_schema, save_model
-from singax.job import Job
+from singax.job import Job, build_net
 from singax.job.load import build_job
 from singax.job.overlay import with_override
-from singax.job.prepare import field_specs
-from singax.training.warm_start import initial_weights
+from singax.prepare.warm_start import initial_weights
 
 log = logging.getLogger("singax")
 
@@ -44,7 +43,7 @@ def convert(job: Job, folder: Path, preparation: Preparation, classes: Path | No
         document = with_override(document, (key, value), Problems(), flag)
     job = with_classifier_loss(build_job(lambda _: document))
     schema = fitted_schema(job)
-    net = Net(job.net, field_specs(schema, job.train.rows_per_part))
+    net = build_net(job, schema)
     _check_classes(net, len(schema.class_names))
     weights = initial_weights(job, net)
     if net.parameters and not weights:

@@ -18,14 +18,13 @@ from singax.base.errors import InputError
 from singax.base.files import display_path, reading, writing
 from singax.base.position import Position
 from singax.compiler import Net
-from singax.data import Schema, open_data
-from singax.job import Job
+from singax.data import Schema
+from singax.job import Job, job_data
 from singax.job.job import as_yaml
-from singax.job.load import load_job
-from singax.job.prepare import data_positions
-from singax.job.sections import dump, without_defaults
+from singax.job.load import read_job
+from singax.job.sections.train import dump, without_defaults
+from singax.prepare.warm_start import initial_weights
 from singax.runs.weights import MODEL_WEIGHTS, safetensors_bytes
-from singax.training.warm_start import initial_weights
 
 log = logging.getLogger("singax")
 
@@ -75,7 +74,7 @@ def open_converted(folder: Path, job: Job) -> Converted:
 
 
 def fitted_schema(job: Job) -> Schema:
-    return open_data(job.data, seed=job.train.seed, positions=data_positions(job.document)).schema
+    return job_data(job).schema
 
 
 def check_free(folder: Path) -> None:
@@ -93,7 +92,7 @@ def save_model(
     schema: Schema | None = None,
 ) -> None:
     """Write a folder that ``train``, ``eval``, ``predict`` and ``export`` take."""
-    folder, job = Path(folder).absolute(), load_job(job)
+    folder, job = Path(folder).absolute(), read_job(job)
     check_free(folder)
     schema = schema or fitted_schema(job)
     content = _short(replace(job, train=job.train.model_copy(update={"init_from": None})))
@@ -106,7 +105,7 @@ def save_model(
         for number, transform in enumerate(content["data"].get("transforms", ())):
             _take_in(transform, "path", folder, transform["type"] + (f"{number}" if number else ""))
         (folder / "job.yaml").write_text(as_yaml(content, compact=True), "utf-8")
-        fitted_on = _preparation(load_job(folder), folder)
+        fitted_on = _preparation(read_job(folder), folder)
         stored = {"format": FORMAT, "data": fitted_on, "schema": schema.to_json()}
         (folder / _MANIFEST).write_text(json.dumps(stored), "utf-8")
 

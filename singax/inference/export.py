@@ -23,8 +23,8 @@ def export_run(run: "Run", path: Path, layers: Sequence[str] | None = None) -> l
     """
     suffix = path.suffix.lower()
     if suffix in (".onnx", ".stablehlo"):
-        from singax.formats.onnx import write_onnx
-        from singax.formats.stablehlo import write_stablehlo
+        from singax.exporters.onnx import write_onnx
+        from singax.exporters.stablehlo import write_stablehlo
         from singax.inference.portable import portable_run
 
         write = write_onnx if suffix == ".onnx" else write_stablehlo
@@ -36,7 +36,7 @@ def export_run(run: "Run", path: Path, layers: Sequence[str] | None = None) -> l
         )
     arrays = jax.device_get({**run.params, **run.state})
     if suffix == ".caffemodel":
-        from singax.formats.caffe.weights import caffemodel_bytes
+        from singax.importers.caffe.weights import caffemodel_bytes
 
         content = caffemodel_bytes(run.net, run.job.origin, arrays)
     else:

@@ -47,7 +47,7 @@ def sample_tokens(
 def _language_model(net: Net) -> tuple[str, str]:
     """The layer that scores the next token at each position, and the field that it reads."""
     for layer in net.predictions():
-        fields, judge = net.program("test", [layer]).fields, readout(net, layer).judge
+        fields, judge = net.optimized_graph("test", [layer]).fields, readout(net, layer).judge
         scores = net.signatures["test"].get(layer)
         shapes = [net.fields[name].shape for name in fields]
         if judge and scores and shapes == [scores.outputs[0].shape[:-1]]:

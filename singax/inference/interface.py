@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from singax.data import Schema
-from singax.data.encodings import Encoding, Pixels
-from singax.data.features import Category, Features, Quantity
-from singax.data.planes import Planes
+from singax.data.encodings.base import Encoding, Pixels
+from singax.data.encodings.features import Category, Features, Quantity
+from singax.data.encodings.planes import Planes
+from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.table import parse_number
-from singax.data.vocabulary import Vocabulary
 from singax.inference.readout import Readout
 from singax.layers.layer import Spec
 

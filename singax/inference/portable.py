@@ -14,7 +14,7 @@ from singax.base.errors import InputError, Problems
 from singax.compiler import Net
 from singax.compiler.lower import Value
 from singax.data import augment
-from singax.formats.portable import FORMAT, Portable
+from singax.exporters.portable import FORMAT, Portable
 from singax.graph import Graph, Node
 from singax.graph.node import edge
 from singax.inference import interface
@@ -32,7 +32,9 @@ _BEFORE = "data.transforms"
 def portable_run(run: "Run", layers: Sequence[str]) -> Portable:
     """What `Run.predict` does with arrays."""
     schema, section = run.schema, run.job.data
-    encodings = {name: schema.encoding(name) for name in run.net.program("test", layers).fields}
+    encodings = {
+        name: schema.encoding(name) for name in run.net.optimized_graph("test", layers).fields
+    }
     meanings = {name: readout(run.net, name) for name in layers}
 
     def before(batch: Arrays) -> Arrays:
@@ -67,7 +69,7 @@ def portable_net(
     if taken := [name for name in layers if name in rows]:
         raise InputError(f'"{taken[0]}" is the name of an input, so an output cannot have it')
     net = Net(net.graph, net.fields, Kernels("reference"))
-    graph, weights = net.program("test", layers), jax.device_get(weights)
+    graph, weights = net.optimized_graph("test", layers), jax.device_get(weights)
     # Where rows meet, as along Caffe's axis 0, the weights are made for one batch size.
     fixed = Graph(tuple(n for n in net.phases["test"] if n.name in graph.by_name)).mixes_rows
     (batch,) = jax.export.symbolic_shape("batch")

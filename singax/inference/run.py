@@ -12,6 +12,7 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import writing
+from singax.compiler.runtime import managed_runtime
 from singax.data import (
     Dataset,
     Holdout,
@@ -22,23 +23,22 @@ from singax.data import (
     read_input,
     write_csv,
 )
-from singax.data.vocabulary import UNKNOWN
+from singax.data.encodings.vocabulary import UNKNOWN
 from singax.inference.converted import is_converted, open_converted
 from singax.inference.export import EXPORT_SUFFIXES, export_run
 from singax.inference.generation import sample_tokens
 from singax.inference.readout import Readout, main_readout, readout, table_layers
 from singax.inference.stored_job import device_for_use, job_for_use
 from singax.job import Job
+from singax.job.build import check_indices, field_specs
 from singax.job.load import Overrides
-from singax.job.placing import for_inference
-from singax.job.prepare import check_indices, field_specs
+from singax.job.sections.cluster import ClusterSection
 from singax.layers.layer import Phase
-from singax.partition import ClusterSection
+from singax.prepare.devices import for_inference
 from singax.runs.changes import check_same_model
 from singax.runs.folder import RunFolder
 from singax.runs.remote import url
 from singax.runs.weights import Which, choose_checkpoint, write_npz
-from singax.training.computing import computing
 from singax.training.evaluation import Evaluator
 from singax.training.trainer import Summary
 
@@ -111,9 +111,9 @@ class Run:
 
     def _repr_html_(self) -> str:
         """What a notebook shows."""
-        return str(importlib.import_module("singax.report.page").glance(self.path))
+        return str(importlib.import_module("singax.report").glance(self.path))
 
-    @computing()
+    @managed_runtime()
     def evaluate(self, data: Any = None, *, split: str | None = None) -> Results:
         """The results by data set: of the job's test sets, of one ``split``, or of other ``data``."""
         return self._metrics(self._datasets(data, split))
@@ -122,7 +122,7 @@ class Run:
         """What the training set's majority class, or its mean, scores on the same data."""
         return self._baselines(self._datasets(data, split))
 
-    @computing()
+    @managed_runtime()
     def _compared(self, data: Any, split: str | None) -> tuple[Results, Results]:
         """`evaluate` and `baselines`, with the data opened once."""
         sets = self._datasets(data, split)
@@ -143,7 +143,7 @@ class Run:
             if main.target in dataset.encodings and main.target
         }
 
-    @computing()
+    @managed_runtime()
     def predict(self, data: Any, layers: Sequence[str] | None = None) -> dict[str, np.ndarray]:
         """Outputs by layer name, with a row for each input row.
 
@@ -159,7 +159,7 @@ class Run:
                     outputs[name] = restored.reshape(output.shape).astype(np.float32)
         return outputs
 
-    @computing()
+    @managed_runtime()
     def predict_table(
         self, data: Any, layers: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
@@ -199,7 +199,7 @@ class Run:
         """
         return export_run(self, _output_path(output, EXPORT_SUFFIXES), layers)
 
-    @computing()
+    @managed_runtime()
     def generate(
         self,
         prompt: str,
@@ -244,7 +244,7 @@ class Run:
         return names
 
     def _outputs(self, data: Any, layers: Sequence[str]) -> tuple[dict[str, np.ndarray], Dataset]:
-        graph = self.net.program("test", names := self.output_names(layers))
+        graph = self.net.optimized_graph("test", names := self.output_names(layers))
         dataset = read_input(data, self.schema, graph.fields)
         check_indices(self.net, "test", dataset)
         return self._evaluator.outputs((self.params, self.state), dataset, names), dataset
@@ -258,7 +258,10 @@ class Run:
                 "the net has no loss or metric to evaluate", hint="`predict` gives its outputs"
             )
         if data is not None:
-            found["test"] = read_input(data, self.schema, self.net.program("test").fields), "test"
+            found["test"] = (
+                read_input(data, self.schema, self.net.optimized_graph("test").fields),
+                "test",
+            )
         else:
             tests = [name for name in section.splits if name not in ("train", "validation")]
             if self.job.lacks_data or not (split or tests or section.validation):

@@ -1,7 +1,7 @@
-"""The job file: its syntax, its overrides, and the schema gathered from the packages below."""
+"""The job file: its syntax, sections and overrides, and building the net and data that it declares."""
 
+from singax.job.build import build_net, job_data
 from singax.job.job import Job
-from singax.job.load import load_job
-from singax.job.prepare import Setup, prepare
+from singax.job.load import read_job
 
-__all__ = ["Job", "Setup", "load_job", "prepare"]
+__all__ = ["Job", "build_net", "job_data", "read_job"]

@@ -17,11 +17,11 @@ from singax.data import DataSection
 from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
 from singax.job.document import Table
-from singax.job.net_section import write_net
-from singax.job.origin import Origin
-from singax.job.sections import TrainSection, dump
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.net import write_net
+from singax.job.sections.origin import Origin
+from singax.job.sections.train import TrainSection, dump
 from singax.layers import Loss
-from singax.partition import ClusterSection
 from singax.updaters import Updater
 
 

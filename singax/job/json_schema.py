@@ -6,11 +6,11 @@ from pydantic import BaseModel
 
 from singax.base.registry import Registry
 from singax.data import DataSection
-from singax.job.net_section import Entry
-from singax.job.origin import Origin
-from singax.job.sections import TrainSection
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.net import Entry
+from singax.job.sections.origin import Origin
+from singax.job.sections.train import TrainSection
 from singax.layers import LAYERS
-from singax.partition import ClusterSection
 
 Json = dict[str, Any]
 

@@ -7,19 +7,20 @@ from typing import Any, TypeAlias
 
 from singax.base.errors import Problems, suggest
 from singax.base.options import Name
+from singax.compiler import Net
 from singax.data import DataSection
 from singax.graph import Graph
 from singax.graph.wiring import check_wiring
 from singax.job.blocks import read_blocks
+from singax.job.build import check_all_indices, field_specs, open_section
 from singax.job.document import Table, from_python, read_document
-from singax.job.job import Job
-from singax.job.net_section import RESERVED, read_net
-from singax.job.origin import Origin
+from singax.job.job import Job, locate
 from singax.job.overlay import with_bases, with_override
-from singax.job.prepare import check_data_and_net
-from singax.job.sections import TrainSection
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.net import RESERVED, read_net
+from singax.job.sections.origin import Origin
+from singax.job.sections.train import TrainSection
 from singax.job.validation import parser, validate
-from singax.partition import ClusterSection
 from singax.updaters import Updater
 
 JobLike: TypeAlias = Job | Mapping[str, Any] | str | os.PathLike[str]
@@ -38,7 +39,7 @@ _REQUIRED = ("data", "net", "train")
 _KEYS = (*_SECTIONS, "net", "blocks", "extends", "$schema")
 
 
-def load_job(source: JobLike, overrides: Overrides = ()) -> Job:
+def read_job(source: JobLike, overrides: Overrides = ()) -> Job:
     """Read and validate one of our own jobs. `singax.load_job` takes other systems' files too."""
     if isinstance(source, Job) and not overrides:
         return source
@@ -54,9 +55,7 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
         if sections["net"] is not None:
             check_wiring(sections["net"], problems)
         if problems.found:
-            # A sound job meets its data later. One that fails anyway shows those mistakes too.
-            seed = sections["train"].seed if sections["train"] else 0
-            check_data_and_net(document, sections["data"], sections["net"], problems, seed=seed)
+            _add_data_and_shape_mistakes(document, sections, problems)
     problems.check()
     job = Job(**sections)
     object.__setattr__(job, "document", document)
@@ -77,6 +76,19 @@ def listed_overrides(overrides: Overrides) -> list[str | tuple[str, Any]]:
     if isinstance(overrides, str):
         return [overrides]
     return list(overrides.items() if isinstance(overrides, Mapping) else overrides)
+
+
+def _add_data_and_shape_mistakes(
+    document: Table, sections: Mapping[str, Any], problems: Problems
+) -> None:
+    """Check the valid sections of an invalid job against its data, so one error lists everything."""
+    data, seed = None, sections["train"].seed if sections["train"] else 0
+    if sections["data"] is not None:
+        with problems.gather(locate(document, "data")):
+            data = open_section(sections["data"], document, seed)
+    if data is not None and sections["net"] is not None:
+        net = Net(sections["net"], field_specs(data.schema, 64), problems=problems)
+        check_all_indices(net, data, document, problems)
 
 
 def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Table:

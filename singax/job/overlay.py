@@ -7,7 +7,7 @@ from typing import Any
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
 from singax.job.document import Table, from_python, parse_value, read_document
-from singax.job.net_section import entry_names
+from singax.job.sections.net import entry_names
 
 MAX_BASES = 16
 

@@ -16,7 +16,7 @@ from singax.base.errors import InputError, suggest
 from singax.compiler.lower import named_key
 from singax.layers import Context, Indices, Layer, Param, State, register_layer
 from singax.layers.layer import Arrays, Inputs, Result, Spec
-from singax.nnx.blueprint import Blueprint
+from singax.nnx.module_spec import Blueprint
 from singax.nnx.options import keywords, option_fields
 from singax.nnx.randomness import key_over_rows
 

@@ -13,12 +13,11 @@ from jax import Array
 
 from singax.base.errors import InputError
 from singax.compiler import Net
-from singax.data import augment, open_data
+from singax.data import augment
 from singax.graph import Graph
 from singax.inference import Run
-from singax.job import Job
-from singax.job.load import JobLike, load_job
-from singax.job.prepare import compile_job, data_positions, field_specs
+from singax.job import Job, build_net, job_data
+from singax.job.load import JobLike, read_job
 from singax.layers.layer import Arrays, Phase
 from singax.runs.folder import RunFolder
 
@@ -31,7 +30,7 @@ class Model(nnx.Module):
     """A net as an NNX module, on the same kernels. It starts in training mode, as Flax's do.
 
     Args:
-        source: A `Net`, a job (anything that `load_job` takes), or a trained `Run` or its folder.
+        source: A `Net`, a job (anything that `read_job` takes), or a trained `Run` or its folder.
         rngs: Its ``params`` stream draws the first weights, unless the source is trained, and its
             ``dropout`` stream, or else the same one, feeds the layers that draw random numbers.
 
@@ -63,7 +62,7 @@ class Model(nnx.Module):
         names = [layer] if layer else self.net.predictions(self._phase)[:1]
         if not names:
             raise InputError("the net has no layer to predict with", hint="name one with layer=")
-        read = self.net.program(self._phase, names).fields
+        read = self.net.optimized_graph(self._phase, names).fields
         fields = [name for name in self.net.fields if name in read]
         if len(inputs) != len(fields) or any(isinstance(x, Mapping) for x in inputs):
             raise InputError(
@@ -124,9 +123,9 @@ def _compiled(source: Net | Run | JobLike) -> tuple[Net, Callable[..., Arrays]]:
         return source, _untransformed
     if isinstance(source, Run):
         return source.net, partial(augment, source.job.data, source.schema)
-    job: Job = load_job(source)
-    schema = open_data(job.data, seed=job.train.seed, positions=data_positions(job.document)).schema
-    net = compile_job(job, field_specs(schema, job.train.rows_per_part))
+    job: Job = read_job(source)
+    schema = job_data(job).schema
+    net = build_net(job, schema)
     return net, partial(augment, job.data, schema)
 
 

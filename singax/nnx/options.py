@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from singax.base.options import Integer, guess_type
-from singax.job.net_section import RESERVED
+from singax.job.sections.net import RESERVED
 from singax.layers import Layer
 
 _PREFIX = "option_"

@@ -19,7 +19,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, replacing
 from singax.base.position import Position
 from singax.base.stored import read_stored
-from singax.job import Job, load_job
+from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import RemoteCheckpoints, Store, url
 
@@ -175,7 +175,7 @@ class RunFolder:
     def trained_job(self, manifest: Manifest | None = None) -> Job:
         problems = Problems()
         with problems.gather(Position(f"{self}/run.json")):
-            job = load_job((manifest or self.manifest()).job)
+            job = read_job((manifest or self.manifest()).job)
         problems.check()
         return job
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from singax.data import Survey, survey
+from singax.starter.infer_config import Survey, survey
 
 Entry = dict[str, Any]
 

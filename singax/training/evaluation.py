@@ -12,8 +12,8 @@ from singax.compiler import Net
 from singax.compiler.net import widened
 from singax.data import DataSection, Dataset, Schema, augment, eval_batches, prefetch
 from singax.layers.layer import Arrays, Phase
-from singax.partition import Placement
-from singax.partition.stages import Segment, apply_staged, cut
+from singax.sharding import Placement
+from singax.sharding.stages import Segment, apply_staged, cut
 
 _BATCHES_PER_FETCH = 32
 
@@ -71,7 +71,7 @@ class Evaluator:
     ) -> Iterator[Mapping[str, Any]]:
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
-        graph, staged = self._net.program(phase, layers), len(self._placement.stages) > 1
+        graph, staged = self._net.optimized_graph(phase, layers), len(self._placement.stages) > 1
         if staged and (phase, layers) not in self._segments:
             self._segments[phase, layers] = cut(self._net, self._placement, phase, graph)
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from singax.base.errors import RunError
 from singax.job import Job
+from singax.processes.group import ProcessGroup, Requests
+from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.logs import Record
 from singax.training.callbacks import Callback
-from singax.training.engine import Engine
+from singax.training.compiled_step import CompiledStep
+from singax.training.debug import Probe
+from singax.training.early_stopping import after_validation, stopped_early
 from singax.training.evaluation import Evaluator
-from singax.training.journal import Journal
-from singax.training.probe import Probe
-from singax.training.program import Program
-from singax.training.selection import after_validation, stopped_early
-from singax.training.signals import StopSignals
+from singax.training.runner import StepRunner
 from singax.training.state import TrainState, to_arrays
-from singax.training.team import Requests, Team
+from singax.training.writer import Journal
 
 
 @dataclass(frozen=True)
@@ -61,23 +61,23 @@ class Loop:
 
     def __init__(
         self,
-        program: Program,
-        engine: Engine,
+        program: CompiledStep,
+        engine: StepRunner,
         evaluator: Evaluator,
         progress: Progress,
         journal: Journal,
-        team: Team,
+        group: ProcessGroup,
         callbacks: Sequence[Callback],
     ) -> None:
-        self._setup = setup = program.setup
+        self._prepared = prepared = program.prepared
         self._program, self._engine, self._evaluator = program, engine, evaluator
-        self._journal, self._team, self._callbacks = journal, team, callbacks
+        self._journal, self._group, self._callbacks = journal, group, callbacks
         self.progress = progress
         self.latest: dict[str, Record] = {}
-        train = setup.job.train
+        train = prepared.job.train
         self._displays = Interval(train.display_every, train.display_first)
         self._validations = Interval(
-            train.validate_every or setup.steps_per_epoch, train.validate_first
+            train.validate_every or prepared.steps_per_epoch, train.validate_first
         )
         self._tests = Interval(train.test_every, train.test_first)
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
@@ -103,7 +103,7 @@ class Loop:
 
     @property
     def job(self) -> Job:
-        return self._setup.job
+        return self._prepared.job
 
     @property
     def step(self) -> int:
@@ -111,11 +111,11 @@ class Loop:
 
     @property
     def total_steps(self) -> int:
-        return self._setup.total_steps
+        return self._prepared.total_steps
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total_steps or stopped_early(self.progress, self._setup)
+        return self.step >= self.total_steps or stopped_early(self.progress, self._prepared)
 
     def parameters(self) -> dict[str, np.ndarray]:
         return to_arrays(self.state.params)
@@ -139,7 +139,7 @@ class Loop:
                     self._do_what_is_due()
                 self._poll(signals)
             self._save()
-            with self._team.together():  # no process may leave while the leader is writing
+            with self._group.propagate_errors():  # no process may leave while the leader is writing
                 self._journal.close()
         finally:
             self._notify("on_end")
@@ -148,11 +148,11 @@ class Loop:
     def _poll(self, signals: StopSignals) -> None:
         overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
         own = Requests(signals.received or 0, self._stop_requested, overdue)
-        self._granted = Requests._make(map(max, self._granted, self._team.poll(self.step, own)))
+        self._granted = Requests._make(map(max, self._granted, self._group.poll(self.step, own)))
 
     def _train_until_due(self, signals: StopSignals) -> None:
         intervals = [self._displays, self._tests, self._saves]
-        intervals += [self._validations] * (self._setup.data.validation is not None)
+        intervals += [self._validations] * (self._prepared.data.validation is not None)
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
         started, waited, stretch = time.perf_counter(), self._engine.waited, self._stretch
         while self.step < until:
@@ -180,7 +180,7 @@ class Loop:
         step, last = self.step, self.step >= self.total_steps
         if last or self._displays.due(step):
             self._display()
-        if self._setup.data.validation is not None and (last or self._validations.due(step)):
+        if self._prepared.data.validation is not None and (last or self._validations.due(step)):
             self._validate()
         if self.finished and self._stretch.steps:
             self._display()
@@ -193,7 +193,7 @@ class Loop:
         if not (self.finished or self._tests.due(self.step)):
             return
         limit = None if self.finished else self.job.train.eval_batches
-        for name, dataset in self._setup.data.tests.items():
+        for name, dataset in self._prepared.data.tests.items():
             if name not in self._tested:
                 results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
                 self._record(Record(self.step, "test", results, set=name))
@@ -204,21 +204,21 @@ class Loop:
         self._stretch = _Stretch()
         rate = float(self._program.rate(self.step - 1)) * self.progress.rate_factor
         details = {
-            "epoch": round(self.step / self._setup.steps_per_epoch, 4),
+            "epoch": round(self.step / self._prepared.steps_per_epoch, 4),
             "lr": float(f"{rate:.6g}"),  # as the job file gives it, not as float32 rounds it
             "samples_per_second": stretch.steps * self.job.train.batch_size / stretch.seconds,
             "data_wait_seconds": round(stretch.waiting, 6),
         }
-        self._record(Record(self.step, "train", self._setup.net.results(sums, "train"), details))
+        self._record(Record(self.step, "train", self._prepared.net.results(sums, "train"), details))
         if self.job.train.debug:
             self._record(Record(self.step, "debug", self._probe.magnitudes(self.state, self.step)))
 
     def _validate(self) -> None:
-        dataset, limit = self._setup.data.validation, self.job.train.eval_batches
+        dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
         assert dataset is not None
         results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
         regular = self._validations.due(self.step)
-        self.progress = after_validation(self.progress, results, self._setup, regular=regular)
+        self.progress = after_validation(self.progress, results, self._prepared, regular=regular)
         self._engine.assign(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
 
@@ -231,8 +231,8 @@ class Loop:
         self._granted, self._saved_at = self._granted._replace(save=False), time.monotonic()
         if self._saved_step == self.step:
             return
-        checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._team.leads))
-        with self._team.together():
+        checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._group.is_primary))
+        with self._group.propagate_errors():
             for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
                 if not np.isfinite(array).all():
                     raise self._divergence(f"{name} is not finite after step {self.step}")

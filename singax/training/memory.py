@@ -8,20 +8,20 @@ import jax
 
 from singax.base.errors import Problem
 from singax.base.units import show_bytes
-from singax.job import Setup
-from singax.partition.mesh import memory_bytes
+from singax.prepare import PreparedJob
+from singax.sharding.mesh import memory_bytes
 from singax.training.state import TrainState
 from singax.training.step import TrainStep
 
 log = logging.getLogger("singax")
 
 
-def estimate_memory(setup: Setup, state: TrainState) -> dict[str, int]:
+def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     """Bytes on the fullest device by their use, and their ``total``, with a warning if too many.
 
     ``state`` need only have the shapes, as `TrainStep.template` gives them.
     """
-    net, placement, signatures = setup.net, setup.placement, setup.net.signatures["train"]
+    net, placement, signatures = prepared.net, prepared.placement, prepared.net.signatures["train"]
 
     def on_fullest(tree: Any) -> int:
         held = dict.fromkeys(placement.stages, 0)
@@ -30,21 +30,21 @@ def estimate_memory(setup: Setup, state: TrainState) -> dict[str, int]:
         return max(held.values())
 
     # The backward pass needs about each remaining node's output; fused nodes have none of their own.
-    outputs = [signatures[node.covers[-1]].outputs for node in net.program("train")]
+    outputs = [signatures[node.covers[-1]].outputs for node in net.optimized_graph("train")]
     values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
-        "gradients": on_fullest(TrainStep(setup).trained(state)),
+        "gradients": on_fullest(TrainStep(prepared).trained(state)),
         "updater": on_fullest((state.updater, state.average)),
-        "activations": values // placement.mesh.size // setup.micro_batches,
+        "activations": values // placement.mesh.size // prepared.micro_batches,
     }
     memory["total"] = sum(memory.values())
-    _warn_if_too_much(setup, memory)
+    _warn_if_too_much(prepared, memory)
     return memory
 
 
-def _warn_if_too_much(setup: Setup, memory: dict[str, int]) -> None:
-    mesh = setup.placement.mesh
+def _warn_if_too_much(prepared: PreparedJob, memory: dict[str, int]) -> None:
+    mesh = prepared.placement.mesh
     on_cpu = mesh.devices.flat[0].platform == "cpu"
     limit = memory_bytes(mesh) // (len(mesh.local_devices) if on_cpu else mesh.size)
     if memory["total"] > limit:
@@ -53,7 +53,7 @@ def _warn_if_too_much(setup: Setup, memory: dict[str, int]) -> None:
             hint = "lower train.batch_size, raise train.accumulate, or mark blocks with remat: true"
         else:
             hint = "spread the model over more devices; singax plan finds a way"
-        log.warning("%s", Problem(cause, setup.job.at("train", "batch_size"), hint=hint))
+        log.warning("%s", Problem(cause, prepared.job.at("train", "batch_size"), hint=hint))
 
 
 def _size(tree: Any) -> int:

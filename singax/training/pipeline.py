@@ -15,11 +15,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from singax.compiler.lower import Value
-from singax.job import Setup
 from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
-from singax.partition.stages import Segment, Values, cut, joined, on_stage
+from singax.prepare import PreparedJob
+from singax.sharding.stages import Segment, Values, cut, joined, on_stage
 from singax.training.state import TrainState
 from singax.training.step import TrainStep
 
@@ -43,15 +43,15 @@ class _Call(NamedTuple):
 class Pipeline:
     """The state's arrays lie on their stages, and each stage updates its own."""
 
-    def __init__(self, setup: Setup, step: TrainStep) -> None:
-        self._net, self._placement, self._step = setup.net, setup.placement, step
-        self._homes, self._stages = setup.placement.homes, range(len(setup.placement.stages))
-        self._accumulate = setup.job.train.accumulate
-        self._parts = self._accumulate * setup.micro_batches
-        graph = setup.net.program("train", step.shown)
-        self._segments = cut(setup.net, setup.placement, "train", graph)
+    def __init__(self, prepared: PreparedJob, step: TrainStep) -> None:
+        self._net, self._placement, self._step = prepared.net, prepared.placement, step
+        self._homes, self._stages = prepared.placement.homes, range(len(prepared.placement.stages))
+        self._accumulate = prepared.job.train.accumulate
+        self._parts = self._accumulate * prepared.micro_batches
+        graph = prepared.net.optimized_graph("train", step.shown)
+        self._segments = cut(prepared.net, prepared.placement, "train", graph)
         self._losses = {
-            k for k, layer in setup.net.metrics("train").items() if isinstance(layer, Loss)
+            k for k, layer in prepared.net.metrics("train").items() if isinstance(layer, Loss)
         }
         self._fields, self._template = graph.fields, step.template()
         self._shardings = [

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Self, cast
 
 from singax.base.errors import Interrupted, SingaxError
-from singax.job import Setup
+from singax.prepare import PreparedJob
 from singax.runs.folder import RunFolder
 from singax.runs.logs import Record
 from singax.runs.status import Result, State, Status, read_status, write_status
 from singax.training.callbacks import Callback, Training
+from singax.training.early_stopping import monitored
 from singax.training.loop import Loop
-from singax.training.selection import monitored
 
 _SECONDS_BETWEEN_WRITES = 2
 
@@ -20,13 +20,15 @@ _SECONDS_BETWEEN_WRITES = 2
 class StatusKeeper(Callback):
     """Enter it under the folder's lock: it writes the ending as it is left."""
 
-    def __init__(self, folder: RunFolder, setup: Setup) -> None:
+    def __init__(self, folder: RunFolder, prepared: PreparedJob) -> None:
         self._folder, self._written_at = folder, 0.0
         self._loop: Loop | None = None
-        validated = setup.data.validation is not None
-        self._sets = ["validation"] if validated else [*list(setup.data.tests)[:1], "train"]
-        monitor = monitored(setup)[0] if validated else None
-        self._status = Status("running", setup.job.name, None, setup.total_steps, None, monitor)
+        validated = prepared.data.validation is not None
+        self._sets = ["validation"] if validated else [*list(prepared.data.tests)[:1], "train"]
+        monitor = monitored(prepared)[0] if validated else None
+        self._status = Status(
+            "running", prepared.job.name, None, prepared.total_steps, None, monitor
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -12,10 +12,10 @@ from singax.algorithms import Step
 from singax.compiler.lower import named_key
 from singax.data import augment
 from singax.graph.variables import Parameter
-from singax.job import Setup
 from singax.layers import Loss
 from singax.layers.layer import Arrays, Spec
 from singax.layers.measure import Sums
+from singax.prepare import PreparedJob
 from singax.training.state import LossScale, TrainState
 
 _FIRST_LOSS_SCALE = 2.0**15
@@ -38,15 +38,17 @@ class Measure(NamedTuple):
 class TrainStep:
     """A step is `gradients` and then `update`; all randomness comes from the seed and the step."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._net = setup, setup.net
-        self._train, self._updater = setup.job.train, setup.job.updater
-        self._trained = {k: p for k, p in setup.net.parameters.items() if not p.frozen}
-        self.shown = [name for name, layer in setup.net.metrics("train").items() if layer.additive]
+    def __init__(self, prepared: PreparedJob) -> None:
+        self._prepared, self._net = prepared, prepared.net
+        self._train, self._updater = prepared.job.train, prepared.job.updater
+        self._trained = {k: p for k, p in prepared.net.parameters.items() if not p.frozen}
+        self.shown = [
+            name for name, layer in prepared.net.metrics("train").items() if layer.additive
+        ]
 
     def first_weights(self, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
         """Those of step 0; ``given`` replaces parameters and statistics by name."""
-        key, put = named_key(jax.random.key(self._train.seed), "init"), self._setup.placement.put
+        key, put = named_key(jax.random.key(self._train.seed), "init"), self._prepared.placement.put
         params: dict[str, Array] = {}
         for name in self._net.parameters:  # one by one, since all may not fit on one device
             params |= put({name: given[name] if name in given else self._net.draw(key, name)})
@@ -94,7 +96,7 @@ class TrainStep:
         """A batch on its devices. With a ``table`` of all the data, it was just row numbers."""
         if table:
             batch = {name: values[batch[ROW]] for name, values in table.items()}
-        return self._setup.placement.by_rows(batch)
+        return self._prepared.placement.by_rows(batch)
 
     def split(
         self, step: Array, batch: Arrays, table: Arrays, parts: int
@@ -104,7 +106,7 @@ class TrainStep:
         size = self._train.batch_size // parts
         return [
             (
-                self._setup.placement.by_rows({k: v[at : at + size] for k, v in batch.items()}),
+                self._prepared.placement.by_rows({k: v[at : at + size] for k, v in batch.items()}),
                 at + jnp.arange(size),
             )
             for at in range(0, self._train.batch_size, size)
@@ -112,7 +114,7 @@ class TrainStep:
 
     def carried(self, step: Array, variables: Arrays) -> Arrays:
         """The layers' state as a step begins: an epoch starts with fresh carries."""
-        epoch_starts, specs = step % self._setup.steps_per_epoch == 0, self._net.state
+        epoch_starts, specs = step % self._prepared.steps_per_epoch == 0, self._net.state
         return {
             name: jnp.where(epoch_starts, specs[name].fill, array) if specs[name].carry else array
             for name, array in variables.items()
@@ -197,7 +199,7 @@ class TrainStep:
         return {name: params[name] for name in self._trained if name in params}
 
     def rate(self, step: Array | int) -> Array:
-        return self._updater.schedule(self._updater.lr, step, self._setup.total_steps)
+        return self._updater.schedule(self._updater.lr, step, self._prepared.total_steps)
 
     def _averaged(self, average: Arrays, params: Arrays, step: Array) -> Arrays:
         if self._updater.average is None:
@@ -210,9 +212,11 @@ class TrainStep:
         return jax.random.fold_in(named_key(jax.random.key(self._train.seed), purpose), step)
 
     def _augmented(self, step: Array, batch: Arrays) -> Arrays:
-        job, key = self._setup.job, self.key(step, "data")
+        job, key = self._prepared.job, self.key(step, "data")
         rows = jnp.arange(self._train.batch_size)
-        return augment(job.data, self._setup.data.schema, batch, key=key, rows=rows, training=True)
+        return augment(
+            job.data, self._prepared.data.schema, batch, key=key, rows=rows, training=True
+        )
 
     def _mean(self, gradients: Arrays) -> Arrays:
         return jax.tree.map(lambda g: g / self._train.accumulate, gradients)

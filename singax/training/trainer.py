@@ -9,22 +9,22 @@ from pathlib import Path
 from singax.base.errors import Interrupted
 from singax.job import Job
 from singax.kernels import Choice
+from singax.processes.group import ProcessGroup
+from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Progress
 from singax.runs.folder import Manifest, RunFolder
 from singax.runs.logs import Record
 from singax.runs.weights import choose_checkpoint
 from singax.training.callbacks import Callback, Training
-from singax.training.engine import OpenEngine
+from singax.training.compiled_step import CompiledStep
 from singax.training.evaluation import Evaluator
-from singax.training.journal import FolderJournal, Journal
 from singax.training.loop import Loop
 from singax.training.memory import estimate_memory
-from singax.training.program import Program
-from singax.training.signals import StopSignals
-from singax.training.start import Start, fresh, resumed, shared
+from singax.training.resume import Start, fresh, resumed, shared
+from singax.training.runner import OpenRunner
 from singax.training.state import from_arrays
 from singax.training.status import StatusKeeper
-from singax.training.team import Team
+from singax.training.writer import FolderJournal, Journal
 
 log = logging.getLogger("singax")
 
@@ -53,52 +53,52 @@ def train(
     callbacks: Sequence[Callback],
     signals: StopSignals,
     *,
-    engine: OpenEngine,
-    team: Team,
+    engine: OpenRunner,
+    group: ProcessGroup,
 ) -> tuple[RunFolder, Summary]:
     """Train in ``folder``, or in a new numbered one. Nothing is written until the job is sound."""
     with ExitStack() as stack:
         led = None
-        with team.together():
-            if team.leads:
-                folder, led = _claim(job, folder, team, stack)
-        location = team.share(folder and folder.location)
-        folder, start = folder or RunFolder(location), shared(job, led, team)
-        loop, evaluator = _open_loop(start, folder, callbacks, engine, team, stack)
+        with group.propagate_errors():
+            if group.is_primary:
+                folder, led = _claim(job, folder, group, stack)
+        location = group.broadcast(folder and folder.location)
+        folder, start = folder or RunFolder(location), shared(job, led, group)
+        loop, evaluator = _open_loop(start, folder, callbacks, engine, group, stack)
         loop.run(signals)
         if loop.signal and not loop.finished:
             message = f"stopped by {loop.signal.name} at step {loop.step}, with a checkpoint saved"
             raise Interrupted(f"{message}; to go on, run: singax train {folder}", loop.step)
-        return folder, _summary(start, loop, evaluator, folder, team)
+        return folder, _summary(start, loop, evaluator, folder, group)
 
 
 def _claim(
-    job: Job, folder: RunFolder | None, team: Team, stack: ExitStack
+    job: Job, folder: RunFolder | None, group: ProcessGroup, stack: ExitStack
 ) -> tuple[RunFolder, Start]:
     start = None
     if folder is not None:
         folder.check_usable()
     if folder is None or not folder.started:
-        start = fresh(job, team)
+        start = fresh(job, group)
         folder = folder or RunFolder.numbered(label(job))
     stack.enter_context(folder.locked())
     if folder.started:  # asked again, since another process may have come and gone
-        start = resumed(job, folder, team)
-    start = start or fresh(job, team)
-    return folder, resumed(job, folder, team) if folder.take_over() else start
+        start = resumed(job, folder, group)
+    start = start or fresh(job, group)
+    return folder, resumed(job, folder, group) if folder.take_over() else start
 
 
 def _open_loop(
     start: Start,
     folder: RunFolder,
     callbacks: Sequence[Callback],
-    open_engine: OpenEngine,
-    team: Team,
+    open_engine: OpenRunner,
+    group: ProcessGroup,
     stack: ExitStack,
 ) -> tuple[Loop, Evaluator]:
-    setup, checkpoint, job = start.setup, start.checkpoint, start.setup.job
-    program = Program(setup)
-    estimate_memory(setup, program.template)
+    prepared, checkpoint, job = start.prepared, start.checkpoint, start.prepared.job
+    program = CompiledStep(prepared)
+    estimate_memory(prepared, program.template)
     if checkpoint is None:
         state, progress = program.initial(start.weights), Progress()
     else:
@@ -107,21 +107,21 @@ def _open_loop(
     saved_step = progress.step if checkpoint else None
     engine = stack.enter_context(open_engine(program, state))
     journal, tested, listeners = Journal(), [], list(callbacks)
-    with team.together():
-        if team.leads:
+    with group.propagate_errors():
+        if group.is_primary:
             folder.write_manifest(start.manifest)
             folder.write_job(job)
             journal = opened = FolderJournal(folder, saved_step)
             tested = opened.tested
-            choices = stack.enter_context(setup.net.kernels.recording())
+            choices = stack.enter_context(prepared.net.kernels.recording())
             listeners.insert(0, _KernelRecorder(folder, start.manifest, choices))
-            listeners.insert(0, stack.enter_context(StatusKeeper(folder, setup)))
+            listeners.insert(0, stack.enter_context(StatusKeeper(folder, prepared)))
     if checkpoint is None:
-        log.info("training in %s: %s steps", folder, f"{setup.total_steps:,}")
+        log.info("training in %s: %s steps", folder, f"{prepared.total_steps:,}")
     rows = job.train.eval_batch_size or job.train.rows_per_part
-    evaluator = Evaluator(setup.net, job.data, setup.data.schema, setup.placement, rows)
-    loop = Loop(program, engine, evaluator, progress, journal, team, listeners)
-    loop.go_on_from(saved_step, team.share(tested))
+    evaluator = Evaluator(prepared.net, job.data, prepared.data.schema, prepared.placement, rows)
+    loop = Loop(program, engine, evaluator, progress, journal, group, listeners)
+    loop.go_on_from(saved_step, group.broadcast(tested))
     return loop, evaluator
 
 
@@ -143,16 +143,16 @@ class _KernelRecorder(Callback):
 
 
 def _summary(
-    start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder, team: Team
+    start: Start, loop: Loop, evaluator: Evaluator, folder: RunFolder, group: ProcessGroup
 ) -> Summary:
-    data, best = start.setup.data, loop.progress.best_step
+    data, best = start.prepared.data, loop.progress.best_step
     step, weights = loop.step, loop.state.weights()
     if best is not None and best != step:
-        with team.together():
-            stored = choose_checkpoint(folder)[0] if team.leads else None
-        step = team.share(stored and stored.progress.step)
-        params, state = map(team.share_arrays, stored.weights() if stored else ({}, {}))
-        weights = start.setup.placement.put((params, state))
+        with group.propagate_errors():
+            stored = choose_checkpoint(folder)[0] if group.is_primary else None
+        step = group.broadcast(stored and stored.progress.step)
+        params, state = map(group.broadcast_arrays, stored.weights() if stored else ({}, {}))
+        weights = start.prepared.placement.put((params, state))
     sets = {"validation": data.validation, **data.tests}
     whole = loop.job.train.eval_batches is None
     metrics = {}

@@ -57,7 +57,7 @@ def test_a_channel_first_net_is_its_channel_last_twin_transposed(kernels):
 
 def test_only_the_input_and_the_output_are_permuted_and_the_layers_still_fuse():
     net = compiled(BODY)
-    testing, training = net.program("test", ["out"]), net.program("train")
+    testing, training = net.optimized_graph("test", ["out"]), net.optimized_graph("train")
     assert [node.name for node in testing if "^" in node.name] == ["x^last", "out^plain"]
     assert [node.name for node in training if "^" in node.name] == ["x^last"]
     assert testing.by_name["b"].covers == ("a", "batch_norm", "scaled", "b")

@@ -13,8 +13,9 @@ from caffe_files import IMAGES, LABELS, mutated, write_lmdb, write_mean
 from data.shorthand import everything, opened, refusal, stored, write
 
 from singax.base.errors import InputError
-from singax.data import augment, datums
-from singax.data.mean_files import read_mean
+from singax.data import augment
+from singax.data.readers import datums
+from singax.data.readers.mean_files import read_mean
 from singax.data.section import DataSection
 from singax.data.sources import hdf5
 

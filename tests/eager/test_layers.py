@@ -7,8 +7,8 @@ from layers.examples import FIRST_EXAMPLES
 from small_jobs import refusal
 
 from singax import autograd, layers, tensor
-from singax.eager.layer_calls import as_stored, knows_channels
-from singax.eager.modules import listed
+from singax.eager.layers.layer_calls import as_stored, knows_channels
+from singax.eager.layers.modules import listed
 from singax.layers.layer import Spec
 from singax.tensor import Tensor
 

@@ -22,7 +22,7 @@ from data.shorthand import write as write_bytes
 from small_jobs import arrays, cli, cli_json, refusal, write
 
 import singax
-from singax.job.sections import InitFrom
+from singax.job.sections.train import InitFrom
 
 RGB = IMAGES[:, ::-1].transpose(0, 2, 3, 1)
 MEAN = np.array([10, 20, 30]).reshape(3, 1, 1)

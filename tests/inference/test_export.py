@@ -10,8 +10,8 @@ from exported import Exported, assert_agrees
 from small_jobs import ROOT, blobs, cli, cli_json, refusal, train, write, write_job
 
 import singax
-from singax.formats import stablehlo
-from singax.formats.onnx import writing
+from singax.exporters import stablehlo
+from singax.exporters.onnx import writing
 from singax.inference.converted import save_model
 from singax.layers import Activation
 

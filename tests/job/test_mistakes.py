@@ -5,11 +5,12 @@ import pytest
 from small_jobs import JOB, ROOT, blobs, refusal, write, write_job
 
 import singax
-from singax.job import load_job, prepare
+from singax.job import read_job
+from singax.prepare import prepare
 
 
 def check(path, overrides=()):
-    return prepare(load_job(path, overrides))
+    return prepare(read_job(path, overrides))
 
 
 def test_an_error_reads_like_a_compilers():
@@ -136,9 +137,9 @@ def test_an_unregistered_subclass_is_not_stored_as_its_parent():
     class Faster(singax.updaters.Sgd):
         pass
 
-    job = load_job(write_job(), {"net": singax.Graph([singax.Node("fc", Twice(units=3))])})
+    job = read_job(write_job(), {"net": singax.Graph([singax.Node("fc", Twice(units=3))])})
     assert "Twice is not registered" in refusal(job.save, "saved.yaml")
-    assert "Faster is not registered" in refusal(load_job, "job.yaml", {"updater": Faster()})
+    assert "Faster is not registered" in refusal(read_job, "job.yaml", {"updater": Faster()})
 
 
 def test_a_layer_that_no_loss_trains_gets_a_warning(caplog):

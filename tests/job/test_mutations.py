@@ -15,7 +15,7 @@ import pytest
 from small_jobs import ROOT, cli, example_shapes, write
 
 import singax
-from singax.job import prepare
+from singax.prepare import prepare
 
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
 VALUES = [

@@ -13,7 +13,7 @@ from layers.examples import BATCH, EXAMPLES, FIRST_EXAMPLES, TIME
 
 from singax.base.errors import InputError
 from singax.graph.shapes import trace_layer
-from singax.job import load_job
+from singax.job import read_job
 from singax.layers import LAYERS, Loss, Metric
 
 LENGTHS = np.array([4, TIME, 3])
@@ -226,5 +226,5 @@ def test_every_example_survives_a_job_file(tmp_path, suffix):
         for i, example in enumerate(EXAMPLES)
     ]
     path = tmp_path / f"job{suffix}"
-    load_job({"data": {"train": "digits"}, "net": net, "train": {"steps": 1}}).save(path)
-    assert [node.layer for node in load_job(path).net] == [example.layer for example in EXAMPLES]
+    read_job({"data": {"train": "digits"}, "net": net, "train": {"steps": 1}}).save(path)
+    assert [node.layer for node in read_job(path).net] == [example.layer for example in EXAMPLES]

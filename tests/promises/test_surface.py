@@ -21,10 +21,10 @@ from singax.base.registry import Registry
 from singax.cli.app import app
 from singax.data import DataSection
 from singax.job.json_schema import json_schema
-from singax.job.net_section import Entry
-from singax.job.origin import Origin
-from singax.job.sections import TrainSection
-from singax.partition import ClusterSection
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.net import Entry
+from singax.job.sections.origin import Origin
+from singax.job.sections.train import TrainSection
 
 LISTED = Path(__file__).with_name("surface.txt")
 MADE_BY_SINGAX = singax.Job, singax.Net, singax.Run, singax.Traced

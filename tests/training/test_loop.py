@@ -143,13 +143,13 @@ def test_there_is_one_trace_for_training_and_one_for_evaluation():
 
 
 def test_the_state_is_donated_and_the_host_reads_nothing_between_displays(monkeypatch):
-    from singax.training.program import Program
+    from singax.training.compiled_step import CompiledStep
 
-    given, reads, advance = [], [], Program.advance
+    given, reads, advance = [], [], CompiledStep.advance
     array_type = type(jax.numpy.zeros(1))
     value = array_type._value
     monkeypatch.setattr(
-        Program, "advance", lambda self, s, b: given.append(s) or advance(self, s, b)
+        CompiledStep, "advance", lambda self, s, b: given.append(s) or advance(self, s, b)
     )
     monkeypatch.setattr(
         array_type, "_value", property(lambda a: reads.append(len(given)) or value.fget(a))

@@ -13,9 +13,9 @@ from small_jobs import (
 )
 
 import singax
-from singax.job import prepare
+from singax.prepare import prepare
+from singax.training.compiled_step import CompiledStep
 from singax.training.pipeline import schedule
-from singax.training.program import Program
 
 STAGED = {"cluster.mesh.stage": 2}
 
@@ -43,14 +43,14 @@ def test_the_schedule_keeps_every_stage_busy_but_for_filling_and_draining():
 
 
 def test_a_layers_parameters_and_momentum_lie_on_its_stage_alone():
-    setup = prepare(singax.load_job(smooth_job(norm=False), STAGED))
-    program = Program(setup)
+    prepared = prepare(singax.load_job(smooth_job(norm=False), STAGED))
+    program = CompiledStep(prepared)
     with program.feed(0) as batches:
         state = program.advance(program.initial({}), [next(batches)])
     first, second = jax.devices("cpu")[:2]
     for path, leaf in jax.tree.leaves_with_path((state.params, state.updater)):
         assert leaf.devices() == {first if path[-1].key.startswith(("conv", "grouped")) else second}
-    assert setup.micro_batches == 8
+    assert prepared.micro_batches == 8
 
 
 def test_batch_statistics_keep_the_batch_whole_and_say_so(caplog):

@@ -11,8 +11,8 @@ import pydantic
 from singax.base.errors import InputError, suggest
 from singax.base.options import Count, Name
 from singax.data.columns import Column, Picked
-from singax.data.encodings import Encoding, Numbers, Pixels
-from singax.data.planes import ChannelOrder, ChannelsLast, Planes
+from singax.data.encodings.base import Encoding, Numbers, Pixels
+from singax.data.encodings.planes import ChannelOrder, ChannelsLast, Planes
 from singax.data.rows import Rows
 from singax.data.source import Source, read_rows, register_source
 from singax.data.sources.synthetic import Dummy

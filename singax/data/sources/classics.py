@@ -11,8 +11,8 @@ from singax.base.files import cache_folder, display_path
 from singax.base.options import Location
 from singax.base.position import Position
 from singax.data.columns import Scaled
-from singax.data.download import download
 from singax.data.holdout import stratified
+from singax.data.readers.download import download
 from singax.data.rows import Rows
 from singax.data.source import PixelSource, register_source
 from singax.data.sources.idx import Idx

@@ -19,9 +19,9 @@ from singax.base.files import decode_text, display_path, reading
 from singax.base.options import Location, guess_type
 from singax.base.position import Position
 from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, sample_rows
-from singax.data.encodings import Encoding, Pixels, fit_array
-from singax.data.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
+from singax.data.encodings.base import Encoding, Pixels, fit_array
 from singax.data.index_cache import files_digest
+from singax.data.readers.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.table import parse_number

@@ -9,10 +9,10 @@ import pydantic
 from singax.base.errors import InputError
 from singax.base.options import Location, Name, guess_type
 from singax.data.columns import Column, LazyColumn
-from singax.data.datums import DatumColumn
-from singax.data.encodings import Encoding, Numbers, Pixels
-from singax.data.images import ImageFiles
-from singax.data.planes import planes
+from singax.data.encodings.base import Encoding, Numbers, Pixels
+from singax.data.encodings.planes import planes
+from singax.data.readers.datums import DatumColumn
+from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.sources.image_files import ImageSource

@@ -9,7 +9,7 @@ import pydantic
 from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.data.columns import Column, Picked
-from singax.data.encodings import Encoding, Numbers
+from singax.data.encodings.base import Encoding, Numbers
 from singax.data.holdout import label_values
 from singax.data.order import uniform
 from singax.data.rows import Rows

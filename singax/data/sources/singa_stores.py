@@ -11,13 +11,13 @@ from singax.base.errors import InputError
 from singax.base.files import reading
 from singax.base.options import Count, Location, Name
 from singax.base.position import Position
-from singax.data.encodings import Encoding, Numbers
-from singax.data.kvfile import RecordColumn, number_lines, record_file, row_shape
-from singax.data.planes import planes
+from singax.data.encodings.base import Encoding, Numbers
+from singax.data.encodings.planes import planes
+from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.readers.kvfile import RecordColumn, number_lines, record_file, row_shape
 from singax.data.rows import Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.sources.text import windows
-from singax.data.vocabulary import Vocabulary
 
 _Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
 

@@ -14,10 +14,10 @@ from singax.base.errors import InputError
 from singax.base.options import Count, Name, Natural
 from singax.base.position import Position
 from singax.data.columns import Column, LazyColumn, spans
-from singax.data.encodings import Encoding, Numbers
-from singax.data.images import Size
+from singax.data.encodings.base import Encoding, Numbers
+from singax.data.encodings.planes import ChannelOrder, planes
 from singax.data.order import uniform
-from singax.data.planes import ChannelOrder, planes
+from singax.data.readers.images import Size
 from singax.data.rows import Rows
 from singax.data.source import Source, register_source
 from singax.layers import Initializer

@@ -12,9 +12,9 @@ from singax.base.errors import InputError, Problems, import_extra
 from singax.base.files import reading
 from singax.base.options import Location, Name
 from singax.data.columns import whole
-from singax.data.delimited import read_delimited
-from singax.data.encodings import Classes, Encoding, natural_order
-from singax.data.features import Category, Features, Quantity
+from singax.data.encodings.base import Classes, Encoding, natural_order
+from singax.data.encodings.features import Category, Features, Quantity
+from singax.data.readers.delimited import read_delimited
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.table import Decimal, Table, as_text, find_column

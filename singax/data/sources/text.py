@@ -13,11 +13,11 @@ from singax.base.files import decode_text, reading
 from singax.base.options import Count, Location
 from singax.base.position import Position
 from singax.data.columns import Column, FileArray, spans
-from singax.data.encodings import Encoding
+from singax.data.encodings.base import Encoding
+from singax.data.encodings.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 from singax.data.rows import Place, Rows, file_position
 from singax.data.source import Source, register_source
 from singax.data.sources.numpy_files import read_npy
-from singax.data.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 
 
 def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:

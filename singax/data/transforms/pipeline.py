@@ -10,7 +10,7 @@ import numpy as np
 
 from singax.base.errors import Problems
 from singax.data.dataset import Dataset
-from singax.data.planes import Planes
+from singax.data.encodings.planes import Planes
 from singax.data.schema import Schema
 from singax.data.transforms.base import Transform, TransformContext
 

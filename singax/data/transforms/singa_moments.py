@@ -12,8 +12,8 @@ import pydantic
 from singax.base.errors import InputError
 from singax.base.files import reading
 from singax.base.options import Location
-from singax.data import wire
-from singax.data.kvfile import first_record, number_lines
+from singax.data.readers import wire
+from singax.data.readers.kvfile import first_record, number_lines
 from singax.data.rows import file_position
 from singax.data.transforms.base import Transform, TransformContext, register_transform
 

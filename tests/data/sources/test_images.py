@@ -12,7 +12,9 @@ import pytest
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from PIL import Image
 
-from singax.data import datums, encodings, read_input
+from singax.data import read_input
+from singax.data.encodings import base as encodings
+from singax.data.readers import datums
 from singax.data.sources import tar as tar_source
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)

@@ -1,1 +1,0 @@
-"""Many processes, Slurm, asynchronous groups and the check of a plan."""

@@ -1,0 +1,227 @@
+"""Encodings: how a field's values become the numbers of a batch, and back.
+
+Each is fitted on the training rows and stored with the run. The same one then prepares validation,
+test and prediction data, whichever kind of file they come from.
+"""
+
+import math
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from singax.base.errors import InputError, suggest
+from singax.base.options import Options
+from singax.data.columns import IN_MEMORY_BYTES, Column, in_memory, refuse, whole
+from singax.data.readers.images import Decoded, ImageFiles, Resize
+from singax.data.table import Table, as_text, is_text, refuse_missing
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One row of a field: its shape, float32 or int32, and the text that its numbers stand for."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    classes: tuple[str, ...] | None = None
+
+
+class Encoding(Options):
+    """The fitted preparation of one field."""
+
+    shape: Shape
+
+    @property
+    @abstractmethod
+    def field(self) -> Field: ...
+
+    @abstractmethod
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        """``[rows, *shape]`` from some rows of the column of field ``name``."""
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from row numbers to those rows of ``column``, encoded."""
+        return lambda rows: self.encode(name, column[rows])
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Encoded values, or a net's estimates of them, as the user's data had them."""
+        return values
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        """The columns of a table that the field was made from."""
+        return ()
+
+
+class TextEncoding(Encoding):
+    """One that works through strings, too slowly to do so anew for every batch."""
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        if in_memory(column):
+            return self.encode(name, whole(column)).__getitem__
+        return super().bind(name, column)
+
+
+def conform(name: str, values: np.ndarray, shape: Shape, *, flat: bool = False) -> np.ndarray:
+    """``[rows, *shape]``. Axes of size 1 may come and go; ``flat`` also admits unrolled rows."""
+    found = values.shape[1:]
+    if found == shape:
+        return values
+    same = [n for n in found if n != 1] == [n for n in shape if n != 1]
+    if same or (flat and found == (math.prod(shape),)):
+        return values.reshape(len(values), *shape)
+    swapped = len(found) == 3 and (*found[1:], found[0]) == shape
+    raise InputError(
+        f"a row of {name} has shape {list(found)}, but {list(shape)} in training",
+        hint="images are [height, width, channels]" if swapped else "the first axis counts rows",
+    )
+
+
+def _numeric(name: str, values: Any, shape: Shape, *, flat: bool = False) -> np.ndarray:
+    if isinstance(values, ImageFiles):
+        raise InputError(
+            f"{name} was an array in training, so it is not known how to prepare image files",
+            hint="give arrays with the training data's shape and range of values",
+        )
+    array = values.matrix() if isinstance(values, Table) else np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        kind = "text" if is_text(array) else array.dtype.name
+        raise InputError(f"{name} holds {kind}, where numbers are needed")
+    return conform(name, array, shape, flat=flat or isinstance(values, Table))
+
+
+def as_float32(name: str, values: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        floats = values.astype(np.float32, copy=False)
+    if values.dtype.kind == "f" and not np.isfinite(floats).all():
+        hint = "NaN and infinity cannot be learned from; correct or remove the row"
+        refuse(values, ~np.isfinite(floats), f"{name} holds {{}}, not a finite float32", hint)
+    return floats
+
+
+def _as_int32(name: str, values: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        integers = values.astype(np.int32, copy=False)
+    hint = "the field is one of integers; save it as floats everywhere if it holds quantities"
+    refuse(values, integers != values, f"{name} holds {{}}, not a 32-bit whole number", hint)
+    return integers
+
+
+class Numbers(Encoding):
+    """Numbers as they are."""
+
+    kind: Literal["numbers"] = "numbers"
+    dtype: Literal["float32", "int32"]
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(self.dtype))
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        cast = as_float32 if self.dtype == "float32" else _as_int32
+        return cast(name, _numeric(name, values, self.shape))
+
+
+class Pixels(Encoding):
+    """Images in [0, 1]: files are decoded, integers divided by ``white``, floats left alone."""
+
+    kind: Literal["pixels"] = "pixels"
+    white: int = 255
+    resize: Resize = "crop"
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(np.float32))
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        small = len(column) * math.prod(self.shape) <= IN_MEMORY_BYTES
+        if small and isinstance(column[np.arange(1)], ImageFiles):
+            return Decoded(column, self.shape, self.resize).__getitem__
+        return super().bind(name, column)
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        if isinstance(values, ImageFiles):
+            return np.divide(values.decode(self.shape, self.resize), 255, dtype=np.float32)
+        array = _numeric(name, values, self.shape, flat=self.shape[-1] == 1)
+        hint = f"give integers from 0 to {self.white}, or floats divided by {self.white}"
+        if array.dtype.kind in "iu":
+            refuse(array, (array < 0) | (array > self.white), f"{name} holds the pixel {{}}", hint)
+            return np.divide(array, self.white, dtype=np.float32)
+        # Noise may carry a float past 1; whole numbers up there are pixels that were not scaled.
+        if array.max() > 1 and (array == np.rint(array)).all():
+            refuse(array, array > 1, f"{name} holds {{}}, but float pixels run from 0 to 1", hint)
+        return as_float32(name, array)
+
+
+def natural_order(names: Iterable[str]) -> tuple[str, ...]:
+    """The distinct names in order: by value if all are whole numbers, else by their text."""
+    distinct = sorted(set(names))
+    numeric = all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct)
+    return tuple(sorted(distinct, key=int) if numeric else distinct)
+
+
+def look_up(text: np.ndarray, numbers: dict[str, int], default: int = -1) -> np.ndarray:
+    found = (numbers.get(word, default) for word in text.flat)
+    return np.fromiter(found, np.int32, text.size).reshape(text.shape)
+
+
+class Classes(TextEncoding):
+    """Text as its place in ``names``. Numbers are such places already, unless they are names."""
+
+    kind: Literal["classes"] = "classes"
+    names: tuple[str, ...]
+    column: str | None = None
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(np.int32), self.names)
+
+    @property
+    def headings(self) -> tuple[str, ...]:
+        return () if self.column is None else (self.column,)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.names)}
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        if isinstance(values, Table):
+            name = next(iter(values.cells))
+            values = values.text(name)
+            refuse_missing(name, values == "")
+        array = conform(name, np.asarray(values), self.shape)
+        if not is_text(array) and not any(n.lstrip("-").isdigit() for n in self.names):
+            known = np.isin(array, np.arange(len(self.names)))
+            refuse(array, ~known, f"{name} holds {{}}, but there are {len(self.names)} classes")
+            return array.astype(np.int32)
+        text = as_text(array)
+        refuse(text, text == "", f"{name} is empty")
+        numbers = look_up(text, self._numbers)
+        if (unseen := numbers < 0).any():
+            message = f'the class "{{}}" of {name} is not in the training rows'
+            refuse(text, unseen, message, suggest(text[unseen][0], self.names))
+        return numbers
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f":  # Scores, and not class numbers.
+            return values
+        # A net may have more outputs than the data has classes. A bare number may be a class's name.
+        spare = (f"unused_{n}" for n in range(len(self.names), int(values.max(initial=0)) + 1))
+        return np.array([*self.names, *spare], object)[values.astype(np.int64)]
+
+
+def fit_array(column: Column) -> Encoding:
+    """Text becomes classes and integers stay integers, but for images of bytes."""
+    first = np.asarray(column[np.arange(1)])
+    shape = first.shape[1:]
+    if is_text(first):
+        return Classes(shape=shape, names=natural_order(as_text(whole(column)).flat))
+    image = first.dtype == np.uint8 and len(shape) >= 2
+    integers = first.dtype.kind in "biu" and not image
+    return Numbers(shape=shape, dtype="int32" if integers else "float32")

@@ -1,0 +1,99 @@
+"""Images as imported nets take them: channels first, and pixels from 0 to 255."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+import pydantic
+
+from singax.base.errors import InputError
+from singax.data.columns import Column, LazyColumn, digest, in_memory
+from singax.data.encodings.base import Encoding, Field, Numbers, Pixels, Shape
+from singax.data.readers.images import ImageFiles
+
+ChannelOrder: TypeAlias = Literal["bgr", "rgb"]
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelsLast(LazyColumn):
+    """Marks a column as holding images the way that our own sources give them."""
+
+    column: Column
+
+    @property
+    def in_memory(self) -> bool:
+        return in_memory(self.column)
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, rows: np.ndarray, /) -> Any:
+        return self.column[rows]
+
+    def digest(self) -> bytes:
+        return digest(self.column)
+
+
+class Planes(Encoding):
+    """Arrays pass as they are. Image files and `ChannelsLast` columns go through ``images``, are
+    cut to their middle if that leaves them too large, and are multiplied by ``factor``.
+    """
+
+    kind: Literal["planes"] = "planes"
+    images: Annotated[Pixels | Numbers, pydantic.Field(discriminator="kind")] | None = None
+    """None where it is not known how the net wants its images."""
+    factor: float = 1.0
+    order: ChannelOrder = "rgb"
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(np.float32))
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        files = isinstance(column[np.arange(1)], ImageFiles)
+        if self.images and (files or isinstance(column, ChannelsLast)):
+            read = self.images.bind(name, column)
+            return lambda rows: self._moved(read(rows))
+        if files:
+            raise InputError(
+                f"nothing says how images become {name}: its mean, scale and channel order",
+                hint="give them to `singax convert` (--channel-order, --mean, --scale), "
+                f"or give prepared arrays whose rows are {list(self.shape)}",
+            )
+        return super().bind(name, column)
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        found = np.shape(values)[1:] if isinstance(values, np.ndarray) else ()
+        if len(found) == 3 and found != self.shape and found[2] > 1 and found[2] == self.shape[0]:
+            raise InputError(
+                f"a row of {name} has shape {list(found)}, but the net takes {list(self.shape)}",
+                hint="this net's images are [channels, height, width]",
+            )
+        return Numbers(shape=self.shape, dtype="float32").encode(name, values)
+
+    def _moved(self, images: np.ndarray) -> np.ndarray:
+        images = images[..., None] if images.ndim == 3 else images
+        if images.ndim == 4:
+            reverse = self.order == "bgr" and images.shape[3] == 3
+            images = (images[..., ::-1] if reverse else images).transpose(0, 3, 1, 2)
+            if images[0].size != math.prod(self.shape):
+                images = centre(images, self.shape[1:])
+        return np.multiply(images, self.factor, dtype=np.float32, order="C").reshape(
+            -1, *self.shape
+        )
+
+
+def centre(array: np.ndarray, size: Shape) -> np.ndarray:
+    """The middle of the last two axes."""
+    top, left = np.subtract(array.shape[-2:], size) // 2
+    return array[..., top : top + size[0], left : left + size[1]]
+
+
+def planes(shape: Shape, order: ChannelOrder | None, size: Shape | None = None) -> Planes:
+    """Rows of ``shape``. With an ``order``, image files are stretched to ``size`` to fill them."""
+    if order is None or len(shape) != 3 or shape[0] not in (1, 3):
+        return Planes(shape=shape)
+    images = Pixels(shape=(*(size or shape[1:]), shape[0]), resize="opencv")
+    return Planes(shape=shape, images=images, factor=255, order=order)

@@ -1,0 +1,80 @@
+"""The encoding of running text as token numbers."""
+
+import re
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.data.columns import refuse
+from singax.data.encodings.base import Field, TextEncoding, conform, look_up
+from singax.data.table import as_text, is_text
+
+Unit = Literal["character", "word"]
+UNKNOWN = "<unk>"
+
+
+def tokenise(text: str, unit: Unit) -> np.ndarray:
+    """The characters of a text; or its words, punctuation marks and line ends."""
+    if unit == "character":
+        return np.frombuffer(text.encode("utf-32-le", "replace"), "<U1")
+    return np.array(re.findall(r"<unk>|\w+(?:['\u2019]\w+)*|\S|\n", text), object)
+
+
+class Vocabulary(TextEncoding):
+    """Tokens as their places in ``tokens``. If "<unk>" is among them, it stands for all others."""
+
+    kind: Literal["vocabulary"] = "vocabulary"
+    unit: Unit
+    tokens: tuple[str, ...]
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(np.int32), self.tokens)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {token: number for number, token in enumerate(self.tokens)}
+
+    def _look_up(self, tokens: np.ndarray) -> np.ndarray:
+        unknown = self._numbers.get(UNKNOWN, -1)
+        if tokens.dtype != "<U1":
+            return look_up(as_text(tokens), self._numbers, unknown)
+        characters = {ord(token): n for token, n in self._numbers.items() if len(token) == 1}
+        by_code_point = np.full(0x110000, unknown, np.int32)
+        by_code_point[list(characters)] = list(characters.values())
+        return by_code_point[tokens.view("<u4")]
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        array = conform(name, np.asarray(values), self.shape)
+        if not is_text(array):
+            known = np.isin(array, np.arange(len(self.tokens)))
+            refuse(array, ~known, f"{name} holds {{}}, but there are {len(self.tokens)} tokens")
+            return array.astype(np.int32)
+        numbers = self._look_up(array)
+        message = f'the {self.unit} "{{}}" is not in the training text'
+        refuse(array, numbers < 0, message, "`unseen: unknown` gives all such one number")
+        return numbers
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind == "f":  # Scores, and not token numbers.
+            return values
+        tokens = np.array([*self.tokens, UNKNOWN], object)
+        return tokens[np.minimum(values.astype(np.int64), len(self.tokens))]
+
+    def encode_text(self, text: str) -> np.ndarray:
+        """The int32 token numbers of a text of any length."""
+        tokens = tokenise(text, self.unit)
+        numbers = self._look_up(tokens)
+        if (numbers < 0).any():
+            unseen = tokens[numbers < 0][0]
+            raise InputError(f'the {self.unit} "{unseen}" is not in the training text')
+        return numbers
+
+    def decode_text(self, numbers: np.ndarray) -> str:
+        """The text of a sequence of token numbers. Words are joined by spaces."""
+        tokens = self.restore(np.asarray(numbers, np.int64).reshape(-1))
+        if self.unit == "character":
+            return "".join(tokens)
+        return re.sub(r" ?\n ?", "\n", " ".join(tokens))

@@ -1,0 +1,177 @@
+"""SINGA's key-value files, the records in them, and its lines of numbers."""
+
+import logging
+import os
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from singax.base.errors import InputError, Problem
+from singax.base.files import decode_text, display_path, reading
+from singax.base.position import Position
+from singax.data.columns import Flaw, FlawedRows, LazyColumn
+from singax.data.index_cache import Index, cached_index, files_digest
+from singax.data.readers import wire
+from singax.data.rows import file_position
+
+log = logging.getLogger("singax")
+
+_LENGTH_BYTES = 8
+
+
+@dataclass
+class Record:
+    """SINGA's ``RecordProto``: some values, as bytes or as floats, with their shape and a label."""
+
+    shape: list[int] = field(default_factory=list)
+    label: int = 0
+    pixels: bytes = b""
+    floats: bytearray = field(default_factory=bytearray)
+
+    @classmethod
+    def parse(cls, message: bytes, *, outer: bool = True) -> "Record":
+        """Raises `ValueError` for what is no record."""
+        record, wrapped = cls(), dict[int, bytes]()
+        for number, value in wire.fields(message):
+            match number, value:
+                case 1, _:
+                    record.shape += wire.varints(value)
+                case 2, int():
+                    record.label = (value + 2**31) % 2**32 - 2**31
+                case 3, bytes():
+                    record.pixels = value
+                case 4, bytes():
+                    record.floats += value
+                case 2 | 5, bytes():
+                    wrapped[number] = value
+        # A shard wraps its records: at first in field 2, and later in field 5.
+        return cls.parse(wrapped[max(wrapped)], outer=False) if outer and wrapped else record
+
+    def values(self) -> np.ndarray:
+        if self.floats:
+            return np.frombuffer(self.floats, "<f4")
+        return np.frombuffer(self.pixels, np.uint8)
+
+
+def _values(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
+    """Where each value starts, and its bytes. As in SINGA, an empty or cut-off one is the end."""
+    size, at = os.fstat(file.fileno()).st_size, 0
+    while True:
+        for _ in ("key", "value"):
+            file.seek(at)
+            length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+            at += _LENGTH_BYTES + length
+            if at > size:
+                return
+        if not length:
+            return
+        yield at - length, file.read(length)
+
+
+def _index(path: Path) -> Index:
+    starts, ends, labels = array("q"), array("q"), array("i")
+    with path.open("rb") as file:
+        for start, message in _values(file):
+            try:
+                labels.append(Record.parse(message).label)
+            except ValueError as error:
+                cause = f"row {len(labels)}: this is not a SINGA record: {error}"
+                raise InputError(cause, file_position(path)) from None
+            starts.append(start)
+            ends.append(start + len(message))
+    if not labels:
+        cause = "there is no record in it: it is empty, cut off or not a key-value file of SINGA"
+        raise InputError(cause, file_position(path))
+    return {"starts": np.array(starts), "ends": np.array(ends), "labels": np.array(labels)}
+
+
+def record_file(path: Path) -> Path:
+    """A shard is a folder with one key-value file."""
+    return path / "shard.dat" if path.is_dir() else path
+
+
+def first_record(path: Path) -> Record | None:
+    """That of a key-value file, without reading on; None if the file is something else."""
+    with reading(path), path.open("rb") as file:
+        try:
+            return next((Record.parse(message) for _, message in _values(file)), None)
+        except ValueError:
+            return None
+
+
+def row_shape(shape: tuple[int, ...] | list[int]) -> tuple[int, ...]:
+    """SINGA takes a height and width alone as an image of one channel."""
+    return (1, *shape) if len(shape) == 2 else tuple(shape)
+
+
+class RecordColumn(LazyColumn):
+    """The values of a key-value file's records, which are read as they are asked for."""
+
+    def __init__(self, path: Path, shape: tuple[int, ...] | None) -> None:
+        self._path = path
+        with reading(path):
+            index, size = cached_index(path, _index), path.stat().st_size
+        self._starts, self._ends, self.labels = index["starts"], index["ends"], index["labels"]
+        if rest := size - self._ends[-1]:
+            cause = (
+                f"the {rest:,} bytes after row {len(self) - 1} are no whole record, and are unused"
+            )
+            log.warning("%s", Problem(cause, file_position(path)))
+        (first,) = self._records(np.arange(1))
+        self.shape = row_shape(
+            shape or first.shape or [len(first.pixels) or len(first.floats) // 4]
+        )
+        if len(self.shape) > 8 or not all(0 < size < 2**31 for size in self.shape):
+            raise InputError(f"row 0 has the shape {list(self.shape[:9])}", file_position(path))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def _records(self, rows: np.ndarray) -> list[Record]:
+        places = zip(self._starts[rows].tolist(), self._ends[rows].tolist(), strict=True)
+        with reading(self._path), self._path.open("rb", buffering=0) as file:
+            messages = [os.pread(file.fileno(), end - start, start) for start, end in places]
+        try:
+            return list(map(Record.parse, messages))
+        except ValueError:
+            raise InputError(
+                "the file changed while it was read", file_position(self._path)
+            ) from None
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        values, flaws = [], []
+        for place, record in enumerate(self._records(rows)):
+            try:
+                values.append(record.values().reshape(self.shape))
+            except ValueError:
+                count = len(record.floats) // 4 or len(record.pixels)
+                flaws.append(Flaw(place, f"it has {count} values for the shape {list(self.shape)}"))
+        if flaws:
+            raise FlawedRows(flaws)
+        return np.stack(values, dtype=np.float32)
+
+    def digest(self) -> bytes:
+        return files_digest(lambda: [self._path])
+
+
+def number_lines(path: Path, separators: str) -> Iterator[tuple[Position, np.ndarray]]:
+    """Each line that is not blank, as float32. Any character of ``separators`` parts two numbers."""
+    with reading(path):
+        text = decode_text(path.read_bytes(), path)
+    blanks, name = str.maketrans(dict.fromkeys(separators + '"', " ")), display_path(path)
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+        if words := line.translate(blanks).split():
+            at = Position(name, number, line[:200])
+            try:
+                with np.errstate(over="ignore"):
+                    numbers = np.array(words, np.float32)
+            except ValueError as error:
+                word = str(error).rpartition(": ")[2][:60]
+                hint = f'a line has no heading, only numbers with "{separators}" between them'
+                raise InputError(f"{word} is not a number", at, hint=hint) from None
+            yield at, numbers

@@ -1,0 +1,1 @@
+"""Training in several processes: ``jax.distributed``, the launcher, Slurm and parameter servers."""

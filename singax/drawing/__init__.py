@@ -1,0 +1,1 @@
+"""``singax draw``: a net's graph as SVG or JSON."""

@@ -1,0 +1,109 @@
+"""A picture of a net, as SVG or as node-link JSON."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from singax.base.errors import InputError, suggest
+from singax.base.files import display_path, replacing, writing
+from singax.compiler import Net
+from singax.drawing.diagram import Box, Frame, fold, net_boxes
+from singax.drawing.svg import PARTITION_COLOURS, to_svg
+from singax.job import build_net
+from singax.job.load import JobLike
+from singax.layers.layer import PHASES, Phase
+from singax.loading import load_job
+
+FORMAT = 1
+MAX_DEPTH = 16
+_BOXES_AT_A_GLANCE = 32
+
+
+class Drawing:
+    """A net's graph in one phase. A notebook shows it as a picture."""
+
+    def __init__(self, net: Net, name: str, phase: Phase, depth: int | None) -> None:
+        if phase not in PHASES:
+            raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
+        if depth is not None and depth < 0:
+            raise InputError(f"the depth should be 0 or more, not {depth}")
+        self._name, self._phase, self._boxes = name, phase, net_boxes(net, phase)
+        self._depth = None if depth is None else min(depth, MAX_DEPTH)
+
+    def to_svg(self) -> str:
+        """The picture. It refers to no other file, and has no script."""
+        layers = sum(box.kind != "field" for box in self._boxes)
+        parameters = sum(box.parameters for box in self._boxes)
+        subtitle = f"{layers:,} layer{'s' * (layers != 1)}, {parameters:,} parameters"
+        return to_svg(self._pictured(), self._name, subtitle)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The graph in the node-link form of D3 and NetworkX."""
+        boxes = self._boxes if self._depth is None else list(fold(self._boxes, self._depth).boxes())
+        return {
+            "directed": True,
+            "multigraph": False,
+            "graph": {"format": FORMAT, "name": self._name, "phase": self._phase},
+            "nodes": list(map(_node, boxes)),
+            "links": [{"source": name, "target": box.id} for box in boxes for name in box.inputs],
+        }
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an ``.svg`` or a ``.json`` file."""
+        path = Path(path)
+        check_suffix(path)
+        pictured = path.suffix.lower() == ".svg"
+        text = self.to_svg() if pictured else json.dumps(self.to_dict(), indent=1) + "\n"
+        with writing(path), replacing(path) as scratch:
+            scratch.write_text(text, "utf-8")
+
+    def _repr_svg_(self) -> str:
+        return self.to_svg()
+
+    def _pictured(self) -> Frame:
+        if self._depth is not None:
+            return fold(self._boxes, self._depth)
+        shown = fold(self._boxes, 0)
+        for depth in range(1, MAX_DEPTH + 1):
+            if len(list((opened := fold(self._boxes, depth)).boxes())) > _BOXES_AT_A_GLANCE:
+                break
+            shown = opened
+        return shown
+
+
+def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = None) -> Drawing:
+    """The graph of a job or a net, with its shapes, blocks, partitions and stages.
+
+    Args:
+        depth: How many levels of blocks are open. By default a picture opens as many as leave it
+            small, and the JSON opens all.
+    """
+    if isinstance(source, Net):
+        return Drawing(source, "net", phase, depth)
+    job = load_job(source)
+    position = job.document.position
+    name = job.name or (Path(position.file).stem if position else "net")
+    return Drawing(build_net(job), name, phase, depth)
+
+
+def check_suffix(path: Path) -> None:
+    if path.suffix.lower() not in (".svg", ".json"):
+        raise InputError(f"{display_path(path)}: a drawing is written as .svg or .json")
+
+
+def _node(box: Box) -> dict[str, Any]:
+    node: dict[str, Any] = {"id": box.id, "kind": box.kind, "shapes": list(map(list, box.shapes))}
+    if box.partition is None:
+        return node
+    if box.kind == "block":
+        node["layers"] = len(box.layers)
+    else:
+        node |= {"type": box.layers[0], "options": dict(box.options)}
+    return node | {
+        "parameters": box.parameters,
+        "shares": list(box.shares),
+        "partition": box.partition,
+        "stages": list(box.stages),
+        "color": PARTITION_COLOURS[box.partition][0],
+    }

@@ -1,0 +1,1 @@
+"""Layer objects for eager models."""

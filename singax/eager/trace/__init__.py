@@ -1,0 +1,1 @@
+"""`singax.trace`: turning an eager model into a graph."""

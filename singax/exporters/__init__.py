@@ -1,0 +1,1 @@
+"""Writing trained models for other runtimes: ONNX, StableHLO and ``.caffemodel``."""

@@ -1,0 +1,74 @@
+"""StableHLO, as `jax.export` serialises it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend import core
+
+from singax.base.errors import InputError, Problem
+from singax.base.files import replacing, writing
+from singax.exporters.portable import Portable, scope_of
+from singax.layers.layer import Arrays, Spec
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+MAX_BYTES = 2**31 - 2**24
+"""Of weights: the file is a flatbuffer, whose offsets are 32 bits."""
+
+_REFUSALS = (NotImplementedError, ValueError)
+
+
+def write_stablehlo(model: Portable, path: Path) -> list[Path]:
+    """Write the program, and its metadata in a JSON file beside it. Returns both paths."""
+    if (size := sum(constant.nbytes for constant in model.jaxpr.consts)) > MAX_BYTES:
+        raise InputError(
+            f"the weights take {size / 2**30:.1f} GiB, and a StableHLO file holds less than 2",
+            hint="export .onnx, which then keeps them in a second file, or .safetensors",
+        )
+
+    def predict(batch: Arrays) -> Arrays:
+        outputs = core.jaxpr_as_fun(model.jaxpr)(*(batch[name] for name in model.inputs))
+        return dict(zip(model.outputs, outputs, strict=True))
+
+    try:
+        content = _serialised(predict, dict(model.inputs))
+    except _REFUSALS as error:
+        found = [p for equation in model.jaxpr.eqns if (p := _problem(model, equation))]
+        raise InputError.of(found or [model.problem("", _cause(error))]) from error
+    notes = path.with_name(f"{path.name}.json")
+    with writing(path), replacing(path) as scratch, replacing(notes) as notes_scratch:
+        scratch.write_bytes(content)
+        notes_scratch.write_text(json.dumps(model.metadata, indent=2) + "\n", "utf-8")
+    return [path, notes]
+
+
+def _serialised(function: Any, *specs: Any) -> bytearray:
+    return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*specs).serialize()
+
+
+def _problem(model: Portable, equation: core.JaxprEqn) -> Problem | None:
+    """Why one equation cannot be exported by itself. JAX's own error does not say which it was."""
+    variables = list(dict.fromkeys(v for v in equation.invars if isinstance(v, core.Var)))
+
+    def alone(_: Arrays, *operands: Any) -> Any:  # the model's inputs give the batch size
+        jaxpr = model.jaxpr.jaxpr.replace(
+            constvars=[],
+            invars=variables,
+            outvars=equation.outvars,
+            eqns=[equation],
+            effects=equation.effects,
+            debug_info=model.jaxpr.jaxpr.debug_info.with_unknown_names(),
+        )
+        return core.jaxpr_as_fun(core.ClosedJaxpr(jaxpr, []))(*operands)
+
+    avals: list[Any] = [variable.aval for variable in variables]
+    try:
+        _serialised(alone, dict(model.inputs), *(Spec(a.shape, a.dtype) for a in avals))
+    except _REFUSALS as error:
+        return model.problem(scope_of(equation), _cause(error))
+    return None
+
+
+def _cause(error: Exception) -> str:
+    return "it cannot be written as portable StableHLO: " + str(error).partition("\n")[0]

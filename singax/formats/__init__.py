@@ -1,1 +1,0 @@
-"""Other systems' models, in and out. Importers only translate: to a job, and to our weights."""

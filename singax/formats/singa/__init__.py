@@ -1,5 +1,0 @@
-"""The job files and checkpoints of SINGA 0.1 to 0.3."""
-
-from singax.formats.singa.job import translate
-
-__all__ = ["translate"]

@@ -1,0 +1,156 @@
+"""A net's prototxt in today's syntax, and the layers that each of its variants has."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from singax.base.errors import Problems
+from singax.importers.caffe.schema import SCHEMA
+from singax.importers.protobuf import Message
+from singax.importers.translation import Reading
+
+CaffePhase = Literal["TRAIN", "TEST"]
+
+_DATA_TYPES = ("Data", "ImageData", "HDF5Data", "MemoryData", "DummyData", "Input")
+_OLD_TYPES = {
+    "ABSVAL": "AbsVal",
+    "ARGMAX": "ArgMax",
+    "BNLL": "BNLL",
+    "HDF5_DATA": "HDF5Data",
+    "HDF5_OUTPUT": "HDF5Output",
+    "IM2COL": "Im2col",
+    "LRN": "LRN",
+    "MVN": "MVN",
+    "RELU": "ReLU",
+    "SOFTMAX_LOSS": "SoftmaxWithLoss",
+    "TANH": "TanH",
+}
+"""Those whose new name is not simply the old one in title case."""
+_OLD_PARAM_FIELDS = {
+    "param": "name",
+    "blob_share_mode": "share_mode",
+    "blobs_lr": "lr_mult",
+    "weight_decay": "decay_mult",
+}
+
+
+@dataclass(frozen=True)
+class State:
+    """What chooses a variant of a net. Without a ``level``, the net's own holds."""
+
+    phase: CaffePhase
+    level: int | None = None
+    stages: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, state: Message, phase: CaffePhase) -> "State":
+        """A ``NetState`` as it applies to one phase."""
+        state.skip("phase")
+        return cls(phase, state.level if state.has("level") else None, state.stage)
+
+    def meets(self, rule: Message) -> bool:
+        level, stages = self.level or 0, set(self.stages)
+        conditions = {
+            "phase": rule.phase == self.phase,
+            "min_level": level >= rule.min_level,
+            "max_level": level <= rule.max_level,
+            "stage": stages.issuperset(rule.stage),
+            "not_stage": stages.isdisjoint(rule.not_stage),
+        }
+        return all(met for name, met in conditions.items() if rule.has(name))
+
+
+@dataclass(frozen=True)
+class Description:
+    """A net as its file describes it. Declared inputs have become an ``Input`` layer."""
+
+    name: str
+    state: State
+    layers: tuple[Message, ...]
+
+    def select(self, state: State) -> tuple[Message, ...]:
+        """The layers whose rules admit ``state``, to which the net's own stages are added."""
+        level = self.state.level if state.level is None else state.level
+        merged = State(state.phase, level, self.state.stages + state.stages)
+
+        def admitted(layer: Message) -> bool:
+            included, excluded = ([*map(merged.meets, layer[k])] for k in ("include", "exclude"))
+            return any(included) if included else not any(excluded)
+
+        return tuple(filter(admitted, self.layers))
+
+
+def read_net(net: Message, reading: Reading, problems: Problems) -> Description:
+    """Take a ``NetParameter`` apart, and report what is wrong outside its layers."""
+    if net.has("layer") and net.has("layers"):
+        hint = "write all of them in one syntax"
+        problems.add('the net has both "layer" and the old "layers"', net.at("layers"), hint=hint)
+    layers = [*_declared_inputs(net, problems), *(layer for layer, _ in net.pop("layer"))]
+    layers += filter(None, (_upgraded(old, problems) for old, _ in net.pop("layers")))
+    for layer in layers:
+        if layer.has("include") and layer.has("exclude"):
+            message = f'layer "{layer.name}": it has both include and exclude rules'
+            problems.add(message, layer.at("exclude"), hint="keep one kind")
+    for hint in ("force_backward", "debug_info"):
+        if net[hint]:
+            reading.note(f"{hint} has no effect here", net.at(hint))
+    description = Description(net.name, State.of(net.state, "TEST"), tuple(layers))
+    net.report_unread(problems)
+    return description
+
+
+def is_data(layer: Message, reading: Reading | None = None) -> bool:
+    """Whether its tops are data fields. Other data may replace any layer that has no bottom."""
+    replaced = reading is not None and reading.data is not None and not layer.has("bottom")
+    return layer.type in _DATA_TYPES or (replaced and layer.type != "Parameter")
+
+
+def _declared_inputs(net: Message, problems: Problems) -> list[Message]:
+    names, shapes, sizes = (net.pop(key) for key in ("input", "input_shape", "input_dim"))
+    if (sizes and shapes) or len(sizes) not in (0, 4 * len(names)):
+        hint = "give four input_dim, or one input_shape, for each input"
+        cause = f"there are {len(sizes)} input_dim for {len(names)} input(s)"
+        problems.add(cause, sizes[0][1], hint=hint)
+        sizes = []
+    if shapes and len(shapes) != len(names):
+        problems.add(f"there are {len(shapes)} input_shape for {len(names)} input(s)", shapes[0][1])
+        shapes = []
+    if not names:
+        return []
+    layer = SCHEMA.new("LayerParameter", at := names[0][1])
+    layer.put("name", "input", at)
+    layer.put("type", "Input", at)
+    for name in names:
+        layer.put("top", *name)
+    for start in range(0, len(sizes), 4):
+        shapes.append((shape := SCHEMA.new("BlobShape", sizes[start][1]), sizes[start][1]))
+        for size in sizes[start : start + 4]:
+            shape.put("dim", *size)
+    for placed in shapes:
+        layer.child("input_param").put("shape", *placed)
+    return [layer]
+
+
+def _upgraded(old: Message, problems: Problems) -> Message | None:
+    if old.has("layer"):
+        hint = "Caffe's upgrade_net_proto_text rewrites it"
+        problems.add("Caffe's first syntax, from 2013, is not supported", old.position, hint=hint)
+        return None
+    layer = SCHEMA.new("LayerParameter", old.position)
+    layer.unknown = old.unknown
+    for kind, at in old.pop("type"):
+        titled = kind.title().replace("_", "") if kind.isupper() else kind
+        layer.put("type", _OLD_TYPES.get(kind, titled), at)
+    specs: list[Message] = []
+    for old_name, name in _OLD_PARAM_FIELDS.items():
+        for index, placed in enumerate(old.pop(old_name)):
+            if index == len(specs):
+                specs.append(layer.child("param"))
+            specs[index].put(name, *placed)
+    for name in old.given():
+        for placed in old.pop(name):
+            layer.put(name, *placed)
+    for name in {"data_param", "image_data_param", "window_data_param"} & set(layer.given()):
+        for key in ("scale", "mean_file", "crop_size", "mirror"):
+            for placed in layer.child(name).pop(key):
+                layer.child("transform_param").put(key, *placed)
+    return layer

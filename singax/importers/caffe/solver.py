@@ -1,0 +1,233 @@
+"""A Caffe solver file: its update rule, its intervals and the nets that it names."""
+
+import itertools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from singax.base.errors import InputError, Problems, suggest
+from singax.base.options import MAX_INT
+from singax.importers.caffe.description import State
+from singax.importers.caffe.schema import SCHEMA
+from singax.importers.message import Message
+from singax.importers.settings import (
+    keep_every_checkpoint,
+    note_fields,
+    taken,
+    training_length,
+    typed,
+)
+from singax.importers.translation import Reading
+from singax.job.document import Table
+
+_TRAINING_NETS = ("net", "net_param", "train_net", "train_net_param")
+_RULE_FIELDS = ("momentum", "momentum2", "delta", "rms_decay")
+_POLICY_FIELDS = ("gamma", "power", "stepsize", "stepvalue")
+# Each solver as our updater: its type, the field behind each of its keys, and its other keys.
+_RULES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
+    "SGD": ("sgd", {"momentum": "momentum"}, {"momentum_rule": "caffe"}),
+    "Nesterov": ("sgd", {"momentum": "momentum"}, {"momentum_rule": "caffe", "nesterov": True}),
+    "AdaGrad": ("adagrad", {"eps": "delta"}, {"eps_in_sqrt": False}),
+    "RMSProp": ("rmsprop", {"rho": "rms_decay", "eps": "delta"}, {"eps_in_sqrt": False}),
+    "AdaDelta": ("adadelta", {"rho": "momentum", "eps": "delta"}, {}),
+    "Adam": (
+        "adam",
+        {"beta1": "momentum", "beta2": "momentum2", "eps": "delta"},
+        {"bias_correction": "rate"},
+    ),
+}
+# Each policy as our schedule, and the field behind each of its keys.
+_POLICIES: dict[str, tuple[str, dict[str, str]]] = {
+    "fixed": ("constant", {}),
+    "step": ("step", {"every": "stepsize", "gamma": "gamma"}),
+    "exp": ("exponential", {"gamma": "gamma"}),
+    "inv": ("inverse", {"gamma": "gamma", "power": "power"}),
+    "multistep": ("multistep", {"steps": "stepvalue", "gamma": "gamma"}),
+    "poly": ("polynomial", {"power": "power"}),
+    "sigmoid": ("sigmoid", {"gamma": "gamma", "midpoint": "stepsize"}),
+}
+_HINTS = {
+    ("solver_mode", "device_id"): "a hint only; cluster.device chooses the device",
+    ("snapshot_prefix", "snapshot_format", "snapshot_diff", "snapshot_after_train"): (
+        "checkpoints go to the run folder, and `singax export` writes a .caffemodel"
+    ),
+    ("average_loss",): "the displayed loss is the mean since the last display",
+    ("test_compute_loss",): "a test always reports its losses",
+    ("layer_wise_reduce",): "no effect here",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A net as a solver uses it. ``batches`` is a test's ``test_iter``."""
+
+    net: Message
+    state: State
+    batches: int | None = None
+
+
+@dataclass(frozen=True)
+class Solver:
+    """The job's ``updater``, its ``train`` without the batch sizes, and the files named."""
+
+    updater: Table
+    train: Table
+    net: Trial
+    tests: tuple[Trial, ...]
+    weights: tuple[Path, ...]
+
+
+def read_solver(reading: Reading, problems: Problems) -> Solver | None:
+    """Mistakes go to ``problems``. The result is None if there is no net to go on with."""
+    solver = SCHEMA.read_text(reading.file, "SolverParameter", problems)
+    updater, train, trials = typed("sgd", Table()), _train(solver, reading), None
+    with problems.gather():
+        updater = _updater(solver, reading, problems)
+    with problems.gather():
+        trials = _Nets(solver, reading, problems).trials()
+    if trials and any(solver.test_iter):
+        _add_tests(solver, train, problems)
+    elif trials:
+        idle = ("test_interval", "test_initialization")
+        note_fields(solver, idle, reading, "no effect without a test_iter above 0, as in Caffe")
+    names = [name.strip() for given in solver.weights for name in given.split(",")]
+    weights = tuple(reading.path(name) for name in names if name)
+    for fields, cause in _HINTS.items():
+        note_fields(solver, fields, reading, cause)
+    # Every known field was seen to above, and the nets within report their own.
+    for name in solver.given():
+        if not (trials and name.endswith("_state")):
+            solver.pop(name)
+    solver.report_unread(problems)
+    return Solver(updater, train, trials[0], trials[1:], weights) if trials else None
+
+
+def _updater(solver: Message, reading: Reading, problems: Problems) -> Table:
+    schedule = None
+    with problems.gather():
+        schedule = _schedule(solver, reading)
+    name = _solver_type(solver)
+    kind, fields, others = _RULES["SGD" if name == "Nesterov" and not solver.momentum else name]
+    updater = typed(kind, taken(solver, **fields), **others)
+    idle = [field for field in _RULE_FIELDS if field not in fields.values()]
+    if name in ("AdaGrad", "RMSProp") and solver.momentum:
+        problems.add(f"{name} takes no momentum", solver.at("momentum"), hint="remove the line")
+    note_fields(solver, idle, reading, f"no effect under {name}, as in Caffe")
+    updater.put("lr", solver.base_lr, solver.at("base_lr"))
+    if schedule:
+        updater.put("schedule", schedule, solver.at("lr_policy"))
+    decay = {"L2": "weight_decay", "L1": "l1_decay"}.get(solver.regularization_type)
+    if decay is None:
+        message = f'regularization_type should be "L1" or "L2", not "{solver.regularization_type}"'
+        problems.add(message, solver.at("regularization_type"))
+    elif solver.weight_decay:
+        updater.put(decay, solver.weight_decay, solver.at("weight_decay"))
+    if solver.clip_gradients >= 0:
+        # Caffe clips the sum over the accumulated batches, and we clip their mean.
+        limit = solver.clip_gradients / max(solver.iter_size, 1)
+        updater.put("clip_norm", limit, solver.at("clip_gradients"))
+    return updater
+
+
+def _solver_type(solver: Message) -> str:
+    if not solver.has("solver_type"):
+        name = solver.type
+    elif solver.has("type"):
+        raise InputError("give type or the older solver_type, not both", solver.at("solver_type"))
+    else:
+        name = solver.solver_type
+    for known in _RULES:
+        if known.lower() == name.lower():
+            return known
+    raise InputError(f'unknown solver type "{name}"', solver.at("type"), hint=suggest(name, _RULES))
+
+
+def _schedule(solver: Message, reading: Reading) -> Table | None:
+    policy = solver.lr_policy.lower()
+    if policy not in _POLICIES:
+        message = f'unknown lr_policy "{policy}"' if policy else "lr_policy is missing"
+        raise InputError(message, solver.at("lr_policy"), hint=suggest(policy, _POLICIES))
+    kind, fields = _POLICIES[policy]
+    idle = [name for name in _POLICY_FIELDS if name not in fields.values()]
+    note_fields(solver, idle, reading, f'no effect under lr_policy "{policy}", as in Caffe')
+    level = {"fixed": True, "multistep": not solver.stepvalue, "poly": not solver.power}
+    if level.get(policy):
+        return None
+    needed = {"step": ("stepsize", "gamma"), "exp": ("gamma",), "multistep": ("gamma",)}
+    if missing := [name for name in needed.get(policy, ()) if not solver.has(name)]:
+        message = f'lr_policy "{policy}" needs {" and ".join(missing)}'
+        raise InputError(message, solver.at("lr_policy"))
+    schedule = typed(kind, taken(solver, **fields))
+    if policy == "multistep":
+        # Caffe passes them in the order written, and at most one in an iteration.
+        due = itertools.accumulate(solver.stepvalue, lambda last, step: max(step, last + 1))
+        schedule["steps"] = list(due)
+    return schedule
+
+
+def _train(solver: Message, reading: Reading) -> Table:
+    train = training_length(solver, "max_iter", reading)
+    if solver.iter_size != 1:
+        train.put("accumulate", solver.iter_size, solver.at("iter_size"))
+    if solver.random_seed >= 0:
+        train.put("seed", solver.random_seed % (MAX_INT + 1), solver.at("random_seed"))
+    if solver.debug_info:
+        train.put("debug", True, solver.at("debug_info"))
+    if solver.display:
+        train.put("display_every", solver.display, solver.at("display"))
+    if solver.snapshot:
+        train.put("checkpoint_every", solver.snapshot, solver.at("snapshot"))
+        keep_every_checkpoint(train)
+    return train
+
+
+def _add_tests(solver: Message, train: Table, problems: Problems) -> None:
+    if not solver.has("test_interval"):
+        problems.add("test_iter needs a test_interval", solver.at("test_iter"))
+        return
+    train.put("test_every", solver.test_interval, solver.at("test_interval"))
+    train.put("eval_batches", max(solver.test_iter), solver.at("test_iter"))
+    if solver.test_initialization:
+        train.put("test_first", 0, solver.at("test_initialization"))
+
+
+class _Nets:
+    """The training net, and then the test nets in the order that ``test_iter`` counts them."""
+
+    def __init__(self, solver: Message, reading: Reading, problems: Problems) -> None:
+        self._solver, self._reading, self._problems = solver, reading, problems
+        self._files: dict[Path, Message] = {}
+
+    def trials(self) -> tuple[Trial, ...]:
+        solver = self._solver
+        given = [name for name in _TRAINING_NETS if solver.has(name)]
+        if len(given) != 1:
+            found = f"has {' and '.join(given)}" if given else "has none"
+            message = f"a solver needs one of {', '.join(_TRAINING_NETS)}, and this {found}"
+            raise InputError(message, solver.at(given[-1] if given else "net"))
+        (name,) = given
+        net = self._net(solver[name], name)
+        tests = [*solver.test_net_param]
+        tests += [self._net(path, "test_net", i) for i, path in enumerate(solver.test_net)]
+        if name in ("net", "net_param"):
+            tests += [net] * (len(solver.test_iter) - len(tests))
+        states = solver.test_state or [SCHEMA.new("NetState", solver.position)] * len(tests)
+        for field, count in (("test_iter", len(solver.test_iter)), ("test_state", len(states))):
+            if count != len(tests):
+                message = f"there are {len(tests)} test nets and {count} of {field}"
+                named = next(filter(solver.has, (field, "test_net", "test_net_param")))
+                raise InputError(message, solver.at(named), hint="give one for each test net")
+        return Trial(net, State.of(solver.train_state, "TRAIN")), *(
+            Trial(test, State.of(state, "TEST"), batches)
+            for test, state, batches in zip(tests, states, solver.test_iter, strict=True)
+        )
+
+    def _net(self, given: Message | str, field: str, index: int = 0) -> Message:
+        if isinstance(given, Message):
+            return given
+        path, found = self._reading.path(given), Problems()
+        with found.gather(self._solver.at(field, index), field):
+            if path not in self._files:
+                self._files[path] = SCHEMA.read_text(path, "NetParameter", self._problems)
+        found.check()
+        return self._files[path]

@@ -1,0 +1,218 @@
+"""``.caffemodel`` files, in and out. As in Caffe, blobs are matched by their layer's name."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from singax.base.errors import InputError, Problems
+from singax.base.files import display_path, reading
+from singax.base.position import Position
+from singax.compiler import Net
+from singax.graph import Node
+from singax.graph.shapes import Signature
+from singax.importers.caffe.blobs import Blob, Shape, blobs_of
+from singax.importers.caffe.schema import SCHEMA
+from singax.importers.protobuf import MAX_BINARY_BYTES
+from singax.job.sections.origin import Origin
+from singax.layers import BatchNorm, Conv
+
+log = logging.getLogger("singax")
+
+_TYPES = {
+    "batch_norm": "BatchNorm",
+    "bias": "Bias",
+    "conv": "Convolution",
+    "conv_transpose": "Deconvolution",
+    "dense": "InnerProduct",
+    "embed": "Embed",
+    "lstm": "LSTM",
+    "parameter": "Parameter",
+    "prelu": "PReLU",
+    "rnn": "RNN",
+    "scale": "Scale",
+}
+_DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
+
+Slots = list[tuple[Node, Blob]]
+"""The blobs of one Caffe layer, each with the node that it belongs to."""
+
+
+@dataclass(frozen=True)
+class CaffeWeights:
+    """Arrays by our names and in our layout, and the file's layers that the net has no use for."""
+
+    arrays: dict[str, np.ndarray]
+    unused: list[str]
+
+
+def read_caffemodel(
+    path: Path, net: Net, origin: Origin | None, fresh: Callable[[str], bool] = lambda _: False
+) -> CaffeWeights:
+    """What the file holds for ``net``, but for the stored names that ``fresh`` picks out."""
+    at, problems = Position(display_path(path)), Problems()
+    stored, layers = _stored_layers(path, at), _slots(net, origin)
+    if layers and not stored:
+        raise InputError("the file holds no weights: it is cut off, or not a Caffe model", at)
+    if origin is None and any(
+        isinstance(n.layer, Conv) and n.channels == "last" for n in net.graph
+    ):
+        hint = "singax convert turns the prototxt into a job that these weights fit"
+        raise InputError("a Caffe model needs a channel-first net, and this is not", at, hint=hint)
+    if layers and not stored.keys() & layers.keys():
+        theirs, ours = (", ".join(list(names)[:6]) for names in (stored, layers))
+        detail = f"the file has {theirs}, ...\nthe net has {ours}, ..."
+        raise InputError("no layer in the file has a namesake in the net", at, detail=detail)
+    arrays: dict[str, np.ndarray] = {}
+    for name, blobs in stored.items():
+        slots = layers.get(name, [])
+        if not all(fresh(node.stored_name(blob.name)) for node, blob in slots):
+            with problems.gather(at, f'layer "{name}"'):
+                arrays |= _arrays(slots, blobs)
+    problems.check()
+    if len(stored) < len(layers) and list(stored) == list(layers)[: len(stored)]:
+        # The format has no end mark, so a cut between two layers leaves a well-formed file.
+        following = list(layers)[len(stored)]
+        log.warning('%s ends before the layer "%s": it may be cut off', at.file, following)
+    wanted = {name for name in (*net.parameters, *net.state) if not fresh(name)}
+    kept = {name: array for name, array in arrays.items() if name in wanted}
+    return CaffeWeights(kept, [name for name in stored if name not in layers])
+
+
+def read_blob(path: Path) -> np.ndarray:
+    """A ``.binaryproto`` file's array."""
+    blob, problems = SCHEMA.read_binary(path, "BlobProto", "a Caffe blob"), Problems()
+    with problems.gather(Position(display_path(path))):
+        values = _values(blob).reshape(_shape(blob))
+    problems.check()
+    return values
+
+
+def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
+    """The parameters and statistics in ``arrays``, as Caffe loads them into the net's prototxt."""
+    if origin is None or origin.format != "caffe":
+        raise InputError(
+            "only a net that came from Caffe can be written as a .caffemodel",
+            hint="such a file is of use only with its prototxt; .onnx and .safetensors suit any net",
+        )
+    layers = _slots(net, origin)
+    size = sum(4 * math.prod(blob.shape) for slots in layers.values() for _, blob in slots)
+    if size > MAX_BINARY_BYTES - 2**20:
+        raise InputError(f"a .caffemodel holds at most 2 GiB, and the weights take {size:,} bytes")
+    model = SCHEMA.message_class("NetParameter")()
+    for name, slots in layers.items():
+        kind = slots[0][0].layer.type_name
+        layer = model.layer.add(name=name, type=_TYPES.get(kind, kind))
+        for (_, blob), array in zip(slots, _as_in_caffe(slots, arrays), strict=True):
+            written = layer.blobs.add()
+            written.shape.SetInParent()
+            written.shape.dim.extend(blob.shape)
+            written.MergeFromString(_packed(array))
+    return bytes(model.SerializeToString())
+
+
+def _slots(net: Net, origin: Origin | None) -> dict[str, Slots]:
+    """By Caffe's layer name. A layer that became several nodes has their blobs in order."""
+    names, transposed = (origin.names, origin.transposed) if origin else ({}, ())
+    nodes: dict[str, tuple[Node, Signature]] = {}
+    for phase, wired in reversed(net.phases.items()):
+        nodes |= {node.name: (node, net.signatures[phase][node.name]) for node in wired}
+    layers: dict[str, Slots] = {}
+    for name, (node, signature) in nodes.items():
+        for blob in blobs_of(node, signature, name in transposed):
+            layers.setdefault(names.get(name, name), []).append((node, blob))
+    return layers
+
+
+def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
+    with reading(path), path.open("rb") as file:
+        if file.read(4) == b"\x89HDF":
+            hint = "have Caffe save it with snapshot_format: BINARYPROTO"
+            raise InputError("Caffe's HDF5 snapshots are not supported", at, hint=hint)
+    model = SCHEMA.read_binary(path, "NetParameter", "a Caffe model")
+    old = (layer.layer if layer.HasField("layer") else layer for layer in model.layers)
+    return {str(layer.name): layer.blobs for layer in (*model.layer, *old) if layer.blobs}
+
+
+def _arrays(slots: Slots, stored: Sequence[Any]) -> dict[str, np.ndarray]:
+    if len(stored) != len(slots):
+        raise InputError(
+            f"the file has {len(stored)} blob(s) for it, and the net {len(slots)}",
+            hint="check bias_term; to train the layer anew, rename it",
+        )
+    found = {}
+    for (node, blob), given in zip(slots, stored, strict=True):
+        shape = _shape(given)
+        if _without_leading_ones(shape) != _without_leading_ones(blob.shape):
+            raise InputError(
+                f"its {blob.name} is {list(shape)} in the file, and {list(blob.shape)} in the net",
+                hint="check the input's size; to train the layer anew, rename it",
+            )
+        array = blob.to_ours(_values(given))
+        found[node.stored_name(blob.name)] = (
+            array.swapaxes(-1, -2) if node.options(blob.name).transpose else array
+        )
+    if isinstance((node := slots[0][0]).layer, BatchNorm):
+        # Caffe stores weighted sums, and the sum of the weights.
+        (count,) = found[node.stored_name("count")]
+        for name in map(node.stored_name, ("mean", "var")):
+            found[name] = found[name] / count if count else np.zeros_like(found[name])
+    return found
+
+
+def _as_in_caffe(slots: Slots, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    if isinstance((node := slots[0][0]).layer, BatchNorm):
+        mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
+        count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
+        count = np.where(count == 0, var.any(), count)  # statistics that came from elsewhere
+        yield from (mean * count, var * count, count)
+        return
+    for node, blob in slots:
+        array = np.asarray(arrays[node.stored_name(blob.name)])
+        yield blob.to_caffe(array.swapaxes(-1, -2) if node.options(blob.name).transpose else array)
+
+
+def _shape(blob: Any) -> Shape:
+    old = ("num", "channels", "height", "width")
+    if any(map(blob.HasField, old)):
+        return tuple(getattr(blob, name) for name in old)
+    return tuple(blob.shape.dim)
+
+
+def _without_leading_ones(shape: Shape) -> Shape:
+    """Early files give every blob four axes."""
+    return shape[next((i for i, size in enumerate(shape) if size != 1), len(shape)) :]
+
+
+def _values(blob: Any) -> np.ndarray:
+    given, shape = blob.double_data or blob.data, _shape(blob)
+    if len(shape) > 32 or min(shape, default=1) < 0 or len(given) != math.prod(shape):
+        raise InputError(f"a blob of shape {list(shape[:32])} holds {len(given):,} values")
+    with np.errstate(over="ignore"):
+        values = np.asarray(given, np.float32) if blob.double_data else _floats(blob)
+    if not np.isfinite(values).all():
+        raise InputError("a blob holds values that are not finite numbers")
+    return values
+
+
+def _floats(blob: Any) -> np.ndarray:
+    """Through the binary form, which ends in them; one by one, a large net would take minutes."""
+    bare = type(blob)()
+    bare.CopyFrom(blob)
+    bare.DiscardUnknownFields()
+    for field, _ in bare.ListFields():
+        if field.name != "data":
+            bare.ClearField(field.name)
+    raw = bare.SerializeToString()
+    return np.frombuffer(raw, "<f4", offset=len(raw) - 4 * len(blob.data)).astype(np.float32)
+
+
+def _packed(array: np.ndarray) -> bytes:
+    """The ``data`` field in its binary form, for the same reason."""
+    raw = np.ascontiguousarray(array, "<f4").tobytes()
+    groups = [len(raw) >> shift & 0x7F for shift in range(0, len(raw).bit_length(), 7)]
+    return _DATA_TAG + bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]]) + raw

@@ -1,0 +1,47 @@
+"""Carrying a message's fields into a job's keys, each with its line."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from singax.base.options import MAX_INT
+from singax.importers.message import Message
+from singax.importers.translation import Reading
+from singax.job.document import Table
+
+
+def taken(message: Message, /, **fields: str) -> Table:
+    """A part of a job. Each keyword is one of our keys, and its value names the field to copy."""
+    result = Table(message.position)
+    for key, name in fields.items():
+        result.put(key, message[name], message.at(name))
+    return result
+
+
+def typed(kind: str, options: Table, /, **more: Any) -> Table:
+    """``{type: kind, ...}``, with the places that ``options`` knows."""
+    result = Table(options.position)
+    result.update({"type": kind, **options, **more})
+    result.positions.update(options.positions)
+    return result
+
+
+def note_fields(message: Message, names: Iterable[str], reading: Reading, cause: str) -> None:
+    """Accept those of these fields that are set, and tell the user ``cause`` of them."""
+    if given := [name for name in names if message.has(name)]:
+        message.skip(*given)
+        reading.note(f"{', '.join(given)}: {cause}", message.at(given[0]))
+
+
+def training_length(message: Message, name: str, reading: Reading) -> Table:
+    """A ``train`` section with its steps. A file that a program drove step by step has none."""
+    train = taken(message, steps=name)
+    if not train["steps"]:
+        reading.note(f"the job has no {name}, so it gets one step; --set train.steps=N gives more")
+        train["steps"] = 1
+    return train
+
+
+def keep_every_checkpoint(train: Table) -> None:
+    """Neither Caffe nor SINGA deletes any."""
+    if (every := train.get("checkpoint_every", 0)) > 0 and (count := train["steps"] // every) > 2:
+        train.put("keep_checkpoints", min(count + 1, MAX_INT), train.at("checkpoint_every"))

@@ -1,0 +1,60 @@
+"""SINGA's workers and servers as a job's ``cluster`` section."""
+
+from collections.abc import Sequence
+
+from singax.base.errors import InputError
+from singax.importers.protobuf import Message
+from singax.importers.settings import note_fields
+from singax.importers.translation import Reading, table
+from singax.job.document import Table
+
+_COUNTS = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group")
+_HINTS = {
+    ("workspace", "log_dir"): "logs and checkpoints go to the run folder, --out",
+    ("nworkers_per_procs", "nservers_per_procs", "hostfile"): (
+        "`singax launch` and cluster.scheduler decide where processes run"
+    ),
+    (
+        *("start_port", "poll_time", "share_memory", "zookeeper_host", "server_update"),
+        *("bandwidth", "stub_timeout", "worker_timeout", "server_timeout"),
+    ): "no effect here",
+}
+
+
+def translate_cluster(cluster: Message, entries: Sequence[Table], reading: Reading) -> Table:
+    """A worker is a device, so the mesh is that of one worker group."""
+    for fields, cause in _HINTS.items():
+        note_fields(cluster, fields, reading, cause)
+    for name in (*_COUNTS, "sync_freq"):
+        if cluster[name] < 1:
+            raise InputError(f"{name} should be 1 or more", cluster.at(name))
+    section, groups = Table(cluster.position), cluster.nworker_groups
+    if mesh := _mesh(cluster, entries):
+        section.put("mesh", mesh, cluster.at("nworkers_per_group"))
+    if groups > 1:
+        section.put("worker_groups", groups, cluster.at("nworker_groups"))
+    if cluster.nserver_groups > 1:
+        section.put("server_groups", cluster.nserver_groups, cluster.at("nserver_groups"))
+        section.put("sync_every", cluster.sync_freq * groups, cluster.at("sync_freq"))
+    # Servers that sit beside the workers, each with a slice of the params, are AllReduce.
+    sliced = not cluster.server_worker_separate and cluster.nservers_per_group > 1
+    if sliced and groups == 1 and mesh.keys() - {"stage"}:
+        section.put("shard_state", True, cluster.at("nservers_per_group"))
+    elif cluster.nservers_per_group > 1:
+        cause = "no effect here: a copy of the params is not divided among servers"
+        note_fields(cluster, ["nservers_per_group"], reading, cause)
+    return section
+
+
+def _mesh(cluster: Message, entries: Sequence[Table]) -> Table:
+    """On the model axis, the layers that are not split by feature are still split by batch."""
+    workers, at = cluster.nworkers_per_group, cluster.at("nworkers_per_group")
+    stages = len({0, *(entry["stage"] for entry in entries if "stage" in entry)})
+    if workers == 1:
+        return Table(at)
+    if workers % stages:
+        message = f"the layers have {stages} locations, and there are {workers} workers in a group"
+        raise InputError(message, at, hint="give each location the same number of workers")
+    axis = "model" if any(entry.get("partition") == "model" for entry in entries) else "data"
+    sizes = {axis: workers // stages, "stage": stages}
+    return table(at, **{name: size for name, size in sizes.items() if size > 1})

@@ -1,0 +1,253 @@
+"""SINGA's input layers as a job's ``data`` section."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal
+
+from singax.base.errors import InputError, Problems
+from singax.base.position import Position
+from singax.data.readers.kvfile import row_shape
+from singax.data.sources.singa_stores import read_vocabulary
+from singax.importers.inputs import settle_inputs
+from singax.importers.protobuf import Message
+from singax.importers.settings import note_fields, taken, typed
+from singax.importers.singa.builder import Value
+from singax.importers.singa.kinds import INPUTS, LABELLED, STORES, kind_of, subject
+from singax.importers.singa.schema import choice
+from singax.importers.translation import Inputs, Reading, Shape, table
+from singax.job.document import Table
+from singax.layers.layer import Phase
+
+_DISTORTIONS = ("kernel", "sigma", "alpha", "beta", "gamma", "resize", "elastic_freq")
+_MNIST_SHAPE = (1, 28, 28)
+
+
+@dataclass
+class Feed:
+    """The input layers of one phase: a store, and the layers that parse or prepare its rows.
+
+    Attributes:
+        roles: What each of them gives. ``raw`` is the values before a later layer prepares them.
+        steps: The length of a row of text, and otherwise 1.
+        sound: Its layers were read without a mistake.
+    """
+
+    store: Message
+    source: Table = field(default_factory=Table)
+    shape: Shape | None = None
+    batch: int | None = None
+    steps: int = 1
+    sound: bool = False
+    transforms: list[Table] = field(default_factory=list)
+    roles: dict[str, Literal["raw", "values", "labels"]] = field(default_factory=dict)
+    paths: dict[Path, Position] = field(default_factory=dict)
+
+    def values(self, fields: Sequence[str], shapes: Mapping[str, Shape]) -> dict[str, Value]:
+        """What the computing layers find under each name."""
+        x, y = (Value(name, shapes.get(name), self.steps) for name in (fields[0], fields[-1]))
+        given = {"values": replace(x, label=y), "raw": replace(x, edge="", label=y), "labels": y}
+        return {name: given[role] for name, role in self.roles.items()}
+
+
+@dataclass(frozen=True)
+class Data:
+    """The section, the fields that the net reads with their shapes, and the number of tokens."""
+
+    section: Table | None
+    fields: tuple[str, ...]
+    shapes: Mapping[str, Shape]
+    vocabulary: int | None
+
+
+def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -> Feed | None:
+    """None if the phase has no layer that reads data."""
+    stores = [layer for layer in layers if kind_of(layer) in STORES]
+    for extra in stores[1:]:
+        message = f'{subject(extra)}: "{stores[0].name}" reads the data of this phase already'
+        problems.add(message, extra.position, hint="a phase has one store; is an include missing?")
+        extra.skip()
+    if not stores:
+        return None
+    reader = _Reader(Feed(stores[0], sound=len(stores) == 1), reading)
+    reader.feed.roles.update(dict.fromkeys((layer.name for layer in stores), "values"))
+    parsers = [layer for layer in layers if kind_of(layer) in set(INPUTS) - set(STORES)]
+    for layer in (stores[0], *parsers):
+        before = len(problems.found)
+        with problems.gather(layer.position, subject(layer)):
+            reader.add(layer)
+        if len(problems.found) > before:
+            reader.feed.roles.setdefault(layer.name, "values")
+            reader.feed.sound = False
+            layer.skip()
+    return reader.feed
+
+
+class _Reader:
+    def __init__(self, feed: Feed, reading: Reading) -> None:
+        self.feed, self._reading = feed, reading
+
+    def add(self, layer: Message) -> None:
+        kind, roles = kind_of(layer), self.feed.roles
+        layer.skip("partition_dim", "location", "unroll_len", "unroll_conn_type")
+        if kind in ("records", "csv"):
+            self._store(layer.store_conf, text=kind == "csv")
+        elif kind in ("shard", "lmdb"):
+            conf = layer.sharddata_conf
+            self._rows("singa_records" if kind == "shard" else "datums", conf)
+        elif kind == "text":
+            self._text(layer.char_rnn_conf)
+        elif kind == "prefetch":
+            roles.update({f"{layer.name}/{k}": roles[k] for k in layer.srclayers if k in roles})
+            roles[layer.name] = "values"
+        elif len(layer.srclayers) != 1 or roles.get(layer.srclayers[0], "labels") == "labels":
+            raise InputError("its one source should be an input layer above it")
+        elif kind == "label":
+            roles[layer.name] = "labels"
+        elif roles[layer.srclayers[0]] == "raw":
+            raise InputError(f'"{layer.srclayers[0]}" is prepared by another layer already')
+        else:
+            roles.update({layer.srclayers[0]: "raw", layer.name: "values"})
+            (self._mnist if kind == "mnist" else self._image)(layer)
+
+    def _path(self, conf: Message, name: str) -> str:
+        if not conf[name] or "\0" in conf[name]:
+            raise InputError(f"it needs a {name}")
+        path = Path(os.path.normpath(self._reading.path(conf[name])))
+        self.feed.paths[path] = conf.at(name)
+        return str(path)
+
+    def _rows(self, kind: str, conf: Message) -> None:
+        if conf.given() or not self._reading.data:
+            self.feed.batch = conf.batchsize
+            self.feed.source = typed(kind, table(conf.position, path=self._path(conf, "path")))
+        note_fields(conf, ["random_skip"], self._reading, "reading starts at the first record")
+
+    def _transform(self, kind: str, at: Position, **options: object) -> None:
+        self.feed.transforms.append(typed(kind, table(at, **options)))
+
+    def _store(self, conf: Message, *, text: bool) -> None:
+        if conf.has("backend"):
+            choice(conf, "backend", {"textfile" if text else "kvfile": True})
+        self._rows("singa_csv" if text else "singa_records", conf)
+        if conf.shape:
+            if min(conf.shape) < 1:
+                raise InputError("each shape should be 1 or more", conf.at("shape"))
+            self.feed.shape = row_shape(conf.shape)
+            self.feed.source.put("shape", list(self.feed.shape), conf.at("shape"))
+        separator = conf.separator if text and conf.separator != "," else None
+        if text:
+            labelled = None if conf.has_label else False
+            self.feed.source.update(table(None, separator=separator, labelled=labelled))
+        idle = ["encoded", "prefetching"] + ["separator", "has_label"] * (not text)
+        note_fields(conf, idle, self._reading, "no effect on these records")
+        self._normalise(conf, separator)
+
+    def _normalise(self, conf: Message, separator: str | None) -> None:
+        """``(x - mean) / std``, where a file wins over a value."""
+        files = {k: self._path(conf, f"{k}_file") for k in ("mean", "std") if conf.has(f"{k}_file")}
+        note_fields(
+            conf, [f"{k}_value" for k in files], self._reading, "the file wins, as in SINGA"
+        )
+        mean = 0.0 if "mean" in files else conf.mean_value
+        std = 1.0 if "std" in files else conf.std_value
+        if not std:
+            raise InputError("std_value cannot be 0", conf.at("std_value"))
+        if "std" in files:
+            self._scale(conf.at("mean_value"), 1.0, -mean)
+            mean = 0.0
+        if files:
+            at = conf.at(f"{min(files)}_file")
+            self._transform("singa_normalise", at, **files, separator=separator)
+        self._scale(conf.position, 1 / std, -mean / std)
+
+    def _scale(self, at: Position, factor: float, offset: float = 0.0) -> None:
+        if factor != 1 or offset:
+            self._transform("scale", at, factor=factor, offset=offset or None)
+
+    def _text(self, conf: Message) -> None:
+        files = {"path": self._path(conf, "path"), "vocab": self._path(conf, "vocab_path")}
+        self.feed.source = typed("singa_text", taken(conf, length="unroll_len"), **files)
+        if conf.unroll_len < 2:
+            raise InputError("unroll_len should be 2 or more", conf.at("unroll_len"))
+        self.feed.batch, self.feed.steps = conf.batchsize, conf.unroll_len
+        self.feed.shape = (conf.unroll_len,)
+
+    def _mnist(self, layer: Message) -> None:
+        conf = layer.mnist_conf
+        if not conf.norm_a:
+            raise InputError("norm_a cannot be 0", conf.at("norm_a"))
+        note_fields(conf, _DISTORTIONS, self._reading, "no effect, as in SINGA")
+        self.feed.shape = self.feed.shape or _MNIST_SHAPE
+        self._scale(conf.position, 1 / conf.norm_a, -conf.norm_b)
+
+    def _image(self, layer: Message) -> None:
+        conf = layer.rgbimage_conf
+        if conf.meanfile:
+            self._transform(
+                "singa_normalise", conf.at("meanfile"), mean=self._path(conf, "meanfile")
+            )
+        if conf.cropsize:
+            self._transform("random_crop", conf.at("cropsize"), size=conf.cropsize)
+            self.feed.shape = self.feed.shape or (3, conf.cropsize, conf.cropsize)
+        if conf.mirror:
+            self._transform("mirror", conf.at("mirror"))
+        self._scale(conf.at("scale"), conf.scale or 1.0)
+
+
+def settle_data(
+    feeds: Mapping[Phase, Feed], layers: Sequence[Message], reading: Reading, problems: Problems
+) -> Data:
+    """``feeds`` are those of the phases that the job runs, and ``layers`` all that it uses."""
+    train = feeds["train"]
+    text, fields = train.steps > 1, _fields(train, layers)
+    section, before = Table(train.store.position), len(problems.found)
+    for phase, feed in feeds.items():
+        if feed.source:
+            named = {} if text or fields == ("data", "label") else {"fields": list(fields)}
+            feed.source.update(named)
+            section.put(phase, feed.source, feed.store.position)
+        if _fixed(feed) != _fixed(train):
+            message = f"{subject(feed.store)}: its rows are prepared otherwise than in training"
+            hint = "give each phase the same mean, std, scale and crop"
+            problems.add(message, feed.store.position, hint=hint)
+    if train.transforms:
+        section.put("transforms", train.transforms, train.transforms[0].position)
+    vocabulary = _vocabulary(train, layers, reading, problems) if text else None
+    if not all(feed.sound for feed in feeds.values()) or len(problems.found) > before:
+        return Data(None, fields, {}, vocabulary)
+    shapes = dict(zip(fields, (train.shape, train.shape if text else ()), strict=False))
+    paths = {path: at for feed in feeds.values() for path, at in feed.paths.items()}
+    settled, found = settle_inputs(Inputs(section, shapes, paths), reading, problems)
+    return Data(settled, fields, found or {}, vocabulary)
+
+
+def _fixed(feed: Feed) -> list[Table]:
+    """The transforms that act outside training too."""
+    return [transform for transform in feed.transforms if transform["type"] != "mirror"]
+
+
+def _fields(train: Feed, layers: Sequence[Message]) -> tuple[str, ...]:
+    """The values have the store's name, and the labels that of the layer that parses them."""
+    if train.steps > 1:
+        return "x", "y"
+    label = next((name for name, role in train.roles.items() if role == "labels"), None)
+    if label is None and not any(kind_of(layer) in LABELLED for layer in layers):
+        return (train.store.name,)
+    names = {layer.name for layer in layers}
+    while not label or (label in names and train.roles.get(label) != "labels"):
+        label = f"{label}_" if label else "label"
+    return train.store.name, label
+
+
+def _vocabulary(
+    feed: Feed, layers: Sequence[Message], reading: Reading, problems: Problems
+) -> int | None:
+    """The size of the vocabulary file; without that file, the number of scores in the end."""
+    path = Path(feed.source["vocab"])
+    if not reading.data and os.path.isfile(path):  # noqa: PTH113 (it never raises)
+        with problems.gather():
+            return len(read_vocabulary(path))
+    sizes = [layer.innerproduct_conf.num_output for layer in layers if kind_of(layer) == "dense"]
+    return sizes[-1] if sizes else None

@@ -1,0 +1,115 @@
+"""A SINGA job's length, intervals, algorithm and checkpoints as a job's ``train`` section."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from singax.base.errors import InputError
+from singax.importers.protobuf import Message
+from singax.importers.settings import (
+    keep_every_checkpoint,
+    note_fields,
+    taken,
+    training_length,
+    typed,
+)
+from singax.importers.singa.data import Feed
+from singax.importers.singa.kinds import kind_of
+from singax.importers.singa.schema import choice
+from singax.importers.translation import Reading, table
+from singax.job.document import Table
+from singax.layers.layer import Phase
+
+EVALUATIONS: dict[Phase, str] = {"validation": "validate", "test": "test"}
+"""Each phase that evaluates, and the word for it in both systems' keys."""
+
+_ALGORITHMS = {
+    "kBP": "bp",
+    "kBackPropagation": "bp",
+    "kBPTT": "bptt",
+    "kCD": "cd",
+    "kContrastiveDivergence": "cd",
+}
+_HINTS = {
+    ("gpu",): "a hint only; cluster.device chooses the device",
+    ("resume", "step", "reset_param_version"): "a run counts from step 0, and resumes by itself",
+    ("warmup_steps", "num_openblas_threads", "prefetch", "id"): "no effect here",
+}
+
+
+def algorithm_of(job: Message) -> str:
+    given = job.train_one_batch
+    if given.has("user_alg"):
+        given.skip()
+        hint = "choose a built-in alg, and then override it: see singax.register_algorithm"
+        raise InputError(f'"{given.user_alg}" is C++ code', given.at("user_alg"), hint=hint)
+    return choice(given, "alg", _ALGORITHMS)
+
+
+def translate_train(
+    job: Message,
+    algorithm: str,
+    feeds: Mapping[Phase, Feed],
+    layers: Sequence[Message],
+    reading: Reading,
+) -> Table:
+    """``feeds`` are those of the phases that the job runs."""
+    for fields, cause in _HINTS.items():
+        note_fields(job, fields, reading, cause)
+    train = _intervals(job, feeds, reading)
+    for phase, feed in reversed([*feeds.items()]):
+        key = "batch_size" if phase == "train" else "eval_batch_size"
+        if feed.batch is not None and key not in train:
+            train.put(key, feed.batch, feed.store.position)
+    if job.debug:
+        train.put("debug", True, job.at("debug"))
+    given, at = job.train_one_batch, job.at("train_one_batch")
+    if algorithm == "cd":
+        train.put("algorithm", typed("cd", taken(given.cd_conf, k="cd_k")), at)
+    else:
+        note_fields(given, ["cd_conf"], reading, "no effect without kCD, as in SINGA")
+    if feeds["train"].steps > 1 and any(kind_of(layer) == "gru" for layer in layers):
+        train.put("algorithm", table(at, type="bptt", carry=False), at)
+    else:
+        train.update(shuffle=False, wrap_around=True)
+    if paths := [str(_checkpoint(written, reading)) for written in job.checkpoint_path]:
+        at = job.at("checkpoint_path")
+        train.put("init_from", table(at, path=paths if paths[1:] else paths[0]), at)
+    return train
+
+
+def _intervals(job: Message, feeds: Mapping[Phase, Feed], reading: Reading) -> Table:
+    """SINGA counts the steps of one worker group, and we count those of all."""
+    train, groups = training_length(job, "train_steps", reading), max(job.cluster.nworker_groups, 1)
+
+    def put(key: str, name: str) -> None:
+        train.put(key, job[name] * groups, job.at(name))
+
+    if job.train_steps:
+        put("steps", "train_steps")
+    evaluated = {verb: verb for phase, verb in EVALUATIONS.items() if phase in feeds}
+    for ours, theirs in ({"display": "disp", "checkpoint": "checkpoint"} | evaluated).items():
+        after = job[f"{theirs}_after"]
+        if job[f"{theirs}_freq"]:
+            put(f"{ours}_every", f"{theirs}_freq")
+            if after or ours in evaluated:
+                put(f"{ours}_first", f"{theirs}_after")
+    for verb in EVALUATIONS.values():
+        if verb not in evaluated:
+            cause = f"no effect without {verb}_steps and data, as in SINGA"
+            job.skip(f"{verb}_steps")
+            note_fields(job, (f"{verb}_freq", f"{verb}_after"), reading, cause)
+    if evaluated:
+        train["eval_batches"] = max(job[f"{verb}_steps"] for verb in evaluated)
+    keep_every_checkpoint(train)
+    return train
+
+
+def _checkpoint(written: str, reading: Reading) -> Path:
+    """The file; or, if its workspace is one of our runs, that run."""
+    path = reading.path(written)
+    run = path.parent.parent
+    if not os.path.exists(path) and os.path.exists(run / "run.json"):  # noqa: PTH110 (never raises)
+        reading.note(f"{written} does not exist; using the run in its workspace")
+        return run
+    return path

@@ -1,0 +1,101 @@
+"""Building what a job declares: its data sets and its net."""
+
+from collections.abc import Mapping
+
+from jax.sharding import Mesh
+
+from singax.base.errors import Problems
+from singax.base.position import Position
+from singax.compiler import Net
+from singax.data import Data, DataSection, Dataset, Schema, check_labels, open_data
+from singax.job.document import Table
+from singax.job.job import Job, locate
+from singax.kernels import Kernels
+from singax.layers.layer import Phase, Spec
+from singax.sharding.mesh import stage_meshes
+
+
+def job_data(job: Job, schema: Schema | None = None) -> Data:
+    """Open the job's training, validation and test sets.
+
+    Args:
+        schema: The encodings and statistics of an earlier run. By default they are fitted on the
+            training rows.
+    """
+    return open_section(job.data, job.document, job.train.seed, schema)
+
+
+def build_net(
+    job: Job,
+    fields: Schema | Mapping[str, Spec] | None = None,
+    mesh: Mesh | None = None,
+    *,
+    pinned: Mapping[str, str] | None = None,
+    problems: Problems | None = None,
+) -> Net:
+    """The job's net, with its shapes inferred and with the job's kernels and precision.
+
+    Args:
+        fields: The data's schema, or each field's shape and type with the batch axis. By default
+            the job's data is opened to find them.
+        mesh: The devices to choose kernels for; by default JAX's default device.
+        pinned: The kernel for each operation, as an earlier run chose it.
+        problems: Collects mistakes instead of raising them. Check `Net.complete` afterwards.
+    """
+    if fields is None:
+        fields = job_data(job).schema
+    if isinstance(fields, Schema):
+        fields = field_specs(fields, job.train.rows_per_part)
+    stage = None if mesh is None else stage_meshes(mesh)[0]
+    kernels = Kernels(
+        job.train.kernels,
+        workspace=job.train.workspace,
+        pinned=pinned,
+        mesh=stage if stage is not None and stage.size > 1 else None,
+        platform=None if stage is None else stage.devices.flat[0].platform,
+    )
+    return Net(job.net, fields, kernels, job.train.precision, problems=problems)
+
+
+def field_specs(schema: Schema, rows: int) -> dict[str, Spec]:
+    """The shape and type of each data field in a batch of ``rows`` rows."""
+    return {name: Spec((rows, *f.shape), f.dtype) for name, f in schema.fields.items()}
+
+
+def open_section(
+    section: DataSection, document: Table, seed: int, schema: Schema | None = None
+) -> Data:
+    """Open a ``data`` section, with errors that point at its lines in ``document``."""
+    return open_data(section, seed=seed, schema=schema, positions=data_positions(document))
+
+
+def data_positions(document: Table) -> dict[str, Position]:
+    """Where each data set and the transforms are declared in a job's document."""
+    section = document.get("data")
+    tests = section.get("test") if isinstance(section, Table) else None
+    places = dict(tests.positions) if isinstance(tests, Table) else {}
+    places |= {
+        name: locate(document, "data", name)
+        for name in ("train", "validation", "test", "transforms")
+    }
+    return {name: at for name, at in places.items() if at}
+
+
+def check_all_indices(net: Net, data: Data, document: Table, problems: Problems) -> None:
+    """Apply `check_indices` to every data set, collecting the mistakes in ``problems``."""
+    sets: list[tuple[Phase, Dataset | None]] = [
+        ("train", data.train),
+        ("validation", data.validation),
+    ]
+    sets += [("test", dataset) for dataset in data.tests.values()]
+    for phase, dataset in sets:
+        if dataset is not None:
+            with problems.gather(locate(document, "data", phase)):
+                check_indices(net, phase, dataset)
+
+
+def check_indices(net: Net, phase: Phase, dataset: Dataset) -> None:
+    """Refuse labels and tokens that are out of range for the layers that read them."""
+    for field, indices in net.index_fields(phase):
+        if field in dataset.encodings:
+            check_labels(dataset, field, indices.count, ignore=indices.ignore)

@@ -1,0 +1,1 @@
+"""The typed sections of a job file; ``data`` and ``updater`` are defined in their own packages."""

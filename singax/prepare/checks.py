@@ -1,0 +1,90 @@
+"""Checks of a job's settings against each other, its data and its net."""
+
+from singax.base.errors import Problems, suggest
+from singax.compiler import Net
+from singax.data import Data
+from singax.job.job import Job
+from singax.layers import Loss
+from singax.prepare.lint import warn_of_double_softmax
+from singax.sharding import MeshAxes
+from singax.updaters.schedules import Plateau
+
+
+def check_groups(job: Job, problems: Problems) -> None:
+    train, cluster = job.train, job.cluster
+    if not cluster.asynchronous:
+        return
+    dispatch = train.steps_per_dispatch
+    stages = cluster.mesh.stage if isinstance(cluster.mesh, MeshAxes) else 1
+    reasons = {
+        ("train", "algorithm"): train.algorithm.continuous
+        and f"under {train.algorithm.type_name} each step needs the state that the last one left",
+        ("train", "deterministic"): train.deterministic and "their updates come in no fixed order",
+        ("train", "data_on_device"): train.data_on_device is True and "each reads batch by batch",
+        ("train", "steps_per_dispatch"): dispatch not in ("auto", 1)
+        and "each step goes through a server",
+        ("cluster", "shard_state"): cluster.shard_state and "the servers hold the updater's state",
+        ("cluster", "mesh"): cluster.mesh == "auto" and "the planner plans synchronous training",
+        ("cluster", "mesh", "stage"): stages != 1 and "a group cannot be a pipeline",
+    }
+    for keys, reason in reasons.items():
+        if reason:
+            problems.add(
+                f"{'.'.join(keys)} does not go with {cluster.worker_groups} worker groups: {reason}",
+                job.at(*keys),
+                hint="leave it out, or train synchronously, without cluster.worker_groups",
+            )
+
+
+def check_evaluation(job: Job, problems: Problems) -> None:
+    needs = {
+        "validation": ["validate_every", "validate_first", "monitor", "early_stopping"],
+        "test": ["test_every", "test_first"],
+    }
+    for split, keys in needs.items():
+        hint = f"add {split}: 0.1 under data to hold out a tenth of the training rows"
+        if getattr(job.data, split) is None:
+            for key in keys:
+                if getattr(job.train, key) is not None:
+                    problems.add(f"train.{key} needs {split} data", job.at("train", key), hint=hint)
+            if split == "validation" and isinstance(job.updater.schedule, Plateau):
+                at = job.at("updater", "schedule")
+                problems.add("the plateau schedule needs validation data", at, hint=hint)
+
+
+def check_length(job: Job, data: Data, problems: Problems) -> None:
+    rows, batch_size = len(data.train), job.train.batch_size
+    if rows < batch_size and not job.train.wrap_around:
+        problems.add(
+            f"the batch of {batch_size} is larger than the training set of {rows} rows",
+            job.at("train", "batch_size"),
+            hint=f"set batch_size to {rows} or less",
+        )
+        return
+    total = job.train.total_steps(max(rows // batch_size, 1))
+    if total >= 2**31:
+        problems.add(f"{total:,} steps are past the limit of 2^31 - 1", job.at("train", "epochs"))
+    with problems.gather(job.at("updater", "schedule"), "updater.schedule"):
+        job.updater.schedule.check(total)
+
+
+def check_objective(job: Job, net: Net, problems: Problems) -> None:
+    if not any(isinstance(m, Loss) and m.weight for m in net.metrics("train").values()):
+        hint = "end it with, for example, - {name: loss, type: softmax_loss, from: [logits, y]}"
+        problems.add(
+            "the net has no loss, of a weight above 0, to train on", job.at("net"), hint=hint
+        )
+        return
+    if all(parameter.frozen for parameter in net.parameters.values()):
+        problems.add("the net has no parameter that can be trained", job.at("net"))
+    with problems.gather(job.at("train", "algorithm"), "train.algorithm"):
+        job.train.algorithm.check(net)
+    warn_of_double_softmax(net)
+    results = net.result_names("validation")
+    monitor = job.train.monitor or net.objective_name("validation")
+    if job.data.validation is not None and monitor not in results:
+        problems.add(
+            f'validation gives no result "{monitor}" to choose the best checkpoint by',
+            job.at("train", "monitor"),
+            hint=suggest(monitor, results) or "keep a loss in the validation phase",
+        )

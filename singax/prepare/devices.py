@@ -1,0 +1,123 @@
+"""Fitting a job's net and batches to its devices, or saying why they do not fit."""
+
+import logging
+import math
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from singax.base.errors import InputError, Problems
+from singax.compiler import Net
+from singax.job import build_net
+from singax.job.job import Job
+from singax.job.sections.cluster import ClusterSection, Device
+from singax.layers.layer import Spec
+from singax.prepare.pipeline import check_stages
+from singax.sharding import MeshAxes, Placement
+from singax.sharding.mesh import MAX_VIRTUAL_DEVICES, arrange, memory_bytes
+from singax.sharding.stages import homes, named_stages
+
+log = logging.getLogger("singax")
+
+
+def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes: int = 1) -> Mesh:
+    """The mesh, with the axes ``stage``, ``data`` and ``model``.
+
+    It spans all ``processes``, or if that is 1, keeps to the devices of this one. Call it before
+    anything else computes: JAX fixes its devices and flags when it starts.
+    """
+    axes = cluster.mesh if isinstance(cluster.mesh, MeshAxes) else None
+    wanted = abs(axes.stage * axes.data * axes.model) if axes else 1
+    if cluster.asynchronous:  # the groups share the GPUs with this process
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    _configure_backend(wanted // math.gcd(wanted, processes), deterministic)
+    devices = _devices(cluster.device, everywhere=processes > 1)
+    if axes is None:  # virtual devices are of no use unless they were asked for
+        plain = devices[0].platform == "cpu" and cluster.mesh is None
+        axes = MeshAxes(data=processes if plain else -1)
+    return arrange(devices, axes, processes)
+
+
+def _configure_backend(cpu_devices: int, deterministic: bool) -> None:
+    flags = os.environ.get("XLA_FLAGS", "")
+    if deterministic and "--xla_gpu_deterministic_ops" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
+    if 1 < cpu_devices <= MAX_VIRTUAL_DEVICES and jax.config.values["jax_num_cpu_devices"] < 0:
+        with suppress(RuntimeError):  # JAX has started; the count is checked next
+            jax.config.update("jax_num_cpu_devices", cpu_devices)
+
+
+def _devices(kind: Device, *, everywhere: bool) -> list[Any]:
+    backend = None if kind == "auto" else kind
+    try:
+        return jax.devices(backend) if everywhere else jax.local_devices(backend=backend)
+    except RuntimeError as error:
+        extra = "tpu" if kind == "tpu" else "cuda"
+        raise InputError(
+            f"JAX finds no {'device' if kind == 'auto' else kind.upper()}",
+            detail=str(error).partition("\n")[0],
+            hint=f'on a machine that has one, run pip install ".[{extra}]" in the singax checkout; '
+            "or set cluster.device to cpu",
+        ) from None
+
+
+def place(job: Job, net: Net, mesh: Mesh) -> Placement:
+    """Where the net's arrays lie on the mesh."""
+    stages, named = mesh.shape["stage"], len(named_stages(job.net))
+    if stages > named:
+        raise InputError(
+            f"the mesh has {stages} stages, and the layers name {named}",
+            job.at("cluster", "mesh", "stage"),
+            hint="write stage: 1 on the first layer of the second stage, and so on",
+        )
+    shard_state = job.cluster.shard_state
+    return Placement(mesh, net.parameters, shard_state=shard_state, homes=homes(net, stages))
+
+
+def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
+    devices, rows = mesh.shape["data"], job.train.rows_per_part
+    if rows % devices:
+        parts = f" ({job.train.accumulate} accumulated parts of {rows})" * (
+            job.train.accumulate > 1
+        )
+        problems.add(
+            f"a batch of {job.train.batch_size} rows{parts} does not divide among {devices} devices",
+            job.at("train", "batch_size"),
+            hint="change it, or cluster.mesh.data",
+        )
+    first = mesh.devices.flat[0]
+    if first.platform != "cpu" and job.cluster.mesh and not job.cluster.asynchronous:
+        present = len(jax.devices(first.platform))
+        if mesh.size < present:
+            log.warning(
+                "the mesh uses %d of %d devices; data: -1 takes the rest", mesh.size, present
+            )
+    if job.train.kernels == "timed" and jax.process_count() > 1:
+        log.warning("processes could time the kernels differently, so they choose by the cost rule")
+    if mesh.shape["stage"] > 1:
+        check_stages(job, problems)
+    sizes = {name: 4 * math.prod(p.shape) for name, p in net.parameters.items()}
+    if sum(sizes.values()) > (limit := memory_bytes(mesh)):
+        owner = net.parameters[max(sizes, key=sizes.__getitem__)].owner
+        problems.add(
+            f"the parameters take {sum(sizes.values()) / 2**30:,.1f} GiB, "
+            f"and the memory holds {limit / 2**30:,.1f}",
+            owner.position if owner else None,
+            hint="this layer has the largest",
+        )
+
+
+def for_inference(
+    job: Job, fields: Mapping[str, Spec], cluster: ClusterSection
+) -> tuple[Net, Placement]:
+    """A trained job's net on this process's devices: one, unless ``cluster`` names a mesh."""
+    if cluster.mesh == "auto":
+        raise InputError("the planner plans training; to use a run, spell out cluster.mesh")
+    mesh = make_mesh(cluster.model_copy(update={"mesh": cluster.mesh or MeshAxes()}))
+    net = build_net(job, fields, mesh)
+    return net, place(replace(job, cluster=cluster), net, mesh)

@@ -1,0 +1,65 @@
+"""The planner, for a job."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from singax.compiler import Net
+from singax.job import build_net
+from singax.job.job import Job
+from singax.layers.layer import Spec
+from singax.sharding import MeshAxes
+from singax.sharding.mesh import arrange, memory_bytes
+from singax.sharding.planner import Plan, Planner
+
+log = logging.getLogger("singax")
+
+
+def with_plan(
+    job: Job, net: Net, everything: Mesh, pinned: Mapping[str, str] | None
+) -> tuple[Job, Net, Mesh]:
+    """Resolve ``mesh: auto``: the job, net and mesh of the best plan for ``everything``."""
+    devices = list(everything.devices.flat)
+    shared = 1 if devices[0].platform == "cpu" else len(devices)
+    memory = job.cluster.memory or memory_bytes(everything) // shared
+    job = planned(job, plan := plan_job(job, net, len(devices), memory))
+    axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
+    mesh = arrange(devices, axes, len({device.process_index for device in devices}))
+    log.info("the planner chose the mesh {%s}; singax plan says why", axes)
+    return job, build_net(job, net.fields, mesh, pinned=pinned), mesh
+
+
+def job_planner(job: Job, net: Net, devices: int) -> Planner:
+    """``net`` is the job's, built for the rows of one accumulated part."""
+    return Planner(net, devices, _slots(job, net))
+
+
+def plan_job(job: Job, net: Net, devices: int, memory: int | None = None) -> Plan:
+    """The fastest plan for ``devices`` that needs at most ``memory`` bytes of each."""
+    return job_planner(job, net, devices).best(memory, shard_state=job.cluster.shard_state)
+
+
+def planned(job: Job, plan: Plan) -> Job:
+    """The job with the plan written into it. Errors still point at the lines of its file."""
+    mesh = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
+    settings = {"mesh": mesh, "shard_state": plan.shard_state, "memory": None}
+    cluster = job.cluster.model_copy(update=settings)
+    changed = replace(job, net=plan.applied(job.net), cluster=cluster)
+    object.__setattr__(changed, "document", job.document)
+    return changed
+
+
+def _slots(job: Job, net: Net) -> float:
+    """What training keeps beside a parameter, in copies of it, as found for the largest."""
+    if not net.parameters:
+        return 0
+    name, parameter = max(net.parameters.items(), key=lambda item: math.prod(item[1].shape))
+    chain, spec = job.updater.chain(1.0, {name: parameter}), Spec(parameter.shape, jnp.float32)
+    state = jax.tree.leaves(jax.eval_shape(chain.init, {name: spec}))
+    kept = sum(leaf.size * leaf.dtype.itemsize for leaf in state if leaf.ndim) / (4 * spec.size)
+    return kept + (job.updater.average is not None) + (job.train.accumulate > 1)

@@ -1,0 +1,198 @@
+"""``train.init_from``: matching stored arrays to a net's, by name."""
+
+import functools
+import logging
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from singax.base.errors import InputError, Problems, import_extra, suggest
+from singax.base.files import display_path
+from singax.compiler import Net
+from singax.job import Job
+from singax.job.sections.train import InitFrom, StoredName
+from singax.runs.weights import MODEL_WEIGHTS, read_weights
+
+log = logging.getLogger("singax")
+
+Arrays = dict[str, np.ndarray]
+Shapes = Mapping[str, tuple[int, ...]]
+
+_TORCH_NAMES = {"scale": "weight", "mean": "running_mean", "var": "running_var"}
+
+
+def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
+    """The arrays that the job starts from. What was loaded, skipped and left fresh is logged."""
+    source, problems = job.train.init_from, Problems()
+    if source is None:
+        return {}
+    shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
+    shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
+    loaded, skipped = Arrays(), list[str]()
+    with problems.gather(job.at("train", "init_from"), "train.init_from"):
+        for pattern in [*source.fresh, *source.map]:
+            if not any(_match(pattern, name) is not None for name in shapes):
+                hint = suggest(pattern, shapes)
+                raise InputError(f'"{pattern}" matches nothing in the net', hint=hint)
+        for given in _givens(source):
+            found = _foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
+            arrays, unused = found or _by_name(given, source, net, shapes)
+            loaded, skipped = loaded | arrays, skipped + unused
+        if shapes and not loaded:
+            theirs, ours = _listed(skipped[:6]), _listed(list(shapes)[:6])
+            raise InputError(
+                "no name in the file is a name in the net",
+                detail=f"the file has {theirs}, ...\nthe net has {ours}, ...",
+                hint="name the layers alike, or give a map",
+            )
+    problems.check()
+    if not quiet:
+        log.info(
+            "starting from %s", source.hub or ", ".join(map(display_path, source.paths)) or "arrays"
+        )
+        log.info("  loaded: %s", _listed(loaded))
+        log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
+        log.info("  skipped in the file: %s", _listed(skipped))
+    return loaded
+
+
+def _givens(source: InitFrom) -> Sequence[Path | Arrays]:
+    """Each file, or the arrays."""
+    if isinstance(source.arrays, Mapping):
+        return [{name: np.asarray(array) for name, array in source.arrays.items()}]
+    if not source.paths and not source.hub:
+        hint = "arrays from a Python program are not kept in a job file"
+        raise InputError("give either path or hub", hint=hint)
+    return source.paths or [_downloaded(str(source.hub))]
+
+
+def _foreign(
+    path: Path, source: InitFrom, job: Job, net: Net, shapes: Shapes
+) -> tuple[Arrays, list[str]] | None:
+    """What a file of Caffe or SINGA has for the net, and the names in it that are of no use."""
+    suffixes, system = path.name.lower().split(".")[1:], job.origin and job.origin.format
+    if "solverstate" in suffixes:
+        raise InputError(
+            f"{display_path(path)} is a .solverstate, the history of Caffe's solver, which is not read",
+            hint="give the .caffemodel of the same snapshot; the momentum then starts from zero",
+        )
+    fresh, found = functools.partial(_is_fresh, source), None
+    ours = path.is_dir() or path.suffix.lower() in (".npz", ".safetensors")
+    if not ours and ("caffemodel" in suffixes or system == "caffe"):
+        from singax.importers.caffe.weights import read_caffemodel
+
+        weights = read_caffemodel(path, net, job.origin, fresh)
+        found = dict(weights.arrays), list(weights.unused)
+    elif job.origin and system == "singa" and not (path / MODEL_WEIGHTS).exists():
+        from singax.importers.singa.checkpoints import singa_weights
+
+        found = singa_weights(path, shapes, job.origin, fresh)
+    if found and (source.map or source.layout != "singax"):
+        raise InputError(
+            f"map and layout do not apply to {display_path(path)}, which has its own names"
+        )
+    return found
+
+
+def _by_name(
+    given: Path | Arrays, source: InitFrom, net: Net, shapes: Shapes
+) -> tuple[Arrays, list[str]]:
+    stored = read_weights(given) if isinstance(given, Path) else given
+    sources, loaded, problems = _sources(source, list(shapes), list(stored)), {}, Problems()
+    for name, theirs in sources.items():
+        with problems.gather():
+            owner = net.phases["train"].by_name.get(name.rpartition(".")[0])
+            table = owner is not None and owner.layer.type_name.endswith("embed")
+            torch_order = source.layout == "torch" and not table
+            loaded[name] = _fitted(name, shapes[name], theirs, stored[theirs.name], torch_order)
+    problems.check()
+    used = {theirs.name for theirs in sources.values()}
+    return loaded, [name for name in stored if name not in used]
+
+
+def _is_fresh(source: InitFrom, name: str) -> bool:
+    return any(_match(pattern, name) is not None for pattern in source.fresh)
+
+
+def _sources(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, StoredName]:
+    """The stored array for each of our names that has one."""
+    found = {}
+    for name in ours:
+        if _is_fresh(source, name):
+            continue
+        mapped = _mapped(source, name)
+        theirs = mapped or StoredName(name=name)
+        if source.layout == "torch":
+            theirs = StoredName(name=_torch_name(theirs.name), transpose=theirs.transpose)
+        if theirs.name in stored:
+            found[name] = theirs
+        elif mapped:
+            hint = suggest(theirs.name, stored)
+            raise InputError(
+                f'{name} is mapped to "{theirs.name}", which the file lacks', hint=hint
+            )
+    return found
+
+
+def _match(pattern: str, name: str) -> tuple[str, ...] | None:
+    """What each ``*`` stands for. A layer's or block's name matches all that is in it."""
+    expression = "(.*?)".join(map(re.escape, re.split(r"\*+", pattern)))
+    match = re.fullmatch(expression + "([./].*|)", name)
+    return match.groups() if match else None
+
+
+def _mapped(source: InitFrom, name: str) -> StoredName | None:
+    for pattern, target in source.map.items():
+        if (parts := _match(pattern, name)) is not None:
+            first, *pieces = target.name.split("*")
+            filled = first + "".join(
+                part + piece for part, piece in zip(parts, pieces, strict=False)
+            )
+            return StoredName(name=filled + parts[-1], transpose=target.transpose)
+    return None
+
+
+def _torch_name(name: str) -> str:
+    layer, dot, short_name = name.replace("/", ".").rpartition(".")
+    return layer + dot + _TORCH_NAMES.get(short_name, short_name)
+
+
+def _fitted(
+    name: str, shape: tuple[int, ...], theirs: StoredName, array: np.ndarray, torch_order: bool
+) -> np.ndarray:
+    if torch_order and array.ndim > 1:
+        array = array.transpose(*range(2, array.ndim), 1, 0)
+    if theirs.transpose and array.ndim > 1:
+        array = array.swapaxes(-1, -2)
+    if array.shape != shape:
+        raise InputError(
+            f"{name} is {list(shape)}, and the stored {theirs.name} is {list(array.shape)}",
+            hint=f'to train it anew, add fresh: ["{name.rpartition(".")[0]}"], or rename the layer',
+        )
+    if array.dtype.kind in "SUOcMm" or not np.isfinite(array.astype(np.float32)).all():
+        raise InputError(f"the stored {theirs.name} holds values that are not finite numbers")
+    return array.astype(np.float32)
+
+
+def _listed(names: Iterable[str]) -> str:
+    """Names grouped by layer: ``fc1.{weight,bias}``."""
+    layers: dict[str, list[str]] = {}
+    for name in names:
+        layer, dot, short_name = name.rpartition(".")
+        layers.setdefault(layer + dot, []).append(short_name)
+    groups = [k + (v[0] if len(v) == 1 else "{" + ",".join(v) + "}") for k, v in layers.items()]
+    return " ".join(groups) or "nothing"
+
+
+def _downloaded(model: str) -> Path:
+    hub = import_extra("huggingface_hub", "hub", "init_from.hub")
+    try:
+        return Path(hub.hf_hub_download(model, "model.safetensors"))
+    except Exception as error:  # its HTTP library's errors come through too
+        raise InputError(
+            f"cannot fetch model.safetensors of {model} from huggingface.co",
+            detail=str(error).partition("\n")[0],
+            hint="check the name, or download the file elsewhere and give its path",
+        ) from None

@@ -1,0 +1,1 @@
+"""Operating-system processes: finding a run's other processes, stop signals and child processes."""

@@ -1,0 +1,59 @@
+"""Timing whole training steps, as `singax train` runs them."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import jax
+
+from singax.compiler.runtime import managed_runtime
+from singax.prepare import PreparedJob
+from singax.training.compiled_step import CompiledStep
+
+_WARM_UP_SECONDS = 0.3
+_ROUND_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Timing:
+    """``step_ms`` is the median over rounds of consecutive steps; the quartiles give its spread."""
+
+    step_ms: float
+    quartiles_ms: tuple[float, float]
+    samples_per_second: float
+    first_step_seconds: float
+    steps: int
+
+
+@contextmanager
+def stepper(prepared: PreparedJob) -> Iterator[Callable[[int], float]]:
+    """A function that makes at least that many steps and gives the seconds that one took."""
+    program = CompiledStep(prepared)
+    state, together = program.initial({}), program.steps_per_dispatch
+
+    def run(steps: int) -> float:
+        nonlocal state
+        calls, started = -(-steps // together), time.perf_counter()
+        for _ in range(calls):
+            state = program.advance(state, [next(batches) for _ in range(together)])
+        jax.block_until_ready(state)
+        return (time.perf_counter() - started) / (calls * together)
+
+    with program.feed(0) as batches:
+        yield run
+
+
+@managed_runtime()
+def bench(prepared: PreparedJob, seconds: float) -> Timing:
+    with stepper(prepared) as run:
+        first, estimate = run(1), run(1)
+        estimate = run(max(int(_WARM_UP_SECONDS / estimate), 1))
+        steps = max(int(_ROUND_SECONDS / estimate), 1)
+        deadline, rounds = time.perf_counter() + seconds, list[float]()
+        while len(rounds) < 5 or time.perf_counter() < deadline:
+            rounds.append(1e3 * run(steps))
+    low, median, high = statistics.quantiles(rounds)
+    speed = 1e3 * prepared.job.train.batch_size / median
+    return Timing(median, (low, high), speed, first, steps * len(rounds))

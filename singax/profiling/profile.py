@@ -1,0 +1,292 @@
+"""What `singax profile` tells: where the time of a training step goes.
+
+FLOPs are those of the textbook matrix products and convolutions, two for each multiply-add,
+whichever kernel runs. Winograd's makes fewer multiplications, so its share of the peak can pass 1.
+The backward pass counts the forward products again for each of their two factors that needs a
+gradient, so only once in a first layer.
+"""
+
+import functools
+import math
+import os
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from singax.algorithms import BackPropagation
+from singax.base.errors import InputError
+from singax.base.files import replacing, writing
+from singax.base.json_text import to_json
+from singax.compiler import Net
+from singax.compiler.runtime import managed_runtime
+from singax.data import write_csv
+from singax.graph.node import producer
+from singax.job import Job
+from singax.job.sections.cluster import ClusterSection
+from singax.job.sections.train import TrainSection
+from singax.layers import Loss
+from singax.layers.layer import Arrays
+from singax.prepare import PreparedJob, prepare
+from singax.profiling.bench import bench
+from singax.profiling.nodes import NodeCall, node_calls
+from singax.profiling.peak import peak_flops
+from singax.sharding import MeshAxes
+from singax.training.step import TrainStep
+
+_BURST_SECONDS = 0.002
+_FEWEST_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class LayerProfile:
+    """One node of the training program, on one batch; the names of fused layers are joined by +.
+
+    What the forward pass does only for the backward pass's sake counts as backward time. A share
+    is of the measured peak, and None where there are no products.
+    """
+
+    name: str
+    type: str
+    kernel: str
+    forward_ms: float
+    forward_flops: int
+    forward_share: float | None
+    backward_ms: float
+    backward_flops: int
+    backward_share: float | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The parts of a step, each timed alone on one device, beside the whole.
+
+    Attributes:
+        peak_flops: Per second, of the best float32 matrix product.
+        update_ms: The updater's time.
+        sum_ms: The layers' and the updater's times together.
+        step_ms: The whole step, as `singax bench` gives it. Unlike the sum, it has the data's feed
+            and transforms in it, and gains from what XLA merges across layers.
+    """
+
+    device: str
+    batch_size: int
+    peak_flops: float
+    layers: list[LayerProfile]
+    update_ms: float
+    sum_ms: float
+    step_ms: float
+    step_flops: int
+    step_share: float | None
+
+
+@managed_runtime()
+def profile(job: Job, seconds: float = 3.0) -> Profile:
+    """Measure for about ``seconds``, beside the time that compiling takes."""
+    prepared = prepare(
+        replace(job, cluster=ClusterSection(device=job.cluster.device, mesh=MeshAxes()))
+    )
+    device = prepared.placement.mesh.devices.flat[0]
+    with jax.default_device(device):
+        peak = peak_flops(device)
+        layers = layer_times(prepared.net, job.train, 0.6 * seconds, peak)
+        update_ms = 1e3 * _update_seconds(prepared, seconds / 15)
+    step_ms = bench(prepared, seconds / 3).step_ms
+    flops = sum(layer.forward_flops + layer.backward_flops for layer in layers)
+    return Profile(
+        device=device.device_kind,
+        batch_size=job.train.batch_size,
+        peak_flops=peak,
+        layers=layers,
+        update_ms=update_ms,
+        sum_ms=update_ms + sum(layer.forward_ms + layer.backward_ms for layer in layers),
+        step_ms=step_ms,
+        step_flops=flops,
+        step_share=_share(flops, step_ms / 1e3, peak),
+    )
+
+
+@managed_runtime()
+def layer_times(
+    net: Net, train: TrainSection, seconds: float, peak: float = math.inf
+) -> list[LayerProfile]:
+    """The layers of `profile` alone, with their shares of ``peak``. It needs no data."""
+    works = list(_works(net, backward=isinstance(train.algorithm, BackPropagation)))
+    distinct = {work.kind: work for work in works}
+    measured = {k: _measure(net, work, seconds / len(distinct)) for k, work in distinct.items()}
+    return [_row(net, work, measured[work.kind], train.accumulate, peak) for work in works]
+
+
+def step_flops(net: Net) -> int:
+    """The FLOPs of the forward and backward passes on the batch that the net was compiled for."""
+    return sum(work.call.flops + work.backward_flops for work in _works(net, backward=True))
+
+
+def writer(output: str | os.PathLike[str]) -> Callable[[Profile], None]:
+    """What writes a profile to a ``.json`` or ``.csv``. A bad path is refused before measuring."""
+    path = Path(output)
+    write = {".json": _write_json, ".csv": _write_csv}.get(path.suffix.lower())
+    if write is None:
+        raise InputError(f"cannot write {output}: its suffix should be .json or .csv")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return functools.partial(write, path)
+
+
+def _write_json(path: Path, found: Profile) -> None:
+    with writing(path), replacing(path) as scratch:
+        scratch.write_text(to_json(asdict(found)) + "\n", "utf-8")
+
+
+def _write_csv(path: Path, found: Profile) -> None:
+    table = {}
+    for field in fields(LayerProfile):
+        values = [getattr(layer, field.name) for layer in found.layers]
+        cells = ["" if value is None else str(value) for value in values]
+        table[field.name] = np.array(cells, object)
+    write_csv(path, table)
+
+
+@dataclass(frozen=True)
+class _Work:
+    """A node, and the parameters and inputs for which training needs its gradients."""
+
+    call: NodeCall
+    trained: tuple[str, ...]
+    inputs: tuple[int, ...]
+
+    @property
+    def kind(self) -> tuple[Any, ...]:
+        params = self.call.arguments[0]
+        return self.call.kind, tuple(name in self.trained for name in params), self.inputs
+
+    @property
+    def backward_flops(self) -> int:
+        if self.call.arguments[0]:
+            return self.call.flops * (bool(self.trained) + (0 in self.inputs))
+        return self.call.flops * min(len(self.inputs), 2)
+
+    def both_passes(self, params: Arrays, state: Arrays, inputs: Any, cotangents: Any) -> Any:
+        def outputs(trained: Arrays, varied: dict[int, Any]) -> Any:
+            merged = [varied.get(index, x) for index, x in enumerate(inputs)]
+            return _floats(self.call.function({**params, **trained}, state, merged))
+
+        wanted = {k: params[k] for k in self.trained}, {i: inputs[i] for i in self.inputs}
+        results, pullback = jax.vjp(outputs, *wanted)
+        return results, pullback(cotangents)
+
+
+def _works(net: Net, *, backward: bool) -> Iterator[_Work]:
+    """A gradient is needed on the way from a trained parameter to a loss, and nowhere else."""
+    losses = [name for name, layer in net.metrics("train").items() if isinstance(layer, Loss)]
+    feeds_loss = net.optimized_graph("train", losses if backward else ()).by_name
+    varying: set[str] = set()
+    for call in node_calls(net):
+        params, _, specs = call.arguments
+        trained = tuple(name for name in params if not net.parameters[name].frozen)
+        inputs = tuple(
+            index
+            for index, name in enumerate(call.node.inputs)
+            if producer(name) in varying and index not in call.indices and _floats(specs[index])
+        )
+        if trained or inputs:
+            varying.add(call.node.name)
+        yield _Work(call, trained, inputs) if call.node.name in feeds_loss else _Work(call, (), ())
+
+
+@dataclass(frozen=True)
+class _Measured:
+    kernel: str
+    forward: float
+    backward: float
+
+
+def _measure(net: Net, work: _Work, seconds: float) -> _Measured:
+    call = work.call
+    with net.kernels.recording() as choices:
+        outputs = jax.eval_shape(call.function, *call.arguments)
+    kernel = ", ".join(dict.fromkeys(choice.kernel for choice in choices))
+    params, state, specs = call.arguments
+    inputs = [_filled(x, 0) if i in call.indices else _noise(x) for i, x in enumerate(specs)]
+    arguments = _noise(params), _filled(state, 1), inputs
+    timers = [_timer(call.function, *arguments)]
+    if work.trained or work.inputs:
+        timers.append(_timer(work.both_passes, *arguments, _noise(_floats(outputs))))
+    medians = _medians(timers, seconds)
+    return _Measured(kernel, medians[0], max(medians[-1] - medians[0], 0.0))
+
+
+def _update_seconds(prepared: PreparedJob, seconds: float) -> float:
+    step = TrainStep(prepared)
+    state = _filled(step.template(), 1)
+    timer = _timer(step.update, state, (_noise(step.trained(state)), state.window))
+    return _medians([timer], seconds)[0]
+
+
+def _row(net: Net, work: _Work, found: _Measured, parts: int, peak: float) -> LayerProfile:
+    names, declared = work.call.node.covers, net.phases["train"].by_name
+    return LayerProfile(
+        name=" + ".join(names),
+        type=" + ".join(declared[name].layer.type_name for name in names),
+        kernel=found.kernel,
+        forward_ms=1e3 * parts * found.forward,
+        forward_flops=parts * work.call.flops,
+        forward_share=_share(work.call.flops, found.forward, peak),
+        backward_ms=1e3 * parts * found.backward,
+        backward_flops=parts * work.backward_flops,
+        backward_share=_share(work.backward_flops, found.backward, peak),
+    )
+
+
+def _share(flops: int, seconds: float, peak: float) -> float | None:
+    return flops / seconds / peak if flops and seconds else None
+
+
+def _timer(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
+    """Times a call without the costs that it does not have inside a step.
+
+    Its results overwrite those of the call before, so that no memory is allocated. Short calls go in
+    bursts, which share one wait. The time of an empty program with the same arguments is taken off.
+    """
+    jit = functools.partial(jax.jit, donate_argnums=0, keep_unused=True)
+    full, empty = jit(lambda _, *given: function(*given)), jit(lambda results, *_: results)
+    results = _filled(jax.eval_shape(function, *arguments), 0)
+
+    def seconds(program: Callable[..., Any], calls: int = 1) -> float:
+        nonlocal results
+        started = time.perf_counter()
+        for _ in range(calls):
+            results = program(results, *arguments)
+        jax.block_until_ready(results)
+        return (time.perf_counter() - started) / calls
+
+    seconds(full), seconds(empty)  # compile
+    calls = math.ceil(_BURST_SECONDS / min(seconds(full), seconds(full)))
+    return lambda: seconds(full, calls) - seconds(empty, calls)
+
+
+def _medians(timers: list[Callable[[], float]], seconds: float) -> list[float]:
+    """The timers take turns, so that a busy moment falls on all of them alike."""
+    deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
+    while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
+        rounds.append([timer() for timer in timers])
+    return [max(statistics.median(times), 0.0) for times in zip(*rounds, strict=True)]
+
+
+def _floats(tree: Any) -> list[Any]:
+    return [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
+
+
+def _filled(specs: Any, value: int) -> Any:
+    return jax.tree.map(lambda x: jnp.array(np.full(x.shape, value, x.dtype)), specs)
+
+
+def _noise(specs: Any) -> Any:
+    random = np.random.default_rng(0)
+    return jax.tree.map(lambda x: jnp.array(random.normal(0, 0.1, x.shape).astype(x.dtype)), specs)

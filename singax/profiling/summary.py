@@ -1,0 +1,93 @@
+"""What `singax check` tells of a sound job."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from singax.compiler import Net
+from singax.graph import Node
+from singax.layers.layer import Phase
+from singax.prepare import PreparedJob
+from singax.profiling.nodes import node_calls
+from singax.training.memory import estimate_memory
+from singax.training.step import TrainStep
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """``flops`` are those of the forward products for one row; ``kernel`` is how training runs it."""
+
+    name: str
+    type: str
+    inputs: list[str]
+    shape: list[int] | None
+    parameters: int
+    flops: int
+    kernel: str
+
+
+@dataclass(frozen=True)
+class Overview:
+    """``memory`` is an estimate from the shapes, in bytes, for one training step on one device."""
+
+    name: str | None
+    rows: dict[str, int]
+    fields: dict[str, list[int]]
+    steps: int
+    layers: list[LayerRow]
+    parameters: int
+    trainable_parameters: int
+    flops: int
+    memory: dict[str, int]
+
+
+def overview(prepared: PreparedJob) -> Overview:
+    net, data = prepared.net, prepared.data
+    kernels, rows = _kernels(net), prepared.job.train.rows_per_part
+    seen: dict[tuple[str, Any], LayerRow] = {}
+    for phase, wired in net.phases.items():
+        for node in wired:
+            if (key := (node.name, node.phases)) not in seen:
+                seen[key] = _row(net, node, phase, rows, kernels if phase == "train" else {})
+    sets = {"train": data.train, "validation": data.validation, **data.tests}
+    sizes = {name: math.prod(parameter.shape) for name, parameter in net.parameters.items()}
+    trainable = sum(size for name, size in sizes.items() if not net.parameters[name].frozen)
+    return Overview(
+        name=prepared.job.name,
+        rows={name: len(dataset) for name, dataset in sets.items() if dataset is not None},
+        fields={name: list(spec.shape) for name, spec in net.fields.items()},
+        steps=prepared.total_steps,
+        layers=list(seen.values()),
+        parameters=sum(sizes.values()),
+        trainable_parameters=trainable,
+        flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
+        memory=estimate_memory(prepared, TrainStep(prepared).template()),
+    )
+
+
+def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str]) -> LayerRow:
+    signature = net.signatures[phase][node.name]
+    own = [p for name, p in signature.parameters.items() if not node.options(name).share]
+    return LayerRow(
+        name=node.name,
+        type=node.layer.type_name,
+        inputs=list(node.inputs),
+        shape=None if node.measures else list(signature.outputs[0].shape),
+        parameters=sum(math.prod(parameter.shape) for parameter in own),
+        flops=signature.flops // rows,
+        kernel=kernels.get(node.name, ""),
+    )
+
+
+def _kernels(net: Net) -> dict[str, str]:
+    found, traced = dict[str, str](), dict[Any, str]()
+    for call in node_calls(net):
+        if call.kind not in traced:
+            with net.kernels.recording() as choices:
+                jax.eval_shape(call.function, *call.arguments)
+            traced[call.kind] = ", ".join(dict.fromkeys(choice.kernel for choice in choices))
+        first, *fused = call.node.covers
+        found |= {first: traced[call.kind]} | dict.fromkeys(fused, f"in {first}")
+    return found

@@ -1,0 +1,82 @@
+"""The device mesh, with axes for pipeline, data and tensor parallelism."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+import numpy as np
+from jax.sharding import Mesh
+from pydantic import Field, model_validator
+
+from singax.base.errors import InputError
+from singax.base.options import Integer, Options
+
+MAX_VIRTUAL_DEVICES = 256
+AXES = ("stage", "data", "model")
+
+
+class MeshAxes(Options):
+    """How many devices share the work in each way. One axis may be -1: all that remain."""
+
+    data: Annotated[Integer, Field(ge=-1)] = 1
+    """Devices that each take a part of the batch."""
+    model: Annotated[Integer, Field(ge=-1)] = 1
+    """Devices that each take a part of the features of the layers with ``partition: model``, and
+    a part of the batch in the other layers."""
+    stage: Annotated[Integer, Field(ge=-1)] = 1
+    """Devices, or sets of them, that each take the layers of a ``stage``."""
+
+    @model_validator(mode="after")
+    def _sizes(self) -> Self:
+        if 0 in (sizes := [self.data, self.model, self.stage]) or sizes.count(-1) > 1:
+            raise ValueError("an axis needs 1 or more devices, and only one axis can be -1")
+        return self
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {size}" for name, size in self if size != 1) or "data: 1"
+
+
+def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
+    """A mesh to which each process gives its first devices, and all give equally many."""
+    sizes, platform = [getattr(axes, name) for name in AXES], devices[0].platform
+    fixed = abs(math.prod(sizes))
+    if len(devices) < fixed or (-1 in sizes and len(devices) % fixed):
+        needs = f"a multiple of {fixed}" if -1 in sizes else fixed
+        raise InputError(
+            f"the mesh {{{axes}}} needs {needs} devices, and there are {len(devices)} ({platform})",
+            hint=f"a CPU gives up to {MAX_VIRTUAL_DEVICES}, fixed when JAX first computes: in Python, "
+            f'call jax.config.update("jax_num_cpu_devices", {fixed}) before that'
+            if platform == "cpu"
+            else "change cluster.mesh",
+        )
+    shape = [len(devices) // fixed if size == -1 else size for size in sizes]
+    if (total := math.prod(shape)) % processes:
+        raise InputError(
+            f"the mesh {{{axes}}} has {total} device(s), which {processes} processes cannot share",
+            hint="give the mesh an axis of -1, or start another number of processes",
+        )
+    if shape[0] > 1 and processes > 1:
+        raise InputError(
+            f"the {shape[0]} stages of a pipeline run within one process, and there are {processes}",
+            hint="use the data and model axes over many processes",
+        )
+    by_process: dict[int, list[Any]] = {}
+    for device in devices:
+        by_process.setdefault(device.process_index, []).append(device)
+    chosen = [device for own in by_process.values() for device in own[: total // processes]]
+    if len(chosen) < total:
+        counts = ", ".join(str(len(own)) for own in by_process.values())
+        raise InputError(f"the processes need equally many devices, and they have {counts}")
+    return Mesh(np.array(chosen).reshape(shape), AXES)
+
+
+def stage_meshes(mesh: Mesh) -> list[Mesh]:
+    """Each stage's devices, with the axes ``data`` and ``model``."""
+    return [Mesh(devices, AXES[1:]) for devices in mesh.devices]
+
+
+def memory_bytes(mesh: Mesh) -> int:
+    """The memory of the mesh's accelerators together, or of this machine."""
+    limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
+    return limit * mesh.size or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

@@ -1,0 +1,136 @@
+import logging
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+from small_jobs import ROOT, assert_close, refusal, train, write_job
+
+import singax
+from singax.prepare.warm_start import initial_weights
+
+STILL = {"updater.lr": 0, "train.steps": 1}
+
+
+@pytest.fixture(scope="module")
+def earlier(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("earlier")
+    return train(write_job(folder=folder), folder / "run")
+
+
+def test_a_run_and_its_export_are_both_starting_points(earlier):
+    earlier.export("weights.safetensors")
+    np.savez("weights.npz", **earlier.params)
+    for number, source in enumerate([earlier.path, "weights.safetensors", "weights.npz"]):
+        run = train(write_job(), f"run{number}", STILL | {"train.init_from": source})
+        assert_close(run.params, earlier.params, 0)
+
+
+def test_what_was_loaded_skipped_and_left_fresh_is_listed(earlier, caplog):
+    changes = {
+        "train.init_from": {"path": earlier.path, "fresh": ["logits"]},
+        "net.logits.units": 5,
+    }
+    with caplog.at_level(logging.INFO, "singax"):
+        train(write_job(), overrides=STILL | changes)
+    assert "loaded: fc1.{weight,bias}" in caplog.text
+    assert "left fresh: logits.{weight,bias}" in caplog.text
+    assert "skipped in the file: logits." in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        (
+            {"net.logits.units": 5},
+            "logits.weight is [8, 5], and the stored logits.weight is [8, 3]",
+        ),
+        ({"train.init_from.fresh": ["logit"]}, '"logit" matches nothing in the net'),
+        ({"train.init_from.map": {"fc1": "fc2"}}, 'mapped to "fc2.weight", which the file lacks'),
+        ({"train.init_from.path": "train.npz"}, "no name in the file is a name in the net"),
+        ({"train.init_from.path": "job.yaml"}, "not a whole .safetensors or .npz file"),
+        ({"train.init_from.path": "."}, "is not a run folder"),
+    ],
+)
+def test_a_mismatch_is_an_error(earlier, changes, expected):
+    assert expected in refusal(
+        train, write_job(), "run", {"train.init_from.path": earlier.path} | changes
+    )
+    assert not Path("run").exists()
+
+
+def torch_resnet18(w, x):
+    """ResNet-18 in inference, from weights under torchvision's names."""
+    import torch.nn.functional as f
+
+    def unit(x, conv, norm, stride=1):
+        x = f.conv2d(x, w[f"{conv}.weight"], None, stride, w[f"{conv}.weight"].shape[-1] // 2)
+        return f.batch_norm(
+            x, *(w[f"{norm}.{k}"] for k in ("running_mean", "running_var", "weight", "bias"))
+        )
+
+    x = f.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
+    for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
+        stride = 2 if f"{block}.downsample.0.weight" in w else 1
+        y = unit(
+            unit(x, f"{block}.conv1", f"{block}.bn1", stride).relu(),
+            f"{block}.conv2",
+            f"{block}.bn2",
+        )
+        x = (
+            y + (x if stride == 1 else unit(x, f"{block}.downsample.0", f"{block}.downsample.1", 2))
+        ).relu()
+    return f.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"])
+
+
+def test_resnet18_gives_pytorchs_logits():
+    torch = pytest.importorskip("torch")
+    from huggingface_hub import try_to_load_from_cache
+    from safetensors.torch import load_file
+
+    path = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
+    if not isinstance(path, str):
+        pytest.skip("`singax check configs/resnet18.yaml` fetches the weights")
+    changes = {"net.fc.units": 1000, "train.init_from.fresh": [], "train.init_from.hub": None}
+    job = singax.load_job(ROOT / "configs/resnet18.yaml", changes | {"train.init_from.path": path})
+    net = singax.compile(job, {"x": (224, 224, 3), "y": ()})
+    weights = initial_weights(job, net)
+    x = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype("f")
+    outputs, _ = jax.jit(net.apply)(weights, weights, {"x": x})
+    expected = torch_resnet18(load_file(path), torch.from_numpy(x).permute(0, 3, 1, 2))
+    np.testing.assert_allclose(outputs["fc"], expected.numpy(), atol=1e-3, rtol=0)
+
+
+def test_the_torch_layout_renames_and_reorders():
+    rng = np.random.default_rng(0)
+    shapes = {"b.0.weight": (5, 3, 1, 2), "n.weight": 5, "n.running_var": 5, "e.weight": (7, 2)}
+    stored = {name: rng.uniform(size=shape).astype("f") for name, shape in shapes.items()}
+    save_file(stored, "weights.safetensors")
+    layers = [
+        {"name": "b/0", "type": "conv", "filters": 5, "kernel": [1, 2]},
+        {"name": "n", "type": "batch_norm"},
+        {"name": "e", "type": "embed", "vocab": 7, "units": 2, "from": "tokens"},
+    ]
+    start = {"path": "weights.safetensors", "layout": "torch"}
+    job = singax.load_job(
+        {"data": {"train": "digits"}, "net": layers, "train": {"steps": 1, "init_from": start}}
+    )
+    expected = {
+        "b/0.weight": np.einsum("oihw->hwio", stored["b.0.weight"]),
+        "n.scale": stored["n.weight"],
+        "n.var": stored["n.running_var"],
+        "e.weight": stored["e.weight"],
+    }
+    assert_close(
+        initial_weights(job, singax.compile(job, {"x": (4, 4, 3), "tokens": (3,)})), expected, 0
+    )
+
+
+def test_a_saved_job_keeps_initial_weights_that_were_in_memory():
+    weights = {
+        name: np.asarray(array) for name, array in train(write_job(), "first").params.items()
+    }
+    still = {"train.init_from": {"arrays": weights}, "updater.lr": 0}
+    singax.load_job("job.yaml", still).save("saved.yaml")
+    np.testing.assert_equal(dict(train("saved.yaml").params), weights)

@@ -1,0 +1,228 @@
+import csv
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from filelock import FileLock
+from small_jobs import (
+    JOB,
+    ROOT,
+    SINGAX,
+    assert_same_run,
+    blobs,
+    cli,
+    cli_json,
+    records,
+    train,
+    write,
+    write_job,
+)
+
+from singax.runs.status import is_locked
+from singax.sweep.local import gpu_share
+
+SWEEP = ["sweep", "job.yaml", "--set=data.validation=0.3"]
+RATES = [*SWEEP, "--vary=updater.lr=0.001,0.1,0.01", "--out=s"]
+
+
+@pytest.fixture(autouse=True)
+def _job_and_fake_slurm(tmp_path, monkeypatch):
+    """Nothing else is on the path, so no test can reach a cluster that happens to be there."""
+    write_job(rows=30)
+    fakes = {
+        "sbatch": 'echo >> "$HERE/submitted"; echo 4711',
+        "srun": 'while [[ $1 == --* ]]; do shift; done; exec "$@"',
+        "squeue": 'if [ -e "$HERE/queued" ]; then echo PENDING; else exit 1; fi',
+    }
+    for name, body in fakes.items():
+        write(f"bin/{name}", f"#!/bin/bash\n{body}\n").chmod(0o755)
+    for name in ("bash", "mkdir"):
+        Path("bin", name).symlink_to(shutil.which(name))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.setenv("HERE", str(tmp_path))
+    platforms = jax.config.values["jax_platforms"]
+    yield
+    jax.config.update("jax_platforms", platforms)
+
+
+def trained(*words, folder="s"):
+    """Submit the sweep, and do in this process what its tasks would."""
+    cli_json(*words, "--slurm")
+    for job in sorted(Path(folder, "jobs").iterdir()):
+        cli("train", job, "--out", Path(folder, job.stem))
+
+
+def refused(*words):
+    result = cli(*words)
+    assert result.exit_code == 2, result.output
+    return result.stderr
+
+
+def test_a_sweep_goes_on_past_trials_that_diverge_or_fail():
+    write(
+        "crash.py",
+        """\
+        import os, sys
+        if any(word.endswith("003.yaml") for word in sys.argv):
+            os.kill(os.getpid(), 9)
+        """,
+    )
+    words = ["--plugin=crash.py", *SWEEP, "--vary=updater.lr=1e38,0.1,0.2", "--parallel=2"]
+    found = cli_json(*words)
+    folder = "runs/001-job-sweep"
+    assert [(t["rank"], t["run"], t["state"]) for t in found["trials"]] == [
+        (1, f"{folder}/002", "finished"),
+        (None, f"{folder}/001", "diverged"),
+        (None, f"{folder}/003", "failed"),
+    ]
+    assert found["best"] == f"{folder}/002" and "signal 9" in found["trials"][2]["error"]
+    train("job.yaml", "alone", ["data.validation=0.3"])
+    assert_same_run(f"{folder}/002", "alone")
+    assert "--array=3%2\n" in cli(*words, f"--out={folder}", "--slurm", "--dry-run").stdout
+
+
+def test_a_killed_sweep_takes_its_trial_along_and_resumes():
+    length = ["--set=train.steps=200", "--set=train.validate_every=200"]
+    words = [
+        *SWEEP,
+        *length,
+        "--set=train.display_every=1",
+        "--vary=updater.lr=0.01,0.02",
+        "--out=s",
+    ]
+    cli_json(*words, "--slurm")
+    train("s/jobs/001.yaml", "s/001")
+    with subprocess.Popen([*SINGAX, *words], stdout=subprocess.DEVNULL) as sweep:
+        log = Path("s/002/metrics.jsonl")
+        while sweep.poll() is None and not (log.exists() and log.stat().st_size):
+            time.sleep(0.01)
+        sweep.send_signal(signal.SIGKILL)
+    first = Path("s/001/status.json").stat().st_mtime_ns
+    assert [t["state"] for t in cli_json(*words)["trials"]] == ["finished"] * 2
+    assert Path("s/001/status.json").stat().st_mtime_ns == first and not is_locked(Path("s/002"))
+    assert [record["step"] for record in records("s/002", "train")] == list(range(1, 201))
+
+
+@pytest.mark.parametrize(("monitor", "sign"), [("loss", 1), ("accuracy", -1)])
+def test_the_ranking_follows_validation_and_never_the_test(monitor, sign):
+    wrong = blobs(30, seed=1)
+    np.savez("test.npz", x=wrong["x"], y=(wrong["y"] + 1) % 3)
+    trained(*(words := [*RATES, f"--set=train.monitor={monitor}"]))
+    runs = [f"s/00{number}" for number in (1, 2, 3)]
+    best = {r: min(sign * v["metrics"][monitor] for v in records(r, "validation")) for r in runs}
+    on_test = min(runs, key=lambda run: sign * records(run, "test")[-1]["metrics"][monitor])
+    found = cli_json(*words)
+    assert [(t["run"], sign * t["validation"][monitor]) for t in found["trials"]] == sorted(
+        best.items(), key=lambda pair: pair[1]
+    )
+    assert found["best"] != on_test and found["higher_is_better"] == (sign < 0)
+    assert '"test"' not in json.dumps(found)
+
+
+def test_text_stays_text_in_the_table():
+    trained(*(words := [*SWEEP, "--vary=name==1+1,-2", "--out=@s"]), folder="@s")
+    assert "=1+1" in cli(*words, "--output=table.csv").stdout
+    with Path("table.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [(r["rank"], r["run"], r["name"]) for r in rows] == [
+        ("1", "'@s/001", "'=1+1"),
+        ("2", "'@s/002", "-2"),
+    ]
+    best = min(record["metrics"]["loss"] for record in records("@s/001", "validation"))
+    assert float(rows[0]["validation loss"]) == pytest.approx(best, rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["sweep", "job.yaml", "--vary=updater.lr=1,2"], "--set data.validation=0.1"),
+        ([*SWEEP, "--vary=updater.lr=0.1,-1"], "in trial 002 (updater.lr=-1)"),
+        ([*SWEEP, "--vary=updater.rate=1,2"], 'unknown key "rate"'),
+        ([*SWEEP, "--vary=net.logits.units=3,2"], "in trial 002 (net.logits.units=2)"),
+        ([*SWEEP, "--vary=train.batch_size=2,1000"], "larger than the training set"),
+        ([*SWEEP, "--vary=train.monitor=loss,accuracy"], "cannot be ranked"),
+        ([*RATES, "--output=table.txt"], ".csv"),
+        ([*RATES, "--time=10"], "goes with --slurm"),
+        ([*RATES, "--out=bin"], "not a sweep"),
+        ([*RATES, "--out=job.yaml"], "job.yaml"),
+        ([*RATES, "--out=gs://bucket/s"], "local path"),
+    ],
+)
+def test_a_mistake_in_any_trial_is_refused_before_anything_is_written(words, message):
+    before = sorted(Path().rglob("*"))
+    assert message in refused(*words)
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_different_validation_rows_are_warned_of():
+    result = cli(*SWEEP, "--vary=train.seed=1,2", "--slurm", "--dry-run")
+    assert "different validation rows" in result.stderr and not Path("runs").exists()
+
+
+def test_a_changed_sweep_is_refused_but_may_grow():
+    draws = [*SWEEP, "--vary=updater.lr=log:0.01:1", "--out=s", "--slurm"]
+    trained(*draws, "--trials=2")
+    assert "updater.lr: " in refused(*draws, "--trials=2", "--seed=1")
+    assert "it had 2 trials" in refused(*draws, "--trials=1")
+    assert "train.steps: 15 -> 16" in refused(*draws, "--trials=2", "--set=train.steps=16")
+    assert "--array=3-4\n" in cli_json(*draws, "--trials=4", "--set=cluster.device=cpu")["script"]
+    np.savez("train.npz", **blobs(30, seed=5))
+    assert "the data" in refused(*draws, "--trials=4")
+    for text, message in (('{"format": 2}', "upgrade singax"), ("[", "damaged")):
+        write("s/sweep.json", text)
+        assert message in refused(*draws, "--trials=4")
+
+
+def test_a_task_of_the_array_trains_its_trial_as_it_was_submitted():
+    folder = "a b'c\"$(touch ran)`touch ran`\n#SBATCH --qos=x"
+    words = [*RATES, f"--out={folder}", "--slurm", "--set=cluster.slurm.time=60"]
+    script = cli_json(*words, "--partition=short")["script"]
+    assert {"#SBATCH --array=1-3", "#SBATCH --time=60"} < set(script.splitlines())
+    assert "#SBATCH --qos=x" not in script.splitlines()
+    write("job.yaml", "spoiled")
+    variables = {"SLURM_ARRAY_JOB_ID": "4711", "SLURM_ARRAY_TASK_ID": "2"}
+    subprocess.run(["bash", f"{folder}/slurm/job.sh"], env=os.environ | variables, check=True)
+    assert records(f"{folder}/002", "train")[0]["lr"] == 0.1 and not Path("ran").exists()
+    write("job.yaml", JOB)
+    Path("queued").touch()
+    assert [t["state"] for t in cli_json(*words)["trials"]] == ["finished", "waiting", "waiting"]
+    assert Path("submitted").read_text() == "\n"
+    Path("queued").unlink()
+    assert "--array=1,3\n" in cli_json(*words)["script"]
+
+
+def test_a_files_slurm_setup_needs_trust():
+    write("job.yaml", JOB + "cluster: {slurm: {setup: echo}}\n")
+    assert "--trust" in refused(*RATES, "--slurm") and not Path("submitted").exists()
+    assert cli("--trust", *RATES, "--slurm").exit_code == 0
+
+
+def test_a_second_process_is_refused():
+    with FileLock("s/.lock"):
+        assert "another process" in refused(*RATES)
+
+
+def test_trials_at_once_share_out_the_gpus():
+    def shares(slots, listed):
+        found = (gpu_share(slot, slots, {"CUDA_VISIBLE_DEVICES": listed}) for slot in range(slots))
+        return [variables.get("CUDA_VISIBLE_DEVICES") for variables in found]
+
+    assert shares(2, "4,5,6,7") == ["4,5", "6,7"]
+    assert shares(3, "4,5") == ["4", "5", "4"]
+    assert shares(1, "4,5") == [None] and shares(2, "") == [None, None]
+
+
+def test_the_manuals_sweeps_are_sound():
+    shutil.copyfile(ROOT / "configs/digits.yaml", "job.yaml")
+    manual = (ROOT / "docs/sweeps.md").read_text().replace("\\\n", "")
+    lines = re.findall("^singax (sweep .*)", manual, re.MULTILINE)
+    scripts = [cli_json(*line.split(), "--slurm", "--dry-run")["script"] for line in lines]
+    assert [re.findall("--array=(.*)", script) for script in scripts] == [["1-6"], ["1-20"]]
