@@ -1,4 +1,4 @@
-"""What every test shares: the two tiers, XLA's settings, a cache and a scratch working folder."""
+"""What every test shares: the two tiers, XLA's settings, the allowed skips and scratch folders."""
 
 import gc
 import os
@@ -13,6 +13,7 @@ import pytest
 
 import singax.job  # noqa: F401 (it fills the registries)
 from singax.base.registry import Registry
+from singax.kernels import native
 
 jax.config.update("jax_num_cpu_devices", 8)
 # An accelerator's default products are rounder than the tolerances here.
@@ -25,6 +26,17 @@ FAST_COMPILATION = {
     "--xla_llvm_disable_expensive_passes": "true",
     "--xla_cpu_use_fusion_emitters": "false",
     "--xla_cpu_parallel_codegen_split_count": "1",
+}
+
+# A skip for any other reason fails, so that a missing package or build cannot pass unseen.
+ALLOWED_SKIPS = {
+    "PyTorch is not installed",
+    "`singax check configs/resnet18.yaml` fetches the weights",
+    "Fashion-MNIST is not installed",
+    "SINGA's examples are not at hand",
+    "there is no C++ compiler to build the native kernels",
+    "the native kernels are for the CPU",
+    "there is a GPU",
 }
 
 
@@ -90,6 +102,25 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line(f"{count} slow tests were left for `scripts/test --all`")
 
 
+def fail_unexpected_skip(report):
+    if report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason not in ALLOWED_SKIPS:
+            report.outcome = "failed"
+            report.longrepr = f"skipped for a reason that is not in ALLOWED_SKIPS: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_unexpected_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_unexpected_skip((yield))
+
+
 @pytest.fixture(autouse=True)
 def _scratch_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -102,3 +133,14 @@ def _forget_registrations():
     yield
     for kind, members in before.items():
         Registry.families[kind]._members = members
+
+
+@pytest.fixture
+def instruction_sets():
+    """The builds of the native CPU kernels that run here, for a test that needs one."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("the native kernels are for the CPU")
+    if not (native.instruction_sets() or shutil.which("c++")):
+        pytest.skip("there is no C++ compiler to build the native kernels")
+    assert native.instruction_sets(), "the native kernels were not built; install singax again"
+    return native.instruction_sets()

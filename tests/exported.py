@@ -5,12 +5,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-import pytest
+import onnx
+import onnxruntime
 
 from singax.exporters.portable import Portable
-
-onnx = pytest.importorskip("onnx")
-onnxruntime = pytest.importorskip("onnxruntime")
 
 
 class Exported:

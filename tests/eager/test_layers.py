@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from layers.definitions import DEFINITIONS
 from layers.examples import FIRST_EXAMPLES
+from pytorch import stored as pytorch
 from small_jobs import refusal
 
 from singax import autograd, layers, tensor
@@ -68,28 +69,27 @@ def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
 
 
 def test_a_cnn_agrees_with_pytorch_in_its_own_layouts(training):
-    torch = pytest.importorskip("torch")
-    functional = torch.nn.functional
+    case = pytorch.stored("cnn")
     conv, norm = autograd.Conv2D(2, 4, (3, 2), 1, 1, group=2), autograd.BatchNorm2d(4)
-    linear, x, labels = autograd.Linear(3), noise(3, 2, 6, 5), np.int32([2, 0, 1])
+    linear, x = autograd.Linear(36, 3), tensor.from_numpy(case["x"])
+    params = {
+        f"{prefix}.{name}": param
+        for prefix, layer in {"conv": conv, "norm": norm, "linear": linear}.items()
+        for name, param in layer.get_params().items()
+    }
+    assert len(params) == 6
+    for name, param in params.items():
+        param.copy_from_numpy(case[name])
     y = autograd.max_pool_2d(autograd.relu(norm(conv(x))))
     y = linear(autograd.flatten(autograd.AvgPool2d(2)(y)))
-    loss = autograd.softmax_cross_entropy(y, tensor.from_numpy(np.eye(3, dtype=int)[labels]))
+    one_hot = np.eye(3, dtype=int)[case["labels"]]
+    loss = autograd.softmax_cross_entropy(y, tensor.from_numpy(one_hot))
 
-    params = [conv.W, conv.b, norm.scale, norm.bias, linear.W, linear.b]
-    p = [torch.tensor(np.array(param), requires_grad=True) for param in params]
-    mean, var = torch.zeros(4), torch.ones(4)
-    z = functional.conv2d(torch.from_dlpack(x), p[0], p[1], 1, 1, groups=2)
-    z = functional.batch_norm(z, mean, var, p[2], p[3], training=True).relu()
-    z = functional.avg_pool2d(functional.max_pool2d(z, 3, 1, 1), 2).flatten(1) @ p[4] + p[5]
-    theirs = functional.cross_entropy(z, torch.tensor(labels).long())
-    theirs.backward()
-
-    assert tensor.to_numpy(loss)[0] == pytest.approx(theirs.item(), rel=1e-5)
+    assert tensor.to_numpy(loss)[0] == pytest.approx(case["loss"], rel=1e-5)
     found = autograd.gradients(loss)
-    for ours, param in zip(params, p, strict=True):
-        np.testing.assert_allclose(found[ours], param.grad, rtol=1e-3, atol=1e-5)
-    np.testing.assert_allclose(norm.running_var, var, rtol=1e-5)
+    for name, param in params.items():
+        np.testing.assert_allclose(found[param], case[f"{name}.grad"], rtol=1e-3, atol=1e-5)
+    np.testing.assert_allclose(norm.running_var, case["running_var"], rtol=1e-5)
 
 
 def test_forwards_are_undone_last_in_first_out_as_an_unrolled_rnn_needs(training):

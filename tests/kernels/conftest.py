@@ -1,27 +1,14 @@
-import shutil
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from singax.kernels import Kernels, native
+from singax.kernels import Kernels
 
 
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SINGAX_CACHE", str(tmp_path / "cache"))
-
-
-@pytest.fixture
-def instruction_sets():
-    """The builds that run here. A test that asks for them is about the native CPU kernels."""
-    if jax.default_backend() != "cpu":
-        pytest.skip("the native kernels are for the CPU")
-    if not (native.instruction_sets() or shutil.which("c++")):
-        pytest.skip("there is no C++ compiler to build the native kernels")
-    assert native.instruction_sets(), "the native kernels were not built; install singax again"
-    return native.instruction_sets()
 
 
 @pytest.fixture

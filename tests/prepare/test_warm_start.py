@@ -85,7 +85,7 @@ def torch_resnet18(w, x):
 
 
 def test_resnet18_gives_pytorchs_logits():
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
     from huggingface_hub import try_to_load_from_cache
     from safetensors.torch import load_file
 

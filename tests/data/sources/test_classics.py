@@ -78,7 +78,7 @@ def test_a_given_folder_is_the_only_place_looked_in():
 
 
 @pytest.mark.skipif(
-    not (classics.SYSTEM_FOLDER / "fashion-mnist").is_dir(), reason="needs dataset-fashion-mnist"
+    not (classics.SYSTEM_FOLDER / "fashion-mnist").is_dir(), reason="Fashion-MNIST is not installed"
 )
 def test_debians_fashion_mnist_is_found():
     rows = everything(opened({"type": "fashion_mnist", "split": "test"}).train)
