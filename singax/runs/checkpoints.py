@@ -21,6 +21,7 @@ import numpy as np
 
 from singax.base.errors import InputError, RunError, SingaxError
 from singax.base.files import display_path
+from singax.base.stored import check_format
 
 log = logging.getLogger("singax")
 
@@ -207,11 +208,7 @@ class Checkpoints:
 
     def _notes(self, step: int) -> dict[str, Any]:
         notes: dict[str, Any] = json.loads(self._read_notes(step))
-        if notes["format"] > FORMAT:
-            message = (
-                f"checkpoint {step} has format {notes['format']}, newer than this singax reads"
-            )
-            raise InputError(message, hint="upgrade singax")
+        check_format(notes["format"], FORMAT, f"checkpoint {step}")
         return notes
 
 

@@ -10,13 +10,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
 import jax
 import optax
 
 import singax
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, replacing
+from singax.base.locks import lock_folder
 from singax.base.position import Position
 from singax.base.stored import read_stored
 from singax.job import Job, read_job
@@ -132,23 +132,16 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be the only writer. The system drops the lock when its process dies, however it dies."""
-        # `singax runs` holds the lock for an instant.
-        lock = filelock.FileLock(self.path / ".lock", timeout=0.5)
+        """Create the folder if need be, and hold its lock, so that no other process trains in it."""
+        busy = InputError(
+            f"another process is training in {self}: the folder is locked",
+            hint="wait for it, stop it, or give another --out folder",
+        )
         with _creating(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise InputError(
-                    f"another process is training in {self}: the folder is locked",
-                    hint="wait for it, stop it, or give another --out folder",
-                ) from None
-        try:
+            lock = lock_folder(self.path, busy)
+        with lock:
             self._steps_when_locked = self.checkpoints.steps()
             yield
-        finally:
-            lock.release()
 
     def take_over(self) -> bool:
         """A store has no locks: this stops its present writer, so call it when all else is checked.

@@ -1,6 +1,5 @@
 """``status.json``: how far a run has come and how it ended. Reading it needs no JAX."""
 
-import fcntl
 import math
 import os
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from singax.base.errors import InputError
+from singax.base.locks import is_locked
 from singax.base.stored import read_stored, write_stored
 
 FORMAT = 1
@@ -92,16 +92,6 @@ def read_status(folder: Path, *, local: bool = True) -> Status | None:
     if local and status.state == "finished" and not any(folder.glob("checkpoints/[0-9]*")):
         return replace(status, state="damaged", error="its checkpoints are gone")
     return status
-
-
-def is_locked(folder: Path) -> bool:
-    """Whether a live process holds the folder. Unlike taking the lock, this writes nothing."""
-    try:
-        with (folder / ".lock").open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def find_runs(folder: Path, depth: int = MAX_DEPTH) -> Iterator[tuple[Path, Status]]:
