@@ -18,7 +18,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 
-from singax.data.sources.classics import FashionMnist
+from singax.data.sources.mnist import FashionMnist
 from singax.importers.caffe.schema import SCHEMA
 
 SOLVER = "examples/mnist/lenet_solver.prototxt"

@@ -11,14 +11,13 @@ from singax.data.batches import eval_batches, train_batches
 from singax.data.dataset import Dataset, check_labels
 from singax.data.encodings.base import Field
 from singax.data.holdout import Holdout
-from singax.data.inputs import read_input
 from singax.data.load import Data, open_data, open_split
-from singax.data.predictions import OutputKind, prediction_table, write_csv
 from singax.data.prefetching import prefetch
 from singax.data.schema import Schema
 from singax.data.section import DataSection, augment
-from singax.data.source import SOURCES, Source, register_source
+from singax.data.sources.base import SOURCES, Source, register_source
 from singax.data.sources.python import Arrays, Batches
+from singax.data.table import write_csv
 from singax.data.transforms import TRANSFORMS, Transform, TransformContext, register_transform
 
 __all__ = [
@@ -31,7 +30,6 @@ __all__ = [
     "Dataset",
     "Field",
     "Holdout",
-    "OutputKind",
     "Schema",
     "Source",
     "Transform",
@@ -42,9 +40,7 @@ __all__ = [
     "eval_batches",
     "open_data",
     "open_split",
-    "prediction_table",
     "prefetch",
-    "read_input",
     "register_source",
     "register_transform",
     "sources",

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from singax.data.dataset import Dataset
-from singax.data.encodings.planes import Planes
+from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.schema import Schema, Summary
 
 _INPUTS = ("x", "x2")
@@ -21,7 +21,7 @@ def summarise(train: Dataset) -> dict[str, Summary]:
         name: _summary(train, name)
         for name, encoding in train.encodings.items()
         if name not in _INPUTS
-        and not isinstance(encoding, Planes)
+        and not isinstance(encoding, ChannelsFirst)
         and math.prod(encoding.shape) <= _MAX_TARGET_SIZE
     }
 

@@ -101,7 +101,7 @@ def _sampled_digest(column: Column) -> bytes:
     return b"%d" % len(column) + digest(np.asarray(column[sample_rows(len(column))]))
 
 
-def whole(column: Column) -> Any:
+def all_rows(column: Column) -> Any:
     """Every row of a column."""
     return column if isinstance(column, np.ndarray) else column[np.arange(len(column))]
 
@@ -189,4 +189,4 @@ class FileArray(LazyColumn):
 
     def loaded_if_small(self) -> Column:
         small = math.prod(self.shape) * self.dtype.itemsize <= IN_MEMORY_BYTES
-        return whole(self) if small else self
+        return all_rows(self) if small else self

@@ -8,7 +8,7 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Name, Options
-from singax.data.columns import refuse, whole
+from singax.data.columns import all_rows, refuse
 from singax.data.order import noise, uniform
 from singax.data.rows import Rows
 from singax.data.table import Table, as_text, find_column, is_text, refuse_missing
@@ -82,7 +82,7 @@ def label_values(rows: Rows) -> np.ndarray | None:
     first = rows.columns["y"][np.arange(1)]
     if (len(first.cells) if isinstance(first, Table) else np.size(first)) != 1:
         return None
-    return _vector(whole(rows.columns["y"]))
+    return _vector(all_rows(rows.columns["y"]))
 
 
 def _vector(values: Any) -> np.ndarray:
@@ -105,7 +105,7 @@ def _classes(rows: Rows) -> np.ndarray:
 
 def _key_values(rows: Rows, name: str) -> np.ndarray:
     columns = rows.keys or rows.columns
-    values = whole(columns[find_column(name, columns)])
+    values = all_rows(columns[find_column(name, columns)])
     if isinstance(values, Table):
         return _present(rows, name, _vector(values))
     if np.size(values) != len(rows):

@@ -17,7 +17,7 @@ from singax.data.holdout import Holdout
 from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.section import DataSection
-from singax.data.source import Source, read_rows
+from singax.data.sources.base import Source, read_rows
 from singax.data.sources.synthetic import Declared
 from singax.data.transforms import fit_transforms
 
@@ -87,7 +87,7 @@ def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) ->
     return Dataset(_read(section, "train" if held_out else name, seed, {})[name], schema.encodings)
 
 
-def glance(section: DataSection) -> tuple[Rows, Schema]:
+def preview_data(section: DataSection) -> tuple[Rows, Schema]:
     """The training rows, unchecked, and a schema that is right in its shapes alone."""
     rows = section.train.arrange(read_rows(section.train), 0)
     with rows.blaming("x"):

@@ -11,14 +11,14 @@ import pydantic
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
 from singax.data.encodings.base import Classes, Field, Numbers, Pixels, Shape
+from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Features
-from singax.data.encodings.planes import Planes
 from singax.data.encodings.vocabulary import Vocabulary
 
 FORMAT = 1
 
 AnyEncoding = Annotated[
-    Numbers | Pixels | Planes | Classes | Features | Vocabulary,
+    Numbers | Pixels | ChannelsFirst | Classes | Features | Vocabulary,
     pydantic.Field(discriminator="kind"),
 ]
 

@@ -10,7 +10,7 @@ import pydantic
 from singax.base.options import Location, Name, Options
 from singax.data.holdout import Holdout
 from singax.data.schema import Schema
-from singax.data.source import SOURCES, Source
+from singax.data.sources.base import SOURCES, Source
 from singax.data.transforms import Transform, apply_transforms
 
 

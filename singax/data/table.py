@@ -1,14 +1,17 @@
 """Tables: named columns of text or numbers, and numbers as spreadsheets write them."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from singax.base.errors import InputError, suggest
+from singax.base.files import replacing, writing
 from singax.data.columns import LazyColumn, digest, refuse
 
 Decimal = Literal[".", ","]
@@ -169,3 +172,26 @@ def refuse_missing(name: str, missing: np.ndarray) -> None:
         "`missing: drop` leaves out such rows, and `unlabelled: drop` those without a label"
     )
     refuse(missing, missing, f'column "{name}" is empty or NaN', hint)
+
+
+def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
+    """Write the whole table or nothing, as UTF-8."""
+    headings = [_inert(heading) for heading in table]
+    columns = [[_inert(c) for c in as_text(v)] if is_text(v) else v for v in table.values()]
+    # Without the mark a spreadsheet misreads accents; with it, scripts misread the first heading.
+    texts = [headings, *(column for column in columns if isinstance(column, list))]
+    encoding = "utf-8" if all(cell.isascii() for text in texts for cell in text) else "utf-8-sig"
+    with (
+        writing(path),
+        replacing(path) as scratch,
+        scratch.open("w", encoding=encoding, newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(headings)
+        writer.writerows(zip(*columns, strict=True))
+
+
+def _inert(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and parse_number(text, ".") is None
+    return "'" + text if formula else text

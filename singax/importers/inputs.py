@@ -14,7 +14,7 @@ from singax.base.files import display_path
 from singax.base.position import Position
 from singax.data import DataSection, Schema
 from singax.data.encodings.base import Pixels
-from singax.data.load import glance
+from singax.data.load import preview_data as glance
 from singax.data.rows import Rows
 from singax.importers.translation import Inputs, Reading, Shape, table
 from singax.job.document import Table, read_document

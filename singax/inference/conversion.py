@@ -8,7 +8,7 @@ from typing import Any
 from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.compiler import Net
-from singax.data.encodings.planes import ChannelOrder
+from singax.data.encodings.channels_first import ChannelOrder
 from singax.data.readers.mean_files import read_mean
 from singax.data.sources.synthetic import Declared
 from singax.importers.completion import with_classifier_loss

@@ -12,8 +12,8 @@ from jax import Array
 
 from singax.data import Schema
 from singax.data.encodings.base import Encoding, Pixels
+from singax.data.encodings.channels_first import ChannelsFirst as Planes
 from singax.data.encodings.features import Category, Features, Quantity
-from singax.data.encodings.planes import Planes
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.table import parse_number
 from singax.inference.readout import Readout

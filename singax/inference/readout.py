@@ -6,8 +6,8 @@ import jax
 import numpy as np
 
 from singax.compiler import Net
-from singax.data import OutputKind
 from singax.graph import Node
+from singax.inference.predictions import OutputKind
 from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Softmax
 
 

@@ -19,14 +19,14 @@ from singax.data import (
     Schema,
     baseline,
     open_split,
-    prediction_table,
-    read_input,
     write_csv,
 )
 from singax.data.encodings.vocabulary import UNKNOWN
 from singax.inference.converted import is_converted, open_converted
 from singax.inference.export import EXPORT_SUFFIXES, export_run
 from singax.inference.generation import sample_tokens
+from singax.inference.inputs import read_input
+from singax.inference.predictions import prediction_table
 from singax.inference.readout import Readout, main_readout, readout, table_layers
 from singax.inference.stored_job import device_for_use, job_for_use
 from singax.job import Job

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from singax.data import Dataset
-from singax.data.columns import whole
+from singax.data.columns import all_rows as whole
 from singax.data.encodings.base import Encoding, Numbers, Pixels
-from singax.data.encodings.planes import Planes
+from singax.data.encodings.channels_first import ChannelsFirst as Planes
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.table import Table, as_text
 from singax.report.markup import Content, Markup, number, shortened, tag

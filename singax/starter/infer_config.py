@@ -11,15 +11,15 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.data.columns import sample_rows
-from singax.data.inputs import LABEL_HEADINGS
 from singax.data.load import Data, open_data
 from singax.data.rows import file_position
 from singax.data.section import DataSection
-from singax.data.source import SOURCES, read_rows
+from singax.data.sources.base import SOURCES, read_rows
 from singax.data.sources.image_files import is_image_list
 from singax.data.sources.numpy_files import npz_keys
 from singax.data.sources.tables import Csv, Parquet, looks_like_ids, twins
 from singax.data.table import Table, find_column
+from singax.inference.inputs import LABEL_HEADINGS
 
 Task = Literal["classification", "regression", "language_model", "reconstruction"]
 

@@ -198,7 +198,7 @@ def test_a_job_needs_a_loss():
 
 
 def test_the_example_trains_and_saves_its_job(capsys):
-    if not singax.data.sources.classics.SYSTEM_FOLDER.joinpath("fashion-mnist").is_dir():
+    if not singax.data.sources.mnist.SYSTEM_FOLDER.joinpath("fashion-mnist").is_dir():
         pytest.skip("Fashion-MNIST is not installed")
     main = runpy.run_path(str(ROOT / "examples/mnist_cnn.py"))["main"]
     main(["--rows", "110", "--epochs", "3", "--trace", "cnn"])

@@ -16,7 +16,7 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
-from singax.data.columns import IN_MEMORY_BYTES, Column, in_memory, refuse, whole
+from singax.data.columns import IN_MEMORY_BYTES, Column, all_rows, in_memory, refuse
 from singax.data.readers.images import Decoded, ImageFiles, Resize
 from singax.data.table import Table, as_text, is_text, refuse_missing
 
@@ -64,7 +64,7 @@ class TextEncoding(Encoding):
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         if in_memory(column):
-            return self.encode(name, whole(column)).__getitem__
+            return self.encode(name, all_rows(column)).__getitem__
         return super().bind(name, column)
 
 
@@ -221,7 +221,7 @@ def fit_array(column: Column) -> Encoding:
     first = np.asarray(column[np.arange(1)])
     shape = first.shape[1:]
     if is_text(first):
-        return Classes(shape=shape, names=natural_order(as_text(whole(column)).flat))
+        return Classes(shape=shape, names=natural_order(as_text(all_rows(column)).flat))
     image = first.dtype == np.uint8 and len(shape) >= 2
     integers = first.dtype.kind in "biu" and not image
     return Numbers(shape=shape, dtype="int32" if integers else "float32")

@@ -8,7 +8,7 @@ import numpy as np
 from singax.base.downloads import refuse_stand_in
 from singax.base.errors import InputError
 from singax.base.files import reading
-from singax.data.columns import whole
+from singax.data.columns import all_rows
 from singax.data.readers import wire
 from singax.data.rows import file_position
 from singax.data.sources.numpy_files import read_npy
@@ -24,7 +24,7 @@ def read_mean(path: Path) -> np.ndarray:
     try:
         if len(raw) > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")
-        mean = whole(read_npy(path)) if raw.startswith(b"\x93NUMPY") else _blob(raw)
+        mean = all_rows(read_npy(path)) if raw.startswith(b"\x93NUMPY") else _blob(raw)
         if mean.dtype.kind not in "iuf" or not (np.abs(mean) < np.finfo(np.float32).max).all():
             raise ValueError("it holds values that are not finite numbers")
         if math.prod(mean.shape[:-3]) != 1:

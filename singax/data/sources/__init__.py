@@ -3,11 +3,11 @@
 from singax.data.sources import (  # noqa: F401
     adapters,
     cifar,
-    classics,
     hdf5,
     idx,
     image_files,
     lmdb,
+    mnist,
     numpy_files,
     pairs,
     python,

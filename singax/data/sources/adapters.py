@@ -12,9 +12,9 @@ from singax.base.errors import InputError, suggest
 from singax.base.options import Count, Name
 from singax.data.columns import Column, Picked
 from singax.data.encodings.base import Encoding, Numbers, Pixels
-from singax.data.encodings.planes import ChannelOrder, ChannelsLast, Planes
+from singax.data.encodings.channels_first import ChannelOrder, ChannelsFirst, ChannelsLast
 from singax.data.rows import Rows
-from singax.data.source import Source, read_rows, register_source
+from singax.data.sources.base import Source, read_rows, register_source
 from singax.data.sources.synthetic import Dummy
 
 
@@ -69,7 +69,7 @@ class Adapted(Source):
         if self.channels == "first":
             if self.pixels or self.shape:
                 raise InputError("`pixels` and `shape` are for an x whose channels are last")
-            return Planes(shape=images.shape)
+            return ChannelsFirst(shape=images.shape)
         moved = len(images.shape) == 3 or self.shape or self.pixels
         if not moved or not isinstance(images, Pixels | Numbers):
             return images
@@ -77,7 +77,7 @@ class Adapted(Source):
         if math.prod(shape) != math.prod(images.shape):
             raise InputError(f"a row of x is {list(images.shape)}, and cannot become {list(shape)}")
         factor = 255 if self.pixels and isinstance(images, Pixels) else 1
-        return Planes(shape=shape, images=images, factor=factor, order=self.pixels or "rgb")
+        return ChannelsFirst(shape=shape, images=images, factor=factor, order=self.pixels or "rgb")
 
 
 @register_source("joined")

@@ -11,7 +11,7 @@ from singax.base.files import reading
 from singax.base.options import Location
 from singax.data.columns import Column, FileArray, LazyColumn, Scaled, digest, spans
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import PixelSource, register_source
+from singax.data.sources.base import PixelSource, register_source
 
 _RECORD_BYTES = 1 + 3 * 32 * 32
 _HINT = "use the files of cifar-10-binary.tar.gz; the Python version is pickled, and never loaded"

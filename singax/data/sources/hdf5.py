@@ -12,10 +12,10 @@ from singax.base.errors import InputError, Problems, import_extra, suggest
 from singax.base.files import decode_text, display_path, reading
 from singax.base.options import Location, Name
 from singax.base.position import Position
-from singax.data.columns import IN_MEMORY_BYTES, Column, LazyColumn, whole
+from singax.data.columns import IN_MEMORY_BYTES, Column, LazyColumn, all_rows
 from singax.data.index_cache import files_digest
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
 _MAX_LIST_BYTES = 16 << 20
@@ -76,7 +76,7 @@ def read_hdf5(files: list[Path], names: Collection[str] | None, origin: Position
         dtype = np.result_type(*{layout[name][1] for layout in layouts})
         column = _DataSets(files, starts, name, np.dtype((dtype, shape[1:])))
         small = 0 < len(column) * column.row.itemsize <= IN_MEMORY_BYTES
-        columns[name] = whole(column) if small else column
+        columns[name] = all_rows(column) if small else column
 
     def locate(row: int, _: str) -> Place:
         number = np.searchsorted(starts, row, "right") - 1

@@ -15,7 +15,7 @@ from singax.base.files import reading
 from singax.base.options import Location
 from singax.data.columns import Column, FileArray, Scaled
 from singax.data.rows import Rows, file_position, labelled_files
-from singax.data.source import PixelSource, register_source
+from singax.data.sources.base import PixelSource, register_source
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _LONGEST_HEADER = 4 + 4 * 255

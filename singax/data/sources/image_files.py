@@ -23,7 +23,7 @@ from singax.data.encodings.base import Encoding, Pixels, fit_array
 from singax.data.index_cache import files_digest
 from singax.data.readers.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.table import parse_number
 
 # These are listed so that they are refused by name, rather than passed over.

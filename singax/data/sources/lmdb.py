@@ -10,11 +10,11 @@ from singax.base.errors import InputError
 from singax.base.options import Location, Name, guess_type
 from singax.data.columns import Column, LazyColumn
 from singax.data.encodings.base import Encoding, Numbers, Pixels
-from singax.data.encodings.planes import planes
+from singax.data.encodings.channels_first import channels_first
 from singax.data.readers.datums import DatumColumn
 from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.sources.image_files import ImageSource
 
 
@@ -100,7 +100,7 @@ class Datums(Source):
         if isinstance(first, ImageFiles):
             decoder = Lmdb(path=self.path, channels=self.channels)
             images = decoder.fit(replace(rows, columns={"x": rows.columns[name]}))["x"]
-            values = planes((images.shape[2], *images.shape[:2]), "bgr")
+            values = channels_first((images.shape[2], *images.shape[:2]), "bgr")
         else:
-            values = planes(first.shape[1:], "bgr" if first.dtype == np.uint8 else None)
+            values = channels_first(first.shape[1:], "bgr" if first.dtype == np.uint8 else None)
         return {name: values, **dict.fromkeys(labels, Numbers(shape=(), dtype="int32"))}

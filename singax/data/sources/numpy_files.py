@@ -17,7 +17,7 @@ from singax.base.files import reading
 from singax.base.options import Location, Name
 from singax.data.columns import IN_MEMORY_BYTES, Column, FileArray
 from singax.data.rows import Rows, file_position, labelled_files
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error, ValueError)
 

@@ -13,7 +13,7 @@ from singax.data.encodings.base import Encoding, Numbers
 from singax.data.holdout import label_values
 from singax.data.order import uniform
 from singax.data.rows import Rows
-from singax.data.source import Source, read_rows, register_source
+from singax.data.sources.base import Source, read_rows, register_source
 
 _CLASS = "class of x"
 

@@ -14,7 +14,7 @@ from pydantic.json_schema import SkipJsonSchema
 from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.data.columns import Column, FileArray, LazyColumn, digest
-from singax.data.source import Source, as_rows, register_source
+from singax.data.sources.base import Source, as_rows, register_source
 from singax.data.table import is_text
 
 Unsaved = Annotated[SkipJsonSchema[Any], pydantic.Field(exclude=True, repr=False)]

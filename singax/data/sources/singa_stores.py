@@ -12,11 +12,11 @@ from singax.base.files import reading
 from singax.base.options import Count, Location, Name
 from singax.base.position import Position
 from singax.data.encodings.base import Encoding, Numbers
-from singax.data.encodings.planes import planes
+from singax.data.encodings.channels_first import channels_first
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.kvfile import RecordColumn, number_lines, record_file, row_shape
 from singax.data.rows import Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.sources.text import windows
 
 _Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
@@ -36,7 +36,7 @@ class _Store(Source):
         with rows.blaming(name):
             shape = rows.columns[name][np.arange(1)].shape[1:]
         return {
-            name: planes(shape, "rgb"),
+            name: channels_first(shape, "rgb"),
             **dict.fromkeys(labels, Numbers(shape=(), dtype="int32")),
         }
 

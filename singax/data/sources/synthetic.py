@@ -15,11 +15,11 @@ from singax.base.options import Count, Name, Natural
 from singax.base.position import Position
 from singax.data.columns import Column, LazyColumn, spans
 from singax.data.encodings.base import Encoding, Numbers
-from singax.data.encodings.planes import ChannelOrder, planes
+from singax.data.encodings.channels_first import ChannelOrder, channels_first
 from singax.data.order import uniform
 from singax.data.readers.images import Size
 from singax.data.rows import Rows
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.layers import Initializer
 
 _MAX_VALUES = 1 << 28
@@ -115,7 +115,7 @@ class Declared(Source):
             name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()
         }
         ours = name == "x" and not self.pixels  # our own nets' images are channels last
-        return {**fitted, **({} if ours else {name: planes(shape, self.pixels, self.size)})}
+        return {**fitted, **({} if ours else {name: channels_first(shape, self.pixels, self.size)})}
 
 
 @dataclass(frozen=True, eq=False)

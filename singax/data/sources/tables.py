@@ -11,12 +11,12 @@ import pydantic
 from singax.base.errors import InputError, Problems, import_extra
 from singax.base.files import reading
 from singax.base.options import Location, Name
-from singax.data.columns import whole
+from singax.data.columns import all_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.readers.delimited import read_delimited
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.table import Decimal, Table, as_text, find_column
 
 MAX_GUESSED_CATEGORIES = 1000
@@ -112,9 +112,9 @@ class TableSource(Source):
             with problems.gather():
                 find_column(name, rows.keys)
         problems.check()
-        encodings: dict[str, Encoding] = {"x": self._fit_inputs(whole(rows.columns["x"]))}
+        encodings: dict[str, Encoding] = {"x": self._fit_inputs(all_rows(rows.columns["x"]))}
         if self.label:
-            encodings["y"] = self._fit_labels(whole(rows.columns["y"]))
+            encodings["y"] = self._fit_labels(all_rows(rows.columns["y"]))
         elif "y" in self.standardise:
             raise InputError("there is no y to standardise", hint="name the `label` column")
         return encodings

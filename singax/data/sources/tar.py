@@ -15,7 +15,7 @@ from singax.base.options import Location
 from singax.data.columns import refuse
 from singax.data.index_cache import Index, cached_index, files_digest
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import register_source
+from singax.data.sources.base import register_source
 from singax.data.sources.image_files import (
     ImageColumn,
     ImageSource,

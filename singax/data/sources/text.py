@@ -16,7 +16,7 @@ from singax.data.columns import Column, FileArray, spans
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 from singax.data.rows import Place, Rows, file_position
-from singax.data.source import Source, register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.sources.numpy_files import read_npy
 
 

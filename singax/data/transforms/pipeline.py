@@ -10,7 +10,7 @@ import numpy as np
 
 from singax.base.errors import Problems
 from singax.data.dataset import Dataset
-from singax.data.encodings.planes import Planes
+from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.schema import Schema
 from singax.data.transforms.base import Transform, TransformContext
 
@@ -43,7 +43,7 @@ def apply_transforms(
 
 
 def _in_planes(schema: Schema, name: str, x: Any) -> bool:
-    return x.ndim == 4 and isinstance(schema.encodings[name], Planes)
+    return x.ndim == 4 and isinstance(schema.encodings[name], ChannelsFirst)
 
 
 def _channels_last(schema: Schema, name: str, x: Any) -> Any:

@@ -11,7 +11,7 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Location, Positive
-from singax.data.encodings.planes import centre
+from singax.data.encodings.channels_first import centre
 from singax.data.readers.mean_files import read_mean
 from singax.data.rows import file_position
 from singax.data.transforms.base import Transform, TransformContext, register_transform

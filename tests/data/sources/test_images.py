@@ -12,10 +12,10 @@ import pytest
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from PIL import Image
 
-from singax.data import read_input
 from singax.data.encodings import base as encodings
 from singax.data.readers import datums
 from singax.data.sources import tar as tar_source
+from singax.inference.inputs import read_input
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 FOLDER = {"type": "images", "path": "f"}

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from data.shorthand import everything, opened, refusal, stored, write
 
-from singax.data import check_labels, read_input, train_batches
+from singax.data import check_labels, train_batches
+from singax.inference.inputs import read_input
 
 TEXT = "the cat sat.\nthe dog, naïve, didn't.\n" * 4
 

@@ -12,16 +12,16 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
-from singax.data.columns import Column, refuse, whole
+from singax.data.columns import Column, all_rows, refuse
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Numbers, Pixels, look_up
-from singax.data.encodings.planes import ChannelsLast, Planes
+from singax.data.encodings.channels_first import ChannelsFirst, ChannelsLast
 from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
 from singax.data.readers.images import IMAGE_SUFFIXES
 from singax.data.rows import Place, Rows, file_position
 from singax.data.schema import Schema
-from singax.data.source import Source, as_rows, read_rows
+from singax.data.sources.base import Source, as_rows, read_rows
 from singax.data.sources.hdf5 import HDF5_SUFFIXES, read_hdf5
 from singax.data.sources.idx import Idx
 from singax.data.sources.image_files import ImageList, is_image_list, read_folder
@@ -111,7 +111,7 @@ def _batched(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
         for name, array in arrays.items()
     )
     return (
-        {name: np.asarray(whole(array))[None] for name, array in arrays.items()}
+        {name: np.asarray(all_rows(array))[None] for name, array in arrays.items()}
         if single
         else arrays
     )
@@ -131,7 +131,7 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     main = schema.encodings[schema.input_name]
     labelled = _label_name(schema) in names
     if path.is_dir() and is_database(path):
-        if not isinstance(main, Planes):
+        if not isinstance(main, ChannelsFirst):
             return Lmdb(path=path).read()
         return Datums(path=path, fields=(schema.input_name, _label_name(schema) or "y")).read()
     if path.is_dir() and any(path.glob("*.tar")):
@@ -143,7 +143,7 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
     if suffix == ".txt" and schema.vocabulary:
         (length,) = schema.vocabulary.shape
         return Text(path=path, unit=schema.vocabulary.unit, length=length).read()
-    if suffix == ".txt" and isinstance(main, Pixels | Planes) and is_image_list(path):
+    if suffix == ".txt" and isinstance(main, Pixels | ChannelsFirst) and is_image_list(path):
         return ImageList(path=path).read()
     if suffix == ".tar":
         return Tar(path=path).read()

@@ -11,7 +11,7 @@ import pytest
 from data.shorthand import everything, opened, refusal, write
 from sklearn.datasets import load_digits
 
-from singax.data.sources import classics
+from singax.data.sources import mnist
 
 FILES = {
     "train-images-idx3-ubyte.gz": gzip.compress(struct.pack(">4I", 0x803, 2, 28, 28) + bytes(1568)),
@@ -31,14 +31,14 @@ def served(monkeypatch):
 
     checksums = {name[:12]: hashlib.sha256(content).hexdigest() for name, content in FILES.items()}
     monkeypatch.setattr(urllib.request, "urlopen", urlopen)
-    monkeypatch.setattr(classics.Mnist, "mirrors", ("first/", "second/"))
-    monkeypatch.setattr(classics.Mnist, "checksums", checksums)
+    monkeypatch.setattr(mnist.Mnist, "mirrors", ("first/", "second/"))
+    monkeypatch.setattr(mnist.Mnist, "checksums", checksums)
     return files
 
 
 @pytest.fixture
 def _no_system_copy(monkeypatch):
-    monkeypatch.setattr(classics, "SYSTEM_FOLDER", Path("absent"))
+    monkeypatch.setattr(mnist, "SYSTEM_FOLDER", Path("absent"))
 
 
 def test_the_digits_splits_divide_the_whole_set_whatever_the_seed():
@@ -78,7 +78,7 @@ def test_a_given_folder_is_the_only_place_looked_in():
 
 
 @pytest.mark.skipif(
-    not (classics.SYSTEM_FOLDER / "fashion-mnist").is_dir(), reason="Fashion-MNIST is not installed"
+    not (mnist.SYSTEM_FOLDER / "fashion-mnist").is_dir(), reason="Fashion-MNIST is not installed"
 )
 def test_debians_fashion_mnist_is_found():
     rows = everything(opened({"type": "fashion_mnist", "split": "test"}).train)

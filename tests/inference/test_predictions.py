@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 from data.shorthand import arrays, csv, everything, flat, opened, refusal, stored, write
 
-from singax.data import prediction_table, read_input, write_csv
+from singax.data import write_csv
+from singax.inference.inputs import read_input
+from singax.inference.predictions import prediction_table
 
 TABLE = "id,a,colour,price\nr1,1,red,100\nr2,2,blue,200\nr3,6,red,600\n"
 

@@ -14,7 +14,7 @@ from singax.data.columns import Scaled
 from singax.data.holdout import stratified
 from singax.data.readers.download import download
 from singax.data.rows import Rows
-from singax.data.source import PixelSource, register_source
+from singax.data.sources.base import PixelSource, register_source
 from singax.data.sources.idx import Idx
 
 Split = Literal["train", "test"]

@@ -36,7 +36,7 @@ class ChannelsLast(LazyColumn):
         return digest(self.column)
 
 
-class Planes(Encoding):
+class ChannelsFirst(Encoding):
     """Arrays pass as they are. Image files and `ChannelsLast` columns go through ``images``, are
     cut to their middle if that leaves them too large, and are multiplied by ``factor``.
     """
@@ -91,9 +91,11 @@ def centre(array: np.ndarray, size: Shape) -> np.ndarray:
     return array[..., top : top + size[0], left : left + size[1]]
 
 
-def planes(shape: Shape, order: ChannelOrder | None, size: Shape | None = None) -> Planes:
+def channels_first(
+    shape: Shape, order: ChannelOrder | None, size: Shape | None = None
+) -> ChannelsFirst:
     """Rows of ``shape``. With an ``order``, image files are stretched to ``size`` to fill them."""
     if order is None or len(shape) != 3 or shape[0] not in (1, 3):
-        return Planes(shape=shape)
+        return ChannelsFirst(shape=shape)
     images = Pixels(shape=(*(size or shape[1:]), shape[0]), resize="opencv")
-    return Planes(shape=shape, images=images, factor=255, order=order)
+    return ChannelsFirst(shape=shape, images=images, factor=255, order=order)

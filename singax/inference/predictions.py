@@ -1,20 +1,17 @@
 """Predictions as a table that a spreadsheet can open."""
 
-import csv
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from singax.base.files import replacing, writing
-from singax.data.columns import whole
+from singax.data.columns import all_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Classes, Encoding, Numbers
 from singax.data.encodings.features import Features
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import Schema
-from singax.data.table import as_text, is_text, parse_number
+from singax.data.table import as_text
 
 OutputKind = Literal["probabilities", "values"]
 
@@ -33,7 +30,7 @@ def prediction_table(
     table = {}
     if dataset.rows.ids:
         heading, ids = dataset.rows.ids
-        table[heading] = as_text(whole(ids))
+        table[heading] = as_text(all_rows(ids))
     for layer, values in outputs.items():
         kind, target = kinds[layer]
         encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
@@ -75,26 +72,3 @@ def _numbered(heading: str, values: np.ndarray) -> dict[str, np.ndarray]:
     if len(columns) == 1:
         return {heading: columns[0]}
     return {f"{heading}_{i}": column for i, column in enumerate(columns)}
-
-
-def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
-    """Write the whole table or nothing, as UTF-8."""
-    headings = [_inert(heading) for heading in table]
-    columns = [[_inert(c) for c in as_text(v)] if is_text(v) else v for v in table.values()]
-    # Without the mark a spreadsheet misreads accents; with it, scripts misread the first heading.
-    texts = [headings, *(column for column in columns if isinstance(column, list))]
-    encoding = "utf-8" if all(cell.isascii() for text in texts for cell in text) else "utf-8-sig"
-    with (
-        writing(path),
-        replacing(path) as scratch,
-        scratch.open("w", encoding=encoding, newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(headings)
-        writer.writerows(zip(*columns, strict=True))
-
-
-def _inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
-    formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and parse_number(text, ".") is None
-    return "'" + text if formula else text
