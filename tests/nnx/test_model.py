@@ -6,7 +6,6 @@ from flax import nnx
 from small_jobs import assert_close, blobs, refusal, train, write_job
 
 import singax
-from singax.kernels import native
 from singax.nnx import Frozen, Model
 
 JOB = {
@@ -38,7 +37,7 @@ def net():
     return singax.compile(JOB)
 
 
-def test_a_step_in_a_users_loop_is_the_nets_own_on_the_tuned_kernels(net):
+def test_a_step_in_a_users_loop_is_the_nets_own(net):
     model = Model(net, rngs=nnx.Rngs(params=0, dropout=1))
     optimizer = nnx.Optimizer(
         model, optax.chain(optax.add_decayed_weights(1), optax.sgd(0.1)), wrt=nnx.Param
@@ -53,15 +52,21 @@ def test_a_step_in_a_users_loop_is_the_nets_own_on_the_tuned_kernels(net):
     def step(model, optimizer, batch):
         optimizer.update(model, nnx.grad(lambda model: model.loss(batch))(model))
 
-    with net.kernels.recording() as choices:
-        step(model, optimizer, BATCH)
+    step(model, optimizer, BATCH)
     expected = {name: 0.9 * params[name] - 0.1 * gradients[name] for name in params}
     assert_close(model.weights()[0], expected | {"conv.bias": params["conv.bias"]})
     assert_close(model.weights()[1], moved)
     assert type(model.params["conv.bias"]) is Frozen
     assert type(model.statistics["norm.mean"]) is nnx.BatchStat
+
+
+@pytest.mark.usefixtures("instruction_sets")
+def test_a_step_in_a_users_loop_runs_on_the_native_kernels(net):
+    model = Model(net, rngs=nnx.Rngs(0))
+    with net.kernels.recording() as choices:
+        nnx.eval_shape(nnx.grad(lambda model: model.loss(BATCH)), model)
     kernels = {choice.operation.split()[0]: choice.kernel for choice in choices}
-    assert native.library() is None or "reference" not in (kernels["conv"], kernels["batch_norm"])
+    assert "reference" not in (kernels["conv"], kernels["batch_norm"])
 
 
 def test_training_mode_draws_anew_and_evaluation_changes_nothing(net):

@@ -4,7 +4,6 @@ import gzip
 import io
 import struct
 import tracemalloc
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -101,19 +100,43 @@ def test_a_bad_file_is_refused_by_name(kind, content, expected):
     assert message.startswith("bad: ") and expected in message
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("kind", "content"),
-    [("npz", saved(np.savez_compressed, x=X)), ("npy", saved(np.save, X)), ("idx", idx(X))],
-    ids=["npz", "npy", "idx"],
-)
-def test_damage_anywhere_gives_no_traceback(kind, content):
+def damaged_copies(kind, content):
+    """200 copies with three random bytes each: the copy, and its values or None if it is refused."""
     rng = np.random.default_rng(0)
     for _ in range(200):
         damaged = np.frombuffer(content, np.uint8).copy()
         damaged[rng.integers(len(damaged), size=3)] = rng.integers(256, size=3)
-        with suppress(InputError):
-            opened({"type": kind, "path": write("bad", damaged.tobytes())})
+        try:
+            rows = everything(opened({"type": kind, "path": write("bad", damaged.tobytes())}).train)
+        except InputError as error:
+            assert "bad: " in str(error)
+            yield damaged, None
+        else:
+            yield damaged, rows["x"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_damage_to_an_archive_is_refused_unless_the_values_are_intact():
+    read = [x for _, x in damaged_copies("npz", saved(np.savez_compressed, x=X)) if x is not None]
+    assert 0 < len(read) < 200
+    for x in read:
+        np.testing.assert_array_equal(x, X)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("kind", "content", "scale"),
+    [("npy", saved(np.save, X), 1), ("idx", idx(X), 255)],
+    ids=["npy", "idx"],
+)
+def test_a_file_without_a_checksum_is_refused_only_for_damage_to_its_header(kind, content, scale):
+    header, refused = content[: -X.size], 0
+    for damaged, x in damaged_copies(kind, content):
+        if damaged.tobytes().startswith(header):
+            assert x is not None
+            np.testing.assert_allclose(x.ravel() * scale, damaged[-X.size :], rtol=1e-6)
+        refused += x is None
+    assert refused > 10
 
 
 def test_a_large_file_is_checked_and_batched_without_being_loaded():
