@@ -29,7 +29,19 @@ from singax.layers.conv import Conv, ConvTranspose
 from singax.layers.dense import Dense
 from singax.layers.dropout import Dropout
 from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed
-from singax.layers.initializers import INITIALIZERS, Initializer, register_initializer
+from singax.layers.initializers import (
+    INITIALIZERS,
+    Bilinear,
+    Constant,
+    Gaussian,
+    Initializer,
+    Msra,
+    Orthogonal,
+    PositiveUnitBall,
+    Uniform,
+    Xavier,
+    register_initializer,
+)
 from singax.layers.layer import LAYERS, Context, Indices, Layer, Param, State, register_layer
 from singax.layers.losses import (
     ContrastiveLoss,
@@ -70,8 +82,10 @@ __all__ = [
     "AvgPool",
     "BatchNorm",
     "Bias",
+    "Bilinear",
     "Clamp",
     "Concat",
+    "Constant",
     "Context",
     "ContrastiveLoss",
     "Conv",
@@ -86,6 +100,7 @@ __all__ = [
     "Exp",
     "Flatten",
     "Gather",
+    "Gaussian",
     "Gelu",
     "GlobalAvgPool",
     "GlobalMaxPool",
@@ -114,14 +129,17 @@ __all__ = [
     "MeanLoss",
     "Metric",
     "MseLoss",
+    "Msra",
     "Mvn",
     "NllLoss",
     "OneHot",
+    "Orthogonal",
     "Pad",
     "Param",
     "Permute",
     "Perplexity",
     "PositionEmbed",
+    "PositiveUnitBall",
     "Power",
     "Precision",
     "Prelu",
@@ -148,7 +166,9 @@ __all__ = [
     "Tanh",
     "Threshold",
     "Tile",
+    "Uniform",
     "Upsample",
+    "Xavier",
     "mean_of",
     "register_initializer",
     "register_layer",
