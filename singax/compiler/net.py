@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-import singax
 from singax.base.errors import InputError, Problems, suggest
 from singax.compiler.layout import lay_out
 from singax.compiler.lower import Call, named_key
@@ -211,8 +210,11 @@ class Net:
         return [(name, indices) for name, indices in dict.fromkeys(found) if name in self.fields]
 
     def _repr_svg_(self) -> str:
-        """What a notebook shows."""
-        return singax.draw(self).to_svg()
+        """The net's graph as an SVG image, for Jupyter's display hook."""
+        # Imported here because the drawing package builds on this one.
+        from singax.drawing.drawing import draw
+
+        return draw(self).to_svg()
 
     def _wired(self, phase: Phase) -> Graph:
         if phase not in self.phases:
