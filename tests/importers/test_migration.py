@@ -1,4 +1,4 @@
-"""docs/migration.md is true."""
+"""The examples of docs/migration.md and docs/caffe.md run."""
 
 import re
 import shlex
@@ -9,8 +9,14 @@ from data.shorthand import image, write
 from small_jobs import ROOT, cli
 
 
-def examples(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/migration.md").read_text(), re.S)
+def examples(language, page="migration.md"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+
+
+def run_commands(page):
+    for line in "".join(examples("sh", page)).splitlines():
+        result = cli(*shlex.split(line, comments=True)[1:])
+        assert result.exit_code == 0, (line, result.stderr)
 
 
 def test_the_examples_run():
@@ -22,10 +28,14 @@ def test_the_examples_run():
     write("mine.yaml", *examples("yaml"))
     for number, (pixels, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
         write(f"pictures/{label}/{number}.png", image(pixels.transpose(1, 2, 0)))
-    for line in "".join(examples("sh")).splitlines():
-        result = cli(*shlex.split(line)[1:])
-        assert result.exit_code == 0, (line, result.stderr)
+    run_commands("migration.md")
     names = {}
     exec(*examples("python"), names)
     assert names["outputs"]["prob"].shape == (2, 3)
     assert Path("predictions.csv").read_text().startswith("file,class,p_blue,p_green,p_red")
+
+
+def test_the_caffe_reference_converts_a_net_without_weights():
+    write("deploy.prototxt", DEPLOY)
+    run_commands("caffe.md")
+    assert "type: dense" in Path("converted/job.yaml").read_text()
