@@ -1,5 +1,5 @@
-# AlexNet's shape in one tower, on noise of ImageNet's shape. Its convolutions do the arithmetic
-# and its dense layers hold the weights, so they are best split in different ways:
+# Single-tower AlexNet, on random data of ImageNet's shape. Its convolutions have most of the FLOPs and
+# suit data parallelism; its dense layers have most of the weights and suit tensor parallelism:
 #   singax plan configs/alexnet.yaml --devices 8
 name: alexnet
 data:

@@ -1,4 +1,4 @@
-# A deep autoencoder that squeezes each Fashion-MNIST image into 32 numbers.
+# An autoencoder that compresses each Fashion-MNIST image to 32 numbers. To get those codes:
 #   singax predict RUN images.npy --layer code --output codes.csv
 name: autoencoder
 data:

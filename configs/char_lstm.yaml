@@ -1,9 +1,9 @@
-# A character LSTM, trained by truncated BPTT. `scripts/example-data` writes the text.
+# A character-level LSTM language model, trained by truncated BPTT. Run `scripts/example-data` first.
 #   singax generate RUN --prompt "A function"
 name: char_lstm
 data:
   train: {type: text, path: ../data/python-reference.txt, length: 64, vocab: 96}
-  test: 0.1  # the last tenth
+  test: 0.1  # holds out the last tenth of the text
 net:
   - {name: embed, type: embed, vocab: 96, units: 48}
   - {name: lstm, type: lstm, units: 256}

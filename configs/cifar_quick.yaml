@@ -1,5 +1,5 @@
-# Caffe's quick CIFAR-10 net. Its data is noise of CIFAR's shape, so that `check` and `bench` work
-# anywhere. To learn something, give it the binary version of CIFAR-10:
+# Caffe's "quick" CIFAR-10 net. It reads random data of CIFAR's shape, so that `singax check` and
+# `singax bench` need no download. To train on CIFAR-10, unpack its binary version in DIR and add:
 #   --set 'data.train={type: cifar10, path: DIR, split: train}'
 #   --set 'data.test={type: cifar10, path: DIR, split: test}'
 name: cifar_quick

@@ -1,4 +1,4 @@
-# A small convolutional net on Fashion-MNIST. The test images are seen once, at the end.
+# A small convolutional net with batch norm on Fashion-MNIST. The test set is evaluated only at the end.
 name: fashion_cnn
 data:
   train: {type: fashion_mnist, split: train}

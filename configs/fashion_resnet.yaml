@@ -1,4 +1,4 @@
-# A residual net on Fashion-MNIST, with augmentation. The test images are seen once, at the end.
+# A residual net on Fashion-MNIST, with augmentation. The test set is evaluated only at the end.
 name: fashion_resnet
 data:
   train: {type: fashion_mnist, split: train}

@@ -1,4 +1,4 @@
-# LeNet as Caffe has it, on Fashion-MNIST.
+# Caffe's version of LeNet, on Fashion-MNIST.
 name: lenet
 data:
   train: {type: fashion_mnist, split: train}

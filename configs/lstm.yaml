@@ -1,4 +1,4 @@
-# The recurrent reference net of the benchmarks, on random tokens. char_lstm.yaml learns real text.
+# The benchmark's two-layer LSTM, on random tokens. For an LSTM on real text, see char_lstm.yaml.
 name: lstm
 data:
   train: {type: random, shape: [64], vocab: 100, classes: 100}

@@ -1,4 +1,4 @@
-# A two-layer perceptron on Fashion-MNIST.
+# A multilayer perceptron with two hidden layers, on Fashion-MNIST.
 name: mlp
 data:
   train: {type: fashion_mnist, split: train}

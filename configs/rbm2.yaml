@@ -1,4 +1,4 @@
-# The second RBM learns from the hidden units of the first, and gives a linear code. See rbm1.yaml.
+# The second RBM, with linear hidden units, trains on the output of the first. See rbm1.yaml.
 extends: rbm1.yaml
 name: rbm2
 net:

@@ -1,4 +1,4 @@
-# The two RBMs of rbm1.yaml and rbm2.yaml, unrolled and fine-tuned by back-propagation.
+# The two RBMs of rbm1.yaml and rbm2.yaml, unrolled into an autoencoder and fine-tuned.
 name: rbm_autoencoder
 data:
   train: {type: fashion_mnist, split: train}
@@ -23,4 +23,4 @@ train:
   epochs: 10
   batch_size: 128
   display_every: 468
-  test_first: 0  # what the RBMs achieve on their own
+  test_first: 0  # also test before fine-tuning

@@ -1,5 +1,5 @@
-# Fine-tunes an ImageNet ResNet-18 on a folder with a subfolder of images for each class; here, the
-# one that `scripts/example-data` writes. Fetching the weights needs the extra `hub`.
+# Fine-tunes an ImageNet-pretrained ResNet-18 on a folder with a subfolder of images for each class.
+# `scripts/example-data` writes the images used here. Downloading the weights needs the `hub` extra.
 name: resnet18
 data:
   train: {type: images, path: ../data/clothes/train, size: 64, channels: 3}
@@ -44,7 +44,7 @@ train:
     map:
       layer*/shortcut: layer*.0.downsample.0
       layer*/shortcut_bn: layer*.0.downsample.1
-    fresh: [fc]  # the new head
+    fresh: [fc]  # the new head is not loaded
   epochs: 4
   batch_size: 32
   display_every: 50

@@ -1,4 +1,4 @@
-# The CIFAR ResNet of He et al., on noise of CIFAR's shape; cifar_quick.yaml says how to change that.
+# ResNet-20 (He et al.), on random data of CIFAR's shape. cifar_quick.yaml shows how to use CIFAR-10.
 name: resnet20
 data:
   train: {type: random, shape: [32, 32, 3], classes: 10}

@@ -1,4 +1,4 @@
-# Two towers with tied weights learn to embed Fashion-MNIST images near others of their class.
+# A Siamese net: two towers with shared weights embed Fashion-MNIST images near others of their class.
 #   singax predict RUN images.npy --layer left --output embeddings.csv
 name: siamese
 data:
@@ -18,7 +18,7 @@ net:
   - {name: left, type: tower, from: x}
   - {name: right, type: tower, from: x2, share: left}
   - {name: loss, type: contrastive_loss, from: [left, right, y]}
-  # Minus the squared distance scores a pair; the AUC says how well that tells same from different.
+  # A pair's score is minus its squared distance. The AUC measures how well that finds matching pairs.
   - {name: apart, type: eltwise, from: [left, right], coefficients: [1, -1]}
   - {type: reduction, operation: square_sum, keep_dims: true}
   - {name: nearness, type: power, scale: -1}

@@ -1,4 +1,4 @@
-# Diagnosing the Wisconsin breast cancer table, which `scripts/example-data` writes.
+# Classification from a CSV file: the Wisconsin breast cancer data. Run `scripts/example-data` first.
 name: table_classification
 data:
   train: {type: csv, path: ../data/breast-cancer.csv, label: diagnosis, id: case}

@@ -1,4 +1,4 @@
-# Predicting the progress of diabetes from the table that `scripts/example-data` writes.
+# Regression from a CSV file: the progression of diabetes. Run `scripts/example-data` first.
 name: table_regression
 data:
   train:

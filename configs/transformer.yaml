@@ -1,4 +1,4 @@
-# A small causal transformer on the text of char_lstm.yaml.
+# A small decoder-only transformer language model, on the same text as char_lstm.yaml.
 extends: char_lstm.yaml
 name: transformer
 blocks:

@@ -1,3 +1,5 @@
+"""docs/tutorial.md is true."""
+
 import json
 import re
 import shlex
@@ -33,4 +35,4 @@ def test_the_tutorial_leads_from_an_empty_folder_to_a_model_that_reads_digits(ca
 def test_the_tutorials_mistake_is_named_with_its_line_and_its_cure():
     done = cli("check", write("job.yaml", blocks("yaml")[0].replace("relu", "rleu")))
     assert done.exit_code == 2
-    assert "job.yaml:7" in done.output and 'did you mean "relu"' in done.output
+    assert "job.yaml:8" in done.output and 'did you mean "relu"' in done.output
