@@ -1,4 +1,4 @@
-"""What a model that ignores its input achieves: the majority class, or the mean."""
+"""Baselines that ignore the input: always predict the majority class, or the mean."""
 
 import math
 from collections import Counter
@@ -16,7 +16,7 @@ _MAX_CLASS_NUMBER = 1 << 20
 
 
 def summarise(train: Dataset) -> dict[str, Summary]:
-    """A summary of each field that may be a target."""
+    """Compute the mean and the majority class of each field that could be a target."""
     return {
         name: _summary(train, name)
         for name, encoding in train.encodings.items()
@@ -56,10 +56,15 @@ def baseline(
     *,
     ignore: int | None = None,
 ) -> dict[str, float]:
-    """The score on ``dataset`` of always answering what was typical of ``field`` in training.
+    """Score the constant prediction that best fits ``field`` in the training rows.
 
-    That is the majority class's ``accuracy``, or the mean's ``mse`` and ``mae`` in the units that
-    the net sees. It is empty for a field that has no such answer.
+    Args:
+        kind: ``"probabilities"`` to predict the majority class, ``"values"`` to predict the mean.
+        ignore: A label that does not count towards the accuracy.
+
+    Returns:
+        ``accuracy``, or ``mse`` and ``mae`` in the units that the net sees. Empty if the field
+        has no majority class or mean.
     """
     summary = schema.summaries.get(field)
     if summary is None or (kind == "probabilities" and summary.majority is None):

@@ -1,15 +1,20 @@
-"""Batches for training and for evaluation."""
+"""Drawing training and evaluation batches from a dataset, and prefetching them on a thread."""
 
 import itertools
-from collections.abc import Collection, Iterator
+import threading
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from singax.base.errors import InputError
 from singax.data.dataset import Dataset
-from singax.data.order import shuffled
+from singax.data.shuffle import shuffled
 
 Batch = dict[str, np.ndarray]
+T = TypeVar("T")
 
 
 def train_batches(
@@ -24,9 +29,18 @@ def train_batches(
     wrap_around: bool = False,
     places: np.ndarray | None = None,
 ) -> Iterator[Batch]:
-    """Endless batches from number ``start`` on, of the rows that `train_rows` gives.
+    """Iterate endlessly over training batches, each a dict of NumPy arrays by field.
 
-    With ``places``, only the rows at those places of each batch are read.
+    A batch depends only on its number and the seed, so a resumed run sees the same batches.
+
+    Args:
+        names: The fields to read.
+        shuffle: Take the rows in a new order in every epoch.
+        start: The number of the first batch.
+        continuous: Make row i of each batch follow row i of the one before, for a recurrent
+            state that is carried between batches. The rows are then not shuffled.
+        wrap_around: Fill an epoch's last batch from the next epoch, instead of dropping it.
+        places: Read only these indices of each batch, such as one process's share.
     """
     if len(dataset) < batch_size and (continuous or not wrap_around):
         raise InputError(
@@ -35,7 +49,7 @@ def train_batches(
             hint="lower train.batch_size",
         )
     own = np.arange(batch_size) if places is None else places
-    # One NumPy call for many batches keeps this thread from contending for the interpreter.
+    # One NumPy call for many batches keeps this thread from contending for the GIL.
     at_once = max(min(dataset.chunk_rows(names), len(dataset)) // batch_size, 1)
 
     def batches() -> Iterator[Batch]:
@@ -66,19 +80,23 @@ def train_rows(
     continuous: bool = False,
     wrap_around: bool = False,
 ) -> np.ndarray:
-    """Which of ``count`` rows are in the batch, or each of the batches, of this number.
+    """Compute which rows of a dataset of ``count`` rows make up training batch ``number``.
 
-    An epoch has ``count // batch_size`` batches, unless they ``wrap_around`` its end into the next.
-    With ``continuous`` the rows are cut into ``batch_size`` stretches, and row i of each batch is
-    the next of stretch i; ``shuffle`` then has no part to play.
+    An epoch has ``count // batch_size`` batches, unless ``wrap_around`` joins its end to the next
+    epoch. With ``continuous``, the rows are cut into ``batch_size`` segments, row i of each batch
+    is the next row of segment i, and ``shuffle`` is ignored.
+
+    Returns:
+        Row numbers: ``[batch_size]``, or ``[n, batch_size]`` for an array of n batch numbers.
     """
     numbers, places = np.asarray(number, np.int64)[..., None], np.arange(batch_size)
     if continuous:
         return numbers % (count // batch_size) + places * (count // batch_size)
     used = count if wrap_around else count - count % batch_size
     epochs, rows = np.divmod(numbers * batch_size + places, used)
-    for epoch in range(epochs.min(), epochs.max() + 1) if shuffle else ():
-        rows[epochs == epoch] = shuffled(rows[epochs == epoch], count, seed, "epoch", epoch)
+    if shuffle:
+        for epoch in range(epochs.min(), epochs.max() + 1):
+            rows[epochs == epoch] = shuffled(rows[epochs == epoch], count, seed, "epoch", epoch)
     return rows
 
 
@@ -90,13 +108,85 @@ def eval_batches(
     rows: int | None = None,
     places: np.ndarray | None = None,
 ) -> Iterator[tuple[Batch, np.ndarray]]:
-    """Every row once, in batches of one size, with float32 row weights.
+    """Iterate once over a dataset, yielding equal-sized batches and their float32 row weights.
 
-    Copies of the last row fill what is left over, at weight 0. Fewer ``rows`` than all are
-    taken from all over the set, which may be sorted by class. ``places`` is as in `train_batches`.
+    The last batch is padded with copies of the last row, whose weight is 0.
+
+    Args:
+        names: The fields to read.
+        rows: Use only this many rows. They are spread evenly, since the set may be sorted by class.
+        places: Read only these indices of each batch, such as one process's share.
     """
     count = len(dataset) if rows is None else rows
     for first in range(0, count, batch_size):
         wanted = first + (np.arange(batch_size) if places is None else places)
         taken = np.minimum(wanted, count - 1) * len(dataset) // count
         yield dataset.take(taken, names), (wanted < count).astype(np.float32)
+
+
+class _Buffer(Generic[T]):
+    """A bounded queue whose producer, once it is full, sleeps until it is half empty.
+
+    Each wake-up takes the GIL from the training loop, and `queue.Queue` would wake it for every
+    item.
+    """
+
+    def __init__(self, depth: int) -> None:
+        self.depth = depth
+        self.items: deque[T] = deque()
+        self.changed = threading.Condition()
+        self.closed = False
+        self.error: BaseException | None = None
+
+    def fill(self, items: Iterable[T]) -> None:
+        try:
+            for item in items:
+                with self.changed:
+                    self.items.append(item)
+                    self.changed.notify()
+                    if len(self.items) >= self.depth:
+                        self.changed.wait_for(lambda: self.closed or self._low())
+                    if self.closed:
+                        return
+        except BaseException as error:
+            self.error = error
+        finally:
+            self.close()
+
+    def drain(self) -> Iterator[T]:
+        while True:
+            with self.changed:
+                self.changed.wait_for(lambda: self.items or self.closed)
+                if not self.items:
+                    break
+                item = self.items.popleft()
+                if self._low():
+                    self.changed.notify()
+            yield item
+        if self.error:
+            raise self.error
+
+    def close(self) -> None:
+        with self.changed:
+            self.closed = True
+            self.changed.notify_all()
+
+    def _low(self) -> bool:
+        return len(self.items) <= self.depth // 2
+
+
+@contextmanager
+def prefetch(items: Iterable[T], depth: int = 16) -> Iterator[Iterator[T]]:
+    """Compute up to ``depth`` items of an iterable ahead, on a background thread.
+
+    The context gives an iterator over the items. If the iterable raises, the iterator raises the
+    same exception after the items that came before it.
+    """
+    buffer: _Buffer[T] = _Buffer(depth)
+    thread = threading.Thread(target=buffer.fill, args=(items,), name="singax-data", daemon=True)
+    thread.start()
+    try:
+        yield buffer.drain()
+    finally:
+        buffer.close()
+        thread.join()

@@ -22,38 +22,46 @@ _SAMPLED_ROWS = 64
 
 
 class Column(Protocol):
-    """Anything that has a length and, given an array of row numbers, returns those rows."""
+    """The values of one field: anything with a length that can be indexed by an array of rows."""
 
     def __len__(self) -> int: ...
 
     def __getitem__(self, rows: np.ndarray, /) -> Any: ...
 
 
-class Flaw(NamedTuple):
-    """What is wrong with one row. ``place`` counts among the rows that were asked for."""
+class RowError(NamedTuple):
+    """An error in one row. ``offset`` is its index among the rows that were requested."""
 
-    place: int
+    offset: int
     message: str
     hint: str | None = None
 
 
-class FlawedRows(Exception):
-    """Raised by code that sees values but not their file; the dataset adds the positions."""
+class InvalidRows(Exception):
+    """Errors in rows, raised by code that sees values but does not know their file.
 
-    def __init__(self, flaws: Sequence[Flaw]) -> None:
-        super().__init__(flaws[0].message)
-        self.flaws = flaws
+    `Rows.locating_errors` turns it into an `InputError` with each row's file and line.
+    """
+
+    def __init__(self, errors: Sequence[RowError]) -> None:
+        super().__init__(errors[0].message)
+        self.errors = errors
 
 
-def refuse(values: np.ndarray, bad: np.ndarray, message: str, hint: str | None = None) -> None:
-    """Raise for the rows in which ``bad`` holds. ``{}`` in ``message`` is the first such value."""
+def refuse_rows(values: np.ndarray, bad: np.ndarray, message: str, hint: str | None = None) -> None:
+    """Raise `InvalidRows` if the mask ``bad`` is true anywhere.
+
+    Args:
+        values: ``[rows, ...]``, of the same shape as ``bad``.
+        message: The error of each row. ``{}`` in it stands for the row's first bad value.
+    """
     if not bad.any():
         return
     values, bad = values.reshape(len(bad), -1), bad.reshape(len(bad), -1)
     places = np.flatnonzero(bad.any(axis=1))[:MAX_PROBLEMS_SHOWN].tolist()
     shown = (str(values[place][bad[place]][0]) for place in places)
-    raise FlawedRows(
-        [Flaw(p, message.replace("{}", v, 1), hint) for p, v in zip(places, shown, strict=True)]
+    raise InvalidRows(
+        [RowError(p, message.replace("{}", v, 1), hint) for p, v in zip(places, shown, strict=True)]
     )
 
 
@@ -62,6 +70,7 @@ class LazyColumn(ABC):
 
     @property
     def in_memory(self) -> bool:
+        """Whether indexing the column reads no file, so that reading all of it is cheap."""
         return False
 
     @abstractmethod
@@ -71,15 +80,17 @@ class LazyColumn(ABC):
     def __getitem__(self, rows: np.ndarray, /) -> Any: ...
 
     def digest(self) -> bytes:
+        """Hash the column's content. The default hashes only a sample of the rows."""
         return _sampled_digest(self)
 
 
 def in_memory(column: Column) -> bool:
+    """Whether all of a column's values are already in memory."""
     return column.in_memory if isinstance(column, LazyColumn) else isinstance(column, np.ndarray)
 
 
 def digest(column: Column) -> bytes:
-    """A hash of the content; of a user's own column that streams, a hash of a sample."""
+    """Hash a column's content. Of a user's own streaming column, only a sample is hashed."""
     if isinstance(column, LazyColumn):
         return column.digest()
     if not isinstance(column, np.ndarray):
@@ -93,7 +104,7 @@ def digest(column: Column) -> bytes:
 
 
 def sample_rows(count: int) -> np.ndarray:
-    """A few rows, evenly spread from the first to the last."""
+    """Pick up to 64 row numbers, evenly spaced from 0 to ``count - 1``."""
     return np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(np.int64)
 
 
@@ -102,18 +113,18 @@ def _sampled_digest(column: Column) -> bytes:
 
 
 def all_rows(column: Column) -> Any:
-    """Every row of a column."""
+    """Read every row of a column into memory."""
     return column if isinstance(column, np.ndarray) else column[np.arange(len(column))]
 
 
-def spans(count: int, size: int) -> Iterator[np.ndarray]:
-    """The row numbers below ``count``, ``size`` at a time."""
+def index_chunks(count: int, size: int) -> Iterator[np.ndarray]:
+    """Yield the row numbers 0 to ``count - 1`` as arrays of at most ``size``."""
     return (np.arange(first, min(first + size, count)) for first in range(0, count, size))
 
 
 @dataclass(frozen=True, eq=False)
-class Picked(LazyColumn):
-    """Some rows of another column, without a copy."""
+class Subset(LazyColumn):
+    """A view of selected rows of another column. Nothing is copied."""
 
     column: Column
     rows: np.ndarray | range
@@ -126,8 +137,9 @@ class Picked(LazyColumn):
         return len(self.rows)
 
     def __getitem__(self, rows: np.ndarray, /) -> Any:
-        stretch = self.rows
-        return self.column[rows + stretch.start if isinstance(stretch, range) else stretch[rows]]
+        if isinstance(self.rows, range):
+            return self.column[rows + self.rows.start]
+        return self.column[self.rows[rows]]
 
     def digest(self) -> bytes:
         rows = self.rows
@@ -136,8 +148,11 @@ class Picked(LazyColumn):
 
 
 @dataclass(frozen=True, eq=False)
-class Scaled(LazyColumn):
-    """Integer pixels as floats in [0, 1]. They stay integers in memory, at a quarter the size."""
+class ScaledPixels(LazyColumn):
+    """A column of integer pixels, divided by ``white`` to float32 in [0, 1] when it is read.
+
+    Bytes take a quarter of the memory of floats.
+    """
 
     column: Column
     white: int = 255
@@ -154,10 +169,10 @@ class Scaled(LazyColumn):
 
 @dataclass(frozen=True, eq=False)
 class FileArray(LazyColumn):
-    """A C-ordered array that lies in a file from ``offset`` on.
+    """A C-ordered array that is stored in a file, starting at byte ``offset``.
 
-    Rows are read, not mapped: mapped pages count as the process's memory once they are touched,
-    and an epoch touches them all.
+    Rows are read, not memory-mapped: mapped pages count as the process's memory once they are
+    touched, and an epoch touches them all.
     """
 
     path: Path
@@ -172,6 +187,7 @@ class FileArray(LazyColumn):
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         buffer = np.empty(len(rows) * size, np.uint8)
         view = buffer.data
+        # Each run of consecutive rows is one read.
         firsts = np.flatnonzero(np.diff(rows, prepend=-2) != 1).tolist()
         with reading(self.path), self.path.open("rb", buffering=0) as file:
             for first, end in zip(firsts, [*firsts[1:], len(rows)], strict=False):
@@ -188,5 +204,6 @@ class FileArray(LazyColumn):
         return form + files_digest(lambda: [self.path], self.offset, size)
 
     def loaded_if_small(self) -> Column:
+        """Load the array into memory if it is at most `IN_MEMORY_BYTES`; else keep streaming."""
         small = math.prod(self.shape) * self.dtype.itemsize <= IN_MEMORY_BYTES
         return all_rows(self) if small else self

@@ -1,4 +1,4 @@
-"""A dataset: rows behind their encodings, to be taken in any order."""
+"""`Dataset`: random access to the encoded rows of one split."""
 
 import hashlib
 import math
@@ -8,15 +8,23 @@ from functools import cached_property
 import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
-from singax.data.columns import digest, refuse, spans
+from singax.data.columns import digest, index_chunks, refuse_rows
 from singax.data.encodings.base import Encoding
-from singax.data.rows import Place, Rows
+from singax.data.rows import RowPosition, Rows
 
 _CHUNK_BYTES = 2 << 20
 
 
 class Dataset:
-    """Random access to encoded rows. A row that cannot be encoded is an error that names it."""
+    """One split of the data, with random access to its rows as NumPy arrays.
+
+    Rows are encoded when they are taken. One that cannot be encoded raises an `InputError` with its
+    file and line.
+
+    Args:
+        rows: The raw rows, as a source read them.
+        encodings: How each field's raw values become numbers.
+    """
 
     def __init__(self, rows: Rows, encodings: Mapping[str, Encoding]) -> None:
         self.rows = rows
@@ -24,7 +32,7 @@ class Dataset:
         self._readers = {}
         problems = Problems()
         for name, encoding in encodings.items():
-            with problems.gather(), rows.blaming(name):
+            with problems.gather(), rows.locating_errors(name):
                 if name not in rows.columns:
                     detail = f"its fields are {', '.join(rows.columns)}"
                     raise InputError(f'there is no field "{name}"', detail=detail)
@@ -35,40 +43,44 @@ class Dataset:
         return len(self.rows)
 
     def take(self, rows: np.ndarray, names: Collection[str] | None = None) -> dict[str, np.ndarray]:
-        """The fields ``names``, or all, of the rows with these numbers."""
+        """Read and encode the rows with these numbers: the fields ``names``, or by default all."""
         rows = np.asarray(rows)
         return {name: self._take(rows, name) for name in self.encodings if _wanted(name, names)}
 
     def _take(self, rows: np.ndarray, name: str) -> np.ndarray:
-        with self.rows.blaming(name, rows):
+        with self.rows.locating_errors(name, rows):
             return self._readers[name](rows)
 
-    def position(self, row: int) -> Place:
-        return self.rows.place(row, next(iter(self.encodings)))
+    def position(self, row: int) -> RowPosition:
+        """The file and line that a row came from, and a description such as ``"row 12"``."""
+        return self.rows.position(row, next(iter(self.encodings)))
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the content, which does not depend on where it lies."""
+        """A hash of the dataset's content, which stays the same if its files are moved."""
         hashed = hashlib.sha256()
         for name in sorted(self.encodings):
             hashed.update(name.encode() + digest(self.rows.columns[name]))
         return hashed.hexdigest()[:32]
 
     def chunk_rows(self, names: Collection[str] | None = None) -> int:
-        """How many rows to take at once: enough to hide the cost of a call, yet within a cache."""
+        """The number of rows to read at a time: about 2 MiB of the fields ``names``.
+
+        That is enough to hide the cost of a call, and still fits in a CPU cache.
+        """
         size = sum(math.prod(e.shape) for n, e in self.encodings.items() if _wanted(n, names))
         return min(max(_CHUNK_BYTES // max(4 * size, 1), 16), 16384)
 
     def chunks(self, name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """One pass over a field, as row numbers and their values."""
-        for rows in spans(len(self), self.chunk_rows([name])):
+        """Iterate once over a field, yielding chunks of row numbers with their values."""
+        for rows in index_chunks(len(self), self.chunk_rows([name])):
             yield rows, self._take(rows, name)
 
     def verify(self) -> None:
-        """Read every row once, and refuse the flawed ones together."""
+        """Read every row once, and report the invalid ones together in one `InputError`."""
         problems = Problems()
         for name in self.encodings:
-            for rows in spans(len(self), self.chunk_rows([name])):
+            for rows in index_chunks(len(self), self.chunk_rows([name])):
                 with problems.gather():
                     self._take(rows, name)
                 if len(problems.found) > MAX_PROBLEMS_SHOWN:
@@ -81,13 +93,19 @@ def _wanted(name: str, names: Collection[str] | None) -> bool:
 
 
 def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | None = None) -> None:
-    """Refuse any label or token in ``field`` that is not one of ``range(classes)`` or ignored."""
+    """Raise `InputError` if a label or token in ``field`` is not in ``range(classes)``.
+
+    The value ``ignore`` is allowed too.
+    """
     names = dataset.encodings[field].field.classes
     if names is not None and len(names) > classes:
+        shown = ", ".join(map(repr, names[:12]))
+        if len(names) > 12:
+            shown += ", ..."
         raise InputError(
             f"{field} has {len(names)} different values, but the net has {classes} classes",
             dataset.rows.origin,
-            detail="they are " + ", ".join(map(repr, names[:12])) + ", ..." * (len(names) > 12),
+            detail=f"they are {shown}",
             hint=f"give the net {len(names)}",
         )
     message = f"{field} is {{}}, but the net has {classes} classes, numbered 0 to {classes - 1}"
@@ -97,5 +115,5 @@ def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | No
         if ignore is not None:
             bad &= labels != ignore
         if bad.any():
-            with dataset.rows.blaming(field, rows):
-                refuse(np.char.mod("%.9g", labels), bad, message, hint)
+            with dataset.rows.locating_errors(field, rows):
+                refuse_rows(np.char.mod("%.9g", labels), bad, message, hint)

@@ -1,4 +1,4 @@
-"""Holding part of the training data out, for validation or testing."""
+"""Splitting validation or test rows off the training data."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, Self
@@ -8,26 +8,27 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Name, Options
-from singax.data.columns import all_rows, refuse
-from singax.data.order import noise, uniform
+from singax.data.columns import all_rows, refuse_rows
 from singax.data.rows import Rows
+from singax.data.shuffle import random_bits, uniform
 from singax.data.table import Table, as_text, find_column, is_text, refuse_missing
 
 _MAX_NUMBERED_CLASSES = 100_000
 
 
 class Holdout(Options):
-    """A part of the training data: drawn by the seed, with each class in proportion.
+    """A validation or test split that is taken from the training data.
 
-    Of running text it is the end. A bare number means ``{fraction: number}``.
+    By default the rows are drawn at random from the seed, stratified by class; of running text, the
+    end is taken. In a job file, a bare number means ``{fraction: number}``.
     """
 
     fraction: Annotated[float, pydantic.Field(gt=0, lt=1)]
-    """The share of all the rows."""
+    """The fraction of all the rows to hold out."""
     group: Name | None = None
-    """A column or field; rows that share its value stay on one side."""
+    """A column or field to group by: rows with the same value stay in the same split."""
     time: Name | None = None
-    """A column or field of numbers or ISO dates; the latest rows are held out."""
+    """A column or field of numbers or ISO dates: the latest rows are held out."""
 
     @pydantic.model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -36,7 +37,12 @@ class Holdout(Options):
         return self
 
     def choose(self, rows: Rows, total: int, *key: int | str) -> np.ndarray:
-        """Which of ``rows`` are held out, where ``total`` rows were there to begin with."""
+        """Select the rows to hold out, as a boolean mask over ``rows``.
+
+        Args:
+            total: The number of rows before any were held out, which ``fraction`` refers to.
+            key: The seed of the random draw.
+        """
         count = max(round(self.fraction * total), 1)
         if count >= len(rows):
             held = np.ones(len(rows), bool)
@@ -59,13 +65,16 @@ class Holdout(Options):
 
 
 def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
-    """A mask of ``count`` rows that has each class's share, rounded up or down.
+    """Draw a stratified sample of ``count`` rows, as a boolean mask.
 
-    It takes rows at even intervals from a list that is sorted by class and shuffled within each.
-    No class loses its last row.
+    Rows are taken at even intervals from a list that is sorted by class and shuffled within each
+    class, so every class gets its share, rounded up or down. No class loses its last row.
+
+    Args:
+        classes: Each row's class, as a number from 0.
     """
     size = len(classes)
-    order = np.lexsort((noise(np.arange(size), *key), classes))
+    order = np.lexsort((random_bits(np.arange(size), *key), classes))
     offset = int(uniform(np.arange(1), *key, "offset")[0] * size)
     held = np.zeros(size, bool)
     held[order[(np.arange(count) * size + offset) // count]] = True
@@ -76,16 +85,16 @@ def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
 
 
 def label_values(rows: Rows) -> np.ndarray | None:
-    """The field y as numbers or text, if it has one value a row."""
+    """Read the labels, field y, as a vector of numbers or text. None unless each row has one."""
     if "y" not in rows.columns:
         return None
     first = rows.columns["y"][np.arange(1)]
     if (len(first.cells) if isinstance(first, Table) else np.size(first)) != 1:
         return None
-    return _vector(all_rows(rows.columns["y"]))
+    return _as_vector(all_rows(rows.columns["y"]))
 
 
-def _vector(values: Any) -> np.ndarray:
+def _as_vector(values: Any) -> np.ndarray:
     if isinstance(values, Table):
         (name,) = values.cells
         return values.parse(name)[0] if values.holds_numbers(name) else values.text(name)
@@ -94,7 +103,7 @@ def _vector(values: Any) -> np.ndarray:
 
 
 def _classes(rows: Rows) -> np.ndarray:
-    """Each row's class as a number from 0; all 0 if the labels are quantities."""
+    """Number each row's class from 0. All are 0 if there are no labels or they are not classes."""
     labels = label_values(rows)
     if labels is not None and (is_text(labels) or (labels == np.floor(labels)).all()):
         distinct, classes = np.unique(labels, return_inverse=True)
@@ -104,17 +113,18 @@ def _classes(rows: Rows) -> np.ndarray:
 
 
 def _key_values(rows: Rows, name: str) -> np.ndarray:
+    """Read the column or field that a split groups or orders by. No value may be missing."""
     columns = rows.keys or rows.columns
     values = all_rows(columns[find_column(name, columns)])
     if isinstance(values, Table):
-        return _present(rows, name, _vector(values))
+        return _without_missing(rows, name, _as_vector(values))
     if np.size(values) != len(rows):
         raise InputError(f'rows cannot be split by "{name}", which is not one value a row')
-    return _present(rows, name, _vector(values))
+    return _without_missing(rows, name, _as_vector(values))
 
 
-def _present(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
-    with rows.blaming(name):
+def _without_missing(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
+    with rows.locating_errors(name):
         refuse_missing(name, values == "" if is_text(values) else np.isnan(values))
     return values
 
@@ -124,9 +134,9 @@ def _times(rows: Rows, name: str) -> np.ndarray:
     if not is_text(values):
         return values
     times = np.array([_timestamp(value) for value in values])
-    with rows.blaming(name):
+    with rows.locating_errors(name):
         hint = "write dates as 2024-01-31 or 2024-01-31 14:30, since 01/02/2024 is ambiguous"
-        refuse(values, np.isnan(times), f'"{{}}" in column "{name}" is not an ISO date', hint)
+        refuse_rows(values, np.isnan(times), f'"{{}}" in column "{name}" is not an ISO date', hint)
     return times
 
 
@@ -139,13 +149,13 @@ def _timestamp(text: str) -> float:
 
 
 def _latest(times: np.ndarray, count: int) -> np.ndarray:
-    """The last ``count`` rows, and any that tie with them."""
+    """Mask the ``count`` latest rows, and any that tie with them."""
     return times >= np.sort(times)[-count]
 
 
 def _by_group(values: np.ndarray, count: int, *key: int | str) -> np.ndarray:
-    """Whole groups in a shuffled order, as many as come nearest to ``count`` rows."""
+    """Mask whole groups, in a shuffled order, until their size is nearest to ``count`` rows."""
     _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
-    order = np.argsort(noise(np.arange(len(sizes)), *key))
+    order = np.argsort(random_bits(np.arange(len(sizes)), *key))
     taken = np.argmin(np.abs(np.cumsum(sizes[order])[: max(len(sizes) - 1, 1)] - count)) + 1
     return np.isin(groups, order[:taken])

@@ -1,4 +1,4 @@
-"""Indexes and hashes of large files, kept so that a resume need not read the files through again."""
+"""An on-disk cache of the indexes and hashes of large files, so that a resume rereads none."""
 
 import hashlib
 import os
@@ -20,14 +20,17 @@ File = Path | str
 
 
 def cached_index(file: Path, build: Callable[[Path], Index]) -> Index:
-    """The arrays of ``build(file)``. They are built again if the file or the cache has changed."""
+    """Build a file's index with ``build(file)``, or load it if the file has not changed since."""
     return cached("index", [file], lambda: build(file))
 
 
 def files_digest(files: Callable[[], Iterable[File]], start: int = 0, size: int = -1) -> bytes:
-    """A hash of all that the files hold, or of ``size`` bytes of each from ``start`` on.
+    """Hash the content of some files, or ``size`` bytes of each from byte ``start`` on.
 
-    They are read again only when one has been touched or moved.
+    The hash is cached, so the files are read again only when one has been modified or moved.
+
+    Args:
+        files: Returns the paths. It may be called twice, so that they need not be kept in a list.
     """
 
     def build() -> Index:
@@ -47,7 +50,7 @@ def files_digest(files: Callable[[], Iterable[File]], start: int = 0, size: int 
 
 
 def cached(purpose: str, files: Iterable[File], build: Callable[[], Index]) -> Index:
-    """The arrays of ``build()``, which reads ``files``."""
+    """Return the arrays of ``build()``, cached until one of ``files`` is modified or moved."""
     identity = hashlib.sha256(f"{_FORMAT} {purpose}".encode())
     for file in files:
         stat = os.stat(file)  # noqa: PTH116

@@ -1,4 +1,4 @@
-"""Opening a job's data: read, split, fit on the training rows, and check every set."""
+"""Opening a job's data: read the sources, split them, fit the schema and check every row."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from singax.data.transforms import fit_transforms
 
 @dataclass(frozen=True)
 class Data:
-    """Every set of a job, and the schema that they share."""
+    """A job's opened data: a `Dataset` for each split, and the `Schema` that they share."""
 
     train: Dataset
     validation: Dataset | None
@@ -33,6 +33,7 @@ class Data:
 
     @property
     def fingerprints(self) -> dict[str, str]:
+        """The content hash of each split by name, to detect data that changed before a resume."""
         named = {"train": self.train, "validation": self.validation, **self.tests}
         return {name: dataset.fingerprint for name, dataset in named.items() if dataset}
 
@@ -44,10 +45,17 @@ def open_data(
     schema: Schema | None = None,
     positions: Mapping[str, Position] = MappingProxyType({}),
 ) -> Data:
-    """Open every set, and report all that is wrong with them at once.
+    """Open every split of a job's data, and fit the schema on the training rows.
 
-    Given a ``schema``, as on a resume, nothing is fitted and no set is read through. ``positions``
-    has the job's lines by the name of a set, or "transforms", for errors with no better place.
+    Args:
+        seed: The seed for held-out splits and for pairs.
+        schema: A schema that was fitted before, as on a resume. With it, nothing is fitted and
+            the rows are not checked in advance.
+        positions: The line of the job file for each split and for ``"transforms"``, shown in
+            errors that have no position in a data file.
+
+    Raises:
+        InputError: With the problems of all the splits together.
     """
     problems = Problems()
 
@@ -58,17 +66,18 @@ def open_data(
     for name, split in section.splits.items():
         if isinstance(split, Source):
             with gather(name):
-                rows |= _read(section, name, seed, positions)
+                rows |= _read_split(section, name, seed, positions)
     encodings: Mapping[str, Encoding] = schema.encodings if schema else {}
     if not schema and "train" in rows:
-        with gather("train"), rows["train"].blaming("x"):
+        with gather("train"), rows["train"].locating_errors("x"):
             encodings = section.train.fit(rows["train"])
     datasets: dict[str, Dataset] = {}
-    for name in rows if encodings else ():
-        with gather(name):
-            datasets[name] = Dataset(rows[name], encodings)
-            if schema is None and not isinstance(section.train, Declared):
-                datasets[name].verify()
+    if encodings:
+        for name in rows:
+            with gather(name):
+                datasets[name] = Dataset(rows[name], encodings)
+                if schema is None and not isinstance(section.train, Declared):
+                    datasets[name].verify()
     problems.check()
     train = datasets.pop("train")
     if schema is None:
@@ -80,22 +89,29 @@ def open_data(
 
 
 def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) -> Dataset:
-    """Open one set alone. The training data is read only if the set is a part of it."""
+    """Open one split by name. The training source is read only if the split is held out of it."""
     if name not in section.splits:
         raise InputError(f'the job has no "{name}" data', hint=suggest(name, section.splits))
     held_out = isinstance(section.splits[name], Holdout)
-    return Dataset(_read(section, "train" if held_out else name, seed, {})[name], schema.encodings)
+    return Dataset(
+        _read_split(section, "train" if held_out else name, seed, {})[name], schema.encodings
+    )
 
 
 def preview_data(section: DataSection) -> tuple[Rows, Schema]:
-    """The training rows, unchecked, and a schema that is right in its shapes alone."""
+    """Read the training rows without checking them, and fit a schema that is quick to make.
+
+    Only the schema's shapes are right: the transforms' statistics come from two rows.
+    """
     rows = section.train.arrange(read_rows(section.train), 0)
-    with rows.blaming("x"):
+    with rows.locating_errors("x"):
         schema = Schema.model_validate({"encodings": section.train.fit(rows)})
     return rows, fit_transforms(section.transforms, schema, _FirstRows(rows, schema.encodings))
 
 
 class _FirstRows(Dataset):
+    """A dataset cut to its first two rows."""
+
     def __len__(self) -> int:
         return min(len(self.rows), 2)
 
@@ -120,10 +136,10 @@ def _read_class_names(path: Path) -> tuple[str, ...]:
     return tuple(name if counts[name] == 1 else f"{name} ({i})" for i, name in enumerate(names))
 
 
-def _read(
+def _read_split(
     section: DataSection, name: str, seed: int, positions: Mapping[str, Position]
 ) -> dict[str, Rows]:
-    """The rows of the source ``name``; of the training source, each part that it is split into."""
+    """Read the source of split ``name``. The training source also gives the held-out splits."""
     source = section.splits[name]
     assert isinstance(source, Source)
     if name != "train":
@@ -131,7 +147,7 @@ def _read(
         return {name: source.arrange(read_rows(source), seed)}
     rest = read_rows(source)
     total, parts, problems = len(rest), {}, Problems()
-    # The test rows go first: they are the latest in time, and do not depend on the validation's.
+    # Test rows go first: they are the latest in time, and must not depend on the validation split.
     for part, holdout in (("test", section.test), ("validation", section.validation)):
         if isinstance(holdout, Holdout):
             with problems.gather(positions.get(part, rest.origin), f"data.{part}"):

@@ -1,4 +1,4 @@
-"""Rows as a source read them: columns of equal length that know where they came from."""
+"""`Rows`: the raw columns that a source read, with the file and line of each row for errors."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,31 +7,33 @@ from pathlib import Path
 
 import numpy as np
 
-from singax.base.errors import InputError, Problem, Problems
+from singax.base.errors import InputError, Problem
 from singax.base.files import display_path
 from singax.base.position import Position
-from singax.data.columns import Column, FlawedRows, Picked
+from singax.data.columns import Column, InvalidRows, Subset
 
-Place = tuple[Position, str]
-"""A file, perhaps with a line, and the row within it in words: "row 12"."""
+RowPosition = tuple[Position, str]
+"""Where a row came from: its file, perhaps with a line, and words for it, such as "row 12"."""
 
 
 def file_position(path: Path) -> Position:
+    """The position of a whole file, for an error that has no line."""
     return Position(display_path(path))
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The fields of a set before anything is fitted or encoded."""
+    """The raw rows of one split, before encoding: a column of equal length for each field."""
 
     columns: Mapping[str, Column]
     origin: Position
-    locate: Callable[[int, str], Place] | None = None
-    """The place of a field of a row, where that is more than its index in ``origin``."""
+    """The file or folder that the rows came from."""
+    locate: Callable[[int, str], RowPosition] | None = None
+    """Maps a row number and a field to their position. By default, that row of ``origin``."""
     ids: tuple[str, Column] | None = None
-    """A heading and a name for each row, which predictions repeat."""
+    """The heading and the values of an ID column, which is copied to the predictions."""
     keys: Mapping[str, Column] = field(default_factory=dict)
-    """What else rows can be split by: a table's own columns."""
+    """The columns that a `Holdout` may group or order by, if not the fields: a table's own."""
     consecutive: bool = False
     """Whether each row continues the one before, as the windows of a text do."""
 
@@ -50,31 +52,36 @@ class Rows:
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def place(self, row: int, name: str) -> Place:
+    def position(self, row: int, name: str) -> RowPosition:
+        """Where field ``name`` of a row came from."""
         return self.locate(row, name) if self.locate else (self.origin, f"row {row}")
 
     def where(self, keep: np.ndarray) -> "Rows":
-        """The rows in which a mask holds. Errors still name their places in the whole."""
+        """Keep the rows where a mask is true. Errors still give their original positions."""
         first, count = int(keep.argmax()), np.count_nonzero(keep)
         unbroken = keep[first : first + count].all()
         rows = range(first, first + count) if unbroken else np.flatnonzero(keep)
         return replace(
             self,
-            columns={name: Picked(column, rows) for name, column in self.columns.items()},
-            locate=lambda row, name: self.place(int(rows[row]), name),
-            ids=self.ids and (self.ids[0], Picked(self.ids[1], rows)),
-            keys={name: Picked(column, rows) for name, column in self.keys.items()},
+            columns={name: Subset(column, rows) for name, column in self.columns.items()},
+            locate=lambda row, name: self.position(int(rows[row]), name),
+            ids=self.ids and (self.ids[0], Subset(self.ids[1], rows)),
+            keys={name: Subset(column, rows) for name, column in self.keys.items()},
         )
 
     @contextmanager
-    def blaming(self, name: str, rows: np.ndarray | None = None) -> Iterator[None]:
-        """Give a file and row to whatever is found wrong with field ``name`` of ``rows``."""
+    def locating_errors(self, name: str, rows: np.ndarray | None = None) -> Iterator[None]:
+        """Add the file and line to errors that are raised about the field ``name``.
+
+        Args:
+            rows: The row numbers that the code inside works on, if not all.
+        """
         try:
             yield
-        except FlawedRows as error:
+        except InvalidRows as error:
             found = []
-            for place, message, hint in error.flaws:
-                position, row = self.place(place if rows is None else int(rows[place]), name)
+            for offset, message, hint in error.errors:
+                position, row = self.position(offset if rows is None else int(rows[offset]), name)
                 prefix = f"{row}: " if position.line is None else ""
                 found.append(Problem(prefix + message, position, hint=hint))
             raise InputError.of(found) from None
@@ -82,19 +89,3 @@ class Rows:
             raise InputError.of(
                 replace(found, position=found.position or self.origin) for found in error.problems
             ) from None
-
-
-def labelled_files(read: Callable[[Path], Column], path: Path, labels: Path | None) -> Rows:
-    """x from one file and y from another."""
-    paths = {"x": path} | ({"y": labels} if labels else {})
-    problems = Problems()
-    columns = {}
-    for name, file in paths.items():
-        with problems.gather():
-            columns[name] = read(file)
-    problems.check()
-    return Rows(
-        columns,
-        file_position(path),
-        lambda row, name: (file_position(paths.get(name, path)), f"row {row}"),
-    )

@@ -1,4 +1,4 @@
-"""The schema: all that was fitted on the training rows, in the form that a run stores."""
+"""`Schema`: everything that is fitted on the training rows, in the form that a run stores."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,6 +10,7 @@ import pydantic
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
+from singax.base.stored import check_format
 from singax.data.encodings.base import Classes, Field, Numbers, Pixels, Shape
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Features
@@ -24,35 +25,42 @@ AnyEncoding = Annotated[
 
 
 class Summary(Options):
-    """What the training rows of a possible target looked like, once encoded."""
+    """Statistics of an encoded target field over the training rows, for baselines and mixup."""
 
     mean: tuple[float, ...]
     majority: int | None = None
-    """The commonest value, if all could be class numbers."""
+    """The most frequent value, if all values could be class numbers."""
     largest: int | None = None
+    """The largest value, if all values could be class numbers."""
 
 
 class Schema(Options):
-    """What the net receives, and how users' data becomes that. It holds no path."""
+    """The preprocessing that was fitted on the training rows, and the fields that result.
+
+    A run stores it, so that new data is prepared as the training data was. It holds no file path.
+    """
 
     encodings: Mapping[str, AnyEncoding]
+    """How each field's raw values become numbers."""
     id_column: str | None = None
+    """The heading of the column that identifies rows, if there is one."""
     summaries: Mapping[str, Summary] = {}
+    """The mean and the majority class of each field that could be a target."""
     statistics: tuple[Mapping[str, tuple[float, ...]], ...] = ()
-    """What each transform fitted, flattened."""
+    """For each transform, the arrays that its ``fit`` returned, flattened."""
     transformed: Mapping[str, Shape] = {}
-    """The shapes of the fields that the transforms act on, after them."""
+    """The row shape, after the transforms, of each field that they act on."""
     class_names: tuple[str, ...] = ()
-    """What class numbers stand for, where the data itself has only the numbers."""
+    """The names of classes 0, 1, 2, ..., for data whose labels are only numbers."""
 
     @cached_property
     def raw(self) -> Mapping[str, Field]:
-        """The fields as `Dataset.take` gives them, before the transforms."""
+        """The shape and type of each field before the transforms, as `Dataset.take` gives it."""
         return {name: encoding.field for name, encoding in self.encodings.items()}
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
-        """The fields as the net receives them."""
+        """The shape and type of each field after the transforms, as the net receives it."""
         return {
             name: replace(field, shape=self.transformed[name], dtype=np.dtype(np.float32))
             if name in self.transformed
@@ -62,34 +70,40 @@ class Schema(Options):
 
     @property
     def input_name(self) -> str:
-        """The main input: x, or the first field of a net that has its own names."""
+        """The name of the main input field: x if there is one, else the first field."""
         return "x" if "x" in self.encodings else next(iter(self.encodings))
 
     @property
     def vocabulary(self) -> Vocabulary | None:
-        """For data that is text, what turns it into tokens and back."""
+        """The vocabulary that turns text into tokens and back, or None for other data."""
         return next((e for e in self.encodings.values() if isinstance(e, Vocabulary)), None)
 
     def encoding(self, field: str) -> AnyEncoding:
+        """The encoding of a field. Raises `InputError` if there is no such field."""
         if field not in self.encodings:
             message = f'the training data has no field "{field}"'
             raise InputError(message, hint=suggest(field, self.encodings))
         return self.encodings[field]
 
     def restore(self, field: str, values: np.ndarray) -> np.ndarray:
-        """Values of ``field`` in the original units, or integer class numbers as their text."""
+        """Decode values of ``field``: numbers to their original units, classes to their names."""
         return self.encoding(field).restore(np.asarray(values))
 
     def to_json(self) -> dict[str, Any]:
+        """The schema as plain data for a JSON file, with the version of its format."""
         return {"format": FORMAT, **self.model_dump(mode="json")}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
-        if stored.get("format") != FORMAT:
-            raise InputError(
-                f"the data schema has format {stored.get('format')}; this singax reads {FORMAT}",
-                hint="if a newer singax wrote the run, upgrade",
-            )
+        """Rebuild a schema from the result of `to_json`, of this or any earlier format.
+
+        Raises:
+            InputError: It is damaged, or a newer singax wrote it.
+        """
+        version = stored.get("format")
+        if not isinstance(version, int) or version < 1:
+            raise InputError("the data schema is damaged", detail="it has no format version")
+        check_format(version, FORMAT, "the data schema")
         try:
             return cls.model_validate({k: v for k, v in stored.items() if k != "format"})
         except pydantic.ValidationError as error:

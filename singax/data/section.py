@@ -1,4 +1,4 @@
-"""The ``data:`` section of a job."""
+"""The ``data:`` section of a job, and `augment`, which applies its transforms."""
 
 import difflib
 from collections.abc import Mapping
@@ -20,7 +20,8 @@ def _is_number(value: Any) -> bool:
     )
 
 
-def _parse_set(value: Any) -> Source | Holdout | None:
+def _parse_split(value: Any) -> Source | Holdout | None:
+    """Parse a validation or test split: a fraction, the keys of a `Holdout`, or a source."""
     if value is None or isinstance(value, Holdout):
         return value
     if _is_number(value):
@@ -32,25 +33,29 @@ def _parse_set(value: Any) -> Source | Holdout | None:
 
 
 def _parse_tests(value: Any) -> Source | Holdout | dict[str, Source] | None:
+    """Parse the ``test`` key: one split, or a mapping of sources by name."""
     named = (
         isinstance(value, Mapping)
         and "type" not in value
         and any(isinstance(v, Mapping | Source) or str(v) in SOURCES for v in value.values())
     )
     if not named:
-        return _parse_set(value)
+        return _parse_split(value)
     if taken := sorted(value.keys() & {"train", "validation"}):
         raise ValueError(f'a test set cannot be called "{taken[0]}"')
     return pydantic.TypeAdapter(dict[Name, Source]).validate_python(value)
 
 
-def _as_test(source: Any) -> Any:
-    """``split`` defaults to train, and results on those rows must not pass for held-out ones."""
+def _with_test_split(source: Any) -> Any:
+    """Set ``split: test`` on a source, such as ``mnist``, whose ``split`` was left out.
+
+    Its default is the training split, and results on those rows must not pass for held-out ones.
+    """
     inner = getattr(source, "source", None)
-    if isinstance(inner, Source) and _as_test(inner) is not inner:
-        return source.model_copy(update={"source": _as_test(inner)})
-    unsaid = getattr(source, "split", None) == "train" and "split" not in source.model_fields_set
-    return source.model_copy(update={"split": "test"}) if unsaid else source
+    if isinstance(inner, Source) and _with_test_split(inner) is not inner:
+        return source.model_copy(update={"source": _with_test_split(inner)})
+    defaulted = getattr(source, "split", None) == "train" and "split" not in source.model_fields_set
+    return source.model_copy(update={"split": "test"}) if defaulted else source
 
 
 def _dump(value: Any) -> Any:
@@ -62,16 +67,18 @@ def _dump(value: Any) -> Any:
 
 
 class DataSection(Options):
-    """Where the rows come from, and what is done to them on the way to the net."""
+    """The ``data:`` section of a job: the source of each split, and the transforms."""
 
     train: Source
-    """The rows to learn from. Whatever is fitted is fitted on these alone."""
+    """The source of the training rows. All preprocessing is fitted on these alone."""
     validation: Annotated[
         Source | Holdout | None,
-        pydantic.PlainValidator(_parse_set, json_schema_input_type=Source | Holdout | float | None),
+        pydantic.PlainValidator(
+            _parse_split, json_schema_input_type=Source | Holdout | float | None
+        ),
         pydantic.PlainSerializer(_dump),
     ] = None
-    """A source, or the fraction of the training data to hold out."""
+    """The validation data: a source, or a fraction of the training data to hold out."""
     test: Annotated[
         Source | Holdout | Mapping[str, Source] | None,
         pydantic.PlainValidator(
@@ -80,29 +87,31 @@ class DataSection(Options):
         ),
         pydantic.PlainSerializer(_dump),
     ] = None
-    """A source, a fraction to hold out, or several sources by name."""
+    """The test data: a source, a fraction to hold out, or several sources by name."""
     transforms: tuple[Transform, ...] = ()
-    """Applied in order to every batch. The random ones act in training only."""
+    """Preprocessing and augmentation, applied in order to every batch. Random transforms act only
+    in training.
+    """
     class_names: Location | None = None
-    """A text file that names the classes 0, 1, 2, ..., one on each line, for predictions."""
+    """A text file with the names of classes 0, 1, 2, ..., one on each line, for predictions."""
 
     @pydantic.field_validator("validation")
     @classmethod
-    def _names_its_split(cls, value: Any) -> Any:
-        if _as_test(value) is not value:
+    def _refuse_default_split(cls, value: Any) -> Any:
+        if _with_test_split(value) is not value:
             raise ValueError("it has no validation split; hold rows out, as in validation: 0.1")
         return value
 
     @pydantic.field_validator("test")
     @classmethod
-    def _takes_the_test_split(cls, value: Any) -> Any:
+    def _default_to_test_split(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {name: _as_test(source) for name, source in value.items()}
-        return _as_test(value)
+            return {name: _with_test_split(source) for name, source in value.items()}
+        return _with_test_split(value)
 
     @property
     def splits(self) -> dict[str, Source | Holdout]:
-        """Every set by name: "train", "validation", and "test" or the names of the test sets."""
+        """Every split by name: "train", "validation", and "test" or the test sets' own names."""
         tests = self.test if isinstance(self.test, Mapping) else {"test": self.test}
         named = {"train": self.train, "validation": self.validation, **tests}
         return {name: split for name, split in named.items() if split is not None}
@@ -117,10 +126,13 @@ def augment(
     rows: jax.Array | None = None,
     training: bool,
 ) -> dict[str, jax.Array]:
-    """Apply the section's transforms to a batch: a pure function, to be called under ``jit``.
+    """Apply a data section's transforms to a batch. It is pure, and can be called under ``jit``.
 
-    Randomness comes from ``key``, which holds the seed and the step, and from ``rows``, each row's
-    place in the global batch. Outside training neither is needed.
+    Args:
+        key: The random key of this step. It is required in training, and unused otherwise.
+        rows: Each row's index in the global batch, if ``batch`` is only a shard of it. A row's
+            random draws depend on this index, and not on how the batch is sharded.
+        training: Whether the random transforms act.
     """
     if training and key is None:
         raise ValueError("augmenting in training needs a key")

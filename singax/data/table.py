@@ -1,4 +1,4 @@
-"""Tables: named columns of text or numbers, and numbers as spreadsheets write them."""
+"""Tables of named columns: parsing numbers as spreadsheets write them, and writing CSV."""
 
 import csv
 import re
@@ -12,12 +12,12 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.files import replacing, writing
-from singax.data.columns import LazyColumn, digest, refuse
+from singax.data.columns import LazyColumn, digest, refuse_rows
 
 Decimal = Literal[".", ","]
 
-NO_TEXT = frozenset({"", "nan", "#n/a"})
-NO_NUMBER = NO_TEXT | {"na", "n/a", "null", "none", "?", "-"}
+MISSING_TEXT = frozenset({"", "nan", "#n/a"})
+MISSING_NUMBER = MISSING_TEXT | {"na", "n/a", "null", "none", "?", "-"}
 """Cells that stand for a missing number. In a column of text, "NA" may well be a category."""
 
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
@@ -34,13 +34,13 @@ _PLAIN = {mark: str.maketrans(mark, ".", group) for mark, group in _GROUPING.ite
 
 
 def parse_number(cell: str, decimal: Decimal) -> float | None:
-    """The value of a cell such as ``-1,234.5``, or None if it is no number."""
+    """Parse a cell such as ``-1,234.5`` with the given decimal mark. None if it is no number."""
     cell = cell.replace("\N{MINUS SIGN}", "-")
     return float(cell.translate(_PLAIN[decimal])) if _NUMBER[decimal].fullmatch(cell) else None
 
 
 def _plain_numbers(cells: list[str], decimal: Decimal) -> np.ndarray | None:
-    """The quick way through a column that has only digits, signs and decimal marks."""
+    """Parse a column quickly if it has only digits, signs and decimal marks; else give None."""
     if re.search(rf"[^0-9eE+{decimal}-]", "".join(cells)):
         return None
     try:
@@ -50,30 +50,40 @@ def _plain_numbers(cells: list[str], decimal: Decimal) -> np.ndarray | None:
 
 
 def is_number(cell: str) -> bool:
+    """Whether a cell is a number, with either a point or a comma as its decimal mark."""
     return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
 
 
 def find_column(name: str, names: Collection[str]) -> str:
-    """The column called ``name``, perhaps in other letter case or with spaces for underscores."""
+    """Find the column ``name`` among ``names``, ignoring case and spaces versus underscores.
+
+    Raises:
+        InputError: No column matches, or several do.
+    """
     if len(matches := _matches(name, names)) != 1:
         raise InputError(f'there is no column "{name}"', hint=suggest(name, names))
     return matches[0]
 
 
 def _matches(name: str, names: Collection[str]) -> list[str]:
-    return [name] if name in names else [n for n in names if _folded(n) == _folded(name)]
+    return (
+        [name]
+        if name in names
+        else [n for n in names if _normalised_name(n) == _normalised_name(name)]
+    )
 
 
-def _folded(name: str) -> str:
+def _normalised_name(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
 def is_text(values: np.ndarray) -> bool:
+    """Whether an array holds strings, bytes or Python objects, and not numbers."""
     return values.dtype.kind in "OSUT"
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
-    """An object array of strings. A whole number reads "3", whether it was stored as 3 or 3.0."""
+    """Convert to an object array of strings. Both 3 and 3.0 become "3", and None becomes ""."""
     if values.dtype.kind == "f":
         cells = [str(value).removesuffix(".0") for value in values.flat]
     elif values.dtype.kind == "S":
@@ -87,7 +97,7 @@ def as_text(values: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Table(LazyColumn):
-    """Named columns that together make one field. Each is an array of text or of numbers."""
+    """A table of named columns of text or numbers, which serves as one field's `Column`."""
 
     cells: Mapping[str, np.ndarray]
     count: int
@@ -106,23 +116,29 @@ class Table(LazyColumn):
     def digest(self) -> bytes:
         return b"".join(digest(cells) for cells in self.cells.values())
 
-    def only(self, names: Iterable[str]) -> "Table":
+    def select(self, names: Iterable[str]) -> "Table":
+        """A table of only the columns ``names``."""
         return Table({name: self.cells[name] for name in names}, self.count, self.decimal)
 
     def find(self, name: str) -> str:
+        """The table's own spelling of the column ``name``. Raises `InputError` if it has none."""
         return find_column(name, self.cells)
 
-    def present(self, names: Iterable[str]) -> list[str]:
-        """Those of ``names`` that the table has, as it spells them."""
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        """The table's own spellings of the columns ``names``, leaving out any that it lacks."""
         return [found for name in names for found in _matches(name, self.cells)[:1]]
 
     def text(self, name: str) -> np.ndarray:
-        """A column as strings, with "" for what is missing."""
+        """Read a column as strings, with "" for missing cells."""
         cells = as_text(self.cells[self.find(name)])
-        return np.array(["" if cell.lower() in NO_TEXT else cell for cell in cells], object)
+        return np.array(["" if cell.lower() in MISSING_TEXT else cell for cell in cells], object)
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A column as float64 with NaN for what is missing, and which cells are not numbers."""
+        """Parse a column as float64, with NaN for cells that are missing or not numbers.
+
+        Returns:
+            The values, and a mask of the cells that hold something other than a number.
+        """
         cells = self.cells[self.find(name)]
         if not is_text(cells):
             return cells.astype(np.float64), np.zeros(len(cells), bool)
@@ -130,36 +146,41 @@ class Table(LazyColumn):
         if (values := _plain_numbers(texts, self.decimal)) is not None:
             return values, np.zeros(len(cells), bool)
         known = {cell: parse_number(cell, self.decimal) for cell in set(texts)}
-        words = {c for c, value in known.items() if value is None and c.lower() not in NO_NUMBER}
+        not_numbers = {
+            c for c, value in known.items() if value is None and c.lower() not in MISSING_NUMBER
+        }
         values = np.array([known[cell] for cell in texts], np.float64)
-        return values, np.array([cell in words for cell in texts], bool)
+        return values, np.array([cell in not_numbers for cell in texts], bool)
 
     def holds_numbers(self, name: str) -> bool:
-        """Whether most cells are numbers. The others are then mistakes, and not categories."""
-        values, words = self.parse(name)
-        return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(words))
+        """Whether a column is numeric: at least half of its filled cells are numbers.
 
-    def gaps(self, name: str) -> np.ndarray:
-        """Which cells of a column are missing."""
+        The other cells then count as mistakes, and not as categories.
+        """
+        values, not_numbers = self.parse(name)
+        return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(not_numbers))
+
+    def missing_cells(self, name: str) -> np.ndarray:
+        """A mask of the missing cells of a column."""
         if not self.holds_numbers(name):
             return self.text(name) == ""
-        values, words = self.parse(name)
-        return np.isnan(values) & ~words
+        values, not_numbers = self.parse(name)
+        return np.isnan(values) & ~not_numbers
 
     def numbers(self, name: str, *, missing_ok: bool = False) -> np.ndarray:
-        """A column as float64, refusing any cell that is not a finite number."""
-        values, words = self.parse(name)
+        """Read a column as float64. A cell that is no finite float32 raises `InvalidRows`."""
+        values, not_numbers = self.parse(name)
         cells = self.cells[self.find(name)]
         hint = "correct the cell; if the column holds categories, list it under `categorical`"
-        refuse(cells, words, f'"{{}}" is not a number, in column "{name}"', hint)
+        refuse_rows(cells, not_numbers, f'"{{}}" is not a number, in column "{name}"', hint)
         too_large = np.abs(values) > np.finfo(np.float32).max
-        refuse(cells, too_large, f'{{}} is too large, in column "{name}"')
+        refuse_rows(cells, too_large, f'{{}} is too large, in column "{name}"')
         if not missing_ok:
             refuse_missing(name, np.isnan(values))
         return values
 
     def matrix(self) -> np.ndarray:
-        """All columns side by side, as integers if every cell is a whole number."""
+        """Stack the columns as ``[rows, columns]``: int64 if all cells are whole, else float64."""
         columns = [self.numbers(name) for name in self.cells]
         values = np.stack(columns, axis=1) if columns else np.empty((self.count, 0))
         fits = (values == np.rint(values)).all() and (np.abs(values) < 2**31).all()
@@ -167,18 +188,21 @@ class Table(LazyColumn):
 
 
 def refuse_missing(name: str, missing: np.ndarray) -> None:
+    """Raise `InvalidRows` for the rows in which column ``name`` has a ``missing`` cell."""
     hint = (
         "fill it in, or train with a rule: `missing: mean` or `median` fills in inputs, "
         "`missing: drop` leaves out such rows, and `unlabelled: drop` those without a label"
     )
-    refuse(missing, missing, f'column "{name}" is empty or NaN', hint)
+    refuse_rows(missing, missing, f'column "{name}" is empty or NaN', hint)
 
 
 def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
-    """Write the whole table or nothing, as UTF-8."""
-    headings = [_inert(heading) for heading in table]
-    columns = [[_inert(c) for c in as_text(v)] if is_text(v) else v for v in table.values()]
-    # Without the mark a spreadsheet misreads accents; with it, scripts misread the first heading.
+    """Write columns, given by heading, to a UTF-8 CSV file. The file is replaced atomically."""
+    headings = [_escape_formula(heading) for heading in table]
+    columns = [
+        [_escape_formula(c) for c in as_text(v)] if is_text(v) else v for v in table.values()
+    ]
+    # Without a BOM a spreadsheet misreads accents; with one, scripts misread the first heading.
     texts = [headings, *(column for column in columns if isinstance(column, list))]
     encoding = "utf-8" if all(cell.isascii() for text in texts for cell in text) else "utf-8-sig"
     with (
@@ -191,7 +215,7 @@ def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:
         writer.writerows(zip(*columns, strict=True))
 
 
-def _inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
+def _escape_formula(text: str) -> str:
+    """Prefix a quote to text that a spreadsheet would run as a formula (CSV injection)."""
     formula = text.startswith(("=", "+", "-", "@", "\t", "\r")) and parse_number(text, ".") is None
     return "'" + text if formula else text

@@ -1,4 +1,4 @@
-"""Data from outside a job, for predicting and evaluating, prepared as the training data was."""
+"""Reading the input of ``predict`` and ``eval``, and encoding it as the training data was."""
 
 import os
 import re
@@ -12,21 +12,21 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
-from singax.data.columns import Column, all_rows, refuse
+from singax.data.columns import Column, all_rows, refuse_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Numbers, Pixels, look_up
 from singax.data.encodings.channels_first import ChannelsFirst, ChannelsLast
 from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
+from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
 from singax.data.readers.images import IMAGE_SUFFIXES
-from singax.data.rows import Place, Rows, file_position
+from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.schema import Schema
+from singax.data.sources.array_files import Idx
 from singax.data.sources.base import Source, as_rows, read_rows
-from singax.data.sources.hdf5 import HDF5_SUFFIXES, read_hdf5
-from singax.data.sources.idx import Idx
 from singax.data.sources.image_files import ImageList, is_image_list, read_folder
 from singax.data.sources.lmdb import Datums, Lmdb
-from singax.data.sources.numpy_files import npz_keys, read_npy, read_npz
 from singax.data.sources.tables import Parquet
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import Text
@@ -37,7 +37,15 @@ LABEL_HEADINGS = ("label", "class", "target", "y")
 
 
 def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
-    """The fields ``names`` of a path, a source, an array, or a mapping of fields or of columns."""
+    """Open new data as a dataset, with the encodings that were fitted in training.
+
+    Args:
+        given: A path, a source, an array, or a mapping of fields or of table columns.
+        names: The fields that the net needs.
+
+    Raises:
+        InputError: A field is missing, or a row cannot be encoded.
+    """
     for name in names:
         schema.encoding(name)
     wanted = [name for name in schema.encodings if name in names]
@@ -48,7 +56,7 @@ def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
     else:
         rows = _read_values(given, schema, wanted)
     dataset = Dataset(
-        _as_named(rows, schema, wanted), {name: schema.encodings[name] for name in wanted}
+        _rename_fields(rows, schema, wanted), {name: schema.encodings[name] for name in wanted}
     )
     dataset.verify()
     return dataset
@@ -59,37 +67,38 @@ def _input_name(names: list[str]) -> str:
 
 
 def _label_name(schema: Schema) -> str | None:
-    """The field that a source's y stands for."""
+    """The name of the net's label field: y, or else its last field that is not the input."""
     others = [name for name in schema.encodings if name != schema.input_name]
     return "y" if "y" in others else others[-1] if others else None
 
 
-def _as_named(rows: Rows, schema: Schema, names: list[str]) -> Rows:
-    """Rows with our x and y, for a net that has its own names for them."""
+def _rename_fields(rows: Rows, schema: Schema, names: list[str]) -> Rows:
+    """Copy a source's x and y to an imported net's own names for its input and labels."""
     columns, main, label = dict(rows.columns), schema.input_name, _label_name(schema)
     if main not in columns and "x" in columns:
         columns[main] = ChannelsLast(columns["x"])
     if label in names and label and label not in columns and "y" in columns:
         columns[label] = columns["y"]
     if label in columns and label and isinstance(schema.encodings[label], Numbers) and main != "x":
-        with rows.blaming(label):
+        with rows.locating_errors(label):
             columns[label] = _class_numbers(columns[label], schema)
     return replace(rows, columns=columns)
 
 
 def _class_numbers(labels: Column, schema: Schema) -> Column:
-    """Folders are called after their classes: by a name that the model knows, or by a number."""
+    """Turn text labels, such as folder names, into class numbers: by class name, or as digits."""
     if not isinstance(labels, np.ndarray) or not is_text(labels):
         return labels
     text = as_text(labels)
     numbers = {word: int(word) for word in text.flat if re.fullmatch(r"[0-9]{1,9}", word)}
     found = look_up(text, numbers | {name: i for i, name in enumerate(schema.class_names)})
     hint = "call it by its number, or give the model its classes' names"
-    refuse(text, found < 0, 'the class "{}" is not known', hint)
+    refuse_rows(text, found < 0, 'the class "{}" is not known', hint)
     return found
 
 
 def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
+    """Make rows from an array, a mapping of arrays by field, or a mapping of table columns."""
     origin = Position("<input>")
     if not hasattr(given, "keys"):
         return as_rows({_input_name(names): given}, origin)
@@ -100,31 +109,33 @@ def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
         rows = as_rows({str(key): given[key] for key in keys}, origin)
         table = Table({name: np.asarray(cells) for name, cells in rows.columns.items()}, len(rows))
         return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
-    arrays = {key: given[key] for key in _chosen(keys, schema, names) or keys}
-    return as_rows(_batched(arrays, schema), origin)
+    arrays = {key: given[key] for key in _keys_for(keys, schema, names) or keys}
+    return as_rows(_add_batch_axis(arrays, schema), origin)
 
 
-def _batched(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
-    """An imported net may take whole blobs as one row, and users give those without that axis."""
+def _add_batch_axis(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    """Add a leading axis of size 1 to arrays that each have the shape of one row.
+
+    An imported net may take whole blobs as one row, and users give those without that axis.
+    """
     single = "x" not in schema.encodings and all(
         name in schema.encodings and getattr(array, "shape", None) == schema.encodings[name].shape
         for name, array in arrays.items()
     )
-    return (
-        {name: np.asarray(all_rows(array))[None] for name, array in arrays.items()}
-        if single
-        else arrays
-    )
+    if not single:
+        return arrays
+    return {name: np.asarray(all_rows(array))[None] for name, array in arrays.items()}
 
 
-def _chosen(keys: list[str], schema: Schema, names: list[str]) -> list[str]:
-    """The keys that hold the fields ``names``."""
+def _keys_for(keys: list[str], schema: Schema, names: list[str]) -> list[str]:
+    """Pick the keys that hold the fields ``names``. x and y may stand for the input and label."""
     roles = {schema.input_name: "x", _label_name(schema): "y"}
     found = (name if name in keys else roles.get(name) for name in names)
     return [key for key in found if key is not None and key in keys]
 
 
 def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
+    """Read a file or folder with the reader that suits its name and the model's input."""
     with reading(path):
         path.stat()
     suffix, origin = path.suffix.lower(), file_position(path)
@@ -149,8 +160,8 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
         return Tar(path=path).read()
     if suffix == ".npz":
         keys = npz_keys(path)
-        if len(chosen := _chosen(keys, schema, names)) == len(names):
-            return Rows(_batched(read_npz(path, chosen), schema), origin)
+        if len(chosen := _keys_for(keys, schema, names)) == len(names):
+            return Rows(_add_batch_axis(read_npz(path, chosen), schema), origin)
         if len(keys) == len(names) == 1:
             return Rows({names[0]: read_npz(path)[keys[0]]}, origin)
         return Rows(read_npz(path, names), origin)
@@ -173,7 +184,7 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
 
 
 def _is_header(first: list[str], schema: Schema) -> bool:
-    """Whether a table's first row names the columns, as it does unless it could be data."""
+    """Guess whether a table's first row is a header. It is, unless it could be data."""
     headings = [name for encoding in schema.encodings.values() for name in encoding.headings]
     if headings:
         return not all(name.isdigit() for name in headings) or set(first) >= set(headings)
@@ -182,20 +193,24 @@ def _is_header(first: list[str], schema: Schema) -> bool:
 
 
 def _table_rows(
-    table: Table, origin: Position, locate: Callable[[int], Place], schema: Schema, names: list[str]
+    table: Table,
+    origin: Position,
+    locate: Callable[[int], RowPosition],
+    schema: Schema,
+    names: list[str],
 ) -> Rows:
-    """A table's columns dealt out to the fields: by heading, and all that are left to the input."""
-    ids = table.present([schema.id_column or "id"])
+    """Assign a table's columns to the fields by heading. The rest go to the input field."""
+    ids = table.find_all([schema.id_column or "id"])
     taken = list(ids)
     columns: dict[str, Column] = {}
     for name, encoding in schema.encodings.items():
         if name == _input_name(names):
             continue
-        usual = table.present([name, *(LABEL_HEADINGS if name == _label_name(schema) else ())])[:1]
-        found = table.present(encoding.headings) if encoding.headings else usual
+        usual = table.find_all([name, *(LABEL_HEADINGS if name == _label_name(schema) else ())])[:1]
+        found = table.find_all(encoding.headings) if encoding.headings else usual
         taken += found
         if found:
-            columns[name] = table.only(found)
+            columns[name] = table.select(found)
         elif name in names:
             heading = (*encoding.headings, name)[0]
             raise InputError(
@@ -203,7 +218,7 @@ def _table_rows(
             )
     by_heading = schema.encoding(_input_name(names)).headings
     rest = (name for name in table.cells if by_heading or name not in taken)
-    columns[_input_name(names)] = table.only(rest)
+    columns[_input_name(names)] = table.select(rest)
     return Rows(
         columns,
         origin,

@@ -1,4 +1,4 @@
-"""Predictions as a table that a spreadsheet can open."""
+"""Turning a net's outputs into a table of predictions, with class names and original units."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -22,10 +22,14 @@ def prediction_table(
     schema: Schema,
     dataset: Dataset,
 ) -> dict[str, np.ndarray]:
-    """Columns by heading, with one row per input row, after the rows' IDs if they have any.
+    """Make the table of predictions: columns by heading, with one row for each input row.
 
-    ``kinds`` says of each layer what it gives, and which field it was trained to match. With
-    several layers, each heading starts with its layer's name.
+    The rows' IDs come first, if they have any. With several outputs, each heading starts with its
+    layer's name.
+
+    Args:
+        outputs: The values of each output layer, ``[rows, ...]``.
+        kinds: For each layer, what its values are, and the field that it was trained to predict.
     """
     table = {}
     if dataset.rows.ids:
@@ -44,6 +48,7 @@ def prediction_table(
 
 
 def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
+    """The columns for a classifier: the predicted class and each class's probability, or text."""
     if probabilities.shape[1:] in ((), (1,)):
         second = probabilities.reshape(-1, 1)
         probabilities = np.concatenate([1 - second, second], axis=1)
@@ -60,6 +65,7 @@ def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, n
 
 
 def _value_columns(values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
+    """The columns for a regression, in the targets' original units if they came from a table."""
     values = values.reshape(len(values), -1)
     if isinstance(encoding, Features) and values.shape[1] == len(encoding.headings):
         restored = encoding.restore(values).astype(np.float32)

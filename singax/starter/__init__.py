@@ -1,4 +1,4 @@
-"""`singax init`: a first job, the offline example or one that fits the user's data."""
+"""`singax init`: write a first job file, either the offline example or one for the user's data."""
 
 import os
 from importlib import resources
@@ -11,14 +11,22 @@ from singax.base.files import writing
 def write_starter(
     folder: Path, data: Path | None = None, label: str | None = None
 ) -> tuple[Path, list[str]]:
-    """Write ``folder/job.yaml``, which must not exist yet. Return it, and what was guessed."""
+    """Write ``folder/job.yaml``, which must not exist yet.
+
+    Args:
+        data: A file or folder to infer the job from. Without it, the digits example is written.
+        label: The column or array of ``data`` that holds the labels.
+
+    Returns:
+        The job file's path, and a sentence for each guess that the user should check.
+    """
     path = folder / "job.yaml"
     if os.path.lexists(path):
         raise InputError(f"{path} already exists", hint="give another folder, or remove it")
     if data is not None:
-        from singax.starter.fitted import fitted_job
+        from singax.starter.job_file import job_text
 
-        text, guesses = fitted_job(data, label, folder)
+        text, guesses = job_text(data, label, folder)
     elif label is not None:
         raise InputError("--label names a column of --data, which is not given")
     else:

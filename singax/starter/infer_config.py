@@ -1,4 +1,4 @@
-"""Guessing a job's data section from a user's file or folder."""
+"""Inferring a job's ``data`` section and its task from a user's file or folder."""
 
 import math
 import re
@@ -12,12 +12,12 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.data.columns import sample_rows
 from singax.data.load import Data, open_data
+from singax.data.readers.numpy_files import npz_keys
 from singax.data.rows import file_position
 from singax.data.section import DataSection
 from singax.data.sources.base import SOURCES, read_rows
 from singax.data.sources.image_files import is_image_list
-from singax.data.sources.numpy_files import npz_keys
-from singax.data.sources.tables import Csv, Parquet, looks_like_ids, twins
+from singax.data.sources.tables import Csv, Parquet, find_near_duplicates, looks_like_ids
 from singax.data.table import Table, find_column
 from singax.inference.inputs import LABEL_HEADINGS
 
@@ -33,11 +33,11 @@ _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What a set of data seems to be for."""
+class InferredConfig:
+    """What `infer_config` found out about some data: how to read it, and what to predict."""
 
     data: dict[str, Any]
-    """A data section for it, with only the keys that matter. Its paths are absolute `Path`s."""
+    """The job's ``data`` section, with only the keys that matter. Paths are absolute `Path`s."""
     task: Task
     input_shape: tuple[int, ...]
     outputs: int
@@ -48,50 +48,58 @@ class Survey:
     """A sentence for each thing that the user should check."""
 
 
-def survey(path: Path, label: str | None = None) -> Survey:
-    """Look at a table, an ``.npz`` archive, a text or images. The section is tried on the data."""
+def infer_config(path: Path, label: str | None = None) -> InferredConfig:
+    """Inspect a table, an ``.npz`` archive, a text or images, and infer a job's settings.
+
+    The inferred section is opened once, so any mistake in the data is reported here.
+
+    Args:
+        label: The column or array that holds the labels. By default it is guessed.
+    """
     path = path.absolute()
     with reading(path):
         path.stat()
     guesses: list[str] = []
     problems = Problems()
     with problems.gather(file_position(path)):
-        section = _section(path, label, guesses)
+        section = _data_section(path, label, guesses)
         for name in ("validation", "test"):
             if name not in section:
                 section[name] = _HELD_OUT
                 guesses.append(f"{_HELD_OUT:.0%} of the rows are held out as the {name} set.")
         data = open_data(DataSection.model_validate(section), seed=0)
     problems.check()
-    task, outputs, why = _task(data, section["train"])
+    task, outputs, why = _infer_task(data, section["train"])
     shape = data.schema.fields["x"].shape
     ordered = {name: section[name] for name in DataSection.model_fields if name in section}
-    return Survey(ordered, task, shape, outputs, len(data.train), (why, *guesses))
+    return InferredConfig(ordered, task, shape, outputs, len(data.train), (why, *guesses))
 
 
-def _section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+def _data_section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+    """Choose the sources from the kind of file or folder, appending any guess to ``guesses``."""
     suffix = path.suffix.lower()
     if suffix == ".npz":
         guesses.append("The inputs are brought to mean 0 and deviation 1.")
-        return _archive(path, label, guesses) | {"transforms": ["normalise"]}
+        return _npz_section(path, label, guesses) | {"transforms": ["normalise"]}
     if suffix == ".parquet" or suffix in (".csv", ".tsv") or (label and path.is_file()):
-        return {"train": _table(path, label, guesses)}
+        return {"train": _table_source(path, label, guesses)}
     if label:
         raise InputError("a folder has no column to be the label: its subfolders are the classes")
     if path.is_dir():
-        return _folder(path, guesses)
+        return _folder_section(path, guesses)
     if suffix == ".tar":
-        return {"train": _images({"type": "tar", "path": path}, guesses)}
+        return {"train": _image_source({"type": "tar", "path": path}, guesses)}
     if suffix not in (".txt", ".md", ".lst"):
         hint = "give a .csv, .tsv, .parquet, .npz, .tar or .txt file, or a folder of images"
         raise InputError("cannot tell from its name what kind of data this is", hint=hint)
     if is_image_list(path):
-        return {"train": _images({"type": "image_list", "path": path}, guesses)}
+        return {"train": _image_source({"type": "image_list", "path": path}, guesses)}
     guesses.append("The file is read as running text; for a table, name its label column.")
     return {"train": {"type": "text", "path": path, "unit": "character", "length": 64}}
 
 
-def _task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
+def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
+    """Infer the task from the labels. Returns it, the number of outputs, and the reason."""
     schema = data.schema
     if "y" not in schema.fields:
         size = math.prod(schema.fields["x"].shape)
@@ -100,7 +108,9 @@ def _task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
     if y.classes and schema.vocabulary:
         return "language_model", len(y.classes), "The net predicts each next character."
     if y.classes:
-        shown = _quoted(list(y.classes[:8])) + ", ..." * (len(y.classes) > 8)
+        shown = _quoted(list(y.classes[:8]))
+        if len(y.classes) > 8:
+            shown += ", ..."
         return "classification", len(y.classes), f"There are {len(y.classes)} classes: {shown}."
     size = math.prod(y.shape)
     if size == 1 and summary and summary.largest and "standardise" not in source:
@@ -111,7 +121,7 @@ def _task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
     return "regression", size, "The labels are taken as quantities, not as classes."
 
 
-def _archive(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+def _npz_section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
     keys = npz_keys(path)
     by_case = {key.lower(): key for key in keys}
     if {"x_train", "y_train"} <= by_case.keys() and not label:
@@ -132,18 +142,18 @@ def _archive(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any
     return {"train": {"type": "npz", "path": path, "fields": fields}}
 
 
-def _folder(path: Path, guesses: list[str]) -> dict[str, Any]:
+def _folder_section(path: Path, guesses: list[str]) -> dict[str, Any]:
     if (path / "data.mdb").exists():
         return {"train": {"type": "lmdb", "path": path}}
     if any(path.glob("*.tar")):
-        return {"train": _images({"type": "tar", "path": path}, guesses)}
+        return {"train": _image_source({"type": "tar", "path": path}, guesses)}
     if (path / "test_batch.bin").exists():
         return {
             name: {"type": "cifar10", "path": path, "split": name} for name in ("train", "test")
         }
     if not (path / "train").is_dir():
-        return {"train": _images({"type": "images", "path": path}, guesses)}
-    section = {"train": _images({"type": "images", "path": path / "train"}, guesses)}
+        return {"train": _image_source({"type": "images", "path": path}, guesses)}
+    section = {"train": _image_source({"type": "images", "path": path / "train"}, guesses)}
     names = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
     for folder, name in names.items():
         if any((path / folder).glob("*/*")):
@@ -152,10 +162,11 @@ def _folder(path: Path, guesses: list[str]) -> dict[str, Any]:
     return section
 
 
-def _images(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
+def _image_source(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
+    """Add a ``size`` to an image source if its images are large or differ in size."""
     rows = read_rows(SOURCES.parse(source))
     sample = sample_rows(len(rows))
-    with rows.blaming("x", sample):
+    with rows.locating_errors("x", sample):
         sizes = sorted({shape[:2] for shape in rows.columns["x"][sample].shapes()})
     if len(sizes) == 1 and max(sizes[0]) <= _MAX_SIDE:
         return source
@@ -164,30 +175,34 @@ def _images(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
     return source | {"size": side}
 
 
-def _table(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+def _table_source(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+    """Infer a table source's keys: its label, ID and categorical columns, and missing values."""
     reader = Parquet if path.suffix.lower() == ".parquet" else Csv
     table, _ = reader(path=path).table()
     if label is None:
-        label = [*table.present(LABEL_HEADINGS), list(table.cells)[-1]][0]
+        usual = table.find_all(LABEL_HEADINGS)
+        label = usual[0] if usual else list(table.cells)[-1]
         guesses.append(f'The column "{label}" is the label; --label names another.')
     label = table.find(label)
     source: dict[str, Any] = {"type": reader.type_name, "path": path, "label": label}
-    inputs = _sort_columns(table, [name for name in table.cells if name != label], source, guesses)
+    inputs = _pick_inputs(table, [name for name in table.cells if name != label], source, guesses)
     if categories := [name for name in inputs if not table.holds_numbers(name)]:
         source["unseen"] = "zeros"
         guesses.append(f"Categories are in {_quoted(categories)}; a new one counts as none.")
     for name in categories:
-        if pair := twins(table.text(name)):
+        if pair := find_near_duplicates(table.text(name)):
             source.setdefault("categorical", []).append(name)
             guesses.append(f'In "{name}", {_quoted(list(pair))} are kept apart; should they be?')
-    if unlabelled := np.count_nonzero(table.gaps(label)):
+    if unlabelled := np.count_nonzero(table.missing_cells(label)):
         source["unlabelled"] = "drop"
         guesses.append(f"Rows without a label are dropped: {unlabelled:,} of {len(table):,}.")
-    if gapped := [name for name in inputs if table.gaps(name).any()]:
+    if incomplete := [name for name in inputs if table.missing_cells(name).any()]:
         source["missing"] = "median"
-        guesses.append(f"Empty cells in {_quoted(gapped)} are filled in from the training rows.")
+        guesses.append(
+            f"Empty cells in {_quoted(incomplete)} are filled in from the training rows."
+        )
     if table.holds_numbers(label):
-        distinct = np.unique(table.parse(label)[0][~table.gaps(label)])
+        distinct = np.unique(table.parse(label)[0][~table.missing_cells(label)])
         few = len(distinct) <= min(_MAX_GUESSED_CLASSES, max(len(table) // 5, 2))
         if few and (distinct == np.rint(distinct)).all():
             source.setdefault("categorical", []).append(label)
@@ -196,10 +211,10 @@ def _table(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
     return source
 
 
-def _sort_columns(
+def _pick_inputs(
     table: Table, names: list[str], source: dict[str, Any], guesses: list[str]
 ) -> list[str]:
-    """Put ID and useless columns into ``source``, and return the rest."""
+    """Return the input columns, and list the others under ``id`` or ``drop`` in ``source``."""
     inputs = []
     for name in names:
         text, numbers = table.text(name), table.holds_numbers(name)

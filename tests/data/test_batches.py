@@ -6,7 +6,7 @@ import pytest
 from data.shorthand import arrays, opened, refusal
 
 from singax.data import eval_batches, prefetch, train_batches
-from singax.data.order import noise, shuffled
+from singax.data.shuffle import random_bits, shuffled
 
 
 def counting(rows, width=1):
@@ -48,7 +48,7 @@ def test_the_order_is_the_same_on_every_installation():
     assert splitmix(0x9E3779B97F4A7C15) == 0xE220A8397B1DCDAF  # The published first output.
     seed = 0xBA7816BF8F01CFEA  # SHA-256 of "abc".
     expected = [splitmix(seed + i * 0x9E3779B97F4A7C15) for i in range(5)]
-    assert noise(np.arange(5), "abc").tolist() == expected
+    assert random_bits(np.arange(5), "abc").tolist() == expected
 
 
 @pytest.mark.parametrize("count", [1, 1000, 2**18 + 1, 600_001])

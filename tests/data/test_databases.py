@@ -14,10 +14,9 @@ from data.shorthand import everything, opened, refusal, stored, write
 
 from singax.base.errors import InputError
 from singax.data import augment
-from singax.data.readers import datums
+from singax.data.readers import datums, hdf5
 from singax.data.readers.mean_files import read_mean
 from singax.data.section import DataSection
-from singax.data.sources import hdf5
 
 TURNS = int(os.environ.get("SINGAX_FUZZ_TURNS", 100))
 

@@ -193,6 +193,20 @@ def test_a_schema_of_another_format_or_a_damaged_one_is_refused():
     assert "damaged" in refusal(Schema.from_json, {"format": 1, "encodings": {"x": {}}})
 
 
+def test_after_a_format_bump_an_older_schema_opens_and_a_newer_one_is_refused(monkeypatch):
+    schema = opened(arrays(x=np.zeros(4), y=[2, 2, 2, 0])).schema
+    written = schema.to_json()
+    monkeypatch.setattr("singax.data.schema.FORMAT", written["format"] + 1)
+    assert Schema.from_json(written) == schema
+    newer = written | {"format": written["format"] + 2}
+    assert "upgrade singax" in refusal(Schema.from_json, newer)
+
+
+@pytest.mark.parametrize("version", [{}, {"format": "1"}, {"format": None}, {"format": 0}])
+def test_a_schema_without_a_format_version_is_damaged(version):
+    assert "damaged" in refusal(Schema.from_json, {"encodings": {}, **version})
+
+
 def test_baselines_answer_with_what_was_typical_in_training():
     data = opened(arrays(x=np.zeros(4), y=[2, 2, 2, 0]), test=arrays(x=np.zeros(4), y=[2, 0, 0, 9]))
     test, schema = data.tests["test"], stored(data.schema)

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 from data.shorthand import flat, refusal, write
 
-from singax.starter.infer_config import survey
+from singax.starter.infer_config import infer_config
 
 
 def table(label):
@@ -15,7 +15,7 @@ def table(label):
 
 
 def test_a_table_of_classes():
-    found = survey(table(lambda i: 3 + i % 3))
+    found = infer_config(table(lambda i: 3 + i % 3))
     assert found.data["train"] == {
         "type": "csv",
         "path": Path("t.csv").absolute(),
@@ -38,7 +38,7 @@ def test_a_table_of_classes():
 
 
 def test_a_table_of_quantities():
-    found = survey(table(lambda i: 1000 + 37 * i), "Outcome")
+    found = infer_config(table(lambda i: 1000 + 37 * i), "Outcome")
     assert (found.task, found.outputs) == ("regression", 1)
     assert found.data["train"]["standardise"] == ["x", "y"]
 
@@ -48,7 +48,7 @@ def test_a_folder_of_images_with_its_own_test_set():
         write(
             f"pets/{'test' if i < 4 else 'train'}/{'ab'[i % 2]}/{i}.png", flat(i, (80 + i, 90, 3))
         )
-    found = survey(Path("pets"))
+    found = infer_config(Path("pets"))
     assert (found.task, found.input_shape, found.outputs) == ("classification", (64, 64, 3), 2)
     assert found.data["test"]["path"].name == "test"
 
@@ -56,32 +56,32 @@ def test_a_folder_of_images_with_its_own_test_set():
 def test_an_archive_as_keras_writes_it():
     x, y = np.zeros((40, 4)), np.arange(40) % 5
     np.savez("k.npz", x_train=x, y_train=y, x_test=x, y_test=y)
-    found = survey(Path("k.npz"))
+    found = infer_config(Path("k.npz"))
     assert (found.task, found.outputs) == ("classification", 5)
     assert found.data["test"]["fields"] == {"x": "x_test", "y": "y_test"}
 
 
 def test_a_text():
-    found = survey(Path(write("t.txt", "abc " * 300)))
+    found = infer_config(Path(write("t.txt", "abc " * 300)))
     assert (found.task, found.input_shape, found.outputs) == ("language_model", (64,), 5)
 
 
 def test_what_cannot_be_guessed_is_refused():
-    assert 'did you mean "outcome"' in refusal(survey, table(str), "outcom")
-    assert "t.doc: cannot tell" in refusal(survey, Path(write("t.doc", "")))
+    assert 'did you mean "outcome"' in refusal(infer_config, table(str), "outcom")
+    assert "t.doc: cannot tell" in refusal(infer_config, Path(write("t.doc", "")))
 
 
 def test_a_spreadsheets_row_numbers_and_dates_are_no_inputs():
     rows = (
         f"{i};{i % 9 + 1}.03.2024;2024-03-0{i % 3 + 1} 8:00;{i % 7},5;{i % 2}" for i in range(40)
     )
-    found = survey(Path(write("t.csv", "\n".join(["Nr.;Datum;Zeit;Länge;Art", *rows]))))
+    found = infer_config(Path(write("t.csv", "\n".join(["Nr.;Datum;Zeit;Länge;Art", *rows]))))
     source = found.data["train"]
     assert (source["id"], source["drop"], found.input_shape) == ("Nr.", ["Datum", "Zeit"], (1,))
 
 
 def test_one_missing_label_costs_one_row_and_gaps_are_still_filled():
-    found = survey(table(lambda i: "ab"[i % 2] if i != 5 else ""))
+    found = infer_config(table(lambda i: "ab"[i % 2] if i != 5 else ""))
     source = found.data["train"]
     assert (source["unlabelled"], source["missing"], found.rows) == ("drop", "median", 99 - 2 * 15)
     assert "Rows without a label are dropped: 1 of 100." in found.guesses

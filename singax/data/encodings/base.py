@@ -1,8 +1,4 @@
-"""Encodings: how a field's values become the numbers of a batch, and back.
-
-Each is fitted on the training rows and stored with the run. The same one then prepares validation,
-test and prediction data, whichever kind of file they come from.
-"""
+"""The `Encoding` base class, and the encodings of numbers, images and class labels."""
 
 import math
 import re
@@ -16,8 +12,8 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
-from singax.data.columns import IN_MEMORY_BYTES, Column, all_rows, in_memory, refuse
-from singax.data.readers.images import Decoded, ImageFiles, Resize
+from singax.data.columns import IN_MEMORY_BYTES, Column, all_rows, in_memory, refuse_rows
+from singax.data.readers.images import DecodedImages, ImageFiles, Resize
 from singax.data.table import Table, as_text, is_text, refuse_missing
 
 Shape = tuple[int, ...]
@@ -25,7 +21,12 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Field:
-    """One row of a field: its shape, float32 or int32, and the text that its numbers stand for."""
+    """The shape and type of one row of a data field.
+
+    Attributes:
+        dtype: float32 or int32.
+        classes: For class labels or tokens, the text that each number stands for.
+    """
 
     shape: Shape
     dtype: np.dtype[Any]
@@ -33,34 +34,39 @@ class Field:
 
 
 class Encoding(Options):
-    """The fitted preparation of one field."""
+    """Base class of the fitted conversions of one field's raw values to numbers."""
 
     shape: Shape
+    """The shape of one encoded row."""
 
     @property
     @abstractmethod
-    def field(self) -> Field: ...
+    def field(self) -> Field:
+        """The shape, type and class names of an encoded row."""
 
     @abstractmethod
     def encode(self, name: str, values: Any) -> np.ndarray:
-        """``[rows, *shape]`` from some rows of the column of field ``name``."""
+        """Encode some rows of raw values as ``[rows, *shape]``. Errors call the field ``name``."""
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
-        """A function from row numbers to those rows of ``column``, encoded."""
+        """Make a function that reads rows of ``column`` by number and encodes them."""
         return lambda rows: self.encode(name, column[rows])
 
     def restore(self, values: np.ndarray) -> np.ndarray:
-        """Encoded values, or a net's estimates of them, as the user's data had them."""
+        """Decode encoded values, or a net's predictions of them, to the data's original form."""
         return values
 
     @property
     def headings(self) -> tuple[str, ...]:
-        """The columns of a table that the field was made from."""
+        """The headings of the table columns that the field is made from, if any."""
         return ()
 
 
 class TextEncoding(Encoding):
-    """One that works through strings, too slowly to do so anew for every batch."""
+    """Base class of encodings that process strings, which is too slow to repeat per batch.
+
+    A column that is in memory is therefore encoded once, as a whole.
+    """
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         if in_memory(column):
@@ -68,8 +74,15 @@ class TextEncoding(Encoding):
         return super().bind(name, column)
 
 
-def conform(name: str, values: np.ndarray, shape: Shape, *, flat: bool = False) -> np.ndarray:
-    """``[rows, *shape]``. Axes of size 1 may come and go; ``flat`` also admits unrolled rows."""
+def match_shape(name: str, values: np.ndarray, shape: Shape, *, flat: bool = False) -> np.ndarray:
+    """Reshape ``values`` to ``[rows, *shape]``, adding or dropping only axes of size 1.
+
+    Args:
+        flat: Also accept rows that are flattened to one axis.
+
+    Raises:
+        InputError: The rows have another shape.
+    """
     found = values.shape[1:]
     if found == shape:
         return values
@@ -93,15 +106,16 @@ def _numeric(name: str, values: Any, shape: Shape, *, flat: bool = False) -> np.
     if array.dtype.kind not in "biuf":
         kind = "text" if is_text(array) else array.dtype.name
         raise InputError(f"{name} holds {kind}, where numbers are needed")
-    return conform(name, array, shape, flat=flat or isinstance(values, Table))
+    return match_shape(name, array, shape, flat=flat or isinstance(values, Table))
 
 
 def as_float32(name: str, values: np.ndarray) -> np.ndarray:
+    """Cast to float32. Rows that hold NaN or infinity afterwards raise `InvalidRows`."""
     with np.errstate(over="ignore"):
         floats = values.astype(np.float32, copy=False)
     if values.dtype.kind == "f" and not np.isfinite(floats).all():
         hint = "NaN and infinity cannot be learned from; correct or remove the row"
-        refuse(values, ~np.isfinite(floats), f"{name} holds {{}}, not a finite float32", hint)
+        refuse_rows(values, ~np.isfinite(floats), f"{name} holds {{}}, not a finite float32", hint)
     return floats
 
 
@@ -109,12 +123,12 @@ def _as_int32(name: str, values: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         integers = values.astype(np.int32, copy=False)
     hint = "the field is one of integers; save it as floats everywhere if it holds quantities"
-    refuse(values, integers != values, f"{name} holds {{}}, not a 32-bit whole number", hint)
+    refuse_rows(values, integers != values, f"{name} holds {{}}, not a 32-bit whole number", hint)
     return integers
 
 
 class Numbers(Encoding):
-    """Numbers as they are."""
+    """The encoding of numeric arrays: a cast to ``dtype``, with the values unchanged."""
 
     kind: Literal["numbers"] = "numbers"
     dtype: Literal["float32", "int32"]
@@ -129,7 +143,10 @@ class Numbers(Encoding):
 
 
 class Pixels(Encoding):
-    """Images in [0, 1]: files are decoded, integers divided by ``white``, floats left alone."""
+    """The encoding of images as float32 in [0, 1], with their channels last.
+
+    Image files are decoded and resized, integers are divided by ``white``, and floats are kept.
+    """
 
     kind: Literal["pixels"] = "pixels"
     white: int = 255
@@ -142,7 +159,7 @@ class Pixels(Encoding):
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         small = len(column) * math.prod(self.shape) <= IN_MEMORY_BYTES
         if small and isinstance(column[np.arange(1)], ImageFiles):
-            return Decoded(column, self.shape, self.resize).__getitem__
+            return DecodedImages(column, self.shape, self.resize).__getitem__
         return super().bind(name, column)
 
     def encode(self, name: str, values: Any) -> np.ndarray:
@@ -151,32 +168,41 @@ class Pixels(Encoding):
         array = _numeric(name, values, self.shape, flat=self.shape[-1] == 1)
         hint = f"give integers from 0 to {self.white}, or floats divided by {self.white}"
         if array.dtype.kind in "iu":
-            refuse(array, (array < 0) | (array > self.white), f"{name} holds the pixel {{}}", hint)
+            refuse_rows(
+                array, (array < 0) | (array > self.white), f"{name} holds the pixel {{}}", hint
+            )
             return np.divide(array, self.white, dtype=np.float32)
         # Noise may carry a float past 1; whole numbers up there are pixels that were not scaled.
         if array.max() > 1 and (array == np.rint(array)).all():
-            refuse(array, array > 1, f"{name} holds {{}}, but float pixels run from 0 to 1", hint)
+            refuse_rows(
+                array, array > 1, f"{name} holds {{}}, but float pixels run from 0 to 1", hint
+            )
         return as_float32(name, array)
 
 
 def natural_order(names: Iterable[str]) -> tuple[str, ...]:
-    """The distinct names in order: by value if all are whole numbers, else by their text."""
+    """Sort the distinct names: numerically if all are whole numbers, else as text."""
     distinct = sorted(set(names))
     numeric = all(re.fullmatch(r"-?[0-9]{1,18}", name) for name in distinct)
     return tuple(sorted(distinct, key=int) if numeric else distinct)
 
 
 def look_up(text: np.ndarray, numbers: dict[str, int], default: int = -1) -> np.ndarray:
+    """Map each string of an array to its int32 in ``numbers``, or to ``default``."""
     found = (numbers.get(word, default) for word in text.flat)
     return np.fromiter(found, np.int32, text.size).reshape(text.shape)
 
 
 class Classes(TextEncoding):
-    """Text as its place in ``names``. Numbers are such places already, unless they are names."""
+    """The encoding of class labels as their indices in ``names``.
+
+    Numeric labels are taken to be indices already, unless some of the names are numbers.
+    """
 
     kind: Literal["classes"] = "classes"
     names: tuple[str, ...]
     column: str | None = None
+    """The heading of the label column, if the labels came from a table."""
 
     @property
     def field(self) -> Field:
@@ -195,29 +221,34 @@ class Classes(TextEncoding):
             name = next(iter(values.cells))
             values = values.text(name)
             refuse_missing(name, values == "")
-        array = conform(name, np.asarray(values), self.shape)
+        array = match_shape(name, np.asarray(values), self.shape)
         if not is_text(array) and not any(n.lstrip("-").isdigit() for n in self.names):
             known = np.isin(array, np.arange(len(self.names)))
-            refuse(array, ~known, f"{name} holds {{}}, but there are {len(self.names)} classes")
+            refuse_rows(
+                array, ~known, f"{name} holds {{}}, but there are {len(self.names)} classes"
+            )
             return array.astype(np.int32)
         text = as_text(array)
-        refuse(text, text == "", f"{name} is empty")
+        refuse_rows(text, text == "", f"{name} is empty")
         numbers = look_up(text, self._numbers)
         if (unseen := numbers < 0).any():
             message = f'the class "{{}}" of {name} is not in the training rows'
-            refuse(text, unseen, message, suggest(text[unseen][0], self.names))
+            refuse_rows(text, unseen, message, suggest(text[unseen][0], self.names))
         return numbers
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         if values.dtype.kind == "f":  # Scores, and not class numbers.
             return values
-        # A net may have more outputs than the data has classes. A bare number may be a class's name.
+        # A net may have more outputs than there are classes. A bare number could be a class's name.
         spare = (f"unused_{n}" for n in range(len(self.names), int(values.max(initial=0)) + 1))
         return np.array([*self.names, *spare], object)[values.astype(np.int64)]
 
 
-def fit_array(column: Column) -> Encoding:
-    """Text becomes classes and integers stay integers, but for images of bytes."""
+def infer_encoding(column: Column) -> Encoding:
+    """Choose an array's encoding: classes for text, int32 for integers, else float32.
+
+    uint8 rows of two or more axes are taken for images, and become float32.
+    """
     first = np.asarray(column[np.arange(1)])
     shape = first.shape[1:]
     if is_text(first):

@@ -1,4 +1,4 @@
-"""Images as imported nets take them: channels first, and pixels from 0 to 255."""
+"""The encoding for nets imported from Caffe or SINGA, whose images are channels-first (NCHW)."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ ChannelOrder: TypeAlias = Literal["bgr", "rgb"]
 
 @dataclass(frozen=True, eq=False)
 class ChannelsLast(LazyColumn):
-    """Marks a column as holding images the way that our own sources give them."""
+    """Marks a column as channels-last images, which `ChannelsFirst` must transpose."""
 
     column: Column
 
@@ -37,13 +37,15 @@ class ChannelsLast(LazyColumn):
 
 
 class ChannelsFirst(Encoding):
-    """Arrays pass as they are. Image files and `ChannelsLast` columns go through ``images``, are
-    cut to their middle if that leaves them too large, and are multiplied by ``factor``.
+    """The encoding of an imported net's input: float32, with images as ``[C, H, W]``.
+
+    Plain arrays pass unchanged. Image files and `ChannelsLast` columns are encoded by ``images``,
+    transposed, centre-cropped if they are too large, and multiplied by ``factor``.
     """
 
     kind: Literal["planes"] = "planes"
     images: Annotated[Pixels | Numbers, pydantic.Field(discriminator="kind")] | None = None
-    """None where it is not known how the net wants its images."""
+    """The encoding that reads images. None if the net's preprocessing is unknown."""
     factor: float = 1.0
     order: ChannelOrder = "rgb"
 
@@ -55,7 +57,7 @@ class ChannelsFirst(Encoding):
         files = isinstance(column[np.arange(1)], ImageFiles)
         if self.images and (files or isinstance(column, ChannelsLast)):
             read = self.images.bind(name, column)
-            return lambda rows: self._moved(read(rows))
+            return lambda rows: self._to_channels_first(read(rows))
         if files:
             raise InputError(
                 f"nothing says how images become {name}: its mean, scale and channel order",
@@ -73,20 +75,20 @@ class ChannelsFirst(Encoding):
             )
         return Numbers(shape=self.shape, dtype="float32").encode(name, values)
 
-    def _moved(self, images: np.ndarray) -> np.ndarray:
+    def _to_channels_first(self, images: np.ndarray) -> np.ndarray:
         images = images[..., None] if images.ndim == 3 else images
         if images.ndim == 4:
             reverse = self.order == "bgr" and images.shape[3] == 3
             images = (images[..., ::-1] if reverse else images).transpose(0, 3, 1, 2)
             if images[0].size != math.prod(self.shape):
-                images = centre(images, self.shape[1:])
+                images = centre_crop(images, self.shape[1:])
         return np.multiply(images, self.factor, dtype=np.float32, order="C").reshape(
             -1, *self.shape
         )
 
 
-def centre(array: np.ndarray, size: Shape) -> np.ndarray:
-    """The middle of the last two axes."""
+def centre_crop(array: np.ndarray, size: Shape) -> np.ndarray:
+    """Crop the last two axes of an array to ``size``, around their centre."""
     top, left = np.subtract(array.shape[-2:], size) // 2
     return array[..., top : top + size[0], left : left + size[1]]
 
@@ -94,7 +96,12 @@ def centre(array: np.ndarray, size: Shape) -> np.ndarray:
 def channels_first(
     shape: Shape, order: ChannelOrder | None, size: Shape | None = None
 ) -> ChannelsFirst:
-    """Rows of ``shape``. With an ``order``, image files are stretched to ``size`` to fill them."""
+    """Make the encoding of an imported net's input, whose rows have ``shape``.
+
+    Args:
+        order: The net's channel order. With it, image files are accepted, as pixels of 0 to 255.
+        size: What image files are resized to before the centre crop. By default the net's size.
+    """
     if order is None or len(shape) != 3 or shape[0] not in (1, 3):
         return ChannelsFirst(shape=shape)
     images = Pixels(shape=(*(size or shape[1:]), shape[0]), resize="opencv")

@@ -1,4 +1,4 @@
-"""The encoding of a table's columns as one vector of floats."""
+"""The encoding of a table's numeric and categorical columns as one feature vector."""
 
 from typing import Any, Literal
 
@@ -6,13 +6,13 @@ import numpy as np
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Options
-from singax.data.columns import Flaw, FlawedRows, refuse
-from singax.data.encodings.base import Field, TextEncoding, as_float32, conform, look_up
+from singax.data.columns import InvalidRows, RowError, refuse_rows
+from singax.data.encodings.base import Field, TextEncoding, as_float32, look_up, match_shape
 from singax.data.table import Table, refuse_missing
 
 
 class Quantity(Options):
-    """A column of numbers, as ``(value - mean) / std``. ``fill`` stands in for missing ones."""
+    """A numeric column, encoded as ``(value - mean) / std``. ``fill`` replaces missing values."""
 
     name: str
     mean: float = 0.0
@@ -27,7 +27,7 @@ class Quantity(Options):
 
 
 class Category(Options):
-    """A column of categories, one-hot. A missing or unseen one is all zeros, if it is allowed."""
+    """A categorical column, one-hot encoded. A missing or unseen value, if allowed, is all 0."""
 
     name: str
     categories: tuple[str, ...]
@@ -40,7 +40,7 @@ class Category(Options):
         if not self.missing_ok:
             refuse_missing(self.name, text == "")
         if not self.unseen_ok and (unseen := (numbers < 0) & (text != "")).any():
-            refuse(
+            refuse_rows(
                 text,
                 unseen,
                 f'the category "{{}}" of column "{self.name}" is not in the training rows',
@@ -50,7 +50,10 @@ class Category(Options):
 
 
 class Features(TextEncoding):
-    """Columns found by name and laid side by side, in the order that they had in training."""
+    """The encoding of table columns as one float32 vector a row.
+
+    Columns are found by name, and concatenated in the order that they had in training.
+    """
 
     kind: Literal["features"] = "features"
     columns: tuple[Quantity | Category, ...]
@@ -66,23 +69,23 @@ class Features(TextEncoding):
     def encode(self, name: str, values: Any) -> np.ndarray:
         table = values if isinstance(values, Table) else self._as_table(name, np.asarray(values))
         parts = []
-        flaws: list[Flaw] = []
+        errors: list[RowError] = []
         problems = Problems()
         for column in self.columns:
             with problems.gather():
                 try:
                     parts.append(as_float32(column.name, column.encode(table)))
-                except FlawedRows as error:
-                    flaws.extend(error.flaws)
+                except InvalidRows as error:
+                    errors.extend(error.errors)
         problems.check()
-        if flaws:
-            raise FlawedRows(flaws)
+        if errors:
+            raise InvalidRows(errors)
         return np.concatenate(parts, axis=1).reshape(len(table), *self.shape)
 
     def _as_table(self, name: str, values: np.ndarray) -> Table:
         if values.ndim == 0:
             raise InputError(f"{name} came from a table in training", hint="give a CSV file")
-        columns = conform(name, values, (len(self.columns),)).T
+        columns = match_shape(name, values, (len(self.columns),)).T
         return Table(dict(zip(self.headings, columns, strict=True)), len(values))
 
     def restore(self, values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The encoding of running text as token numbers."""
+"""Splitting text into characters or words, and the encoding of those as token ids."""
 
 import re
 from functools import cached_property
@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.data.columns import refuse
-from singax.data.encodings.base import Field, TextEncoding, conform, look_up
+from singax.data.columns import refuse_rows
+from singax.data.encodings.base import Field, TextEncoding, look_up, match_shape
 from singax.data.table import as_text, is_text
 
 Unit = Literal["character", "word"]
@@ -16,14 +16,14 @@ UNKNOWN = "<unk>"
 
 
 def tokenise(text: str, unit: Unit) -> np.ndarray:
-    """The characters of a text; or its words, punctuation marks and line ends."""
+    """Split a text into characters, or into words, punctuation marks and line ends."""
     if unit == "character":
         return np.frombuffer(text.encode("utf-32-le", "replace"), "<U1")
     return np.array(re.findall(r"<unk>|\w+(?:['\u2019]\w+)*|\S|\n", text), object)
 
 
 class Vocabulary(TextEncoding):
-    """Tokens as their places in ``tokens``. If "<unk>" is among them, it stands for all others."""
+    """The encoding of text as indices in ``tokens``. "<unk>", if present, stands for others."""
 
     kind: Literal["vocabulary"] = "vocabulary"
     unit: Unit
@@ -47,14 +47,16 @@ class Vocabulary(TextEncoding):
         return by_code_point[tokens.view("<u4")]
 
     def encode(self, name: str, values: Any) -> np.ndarray:
-        array = conform(name, np.asarray(values), self.shape)
+        array = match_shape(name, np.asarray(values), self.shape)
         if not is_text(array):
             known = np.isin(array, np.arange(len(self.tokens)))
-            refuse(array, ~known, f"{name} holds {{}}, but there are {len(self.tokens)} tokens")
+            refuse_rows(
+                array, ~known, f"{name} holds {{}}, but there are {len(self.tokens)} tokens"
+            )
             return array.astype(np.int32)
         numbers = self._look_up(array)
         message = f'the {self.unit} "{{}}" is not in the training text'
-        refuse(array, numbers < 0, message, "`unseen: unknown` gives all such one number")
+        refuse_rows(array, numbers < 0, message, "`unseen: unknown` gives all such one number")
         return numbers
 
     def restore(self, values: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ class Vocabulary(TextEncoding):
         return tokens[np.minimum(values.astype(np.int64), len(self.tokens))]
 
     def encode_text(self, text: str) -> np.ndarray:
-        """The int32 token numbers of a text of any length."""
+        """Tokenise a text of any length, and return its int32 token ids."""
         tokens = tokenise(text, self.unit)
         numbers = self._look_up(tokens)
         if (numbers < 0).any():
@@ -73,7 +75,7 @@ class Vocabulary(TextEncoding):
         return numbers
 
     def decode_text(self, numbers: np.ndarray) -> str:
-        """The text of a sequence of token numbers. Words are joined by spaces."""
+        """Turn a sequence of token ids back into text. Words are joined by spaces."""
         tokens = self.restore(np.asarray(numbers, np.int64).reshape(-1))
         if self.unit == "character":
             return "".join(tokens)

@@ -1,4 +1,4 @@
-"""Caffe's ``Datum`` records, as a column."""
+"""Reading Caffe's ``Datum`` records from an LMDB or a LevelDB."""
 
 import hashlib
 import math
@@ -13,19 +13,21 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import reading
-from singax.data.columns import Flaw, FlawedRows, LazyColumn
+from singax.data.columns import InvalidRows, LazyColumn, RowError
 from singax.data.index_cache import Index, cached
 from singax.data.readers import wire
 from singax.data.readers.databases import Database, open_database
 from singax.data.readers.images import ImageFiles
-from singax.data.rows import Place, file_position
+from singax.data.rows import RowPosition, file_position
 
 _KEPT_BYTES = 192 << 20
-"""Raw datums up to this size stay in memory once read: parsing would cost a small net's step."""
+"""Raw datums up to this total size are cached in memory: parsing costs as much as a small step."""
 
 
 @dataclass
 class Datum:
+    """Caffe's ``Datum``: one labelled example, as raw bytes, floats or an encoded image."""
+
     shape: list[int] = field(default_factory=lambda: [0, 0, 0])
     """Channels, height and width."""
     data: bytes = b""
@@ -35,7 +37,7 @@ class Datum:
 
     @classmethod
     def parse(cls, message: bytes) -> "Datum":
-        """Raises `ValueError` for what is no datum."""
+        """Parse a serialized datum. Raises `ValueError` if the bytes are not one."""
         datum = cls()
         for number, value in wire.fields(message):
             if isinstance(value, bytes):
@@ -52,7 +54,7 @@ class Datum:
         return datum
 
     def values(self) -> np.ndarray:
-        """``[channels, height, width]``, uint8 or float32."""
+        """The values of a raw datum, as uint8 or float32 ``[channels, height, width]``."""
         values = np.frombuffer(self.data or self.float_data, np.uint8 if self.data else "<f4")
         if not 0 < values.size == math.prod(self.shape):
             raise ValueError(f"it has {values.size} values for the shape {self.shape}")
@@ -60,7 +62,7 @@ class Datum:
 
 
 class DatumColumn(LazyColumn):
-    """The datums of a database in the order of their keys: arrays as stored, or `ImageFiles`."""
+    """A column of a database's datums in key order, as arrays or as encoded `ImageFiles`."""
 
     def __init__(self, path: Path) -> None:
         self._origin, self._database = file_position(path), open_database(path)
@@ -79,20 +81,21 @@ class DatumColumn(LazyColumn):
     def digest(self) -> bytes:
         return self._digest
 
-    def place(self, row: int, _: str) -> Place:
-        return self._origin, _named(row, self._database.key(self._address(row)))
+    def position(self, row: int, _: str) -> RowPosition:
+        return self._origin, _describe_row(row, self._database.key(self._address(row)))
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray | ImageFiles:
-        if self._kept is None:
+        if self._cache is None:
             return self._read(rows)
-        values, known = self._kept
+        values, known = self._cache
         if not known[rows].all():
             values[rows] = self._read(rows)
             known[rows] = True
         return values[rows]
 
     @cached_property
-    def _kept(self) -> tuple[np.ndarray, np.ndarray] | None:
+    def _cache(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """An array for all the datums and a mask of those read so far; None if not cached."""
         first = self._read(np.arange(1))
         if isinstance(first, ImageFiles) or first.nbytes * len(self) > _KEPT_BYTES:
             return None
@@ -109,7 +112,7 @@ class DatumColumn(LazyColumn):
         return self._database.values([self._address(row) for row in rows.tolist()])
 
     def _read(self, rows: np.ndarray) -> np.ndarray | ImageFiles:
-        first, values, flaws = self._first, list[Any](), []
+        first, values, errors = self._first, list[Any](), []
         for place, message in enumerate(self._messages(rows)):
             try:
                 datum = Datum.parse(message)
@@ -119,9 +122,9 @@ class DatumColumn(LazyColumn):
                 if bool(datum.data) != bool(first.data):
                     raise ValueError("one of it and the first holds bytes, and the other floats")
             except ValueError as error:
-                flaws.append(Flaw(place, f"the datum is unusable: {error}"))
-        if flaws:
-            raise FlawedRows(flaws)
+                errors.append(RowError(place, f"the datum is unusable: {error}"))
+        if errors:
+            raise InvalidRows(errors)
         return ImageFiles(values) if first.encoded else np.stack(values)
 
 
@@ -132,7 +135,7 @@ def _index(database: Database) -> Index:
         try:
             labels.append(Datum.parse(message).label)
         except ValueError as error:
-            cause = f"{_named(len(labels), key)}: this is not a Caffe datum: {error}"
+            cause = f"{_describe_row(len(labels), key)}: this is not a Caffe datum: {error}"
             raise InputError(cause, file_position(database.path)) from None
         addresses += address
         bounds.append(len(addresses))
@@ -141,5 +144,5 @@ def _index(database: Database) -> Index:
     return {k: np.array(v) for k, v in (found | {"digest": bytearray(hashed.digest())}).items()}
 
 
-def _named(row: int, key: bytes) -> str:
+def _describe_row(row: int, key: bytes) -> str:
     return f"row {row} (key {repr(key)[1:]})"

@@ -1,4 +1,4 @@
-"""Reading CSV files as spreadsheets save them."""
+"""Reading CSV files as spreadsheets save them, detecting the delimiter and the decimal mark."""
 
 import csv
 import io
@@ -17,12 +17,12 @@ import numpy as np
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
 from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
-from singax.data.rows import Place
+from singax.data.rows import RowPosition
 from singax.data.table import Decimal, Table, is_number, parse_number
 
 _DELIMITERS = "\t;,|"
 _SNIFFED_RECORDS = 50
-_OTHER_FILES = {
+_OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive, such as an Excel workbook",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"\x1f\x8b": "compressed",
@@ -32,6 +32,8 @@ _OTHER_FILES = {
 
 
 class _Record(NamedTuple):
+    """One row of a CSV file, with the line that it starts on."""
+
     line: int
     cells: list[str]
 
@@ -42,6 +44,8 @@ class _Record(NamedTuple):
 
 @dataclass(frozen=True)
 class _Text:
+    """The lines of a CSV file, with its name for errors."""
+
     file: str
     lines: Sequence[str]
 
@@ -49,8 +53,8 @@ class _Text:
         return Position(self.file, line, self.lines[line - 1].rstrip("\r\n"))
 
     def records(self, delimiter: str) -> Iterator[_Record]:
-        """The rows that are not empty, with their cells trimmed."""
-        # The reader takes an open quotation for a cell; the extra line shows when it has done so.
+        """Parse the rows that are not empty, with their cells stripped of spaces."""
+        # csv.reader accepts a quote that is never closed. It then reads this extra line too.
         lines = itertools.chain(self.lines, ["\n"])
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         line = 1
@@ -72,19 +76,29 @@ def read_delimited(
     delimiter: str | None = None,
     decimal: Decimal | None = None,
     header: bool | Callable[[list[str]], bool] = True,
-) -> tuple[Table, Callable[[int], Place]]:
-    """A file's cells as text, and the place of each row. ``header`` may judge the first row."""
+) -> tuple[Table, Callable[[int], RowPosition]]:
+    """Read a CSV file as a table of text cells.
+
+    Args:
+        delimiter: By default detected.
+        decimal: The decimal mark; by default detected.
+        header: Whether the first row names the columns, or a function that decides from its cells.
+
+    Returns:
+        The table, and a function from a row number to that row's position in the file.
+    """
     lines = list(io.StringIO(unicodedata.normalize("NFC", _read_text(path)), newline=""))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)
-    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _fitness(text, mark))
+    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _delimiter_score(text, mark))
     records = list(text.records(delimiter))
-    titles = _count_titles(records)
+    titles = _count_title_rows(records)
     if not isinstance(header, bool):
         header = bool(records) and header(records[titles].cells)
-    del records[: titles if header else 0]
-    if len(records) <= header:
+    if header:
+        del records[:titles]
+    if len(records) < (2 if header else 1):
         raise InputError("there are no rows", Position(text.file))
     first = records.pop(0) if header else records[0]
     names = first.cells if header else [str(i + 1) for i in range(len(first.cells))]
@@ -98,15 +112,15 @@ def read_delimited(
 def _read_text(path: Path) -> str:
     with reading(path):
         raw = path.read_bytes()
-    for start, kind in _OTHER_FILES.items():
+    for start, kind in _OTHER_FORMATS.items():
         if raw.startswith(start):
             at = Position(display_path(path))
             raise InputError(f"this is not a CSV file: it is {kind}", at, hint="save it as CSV")
     return decode_text(raw, path)
 
 
-def _fitness(text: _Text, delimiter: str) -> tuple[bool, float]:
-    """Whether a delimiter splits the first rows, and the share that it splits alike."""
+def _delimiter_score(text: _Text, delimiter: str) -> tuple[bool, float]:
+    """Score a delimiter: whether it splits the first rows, then how many it splits alike."""
     records: list[_Record] = []
     with suppress(InputError):
         for record in itertools.islice(text.records(delimiter), _SNIFFED_RECORDS):
@@ -117,8 +131,8 @@ def _fitness(text: _Text, delimiter: str) -> tuple[bool, float]:
     return (True, alike / len(records)) if splits and records else (False, delimiter == ",")
 
 
-def _count_titles(records: list[_Record]) -> int:
-    """How many rows lie above the header: narrow ones that a full row of names follows."""
+def _count_title_rows(records: list[_Record]) -> int:
+    """Count the title rows above the header: short rows that a full row of names follows."""
     records = records[:_SNIFFED_RECORDS]
     usual = Counter(record.filled for record in records)
     width = max(usual, key=lambda filled: (usual[filled], filled), default=0)
@@ -159,7 +173,11 @@ def _columns(
 
 
 def _decimal_mark(text: _Text, records: list[_Record], delimiter: str) -> Decimal:
-    """The mark under which more cells are numbers. If all fit both, it must not matter."""
+    """Detect the decimal mark: the one with which more cells parse as numbers.
+
+    Raises:
+        InputError: It is a tie, and a cell such as ``1,234`` would differ between the two.
+    """
     votes = 0
     doubtful: tuple[int, str] | None = None
     for line, cells in records:

@@ -13,7 +13,7 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Count
-from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, digest
+from singax.data.columns import Column, InvalidRows, LazyColumn, RowError, digest
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -41,12 +41,12 @@ Size = Annotated[
 
 @dataclass(frozen=True)
 class ImageFiles:
-    """A batch of images as the bytes of their files."""
+    """A batch of encoded images (JPEG, PNG, ...), as the bytes of their files."""
 
     contents: Sequence[bytes]
 
     def shapes(self) -> set[tuple[int, int, int]]:
-        """The upright heights, widths and channels of the images that can be read."""
+        """The distinct ``(height, width, channels)`` of the readable images, once upright."""
         shapes, failures = set(), []
         for content in self.contents:
             if isinstance(image := _open(content), str):
@@ -54,11 +54,11 @@ class ImageFiles:
             else:
                 shapes.add((image.height, image.width, 1 if _is_grey(image) else 3))
         if not shapes:
-            raise _flawed(failures)
+            raise _invalid_rows(failures)
         return shapes
 
     def decode(self, shape: tuple[int, ...], resize: Resize) -> np.ndarray:
-        """The images as uint8 ``[batch, height, width, channels]``."""
+        """Decode and resize the images to uint8 ``[batch, height, width, channels]``."""
         if len(shape) != 3 or shape[2] not in (1, 3):
             raise InputError(f"an image file cannot fill a row of shape {list(shape)}")
         threads = min(os.cpu_count() or 1, _MAX_THREADS, len(self.contents))
@@ -68,12 +68,12 @@ class ImageFiles:
         for i, decoded in enumerate(work):
             images[i::threads] = decoded
         if any(isinstance(image, str) for image in images):
-            raise _flawed(images)
+            raise _invalid_rows(images)
         return np.stack(images)
 
 
-class Decoded(LazyColumn):
-    """A column of image files as floats in [0, 1], each decoded when first asked for and kept."""
+class DecodedImages(LazyColumn):
+    """A column of image files as float32 in [0, 1]. Each is decoded once, then cached."""
 
     def __init__(self, files: Column, shape: tuple[int, ...], resize: Resize) -> None:
         self.files, self.resize = files, resize
@@ -98,13 +98,17 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_MAX_THREADS, "singax-decode")
 
 
-def _flawed(results: Sequence[object]) -> FlawedRows:
+def _invalid_rows(results: Sequence[object]) -> InvalidRows:
+    """Collect the error messages among the results of decoding a batch."""
     hint = "replace or remove the file"
-    return FlawedRows([Flaw(i, r, hint) for i, r in enumerate(results) if isinstance(r, str)])
+    return InvalidRows([RowError(i, r, hint) for i, r in enumerate(results) if isinstance(r, str)])
 
 
 def _open(content: bytes, least: int | None = None) -> "Image | str":
-    """The upright image, or why there is none. A JPEG may shrink to ``least`` pixels a side."""
+    """Open an image and apply its EXIF rotation, or return an error message.
+
+    A JPEG may be decoded at a lower resolution, down to ``least`` pixels a side, which is faster.
+    """
     from PIL import Image, ImageOps, UnidentifiedImageError
 
     try:
@@ -125,6 +129,7 @@ def _is_grey(image: "Image") -> bool:
 
 
 def _decode(content: bytes, shape: tuple[int, ...], resize: Resize) -> np.ndarray | str:
+    """Decode one image to uint8 of ``shape``, or return an error message."""
     from PIL import Image, ImageOps
 
     height, width, channels = shape
@@ -137,7 +142,7 @@ def _decode(content: bytes, shape: tuple[int, ...], resize: Resize) -> np.ndarra
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("L" if channels == 1 else "RGB")
     if image.size != (width, height) and as_opencv:
-        return _sampled(np.atleast_3d(np.asarray(image)), height, width)
+        return _resize_as_opencv(np.atleast_3d(np.asarray(image)), height, width)
     if image.size != (width, height):
         methods: dict[Resize, Callable[..., Image.Image]]
         methods = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
@@ -145,8 +150,8 @@ def _decode(content: bytes, shape: tuple[int, ...], resize: Resize) -> np.ndarra
     return np.asarray(image).reshape(shape)
 
 
-def _sampled(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Bilinear without smoothing, as OpenCV resizes; a net that Caffe trained saw that aliasing."""
+def _resize_as_opencv(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Resize bilinearly without antialiasing, as OpenCV does for the nets that Caffe trains."""
     for axis, size in enumerate((height, width)):
         last = image.shape[axis] - 1
         places = ((np.arange(size) + 0.5) * (last + 1) / size - 0.5).clip(0, last)

@@ -1,4 +1,4 @@
-"""SINGA's key-value files, the records in them, and its lines of numbers."""
+"""Reading SINGA's data files: key-value files of records, and text files of numbers."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ import numpy as np
 from singax.base.errors import InputError, Problem
 from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
-from singax.data.columns import Flaw, FlawedRows, LazyColumn
+from singax.data.columns import InvalidRows, LazyColumn, RowError
 from singax.data.index_cache import Index, cached_index, files_digest
 from singax.data.readers import wire
 from singax.data.rows import file_position
@@ -35,7 +35,7 @@ class Record:
 
     @classmethod
     def parse(cls, message: bytes, *, outer: bool = True) -> "Record":
-        """Raises `ValueError` for what is no record."""
+        """Parse a serialized record. Raises `ValueError` if the bytes are not one."""
         record, wrapped = cls(), dict[int, bytes]()
         for number, value in wire.fields(message):
             match number, value:
@@ -59,7 +59,7 @@ class Record:
 
 
 def _values(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
-    """Where each value starts, and its bytes. As in SINGA, an empty or cut-off one is the end."""
+    """Yield the offset and bytes of each value. As in SINGA, an empty or cut one ends the file."""
     size, at = os.fstat(file.fileno()).st_size, 0
     while True:
         for _ in ("key", "value"):
@@ -91,12 +91,12 @@ def _index(path: Path) -> Index:
 
 
 def record_file(path: Path) -> Path:
-    """A shard is a folder with one key-value file."""
+    """The key-value file at ``path``: the path itself, or the ``shard.dat`` of a shard folder."""
     return path / "shard.dat" if path.is_dir() else path
 
 
 def first_record(path: Path) -> Record | None:
-    """That of a key-value file, without reading on; None if the file is something else."""
+    """Read only the first record of a key-value file. None if it is another kind of file."""
     with reading(path), path.open("rb") as file:
         try:
             return next((Record.parse(message) for _, message in _values(file)), None)
@@ -105,12 +105,12 @@ def first_record(path: Path) -> Record | None:
 
 
 def row_shape(shape: tuple[int, ...] | list[int]) -> tuple[int, ...]:
-    """SINGA takes a height and width alone as an image of one channel."""
+    """Give a ``(height, width)`` shape one channel, as SINGA does. Other shapes are kept."""
     return (1, *shape) if len(shape) == 2 else tuple(shape)
 
 
 class RecordColumn(LazyColumn):
-    """The values of a key-value file's records, which are read as they are asked for."""
+    """A column of the values of a SINGA key-value file's records, read on demand."""
 
     def __init__(self, path: Path, shape: tuple[int, ...] | None) -> None:
         self._path = path
@@ -144,15 +144,17 @@ class RecordColumn(LazyColumn):
             ) from None
 
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        values, flaws = [], []
+        values, errors = [], []
         for place, record in enumerate(self._records(rows)):
             try:
                 values.append(record.values().reshape(self.shape))
             except ValueError:
                 count = len(record.floats) // 4 or len(record.pixels)
-                flaws.append(Flaw(place, f"it has {count} values for the shape {list(self.shape)}"))
-        if flaws:
-            raise FlawedRows(flaws)
+                errors.append(
+                    RowError(place, f"it has {count} values for the shape {list(self.shape)}")
+                )
+        if errors:
+            raise InvalidRows(errors)
         return np.stack(values, dtype=np.float32)
 
     def digest(self) -> bytes:
@@ -160,7 +162,10 @@ class RecordColumn(LazyColumn):
 
 
 def number_lines(path: Path, separators: str) -> Iterator[tuple[Position, np.ndarray]]:
-    """Each line that is not blank, as float32. Any character of ``separators`` parts two numbers."""
+    """Yield each non-blank line of a text file as its position and its float32 numbers.
+
+    Spaces and each character of ``separators`` separate the numbers.
+    """
     with reading(path):
         text = decode_text(path.read_bytes(), path)
     blanks, name = str.maketrans(dict.fromkeys(separators + '"', " ")), display_path(path)

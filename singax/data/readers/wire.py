@@ -1,10 +1,16 @@
-"""Protobuf's wire format, for records: they need no schema, nor the runtime's time to import."""
+"""A decoder of protobuf's wire format, for Caffe's and SINGA's data records.
+
+The records have a few fixed fields, and the protobuf runtime is slow to import.
+"""
 
 from collections.abc import Iterator
 
+_FIXED_SIZES = {1: 8, 5: 4}
+"""The bytes of a fixed-width value, by wire type."""
+
 
 def fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """The numbered fields of a protocol buffer. Raises `ValueError` for what is none."""
+    """Yield the number and value of each field of a message. Raises `ValueError` if malformed."""
     at = 0
     while at < len(message):
         tag, at = varint(message, at)
@@ -13,7 +19,10 @@ def fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
             value, at = varint(message, at)
             yield number, value
             continue
-        size, at = varint(message, at) if wire_type == 2 else ({1: 8, 5: 4}.get(wire_type, -1), at)
+        if wire_type == 2:
+            size, at = varint(message, at)
+        else:
+            size = _FIXED_SIZES.get(wire_type, -1)
         if not 0 <= size <= len(message) - at:
             raise ValueError("it is cut off, or no protocol buffer")
         yield number, message[at : at + size]
@@ -21,7 +30,7 @@ def fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
 
 
 def varint(message: bytes, at: int) -> tuple[int, int]:
-    """The number that starts at ``at``, and where it ends."""
+    """Decode the varint at offset ``at``. Returns its value and the offset after it."""
     if at < len(message) and message[at] < 0x80:
         return message[at], at + 1
     value = 0
@@ -33,7 +42,7 @@ def varint(message: bytes, at: int) -> tuple[int, int]:
 
 
 def varints(packed: int | bytes) -> Iterator[int]:
-    """The numbers of a repeated field's entry, which is one of them or several packed together."""
+    """Yield the integers of one entry of a repeated field, which may be packed or single."""
     if isinstance(packed, int):
         yield packed
         return

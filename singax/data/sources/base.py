@@ -1,4 +1,4 @@
-"""What a source of data is, and the registry of those that a job can name."""
+"""The `Source` base class, and the registry of the sources that a job can name."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -10,12 +10,14 @@ from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.base.registry import Component, Registry
 from singax.data.columns import Column
-from singax.data.encodings.base import Encoding, Pixels, fit_array
+from singax.data.encodings.base import Encoding, Pixels, infer_encoding
 from singax.data.rows import Rows
 
 
 class Source(Component):
-    """Options that say where rows lie, and a method that reads them::
+    """Base class of data sources, which read the rows of a split.
+
+    A source's annotated attributes are its keys in a job file::
 
         @register_source("spiral")
         class Spiral(Source):
@@ -29,26 +31,29 @@ class Source(Component):
     """
 
     shared: ClassVar[tuple[str, ...]] = ()
-    """The options that validation and test sources take over from the training source."""
+    """The keys that the validation and test sources inherit from the training source."""
 
     @abstractmethod
     def read(self) -> Mapping[str, Column] | Rows:
-        """Each field as an array whose first axis counts rows, the same every time.
+        """Read the data, as an array for each field with the rows on the first axis.
 
-        To stream, give any object with ``__len__`` and a ``__getitem__`` that takes an array of
-        row numbers.
+        Every call must give the same rows. To stream a field, give any object with ``__len__`` and
+        a ``__getitem__`` that takes an array of row numbers.
         """
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
-        """How each field is encoded, judged by the training rows alone."""
-        return {name: fit_array(column) for name, column in rows.columns.items()}
+        """Choose and fit each field's encoding, from the training rows alone."""
+        return {name: infer_encoding(column) for name, column in rows.columns.items()}
 
     def arrange(self, rows: Rows, seed: int) -> Rows:
-        """Make examples of the rows of one split, for those that join several rows."""
+        """Turn the rows of one split into examples, after any rows were held out.
+
+        The default keeps them as they are; ``pairs`` combines them two by two.
+        """
         return rows
 
     def following(self, train: "Source") -> "Source":
-        """This source with the `shared` options of the training source."""
+        """Copy this validation or test source with the `shared` keys of the training source."""
         if train.shared != self.shared:
             return self
         options = {name: getattr(train, name) for name in self.shared}
@@ -62,7 +67,7 @@ class Source(Component):
 
 
 class PixelSource(Source):
-    """A source whose x is images in [0, 1], which were integers from 0 to ``white``."""
+    """Base class of sources whose x is images in [0, 1], scaled from integers up to ``white``."""
 
     white: ClassVar[int] = 255
 
@@ -72,12 +77,13 @@ class PixelSource(Source):
 
 
 def read_rows(source: Source) -> Rows:
+    """Call a source's ``read``, and wrap the result in `Rows` if it is a plain mapping."""
     found = source.read()
     return found if isinstance(found, Rows) else as_rows(found, Position(f"<{source.type_name}>"))
 
 
 def as_rows(fields: Mapping[str, Any], origin: Position) -> Rows:
-    """Rows from arrays, from what NumPy can make arrays of, and from columns that stream."""
+    """Make `Rows` from a mapping of arrays, array-likes such as lists, or streaming columns."""
     columns: dict[str, Column] = {}
     for name, values in fields.items():
         eager = isinstance(values, list | tuple | range) or hasattr(values, "__array__")

@@ -1,4 +1,4 @@
-"""CIFAR-10 in its binary form."""
+"""The ``cifar10`` source, which reads the binary version of CIFAR-10."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +9,8 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.base.options import Location
-from singax.data.columns import Column, FileArray, LazyColumn, Scaled, digest, spans
-from singax.data.rows import Place, Rows, file_position
+from singax.data.columns import Column, FileArray, LazyColumn, ScaledPixels, digest, index_chunks
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import PixelSource, register_source
 
 _RECORD_BYTES = 1 + 3 * 32 * 32
@@ -24,7 +24,7 @@ class Cifar10(PixelSource):
     path: Location
     """The folder ``cifar-10-batches-bin``, or the folder above it."""
     split: Literal["train", "test"] = "train"
-    """The files ``data_batch_*.bin``, or ``test_batch.bin``."""
+    """The split to read: ``data_batch_*.bin`` for train, ``test_batch.bin`` for test."""
 
     def read(self) -> Rows:
         pattern = "data_batch_*.bin" if self.split == "train" else "test_batch.bin"
@@ -41,11 +41,11 @@ class Cifar10(PixelSource):
         problems.check()
         starts = np.cumsum([0, *map(len, parts)])
 
-        def locate(row: int, _: str) -> Place:
+        def locate(row: int, _: str) -> RowPosition:
             part = int(starts.searchsorted(row, "right")) - 1
             return file_position(files[part]), f"row {row - starts[part]}"
 
-        columns = {"x": Scaled(_Images(parts, starts)), "y": _Labels(parts, starts)}
+        columns = {"x": ScaledPixels(_Images(parts, starts)), "y": _Labels(parts, starts)}
         return Rows(columns, file_position(self.path), locate)
 
 
@@ -64,6 +64,8 @@ def _read_records(file: Path) -> Column:
 
 @dataclass(frozen=True, eq=False)
 class _Records(LazyColumn):
+    """The records of several CIFAR files as one column. ``starts`` has each file's first row."""
+
     parts: list[Column]
     starts: np.ndarray
 
@@ -83,11 +85,13 @@ class _Records(LazyColumn):
 
 class _Images(_Records):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        planes = self.gather(rows)[:, 1:].reshape(-1, 3, 32, 32)
-        return np.stack([planes[:, channel] for channel in range(3)], axis=-1)
+        images = self.gather(rows)[:, 1:].reshape(-1, 3, 32, 32)
+        return np.stack([images[:, channel] for channel in range(3)], axis=-1)
 
 
 class _Labels(_Records):
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
-        pieces = [self.gather(rows[some])[:, 0].astype(np.int32) for some in spans(len(rows), 1024)]
+        pieces = [
+            self.gather(rows[some])[:, 0].astype(np.int32) for some in index_chunks(len(rows), 1024)
+        ]
         return np.concatenate(pieces)

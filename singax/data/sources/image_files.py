@@ -1,4 +1,4 @@
-"""Images in files of their own: folders with one subfolder a class, and list files."""
+"""Sources of image files: ``images``, a folder with a subfolder per class, and ``image_list``."""
 
 import os
 import re
@@ -18,11 +18,11 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import decode_text, display_path, reading
 from singax.base.options import Location, guess_type
 from singax.base.position import Position
-from singax.data.columns import Column, Flaw, FlawedRows, LazyColumn, sample_rows
-from singax.data.encodings.base import Encoding, Pixels, fit_array
+from singax.data.columns import Column, InvalidRows, LazyColumn, RowError, sample_rows
+from singax.data.encodings.base import Encoding, Pixels, infer_encoding
 from singax.data.index_cache import files_digest
 from singax.data.readers.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
-from singax.data.rows import Place, Rows, file_position
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, register_source
 from singax.data.table import parse_number
 
@@ -33,21 +33,25 @@ _ENTRY = re.compile(rf'"?(.+?\.(?:{_SUFFIX}))"?(?:[\s,;]+"?(.*?)"?[\s,;]*)?', re
 
 
 class ImageSource(Source):
-    """x is upright images of one size in [0, 1]; what is transparent becomes white."""
+    """Base class of sources that decode image files to one size, as x in [0, 1].
+
+    EXIF rotation is applied, and transparent pixels become white.
+    """
 
     shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize")
 
     size: Size | None = None
-    """The height and width that every image is brought to. By default the images' own."""
+    """The height and width that every image is resized to. By default the images' own."""
     channels: Annotated[Literal[1, 3], BeforeValidator(guess_type)] | None = None
-    """1 for grey, 3 for RGB. By default 1 if the images are grey."""
+    """The number of channels: 1 for grey, 3 for RGB. By default 1 if the images are grey."""
     resize: Resize = "crop"
-    """For other proportions: keep the middle, add black bars, or distort; ``opencv`` distorts
-    without smoothing and drops transparency, as Caffe does."""
+    """How to resize an image of another aspect ratio: crop its centre, pad it with black, or
+    stretch it. ``opencv`` stretches without antialiasing and drops transparency, as Caffe does.
+    """
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         sample = sample_rows(len(rows))
-        with rows.blaming("x", sample):
+        with rows.locating_errors("x", sample):
             shapes = rows.columns["x"][sample].shapes()
         sizes = [self.size] if self.size else sorted({shape[:2] for shape in shapes})
         if len(sizes) > 1:
@@ -56,32 +60,37 @@ class ImageSource(Source):
                 hint="choose one, as in `size: 64` or `size: [48, 64]`",
             )
         channels = self.channels or max(shape[2] for shape in shapes)
-        labels = {"y": fit_array(rows.columns["y"])} if "y" in rows.columns else {}
+        labels = {"y": infer_encoding(rows.columns["y"])} if "y" in rows.columns else {}
         return {"x": Pixels(shape=(*sizes[0], channels), resize=self.resize), **labels}
 
 
 class ImageColumn(LazyColumn):
-    """A column of encoded images."""
+    """Base class of columns of encoded images, which give `ImageFiles` when indexed."""
 
     @abstractmethod
-    def content(self, row: int) -> bytes: ...
+    def content(self, row: int) -> bytes:
+        """Read the bytes of one row's image file."""
 
     def __getitem__(self, rows: np.ndarray, /) -> ImageFiles:
-        contents, flaws = [], []
+        contents, errors = [], []
         for place, row in enumerate(rows.tolist()):
             try:
                 contents.append(self.content(row))
             except OSError as error:
-                flaws.append(Flaw(place, f"cannot read {error.filename}: {error.strerror}"))
+                errors.append(RowError(place, f"cannot read {error.filename}: {error.strerror}"))
             except UnicodeError:
-                flaws.append(Flaw(place, "this locale cannot spell the name", "set PYTHONUTF8=1"))
-        if flaws:
-            raise FlawedRows(flaws)
+                errors.append(
+                    RowError(place, "this locale cannot spell the name", "set PYTHONUTF8=1")
+                )
+        if errors:
+            raise InvalidRows(errors)
         return ImageFiles(contents)
 
 
 @dataclass(frozen=True, eq=False)
 class _Files(ImageColumn):
+    """A column of image files, by their paths relative to ``folder``."""
+
     folder: Path
     names: np.ndarray
 
@@ -105,8 +114,8 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
-def typed_labels(labels: Sequence[str]) -> np.ndarray:
-    """Labels as integers, or floats, if all of them are; otherwise as text."""
+def parse_labels(labels: Sequence[str]) -> np.ndarray:
+    """Parse text labels as int32 or floats if all are numbers; else keep them as text."""
     values = {label: parse_number(label, ".") for label in set(labels)}
     if None in values.values():
         return np.array([unicodedata.normalize("NFC", label) for label in labels], object)
@@ -117,17 +126,20 @@ def typed_labels(labels: Sequence[str]) -> np.ndarray:
 
 @register_source("images")
 class ImageFolder(ImageSource):
-    """A folder of images. If they lie in subfolders, y is the subfolder's name."""
+    """A folder of images. If they are in subfolders, the label y is the subfolder's name."""
 
     path: Location
-    """The folder."""
+    """The folder of images."""
 
     def read(self) -> Rows:
         return read_folder(self.path, labelled=True)
 
 
 def read_folder(path: Path, *, labelled: bool) -> Rows:
-    """Every image under a folder in the order of their names, or one image."""
+    """Read every image under a folder, sorted by path, or the one image at ``path``.
+
+    If ``labelled``, the names of the subfolders become the field y.
+    """
     with reading(path):
         single = stat.S_ISREG(path.stat().st_mode)
         folder, names = (path.parent, [path.name]) if single else (path, sorted(_walk(path)))
@@ -168,9 +180,9 @@ class ImageList(ImageSource):
     """A text file with an image's path and its label on each line, as Caffe's ImageData reads."""
 
     path: Location
-    """The list. A space, tab, comma or semicolon parts a path from its label, which is optional."""
+    """The list file. A space, tab, comma or semicolon separates a path from its optional label."""
     root: Location | None = None
-    """The folder that the paths start from. By default the list's own."""
+    """The folder that the paths are relative to. By default the list's own."""
 
     def read(self) -> Rows:
         origin = file_position(self.path)
@@ -180,12 +192,12 @@ class ImageList(ImageSource):
             raise InputError("this image has no label, though others have", at)
         files, lines = np.array(names, object), np.array(numbers)
 
-        def locate(row: int, _: str) -> Place:
+        def locate(row: int, _: str) -> RowPosition:
             return Position(origin.file, int(lines[row]), files[row]), f"row {lines[row]}"
 
         columns: dict[str, Column] = {"x": _Files(self.root or self.path.parent, files)}
         if any(labels):
-            columns["y"] = typed_labels(labels)
+            columns["y"] = parse_labels(labels)
         return Rows(columns, origin, locate, ids=("file", files))
 
 
@@ -195,11 +207,12 @@ def _lines(path: Path) -> list[str]:
 
 
 def is_image_list(path: Path) -> bool:
+    """Whether any of a text file's first ten lines names an image."""
     return any(_ENTRY.fullmatch(line) for line in _lines(path)[:10])
 
 
 def _entries(path: Path) -> list[tuple[int, str, str]]:
-    """The line number, path and label of each image. Lines above the first are a heading."""
+    """Parse an image list into line numbers, paths and labels, skipping any heading."""
     file, entries, problems = display_path(path), [], Problems()
     for number, line in enumerate(_lines(path), 1):
         if not line.strip(",;") or line.startswith("#"):

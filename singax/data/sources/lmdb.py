@@ -1,4 +1,4 @@
-"""Caffe's databases: for our own nets, and as Caffe gives them to its own."""
+"""Sources that read Caffe's LMDB and LevelDB databases: ``lmdb`` and ``datums``."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal
@@ -20,20 +20,21 @@ from singax.data.sources.image_files import ImageSource
 
 @register_source("lmdb")
 class Lmdb(ImageSource):
-    """Caffe's datums: x is [height, width, channels], with bytes brought to [0, 1]; y is the label.
+    """A Caffe database of datums: x is [height, width, channels], and y is the label.
 
-    ``size``, ``channels`` and ``resize`` apply to datums that hold encoded images.
+    Bytes are scaled to [0, 1]. ``size``, ``channels`` and ``resize`` apply to datums that hold
+    encoded images.
     """
 
     path: Location
     """The folder of an LMDB, or of a LevelDB."""
     bgr: bool = False
-    """Whether raw datums are blue, green, red, as ``convert_imageset`` writes; x is then RGB."""
+    """Whether raw datums are BGR, as ``convert_imageset`` writes them. x is then made RGB."""
 
     def read(self) -> Rows:
         datums = DatumColumn(self.path)
         columns: dict[str, Column] = {"x": _AsPixels(datums, self.bgr), "y": datums.labels}
-        return Rows(columns, file_position(self.path), datums.place)
+        return Rows(columns, file_position(self.path), datums.position)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         if isinstance(rows.columns["x"][np.arange(1)], ImageFiles):
@@ -51,7 +52,7 @@ class Lmdb(ImageSource):
 
 @dataclass(frozen=True, eq=False)
 class _AsPixels(LazyColumn):
-    """Channels last: float32 in [0, 1] from bytes, and float64 from floats."""
+    """Datums as channels-last images: float32 in [0, 1] from bytes, and float64 from floats."""
 
     datums: DatumColumn
     bgr: bool
@@ -73,7 +74,7 @@ class _AsPixels(LazyColumn):
 
 @register_source("datums")
 class Datums(Source):
-    """What Caffe's Data layer gives: [channels, height, width] as stored, and the label."""
+    """A Caffe database as Caffe's Data layer reads it: unscaled [channels, height, width]."""
 
     shared: ClassVar[tuple[str, ...]] = ("fields", "channels")
 
@@ -83,19 +84,19 @@ class Datums(Source):
         "data",
         "label",
     )
-    """What the values are called, and then the labels if they are wanted."""
+    """The field name of the values, and optionally that of the labels."""
     channels: Annotated[Literal[1, 3], pydantic.BeforeValidator(guess_type)] | None = None
-    """Decode encoded images as grey, or as blue, green, red. By default as they are."""
+    """Decode encoded images as grey (1) or as BGR (3). By default as they are stored."""
 
     def read(self) -> Rows:
         datums = DatumColumn(self.path)
         both: list[Column] = [datums, datums.labels]
         columns = dict(zip(self.fields, both, strict=False))
-        return Rows(columns, file_position(self.path), datums.place)
+        return Rows(columns, file_position(self.path), datums.position)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         name, *labels = self.fields
-        with rows.blaming(name):
+        with rows.locating_errors(name):
             first = rows.columns[name][np.arange(1)]
         if isinstance(first, ImageFiles):
             decoder = Lmdb(path=self.path, channels=self.channels)

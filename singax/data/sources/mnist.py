@@ -1,24 +1,26 @@
-"""The small image sets that examples use: digits, MNIST and Fashion-MNIST."""
+"""Sources of small built-in image datasets: ``digits``, ``mnist`` and ``fashion_mnist``."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.base.files import cache_folder, display_path
+from singax.base.files import cache_folder, display_path, replacing
 from singax.base.options import Location
 from singax.base.position import Position
-from singax.data.columns import Scaled
+from singax.data.columns import ScaledPixels
 from singax.data.holdout import stratified
-from singax.data.readers.download import download
 from singax.data.rows import Rows
+from singax.data.sources.array_files import Idx
 from singax.data.sources.base import PixelSource, register_source
-from singax.data.sources.idx import Idx
 
 Split = Literal["train", "test"]
 SYSTEM_FOLDER = Path("/usr/share/datasets")
+_TIMEOUT_SECONDS = 15
+_MAX_DOWNLOAD_BYTES = 256 << 20
 
 
 @register_source("digits")
@@ -28,7 +30,7 @@ class Digits(PixelSource):
     white: ClassVar[int] = 16
 
     split: Split = "train"
-    """The test split is a fixed fifth of each class."""
+    """The split to read. The test split is a fixed fifth of each class."""
 
     def read(self) -> Rows:
         from sklearn.datasets import load_digits
@@ -36,7 +38,7 @@ class Digits(PixelSource):
         images, labels = load_digits(return_X_y=True)
         chosen = stratified(labels, 360, "digits") == (self.split == "test")
         pixels = images[chosen].astype(np.uint8).reshape(-1, 8, 8, 1)
-        fields = {"x": Scaled(pixels, self.white), "y": labels[chosen].astype(np.int32)}
+        fields = {"x": ScaledPixels(pixels, self.white), "y": labels[chosen].astype(np.int32)}
         return Rows(fields, Position(f"<digits {self.split}>"))
 
 
@@ -45,7 +47,7 @@ class Mnist(PixelSource):
     """MNIST's handwritten digits: x is [28, 28, 1] in [0, 1], y is 0 to 9."""
 
     folder_name: ClassVar[str] = "mnist"
-    other_ways: ClassVar[str] = "`type: digits` needs no download"
+    offline_hint: ClassVar[str] = "`type: digits` needs no download"
     mirrors: ClassVar[tuple[str, ...]] = (
         "https://ossci-datasets.s3.amazonaws.com/mnist/",
         "https://storage.googleapis.com/cvdf-datasets/mnist/",
@@ -58,7 +60,7 @@ class Mnist(PixelSource):
     }
 
     split: Split = "train"
-    """60,000 rows to train on, or 10,000 to test."""
+    """The split to read: 60,000 training rows, or 10,000 test rows."""
     path: Location | None = None
     """A folder with the IDX files. By default the cache, the system's copy, or a download."""
 
@@ -68,6 +70,7 @@ class Mnist(PixelSource):
         return Idx(path=images, labels=labels).read()
 
     def _file(self, stem: str, rank: int) -> Path:
+        """Find one of the IDX files on this machine, or else download it to the cache."""
         name = f"{stem}-idx{rank}-ubyte"
         cache = cache_folder() / "datasets" / self.folder_name
         for folder in [self.path] if self.path else [cache, SYSTEM_FOLDER / self.folder_name]:
@@ -81,16 +84,16 @@ class Mnist(PixelSource):
             )
         urls = [f"{mirror}{name}.gz" for mirror in self.mirrors]
         hint = f"put the four IDX files in {cache}, or give their folder as `path`; "
-        download(urls, self.checksums[stem], cache / f"{name}.gz", hint=hint + self.other_ways)
+        _download(urls, self.checksums[stem], cache / f"{name}.gz", hint=hint + self.offline_hint)
         return cache / f"{name}.gz"
 
 
 @register_source("fashion_mnist")
 class FashionMnist(Mnist):
-    """Zalando's pictures of clothes: x is [28, 28, 1] in [0, 1], y is 0 to 9."""
+    """Fashion-MNIST, Zalando's pictures of clothes: x is [28, 28, 1] in [0, 1], y is 0 to 9."""
 
     folder_name: ClassVar[str] = "fashion-mnist"
-    other_ways: ClassVar[str] = "on Debian or Ubuntu: apt install dataset-fashion-mnist"
+    offline_hint: ClassVar[str] = "on Debian or Ubuntu: apt install dataset-fashion-mnist"
     mirrors: ClassVar[tuple[str, ...]] = (
         "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/",
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
@@ -101,3 +104,29 @@ class FashionMnist(Mnist):
         "t10k-images": "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
         "t10k-labels": "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
     }
+
+
+def _download(urls: Sequence[str], sha256: str, path: Path, *, hint: str) -> None:
+    """Download a file to ``path`` from the first of ``urls`` whose content has this SHA-256."""
+    import http.client
+    import urllib.request
+
+    failures = []
+    for url in urls:
+        try:
+            with urllib.request.urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+                content = response.read(_MAX_DOWNLOAD_BYTES)
+            if hashlib.sha256(content).hexdigest() != sha256:
+                failures.append(f"{url}: the checksum is wrong")
+                continue
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path) as scratch:
+                scratch.write_bytes(content)
+            return
+        except (OSError, http.client.HTTPException) as error:
+            failures.append(f"{url}: {getattr(error, 'reason', error)}")
+    raise InputError(
+        f"cannot download {path.name}; is this machine offline?",
+        detail="\n".join(failures),
+        hint=hint,
+    )

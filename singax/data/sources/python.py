@@ -1,4 +1,7 @@
-"""Data that a Python program hands over. A job file keeps only the type's name."""
+"""Sources of data that a Python program passes in: `Arrays` and `Batches`.
+
+A saved job file keeps only the name of their type, and not the data.
+"""
 
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -18,6 +21,7 @@ from singax.data.sources.base import Source, as_rows, register_source
 from singax.data.table import is_text
 
 Unsaved = Annotated[SkipJsonSchema[Any], pydantic.Field(exclude=True, repr=False)]
+"""The type of a key that holds a Python object, and is left out of job files and JSON Schema."""
 
 
 def _not_in_a_file(what: str) -> InputError:
@@ -29,7 +33,7 @@ def _not_in_a_file(what: str) -> InputError:
 
 @register_source("arrays")
 class Arrays(Source):
-    """Arrays in memory, from Python only: ``Arrays(fields={"x": images, "y": labels})``."""
+    """A source of arrays in memory, from Python only: ``Arrays(fields={"x": x, "y": y})``."""
 
     fields: Unsaved = None
 
@@ -41,10 +45,11 @@ class Arrays(Source):
 
 @register_source("iterator")
 class Batches(Source):
-    """Batches from a finite iterable, from Python only: ``Batches(batches=loader)``.
+    """A source that reads a finite iterable, from Python only: ``Batches(batches=loader)``.
 
-    Each is a mapping of arrays, of any number of rows. They are drawn once and kept in a temporary
-    file, so they need not fit in memory, and are shuffled and resumed like any other rows.
+    Each batch is a mapping of arrays, with any number of rows. The batches are drawn once and kept
+    in a temporary file, so they need not fit in memory, and are shuffled and resumed like any other
+    rows.
     """
 
     batches: Unsaved = None
@@ -70,7 +75,7 @@ class Batches(Source):
 
 
 class _Spool(LazyColumn):
-    """A column that grows in a file. Text, whose width varies, stays in memory."""
+    """A column that batches are appended to, in a temporary file. Text stays in memory."""
 
     def __init__(self, folder: "tempfile.TemporaryDirectory[str]", number: int, like: np.ndarray):
         self.folder = folder  # It is removed when the last of its columns goes.

@@ -1,4 +1,4 @@
-"""What SINGA's input layers read, as they give it: raw values, with the channels first."""
+"""Sources that read SINGA's data files as its input layers do: unscaled, and channels first."""
 
 import math
 from pathlib import Path
@@ -23,17 +23,19 @@ _Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)
 
 
 class _Store(Source):
+    """Base class of SINGA's sources of labelled values."""
+
     shared: ClassVar[tuple[str, ...]] = ("fields",)
 
     fields: Annotated[tuple[Name, ...], pydantic.Field(min_length=1, max_length=2)] = (
         "data",
         "label",
     )
-    """What the values are called, and then the labels if they are wanted."""
+    """The field name of the values, and optionally that of the labels."""
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         name, *labels = self.fields
-        with rows.blaming(name):
+        with rows.locating_errors(name):
             shape = rows.columns[name][np.arange(1)].shape[1:]
         return {
             name: channels_first(shape, "rgb"),
@@ -43,12 +45,12 @@ class _Store(Source):
 
 @register_source("singa_records")
 class SingaRecords(_Store):
-    """SINGA's records: their values as stored, and their labels."""
+    """A SINGA key-value file of records: their values as stored, and their labels."""
 
     path: Location
     """A key-value file, or the folder of a shard."""
     shape: _Shape | None = None
-    """That of a row. By default the first record's own."""
+    """The shape of one row. By default the first record's own."""
 
     def read(self) -> Rows:
         file = record_file(self.path)
@@ -59,14 +61,14 @@ class SingaRecords(_Store):
 
 @register_source("singa_csv")
 class SingaCsv(_Store):
-    """Lines of numbers with no heading: a label, and then the values of a row."""
+    """SINGA's CSV input: lines of numbers with no header, each a label and then a row's values."""
 
     path: Location
     """The text file."""
     shape: _Shape
-    """That of a row."""
+    """The shape of one row."""
     separator: Annotated[str, pydantic.Field(min_length=1)] = ","
-    """Each of these characters parts two numbers, and so do blanks."""
+    """The characters that separate numbers. Spaces always do."""
     labelled: bool = True
     """Whether a line starts with a label."""
 
@@ -78,9 +80,10 @@ class SingaCsv(_Store):
 
     def read(self) -> Rows:
         places, lines, size = [], [], math.prod(self.shape)
+        expected = size + 1 if self.labelled else size
         for at, numbers in number_lines(self.path, self.separator):
-            if len(numbers) != size + self.labelled:
-                wanted = "a label and " * self.labelled + f"{size} values"
+            if len(numbers) != expected:
+                wanted = f"a label and {size} values" if self.labelled else f"{size} values"
                 raise InputError(f"the line has {len(numbers)} numbers, not {wanted}", at)
             places.append(at)
             lines.append(numbers)
@@ -94,16 +97,16 @@ class SingaCsv(_Store):
 
 @register_source("singa_text")
 class SingaText(Source):
-    """A file's bytes as tokens: x is ``length`` of them, and y is the one after each."""
+    """SINGA's text input, with bytes as tokens: x is ``length`` tokens, and y the next of each."""
 
     shared: ClassVar[tuple[str, ...]] = ("length", "vocab")
 
     path: Location
-    """The text."""
+    """The text file."""
     vocab: Location
-    """A file with each byte once. A byte's place in it is its token number."""
+    """The vocabulary file, which has each byte once. A byte's index in it is its token id."""
     length: Count = 50
-    """The tokens in a row."""
+    """The number of tokens in a row."""
 
     def read(self) -> Rows:
         with reading(self.path):
@@ -126,7 +129,7 @@ class SingaText(Source):
 
 
 def read_vocabulary(path: Path) -> bytes:
-    """The bytes of a vocabulary file, in their order."""
+    """Read a SINGA vocabulary file: each byte that is a token, in the order of their ids."""
     with reading(path), path.open("rb") as file:
         written = file.read(259)
     known = bytes(dict.fromkeys(written))

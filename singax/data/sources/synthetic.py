@@ -1,4 +1,4 @@
-"""Made-up data, for checking and timing a net whose real data is elsewhere."""
+"""Sources of synthetic data, to check and time a net without its real data."""
 
 import math
 from collections.abc import Mapping
@@ -13,12 +13,12 @@ import pydantic
 from singax.base.errors import InputError
 from singax.base.options import Count, Name, Natural
 from singax.base.position import Position
-from singax.data.columns import Column, LazyColumn, spans
+from singax.data.columns import Column, LazyColumn, index_chunks
 from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import ChannelOrder, channels_first
-from singax.data.order import uniform
 from singax.data.readers.images import Size
 from singax.data.rows import Rows
+from singax.data.shuffle import uniform
 from singax.data.sources.base import Source, register_source
 from singax.layers import Initializer
 
@@ -32,18 +32,20 @@ RowShapes = Annotated[
 
 @register_source("random")
 class Random(Source):
-    """Seeded noise: x is uniform in [0, 1) or is tokens, and y has nothing to do with it."""
+    """Seeded random data: x is uniform in [0, 1) or is tokens, and y is independent of it."""
 
     shape: Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
     """The shape of one row of x."""
     classes: Count | None = None
-    """y is a class below this, one per token if x is tokens. Without it, y is a float."""
+    """The number of classes in y, which has one for each token if x is tokens. Without it, y is a
+    float.
+    """
     vocab: Count | None = None
-    """Makes x tokens below this."""
+    """The vocabulary size. With it, x is token ids instead of floats."""
     rows: Count = 1024
-    """How many rows there are."""
+    """The number of rows."""
     seed: Natural = 0
-    """Another seed gives other rows."""
+    """The seed of the random values."""
 
     def read(self) -> Mapping[str, Column]:
         _check_size(self.rows, self.shape)
@@ -55,21 +57,21 @@ class Random(Source):
 
     def _draw(self, name: str, shape: tuple[int, ...], below: int | None) -> np.ndarray:
         values = np.empty(self.rows * math.prod(shape), np.int32 if below else np.float32)
-        for places in spans(len(values), 1 << 16):
+        for places in index_chunks(len(values), 1 << 16):
             values[places] = uniform(places, self.seed, name) * (below or 1)
         return values.reshape(self.rows, *shape)
 
 
 @register_source("dummy")
 class Dummy(Source):
-    """Fields that are filled as parameters are, like those of Caffe's DummyData layer."""
+    """Fields that are filled by parameter initialisers, like Caffe's DummyData layer."""
 
     fields: RowShapes
     """The shape of one row of each field."""
     fill: Mapping[Name, Initializer] = {}
-    """An initialiser for each field that is not all zeros. It is drawn from once."""
+    """The initialiser of each field that is not all zeros. Its values are drawn once."""
     rows: Count = 256
-    """How many rows there are."""
+    """The number of rows."""
 
     def read(self) -> Mapping[str, Column]:
         if unknown := self.fill.keys() - self.fields.keys():
@@ -87,17 +89,20 @@ class Dummy(Source):
 
 @register_source("declared")
 class Declared(Source):
-    """No data: only what a net takes. It serves to check, draw and time a net, and to predict."""
+    """Input shapes without data, which are enough to check, draw and time a net, and to predict."""
 
     fields: RowShapes
     """The shape of one row of each field."""
     pixels: ChannelOrder | None = None
-    """That the first field is images, [channels, height, width] from 0 to 255, in this order of
-    channels. Without it, image files are refused."""
+    """The channel order of the first field, if it is images, [channels, height, width] from 0 to
+    255. Without it, image files are refused.
+    """
     size: Size | None = None
-    """What image files are stretched to before their middle is cut out. By default none is."""
+    """The size that image files are stretched to before a centre crop. By default they are
+    stretched to the field's size.
+    """
     rows: Count = 256
-    """How many rows of zeros stand in for the data."""
+    """The number of rows of zeros that stand in for the data."""
 
     def read(self) -> Rows:
         for shape in self.fields.values():
@@ -111,16 +116,21 @@ class Declared(Source):
             raise InputError(f"{name} is {list(shape)}, which is no image of 1 or 3 channels")
         if self.size and (self.size[0] < shape[1] or self.size[1] < shape[2]):
             raise InputError(f"the size {list(self.size)} is less than {name}'s {list(shape[1:])}")
-        fitted = {
+        fitted: dict[str, Encoding] = {
             name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()
         }
-        ours = name == "x" and not self.pixels  # our own nets' images are channels last
-        return {**fitted, **({} if ours else {name: channels_first(shape, self.pixels, self.size)})}
+        if name != "x" or self.pixels:  # A plain x is a native net's input, which is channels-last.
+            fitted[name] = channels_first(shape, self.pixels, self.size)
+        return fitted
 
 
 @dataclass(frozen=True, eq=False)
 class _Filled(LazyColumn):
-    """It is drawn only when it is read, since JAX's devices are fixed once it has computed."""
+    """A column of zeros, or of values from an initialiser.
+
+    The values are drawn on the first read, since JAX's devices are fixed once it has computed
+    anything.
+    """
 
     rows: int
     shape: tuple[int, ...]

@@ -1,4 +1,4 @@
-"""Tables: CSV and Parquet files."""
+"""Sources of tabular data: ``csv`` and ``parquet``."""
 
 import unicodedata
 from abc import abstractmethod
@@ -15,19 +15,19 @@ from singax.data.columns import all_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.readers.delimited import read_delimited
-from singax.data.rows import Place, Rows, file_position
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, register_source
 from singax.data.table import Decimal, Table, as_text, find_column
 
 MAX_GUESSED_CATEGORIES = 1000
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
 Names = Annotated[
-    tuple[Name, ...], pydantic.BeforeValidator(_listed, json_schema_input_type=str | list[str])
+    tuple[Name, ...], pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 ]
 
 
@@ -37,8 +37,11 @@ def looks_like_ids(text: np.ndarray) -> bool:
     return distinct > MAX_GUESSED_CATEGORIES or distinct > max(len(text) // 2, 20)
 
 
-def twins(names: Iterable[str]) -> tuple[str, str] | None:
-    """Two names that seem to be one, typed in two ways. Short codes may well differ by case."""
+def find_near_duplicates(names: Iterable[str]) -> tuple[str, str] | None:
+    """Find two names that differ only in case, Unicode form or a final dot, if there are any.
+
+    Names of one or two letters are skipped, since short codes may well differ by case.
+    """
     seen: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
@@ -48,7 +51,7 @@ def twins(names: Iterable[str]) -> tuple[str, str] | None:
 
 
 class TableSource(Source):
-    """x is a vector of the columns that have no other part to play; y is the label."""
+    """Base class of tabular sources: y is the label column, and x a vector of the others."""
 
     shared: ClassVar[tuple[str, ...]] = (
         *("label", "id", "drop", "categorical"),
@@ -56,55 +59,57 @@ class TableSource(Source):
     )
 
     path: Location
-    """The file."""
+    """The table's file."""
     label: Names = ()
-    """The column to predict, or several of numbers. Text becomes classes."""
+    """The column to predict, or several numeric ones. A text column holds classes."""
     id: Name | None = None
-    """A column that is no input, and that predictions repeat."""
+    """A column that identifies the rows. It is not an input, and is copied to the predictions."""
     drop: Names = ()
     """Columns to leave out."""
     categorical: Names = ()
-    """Columns that hold categories though they look like numbers. Text is found by itself."""
+    """Columns that are categorical although they look numeric. Text columns are detected."""
     missing: Literal["error", "drop", "mean", "median"] = "error"
-    """An empty cell is an error, drops its row, or is filled in (a category by all zeros)."""
+    """What to do with an empty cell: raise an error, drop its row, or fill it with the column's
+    mean or median (a category with all zeros).
+    """
     unlabelled: Literal["error", "drop"] = "error"
-    """A row without a label is an error, or is dropped. ``missing: drop`` drops it too."""
+    """What to do with a row that has no label. ``missing: drop`` drops it too."""
     unseen: Literal["error", "zeros"] = "error"
-    """An input category that the training rows lack is an error, or becomes all zeros."""
+    """What to do with an input category that the training rows lack: an error, or all zeros."""
     standardise: tuple[Literal["x", "y"], ...] = ("x",)
-    """The fields whose numbers are brought to mean 0 and deviation 1."""
+    """The fields whose numeric columns are scaled to mean 0 and standard deviation 1."""
 
     @abstractmethod
-    def table(self) -> tuple[Table, Callable[[int], Place]]:
-        """The file's columns, and the place of each row."""
+    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
+        """Read the file. Returns its table, and a function from a row number to its position."""
 
     def read(self) -> Rows:
         table, locate = self.table()
         problems = Problems()
         with problems.gather(file_position(self.path)):
             labels = [table.find(name) for name in self.label]
-            ids = table.present([self.id] if self.id else [])
-            left_out = {*labels, *ids, *table.present(self.drop)}
+            ids = table.find_all([self.id] if self.id else [])
+            left_out = {*labels, *ids, *table.find_all(self.drop)}
         problems.check()
-        inputs = table.only(name for name in table.cells if name not in left_out)
+        inputs = table.select(name for name in table.cells if name not in left_out)
         rows = Rows(
-            {"x": inputs} | ({"y": table.only(labels)} if labels else {}),
+            {"x": inputs} | ({"y": table.select(labels)} if labels else {}),
             file_position(self.path),
             lambda row, _: locate(row),
             ids=(ids[0], table.cells[ids[0]]) if ids else None,
-            keys={name: table.only([name]) for name in table.cells},
+            keys={name: table.select([name]) for name in table.cells},
         )
         needed = labels if self.unlabelled == "drop" else []
         if self.missing == "drop":
             needed = [*inputs.cells, *labels]
         if not needed:
             return rows
-        if not (complete := ~np.any([table.gaps(name) for name in needed], axis=0)).any():
+        if not (complete := ~np.any([table.missing_cells(name) for name in needed], axis=0)).any():
             raise InputError("every row has an empty cell, so all are dropped", rows.origin)
         return rows.where(complete)
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
-        return name not in table.present(self.categorical) and table.holds_numbers(name)
+        return name not in table.find_all(self.categorical) and table.holds_numbers(name)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         problems = Problems()
@@ -128,7 +133,9 @@ class TableSource(Source):
             with problems.gather():
                 numbers = self._holds_numbers(table, name)
                 columns.append(
-                    self._quantity(table, name, "x") if numbers else self._category(table, name)
+                    self._fit_numeric(table, name, "x")
+                    if numbers
+                    else self._fit_categorical(table, name)
                 )
         problems.check()
         width = sum(len(c.categories) if isinstance(c, Category) else 1 for c in columns)
@@ -137,7 +144,7 @@ class TableSource(Source):
     def _fit_labels(self, table: Table) -> Encoding:
         text = [name for name in table.cells if not self._holds_numbers(table, name)]
         if not text:
-            columns = tuple(self._quantity(table, name, "y") for name in table.cells)
+            columns = tuple(self._fit_numeric(table, name, "y") for name in table.cells)
             return Features(shape=(len(columns),) if len(columns) > 1 else (), columns=columns)
         if len(table.cells) > 1 or "y" in self.standardise:
             raise InputError(
@@ -146,9 +153,9 @@ class TableSource(Source):
             )
         return Classes(shape=(), names=self._distinct(table, text[0]), column=text[0])
 
-    def _quantity(self, table: Table, name: str, field: str) -> Quantity:
+    def _fit_numeric(self, table: Table, name: str, field: str) -> Quantity:
         values, _ = table.parse(name)
-        # Flawed cells are left for the encoding, which names their rows.
+        # Invalid cells are left for the encoding, which names their rows.
         values = values[np.abs(values) <= np.finfo(np.float32).max]
         if not len(values):
             raise InputError(f'column "{name}" has no values', hint="list it under `drop`")
@@ -161,16 +168,16 @@ class TableSource(Source):
 
     def _distinct(self, table: Table, name: str) -> tuple[str, ...]:
         values = natural_order(filter(None, table.text(name)))
-        if name not in table.present(self.categorical) and (pair := twins(values)):
+        if name not in table.find_all(self.categorical) and (pair := find_near_duplicates(values)):
             raise InputError(
                 f'column "{name}" has both "{pair[0]}" and "{pair[1]}"',
                 hint="spell them alike, or list the column under `categorical` to keep them apart",
             )
         return values
 
-    def _category(self, table: Table, name: str) -> Category:
+    def _fit_categorical(self, table: Table, name: str) -> Category:
         text = table.text(name)
-        if name not in table.present(self.categorical) and looks_like_ids(text):
+        if name not in table.find_all(self.categorical) and looks_like_ids(text):
             raise InputError(
                 f'column "{name}" holds text such as "{max(text[:20])}", '
                 f"with {len(set(text))} different values in {len(text)} rows",
@@ -186,16 +193,16 @@ class TableSource(Source):
 
 @register_source("csv")
 class Csv(TableSource):
-    """A table in a text file, as spreadsheets save it."""
+    """A table in a CSV or other delimited text file, as spreadsheets save it."""
 
     delimiter: Annotated[str, pydantic.Field(pattern=r'^[^"\r\n]$')] | None = None
-    """What parts the cells. By default a comma, semicolon, tab or bar, whichever fits."""
+    """The character between cells. By default a comma, semicolon, tab or bar, whichever fits."""
     decimal: Decimal | None = None
     """The decimal mark. By default the one that fits the numbers."""
     header: bool = True
     """Whether a row names the columns. If not, they are called 1, 2, 3, ..."""
 
-    def table(self) -> tuple[Table, Callable[[int], Place]]:
+    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
         return read_delimited(
             self.path, delimiter=self.delimiter, decimal=self.decimal, header=self.header
         )
@@ -205,7 +212,7 @@ class Csv(TableSource):
 class Parquet(TableSource):
     """A table in a Parquet file, or in a folder of them."""
 
-    def table(self) -> tuple[Table, Callable[[int], Place]]:
+    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
         arrow = import_extra("pyarrow", "parquet", "reading Parquet")
         parquet = import_extra("pyarrow.parquet", "parquet", "reading Parquet")
         origin = file_position(self.path)

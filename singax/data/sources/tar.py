@@ -1,4 +1,4 @@
-"""Tar shards of images, read in place."""
+"""The ``tar`` source: images in tar shards, read without unpacking them."""
 
 import os
 import posixpath
@@ -12,16 +12,16 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.base.files import reading
 from singax.base.options import Location
-from singax.data.columns import refuse
+from singax.data.columns import refuse_rows
 from singax.data.index_cache import Index, cached_index, files_digest
-from singax.data.rows import Place, Rows, file_position
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import register_source
 from singax.data.sources.image_files import (
     ImageColumn,
     ImageSource,
     is_hidden,
     is_image_name,
-    typed_labels,
+    parse_labels,
 )
 
 _MAX_LABEL_BYTES = 256
@@ -31,8 +31,8 @@ _MAX_LABEL_BYTES = 256
 class Tar(ImageSource):
     """Images in uncompressed tar files.
 
-    The label of ``name.jpg`` is the text of ``name.cls``, as in WebDataset, or else the name of the
-    folder that it lies in.
+    The label of ``name.jpg`` is the text of ``name.cls``, as in WebDataset, or else the name of its
+    folder.
     """
 
     path: Location
@@ -49,16 +49,16 @@ class Tar(ImageSource):
         ends = np.cumsum([len(each["offset"]) for each in indexes])
         images = _Members(shards, ends, index["offset"], index["size"])
 
-        def locate(row: int, _: str) -> Place:
+        def locate(row: int, _: str) -> RowPosition:
             return file_position(images.shard(row)), index["name"][row].decode(errors="replace")
 
         rows = Rows({"x": images}, file_position(self.path), locate, ids=("file", index["name"]))
         if not (labelled := index["label"] != b"").any():
             return rows
-        with rows.blaming("y"):
-            refuse(labelled, ~labelled, "this image has no label, though others have")
+        with rows.locating_errors("y"):
+            refuse_rows(labelled, ~labelled, "this image has no label, though others have")
         distinct, which = np.unique(index["label"], return_inverse=True)
-        labels = typed_labels([label.decode(errors="replace") for label in distinct])[which]
+        labels = parse_labels([label.decode(errors="replace") for label in distinct])[which]
         return replace(rows, columns={"x": images, "y": labels})
 
     def _shards(self) -> list[Path]:
@@ -71,6 +71,8 @@ class Tar(ImageSource):
 
 @dataclass(frozen=True, eq=False)
 class _Members(ImageColumn):
+    """A column of the images in tar shards. ``ends`` has the row number after each shard."""
+
     shards: list[Path]
     ends: np.ndarray
     offsets: np.ndarray
@@ -92,6 +94,7 @@ class _Members(ImageColumn):
 
 
 def _index(shard: Path) -> Index:
+    """Scan a tar shard for the name, offset, size and label of each image."""
     images, labels = [], {}
     for member, archive in _files(shard):
         name = posixpath.normpath(member.name)

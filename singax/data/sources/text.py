@@ -1,4 +1,4 @@
-"""Running text, and its tokens, cut into windows for predicting the next token."""
+"""Sources for next-token prediction, ``text`` and ``tokens``, which cut a sequence into rows."""
 
 import unicodedata
 from collections import Counter
@@ -12,16 +12,19 @@ from singax.base.errors import InputError
 from singax.base.files import decode_text, reading
 from singax.base.options import Count, Location
 from singax.base.position import Position
-from singax.data.columns import Column, FileArray, spans
+from singax.data.columns import Column, FileArray, index_chunks
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
-from singax.data.rows import Place, Rows, file_position
+from singax.data.readers.numpy_files import read_npy
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, register_source
-from singax.data.sources.numpy_files import read_npy
 
 
 def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
-    """x as rows of ``length`` tokens, and y as the same one token later. A remainder is dropped."""
+    """Cut tokens into rows: x is ``length`` tokens, and y is x shifted by one token.
+
+    The tokens after the last whole row are dropped.
+    """
     count = (len(tokens) - 1) // length
     if count < 1:
         message = f"there are {len(tokens)} tokens, too few for one row of {length} and its label"
@@ -36,23 +39,23 @@ def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
 
 @register_source("text")
 class Text(Source):
-    """A text file: x is ``length`` tokens, and y is the token after each."""
+    """A text file for language modelling: x is ``length`` tokens, and y is the next of each."""
 
     shared: ClassVar[tuple[str, ...]] = ("unit", "length", "vocab", "unseen")
 
     path: Location
-    """The file."""
+    """The text file."""
     unit: Unit = "character"
-    """What a token is. Punctuation marks and line ends count as words."""
+    """The unit of tokenisation. Punctuation marks and line ends count as words."""
     length: Count = 64
-    """The tokens in a row."""
+    """The number of tokens in a row."""
     vocab: Annotated[Count, pydantic.Field(ge=2)] | None = None
-    """At most this many tokens, ``<unk>`` among them. The rarest are left out."""
+    """The largest vocabulary size, ``<unk>`` included. The rarest tokens are left out."""
     unseen: Literal["unknown", "error"] = "unknown"
-    """A token that is not in the vocabulary becomes ``<unk>``, number 0, or is an error."""
+    """What a token outside the vocabulary becomes: ``<unk>``, whose id is 0, or an error."""
 
     @pydantic.model_validator(mode="after")
-    def _room_for_the_rest(self) -> Self:
+    def _vocab_needs_unknown(self) -> Self:
         if self.vocab and self.unseen == "error":
             raise ValueError('"vocab" leaves tokens out, so "unseen" cannot be "error"')
         return self
@@ -63,7 +66,7 @@ class Text(Source):
         text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
         tokens, origin = tokenise(text, self.unit), file_position(self.path)
 
-        def locate(row: int, _: str) -> Place:
+        def locate(row: int, _: str) -> RowPosition:
             line = 1 + np.count_nonzero(tokens[: row * self.length] == "\n")
             return origin, f"row {row} (from line {line})"
 
@@ -71,7 +74,7 @@ class Text(Source):
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         counts: Counter[str] = Counter(rows.columns["x"][np.arange(1)][0, :1].tolist())
-        for some in spans(len(rows), 4096):
+        for some in index_chunks(len(rows), 4096):
             counts.update(rows.columns["y"][some].ravel().tolist())
         if self.unseen == "error":
             tokens = sorted(counts)
@@ -85,28 +88,28 @@ class Text(Source):
 
 @register_source("tokens")
 class Tokens(Source):
-    """One long run of token numbers on disk: x is ``length`` of them, and y the one after each."""
+    """A file of token ids for language modelling: x is ``length`` ids, and y the next of each."""
 
     shared: ClassVar[tuple[str, ...]] = ("length",)
 
     path: Location
-    """A ``.npy`` file of one axis, or a file of bare integers."""
+    """A one-dimensional ``.npy`` file, or a raw binary file of integers."""
     length: Count = 64
-    """The tokens in a row."""
+    """The number of tokens in a row."""
     dtype: Literal["uint8", "uint16", "uint32", "int32", "int64"] | None = None
-    """The type of bare integers, little-endian. A ``.npy`` file says its own."""
+    """The integer type of a raw file, little-endian. A ``.npy`` file records its own."""
 
     def read(self) -> Rows:
         origin = file_position(self.path)
 
-        def locate(row: int, name: str) -> Place:
-            first = row * self.length + (name == "y")
+        def locate(row: int, name: str) -> RowPosition:
+            first = row * self.length + (1 if name == "y" else 0)
             return origin, f"row {row} (tokens {first} to {first + self.length - 1})"
 
-        tokens = self._array(origin) if self.path.suffix == ".npy" else self._bare(origin)
+        tokens = self._read_npy(origin) if self.path.suffix == ".npy" else self._read_raw(origin)
         return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
 
-    def _array(self, origin: Position) -> Column:
+    def _read_npy(self, origin: Position) -> Column:
         tokens = read_npy(self.path)
         first = tokens[np.arange(1)]
         if first.ndim != 1 or first.dtype.kind not in "iu":
@@ -116,7 +119,7 @@ class Tokens(Source):
             raise InputError(f"the file holds {first.dtype.name}, not {self.dtype}", origin)
         return tokens
 
-    def _bare(self, origin: Position) -> Column:
+    def _read_raw(self, origin: Position) -> Column:
         with reading(self.path):
             size = self.path.stat().st_size
         if self.dtype is None:

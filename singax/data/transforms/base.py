@@ -1,4 +1,4 @@
-"""What a transform is, and the registry of those that a job can name."""
+"""The `Transform` base class, and the registry of the transforms that a job can name."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -16,22 +16,24 @@ from singax.data.schema import Schema
 
 @dataclass(frozen=True)
 class TransformContext:
-    """What a transform may depend on besides its input."""
+    """What a transform receives besides its input: the phase, random keys and statistics."""
 
     training: bool
     keys: jax.Array
-    """One random key per row, made from the seed, the step and the row's place in the batch."""
+    """One random key per row, made from the seed, the step and the row's index in the batch."""
     statistics: Mapping[str, np.ndarray]
-    """What `Transform.fit` returned, flattened."""
+    """The arrays that `Transform.fit` returned, flattened."""
     schema: Schema
 
     def uniform(self, shape: tuple[int, ...] = (), low: Any = 0.0, high: Any = 1.0) -> jax.Array:
-        """``[batch, *shape]`` draws from [low, high). Every call gives the same ones."""
+        """Draw ``[batch, *shape]`` uniformly from [low, high). A second call repeats the draws."""
         return low + (high - low) * jax.vmap(lambda key: jax.random.uniform(key, shape))(self.keys)
 
 
 class Transform(Component):
-    """Options, and a pure JAX function of a batch that runs inside the compiled step::
+    """Base class of preprocessing and augmentation: a pure JAX function of a batch.
+
+    It runs inside the compiled step. Its annotated attributes are its keys in a job file::
 
         @register_transform("noise")
         class Noise(Transform):
@@ -47,25 +49,31 @@ class Transform(Component):
     """
 
     fields: tuple[Name, ...] | None = None
-    """The fields to act on, each with its own random draws. By default x (if there is none,
-    the first field), and x2 of pairs."""
+    """The fields to transform, each with its own random draws. By default x (or else the first
+    field), and x2 of pairs.
+    """
 
     @abstractmethod
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        """Transform one field's float32 ``[batch, ...]``. Images come with their channels last."""
+        """Transform one field of a batch, float32 ``[batch, ...]``. Images are channels-last."""
 
     def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
-        """Statistics to store, from the training rows as the earlier transforms leave them."""
+        """Compute statistics of the training rows, which `apply` gets as ``context.statistics``.
+
+        ``batches`` has the first target field, after the earlier transforms.
+        """
         return {}
 
     def apply_to_others(
         self, batch: Mapping[str, jax.Array], context: TransformContext
     ) -> Mapping[str, jax.Array]:
-        """New values for fields that must follow the transformed one, as labels follow mixup."""
+        """Return new values for other fields that must change too, as labels do under mixup."""
         return {}
 
     def targets(self, schema: Schema) -> tuple[str, ...]:
-        names = self.fields or (schema.input_name, *(["x2"] if "x2" in schema.encodings else []))
+        """The names of the fields that this transform acts on."""
+        default = (schema.input_name, "x2") if "x2" in schema.encodings else (schema.input_name,)
+        names = self.fields or default
         for name in names:
             if schema.encoding(name).field.classes:
                 raise InputError(f"{name} holds text, which cannot be transformed")
@@ -73,6 +81,7 @@ class Transform(Component):
 
 
 def image_size(x: jax.Array) -> tuple[int, int]:
+    """The height and width of a batch of images. Raises `InputError` if it is not images."""
     if x.ndim != 4:
         message = f"it needs images, [height, width, channels], but a row is {list(x.shape[1:])}"
         raise InputError(message, hint="a grey image has one channel" if x.ndim == 3 else None)

@@ -1,4 +1,4 @@
-"""Transforms that move pixels. Images are ``[batch, height, width, channels]``."""
+"""Transforms that resize, crop, flip or warp images, ``[batch, height, width, channels]``."""
 
 import math
 from typing import Annotated, Literal
@@ -21,19 +21,19 @@ def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     return bounds
 
 
-_Share = Annotated[float, pydantic.Field(gt=0, le=1)]
+_Fraction = Annotated[float, pydantic.Field(gt=0, le=1)]
 
 
-def _slack(x: jax.Array, size: tuple[int, int]) -> np.ndarray:
-    """How far a window of ``size`` can move down and across the images."""
+def _max_offset(x: jax.Array, size: tuple[int, int]) -> np.ndarray:
+    """The largest top and left offsets at which a crop of ``size`` fits in the images."""
     slack = np.subtract(image_size(x), size)
     if (slack < 0).any():
         raise InputError(f"the crop is {list(size)}, but the images are {list(image_size(x))}")
     return slack
 
 
-def _centre(x: jax.Array, size: tuple[int, int]) -> jax.Array:
-    top, left = _slack(x, size) // 2
+def _centre_crop(x: jax.Array, size: tuple[int, int]) -> jax.Array:
+    top, left = _max_offset(x, size) // 2
     return x[:, top : top + size[0], left : left + size[1]]
 
 
@@ -41,18 +41,18 @@ def _resized(x: jax.Array, size: tuple[int, int]) -> jax.Array:
     return jax.image.resize(x, (x.shape[0], *size, x.shape[-1]), "bilinear")
 
 
-def _sample(x: jax.Array, ys: jax.Array, xs: jax.Array) -> jax.Array:
-    """The images at ``[batch, height, width]`` coordinates, bilinearly, with 0 outside."""
+def _sample_bilinear(x: jax.Array, ys: jax.Array, xs: jax.Array) -> jax.Array:
+    """Interpolate the images at ``[batch, height, width]`` coordinates, with 0 outside."""
 
-    def plane(values: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    def channel(values: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
         return map_coordinates(values, [rows, columns], order=1)
 
-    return jax.vmap(jax.vmap(plane, (2, None, None), 2))(x, ys, xs)
+    return jax.vmap(jax.vmap(channel, (2, None, None), 2))(x, ys, xs)
 
 
 @register_transform("resize")
 class Resize(Transform):
-    """Bilinear resizing, smoothed when it shrinks."""
+    """Resize images bilinearly, with antialiasing when they shrink."""
 
     size: Size
     """The new height and width."""
@@ -64,23 +64,23 @@ class Resize(Transform):
 
 @register_transform("centre_crop")
 class CentreCrop(Transform):
-    """The middle of each image."""
+    """Crop the centre of each image."""
 
     size: Size
-    """Its height and width."""
+    """The crop's height and width."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        return _centre(x, self.size)
+        return _centre_crop(x, self.size)
 
 
 @register_transform("random_crop")
 class RandomCrop(Transform):
-    """A window at a random place in training, and at the middle otherwise."""
+    """Crop each image at a random position in training, and at its centre otherwise."""
 
     size: Size | None = None
-    """Its height and width. By default the image's, which with padding makes a random shift."""
+    """The crop's height and width. By default the image's: with padding, a random shift."""
     padding: Annotated[Natural, pydantic.Field(le=4096)] = 0
-    """The width of a border of zeros that is added first."""
+    """The width of a border of zeros that is added before cropping."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         if self.size is None and not self.padding:
@@ -90,8 +90,8 @@ class RandomCrop(Transform):
         border = (self.padding, self.padding)
         x = jnp.pad(x, ((0, 0), border, border, (0, 0)))
         if not context.training:
-            return _centre(x, size)
-        corners = context.uniform((2,), high=_slack(x, size) + 1).astype(jnp.int32)
+            return _centre_crop(x, size)
+        corners = context.uniform((2,), high=_max_offset(x, size) + 1).astype(jnp.int32)
         # With the channels folded into the width, each line of a window is one copy.
         channels = x.shape[-1]
 
@@ -105,23 +105,24 @@ class RandomCrop(Transform):
 
 @register_transform("random_resized_crop")
 class RandomResizedCrop(Transform):
-    """A window of random area and proportions, resized. Outside training, the largest middle one.
+    """Crop a region of random area and aspect ratio, and resize it.
 
-    A window that does not fit is cut to the image, where torchvision would draw again.
+    Outside training, it takes the largest centre crop with the result's aspect ratio. A region that
+    does not fit is clipped to the image, where torchvision would draw again.
     """
 
     size: Size
     """The height and width of the result."""
-    area: Annotated[tuple[_Share, _Share], pydantic.AfterValidator(_ascending)] = (0.08, 1.0)
-    """The least and the most of the image that the window covers."""
+    area: Annotated[tuple[_Fraction, _Fraction], pydantic.AfterValidator(_ascending)] = (0.08, 1.0)
+    """The smallest and largest fraction of the image that the crop covers."""
     ratio: Annotated[tuple[Positive, Positive], pydantic.AfterValidator(_ascending)] = (0.75, 4 / 3)
-    """The least and the most width over height."""
+    """The smallest and largest aspect ratio of the crop, as width over height."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         full, size = np.array(image_size(x)), np.array(self.size)
         if not context.training:
             height, width = np.maximum(np.rint(size * (full / size).min()), 1).astype(int)
-            return _resized(_centre(x, (height, width)), self.size)
+            return _resized(_centre_crop(x, (height, width)), self.size)
         low = np.array([self.area[0], math.log(self.ratio[0]), 0, 0])
         high = np.array([self.area[1], math.log(self.ratio[1]), 1, 1])
 
@@ -139,10 +140,10 @@ class RandomResizedCrop(Transform):
 
 @register_transform("mirror")
 class Mirror(Transform):
-    """Flip half of the images, in training."""
+    """Flip each image with probability 0.5, in training."""
 
     direction: Literal["horizontal", "vertical"] = "horizontal"
-    """Horizontal swaps left and right."""
+    """The direction of the flip: horizontal swaps left and right."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         image_size(x)
@@ -154,10 +155,10 @@ class Mirror(Transform):
 
 @register_transform("rotation")
 class Rotation(Transform):
-    """Turn each image about its middle, in training. The corners fill with 0."""
+    """Rotate each image about its centre by a random angle, in training. Corners fill with 0."""
 
     degrees: Annotated[float, pydantic.Field(gt=0, le=180)]
-    """The most that it turns either way."""
+    """The largest angle of rotation, in either direction."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         height, width = image_size(x)
@@ -167,7 +168,7 @@ class Rotation(Transform):
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
         ys, xs = np.arange(height)[:, None] - middle_y, np.arange(width) - middle_x
-        return _sample(x, middle_y + cos * ys + sin * xs, middle_x + cos * xs - sin * ys)
+        return _sample_bilinear(x, middle_y + cos * ys + sin * xs, middle_x + cos * xs - sin * ys)
 
 
 @register_transform("elastic")
@@ -178,9 +179,9 @@ class Elastic(Transform):
     """
 
     alpha: Positive = 34.0
-    """The strength. The defaults suit MNIST."""
+    """The strength of the distortion. The defaults suit MNIST."""
     sigma: Positive = 4.0
-    """The Gaussian's deviation in pixels."""
+    """The standard deviation of the Gaussian, in pixels."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         height, width = image_size(x)
@@ -193,10 +194,10 @@ class Elastic(Transform):
         noise = (levels + 0.5) * (self.alpha / 128)
         moves = self._blur(height) @ noise @ self._blur(width).T
         ys, xs = np.arange(height)[:, None], np.arange(width)
-        return _sample(x, ys + moves[:, 0], xs + moves[:, 1])
+        return _sample_bilinear(x, ys + moves[:, 0], xs + moves[:, 1])
 
     def _blur(self, size: int) -> np.ndarray:
-        """The matrix that smooths one axis, taking the noise beyond its ends as 0."""
+        """The matrix of a Gaussian blur along an axis of ``size``, with zero padding."""
         kernel = np.exp(-0.5 * (np.arange(-size, size + 1) / self.sigma) ** 2)
         offsets = np.subtract.outer(np.arange(size), np.arange(size))
         return (kernel / kernel.sum())[size + offsets].astype(np.float32)

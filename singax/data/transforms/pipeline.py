@@ -1,4 +1,4 @@
-"""Fitting a list of transforms, and applying it to a batch."""
+"""Fitting a list of transforms on the training rows, and applying the list to a batch."""
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +24,10 @@ def apply_transforms(
     rows: jax.Array | None,
     training: bool,
 ) -> dict[str, jax.Array]:
+    """Apply transforms in order to a batch, with the statistics that ``schema`` stores.
+
+    See `singax.data.augment` for ``key`` and ``rows``.
+    """
     result = dict(batch)
     for number, (transform, stored) in enumerate(zip(transforms, schema.statistics, strict=True)):
         statistics = {name: np.array(values, np.float32) for name, values in stored.items()}
@@ -37,18 +41,21 @@ def apply_transforms(
             context = TransformContext(training, keys, statistics, schema)
             with jax.named_scope(transform.type_name):
                 x = transform.apply(x, context)
-                result[name] = x.transpose(0, 3, 1, 2) if _in_planes(schema, name, x) else x
+                result[name] = x.transpose(0, 3, 1, 2) if _is_channels_first(schema, name, x) else x
                 result |= transform.apply_to_others(result, context)
     return result
 
 
-def _in_planes(schema: Schema, name: str, x: Any) -> bool:
+def _is_channels_first(schema: Schema, name: str, x: Any) -> bool:
     return x.ndim == 4 and isinstance(schema.encodings[name], ChannelsFirst)
 
 
 def _channels_last(schema: Schema, name: str, x: Any) -> Any:
-    """Every transform is written for one layout; XLA cancels the moves between two of them."""
-    return x.transpose(0, 2, 3, 1) if _in_planes(schema, name, x) else x
+    """Transpose an imported net's images to channels-last, the layout of every transform.
+
+    XLA cancels the transposes between two transforms.
+    """
+    return x.transpose(0, 2, 3, 1) if _is_channels_first(schema, name, x) else x
 
 
 def _row_keys(key: jax.Array | None, purpose: str, rows: jax.Array) -> jax.Array:
@@ -58,15 +65,17 @@ def _row_keys(key: jax.Array | None, purpose: str, rows: jax.Array) -> jax.Array
 
 
 def fit_transforms(transforms: Sequence[Transform], schema: Schema, train: Dataset) -> Schema:
-    """The schema with each transform's statistics, and the shapes that the transforms leave."""
+    """Fit each transform in order, and return the schema with their statistics and shapes."""
     for number, transform in enumerate(transforms):
         problems = Problems()
         with problems.gather(subject=f"transform {number + 1} ({transform.type_name})"):
             names = transform.targets(schema)
-            fitted = transform.fit(_passed(transforms[:number], schema, train, names[0]))
+            fitted = transform.fit(
+                _transformed_batches(transforms[:number], schema, train, names[0])
+            )
             statistics = {name: np.ravel(values).tolist() for name, values in fitted.items()}
             schema = _updated(schema, statistics=(*schema.statistics, statistics))
-            shapes = _shapes(transforms[: number + 1], schema)
+            shapes = _output_shapes(transforms[: number + 1], schema)
             changed = {name: shapes[name] for name in names}
             schema = _updated(schema, transformed={**schema.transformed, **changed})
         problems.check()
@@ -78,10 +87,10 @@ def _updated(schema: Schema, **changes: Any) -> Schema:
     return Schema(**{name: getattr(schema, name) for name in Schema.model_fields} | changes)
 
 
-def _passed(
+def _transformed_batches(
     transforms: Sequence[Transform], schema: Schema, train: Dataset, name: str
 ) -> Iterator[np.ndarray]:
-    """A field of the training rows after ``transforms``, as they act outside training."""
+    """Yield one field of the training rows after ``transforms``, without augmentation."""
 
     @jax.jit
     def run(x: np.ndarray) -> jax.Array:
@@ -92,7 +101,7 @@ def _passed(
         yield _channels_last(schema, name, np.asarray(run(values)) if transforms else values)
 
 
-def _shapes(transforms: Sequence[Transform], schema: Schema) -> dict[str, tuple[int, ...]]:
+def _output_shapes(transforms: Sequence[Transform], schema: Schema) -> dict[str, tuple[int, ...]]:
     def run(batch: dict[str, jax.Array]) -> dict[str, jax.Array]:
         return apply_transforms(transforms, schema, batch, key=None, rows=None, training=True)
 

@@ -1,7 +1,7 @@
-"""LevelDB, read straight from its files.
+"""A reader of LevelDB that parses its files directly.
 
-Its own library cannot open a database without locking and rewriting it, which a shared or
-read-only data set does not allow, and several processes of one run could not read it together.
+LevelDB's own library cannot open a database without locking and rewriting it. A shared or read-only
+dataset does not allow that, and several processes of one run could not read it together.
 """
 
 import heapq
@@ -17,7 +17,7 @@ import google_crc32c
 
 from singax.base.errors import InputError, import_extra
 from singax.base.files import reading
-from singax.data.readers.databases.database import Database, Record
+from singax.data.readers.databases.base import Database, Record
 from singax.data.readers.wire import varint, varints
 from singax.data.rows import file_position
 
@@ -40,7 +40,7 @@ _EDITS = {
 
 
 class _Version(NamedTuple):
-    """One write to a key. They sort by key, the newest first; a deletion has no value."""
+    """One write to a LevelDB key. Versions sort by key, newest first; a deletion has no value."""
 
     key: bytes
     age: int
@@ -49,6 +49,8 @@ class _Version(NamedTuple):
 
 
 class LevelDb(Database):
+    """A LevelDB folder, read by merging its live tables with its write-ahead logs."""
+
     def files(self) -> list[Path]:
         runs, logs = self._layout
         return [*(self._table(number) for run in runs for number in run), *logs]
@@ -70,7 +72,7 @@ class LevelDb(Database):
 
     @cached_property
     def _layout(self) -> tuple[list[list[int]], list[Path]]:
-        """The live tables, in runs whose keys ascend, and the logs that they do not yet hold."""
+        """Read the manifest: the live tables, in sorted runs, and the logs not yet compacted."""
         with _decoding(self.path / "CURRENT"):
             manifest = self.path / Path((self.path / "CURRENT").read_text("ascii").strip()).name
         tables: dict[tuple[int, int], tuple[bytes, int]] = {}
@@ -142,6 +144,7 @@ def _newest(versions: Sequence[_Version]) -> dict[bytes, bytes | None]:
 
 @contextmanager
 def _decoding(file: Path) -> Iterator[None]:
+    """Report any parsing error inside as an `InputError` about this LevelDB file."""
     try:
         with reading(file):
             yield
@@ -152,13 +155,14 @@ def _decoding(file: Path) -> Iterator[None]:
         raise InputError(message, file_position(file), detail=str(error)) from None
 
 
-def _check_sum(data: bytes, stored: int) -> None:
+def _verify_checksum(data: bytes, stored: int) -> None:
     crc = google_crc32c.value(data)
     if ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32 != stored:
         raise ValueError("a checksum does not match")
 
 
-def _sized(data: bytes, at: int) -> tuple[bytes, int]:
+def _length_prefixed(data: bytes, at: int) -> tuple[bytes, int]:
+    """Read a varint length at ``at``, then that many bytes. Returns them and the next offset."""
     size, at = varint(data, at)
     if at + size > len(data):
         raise ValueError("a value runs past the end")
@@ -166,13 +170,16 @@ def _sized(data: bytes, at: int) -> tuple[bytes, int]:
 
 
 def _log_records(log: bytes) -> Iterator[bytes]:
-    """A record is one piece (kind 1), or a first (2), any in between (3) and a last (4)."""
+    """Yield the records of a LevelDB log file, joining their fragments.
+
+    A record is one fragment (kind 1), or a first (2), any in between (3) and a last (4).
+    """
     pieces: list[bytes] = []
     for start in range(0, len(log), _LOG_BLOCK):
         block, at = log[start : start + _LOG_BLOCK], 0
         while any(block[at : at + 7]):  # zeros fill what is left of a block
             crc, size, kind = struct.unpack_from("<IHB", block, at)
-            _check_sum(block[at + 6 : at + 7 + size], crc)
+            _verify_checksum(block[at + 6 : at + 7 + size], crc)
             pieces.append(block[at + 7 : at + 7 + size])
             at += 7 + size
             if kind in (1, 4):
@@ -183,6 +190,7 @@ def _log_records(log: bytes) -> Iterator[bytes]:
 
 
 def _edits(manifest: bytes) -> Iterator[tuple[str, list[int | bytes]]]:
+    """Yield each edit of a LevelDB manifest, as its name in `_EDITS` and its fields."""
     for record in _log_records(manifest):
         at = 0
         while at < len(record):
@@ -191,27 +199,32 @@ def _edits(manifest: bytes) -> Iterator[tuple[str, list[int | bytes]]]:
                 raise ValueError("it holds an edit that LevelDB does not write")
             (edit, kinds), values = _EDITS[tag], list[int | bytes]()
             for kind in kinds:
-                value, at = varint(record, at) if kind == "n" else _sized(record, at)
+                value, at = varint(record, at) if kind == "n" else _length_prefixed(record, at)
                 values.append(value)
             yield edit, values
 
 
 def _batch_versions(batch: bytes) -> Iterator[_Version]:
+    """Yield the puts and deletions of one write batch of a log."""
     (first, count), at = struct.unpack_from("<QI", batch), 12
     for sequence in range(first, first + count):
-        is_put, (key, at) = batch[at], _sized(batch, at + 1)
-        value, at = _sized(batch, at) if is_put else (None, at)
+        is_put = batch[at]
+        key, at = _length_prefixed(batch, at + 1)
+        value, at = _length_prefixed(batch, at) if is_put else (None, at)
         yield _Version(key, -sequence, bytes(_ADDRESS.size), value)
 
 
 def _read_block(table: Path, offset: int, size: int) -> bytes:
-    """A block is followed by its kind of compression, and by a checksum of both."""
+    """Read, verify and decompress one block of a LevelDB table.
+
+    In the file, it is followed by its compression type and by a checksum of both.
+    """
     if offset + size + 5 > table.stat().st_size:
         raise ValueError("a block runs past the end")
     with table.open("rb") as file:
         file.seek(offset)
         stored, crc = file.read(size + 1), file.read(4)
-    _check_sum(stored, int.from_bytes(crc, "little"))
+    _verify_checksum(stored, int.from_bytes(crc, "little"))
     if stored[-1] == 0:
         return stored[:-1]
     cramjam = import_extra("cramjam", "leveldb", "reading a compressed LevelDB")
@@ -224,7 +237,7 @@ def _read_block(table: Path, offset: int, size: int) -> bytes:
 
 
 def _entries(block: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each key is stored as what it shares with the one before, and the rest."""
+    """Yield the keys and values of a table block, whose keys are prefix-compressed."""
     end = len(block) - 4 * (1 + int.from_bytes(block[-4:], "little"))
     key, at = b"", 0
     while at < end:

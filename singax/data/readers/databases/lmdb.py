@@ -1,4 +1,4 @@
-"""LMDB, through its own library."""
+"""A reader of LMDB, through the ``lmdb`` package."""
 
 import itertools
 import subprocess
@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from singax.base.errors import InputError, import_extra
-from singax.data.readers.databases.database import Database, Record
+from singax.data.readers.databases.base import Database, Record
 from singax.data.rows import file_position
 
 # Pages of the map count as the process's memory until it is closed, so it is closed often.
 _ROWS_PER_MAP = 64
 # LMDB forbids opening one database twice in a process.
 _ONE_MAP = threading.Lock()
-_REHEARSAL = """
+_CHECK_SCRIPT = """
 import sys, lmdb
 options = {"subdir": False, "readonly": True, "lock": False}
 with lmdb.open(sys.argv[1], **options) as database, database.begin(buffers=True) as transaction:
@@ -32,11 +32,13 @@ with lmdb.open(sys.argv[1], **options) as database, database.begin(buffers=True)
 
 
 class LmdbFile(Database):
+    """The data file of an LMDB, opened read-only and without a lock."""
+
     def files(self) -> list[Path]:
         return [self.path]
 
     def records(self) -> Iterator[Record]:
-        self._rehearse()
+        self._check_in_subprocess()
         key = b""
         while True:
             with self._transaction() as database:
@@ -55,10 +57,10 @@ class LmdbFile(Database):
                 some = [database.get(key, b"") for key in addresses[first : first + _ROWS_PER_MAP]]
             yield from some
 
-    def _rehearse(self) -> None:
-        """LMDB trusts its pages, and a damaged one kills the reader, so another process goes first."""
+    def _check_in_subprocess(self) -> None:
+        """Read the database through in a subprocess first: a damaged page crashes its reader."""
         with self._transaction():
-            command = [sys.executable, "-P", "-c", _REHEARSAL, str(self.path.absolute())]
+            command = [sys.executable, "-P", "-c", _CHECK_SCRIPT, str(self.path.absolute())]
         if subprocess.run(command, capture_output=True, check=False).returncode:
             raise InputError("the pages of this LMDB are damaged", file_position(self.path))
 

@@ -1,4 +1,4 @@
-"""Transforms that hide part of a row, or blend it with another."""
+"""Cutout and mixup: augmentations that erase a patch of an image, or blend two examples."""
 
 import math
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _QUANTILES = np.linspace(0, 1, 1025)
 
 @register_transform("cutout")
 class Cutout(Transform):
-    """Set a patch to 0, in training. Its middle is anywhere in the image, so it may overhang."""
+    """Set a random patch of each image to 0, in training. The patch may overhang the edge."""
 
     size: Size
     """The patch's height and width."""
@@ -39,12 +39,14 @@ class Cutout(Transform):
 class Mixup(Transform):
     """Blend each row and its label with the row before it in the batch, in training.
 
-    The share is drawn from Beta(alpha, alpha) for each row. A label that is one whole number
-    becomes a float vector of class probabilities; other labels are blended as they are.
+    The mixing weight is drawn from Beta(alpha, alpha) for each row. A class label becomes a vector
+    of class probabilities; other labels are blended as they are.
     """
 
     alpha: Positive = 0.2
-    """Small values keep most rows nearly pure; 1 makes every share equally likely."""
+    """The Beta distribution's parameter. Small values mix little; 1 makes all weights equally
+    likely.
+    """
     classes: Count | None = None
     """The net's number of classes, if it has more than the training rows do."""
 
@@ -74,6 +76,7 @@ class Mixup(Transform):
         return {"y": self.apply(jnp.asarray(y, jnp.float32), context)}
 
     def _classes(self, schema: Schema) -> int | None:
+        """The width of the one-hot labels, or None if y holds floats that are blended directly."""
         field, summary = schema.raw["y"], schema.summaries.get("y")
         if math.prod(field.shape) > 1 or summary is None or summary.largest is None:
             if field.dtype != np.float32 or self.classes:

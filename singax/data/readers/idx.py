@@ -1,10 +1,9 @@
-"""IDX files, the format of MNIST."""
+"""Reading IDX files, the format of MNIST."""
 
 import gzip
 import math
 import struct
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,37 +11,15 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import reading
-from singax.base.options import Location
-from singax.data.columns import Column, FileArray, Scaled
-from singax.data.rows import Rows, file_position, labelled_files
-from singax.data.sources.base import PixelSource, register_source
+from singax.data.columns import Column, FileArray
+from singax.data.rows import file_position
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _LONGEST_HEADER = 4 + 4 * 255
 
 
-@register_source("idx")
-class Idx(PixelSource):
-    """Images and labels in IDX files, gzipped or not. Bytes become [0, 1], with a channel axis."""
-
-    path: Location
-    """The file of x."""
-    labels: Location | None = None
-    """The file of y."""
-
-    def read(self) -> Rows:
-        rows = labelled_files(read_idx, self.path, self.labels)
-        images = rows.columns["x"]
-        first = images[np.arange(1)]
-        if first.ndim == 1:
-            hint = "`path` is the file of images, and `labels` that of labels"
-            raise InputError("this file holds one number a row", rows.origin, hint=hint)
-        if first.dtype != np.uint8:
-            return rows
-        return replace(rows, columns={**rows.columns, "x": Scaled(images)})
-
-
 def read_idx(path: Path) -> Column:
+    """Open an IDX file, gzipped or not, as a column. Grey images get a channel axis."""
     with reading(path), path.open("rb") as file:
         content = file.read(_LONGEST_HEADER)
         size = path.stat().st_size
@@ -72,6 +49,7 @@ def _unzip(content: bytes, path: Path) -> bytes:
 
 
 def _header(content: bytes, path: Path) -> tuple[np.dtype[Any], tuple[int, ...], int]:
+    """Parse an IDX header into the data's type, shape and offset."""
     try:
         zeros, code, rank = struct.unpack_from(">HBB", content)
         shape = struct.unpack_from(f">{rank}I", content, 4)

@@ -1,4 +1,4 @@
-"""Transforms of the values: scaling and centring. Channels are the last axis."""
+"""Transforms that scale, centre and standardise values. Channels are the last axis."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -11,17 +11,56 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.base.options import Location, Positive
-from singax.data.encodings.channels_first import centre
-from singax.data.readers.mean_files import read_mean
+from singax.data.encodings.channels_first import centre_crop
+from singax.data.readers.mean_files import read_mean, read_singa_statistics
 from singax.data.rows import file_position
 from singax.data.transforms.base import Transform, TransformContext, register_transform
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-_ONE_OR_MORE = pydantic.BeforeValidator(_listed, json_schema_input_type=float | list[float])
+@register_transform("singa_normalise")
+class SingaNormalise(Transform):
+    """Standardise each value, ``(x - mean) / std``, with SINGA's mean and deviation files."""
+
+    mean: Location | None = None
+    """The file of means, channels first: a key-value file, a single record, a Caffe blob or a line
+    of numbers.
+    """
+    std: Location | None = None
+    """The file of standard deviations, in any of the formats of ``mean``."""
+    separator: Annotated[str, pydantic.Field(min_length=1)] = ","
+    """The characters that separate the numbers of a line."""
+
+    @pydantic.model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not (self.mean or self.std):
+            raise ValueError('give "mean", "std" or both')
+        return self
+
+    def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
+        row, found = next(iter(batches)).shape[1:], {}
+        for name, path in (("mean", self.mean), ("std", self.std)):
+            if path is None:
+                continue
+            values, at = read_singa_statistics(path, self.separator), file_position(path)
+            if len(values) != math.prod(row):
+                cause = f"the file has {len(values)} numbers, and a row has {math.prod(row)}"
+                raise InputError(cause, at, hint="is it cut off, or made from other images?")
+            if not np.isfinite(values).all() or (name == "std" and not values.all()):
+                wanted = "finite and not 0" if name == "std" else "finite"
+                raise InputError(f"the {name} should be {wanted}", at)
+            found[name] = values.reshape(row[2], -1).T if len(row) == 3 else values
+        return found
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        stored = {name: np.reshape(v, x.shape[1:]) for name, v in context.statistics.items()}
+        return (x - stored.get("mean", 0)) / stored.get("std", 1)
+
+
+_ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=float | list[float])
 
 
 def _per_channel(values: Any, x: jax.Array, option: str) -> np.ndarray:
@@ -32,28 +71,28 @@ def _per_channel(values: Any, x: jax.Array, option: str) -> np.ndarray:
 
 
 def _moments(batches: Iterable[np.ndarray], *, whole_rows: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and deviation of each channel, or of each element of a row."""
-    count, origin, total, squares = 0, np.zeros(()), np.zeros(()), np.zeros(())
+    """The mean and standard deviation of each channel, or of each element if ``whole_rows``."""
+    count, shift, total, squares = 0, np.zeros(()), np.zeros(()), np.zeros(())
     for batch in batches:
         flat = whole_rows or batch.ndim == 1
         values = batch.reshape(len(batch), -1) if flat else batch.reshape(-1, batch.shape[-1])
         # Sums about a typical value do not cancel when the mean dwarfs the deviation.
-        origin = origin if count else values[0].astype(np.float64)
-        offsets = values - origin
+        shift = shift if count else values[0].astype(np.float64)
+        offsets = values - shift
         count += len(values)
         total = total + np.einsum("ij->j", offsets)
         squares = squares + np.einsum("ij,ij->j", offsets, offsets)
-    return origin + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+    return shift + total / count, np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
 
 
 @register_transform("scale")
 class Scale(Transform):
-    """``x * factor + offset``."""
+    """Scale and shift every value: ``x * factor + offset``."""
 
     factor: float
-    """What to multiply by."""
+    """The number to multiply by."""
     offset: float = 0.0
-    """What to add after that."""
+    """The number to add after multiplying."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         return x * self.factor + self.offset
@@ -61,25 +100,26 @@ class Scale(Transform):
 
 @register_transform("mean")
 class Mean(Transform):
-    """Subtract a mean: that of each channel over the training rows, unless told otherwise."""
+    """Subtract a mean: by default, each channel's mean over the training rows."""
 
     value: Annotated[tuple[float, ...], _ONE_OR_MORE] | None = None
     """Subtract this number, or one for each channel."""
     image: bool = False
     """Subtract the training rows' mean image."""
     path: Location | None = None
-    """Subtract the image in this ``.binaryproto`` or ``.npy``, [channels, height, width]; of one
-    that is larger than the rows, the middle."""
+    """Subtract the mean image, [channels, height, width], in this ``.binaryproto`` or ``.npy``
+    file. One that is larger than the rows is centre-cropped.
+    """
 
     @pydantic.model_validator(mode="after")
     def _one_mean(self) -> Self:
-        if self.image + (self.value is not None) + (self.path is not None) > 1:
+        if sum([self.image, self.value is not None, self.path is not None]) > 1:
             raise ValueError('give only one of "value", "image" and "path"')
         return self
 
     def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
         if self.path:
-            return {"mean": _stored_mean(self.path, next(iter(batches)).shape[1:])}
+            return {"mean": _mean_for_rows(self.path, next(iter(batches)).shape[1:])}
         return {"mean": _moments(batches, whole_rows=self.image)[0]} if self.value is None else {}
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
@@ -89,7 +129,8 @@ class Mean(Transform):
         return x - _per_channel(mean, x, "value")
 
 
-def _stored_mean(path: Path, row: tuple[int, ...]) -> np.ndarray:
+def _mean_for_rows(path: Path, row: tuple[int, ...]) -> np.ndarray:
+    """Read a mean file, and crop and transpose it to suit channels-last rows of shape ``row``."""
     mean = read_mean(path)
     if len(row) != 3 and mean.size == math.prod(row):
         return mean
@@ -103,17 +144,17 @@ def _stored_mean(path: Path, row: tuple[int, ...]) -> np.ndarray:
             file_position(path),
             hint=f"its mean for each channel, which suits any size, is {channels}",
         )
-    return centre(mean, row[:2]).transpose(1, 2, 0)
+    return centre_crop(mean, row[:2]).transpose(1, 2, 0)
 
 
 @register_transform("normalise")
 class Normalise(Transform):
-    """``(x - mean) / std`` for each channel. What is not given is fitted on the training rows."""
+    """Standardise each channel: ``(x - mean) / std``. Both default to the training rows'."""
 
     mean: Annotated[tuple[float, ...], _ONE_OR_MORE] | None = None
-    """One number, or one for each channel."""
+    """The mean to subtract: one number, or one for each channel."""
     std: Annotated[tuple[Positive, ...], _ONE_OR_MORE] | None = None
-    """Likewise."""
+    """The standard deviation to divide by: one number, or one for each channel."""
 
     def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
         if self.mean is not None and self.std is not None:

@@ -1,11 +1,11 @@
-"""NumPy's ``.npy`` and ``.npz`` files. Nothing in them is ever unpickled."""
+"""Reading NumPy's ``.npy`` and ``.npz`` files. Nothing in them is ever unpickled."""
 
 import math
 import struct
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -14,45 +14,14 @@ import numpy as np
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.files import reading
-from singax.base.options import Location, Name
 from singax.data.columns import IN_MEMORY_BYTES, Column, FileArray
-from singax.data.rows import Rows, file_position, labelled_files
-from singax.data.sources.base import Source, register_source
+from singax.data.rows import file_position
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error, ValueError)
 
 
-@register_source("npy")
-class Npy(Source):
-    """x from one ``.npy`` file, and y from another."""
-
-    path: Location
-    """The file of x."""
-    labels: Location | None = None
-    """The file of y."""
-
-    def read(self) -> Rows:
-        return labelled_files(read_npy, self.path, self.labels)
-
-
-@register_source("npz")
-class Npz(Source):
-    """A ``.npz`` archive, whose keys are the fields."""
-
-    path: Location
-    """The archive."""
-    fields: Mapping[Name, Name] | None = None
-    """Only these keys, by the field that each becomes: ``{x: x_train, y: y_train}``."""
-
-    def read(self) -> Rows:
-        if self.fields is None:
-            return Rows(read_npz(self.path), file_position(self.path))
-        arrays = read_npz(self.path, self.fields.values())
-        fields = {field: arrays[key] for field, key in self.fields.items()}
-        return Rows(fields, file_position(self.path))
-
-
 def read_npy(path: Path) -> Column:
+    """Open a ``.npy`` file as a column: in memory if it is small, else read on demand."""
     problems = Problems()
     with reading(path), path.open("rb") as file, problems.gather(file_position(path)):
         column = _read_array(file, path.stat().st_size, path, 0)
@@ -61,12 +30,13 @@ def read_npy(path: Path) -> Column:
 
 
 def npz_keys(path: Path) -> list[str]:
+    """List the names of the arrays in a ``.npz`` archive."""
     with _archive(path) as archive:
         return list(_members(archive))
 
 
 def read_npz(path: Path, keys: Collection[str] | None = None) -> dict[str, Column]:
-    """The arrays with these keys, or all."""
+    """Open the arrays ``keys`` of a ``.npz`` archive, by default all, as columns."""
     problems = Problems()
     columns = {}
     with _archive(path) as archive:
@@ -76,7 +46,9 @@ def read_npz(path: Path, keys: Collection[str] | None = None) -> dict[str, Colum
                 if (member := members.get(key)) is None:
                     raise InputError("there is no such key", hint=suggest(key, members))
                 with archive.open(member) as file:
-                    columns[key] = _read_array(file, member.file_size, path, _start(path, member))
+                    columns[key] = _read_array(
+                        file, member.file_size, path, _data_offset(path, member)
+                    )
     problems.check()
     return columns
 
@@ -101,8 +73,8 @@ def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
     return {m.filename[:-4]: m for m in archive.infolist() if m.filename.endswith(".npy")}
 
 
-def _start(path: Path, member: zipfile.ZipInfo) -> int | None:
-    """Where a member's bytes lie in the archive, if they are not compressed."""
+def _data_offset(path: Path, member: zipfile.ZipInfo) -> int | None:
+    """The offset of a zip member's bytes in the archive, or None if they are compressed."""
     if member.compress_type != zipfile.ZIP_STORED:
         return None
     with path.open("rb") as file:
@@ -112,7 +84,11 @@ def _start(path: Path, member: zipfile.ZipInfo) -> int | None:
 
 
 def _read_array(file: IO[bytes], size: int, path: Path, start: int | None) -> Column:
-    """The array in a stream of ``size`` bytes, which also lie in ``path`` from ``start`` on."""
+    """Read the ``.npy`` data in a stream of ``size`` bytes.
+
+    If the same bytes lie in ``path`` from offset ``start``, a large array is left there and
+    streamed.
+    """
     shape, fortran, dtype = _read_header(file)
     needed = math.prod(shape) * dtype.itemsize
     if needed > size - file.tell():
@@ -129,10 +105,10 @@ def _read_array(file: IO[bytes], size: int, path: Path, start: int | None) -> Co
 def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     npy = np.lib.format
     try:
-        old = npy.read_magic(file) == (1, 0)
-        shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-            file
-        )
+        if npy.read_magic(file) == (1, 0):
+            shape, fortran, dtype = npy.read_array_header_1_0(file)
+        else:
+            shape, fortran, dtype = npy.read_array_header_2_0(file)
     except (ValueError, TypeError, SyntaxError, tokenize.TokenError):
         hint = "write it with numpy.save; a file from numpy.savez has `type: npz`"
         raise InputError("this is not a NumPy array, or it is cut off", hint=hint) from None

@@ -1,4 +1,4 @@
-"""HDF5 files, alone or in a list as Caffe's HDF5Data layer has them."""
+"""Reading the datasets of HDF5 files as columns."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,57 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from singax.base.errors import InputError, Problems, import_extra, suggest
-from singax.base.files import decode_text, display_path, reading
-from singax.base.options import Location, Name
+from singax.base.errors import InputError, import_extra, suggest
+from singax.base.files import display_path
 from singax.base.position import Position
 from singax.data.columns import IN_MEMORY_BYTES, Column, LazyColumn, all_rows
 from singax.data.index_cache import files_digest
-from singax.data.rows import Place, Rows, file_position
-from singax.data.sources.base import Source, register_source
+from singax.data.rows import RowPosition, Rows, file_position
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf")
-_MAX_LIST_BYTES = 16 << 20
 _MAX_ROW_BYTES = 1 << 30
 
 
-@register_source("hdf5")
-class Hdf5(Source):
-    """HDF5 files, whose data sets are the fields. The rows of several files follow each other."""
-
-    path: Location
-    """An HDF5 file, or a text file that names one on each line."""
-    root: Location | None = None
-    """The folder that the names in a list start from. By default the list's own."""
-    fields: tuple[Name, ...] | None = None
-    """Only these data sets."""
-
-    def read(self) -> Rows:
-        return read_hdf5(self._files(), self.fields, file_position(self.path))
-
-    def _files(self) -> list[Path]:
-        with reading(self.path), self.path.open("rb") as file:
-            start = file.read(8)
-            if start == b"\x89HDF\r\n\x1a\n" or self.path.suffix.lower() in HDF5_SUFFIXES:
-                return [self.path]
-            if len(raw := start + file.read(_MAX_LIST_BYTES)) > _MAX_LIST_BYTES:
-                raise InputError(
-                    "this is neither HDF5 nor a list of files", file_position(self.path)
-                )
-        files, problems = [], Problems()
-        for number, line in enumerate(decode_text(raw, self.path).splitlines(), 1):
-            if line.strip():
-                files.append((self.root or self.path.parent) / line.strip())
-                at = Position(display_path(self.path), number, line)
-                with problems.gather(at), reading(files[-1]):
-                    files[-1].stat()
-        problems.check()
-        if not files:
-            raise InputError("this list names no files", file_position(self.path))
-        return files
-
-
 def read_hdf5(files: list[Path], names: Collection[str] | None, origin: Position) -> Rows:
+    """Open the datasets ``names``, by default all, with the rows of the files concatenated."""
     layouts = [_layout(files[0], names)]
     layouts += [_layout(file, layouts[0]) for file in files[1:]]
     for file, layout in zip(files, layouts, strict=True):
@@ -78,7 +40,7 @@ def read_hdf5(files: list[Path], names: Collection[str] | None, origin: Position
         small = 0 < len(column) * column.row.itemsize <= IN_MEMORY_BYTES
         columns[name] = all_rows(column) if small else column
 
-    def locate(row: int, _: str) -> Place:
+    def locate(row: int, _: str) -> RowPosition:
         number = np.searchsorted(starts, row, "right") - 1
         return file_position(files[number]), f"row {row - starts[number]}"
 
@@ -86,7 +48,7 @@ def read_hdf5(files: list[Path], names: Collection[str] | None, origin: Position
 
 
 def _layout(path: Path, names: Collection[str] | None) -> Mapping[str, tuple[Any, np.dtype[Any]]]:
-    """The shape and type of each data set."""
+    """The shape and type of each of the datasets ``names`` in an HDF5 file."""
     found = {}
     with _opened(path) as file:
         arrays = [k for k in file if isinstance(k, str) and hasattr(file.get(k), "shape")]
@@ -117,6 +79,11 @@ def _opened(path: Path) -> Iterator[Any]:
 
 @dataclass(frozen=True, eq=False)
 class _DataSets(LazyColumn):
+    """A column of one HDF5 dataset across several files, read on demand.
+
+    ``starts`` has the first row number of each file, then the total; ``row`` is one row's type.
+    """
+
     files: list[Path]
     starts: np.ndarray
     name: str
