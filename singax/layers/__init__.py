@@ -1,4 +1,23 @@
-"""The layers, one file per family, and what it takes to write one. `layer.py` has the contract."""
+"""The built-in layers, losses, metrics and initializers, and the base classes for your own.
+
+A layer is a frozen class with no arrays in it. Its fields are its keys in a job file,
+``parameters`` declares the shapes of its weights, and ``__call__`` is a pure function of those
+weights and its inputs. Output shapes, FLOPs, gradients, the JSON Schema, the eager form and the
+ONNX export are all derived from that class. Images are ``[batch, height, width, channels]`` and
+sequences ``[batch, time, features]``. The base classes are in ``layer.py`` and ``measure.py``.
+
+To add a layer:
+
+1. Subclass `Layer` (or `Activation`, `Loss` or `Metric`) in the file of its family, such as
+   ``norm.py``. Its docstring, and the one under each field, become its entry in ``docs/layers.md``.
+2. Decorate it with ``@register_layer("its_type")``, and export it from this module.
+3. Add a small use to ``EXAMPLES`` in ``tests/layers/examples.py``, and its formula in NumPy to
+   ``DEFINITIONS`` in ``tests/layers/definitions.py``. ``tests/layers/test_contract.py`` then checks
+   its shapes, values, gradients, masks and bfloat16.
+4. Run ``scripts/layer-reference``. A new file must be listed in that script's ``FAMILIES``.
+
+A layer of your own project needs only the class and the decorator.
+"""
 
 from singax.layers.activations import (
     Abs,

@@ -1,4 +1,4 @@
-"""Activations: functions that keep the shape of their input."""
+"""Activation functions, and other layers that keep the shape of their input."""
 
 import math
 from typing import Self
@@ -15,9 +15,13 @@ from singax.layers.shapes import check_features, feature_axis
 
 
 class Activation(Layer):
-    """A layer of one input, one output and no parameters."""
+    """Base class for activation functions: one input, one output and no parameters.
+
+    A subclass defines only `function`.
+    """
 
     def function(self, x: Array) -> Array:
+        """Apply the activation to ``x``, keeping its shape."""
         raise NotImplementedError
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
@@ -26,7 +30,7 @@ class Activation(Layer):
 
 @register_layer("relu")
 class Relu(Activation):
-    """``max(x, 0)``, with a gradient of 0 at 0."""
+    """Rectified linear unit: ``max(x, 0)``, with a gradient of 0 at 0."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.relu(x)
@@ -34,10 +38,10 @@ class Relu(Activation):
 
 @register_layer("leaky_relu")
 class LeakyRelu(Activation):
-    """``x`` above 0, and ``negative_slope * x`` elsewhere."""
+    """Leaky ReLU: ``x`` where ``x > 0``, and ``negative_slope * x`` elsewhere."""
 
     negative_slope: float = 0.01
-    """The slope below 0."""
+    """The slope for negative inputs."""
 
     def function(self, x: Array) -> Array:
         return jnp.where(x > 0, x, self.negative_slope * x)
@@ -45,10 +49,13 @@ class LeakyRelu(Activation):
 
 @register_layer("prelu")
 class Prelu(Layer):
-    """``x`` above 0, and a learned ``slope * x`` elsewhere."""
+    """Parametric ReLU: ``x`` where ``x > 0``, and ``slope * x`` elsewhere.
+
+    ``slope`` is learned for each channel (the last axis), and starts at 0.25.
+    """
 
     shared: bool = False
-    """One slope for all channels, rather than one for each."""
+    """Learn a single slope for all channels, instead of one for each."""
 
     def check(self, *inputs: Spec) -> None:
         check_features(inputs[0])
@@ -64,10 +71,10 @@ class Prelu(Layer):
 
 @register_layer("elu")
 class Elu(Activation):
-    """``x`` above 0, and ``alpha * (exp(x) - 1)`` elsewhere."""
+    """Exponential linear unit: ``x`` where ``x > 0``, and ``alpha * (exp(x) - 1)`` elsewhere."""
 
     alpha: float = 1.0
-    """How far below 0 it levels off."""
+    """The output tends to ``-alpha`` for large negative inputs."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.elu(x, self.alpha)
@@ -75,10 +82,10 @@ class Elu(Activation):
 
 @register_layer("gelu")
 class Gelu(Activation):
-    """``x`` times the standard normal distribution function of ``x``."""
+    """Gaussian error linear unit: ``x * Phi(x)``, where ``Phi`` is the standard normal CDF."""
 
     approximate: bool = False
-    """Use the tanh formula, as GPT-2 does and as ``jax.nn.gelu`` does by default."""
+    """Use the tanh approximation of GELU, as GPT-2 does and as ``jax.nn.gelu`` does by default."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.gelu(x, self.approximate)
@@ -86,7 +93,7 @@ class Gelu(Activation):
 
 @register_layer("silu")
 class Silu(Activation):
-    """``x * sigmoid(x)``, also known as swish."""
+    """Sigmoid linear unit, also known as swish: ``x * sigmoid(x)``."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.silu(x)
@@ -94,7 +101,7 @@ class Silu(Activation):
 
 @register_layer("softplus")
 class Softplus(Activation):
-    """``log(1 + exp(x))``, which Caffe calls BNLL."""
+    """Softplus activation: ``log(1 + exp(x))``. Caffe calls it BNLL."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.softplus(x)
@@ -102,7 +109,7 @@ class Softplus(Activation):
 
 @register_layer("tanh")
 class Tanh(Activation):
-    """The hyperbolic tangent."""
+    """Hyperbolic tangent activation: ``tanh(x)``."""
 
     def function(self, x: Array) -> Array:
         return jnp.tanh(x)
@@ -110,12 +117,15 @@ class Tanh(Activation):
 
 @register_layer("scaled_tanh")
 class ScaledTanh(Activation):
-    """``scale * tanh(slope * x)``. The defaults are LeCun's and SINGA's, and take 1 to about 1."""
+    """LeCun's scaled hyperbolic tangent: ``scale * tanh(slope * x)``.
+
+    The defaults, which are also SINGA's, map 1 to about 1.
+    """
 
     scale: float = 1.7159047
-    """Multiplies the output."""
+    """The factor applied to the output of ``tanh``."""
     slope: float = 0.66666667
-    """Multiplies the input."""
+    """The factor applied to the input of ``tanh``."""
 
     def function(self, x: Array) -> Array:
         return self.scale * jnp.tanh(self.slope * x)
@@ -123,7 +133,7 @@ class ScaledTanh(Activation):
 
 @register_layer("sigmoid")
 class Sigmoid(Activation):
-    """``1 / (1 + exp(-x))``."""
+    """Logistic sigmoid activation: ``1 / (1 + exp(-x))``."""
 
     def function(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
@@ -131,13 +141,14 @@ class Sigmoid(Activation):
 
 @register_layer("softmax")
 class Softmax(Layer):
-    """``exp(x) / sum(exp(x))`` along one axis. Give ``softmax_loss`` the logits, not this.
+    """Softmax along one axis: ``exp(x) / sum(exp(x))``.
 
-    Along time, masked positions get 0.
+    Masked positions of a padded sequence get 0. Do not put this layer before ``softmax_loss``,
+    which takes logits.
     """
 
     axis: Integer = -1
-    """The axis that sums to 1; 0 is the batch."""
+    """The axis along which the outputs sum to 1. Axis 0 is the batch."""
 
     def check(self, *inputs: Spec) -> None:
         feature_axis(self.axis, inputs[0])
@@ -151,7 +162,7 @@ class Softmax(Layer):
 
 @register_layer("abs")
 class Abs(Activation):
-    """The absolute value, with a gradient of 0 at 0."""
+    """Absolute value: ``abs(x)``, with a gradient of 0 at 0."""
 
     def function(self, x: Array) -> Array:
         return x * jnp.sign(x)
@@ -159,10 +170,10 @@ class Abs(Activation):
 
 @register_layer("threshold")
 class Threshold(Activation):
-    """1 where ``x`` is above ``threshold``, and 0 elsewhere. No gradient passes."""
+    """Step function: 1 where ``x > threshold``, and 0 elsewhere. Its gradient is 0."""
 
     threshold: float = 0.0
-    """The largest input that gives 0."""
+    """Inputs above this value give 1, and all others 0."""
 
     def function(self, x: Array) -> Array:
         return (x > self.threshold).astype(x.dtype)
@@ -170,7 +181,7 @@ class Threshold(Activation):
 
 @register_layer("identity")
 class Identity(Activation):
-    """``x`` itself, under another name."""
+    """Identity layer: returns its input unchanged, which gives that array another name."""
 
     def function(self, x: Array) -> Array:
         return x
@@ -178,7 +189,7 @@ class Identity(Activation):
 
 @register_layer("stop_gradient")
 class StopGradient(Activation):
-    """``x`` itself, and no gradient passes."""
+    """Returns its input unchanged and blocks its gradient, like ``jax.lax.stop_gradient``."""
 
     def function(self, x: Array) -> Array:
         return jax.lax.stop_gradient(x)
@@ -186,12 +197,12 @@ class StopGradient(Activation):
 
 @register_layer("clamp")
 class Clamp(Activation):
-    """``x`` held between ``min`` and ``max``. From 0 to 6 it is ReLU6."""
+    """Clips each value to the range from ``min`` to ``max``. From 0 to 6 it is ReLU6."""
 
     min: float | None = None
-    """The lowest output, if there is one."""
+    """The lower bound of the output. By default there is none."""
     max: float | None = None
-    """The highest output, if there is one."""
+    """The upper bound of the output. By default there is none."""
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:
@@ -206,12 +217,12 @@ class Clamp(Activation):
 
 
 class _Shifted(Layer):
-    """A function of ``scale * x + shift``."""
+    """Base class for layers that apply an elementwise function to ``scale * x + shift``."""
 
     scale: float = 1.0
-    """Multiplies the input."""
+    """The factor by which the input is multiplied first."""
     shift: float = 0.0
-    """Added after that."""
+    """The constant that is added to the scaled input."""
 
     def _outer(self, inner: Array) -> Array:
         raise NotImplementedError
@@ -223,10 +234,10 @@ class _Shifted(Layer):
 
 @register_layer("exp")
 class Exp(_Shifted):
-    """``base ** (scale * x + shift)``."""
+    """Elementwise exponential: ``base ** (scale * x + shift)``."""
 
     base: Positive | None = None
-    """By default e."""
+    """The base of the exponential. By default e."""
 
     def _outer(self, inner: Array) -> Array:
         return jnp.exp(inner if self.base is None else math.log(self.base) * inner)
@@ -234,10 +245,10 @@ class Exp(_Shifted):
 
 @register_layer("log")
 class Log(_Shifted):
-    """The logarithm of ``scale * x + shift``."""
+    """Elementwise logarithm: ``log(scale * x + shift) / log(base)``."""
 
     base: Positive | None = None
-    """By default e."""
+    """The base of the logarithm. By default e."""
 
     @model_validator(mode="after")
     def _has_logarithms(self) -> Self:
@@ -251,10 +262,13 @@ class Log(_Shifted):
 
 @register_layer("power")
 class Power(_Shifted):
-    """``(scale * x + shift) ** power``. With the default power it scales and shifts by constants."""
+    """Elementwise power: ``(scale * x + shift) ** power``.
+
+    With the default power of 1, it scales and shifts by constants.
+    """
 
     power: float = 1.0
-    """The exponent. Only a whole one takes negative numbers."""
+    """The exponent. A fractional exponent gives NaN for a negative base."""
 
     def _outer(self, inner: Array) -> Array:
         return inner ** (int(self.power) if self.power.is_integer() else self.power)

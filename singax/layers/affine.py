@@ -1,4 +1,4 @@
-"""Scaling and shifting by learned values, or by another layer's."""
+"""Layers that scale or shift their input, by learned values or by another layer's output."""
 
 from typing import ClassVar
 
@@ -11,8 +11,12 @@ from singax.layers.shapes import Axes, feature_axes, show
 
 
 class _Broadcast(Layer):
+    """Base class for layers that broadcast a parameter, or a second input, over the first input."""
+
     axis: Axes = -1
-    """The axis, or axes, along which the values differ; ``[]`` for a single value."""
+    """The axis or axes along which the values vary; they are broadcast over the others. ``[]``
+    gives a single value.
+    """
 
     arity: ClassVar = (1, 2)
 
@@ -31,10 +35,12 @@ class _Broadcast(Layer):
         return Param(self._sizes(x) or (1,), Constant(value=value))
 
     def _spread(self, values: Array, x: Array, rows: int = 1) -> Array:
+        """Reshape ``values`` so that they broadcast against ``x`` along the layer's axes."""
         axes = feature_axes(self.axis, x)
         return values.reshape(rows, *(x.shape[a] if a in axes else 1 for a in range(1, x.ndim)))
 
     def _operand(self, name: str, params: Arrays, inputs: Inputs) -> Array:
+        """The second input if there is one, or else the parameter ``name``, ready to broadcast."""
         x = inputs[0]
         return (
             self._spread(inputs[1], x, x.shape[0]) if inputs[1:] else self._spread(params[name], x)
@@ -47,14 +53,14 @@ def _long(sizes: tuple[int, ...]) -> list[int]:
 
 @register_layer("scale")
 class Scale(_Broadcast):
-    """``x * scale``, with a learned factor for each channel.
+    """Per-channel scaling: ``x * scale``, where ``scale`` is learned and starts at 1.
 
-    A second input takes the place of ``scale`` and gives each row its own factors, as in
+    A second input replaces ``scale`` and gives each example its own factors, as in
     squeeze-and-excitation: ``[batch, height, width, channels]`` times ``[batch, channels]``.
     """
 
     bias: bool = False
-    """Whether to add a learned ``bias`` along the same axes."""
+    """Whether to add a learned ``bias``, which starts at 0, after scaling."""
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         scale = {} if inputs[1:] else {"scale": self._learned(inputs[0], 1)}
@@ -67,9 +73,9 @@ class Scale(_Broadcast):
 
 @register_layer("bias")
 class Bias(_Broadcast):
-    """``x + bias``, with a learned offset for each channel.
+    """Per-channel offset: ``x + bias``, where ``bias`` is learned and starts at 0.
 
-    A second input takes the place of ``bias`` and gives each row its own offsets.
+    A second input replaces ``bias`` and gives each example its own offsets.
     """
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:

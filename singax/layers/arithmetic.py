@@ -1,4 +1,4 @@
-"""General arithmetic on the outputs of other layers."""
+"""Elementwise functions and matrix products of other layers' outputs."""
 
 from collections.abc import Callable
 from typing import ClassVar, Literal
@@ -39,13 +39,15 @@ BINARY: dict[str, Callable[..., Array]] = {
 
 @register_layer("math")
 class Math(Layer):
-    """A NumPy function of one input or of two, value by value. A comparison gives 1 or 0.
+    """Applies an elementwise NumPy function to one or two inputs. A comparison gives 1 or 0.
 
-    Two inputs have the same number of axes, and a size of 1 in either is broadcast.
+    Two inputs must have the same number of axes. An axis of size 1 in either is broadcast.
     """
 
     function: Literal[tuple(UNARY | BINARY)]  # type: ignore[valid-type]
-    """Which function. Those from ``add`` on take two inputs."""
+    """The function to apply. ``sign``, ``sin``, ``cos``, ``ceil`` and ``floor`` take one input, and
+    the others two.
+    """
 
     arity: ClassVar = (1, 2)
 
@@ -67,7 +69,10 @@ class Math(Layer):
 
 @register_layer("matmul")
 class Matmul(Layer):
-    """The product of two matrices in each row: ``[batch, ..., n, k]`` and ``[batch, ..., k, m]``."""
+    """Batched matrix product of two inputs: ``a @ b``.
+
+    ``[batch, ..., n, k]`` and ``[batch, ..., k, m]`` give ``[batch, ..., n, m]``.
+    """
 
     arity: ClassVar = (2, 2)
 

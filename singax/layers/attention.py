@@ -1,4 +1,4 @@
-"""Attention."""
+"""Multi-head self-attention and cross-attention."""
 
 import functools
 from typing import ClassVar
@@ -19,21 +19,25 @@ from singax.layers.shapes import check_sequence
 class Attention(Layer):
     """Multi-head attention: ``[batch, time, features]`` to ``[batch, time, units]``.
 
-    Each head gives ``softmax(query @ key.T / sqrt(head_units)) @ value``, and the heads are joined
-    and projected. The first input supplies the queries. It supplies the keys and values too, unless
-    there is a second input, of any length and width. Masked keys get no attention.
+    Each head computes ``softmax(query @ key.T / sqrt(head_units)) @ value``. The heads are
+    concatenated and projected to ``units``.
+
+    With one input this is self-attention. With two it is cross-attention: the first input supplies
+    the queries, and the second, of any length and width, the keys and values. Masked keys get no
+    attention. The four projection weights start uniform with variance ``1 / fan_in``, and their
+    biases at 0.
     """
 
     heads: Count = 1
-    """The number of heads."""
+    """The number of attention heads."""
     causal: bool = False
-    """A position sees only itself and those before it."""
+    """Apply a causal mask, so that a position attends only to itself and to earlier positions."""
     units: Count | None = None
-    """The number of outputs. By default the first input's features."""
+    """The number of output features. By default the same as the first input's."""
     head_units: Count | None = None
     """The size of one head's queries, keys and values. By default ``units / heads``."""
     bias: bool = True
-    """Whether the four projections each add a learned bias."""
+    """Whether the query, key, value and output projections each add a learned bias."""
 
     arity: ClassVar = (1, 2)
 
@@ -77,7 +81,7 @@ class Attention(Layer):
         attended = _attend(
             by_head("query", x),
             by_head("key", source),
-            # A query that may see nothing attends to everything evenly, and must then get zeros.
+            # If every key is masked the softmax is uniform, and the output must still be zero.
             masks.fill(by_head("value", source), seen),
             mask=None if seen is None else seen[:, None, None, :],
             causal=self.causal,
@@ -89,6 +93,7 @@ class Attention(Layer):
 
 
 def _attend(query: Array, key: Array, value: Array, *, mask: Array | None, causal: bool) -> Array:
+    """Scaled dot-product attention on arrays of shape ``[batch, time, heads, head_units]``."""
     attend = functools.partial(jax.nn.dot_product_attention, mask=mask, is_causal=causal)
     if query.dtype != jnp.float16:
         return attend(query, key, value)
@@ -96,5 +101,5 @@ def _attend(query: Array, key: Array, value: Array, *, mask: Array | None, causa
     def widened(*arrays: Array) -> Array:
         return attend(*(x.astype(jnp.float32) for x in arrays)).astype(jnp.float16)
 
-    # For float16, JAX asks for a kind of product that XLA lacks on the CPU.
+    # For float16, JAX asks for a dot algorithm that XLA does not implement on the CPU.
     return jax.lax.platform_dependent(query, key, value, cpu=widened, default=attend)

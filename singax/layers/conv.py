@@ -1,4 +1,4 @@
-"""Convolutions."""
+"""Convolution and transposed convolution, over any number of spatial axes."""
 
 import functools
 from typing import Literal
@@ -36,18 +36,24 @@ from singax.layers.shapes import (
 
 
 class _Convolution(Layer):
+    """The options and parameters that convolution and transposed convolution share."""
+
     filters: Count
     """The number of output channels."""
     kernel: Sizes
-    """The size of a filter."""
+    """The spatial size of each filter."""
     stride: Sizes = 1
-    """The step from one window to the next."""
+    """The stride of the filter along each spatial axis."""
     padding: Margins | Literal["same", "valid"] = 0
-    """Zeros on each side; ``same`` gives ``ceil(size / stride)`` outputs, and ``valid`` is 0."""
+    """Zero padding on each side. ``same`` gives ``ceil(size / stride)`` outputs, and ``valid``
+    means no padding.
+    """
     groups: Count = 1
-    """Channels connect only within their group; as many groups as channels is depthwise."""
+    """The number of channel groups of a grouped convolution. With one group for each input channel
+    it is depthwise.
+    """
     dilation: Sizes = 1
-    """The distance between a filter's taps."""
+    """The spacing between a filter's elements. Above 1 the convolution is dilated (atrous)."""
     bias: bool = True
     """Whether to add a learned ``bias`` for each filter."""
 
@@ -58,6 +64,7 @@ class _Convolution(Layer):
         return per_axis(self.dilation, axes, "dilation")
 
     def _window(self, axes: int) -> list[int]:
+        """The extent of the dilated filter along each spatial axis."""
         kernel = per_axis(self.kernel, axes, "kernel")
         return [d * (k - 1) + 1 for k, d in zip(kernel, self._dilations(axes), strict=True)]
 
@@ -80,11 +87,15 @@ class _Convolution(Layer):
 
 @register_layer("conv")
 class Conv(_Convolution, Fusable):
-    """Cross-correlation over every axis between the batch and the channels.
+    """Convolution (cross-correlation) over all axes between the batch and the channels.
 
-    ``[batch, *sizes, in]`` becomes ``[batch, *sizes', filters]``, where each size becomes
-    ``(size + padding - dilation * (kernel - 1) - 1) // stride + 1``. ``weight`` is
-    ``[*kernel, in / groups, filters]``.
+    ``[batch, *sizes, in]`` becomes ``[batch, *new_sizes, filters]``. With ``padding`` summed over
+    both sides, each new size is:
+
+        (size + padding - dilation * (kernel - 1) - 1) // stride + 1
+
+    ``weight`` is ``[*kernel, in / groups, filters]`` and starts uniform with variance
+    ``1 / fan_in``. ``bias`` starts at 0.
     """
 
     def _padding(self, sizes: tuple[int, ...]) -> Pairs:
@@ -136,20 +147,29 @@ class Conv(_Convolution, Fusable):
 
 @register_layer("conv_transpose")
 class ConvTranspose(_Convolution):
-    """The adjoint of ``conv``, which Caffe calls deconvolution: each input adds a filter's copy.
+    """Transposed convolution, the adjoint of ``conv``. Caffe calls it deconvolution.
 
-    Each size becomes ``(size - 1) * stride + dilation * (kernel - 1) + 1 - padding +
-    output_padding``. ``weight`` is ``[*kernel, in / groups, filters]``; an ungrouped conv's weight,
-    shared with ``transpose: true``, gives that conv's exact adjoint.
+    ``[batch, *sizes, in]`` becomes ``[batch, *new_sizes, filters]``. With ``padding`` summed over
+    both sides, each new size is:
+
+        (size - 1) * stride + dilation * (kernel - 1) + 1 - padding + output_padding
+
+    ``weight`` is ``[*kernel, in / groups, filters]`` and starts uniform with variance
+    ``1 / fan_in``. ``bias`` starts at 0. Sharing an ungrouped conv's weight with
+    ``transpose: true`` gives the exact adjoint of that conv.
     """
 
     padding: Margins | Literal["same", "valid"] = 0
-    """Outputs cut off on each side; ``same`` gives ``size * stride`` outputs, and ``valid`` is 0."""
+    """The positions cropped from each side of the output. ``same`` gives ``size * stride`` outputs,
+    and ``valid`` crops nothing.
+    """
     output_padding: Offsets = 0
-    """More outputs at the end of each axis, to restore a size that a strided conv rounded down."""
+    """Extra output positions at the end of each axis, to restore a size that a strided conv rounded
+    down.
+    """
 
     def _cuts(self, axes: int) -> Pairs:
-        """How much of the full output is cut off on each side; a negative cut adds to it."""
+        """The positions cropped from each side of the full output; a negative number pads it."""
         if self.padding == "same":
             excess = [w - s for w, s in zip(self._window(axes), self._strides(axes), strict=True)]
             cuts = tuple((max(e, 0) // 2, e - max(e, 0) // 2) for e in excess)
@@ -159,7 +179,7 @@ class ConvTranspose(_Convolution):
         return tuple((lo, hi - more) for (lo, hi), more in zip(cuts, extra, strict=True))
 
     def _footprint(self, axes: int) -> list[int]:
-        """The sizes that an input of one position gives."""
+        """The output's size along each spatial axis for an input of size 1."""
         return [w - sum(cut) for w, cut in zip(self._window(axes), self._cuts(axes), strict=True)]
 
     def check(self, *inputs: Spec) -> None:

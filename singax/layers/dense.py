@@ -1,4 +1,4 @@
-"""Fully connected layers."""
+"""The fully connected layer."""
 
 import jax
 from jax import Array
@@ -11,15 +11,17 @@ from singax.layers.shapes import check_features
 
 @register_layer("dense")
 class Dense(Fusable):
-    """``x @ weight + bias`` on the last axis: ``[batch, ..., in]`` to ``[batch, ..., units]``.
+    """Fully connected (linear) layer: ``x @ weight + bias``, on the last axis.
 
-    ``weight`` is ``[in, units]``. Put a ``flatten`` first to connect a whole image.
+    ``[batch, ..., in]`` becomes ``[batch, ..., units]``. ``weight`` is ``[in, units]`` and starts
+    uniform with variance ``1 / in``. ``bias`` starts at 0. To connect a whole image, put a
+    ``flatten`` layer first.
     """
 
     units: Count
-    """The number of outputs."""
+    """The number of output features."""
     bias: bool = True
-    """Whether to add a learned ``bias``."""
+    """Whether to add a learned ``bias`` to each output feature."""
 
     def check(self, *inputs: Spec) -> None:
         check_features(inputs[0])
@@ -39,7 +41,7 @@ class Dense(Fusable):
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
         weight, bias = params["weight"], params.get("bias")
-        if x.ndim == 2:  # A mask here means that the features are the positions.
+        if x.ndim == 2:  # a masked [batch, time] input: its padding must not reach the sum
             x = context.filled(x)
         if residual is None:
             return context.kernels.dense(x, weight, bias, relu=relu), state

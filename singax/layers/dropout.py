@@ -1,4 +1,4 @@
-"""Layers that add noise in training."""
+"""The dropout layer."""
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,10 @@ from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, register
 
 @register_layer("dropout")
 class Dropout(Layer):
-    """In training, zeroes each value with probability ``rate`` and divides the rest by
-    ``1 - rate``. In other phases it is the identity.
+    """Inverted dropout: in training, zeroes each value with probability ``rate``.
+
+    The remaining values are divided by ``1 - rate``. In validation and testing the layer is the
+    identity.
     """
 
     rate: Fraction = 0.5
@@ -20,7 +22,7 @@ class Dropout(Layer):
         (x,) = inputs
         if not context.training or self.rate == 0:
             return (x,), state
-        # A flat draw compiles several times as fast as one in the input's shape.
+        # A flat random array compiles several times as fast as one of the input's shape.
         keep, flat = jnp.float32(1 - self.rate), (x.size // len(x),)
         kept = context.random(lambda key: jax.random.bernoulli(key, keep, flat), len(x))
         return (jnp.where(kept.reshape(x.shape), x / (1 - self.rate), 0),), state

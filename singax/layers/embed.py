@@ -1,4 +1,4 @@
-"""Embeddings."""
+"""Token and position embeddings, one-hot encoding, and a free learned parameter."""
 
 from typing import Literal
 
@@ -27,16 +27,21 @@ from singax.layers.shapes import check_sequence
 
 @register_layer("embed")
 class Embed(Layer):
-    """Looks tokens up in ``weight``, ``[vocab, units]``: ``[batch, ...]`` gains an axis of units."""
+    """Token embedding: integer ids ``[batch, ...]`` to vectors ``[batch, ..., units]``.
+
+    Each id selects a row of ``weight``, which is ``[vocab, units]`` and starts standard normal.
+    """
 
     vocab: Count
-    """The number of different tokens."""
+    """The vocabulary size. Token ids run from 0 to ``vocab - 1``."""
     units: Count
-    """The size of a token's vector."""
+    """The embedding dimension."""
     padding: Integer | None = None
-    """The token that pads short sequences. Its positions are masked in the layers that follow."""
+    """The id of the padding token. Its positions give zeros, and are masked in the layers that
+    follow.
+    """
     bias: bool = False
-    """Whether to add a learned ``bias`` to every vector."""
+    """Whether to add a learned ``bias`` to every embedding vector."""
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         weight = {"weight": Param((self.vocab, self.units), Gaussian())}
@@ -65,16 +70,18 @@ class Embed(Layer):
 
 @register_layer("position_embed")
 class PositionEmbed(Layer):
-    """Adds a vector for each position to ``[batch, time, features]``.
+    """Positional embedding: adds a vector for each position to ``[batch, time, features]``.
 
-    Masked positions are not numbered, so padding at the front does not shift a sequence.
+    The learned table ``weight`` is ``[max_length, features]`` and starts standard normal. Masked
+    positions are skipped in the numbering, so left padding does not shift a sequence.
     """
 
     max_length: Count | None = None
-    """The rows of ``weight``, and so the longest sequence. By default the input's length."""
+    """The longest sequence that the position table covers. By default the input's length."""
     mode: Literal["learned", "sinusoidal"] = "learned"
-    """``sinusoidal`` has no parameter: features ``2i`` and ``2i + 1`` are the sine and cosine of
-    ``position / 10000 ** (2i / features)``.
+    """Whether the position vectors are learned or fixed. With ``sinusoidal``, features ``2i`` and
+    ``2i + 1`` are the sine and cosine of ``position / 10000 ** (2i / features)``, and there is no
+    parameter.
     """
 
     def check(self, *inputs: Spec) -> None:
@@ -107,10 +114,14 @@ class PositionEmbed(Layer):
 
 @register_layer("parameter")
 class Learned(Layer):
-    """The learned ``weight`` itself, once for each row of the input: ``[batch, *shape]``."""
+    """A free parameter, such as a class token: outputs ``weight`` once for each example.
+
+    The output is ``[batch, *shape]``, and the input supplies only the batch size. ``weight`` starts
+    at 0.
+    """
 
     shape: tuple[Count, ...]
-    """The shape of ``weight``."""
+    """The shape of the learned ``weight``, without the batch axis."""
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         return {"weight": Param(self.shape, Constant())}
@@ -124,10 +135,10 @@ class Learned(Layer):
 
 @register_layer("one_hot")
 class OneHot(Layer):
-    """Class numbers ``[batch, ...]`` become ``[batch, ..., classes]``, with a 1 among zeros."""
+    """One-hot encoding: class indices ``[batch, ...]`` to ``[batch, ..., classes]``."""
 
     classes: Count
-    """The size of the new axis."""
+    """The number of classes, which is the size of the new last axis."""
 
     def indices(self, *inputs: Spec) -> dict[int, Indices]:
         return {0: Indices(self.classes)}
@@ -139,11 +150,12 @@ class OneHot(Layer):
 
 
 def _sinusoids(length: int, features: int) -> np.ndarray:
+    """The Transformer's fixed position encodings, ``[length, features]``."""
     feature = np.arange(features)
     angles = np.arange(length)[:, None] / 10000 ** (feature // 2 * 2 / features)
     return np.where(feature % 2, np.cos(angles), np.sin(angles))
 
 
 def _rows(table: Array, tokens: Array) -> Array:
-    # A token that no data check has seen and that is out of range gives NaN, not another's row.
+    # An out-of-range id that escaped the data checks gives NaN, not another token's vector.
     return table.at[tokens].get(mode="fill", wrap_negative_indices=False)

@@ -1,4 +1,8 @@
-"""How parameters start. A weight is ``[..., in, out]``; the leading axes count towards both fans."""
+"""Weight initializers.
+
+A weight is laid out ``[..., in, out]``. Its leading axes, such as a filter's height and width,
+count towards both fan-in and fan-out.
+"""
 
 import math
 from collections.abc import Callable
@@ -18,9 +22,10 @@ Shape = tuple[int, ...]
 
 
 class Initializer(Component):
-    """Draws the first value of a parameter, in float32."""
+    """Base class for weight initializers, which draw a parameter's initial value."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
+        """Draw a float32 array of the given shape from the random ``key``."""
         raise NotImplementedError
 
 
@@ -29,16 +34,16 @@ register_initializer = INITIALIZERS.register
 
 
 def _drawn(sampler: Callable[..., Array], key: Array, shape: Shape, *options: Any) -> Array:
-    """The same numbers as ``sampler(key, shape)``, which XLA takes four times as long to compile."""
+    """Draw ``sampler(key, shape)`` as a flat array, which XLA compiles four times as fast."""
     return sampler(key, (math.prod(shape),), *options).reshape(shape)
 
 
 @register_initializer("constant")
 class Constant(Initializer):
-    """Every element is ``value``."""
+    """Initializes every element to ``value``."""
 
     value: float = 0.0
-    """The value."""
+    """The initial value of every element."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         return jnp.full(shape, self.value, jnp.float32)
@@ -46,12 +51,12 @@ class Constant(Initializer):
 
 @register_initializer("uniform")
 class Uniform(Initializer):
-    """Uniform between ``low`` and ``high``."""
+    """Draws initial values uniformly between ``low`` and ``high``."""
 
     low: float = -1.0
-    """The lower end."""
+    """The lower bound of the uniform distribution."""
     high: float = 1.0
-    """The upper end."""
+    """The upper bound of the uniform distribution."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -65,14 +70,16 @@ class Uniform(Initializer):
 
 @register_initializer("gaussian")
 class Gaussian(Initializer):
-    """Normal, not truncated."""
+    """Draws initial values from a normal distribution, without truncation."""
 
     mean: float = 0.0
-    """The mean."""
+    """The mean of the normal distribution."""
     std: NonNegative = 1.0
-    """The standard deviation."""
+    """The standard deviation of the normal distribution."""
     sparse: Positive | None = None
-    """Keep each weight with probability ``sparse / out`` and zero the rest, as Caffe does."""
+    """Caffe's sparse initialisation: keep each weight with probability ``sparse / out``, where
+    ``out`` is the size of the last axis, and zero the rest.
+    """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         value_key, keep_key = jax.random.split(key)
@@ -83,10 +90,13 @@ class Gaussian(Initializer):
 
 
 class _FanScaled(Initializer):
+    """Base class for initializers whose variance is inversely proportional to a weight's fan."""
+
     fan: Literal["in", "out", "average"] = "in"
-    """Which fan ``n`` is."""
+    """The number ``n`` that scales the variance: the fan-in, the fan-out or their average."""
 
     def n(self, shape: Shape) -> float:
+        """The fan-in, the fan-out or their average, for a weight of this shape."""
         fan_in = math.prod(shape[:-1])
         fan_out = math.prod(shape[:-2]) * shape[-1]
         return {"in": fan_in, "out": fan_out, "average": (fan_in + fan_out) / 2}[self.fan]
@@ -94,7 +104,10 @@ class _FanScaled(Initializer):
 
 @register_initializer("xavier")
 class Xavier(_FanScaled):
-    """Uniform with variance ``1 / n``. Glorot's own rule is ``fan: average``."""
+    """Xavier initialisation: uniform on ``[-sqrt(3 / n), sqrt(3 / n)]``, so of variance ``1 / n``.
+
+    ``n`` is the fan-in by default, as in Caffe. Glorot's original rule is ``fan: average``.
+    """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         limit = math.sqrt(3 / self.n(shape))
@@ -103,7 +116,10 @@ class Xavier(_FanScaled):
 
 @register_initializer("msra")
 class Msra(_FanScaled):
-    """Normal with variance ``2 / n`` (He et al.), for layers that a relu follows."""
+    """He (Kaiming, MSRA) initialisation, for ReLU nets: normal with variance ``2 / n``.
+
+    ``n`` is the fan-in by default.
+    """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         return math.sqrt(2 / self.n(shape)) * _drawn(jax.random.normal, key, shape, jnp.float32)
@@ -111,7 +127,7 @@ class Msra(_FanScaled):
 
 @register_initializer("positive_unit_ball")
 class PositiveUnitBall(Initializer):
-    """Positive weights that sum to 1 for each output."""
+    """Draws positive weights, normalised so that those into each output unit sum to 1."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 2, "a weight matrix or filter")
@@ -121,14 +137,16 @@ class PositiveUnitBall(Initializer):
 
 @register_initializer("bilinear")
 class Bilinear(Initializer):
-    """The interpolation filter in every channel pair.
+    """Initializes a convolution's weight to the bilinear interpolation filter.
 
-    A ``conv_transpose`` with a group for each channel, stride ``f``, kernel ``2 * f - f % 2`` and
-    padding ``f // 2`` then upsamples by ``f``.
+    Every pair of channels gets the same filter. A ``conv_transpose`` with a group for each channel,
+    stride ``f``, kernel ``2 * f - f % 2`` and padding ``f // 2`` then upsamples by ``f``.
     """
 
     centre: float | None = None
-    """The tap at which it peaks. By default the middle; for some sizes, Caffe's is not."""
+    """The index at which the filter peaks. By default its middle; for some kernel sizes Caffe's
+    filter peaks elsewhere.
+    """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 3, "the weight of a convolution")
@@ -142,10 +160,13 @@ class Bilinear(Initializer):
 
 @register_initializer("orthogonal")
 class Orthogonal(Initializer):
-    """Orthonormal columns (rows, if they are fewer) of the weight seen as ``[fan in, out]``."""
+    """Orthogonal initialisation of the weight, viewed as a ``[fan_in, out]`` matrix.
+
+    The columns are orthonormal, or the rows if there are fewer of them.
+    """
 
     gain: float = 1.0
-    """Multiplies the whole weight."""
+    """The factor by which the orthogonal matrix is multiplied."""
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 2, "a weight matrix or filter")

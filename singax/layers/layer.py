@@ -1,4 +1,4 @@
-"""The contract that every layer keeps."""
+"""The `Layer` base class, the specs of its parameters and state, and the context of a call."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -18,15 +18,17 @@ Phase: TypeAlias = Literal["train", "validation", "test"]
 PHASES: tuple[Phase, ...] = ("train", "validation", "test")
 
 Spec: TypeAlias = jax.ShapeDtypeStruct
+"""An array's shape and dtype, without its values."""
 Arrays: TypeAlias = Mapping[str, Array]
+"""Arrays by name: parameters, state, or the fields of a batch."""
 Inputs: TypeAlias = tuple[Array, ...]
 Result: TypeAlias = tuple[tuple[Any, ...], Arrays]
-"""A layer's outputs and its new state."""
+"""What calling a layer returns: a tuple of outputs, and the layer's new state."""
 
 
 @dataclass(frozen=True)
 class Param:
-    """A learned float32 array, and how it starts unless the job says otherwise."""
+    """Declares a trainable float32 parameter: its shape and its default initializer."""
 
     shape: tuple[int, ...]
     init: Initializer
@@ -34,11 +36,15 @@ class Param:
 
 @dataclass(frozen=True)
 class State:
-    """A float32 array that the layer updates itself, filled with ``fill`` at first.
+    """Declares a non-trainable float32 array that a layer updates, such as a running mean.
 
-    Statistics belong to the model. A ``carry`` has one row per batch row and starts afresh at each
-    call, unless an algorithm such as truncated BPTT hands it on. Statistics that do not start at
-    one value have an ``init`` instead.
+    Attributes:
+        shape: The array's shape.
+        fill: The initial value of every element.
+        carry: False for statistics, which are saved with the model. True for recurrent state, which
+            has a batch axis and is reset at each call, unless an algorithm such as truncated BPTT
+            passes it on.
+        init: An initializer to use instead of ``fill``, for statistics that do not start constant.
     """
 
     shape: tuple[int, ...]
@@ -48,12 +54,15 @@ class State:
 
 
 class JointInitializer(Initializer):
-    """One for arrays whose first values depend on each other: all of a layer's get the same key."""
+    """Base class for initializers whose arrays depend on each other.
+
+    All arrays of one layer that use such an initializer are drawn from the same random key.
+    """
 
 
 @dataclass(frozen=True)
 class Indices:
-    """Says that an input holds whole numbers in ``range(count)``, or the value ``ignore``."""
+    """Declares that a layer's input holds integers in ``range(count)``, or the value ``ignore``."""
 
     count: int
     ignore: int | None = None
@@ -61,16 +70,16 @@ class Indices:
 
 @dataclass(frozen=True)
 class Context:
-    """What a layer may know of the call that it is part of.
+    """The phase, random key, padding masks and kernels that a layer is called with.
 
     Attributes:
-        phase: Which variant of the net is running.
-        key: Gives a random key of this layer and step alone; see `random`.
-        rows: ``[batch]``, each row's place in the global batch.
-        weights: ``[batch]``, 0 for the rows that only pad an evaluation batch, else 1.
+        phase: ``train``, ``validation`` or ``test``.
+        key: Returns a random key that is unique to this layer and step. Prefer `random`.
+        rows: ``[batch]``, each example's index in the global batch.
+        weights: ``[batch]``, 0 for the examples that only pad an evaluation batch, and otherwise 1.
         masks: For each input, None or ``[batch, time]`` booleans that are false in the padding.
-        kernels: The implementations of the hot operations.
-        frozen: Whether the layer must leave its statistics as they are.
+        kernels: The implementations of convolution, pooling and the other expensive operations.
+        frozen: Whether the layer must leave its running statistics unchanged.
     """
 
     phase: Phase = "test"
@@ -83,22 +92,23 @@ class Context:
 
     @property
     def training(self) -> bool:
+        """Whether the layer is running in the training phase."""
         return self.phase == "train"
 
     def valid(self, x: Array) -> Array | None:
-        """The first input's mask with as many axes as ``x``, to broadcast against it."""
+        """The first input's padding mask, shaped to broadcast against ``x``; None without one."""
         mask = self.masks[0]
         return None if mask is None else masks.against(mask, x)
 
     def filled(self, x: Array, value: float = 0) -> Array:
-        """``x`` with ``value`` wherever the first input is masked."""
+        """Replace the values of ``x`` with ``value`` wherever the first input is padding."""
         return masks.fill(x, self.masks[0], value)
 
     def random(self, draw: Callable[[Array], Array], batch_size: int) -> Array:
-        """Stack ``draw(key)`` over the batch, with a key for each row.
+        """Draw random numbers for each example: ``draw(key)``, stacked along the batch axis.
 
-        A row's key depends on its place in the global batch, so the numbers stay the same when the
-        batch is split over devices or accumulated in parts.
+        An example's key depends on its index in the global batch, so the numbers do not change with
+        data parallelism or gradient accumulation.
         """
         if self.key is None:
             raise InputError(
@@ -107,44 +117,67 @@ class Context:
             )
         key = self.key()
         rows = self.rows
-        # A layer above that works on the whole batch may have changed the number of rows.
+        # An earlier `whole_batch` layer may have changed the batch size.
         if rows is None or rows.shape[0] != batch_size:
             rows = jnp.arange(batch_size)
         return jax.vmap(lambda row: draw(jax.random.fold_in(key, row)))(rows)
 
 
 class Layer(Component):
-    """Typed options, parameter specs and one pure function.
+    """Base class for layers: typed options, declared parameters and one pure function.
 
-    The fields are the layer's keys in a job file. Shape inference, FLOP counts, the JSON Schema and
-    the reference page all follow from the class, so a new layer touches one file.
+    The fields are the layer's keys in a job file. A subclass defines ``__call__``, and `parameters`
+    if it has weights. Output shapes, FLOP counts, the JSON Schema and the reference page are
+    derived from the class.
     """
 
     arity: ClassVar[tuple[int, int | None]] = (1, 1)
-    """The fewest and the most inputs; None is no limit."""
+    """The minimum and maximum number of inputs. A maximum of None means no limit."""
     moves_only: ClassVar[bool] = False
-    """It only selects and rearranges values, so whole numbers need not be cast to go through it."""
+    """True if the layer only selects or rearranges values, so that integer inputs pass through it
+    without being cast to floating point.
+    """
 
     def check(self, *inputs: Spec) -> None:
-        """Raise an `InputError` if the inputs do not suit. The caller adds their names and shapes."""
+        """Raise an `InputError` if the layer cannot take inputs of these shapes.
+
+        The caller adds the inputs' names and shapes to the message.
+        """
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        """Declare the layer's trainable parameters by name, for inputs of these shapes."""
         return {}
 
     def state(self, *inputs: Spec) -> dict[str, State]:
+        """Declare the layer's running statistics or recurrent state by name."""
         return {}
 
     def indices(self, *inputs: Spec) -> dict[int, Indices]:
-        """Which inputs are labels or tokens, so that the data is checked before training."""
+        """Declare which inputs, by position, hold class labels or token ids.
+
+        Those inputs stay integers, and the data's range is checked before training.
+        """
         return {}
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        """Compute the layer's outputs, as a pure function that JAX can trace.
+
+        Args:
+            params: The arrays that `parameters` declares.
+            state: The arrays that `state` declares.
+            inputs: One array for each input, with the batch as axis 0.
+            context: The phase, random key, padding masks and kernels.
+
+        Returns:
+            A tuple of the outputs, and the new state.
+        """
         raise NotImplementedError
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
-        """The sequence mask of an output. By default a position is real where it is in all inputs.
+        """The ``[batch, time]`` padding mask of one of the layer's outputs, or None.
 
-        A layer that moves, mixes or resizes the time axis overrides this.
+        By default a position is valid where it is valid in all inputs. A layer that moves, mixes or
+        resizes the time axis overrides this.
         """
         # A sequence that became [batch, features] has no time axis, even if the sizes agree.
         return masks.intersection(
@@ -155,7 +188,7 @@ class Layer(Component):
 
 
 class Fusable(Layer):
-    """A layer whose kernel can also add a residual and apply a relu, in the same pass."""
+    """Base class for layers into which the compiler can fuse a residual sum and a ReLU."""
 
     def forward(
         self,
@@ -167,6 +200,10 @@ class Fusable(Layer):
         residual: Array | None = None,
         relu: bool = False,
     ) -> tuple[Array, Arrays]:
+        """Compute the layer's output and new state, with the fused operations applied.
+
+        ``residual``, if given, is added to the output. With ``relu``, a ReLU follows that.
+        """
         raise NotImplementedError
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:

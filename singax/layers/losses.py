@@ -1,4 +1,4 @@
-"""Losses."""
+"""Loss layers for classification, regression and metric learning."""
 
 from typing import ClassVar, Literal
 
@@ -14,8 +14,10 @@ from singax.layers.measure import Loss, Sums, counted, mean_of
 
 
 class _ClassLoss(Loss):
+    """Base class for losses that compare class scores with labels."""
+
     ignore: Integer | None = None
-    """A label whose rows do not count."""
+    """A label value to leave out of the loss, like PyTorch's ``ignore_index``."""
 
     def check(self, *inputs: Spec) -> None:
         targets.check_labels(*inputs)
@@ -25,19 +27,25 @@ class _ClassLoss(Loss):
 
 
 class _Averaged(Loss):
+    """Base class for losses with a choice of denominator and a constant factor."""
+
     average_over: Literal["counted", "all", "rows"] = "counted"
-    """What the sum is divided by: the terms that count, the ignored ones too, or the rows."""
+    """The denominator of the mean: the terms that are not ignored (``counted``), all terms
+    (``all``), or the examples in the batch (``rows``).
+    """
     scale: Positive = 1.0
-    """Multiplies the value, the reported one too."""
+    """A factor on the loss. Unlike ``weight``, it also changes the reported value."""
 
     def _averaged(self, sums: Sums, terms: tuple[int, ...], context: Context) -> Sums:
-        """``terms`` is the shape of what was summed."""
+        """Apply ``scale`` and ``average_over`` to the sums of an array of shape ``terms``."""
         shape = terms[:1] if self.average_over == "rows" else terms
         count = sums["count"] if self.average_over == "counted" else counted(shape, context).sum()
         return {"total": self.scale * sums["total"], "count": count}
 
 
 class _CrossEntropy(_Averaged, _ClassLoss):
+    """Base class for cross-entropy losses over two or more classes."""
+
     predicts: ClassVar = "probabilities"
 
     def check(self, *inputs: Spec) -> None:
@@ -48,7 +56,7 @@ class _CrossEntropy(_Averaged, _ClassLoss):
         return jax.nn.softmax(prediction)
 
     def _wanted(self, inputs: Inputs, context: Context) -> tuple[Array, Array]:
-        """The labels as a probability for each class, and which of their rows count."""
+        """The labels as distributions over the classes, and a mask of those not ignored."""
         logits, numbers, counts = targets.classified(inputs, context, self.ignore)
         if targets.is_distribution(*inputs):
             return inputs[1], counts
@@ -63,15 +71,20 @@ def _cross_entropy(logits: Array, wanted: Array) -> Array:
 
 @register_layer("softmax_loss")
 class SoftmaxLoss(_CrossEntropy):
-    """The mean cross-entropy of logits ``[batch, ..., classes]``, over rows and positions.
+    """Softmax cross-entropy loss on logits of shape ``[batch, ..., classes]``.
 
-    The labels are class numbers ``[batch, ...]``, or probabilities of the logits' shape.
+    The loss is ``-sum(target * log_softmax(logits))``, averaged over examples and positions. The
+    labels are class indices ``[batch, ...]``, or probabilities of the same shape as the logits.
     """
 
     label_smoothing: Fraction = 0.0
-    """The share of each label that is spread evenly over all classes."""
+    """Label smoothing: the fraction of each label's probability that is spread evenly over all
+    classes.
+    """
     class_weights: tuple[NonNegative, ...] | None = None
-    """A weight for each class. As in PyTorch, the mean divides by the sum of the labels' weights."""
+    """A loss weight for each class. As in PyTorch, the mean divides by the sum of the labels'
+    weights.
+    """
 
     def check(self, *inputs: Spec) -> None:
         super().check(*inputs)
@@ -97,14 +110,14 @@ class SoftmaxLoss(_CrossEntropy):
 
 @register_layer("infogain_loss")
 class InfogainLoss(_CrossEntropy):
-    """The mean of ``-sum(matrix[label] * log(softmax(logits)))``, over rows and positions.
+    """Caffe's information gain loss: ``-sum(matrix[label] * log_softmax(logits))``.
 
-    With the identity matrix it is ``softmax_loss``.
+    It is averaged over examples and positions. With the identity matrix it equals ``softmax_loss``.
     """
 
     matrix: tuple[tuple[float, ...], ...] | None = None
-    """For each true class, a row with the credit that each predicted class earns. A third input,
-    which holds one matrix for the whole batch, can take its place.
+    """The ``[classes, classes]`` gain matrix: row ``i`` weights each class's log-probability when
+    the label is ``i``. A third input, with one matrix for the whole batch, can replace it.
     """
 
     arity: ClassVar = (2, 3)
@@ -134,10 +147,10 @@ class InfogainLoss(_CrossEntropy):
 
 @register_layer("nll_loss")
 class NllLoss(_CrossEntropy):
-    """The mean of ``-log(p)``, where ``p`` is the probability that the input gives the label.
+    """Negative log-likelihood loss on probabilities: the mean of ``-log(p[label])``.
 
-    It follows a ``softmax`` layer, and takes ``p`` to be at least 1e-20. On logits,
-    ``softmax_loss`` does both and is more exact.
+    It follows a ``softmax`` layer, and clips ``p`` to at least 1e-20. ``softmax_loss`` does both
+    steps on logits, and is more accurate.
     """
 
     def readout(self, prediction: Array) -> Array:
@@ -151,14 +164,14 @@ class NllLoss(_CrossEntropy):
 
 @register_layer("hinge_loss")
 class HingeLoss(_ClassLoss):
-    """The mean over rows and positions of ``sum(max(0, 1 - sign * score))`` over the classes.
+    """One-vs-all hinge (SVM) loss, as in Caffe: ``sum(max(0, 1 - sign * score))``.
 
-    ``sign`` is 1 for the label's class and -1 for the others: one-against-all support vector
-    machines, as in Caffe. A single score stands for class 1, with labels 0 and 1.
+    ``sign`` is 1 for the label's class and -1 for the others. The sum is over the classes, and is
+    averaged over examples and positions. A single score stands for class 1, with labels 0 and 1.
     """
 
     norm: Literal["l1", "l2"] = "l1"
-    """``l2`` squares each term."""
+    """``l1`` gives the plain hinge loss, and ``l2`` the squared hinge loss."""
 
     predicts: ClassVar = "scores"
 
@@ -172,21 +185,24 @@ class HingeLoss(_ClassLoss):
 
 
 class _ValueLoss(Loss):
+    """Base class for losses whose prediction and target have the same shape."""
+
     def check(self, *inputs: Spec) -> None:
         targets.check_targets(*inputs)
 
 
 @register_layer("sigmoid_loss")
 class SigmoidLoss(_Averaged, _ValueLoss):
-    """The mean binary cross-entropy of ``sigmoid(logits)``, over all values.
+    """Binary cross-entropy loss on logits, for binary and multi-label classification.
 
-    Each logit is a question of its own, and has a target of 0, 1 or a probability.
+    With ``p = sigmoid(logit)`` and a target ``t`` of 0, 1 or a probability, the loss is the mean
+    over all values of ``-(positive_weight * t * log(p) + (1 - t) * log(1 - p))``.
     """
 
     positive_weight: NonNegative = 1.0
-    """Multiplies the cost of missing a 1, as PyTorch's ``pos_weight`` does."""
+    """The weight of positive targets in the loss, like PyTorch's ``pos_weight``."""
     ignore: Integer | None = None
-    """A target whose values do not count."""
+    """A target value to leave out of the loss."""
 
     predicts: ClassVar = "probabilities"
 
@@ -208,7 +224,7 @@ class SigmoidLoss(_Averaged, _ValueLoss):
 
 @register_layer("mse_loss")
 class MseLoss(_ValueLoss):
-    """The mean of ``(prediction - target) ** 2`` over all values."""
+    """Mean squared error loss: ``(prediction - target) ** 2``, averaged over all values."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         return mean_of(jnp.square(targets.errors(inputs, context)), context)
@@ -216,9 +232,9 @@ class MseLoss(_ValueLoss):
 
 @register_layer("euclidean_loss")
 class EuclideanLoss(_ValueLoss):
-    """The mean over rows of ``sum((prediction - target) ** 2) / 2``, as in Caffe.
+    """Caffe's Euclidean loss: ``sum((prediction - target) ** 2) / 2``, averaged over examples.
 
-    Unlike ``mse_loss`` it grows with the number of values in a row.
+    Unlike ``mse_loss``, it grows with the number of values in an example.
     """
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
@@ -227,10 +243,14 @@ class EuclideanLoss(_ValueLoss):
 
 @register_layer("huber_loss")
 class HuberLoss(_ValueLoss):
-    """The mean over all values of ``error ** 2 / 2``, continued as a line beyond ``delta``."""
+    """Huber loss: quadratic for small errors and linear for large ones.
+
+    With ``e = abs(prediction - target)``, it is the mean over all values of ``e ** 2 / 2`` where
+    ``e <= delta``, and ``delta * (e - delta / 2)`` elsewhere.
+    """
 
     delta: Positive = 1.0
-    """The size of error at which the cost turns from quadratic to linear."""
+    """The absolute error at which the loss turns from quadratic to linear."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         size = jnp.abs(targets.errors(inputs, context))
@@ -240,7 +260,7 @@ class HuberLoss(_ValueLoss):
 
 @register_layer("mean_loss")
 class MeanLoss(_Averaged):
-    """The mean of its one input's values, which makes a loss of anything that layers compute."""
+    """Uses the mean of its one input as a loss, so that any layer's output can be minimised."""
 
     arity: ClassVar = (1, 1)
 
@@ -251,10 +271,11 @@ class MeanLoss(_Averaged):
 
 @register_layer("contrastive_loss")
 class ContrastiveLoss(Loss):
-    """Pulls two embeddings together when the third input is 1, and apart when it is 0.
+    """Contrastive loss for Siamese nets, on two embeddings and a label for each pair.
 
-    With ``d`` their Euclidean distance, a similar pair costs ``d ** 2 / 2`` and another
-    ``max(margin - d, 0) ** 2 / 2``. The loss is the mean over pairs.
+    With ``d`` the Euclidean distance between the embeddings, a similar pair (label 1) costs
+    ``d ** 2 / 2``, and a dissimilar pair (label 0) ``max(margin - d, 0) ** 2 / 2``. The loss is the
+    mean over pairs.
     """
 
     margin: Positive = 1.0
@@ -262,7 +283,7 @@ class ContrastiveLoss(Loss):
     legacy: bool = False
     """A dissimilar pair costs ``max(margin - d ** 2, 0) / 2``, as in Caffe's ``legacy_version``."""
     eps: NonNegative = 0.0
-    """Added to ``d`` where the gradient divides by it. Caffe adds 1e-4."""
+    """Added to the distance ``d`` where the gradient divides by it. Caffe adds 1e-4."""
 
     arity: ClassVar = (3, 3)
 
@@ -286,6 +307,7 @@ class ContrastiveLoss(Loss):
         return mean_of(jnp.where(inputs[2].ravel() != 0, squared, apart) / 2, context)
 
     def _distance(self, squared: Array) -> Array:
+        """``sqrt(squared)``, with ``eps`` added to the denominator of its gradient only."""
         if not self.eps:
             return moments.root(squared)
         distance = jax.lax.stop_gradient(jnp.sqrt(squared))

@@ -1,4 +1,8 @@
-"""The contract of losses and metrics: they give sums that can be merged, never means."""
+"""The base classes of losses and metrics.
+
+Both return sums instead of means. Sums merge exactly across batches and devices, so a result over a
+data set does not depend on the batch size.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -12,26 +16,34 @@ from singax.layers import masks
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result
 
 Sums: TypeAlias = Mapping[str, Any]
+"""The partial sums of a loss or metric over some examples, usually ``total`` and ``count``."""
 
 
 class Metric(Layer):
-    """A layer whose output is a number for the whole data set, computed from sums over batches."""
+    """Base class for metrics: layers that reduce a whole data set to one number.
+
+    `sums` runs on the device for each batch, `merge` combines the batches, and `value` gives the
+    number. For a mean, define only `sums`, with `mean_of`.
+    """
 
     arity: ClassVar[tuple[int, int | None]] = (2, 2)
     additive: ClassVar[bool] = True
-    """Whether `merge` adds. Only additive metrics are shown for the training batches."""
+    """Whether batches are merged by adding their sums. Only such metrics are logged for the
+    training batches.
+    """
     higher_is_better: ClassVar[bool] = False
+    """Whether a higher value is an improvement, when this metric picks the best checkpoint."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        """One batch's share, which `value` reads; by default ``total`` and ``count``."""
+        """Compute one batch's partial sums: by default, ``total`` and ``count`` are expected."""
         raise NotImplementedError
 
     def merge(self, parts: list[Sums]) -> Sums:
-        """Join the sums of several batches, on the host."""
+        """Combine the partial sums of several batches, on the host."""
         return {key: np.sum([part[key] for part in parts], 0, np.float64) for key in parts[0]}
 
     def value(self, sums: Sums) -> float:
-        """The number that the sums of one batch, or merged sums, stand for."""
+        """Compute the metric's value from the sums of one batch, or from merged sums."""
         return float(sums["total"] / sums["count"]) if sums["count"] else 0.0
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
@@ -39,29 +51,36 @@ class Metric(Layer):
 
 
 class Loss(Metric):
-    """A metric that training lowers. Its sums are ``total`` and ``count``.
+    """Base class for losses: metrics that training minimises.
 
-    Its first input is a prediction of the net, and its second the target of that prediction.
+    The first input is the net's prediction and the second its target. `sums` must return ``total``
+    and ``count``, and the loss is their quotient.
     """
 
     weight: NonNegative = 1.0
-    """Its share of the objective. The reported value is not weighted."""
+    """The weight of this loss in the total training loss. Its own reported value is not weighted."""
 
     predicts: ClassVar[Literal["probabilities", "scores", "values"]] = "values"
-    """What `readout` gives. The highest of ``scores`` names the class; a single one, its sign."""
+    """The kind of prediction that `readout` returns. With ``scores``, the predicted class is the
+    highest score's, or is given by the sign of a single score.
+    """
 
     def readout(self, prediction: Array) -> Array:
-        """The first input in the form that `predicts` names."""
+        """Convert the net's output to the prediction that users see, such as logits to probabilities."""
         return prediction
 
 
 def counted(shape: tuple[int, ...], context: Context, weights: Array | None = None) -> Array:
-    """How much each element of ``[batch, ...]`` counts: nothing where it is padding or masked."""
+    """The weight of each element of a ``[batch, ...]`` array in a loss or metric.
+
+    It is 0 at masked positions and in the examples that pad an evaluation batch. Elsewhere it is
+    ``weights``, or 1.
+    """
     result = jnp.ones(shape) if weights is None else weights.astype(jnp.result_type(float))
     mask = masks.intersection(m for m in context.masks if m is not None and m.shape == shape[:2])
     rows = context.weights
     if rows is not None and len(rows) != shape[0]:
-        rows = rows.min()  # The rows were regrouped, so a batch with padding cannot be told apart.
+        rows = rows.min()  # axis 0 is no longer the batch, so any padding voids all of it
     for factor in (rows, mask):
         if factor is not None:
             result = result * masks.against(factor, result)
@@ -69,6 +88,10 @@ def counted(shape: tuple[int, ...], context: Context, weights: Array | None = No
 
 
 def mean_of(values: Array, context: Context, weights: Array | None = None) -> Sums:
-    """The sums behind the weighted mean of ``values``, which are ``[batch, ...]``."""
+    """The ``total`` and ``count`` of the weighted mean of ``values``, for `Metric.sums`.
+
+    ``values`` is ``[batch, ...]``. Masked positions, and the examples that pad an evaluation batch,
+    are left out.
+    """
     weights = counted(values.shape, context, weights)
     return {"total": jnp.where(weights > 0, values * weights, 0).sum(), "count": weights.sum()}

@@ -1,4 +1,4 @@
-"""Layers that join several inputs."""
+"""Layers that combine several inputs: sums, elementwise operations and concatenation."""
 
 import functools
 import operator
@@ -14,6 +14,7 @@ from singax.layers.shapes import feature_axis
 
 
 def check_same_shape(*inputs: Spec) -> None:
+    """Raise an `InputError`, with a hint for a residual connection, if the shapes differ."""
     first = inputs[0].shape
     other = next((x.shape for x in inputs if x.shape != first), None)
     if other is None:
@@ -28,7 +29,7 @@ def check_same_shape(*inputs: Spec) -> None:
 
 @register_layer("add")
 class Add(Layer):
-    """The sum of inputs of one shape."""
+    """Elementwise sum of inputs of the same shape, as in a residual connection."""
 
     arity: ClassVar = (2, None)
 
@@ -41,10 +42,10 @@ class Add(Layer):
 
 @register_layer("eltwise")
 class Eltwise(Layer):
-    """The weighted sum, the product or the maximum of inputs of one shape, value by value."""
+    """Elementwise weighted sum, product or maximum of inputs of the same shape."""
 
     operation: Literal["sum", "product", "max"] = "sum"
-    """How the inputs are combined."""
+    """The elementwise operation that combines the inputs."""
     coefficients: tuple[float, ...] | None = None
     """A factor for each input of a sum: ``[1, -1]`` subtracts."""
 
@@ -74,13 +75,13 @@ class Eltwise(Layer):
 
 @register_layer("concat")
 class Concat(Layer):
-    """The inputs side by side along one axis.
+    """Concatenates its inputs along one axis.
 
-    Sequences joined along time keep their padding, masked, where it was.
+    Padded sequences that are joined along time keep their padding where it was, still masked.
     """
 
     axis: Integer = -1
-    """The axis that grows; 0 is the batch."""
+    """The axis to concatenate along. Axis 0 is the batch."""
 
     arity: ClassVar = (2, None)
     moves_only: ClassVar = True

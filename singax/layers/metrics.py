@@ -1,4 +1,4 @@
-"""Metrics. Each is exact over the whole data set, whatever the batch size."""
+"""Classification and regression metrics, each exact over a data set at any batch size."""
 
 import math
 from typing import ClassVar, Literal
@@ -16,8 +16,10 @@ from singax.layers.measure import Metric, Sums, counted, mean_of
 
 
 class _ClassMetric(Metric):
+    """Base class for metrics that compare class scores with labels."""
+
     ignore: Integer | None = None
-    """A label whose rows do not count."""
+    """A label value to leave out of the metric."""
 
     def check(self, *inputs: Spec) -> None:
         targets.check_labels(*inputs)
@@ -27,8 +29,12 @@ class _ClassMetric(Metric):
 
 
 class _DecisionMetric(_ClassMetric):
+    """Base class for metrics of the predicted class, with a threshold for binary classification."""
+
     threshold: float = 0.0
-    """A single score means class 1 when it is above this: 0 for a logit, 0.5 for a probability."""
+    """The decision threshold for a single score, above which class 1 is predicted: 0 for a logit,
+    0.5 for a probability.
+    """
 
     higher_is_better: ClassVar = True
 
@@ -46,12 +52,15 @@ class _DecisionMetric(_ClassMetric):
 
 @register_layer("accuracy")
 class Accuracy(_DecisionMetric):
-    """The share of rows or positions whose label is among the ``top_k`` highest scores."""
+    """Top-k accuracy: the fraction of labels that are among the ``top_k`` highest scores.
+
+    Scores are ``[batch, ..., classes]``, and each position of a sequence counts as one example.
+    """
 
     top_k: Count = 1
-    """How many guesses it has."""
+    """A prediction is correct if the label is among this many highest scores."""
     ties: Literal["first", "last"] = "first"
-    """Which class ranks highest among equal scores, as in ``argmax``."""
+    """Which class wins among equal scores: the lowest index (``first``) or the highest (``last``)."""
 
     def check(self, *inputs: Spec) -> None:
         super().check(*inputs)
@@ -66,21 +75,25 @@ class Accuracy(_DecisionMetric):
         own = jnp.take_along_axis(scores, numbers[..., None], -1)
         distance = jnp.arange(scores.shape[-1]) - numbers[..., None]
         preferred = distance < 0 if self.ties == "first" else distance > 0
-        # Phrased so that a NaN on either side ranks ahead of the label.
+        # Negated comparisons, so that a NaN on either side ranks ahead of the label.
         ahead = ~jnp.where(preferred, scores < own, scores <= own)
         return mean_of((ahead.sum(-1) < self.top_k) & ~jnp.isnan(own[..., 0]), context, counts)
 
 
 class _Retrieval(_DecisionMetric):
-    """A ratio of three counts for each class: its ``hits``, ``predicted`` rows and ``actual`` rows."""
+    """Base class for precision, recall and F1.
+
+    Each is a ratio of three per-class counts: the true positives (``hits``), the ``predicted``
+    examples and the ``actual`` ones.
+    """
 
     average: Literal["binary", "macro", "micro"] | None = None
-    """``binary`` scores the ``positive`` class alone. ``macro`` is the mean over the classes that
-    occur or are predicted, and ``micro`` pools their counts. By default ``binary`` for two classes,
-    else ``macro``.
+    """How the per-class results are averaged. ``binary`` reports the ``positive`` class alone,
+    ``macro`` is the mean over the classes that occur or are predicted, and ``micro`` pools their
+    counts. By default ``binary`` for two classes, and otherwise ``macro``.
     """
     positive: Natural = 1
-    """The class that ``binary`` scores."""
+    """The index of the positive class, for ``average: binary``."""
 
     def _average(self, classes: int) -> str:
         return self.average or ("binary" if classes == 2 else "macro")
@@ -126,13 +139,16 @@ class _Retrieval(_DecisionMetric):
         return float(_ratio(scores.sum(), seen.sum()))
 
     def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        """What each class's hits are divided by."""
+        """The per-class count by which this metric divides the true positives."""
         raise NotImplementedError
 
 
 @register_layer("precision")
 class Precision(_Retrieval):
-    """Of the rows predicted to be of a class, the share that are; 0 if there are none."""
+    """Precision: ``TP / (TP + FP)``, the fraction of a class's predictions that are correct.
+
+    It is 0 for a class that is never predicted.
+    """
 
     def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return predicted
@@ -140,7 +156,10 @@ class Precision(_Retrieval):
 
 @register_layer("recall")
 class Recall(_Retrieval):
-    """Of the rows of a class, the share that are predicted to be; 0 if there are none."""
+    """Recall: ``TP / (TP + FN)``, the fraction of a class's examples that are predicted as it.
+
+    It is 0 for a class that never occurs.
+    """
 
     def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return actual
@@ -148,7 +167,7 @@ class Recall(_Retrieval):
 
 @register_layer("f1")
 class F1(_Retrieval):
-    """The harmonic mean of a class's precision and recall."""
+    """F1 score, the harmonic mean of precision and recall: ``2 * TP / (2 * TP + FP + FN)``."""
 
     def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return (predicted + actual) / 2
@@ -156,11 +175,11 @@ class F1(_Retrieval):
 
 @register_layer("auc")
 class Auc(_ClassMetric):
-    """The area under the ROC curve: how often a row of class 1 outscores one of class 0.
+    """Area under the ROC curve: the chance that a positive example outscores a negative one.
 
-    Ties count half. With more than two classes the scores must be logits, and it is the mean over
-    the classes that occur of each one's probability against the rest. If only one class occurs it
-    is NaN. All scores are kept until the end, so it is not shown for training batches.
+    Ties count half. With more than two classes the scores must be logits, and the result is the
+    mean one-vs-rest AUC of the probabilities, over the classes that occur. If only one class occurs
+    it is NaN. It needs all scores at once, so it is not logged for training batches.
     """
 
     additive: ClassVar = False
@@ -191,6 +210,7 @@ class Auc(_ClassMetric):
 
 
 def _area(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted ROC AUC of one score per example, where ``positive`` marks class 1."""
     _, level = np.unique(scores, return_inverse=True)
     ones, zeros = np.bincount(level, weights * positive), np.bincount(level, weights * ~positive)
     return float(ones @ (zeros.cumsum() - zeros / 2) / (ones.sum() * zeros.sum()))
@@ -198,7 +218,7 @@ def _area(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> floa
 
 @register_layer("perplexity")
 class Perplexity(_ClassMetric):
-    """``exp`` of the mean cross-entropy of logits, over all rows and positions."""
+    """Perplexity: ``exp`` of the logits' mean cross-entropy over all examples and positions."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         logits, numbers, counts = targets.classified(inputs, context, self.ignore)
@@ -214,13 +234,15 @@ class Perplexity(_ClassMetric):
 
 
 class _ValueMetric(Metric):
+    """Base class for regression metrics, whose prediction and target have the same shape."""
+
     def check(self, *inputs: Spec) -> None:
         targets.check_targets(*inputs)
 
 
 @register_layer("mae")
 class Mae(_ValueMetric):
-    """The mean of ``abs(prediction - target)`` over all values."""
+    """Mean absolute error: ``abs(prediction - target)``, averaged over all values."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         return mean_of(jnp.abs(targets.errors(inputs, context)), context)
@@ -228,14 +250,16 @@ class Mae(_ValueMetric):
 
 @register_layer("r2")
 class R2(_ValueMetric):
-    """``1 - sum((prediction - target) ** 2) / sum((target - mean(target)) ** 2)``.
+    """Coefficient of determination (R squared), for regression:
 
-    Several outputs (the last axis) each get their own, and the result is the mean. A constant
-    target scores 1 if it is met exactly and else 0. It is not shown for training batches.
+        1 - sum((prediction - target) ** 2) / sum((target - mean(target)) ** 2)
+
+    With several outputs (the last axis), the result is the mean of their scores. A constant target
+    scores 1 if it is predicted exactly, and otherwise 0. It is not logged for training batches.
     """
 
-    # Sums of the targets and of their squares would add, but their difference has no digits left
-    # when the mean is large. So a batch gives its spread around its own mean.
+    # Sums of the targets and of their squares would be additive, but they cancel catastrophically
+    # when the mean is large. So each batch gives its squared deviations from its own mean.
     additive: ClassVar = False
     higher_is_better: ClassVar = True
 
@@ -281,5 +305,5 @@ class R2(_ValueMetric):
 
 
 def _ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    """``part / whole``, where a whole of 0 has no parts and gives 0."""
+    """Divide ``part`` by ``whole`` elementwise, with ``0 / 0`` taken as 0."""
     return part / np.where(whole == 0, 1, whole)

@@ -1,16 +1,19 @@
-"""Sums, means and variances that leave masked positions out and keep their digits."""
+"""Numerically stable means and variances that leave out masked positions."""
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 
 def widened(x: Array) -> Array:
-    """``x`` in at least float32: half precision cannot hold a long sum."""
+    """Cast ``x`` to at least float32, since long sums lose accuracy in half precision."""
     return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def mean(x: Array, axes: tuple[int, ...], valid: Array | None) -> Array:
-    """The mean of the valid values, or 0 where there are none. The axes are kept with size 1."""
+    """The mean of ``x`` over ``axes`` where ``valid`` is true, or 0 if it nowhere is.
+
+    The reduced axes are kept, with size 1.
+    """
     if valid is None:
         return x.mean(axes, keepdims=True)
     count = jnp.broadcast_to(valid, x.shape).sum(axes, keepdims=True)
@@ -18,10 +21,13 @@ def mean(x: Array, axes: tuple[int, ...], valid: Array | None) -> Array:
 
 
 def centre(x: Array, axes: tuple[int, ...], valid: Array | None) -> tuple[Array, Array, Array]:
-    """``x - mean`` (0 where it is not valid), the mean and the variance, all `widened`."""
+    """Return ``x - mean``, the mean and the biased variance over ``axes``, in at least float32.
+
+    Positions where ``valid`` is false are left out of the statistics, and are 0 in ``x - mean``.
+    """
     x = widened(x)
-    # A rounded mean can be off by more than a small spread around a large offset. Subtracting it
-    # is exact all the same, and the mean of what is left corrects it.
+    # When the mean is far larger than the deviations, its rounding error can exceed them. A second
+    # pass corrects that: subtracting the rough mean is exact, and the remainder's mean is the error.
     rough = lax.stop_gradient(mean(x, axes, valid))
     shifted = x - rough
     correction = mean(shifted, axes, valid)
@@ -30,5 +36,5 @@ def centre(x: Array, axes: tuple[int, ...], valid: Array | None) -> tuple[Array,
 
 
 def root(x: Array) -> Array:
-    """The square root, with a gradient of 0 at 0 in place of infinity."""
+    """``sqrt(x)``, with a gradient of 0 instead of infinity at ``x = 0``."""
     return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))

@@ -1,4 +1,4 @@
-"""Normalisation."""
+"""Normalisation layers: batch, layer, RMS, group, mean-variance and local response."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -29,27 +29,30 @@ from singax.layers.shapes import check_features, spatial
 
 @register_layer("batch_norm")
 class BatchNorm(Fusable):
-    """``(x - mean) / sqrt(var + eps) * scale + bias`` for each channel (the last axis).
+    """Batch normalisation: ``(x - mean) / sqrt(var + eps) * scale + bias`` for each channel.
 
-    Training uses the statistics of the batch, masked positions aside, and keeps their moving
-    averages in ``mean`` and ``var`` (unbiased, as in PyTorch). Other phases, and a frozen layer,
-    use those averages.
+    The channels are the last axis. Training normalises with the batch's statistics, leaving out
+    masked positions, and keeps their moving averages in ``mean`` and ``var`` (unbiased, as in
+    PyTorch). Validation, testing and a frozen layer use those running statistics. ``scale`` starts
+    at 1 and ``bias`` at 0.
     """
 
     momentum: Annotated[float, Field(ge=0, le=1)] = 0.9
-    """The share of the old average that is kept. PyTorch's ``momentum`` is one minus this."""
+    """The decay of the running statistics: ``new = momentum * old + (1 - momentum) * batch``.
+    PyTorch's ``momentum`` is one minus this.
+    """
     eps: Positive = 1e-5
-    """Added to the variance."""
+    """Added to the variance, for numerical stability."""
     scale: bool = True
-    """Whether to multiply by a learned ``scale``."""
+    """Whether to multiply each channel by a learned ``scale`` (gamma)."""
     bias: bool = True
-    """Whether to add a learned ``bias``."""
+    """Whether to add a learned ``bias`` (beta) to each channel."""
     debias: bool = False
-    """Average over the batches seen and no starting value, as Caffe does. ``count`` holds the sum
-    of their weights.
+    """Bias-correct the running statistics as Caffe does, so that their initial values have no
+    weight. The extra state ``count`` holds the total weight of the batches seen.
     """
     batch_statistics: bool = False
-    """Use the batch's own statistics outside training too."""
+    """Normalise with the batch's own statistics in validation and testing too."""
 
     @model_validator(mode="after")
     def _moves(self) -> Self:
@@ -70,7 +73,10 @@ class BatchNorm(Fusable):
         return {"mean": State(channels), "var": State(channels, fill=1)}
 
     def affine(self, params: Arrays, statistics: Arrays) -> tuple[Array, Array]:
-        """The gain and offset that the layer amounts to under fixed statistics."""
+        """The per-channel ``gain`` and ``offset`` for which the layer is ``x * gain + offset``.
+
+        This holds while the statistics are fixed, and lets the compiler fold the layer away.
+        """
         gain = params.get("scale", 1) * lax.rsqrt(statistics["var"] + self.eps)
         return gain, params.get("bias", 0) - statistics["mean"] * gain
 
@@ -106,6 +112,7 @@ class BatchNorm(Fusable):
         return jax.nn.relu(y) if relu else y, state
 
     def _averaged(self, state: Arrays, mean: Array, var: Array, count: Array | int) -> Arrays:
+        """The running statistics after a batch with ``count`` values in each channel."""
         batch = {"mean": mean, "var": var * (count / jnp.maximum(count - 1, 1))}
         if not self.debias:
             return {k: self.momentum * state[k] + (1 - self.momentum) * batch[k] for k in batch}
@@ -114,7 +121,7 @@ class BatchNorm(Fusable):
 
 
 def _real(x: Array, context: Context) -> Array | None:
-    """Which values are neither masked nor in a row that pads the batch."""
+    """A mask of ``x`` without sequence padding and the examples that pad an evaluation batch."""
     rows = context.weights
     kept = masks.against(rows > 0, x) if rows is not None and rows.shape == x.shape[:1] else None
     return masks.intersection([context.valid(x), kept])
@@ -126,10 +133,10 @@ def _scale_and_bias(x: Spec, scale: bool, bias: bool) -> dict[str, Param]:
 
 
 class _RowNorm(Layer):
-    """A norm whose statistics come from one row alone, so that it is the same in every phase."""
+    """Base class for norms that use per-example statistics, and so act alike in every phase."""
 
     eps: Positive = 1e-5
-    """Added under the square root."""
+    """Added under the square root, for numerical stability."""
     scale: bool = True
     """Whether to multiply by a learned ``scale`` for each channel."""
     bias: bool = True
@@ -154,7 +161,10 @@ class _RowNorm(Layer):
 
 @register_layer("layer_norm")
 class LayerNorm(_RowNorm):
-    """``(x - mean) / sqrt(var + eps) * scale + bias``, with the statistics of the last axis."""
+    """Layer normalisation over the last axis: ``(x - mean) / sqrt(var + eps) * scale + bias``.
+
+    ``scale`` starts at 1 and ``bias`` at 0.
+    """
 
     def _normalised(self, x: Array, valid: Array | None) -> Array:
         centred, _, var = moments.centre(x, (-1,), valid)
@@ -163,7 +173,10 @@ class LayerNorm(_RowNorm):
 
 @register_layer("rms_norm")
 class RmsNorm(_RowNorm):
-    """``x / sqrt(mean(x ** 2) + eps) * scale``, with the mean over the last axis."""
+    """RMS normalisation over the last axis: ``x / sqrt(mean(x ** 2) + eps) * scale``.
+
+    ``scale`` starts at 1.
+    """
 
     bias: bool = False
     """Whether to add a learned ``bias`` for each channel."""
@@ -175,13 +188,15 @@ class RmsNorm(_RowNorm):
 
 @register_layer("group_norm")
 class GroupNorm(_RowNorm):
-    """As ``layer_norm``, with the statistics of a group of channels over all of a row's positions.
+    """Group normalisation: ``(x - mean) / sqrt(var + eps) * scale + bias``.
 
-    As many groups as channels is instance normalisation.
+    The statistics are taken over a group of channels and all positions of one example. With one
+    group for each channel this is instance normalisation. ``scale`` and ``bias`` are per channel,
+    and start at 1 and 0.
     """
 
     groups: Count
-    """The number of groups of neighbouring channels."""
+    """The number of groups of adjacent channels. It must divide the number of channels."""
 
     def check(self, *inputs: Spec) -> None:
         super().check(*inputs)
@@ -202,14 +217,14 @@ class GroupNorm(_RowNorm):
 
 @register_layer("mvn")
 class Mvn(Layer):
-    """Mean-variance normalisation: ``(x - mean) / (std + eps)`` over the positions of each row."""
+    """Mean-variance normalisation: ``(x - mean) / (std + eps)`` over each example's positions."""
 
     across_channels: bool = False
-    """One mean and deviation for the whole row, rather than one for each channel."""
+    """Use one mean and standard deviation for all channels of an example, instead of one for each."""
     normalize_variance: bool = True
-    """If false, only the mean is subtracted."""
+    """Whether to divide by the standard deviation. If false, only the mean is subtracted."""
     eps: Positive = 1e-9
-    """Added to the deviation, not to the variance, as in Caffe."""
+    """Added to the standard deviation, not to the variance, as in Caffe."""
 
     def check(self, *inputs: Spec) -> None:
         check_features(inputs[0])
@@ -229,19 +244,19 @@ class Mvn(Layer):
 
 @register_layer("lrn")
 class Lrn(Layer):
-    """Local response normalisation: ``x / (k + alpha * mean(x ** 2)) ** beta``.
+    """Local response normalisation, as in AlexNet: ``x / (k + alpha * mean(x ** 2)) ** beta``.
 
-    The mean is over a window centred on each value; cells outside the input count as zeros.
+    The mean is over a window centred on each value, with zero padding at the borders.
     """
 
     size: Count = 5
-    """The width of the window, an odd number."""
+    """The width of the normalisation window, an odd number."""
     alpha: NonNegative = 1e-4
-    """Multiplies the mean square. Caffe's and SINGA's default is 1."""
+    """The factor on the window's mean square. Caffe's and SINGA's default is 1."""
     beta: float = 0.75
-    """The exponent."""
+    """The exponent of the denominator."""
     k: Positive = 1.0
-    """Added before the power is taken."""
+    """The constant added to the scaled mean square in the denominator."""
     region: Literal["across_channels", "within_channel"] = "across_channels"
     """Whether the window spans neighbouring channels, or ``size`` positions on each spatial axis."""
 

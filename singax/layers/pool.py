@@ -1,4 +1,4 @@
-"""Pooling."""
+"""Max, average, global and spatial pyramid pooling."""
 
 from typing import Annotated, Literal, TypedDict
 
@@ -24,20 +24,26 @@ from singax.layers.shapes import (
 
 
 class _Window(TypedDict):
+    """The geometry of a pooling window, as the pooling kernels take it."""
+
     kernel: tuple[int, ...]
     stride: tuple[int, ...]
     padding: Pairs
 
 
 class _Pool(Layer):
+    """Base class for pooling over a sliding window."""
+
     kernel: Sizes
-    """The size of a window."""
+    """The size of the pooling window."""
     stride: Sizes | None = None
-    """The step from one window to the next. By default the kernel."""
+    """The stride of the pooling window. By default its size, so that windows do not overlap."""
     padding: Margins = 0
-    """Cells added on each side."""
+    """The padding on each side of the input. It must be smaller than the window."""
     ceil: bool = False
-    """Round the output size up, as Caffe does. A window that starts past the input is dropped."""
+    """Round the output size up, like Caffe and PyTorch's ``ceil_mode``. A window that would start
+    past the input is dropped.
+    """
 
     def check(self, *inputs: Spec) -> None:
         sizes = spatial(inputs[0])
@@ -51,7 +57,7 @@ class _Pool(Layer):
         check_window(sizes, window["kernel"], window["padding"])
 
     def _window(self, sizes: tuple[int, ...]) -> _Window:
-        """The kernel's arguments, with the overhang of a last partial window as more padding."""
+        """The window's geometry for this input, with ``ceil`` expressed as extra end padding."""
         kernel = per_axis(self.kernel, len(sizes), "kernel")
         stride = per_axis(self.stride or self.kernel, len(sizes), "stride")
         padding = []
@@ -64,7 +70,7 @@ class _Pool(Layer):
         return {"kernel": kernel, "stride": stride, "padding": tuple(padding)}
 
     def _along_time(self, x: Array) -> tuple[int, int, int, int]:
-        """The kernel, the stride and the declared padding before and after, on axis 1."""
+        """The window size, stride, and padding before and after, along the time axis of ``x``."""
         window = self._window(x.shape[1:-1])
         return window["kernel"][0], window["stride"][0], *margins(self.padding, x.ndim - 2)[0]
 
@@ -76,9 +82,9 @@ class _Pool(Layer):
 
 @register_layer("max_pool")
 class MaxPool(_Pool):
-    """The largest value of each window of ``[batch, *sizes, channels]``.
+    """Max pooling over the spatial axes of ``[batch, *sizes, channels]``.
 
-    Among equal values, the first gets the gradient.
+    If a window has several equal maxima, the first gets the gradient.
     """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
@@ -89,13 +95,14 @@ class MaxPool(_Pool):
 
 @register_layer("avg_pool")
 class AvgPool(_Pool):
-    """The mean of each window of ``[batch, *sizes, channels]``.
+    """Average pooling over the spatial axes of ``[batch, *sizes, channels]``.
 
-    As in Caffe and PyTorch, the padding counts as zeros and the overhang of ``ceil`` does not count.
+    As in Caffe and PyTorch, padding counts as zeros, while the part of a window that ``ceil`` lets
+    overhang the padded input does not count.
     """
 
     count_padding: bool = True
-    """Whether the padding counts among a window's cells."""
+    """Whether padding counts in the average's divisor, like PyTorch's ``count_include_pad``."""
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         x, mask = context.filled(inputs[0]), context.masks[0]
@@ -106,7 +113,7 @@ class AvgPool(_Pool):
         y = context.kernels.avg_pool(x, **self._window(x.shape[1:-1]), counted=counted)
         if mask is None or not self.ceil:
             return (y,), state
-        # The overhang begins where each sequence ends, and the kernel knew only the batch's end.
+        # The kernel's divisor assumed full-length sequences; correct it for each one's own end.
         kernel, stride, lo, hi = self._along_time(x)
         starts = np.arange(y.shape[1]) * stride - lo
         divisor = jnp.minimum(kernel, x.shape[1] + hi - starts)
@@ -115,8 +122,10 @@ class AvgPool(_Pool):
 
 
 class _GlobalPool(Layer):
+    """Base class for pooling over all spatial positions at once."""
+
     keep_dims: bool = False
-    """Keep the spatial axes, with size 1."""
+    """Keep the pooled spatial axes in the output, with size 1."""
 
     def check(self, *inputs: Spec) -> None:
         spatial(inputs[0])
@@ -127,7 +136,10 @@ class _GlobalPool(Layer):
 
 @register_layer("global_avg_pool")
 class GlobalAvgPool(_GlobalPool):
-    """The mean over all positions that are not masked: to ``[batch, channels]``."""
+    """Global average pooling: ``[batch, *sizes, channels]`` to ``[batch, channels]``.
+
+    Masked positions are left out.
+    """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), axes = inputs, tuple(range(1, inputs[0].ndim - 1))
@@ -137,7 +149,10 @@ class GlobalAvgPool(_GlobalPool):
 
 @register_layer("global_max_pool")
 class GlobalMaxPool(_GlobalPool):
-    """The largest value over all positions that are not masked: to ``[batch, channels]``."""
+    """Global max pooling: ``[batch, *sizes, channels]`` to ``[batch, channels]``.
+
+    Masked positions are left out.
+    """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), mask = inputs, context.masks[0]
@@ -147,18 +162,19 @@ class GlobalMaxPool(_GlobalPool):
 
 @register_layer("spp")
 class Spp(Layer):
-    """Spatial pyramid pooling: ``[batch, *sizes, channels]`` to as many features at any size.
+    """Spatial pyramid pooling: ``[batch, *sizes, channels]`` to a vector of fixed length.
 
     Level ``i`` pools ``2 ** i`` bins along each spatial axis, with Caffe's windows: a kernel of
-    ``ceil(size / bins)``, centred by padding. The levels are flattened and joined, coarsest first.
+    ``ceil(size / bins)``, centred by padding. The levels are flattened and concatenated, coarsest
+    first, so the number of features does not depend on the input's sizes.
     """
 
     levels: Annotated[Count, Field(le=16)]
-    """The height of the pyramid."""
+    """The number of levels in the pyramid."""
     operation: Literal["max", "mean"] = "max"
-    """What is taken of each bin."""
+    """The pooling operation within each bin."""
     by_channel: bool = False
-    """List a level's bins channel by channel, as Caffe does, rather than bin by bin."""
+    """Flatten each level channel by channel, as Caffe does, instead of bin by bin."""
 
     def _pool(self, level: int, sizes: tuple[int, ...]) -> _Pool:
         kernel = tuple(-(-size // 2**level) for size in sizes)
@@ -187,5 +203,5 @@ class Spp(Layer):
 
 
 def _lowered(x: Array, context: Context) -> Array:
-    """``x`` with masked positions that no maximum picks."""
+    """Fill the masked positions of ``x`` with its dtype's lowest number, for a maximum to skip."""
     return context.filled(x, float(jnp.finfo(x.dtype).min))

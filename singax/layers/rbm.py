@@ -1,4 +1,4 @@
-"""Restricted Boltzmann machines."""
+"""The restricted Boltzmann machine layer."""
 
 from typing import Literal, TypeAlias
 
@@ -16,19 +16,25 @@ Units: TypeAlias = Literal["binary", "gaussian"]
 
 @register_layer("rbm")
 class Rbm(Layer):
-    """``[batch, features]`` to the means of the hidden units, ``[batch, units]``.
+    """Restricted Boltzmann machine: ``[batch, features]`` to hidden means ``[batch, units]``.
 
-    Its second output, ``<name>:1``, is the input as those means reconstruct it. The algorithm
-    ``cd`` trains it. ``weight`` and ``bias`` are laid out as in ``dense``, so a dense layer of the
-    same name can start from them.
+    With binary units, the output is ``h = sigmoid(x @ weight + bias)``. A second output,
+    ``<name>:1``, is the reconstruction ``sigmoid(h @ weight.T + visible_bias)``. Gaussian units
+    leave out the sigmoid. ``weight`` starts normal with standard deviation 0.01, and the biases at
+    0.
+
+    Train it with ``algorithm: cd`` (contrastive divergence). ``weight`` and ``bias`` are laid out
+    as in ``dense``, so a dense layer of the same name can start from them.
     """
 
     units: Count
-    """How many hidden units there are."""
+    """The number of hidden units."""
     visible: Units = "binary"
-    """Gaussian units are linear with noise of variance 1, so standardise their inputs."""
+    """The type of the visible units. Gaussian units are linear with noise of variance 1, so
+    standardise their inputs.
+    """
     hidden: Units = "binary"
-    """Gaussian hidden units give a linear code."""
+    """The type of the hidden units. Gaussian ones give a linear code."""
 
     def check(self, *inputs: Spec) -> None:
         if inputs[0].ndim != 2:
@@ -43,20 +49,20 @@ class Rbm(Layer):
         }
 
     def up(self, params: Arrays, visible: Array) -> Array:
-        """The means of the hidden units."""
+        """The means of the hidden units, given the visible ones."""
         return _mean(self.hidden, visible @ params["weight"] + params["bias"])
 
     def down(self, params: Arrays, hidden: Array) -> Array:
-        """The means of the visible units."""
+        """The means of the visible units, given the hidden ones."""
         return _mean(self.visible, hidden @ params["weight"].T + params["visible_bias"])
 
     def noise(self, key: Array, rounds: int) -> Array:
-        """One row's random numbers for `sample`, ``[rounds, units]``."""
+        """Draw one example's random numbers for Gibbs sampling, ``[rounds, units]``."""
         draw = jax.random.uniform if self.hidden == "binary" else jax.random.normal
         return draw(key, (rounds, self.units), jnp.float32)
 
     def sample(self, mean: Array, noise: Array) -> Array:
-        """States of the hidden units."""
+        """Sample the hidden units from their means, using random numbers from `noise`."""
         return (noise < mean).astype(mean.dtype) if self.hidden == "binary" else mean + noise
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:

@@ -1,4 +1,4 @@
-"""Recurrent layers. The formulas and the order of the gates are PyTorch's."""
+"""Recurrent layers: Elman RNN, GRU and LSTM, with PyTorch's formulas and gate order."""
 
 import math
 from typing import ClassVar
@@ -28,20 +28,32 @@ _REVERSE = "reverse_"
 
 
 class _Recurrent(Layer):
+    """Base class that scans a recurrent cell over ``[batch, time, features]``."""
+
     units: Count
     """The size of the hidden state."""
     bidirectional: bool = False
-    """Also read backwards, with parameters named ``reverse_*``, and give ``2 * units`` features."""
+    """Also run over the sequence in reverse, with parameters named ``reverse_*``, and concatenate
+    the two outputs to ``2 * units`` features.
+    """
     resets: bool = False
-    """One more input, ``[batch, time]``, multiplies the state before each position: 0 starts anew."""
+    """Take an extra input, ``[batch, time]``, that multiplies the state before each step. A 0
+    resets the state.
+    """
     static: bool = False
-    """One more, ``[batch, features]``, is added at every position through ``static_weight``."""
+    """Take an extra input, ``[batch, features]``, that is projected by ``static_weight`` and added
+    to the gates at every step.
+    """
     expose_state: bool = False
-    """The last inputs are the first state, and more outputs give the last: hidden, then cell."""
+    """Take the initial state as the last inputs, and return the final state as extra outputs: the
+    hidden state, then an LSTM's cell state.
+    """
 
     arity: ClassVar = (1, 5)
     gates: ClassVar[int]
+    """The number of gates, each of which has ``units`` columns in the weights."""
     carried: ClassVar[tuple[str, ...]] = ("hidden",)
+    """The names of the state arrays that pass from one step to the next."""
 
     def check(self, *inputs: Spec) -> None:
         check_sequence(inputs[0])
@@ -88,7 +100,7 @@ class _Recurrent(Layer):
         else:
             y, carry = self._scan(params, x, start, mask, context)
         if self.bidirectional:
-            # The reverse direction starts in the future, so nothing is carried into it.
+            # The previous batch's state lies at the wrong end for this direction, so start at 0.
             reverse = {k.removeprefix(_REVERSE): v for k, v in params.items() if _REVERSE in k}
             zeros = tuple(map(jnp.zeros_like, start))
             flipped_mask = None if mask is None else mask[:, ::-1]
@@ -101,12 +113,14 @@ class _Recurrent(Layer):
     def _scan(
         self, params: Arrays, x: Array, carry: Carry, mask: Array | None, context: Context
     ) -> tuple[Array, Carry]:
-        """One direction over one input, for which there may be a kernel."""
+        """Run one direction over a sequence with no extra inputs. The LSTM has a kernel for this."""
         return self._steps(params, (x,), carry, mask, context)
 
     def _steps(
         self, params: Arrays, inputs: Inputs, carry: Carry, mask: Array | None, context: Context
     ) -> tuple[Array, Carry]:
+        """Run one direction with ``lax.scan``, and return all outputs and the final state."""
+
         def step(old: Carry, at: tuple[Array, Array | None, Array | None]) -> tuple[Carry, Array]:
             projected, kept, real = at
             before = old if kept is None else tuple(kept[:, None] * part for part in old)
@@ -125,15 +139,20 @@ class _Recurrent(Layer):
         return y.swapaxes(0, 1), carry
 
     def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
+        """One time step: the new state, hidden state first, from ``x @ weight + bias`` and the old."""
         raise NotImplementedError
 
 
 @register_layer("rnn")
 class Rnn(_Recurrent):
-    """``h' = tanh(x @ weight + bias + h @ hidden_weight)`` at each position.
+    """Elman recurrent layer: ``[batch, time, features]`` to ``[batch, time, units]``.
 
-    ``[batch, time, features]`` becomes ``[batch, time, units]``. A masked position keeps ``h``
-    and gives zeros; so it does in ``gru`` and ``lstm``.
+    Each step outputs the new hidden state:
+
+        h = tanh(x @ weight + bias + h @ hidden_weight)
+
+    A masked position keeps the state and outputs zeros. The weights start uniform within
+    ``1 / sqrt(units)`` of 0, and the bias at 0.
     """
 
     gates: ClassVar = 1
@@ -144,10 +163,17 @@ class Rnn(_Recurrent):
 
 @register_layer("gru")
 class Gru(_Recurrent):
-    """A gated recurrent unit: ``[batch, time, features]`` to ``[batch, time, units]``.
+    """Gated recurrent unit (GRU): ``[batch, time, features]`` to ``[batch, time, units]``.
 
-    The gates are reset, update and candidate. The reset gate multiplies
-    ``h @ hidden_weight + hidden_bias``, and ``h' = update * h + (1 - update) * candidate``.
+    The gates are reset, update and candidate, in PyTorch's order. Each step outputs ``h``:
+
+        x_r, x_z, x_n = split(x @ weight + bias)
+        h_r, h_z, h_n = split(h @ hidden_weight)
+        r, z = sigmoid(x_r + h_r), sigmoid(x_z + h_z)
+        h = z * h + (1 - z) * tanh(x_n + r * (h_n + hidden_bias))
+
+    A masked position keeps the state and outputs zeros. The weights start uniform within
+    ``1 / sqrt(units)`` of 0, and the biases at 0.
     """
 
     gates: ClassVar = 3
@@ -166,9 +192,17 @@ class Gru(_Recurrent):
 
 @register_layer("lstm")
 class Lstm(_Recurrent):
-    """Long short-term memory: ``[batch, time, features]`` to ``[batch, time, units]``.
+    """Long short-term memory (LSTM): ``[batch, time, features]`` to ``[batch, time, units]``.
 
-    The gates are input, forget, candidate and output. ``bias`` is the sum of PyTorch's two.
+    The gates are input, forget, candidate and output, in PyTorch's order. Each step outputs ``h``:
+
+        i, f, g, o = split(x @ weight + bias + h @ hidden_weight)
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    A masked position keeps the state and outputs zeros. The weights start uniform within
+    ``1 / sqrt(units)`` of 0. ``bias`` starts at 0, and corresponds to the sum of PyTorch's two
+    biases.
     """
 
     gates: ClassVar = 4

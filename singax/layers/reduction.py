@@ -1,4 +1,4 @@
-"""Layers that sum up an axis. Masked positions take no part."""
+"""Layers that reduce an axis to a sum, mean, extreme or argmax, leaving out masked positions."""
 
 from typing import Literal
 
@@ -14,14 +14,17 @@ from singax.layers.shapes import Axes, feature_axes, feature_axis
 
 @register_layer("reduction")
 class Reduction(Layer):
-    """One number for all the values along some axes; 0 where all of them are masked."""
+    """Reduces one or more axes to their sum, mean, maximum or minimum.
+
+    Masked positions are left out, and the result is 0 where all are masked.
+    """
 
     operation: Literal["sum", "mean", "max", "min", "abs_sum", "square_sum"] = "sum"
-    """Which number."""
+    """The reduction to apply. ``abs_sum`` sums ``abs(x)``, and ``square_sum`` sums ``x ** 2``."""
     axis: Axes | None = None
-    """The axis or axes. By default all but the batch."""
+    """The axis or axes to reduce. By default all but the batch."""
     keep_dims: bool = False
-    """Keep the axes, with size 1."""
+    """Keep the reduced axes in the output, with size 1."""
 
     def _axes(self, x: Spec | Array) -> tuple[int, ...]:
         return tuple(range(1, x.ndim)) if self.axis is None else feature_axes(self.axis, x)
@@ -52,17 +55,17 @@ class Reduction(Layer):
 
 @register_layer("argmax")
 class Argmax(Layer):
-    """The index of the largest value along one axis.
+    """Argmax or top-k: the index of the largest value along one axis.
 
-    A second output, ``name:1``, holds the value itself.
+    A second output, ``<name>:1``, holds the value itself.
     """
 
     axis: Integer = -1
-    """The axis that is searched. It is dropped, unless ``top_k`` is given."""
+    """The axis to search. It is dropped from the output, unless ``top_k`` is given."""
     top_k: Count | None = None
-    """Give this many along the axis, the largest first."""
+    """Return the indices of this many largest values, in descending order of value."""
     ties: Literal["first", "last"] = "first"
-    """Which of equal values ranks highest. Caffe takes the last."""
+    """Which index wins among equal values. Caffe takes the last."""
 
     def check(self, *inputs: Spec) -> None:
         size = inputs[0].shape[feature_axis(self.axis, inputs[0])]

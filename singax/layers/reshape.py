@@ -1,4 +1,4 @@
-"""Layers that rearrange, select and repeat values. Axis 0 is the batch, and stays as it is."""
+"""Layers that rearrange, select or repeat values. None of them changes axis 0, the batch."""
 
 import itertools
 import math
@@ -28,12 +28,14 @@ _END_MASK = "a flatten layer sets the padding to zero and ends the mask"
 
 
 class _Rearrangement(Layer):
+    """Base class for layers that do no arithmetic, and so keep their input's dtype."""
+
     moves_only: ClassVar = True
 
 
 @register_layer("flatten")
 class Flatten(_Rearrangement):
-    """``[batch, ...]`` to ``[batch, features]``, with the channels varying fastest.
+    """Flattens ``[batch, ...]`` to ``[batch, features]``, with the channels varying fastest.
 
     Masked positions become zeros, and the output has no mask.
     """
@@ -48,10 +50,12 @@ class Flatten(_Rearrangement):
 
 @register_layer("reshape")
 class Reshape(_Rearrangement):
-    """Gives each row another shape, with its values in the same order."""
+    """Reshapes each example, keeping its values in row-major order."""
 
     shape: tuple[Annotated[Integer, Field(ge=-1)], ...]
-    """The sizes after the batch. 0 keeps the input's size in that place, and one -1 takes the rest."""
+    """The new shape, without the batch axis. 0 copies the input's size at that position, and one -1
+    is inferred.
+    """
 
     def _sizes(self, x: Spec | Array) -> tuple[int, ...]:
         row = x.shape[1:]
@@ -86,10 +90,10 @@ class Reshape(_Rearrangement):
 
 @register_layer("permute")
 class Permute(_Rearrangement):
-    """Reorders the axes: ``order: [0, 3, 1, 2]`` puts an image's channels first."""
+    """Transposes the axes: ``order: [0, 3, 1, 2]`` puts an image's channels first."""
 
     order: tuple[Integer, ...]
-    """For each axis of the output, the input's axis. The leading 0 may be left out."""
+    """The input axis that each output axis comes from. The leading 0 may be left out."""
 
     def _order(self, x: Spec | Array) -> tuple[int, ...]:
         given = self.order[1:] if self.order[:1] == (0,) else self.order
@@ -113,16 +117,18 @@ class Permute(_Rearrangement):
 
 @register_layer("slice")
 class Slice(_Rearrangement):
-    """``x[start:stop:step]`` along one axis, as in Python. To cut into pieces, use ``split``."""
+    """Slices one axis, as ``x[start:stop:step]`` does. To cut it into pieces, use ``split``."""
 
     axis: Integer = -1
-    """The axis that is sliced."""
+    """The axis to slice. Axis 0 is the batch."""
     start: Integer = 0
-    """The first index. A negative one counts from the end."""
+    """The first index of the slice. A negative one counts from the end."""
     stop: Integer | None = None
-    """One past the last index; by default the end. A negative one counts from the end."""
+    """The index at which the slice stops, exclusive; by default the end. A negative one counts from
+    the end.
+    """
     step: Count = 1
-    """The distance between the indices."""
+    """The step between the indices of the slice."""
 
     def _range(self, x: Spec | Array) -> range:
         return range(x.shape[self.axis])[self.start : self.stop : self.step]
@@ -153,18 +159,18 @@ class Slice(_Rearrangement):
 
 @register_layer("split")
 class Split(_Rearrangement):
-    """Cuts one axis into pieces, which other layers read as ``name``, ``name:1``, ``name:2``...
+    """Splits one axis into pieces, which other layers read as ``name``, ``name:1`` and so on.
 
     This is Caffe's and SINGA's slice layer. Their split layer, which makes copies, is never needed:
     any number of layers can read one output.
     """
 
     axis: Integer = -1
-    """The axis that is cut."""
+    """The axis to split. Axis 0 is the batch."""
     parts: Count | None = None
-    """The number of pieces, all of one size."""
+    """The number of equal pieces to split into. Give this or ``points``."""
     points: Annotated[tuple[Count, ...], Field(min_length=1)] | None = None
-    """In place of ``parts``, the indices at which the second and later pieces begin."""
+    """The indices at which the second and later pieces begin. Give this or ``parts``."""
 
     @model_validator(mode="after")
     def _one_way(self) -> Self:
@@ -194,12 +200,12 @@ class Split(_Rearrangement):
 
 @register_layer("tile")
 class Tile(_Rearrangement):
-    """Repeats the whole input along one axis: ``a b`` becomes ``a b a b``."""
+    """Tiles the input along one axis: ``a b`` becomes ``a b a b``."""
 
     repeats: Count
-    """The number of copies."""
+    """The number of copies of the input."""
     axis: Integer = -1
-    """The axis that grows."""
+    """The axis to tile along. Axis 0 is the batch."""
 
     def check(self, *inputs: Spec) -> None:
         feature_axis(self.axis, inputs[0])
@@ -215,7 +221,10 @@ class Tile(_Rearrangement):
 
 @register_layer("gather")
 class Gather(_Rearrangement):
-    """Picks along axis 1: ``[batch, size, ...]`` and indices ``[batch, n]`` give ``[batch, n, ...]``."""
+    """Gathers along axis 1 of the first input, at the indices that the second input holds.
+
+    Values ``[batch, size, ...]`` and indices ``[batch, n]`` give ``[batch, n, ...]``.
+    """
 
     arity: ClassVar = (2, 2)
 

@@ -1,4 +1,4 @@
-"""Layers that change the sizes between the batch and the channels."""
+"""Layers that change the spatial size of an image or sequence: upsample, crop and pad."""
 
 from typing import ClassVar, Literal, Self
 
@@ -16,13 +16,13 @@ from singax.layers.shapes import Margins, Offsets, Sizes, margins, per_axis, sho
 
 @register_layer("upsample")
 class Upsample(Layer):
-    """Enlarges each spatial axis of ``[batch, *sizes, channels]`` by a whole factor."""
+    """Upsamples each spatial axis of ``[batch, *sizes, channels]`` by an integer factor."""
 
     scale: Sizes = 2
-    """The factor."""
+    """The upsampling factor."""
     mode: Literal["nearest", "linear", "bilinear"] = "nearest"
-    """``nearest`` repeats values. ``linear``, or ``bilinear``, interpolates between the centres of
-    cells, as PyTorch does with ``align_corners=False``.
+    """The interpolation. ``nearest`` repeats values. ``linear``, or ``bilinear``, interpolates
+    between pixel centres, as PyTorch does with ``align_corners=False``.
     """
 
     def check(self, *inputs: Spec) -> None:
@@ -42,7 +42,7 @@ class Upsample(Layer):
         y = self._enlarged(context.filled(x))
         if valid is None or self.mode == "nearest":
             return (y,), state
-        # Next to the padding, the weights of the real positions must sum to 1 as at any border.
+        # Next to the padding, the weights of the valid positions must sum to 1, as at any border.
         share = self._enlarged(jnp.broadcast_to(valid, (*x.shape[:-1], 1)).astype(x.dtype))
         return (y / masks.fill(share, self.mask(y, inputs, context), 1),), state
 
@@ -53,12 +53,12 @@ class Upsample(Layer):
 
 @register_layer("crop")
 class Crop(Layer):
-    """Cuts ``[batch, *sizes, channels]`` down to ``size``, or to the sizes of a second input."""
+    """Crops ``[batch, *sizes, channels]`` to ``size``, or to the spatial size of a second input."""
 
     size: Sizes | None = None
-    """The sizes that remain, when there is one input."""
+    """The spatial size of the output. Leave it out when there is a second input."""
     offset: Offsets | None = None
-    """Where the kept part begins. By default it is centred; Caffe's default is 0."""
+    """The index at which the crop starts. By default the crop is centred; Caffe's default is 0."""
 
     arity: ClassVar = (1, 2)
     moves_only: ClassVar = True
@@ -97,14 +97,14 @@ class Crop(Layer):
 
 @register_layer("pad")
 class Pad(Layer):
-    """Adds cells around each spatial axis of ``[batch, *sizes, channels]``."""
+    """Pads each spatial axis of ``[batch, *sizes, channels]``."""
 
     padding: Margins
-    """The cells added on each side."""
+    """The number of positions added on each side."""
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
-    """What they hold, as in ``numpy.pad``."""
+    """How the padding is filled, as in ``numpy.pad``."""
     value: float = 0.0
-    """The constant."""
+    """The fill value, for ``mode: constant``."""
 
     @model_validator(mode="after")
     def _value_is_used(self) -> Self:

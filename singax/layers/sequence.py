@@ -1,4 +1,4 @@
-"""Layers for sequences of different lengths."""
+"""Layers for padded batches of variable-length sequences."""
 
 from typing import ClassVar
 
@@ -27,10 +27,10 @@ def _check_time(x: Spec) -> None:
 
 @register_layer("mask")
 class Mask(Layer):
-    """Marks the padding of a sequence ``[batch, time, ...]``, and sets it to zero.
+    """Attaches a padding mask to a sequence ``[batch, time, ...]``, and zeroes the padding.
 
-    The second input is each row's length, ``[batch]``, or ``[batch, time]`` with 1 at the real
-    positions and 0 in the padding. The layers that follow leave the padding out.
+    The second input is either the sequence lengths, ``[batch]``, or ``[batch, time]`` with 1 at the
+    valid positions and 0 in the padding. The layers that follow leave the padding out.
     """
 
     arity: ClassVar = (2, 2)
@@ -63,10 +63,10 @@ class Mask(Layer):
 
 @register_layer("last")
 class Last(Layer):
-    """Each row's last position that is not masked: ``[batch, time, ...]`` to ``[batch, ...]``.
+    """Takes each sequence's last valid time step: ``[batch, time, ...]`` to ``[batch, ...]``.
 
-    An empty sequence gives zeros. The reverse half of a bidirectional layer has read only one
-    position by then, so pool such a layer's output instead.
+    An empty sequence gives zeros. At that step, the reverse half of a bidirectional layer has read
+    only one position, so pool such a layer's output instead.
     """
 
     moves_only: ClassVar = True

@@ -1,4 +1,4 @@
-"""How labels and targets line up with the predictions that they judge."""
+"""Checking labels and regression targets against predictions, for losses and metrics."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,21 +11,25 @@ from singax.layers.shapes import show
 
 
 def is_binary(scores: Spec | Array) -> bool:
-    """Whether there is a single score, for class 1 against class 0."""
+    """Whether ``scores`` holds a single score per example, as in binary classification."""
     return scores.ndim == 1 or scores.shape[-1] == 1
 
 
 def class_count(scores: Spec | Array) -> int:
+    """The number of classes that ``scores`` distinguishes: its last axis, or 2 for a single score."""
     return 2 if is_binary(scores) else scores.shape[-1]
 
 
 def is_distribution(scores: Spec | Array, labels: Spec | Array) -> bool:
-    """Whether the labels are a probability for each class, as mixup and one-hot targets are."""
+    """Whether ``labels`` holds a probability for each class, as one-hot and mixup targets do."""
     return labels.shape == scores.shape and not is_binary(scores)
 
 
 def check_labels(scores: Spec, labels: Spec) -> None:
-    """Scores are ``[batch, ..., classes]``, with one label for each row or position."""
+    """Raise an `InputError` unless the labels match scores of shape ``[batch, ..., classes]``.
+
+    Each example or position needs one class index, or one distribution over the classes.
+    """
     rows = scores.shape[:-1] or scores.shape
     if labels.shape != scores.shape and _sizes(labels.shape) != _sizes(rows):
         raise InputError(
@@ -41,6 +45,7 @@ def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def check_classes(scores: Spec) -> None:
+    """Raise an `InputError` unless there are scores for two or more classes."""
     if is_binary(scores):
         raise InputError(
             "its first input needs a score for each of two or more classes",
@@ -49,13 +54,18 @@ def check_classes(scores: Spec) -> None:
 
 
 def label_indices(scores: Spec, labels: Spec, ignore: int | None) -> dict[int, Indices]:
+    """Declare input 1 as class indices for `Layer.indices`, unless it holds probabilities."""
     return {} if is_distribution(scores, labels) else {1: Indices(class_count(scores), ignore)}
 
 
 def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Array, Array, Array]:
-    """Scores ``[batch, ..., classes]``, the class of each row of them, and whether that row counts.
+    """Bring a classifier's ``(scores, labels)`` into one form for all losses and metrics.
 
-    A single score ``z`` becomes ``[0, z]``, whose softmax is its sigmoid. An ignored row gets class 0.
+    A single score ``z`` becomes ``[0, z]``, whose softmax is its sigmoid.
+
+    Returns:
+        The scores, ``[batch, ..., classes]``; the class indices, ``[batch, ...]``, with 0 for an
+        ignored label; and a mask of the labels that are not ignored.
     """
     scores, labels = inputs
     if is_binary(scores):
@@ -72,7 +82,10 @@ def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Ar
 
 
 def check_targets(prediction: Spec, target: Spec) -> None:
-    """The shapes agree, but for axes of size 1. Broadcasting would give a silently wrong loss."""
+    """Raise an `InputError` unless the shapes agree, apart from axes of size 1.
+
+    Broadcasting them would give a silently wrong loss.
+    """
     if _sizes(prediction.shape) != _sizes(target.shape):
         raise InputError(
             "its inputs differ in shape",
@@ -81,7 +94,7 @@ def check_targets(prediction: Spec, target: Spec) -> None:
 
 
 def errors(inputs: Inputs, context: Context) -> Array:
-    """``prediction - target``. It is 0 in the padding, so that a NaN there reaches no gradient."""
+    """The residuals ``prediction - target``, zeroed in the padding to keep NaN out of gradients."""
     prediction, target = inputs[:2]
     difference = prediction - target.reshape(prediction.shape)
     return jnp.where(counted(prediction.shape, context) > 0, difference, 0)
