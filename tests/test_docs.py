@@ -169,6 +169,21 @@ def test_the_pages_on_runs_reports_and_debugging_can_be_followed():
         assert re.search(re.sub(r"(\d\.\d+e-\d+| )+", ".+", line), printed), line
 
 
+def test_the_debugging_page_shows_a_real_report_of_divergence():
+    np.savez("train.npz", x=np.array([[1.0]] * 6 + [[9], [-1]]), y=np.zeros(8))
+    job = """\
+        data:
+          train: {type: npz, path: train.npz}
+        train: {steps: 8, batch_size: 2, shuffle: false, checkpoint_every: 2}
+        net:
+          - {type: log}
+          - {type: dense, units: 1}
+          - mse_loss
+        """
+    done = cli("train", write("job.yaml", job))
+    assert done.exit_code == 1 and examples("docs/debugging.md", "")[1] in done.output
+
+
 def test_the_drawing_page_makes_its_own_picture(in_the_clone):
     # The drawing needs only the shapes of Fashion-MNIST, which may not be on this machine.
     noise = "{type: pairs, source: {type: random, shape: [28, 28, 1], classes: 10}}"
