@@ -6,17 +6,16 @@ from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 
-from singax import launching
 from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.graph import Graph
 from singax.inference import Run
 from singax.job import build_net
 from singax.job.load import JobLike, Overrides
+from singax.launching import train_job
 from singax.layers.layer import Spec
-from singax.loading import load_for_training, load_job
+from singax.loading import load_job
 from singax.processes.peers import find_peers
-from singax.runs.folder import job_and_folder
 from singax.runs.weights import Which
 from singax.training.callbacks import Callback
 from singax.training.console import progress_display
@@ -59,11 +58,9 @@ def train(
         RunError: The loss stopped being finite, or memory or disk space ran out.
         Interrupted: A signal stopped the run, after a checkpoint was saved.
     """
-    source, folder = job_and_folder(job, out)
-    loaded = load_for_training(source)
     display = progress_display(sys.stderr) if progress else None
-    outcome = launching.train(loaded, folder, find_peers(), callbacks, display)
-    return Run(outcome.folder.location, job=loaded, summary=outcome.summary)
+    result = train_job(job, out, peers=find_peers(), callbacks=callbacks, display=display)
+    return Run(result.folder.location, job=result.job, summary=result.summary)
 
 
 def load(

@@ -1,9 +1,11 @@
-"""Training a job in the way that its cluster and its environment ask for."""
+"""The one way to start training, for `singax.train` and ``singax train``."""
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from typing import Unpack
 
 import jax
 from jax._src.xla_bridge import backends_are_initialized
@@ -11,68 +13,86 @@ from jax._src.xla_bridge import backends_are_initialized
 from singax.base.errors import InputError, Problems
 from singax.compiler.runtime import managed_runtime
 from singax.job import Job
-from singax.job.trust import check_trusted
+from singax.job.load import JobLike, Overrides
+from singax.loading import JobOptions, load_for_training
+from singax.prepare.checks import check_groups_can_start
 from singax.prepare.devices import make_mesh
 from singax.processes.group import ProcessGroup
 from singax.processes.peers import Peers
 from singax.processes.signals import StopSignals
+from singax.profiling.memory import estimate_memory
 from singax.runs.changes import differences, summarised
-from singax.runs.folder import RunFolder
-from singax.training import trainer
+from singax.runs.folder import RunFolder, job_and_folder
 from singax.training.callbacks import Callback
-from singax.training.runner import OpenRunner, synchronous
+from singax.training.compiled_step import CompiledStep, synchronous
+from singax.training.loop import Loop, StepRunner
+from singax.training.resume import FolderLock, find_resume_point, prepare_run
+from singax.training.state import TrainState
+from singax.training.summary import Summary
 
 log = logging.getLogger("singax")
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """``is_primary`` is false in all but one of the processes of a run."""
+class TrainResult:
+    """What `train_job` returns. In a run of several processes, just one ``is_primary``."""
 
+    job: Job
     folder: RunFolder
-    summary: trainer.Summary
+    summary: Summary
     is_primary: bool
 
 
-def train(
-    job: Job,
-    folder: RunFolder | None,
+def train_job(
+    source: JobLike,
+    out: str | os.PathLike[str] | None,
+    overrides: Overrides = (),
+    *,
     peers: Peers | None,
     callbacks: Sequence[Callback] = (),
     display: Callback | None = None,
-) -> Outcome:
-    """Every process runs the ``callbacks``, and only the leader the ``display``."""
-    with StopSignals() as signals, _group(job, peers, signals) as group, managed_runtime():
+    **options: Unpack[JobOptions],
+) -> TrainResult:
+    """Load a job, prepare it, resume or initialize its state, and run the training loop.
+
+    Args:
+        source: A job as `singax.load_job` takes it, or a run folder to resume in place.
+        out: The run folder; None for a new numbered one.
+        peers: How to reach the run's other processes; None if there are none.
+        display: Shows progress, in the primary process only. The ``callbacks`` run in all.
+    """
+    source, folder = job_and_folder(source, out)
+    job = load_for_training(source, overrides, **options)
+    with (
+        StopSignals() as signals,
+        _process_group(job, peers, signals) as group,
+        managed_runtime(),
+        FolderLock(folder, job.label) as lock,
+    ):
+        prepared = prepare_run(job, lock, group)
+        start = find_resume_point(prepared, lock, group)
+        step = CompiledStep(prepared)
+        estimate_memory(prepared, step.abstract_state)
+        if start.checkpoint:
+            state = step.restore(start.checkpoint.arrays)
+        else:
+            state = step.initialize(start.weights)
         listeners = [display, *callbacks] if display and group.is_primary else callbacks
-        found = trainer.train(job, folder, listeners, signals, engine=_engine(job), group=group)
-    return Outcome(*found, group.is_primary)
+        with _step_runner(step, state) as runner:
+            summary = Loop(step, runner, start, group, listeners).run(signals)
+    return TrainResult(job, start.folder, summary, group.is_primary)
 
 
-def check_groups_can_start(job: Job, processes: int | None) -> None:
-    """``processes`` is how many run the job; None is several."""
-    if job.cluster.asynchronous and processes != 1:
-        raise InputError(
-            f"{job.cluster.worker_groups} worker groups run on Dask, which has its own processes, "
-            f"and this run was given {processes or 'several'}",
-            job.at("cluster", "worker_groups"),
-            hint="start it once, with singax train; cluster.scheduler joins other machines",
-        )
-    if job.cluster.scheduler:
-        check_trusted(
-            job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
-        )
-
-
-def _engine(job: Job) -> OpenRunner:
-    if not job.cluster.asynchronous:
-        return synchronous
+def _step_runner(step: CompiledStep, state: TrainState) -> AbstractContextManager[StepRunner]:
+    if not step.prepared.job.cluster.asynchronous:
+        return synchronous(step, state)
     from singax.distributed.parameter_server import asynchronous
 
-    return asynchronous
+    return asynchronous(step, state)
 
 
 @contextmanager
-def _group(job: Job, peers: Peers | None, signals: StopSignals) -> Iterator[ProcessGroup]:
+def _process_group(job: Job, peers: Peers | None, signals: StopSignals) -> Iterator[ProcessGroup]:
     joined = jax.distributed.is_initialized()
     # A TPU host may be on its own, which only JAX can tell once it has started.
     if peers == Peers() and not joined and (job.cluster.asynchronous or backends_are_initialized()):

@@ -104,12 +104,11 @@ def _opened(
     from singax.sweep.folder import Sweep
     from singax.sweep.space import read_space, trial_values
     from singax.sweep.trials import checked_trials
-    from singax.training.trainer import label
 
     fixed = source.set or []
     values = trial_values(read_space(vary, fixed), count, seed)
     trials = checked_trials(lambda own: replace(source, set=[*fixed, *own]).load(True), values)
-    name = f"{label(trials[0].job)}-sweep"
+    name = f"{trials[0].job.label}-sweep"
     return Sweep(out or RunFolder.numbered(name, create=False).path, trials)
 
 

@@ -51,13 +51,15 @@ def train(
 
     launched = hold_lifeline()
     with command(as_json, show_errors=not launched) as result:
-        from singax import launching
+        from singax.launching import train_job
         from singax.processes.peers import find_peers
         from singax.training.console import progress_display
 
         peers = find_peers(coordinator, processes, rank)
-        job, folder = _job_and_folder(source, out)
-        outcome = launching.train(job, folder, peers, display=progress_display(sys.stdout))
+        display, options = progress_display(sys.stdout), source.options()
+        outcome = train_job(
+            source.job, out, source.set or (), peers=peers, display=display, **options
+        )
         if not outcome.is_primary:
             raise typer.Exit
         summary = {k: v for k, v in asdict(outcome.summary).items() if v is not None}
@@ -83,9 +85,8 @@ def launch(
     """
     with command(as_json) as result:
         from singax.distributed.launcher import check_processes
-        from singax.launching import check_groups_can_start
+        from singax.prepare.checks import check_groups_can_start
         from singax.runs.folder import RunFolder
-        from singax.training.trainer import label
 
         given, slurm, dry_run = flags.keys(), flags.slurm, flags.dry_run
         job, folder = _job_and_folder(source, out)
@@ -93,7 +94,7 @@ def launch(
         check_groups_can_start(job, processes or flags.nodes or stored or 1)
         if not slurm:
             check_processes(processes, job.cluster)
-        folder = folder or RunFolder.numbered(label(job), create=not dry_run)
+        folder = folder or RunFolder.numbered(job.label, create=not dry_run)
         folder.check_usable()
         words = [*program(), "train", *source.words(), f"--out={folder.location}"]
         if slurm:
@@ -103,7 +104,7 @@ def launch(
             if not dry_run:
                 check_slurm_trusted(job)
             options: dict[str, Any] = {"processes": processes, "flags": given, "dry_run": dry_run}
-            found = submit(job.cluster.slurm, words, folder.location, name=label(job), **options)
+            found = submit(job.cluster.slurm, words, folder.location, name=job.label, **options)
             result.update(asdict(found))
             print(found)
         else:

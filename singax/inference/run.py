@@ -40,7 +40,7 @@ from singax.runs.folder import RunFolder
 from singax.runs.remote import url
 from singax.runs.weights import Which, choose_checkpoint, write_npz
 from singax.training.evaluation import Evaluator
-from singax.training.trainer import Summary
+from singax.training.summary import Summary
 
 log = logging.getLogger("singax")
 

@@ -40,6 +40,12 @@ class Job:
     document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
 
     @property
+    def label(self) -> str:
+        """What the job's run folders are called: its name, or else that of its file."""
+        position = self.document.position
+        return self.name or (Path(position.file).stem if position else "run")
+
+    @property
     def has_loss(self) -> bool:
         return any(isinstance(node.layer, Loss) for node in self.net)
 

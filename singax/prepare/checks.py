@@ -1,9 +1,10 @@
 """Checks of a job's settings against each other, its data and its net."""
 
-from singax.base.errors import Problems, suggest
+from singax.base.errors import InputError, Problems, suggest
 from singax.compiler import Net
 from singax.data import Data
 from singax.job.job import Job
+from singax.job.trust import check_trusted
 from singax.layers import Loss
 from singax.prepare.lint import warn_of_double_softmax
 from singax.sharding import MeshAxes
@@ -87,4 +88,23 @@ def check_objective(job: Job, net: Net, problems: Problems) -> None:
             f'validation gives no result "{monitor}" to choose the best checkpoint by',
             job.at("train", "monitor"),
             hint=suggest(monitor, results) or "keep a loss in the validation phase",
+        )
+
+
+def check_groups_can_start(job: Job, processes: int | None) -> None:
+    """Refuse asynchronous worker groups under several processes, or with an untrusted scheduler.
+
+    Args:
+        processes: How many processes run the job; None for several, of an unknown number.
+    """
+    if job.cluster.asynchronous and processes != 1:
+        raise InputError(
+            f"{job.cluster.worker_groups} worker groups run on Dask, which has its own processes, "
+            f"and this run was given {processes or 'several'}",
+            job.at("cluster", "worker_groups"),
+            hint="start it once, with singax train; cluster.scheduler joins other machines",
+        )
+    if job.cluster.scheduler:
+        check_trusted(
+            job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from jax import Array
 from jax.sharding import Mesh
 
 from singax.base.errors import Problems
@@ -40,6 +41,11 @@ class PreparedJob:
     @property
     def total_steps(self) -> int:
         return self.job.train.total_steps(self.steps_per_epoch)
+
+    def learning_rate(self, step: Array | int) -> Array:
+        """The schedule's learning rate for the update that follows ``step`` earlier ones."""
+        updater = self.job.updater
+        return updater.schedule(updater.lr, step, self.total_steps)
 
 
 def prepare(

@@ -10,7 +10,7 @@ import jax
 
 from singax.compiler.runtime import managed_runtime
 from singax.prepare import PreparedJob
-from singax.training.compiled_step import CompiledStep
+from singax.training.compiled_step import CompiledStep, synchronous
 
 _WARM_UP_SECONDS = 0.3
 _ROUND_SECONDS = 0.05
@@ -29,19 +29,17 @@ class Timing:
 
 @contextmanager
 def stepper(prepared: PreparedJob) -> Iterator[Callable[[int], float]]:
-    """A function that makes at least that many steps and gives the seconds that one took."""
-    program = CompiledStep(prepared)
-    state, together = program.initial({}), program.steps_per_dispatch
+    """Yield a function that trains for at least a given number of steps and returns seconds a step."""
+    step = CompiledStep(prepared)
 
     def run(steps: int) -> float:
-        nonlocal state
-        calls, started = -(-steps // together), time.perf_counter()
-        for _ in range(calls):
-            state = program.advance(state, [next(batches) for _ in range(together)])
-        jax.block_until_ready(state)
-        return (time.perf_counter() - started) / (calls * together)
+        made, started = 0, time.perf_counter()
+        while made < steps:
+            made += runner.advance(step.steps_per_dispatch)
+        jax.block_until_ready(runner.state)
+        return (time.perf_counter() - started) / made
 
-    with program.feed(0) as batches:
+    with synchronous(step, step.initialize({})) as runner:
         yield run
 
 

@@ -38,7 +38,8 @@ from singax.profiling.bench import bench
 from singax.profiling.nodes import NodeCall, node_calls
 from singax.profiling.peak import peak_flops
 from singax.sharding import MeshAxes
-from singax.training.step import TrainStep
+from singax.training.state import abstract_state, trainable
+from singax.training.step import Gradients, apply_gradients
 
 _BURST_SECONDS = 0.002
 _FEWEST_ROUNDS = 5
@@ -223,9 +224,9 @@ def _measure(net: Net, work: _Work, seconds: float) -> _Measured:
 
 
 def _update_seconds(prepared: PreparedJob, seconds: float) -> float:
-    step = TrainStep(prepared)
-    state = _filled(step.template(), 1)
-    timer = _timer(step.update, state, (_noise(step.trained(state)), state.window))
+    state = _filled(abstract_state(prepared), 1)
+    gradients = Gradients(_noise(trainable(prepared.net, state.params)), state.window)
+    timer = _timer(functools.partial(apply_gradients, prepared), state, gradients)
     return _medians([timer], seconds)[0]
 
 

@@ -10,9 +10,9 @@ from singax.compiler import Net
 from singax.graph import Node
 from singax.layers.layer import Phase
 from singax.prepare import PreparedJob
+from singax.profiling.memory import estimate_memory
 from singax.profiling.nodes import node_calls
-from singax.training.memory import estimate_memory
-from singax.training.step import TrainStep
+from singax.training.state import abstract_state
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def overview(prepared: PreparedJob) -> Overview:
         parameters=sum(sizes.values()),
         trainable_parameters=trainable,
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
-        memory=estimate_memory(prepared, TrainStep(prepared).template()),
+        memory=estimate_memory(prepared, abstract_state(prepared)),
     )
 
 

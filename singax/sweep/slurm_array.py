@@ -8,10 +8,9 @@ from typing import Any
 from singax.base.errors import InputError
 from singax.distributed.slurm import Submission, submit
 from singax.job.trust import check_slurm_trusted
-from singax.launching import check_groups_can_start
+from singax.prepare.checks import check_groups_can_start
 from singax.sweep.folder import JOBS, Sweep
 from singax.sweep.trials import Trial
-from singax.training.trainer import label
 
 _SQUEUE_SECONDS = 60
 
@@ -40,7 +39,7 @@ def submit_array(
         check_groups_can_start(trial.job, flags.get("nodes") or (section.nodes if section else 1))
     array = as_ranges([int(trial.name) for trial in trials]) + (f"%{at_once}" if at_once else "")
     words = ["bash", "-c", _TASK, "singax", str(sweep.path), *program]
-    options: dict[str, Any] = {"name": label(job), "flags": flags, "array": array}
+    options: dict[str, Any] = {"name": job.label, "flags": flags, "array": array}
     submission = submit(section, words, sweep.path, **options, dry_run=True)
     if not dry_run:
         check_slurm_trusted(job)

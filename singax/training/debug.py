@@ -1,4 +1,4 @@
-"""Looking inside a step: the size of each layer's values, and where they stop being finite."""
+"""Debugging a training step: the size of each layer's values, and where a NaN first appears."""
 
 import functools
 import math
@@ -11,30 +11,39 @@ import numpy as np
 from jax import Array
 
 from singax.algorithms import Step
+from singax.base.errors import RunError
 from singax.compiler.lower import Call, Value
 from singax.graph import Node
 from singax.graph.node import edge
 from singax.layers import Context, Loss
 from singax.layers.layer import Arrays
-from singax.training.compiled_step import CompiledStep
+from singax.prepare import PreparedJob
+from singax.training.loader import Loader, gather_batch
 from singax.training.state import TrainState
+from singax.training.step import compute_gradients, reset_carries, split_batch, step_key
 
 _ROWS_SHOWN = 5
 
 
-class Probe:
-    """Runs a step's batch through the layers as they were declared, unfused. It changes nothing."""
+class Diverged(RunError):
+    """The loss, a gradient or a weight is no longer finite."""
 
-    def __init__(self, program: CompiledStep) -> None:
-        self._program, self._prepared, self._step = program, program.prepared, program.step
-        self._net = self._prepared.net
+
+class NanDebugger:
+    """Replays a training step through the unfused layers to inspect it. The state is not changed."""
+
+    def __init__(self, prepared: PreparedJob, loader: Loader) -> None:
+        self._prepared, self._net, self._loader = prepared, prepared.net, loader
         self._graph = self._net.optimized_graph("train", fused=False)
         self._layers = [n for n in self._graph if n.name in self._net.phases["train"].by_name]
-        self._split = jax.jit(self._step.split, static_argnums=3)
-        self._look = jax.jit(self._looked, out_shardings=self._prepared.placement.whole(0))
+        self._split = jax.jit(self._split_batch)
+        self._inspect = jax.jit(self._inspect_part, out_shardings=self._prepared.placement.whole(0))
 
     def magnitudes(self, state: TrainState, step: int) -> dict[str, float]:
-        """Mean absolute values, by ``<layer>/activation`` and so on, in the step after ``step``."""
+        """The mean absolute activations, weights and gradients on the batch that follows ``step``.
+
+        The keys are ``<layer>/activation``, ``<parameter>/value`` and ``<either>/gradient``.
+        """
         found, _ = next(self._parts(state, step))
         names = [name for node in self._layers for name in (node.name, *self._parameters(node))]
         return {
@@ -45,7 +54,7 @@ class Probe:
         }
 
     def explain(self, state: TrainState, step: int) -> list[str]:
-        """Where the step of this number first leaves the finite numbers, from the state before it."""
+        """Lines that name the first layer to go wrong in ``step``, given the state before it."""
         try:
             for found, rows in self._parts(state, step - 1):
                 if lines := self._forward_fault(found, rows) or self._backward_fault(found):
@@ -56,19 +65,24 @@ class Probe:
 
     def _forward_fault(self, found: Mapping[str, Any], rows: np.ndarray) -> list[str]:
         for node in self._layers:
-            where = f"{node.position}: " * bool(node.position) + node.subject
+            where = _describe(node)
             for name in self._parameters(node):
                 if not math.isfinite(found["value"][name]):
                     cause = f"{where}: its {name} was not finite when the step began"
                     tip = "train.debug: true stops at the gradient that made it so"
                     return [cause] if self._prepared.job.train.debug else [cause, tip]
-            if node.name in found["flawed"] and (flawed := found["flawed"][node.name]).any():
+            if (
+                node.name in found["not_finite"]
+                and (not_finite := found["not_finite"][node.name]).any()
+            ):
                 ranges = [
                     f"{name.partition('^')[0]} runs from {low:.4g} to {high:.4g}"
                     for name, (low, high) in found["range"][node.name].items()
                 ]
                 lines = [f"{where} is the first whose output is not finite", *ranges]
-                return lines + (self._rows(rows, flawed) if flawed.shape == rows.shape else [])
+                return lines + (
+                    self._rows(rows, not_finite) if not_finite.shape == rows.shape else []
+                )
         return []
 
     def _backward_fault(self, found: Mapping[str, Any]) -> list[str]:
@@ -76,82 +90,94 @@ class Probe:
             made = [*self._parameters(node), *(name.partition("^")[0] for name in node.inputs)]
             for name in made:
                 if not math.isfinite(found["gradient"].get(name, 0)):
-                    where = f"{node.position}: " * bool(node.position) + node.subject
+                    where = _describe(node)
                     return [
                         f"{where} is the first to give a gradient that is not finite, for {name}"
                     ]
         return []
 
-    def _rows(self, rows: np.ndarray, flawed: np.ndarray) -> list[str]:
-        places = map(self._prepared.data.train.position, rows[flawed][:_ROWS_SHOWN].tolist())
+    def _rows(self, rows: np.ndarray, not_finite: np.ndarray) -> list[str]:
+        places = map(self._prepared.data.train.position, rows[not_finite][:_ROWS_SHOWN].tolist())
         named = "; ".join(f"{position}: {row}" for position, row in places)
-        more = "; ..." if flawed.sum() > _ROWS_SHOWN else ""
-        return [f"in {flawed.sum()} of {len(rows)} rows: {named}{more}"]
+        more = "; ..." if not_finite.sum() > _ROWS_SHOWN else ""
+        return [f"in {not_finite.sum()} of {len(rows)} rows: {named}{more}"]
 
     def _parameters(self, node: Node) -> list[str]:
         return list(map(node.stored_name, self._net.signatures["train"][node.name].parameters))
 
     def _parts(self, state: TrainState, step: int) -> Iterator[tuple[Any, np.ndarray]]:
-        """What is found in each accumulated part of a batch, with the data set's numbers of its rows."""
-        placement, (batch, numbers) = self._prepared.placement, self._program.batch(step)
+        """Inspect each accumulated part of a batch; yield the findings and the part's row numbers."""
+        placement, numbers = self._prepared.placement, self._loader.row_numbers(step)
+        batch = placement.put_rows(self._loader.read(numbers), len(numbers))
         number = placement.put(np.array(step, np.int32), 0)
-        lean = state._replace(step=number, updater=None, average={}, window={})
+        weights_only = state._replace(step=number, updater=None, average={}, window={})
         if len(placement.stages) > 1:
-            lean = placement.put(lean, 0)
-        parts = self._split(lean.step, batch, {}, self._prepared.job.train.accumulate)
+            weights_only = placement.put(weights_only, 0)
+        parts = self._split(weights_only.step, batch)
         for (part, rows), own in zip(parts, np.split(numbers, len(parts)), strict=True):
-            yield jax.device_get(self._look(lean, part, rows)), own
+            yield jax.device_get(self._inspect(weights_only, part, rows)), own
 
-    def _looked(self, state: TrainState, batch: Arrays, rows: Array) -> dict[str, Any]:
-        key = self._step.key(state.step, "net")
+    def _split_batch(self, step: Array, batch: Arrays) -> list[tuple[Arrays, Array]]:
+        batch = gather_batch(self._prepared.placement, batch, {})
+        return split_batch(self._prepared, step, batch, self._prepared.job.train.accumulate)
+
+    def _inspect_part(self, state: TrainState, batch: Arrays, rows: Array) -> dict[str, Any]:
+        key = step_key(self._prepared, state.step, "net")
         call = self._net.call(Context("train", rows=rows), key)
-        variables = self._step.carried(state.step, {**state.state, **state.carry})
-        walk = functools.partial(self._walk, call, state.params, variables, batch)
+        variables = reset_carries(self._prepared, state.step, {**state.state, **state.carry})
+        forward = functools.partial(self._forward, call, state.params, variables, batch)
         # The gradient of a layer's output is that of a zero which is added to it.
-        specs = jax.eval_shape(walk, {})[1]
+        specs = jax.eval_shape(forward, {})[1]
         floats = {n.name: specs[n.name].array for n in self._layers if not n.measures}
         floats = {k: x for k, x in floats.items() if jnp.issubdtype(x.dtype, jnp.floating)}
         scale = state.loss_scale and state.loss_scale.scale
         zeros = {name: jnp.zeros(spec.shape) for name, spec in floats.items()}
-        nudged, aux = Step(key, rows, scale).grad(walk, zeros)
+        output_grads, aux = Step(key, rows, scale).grad(forward, zeros)
         values: Any = aux
-        _, (gradients, _) = self._step.gradients(state, batch, rows)
-        judged = [n for n in self._layers if n.name in floats or isinstance(n.layer, Loss)]
+        _, (gradients, _) = compute_gradients(self._prepared, state, batch, rows)
+        checked = [n for n in self._layers if n.name in floats or isinstance(n.layer, Loss)]
         return {
-            "activation": {name: _size(values[name].array) for name in floats},
-            "value": jax.tree.map(_size, dict(state.params)),
-            "gradient": jax.tree.map(_size, {**nudged, **gradients}),
-            "flawed": {n.name: _flawed(call, n, state.params, variables, values) for n in judged},
+            "activation": {name: _mean_abs(values[name].array) for name in floats},
+            "value": jax.tree.map(_mean_abs, dict(state.params)),
+            "gradient": jax.tree.map(_mean_abs, {**output_grads, **gradients}),
+            "not_finite": {
+                n.name: _not_finite(call, n, state.params, variables, values) for n in checked
+            },
             "range": {
                 n.name: {
                     name: (values[name].array.min(), values[name].array.max()) for name in n.inputs
                 }
-                for n in judged
+                for n in checked
             },
         }
 
-    def _walk(
-        self, call: Call, params: Arrays, state: Arrays, batch: Arrays, nudges: Arrays
+    def _forward(
+        self, call: Call, params: Arrays, state: Arrays, batch: Arrays, offsets: Arrays
     ) -> tuple[Array, dict[str, Value]]:
+        """The loss and every layer's output, with ``offsets`` added to the outputs that they name."""
         values = {name: Value(array) for name, array in batch.items()}
         for node in self._graph:
             outputs, _ = call.run_node(node, params, state, [values[name] for name in node.inputs])
-            if node.name in nudges:
+            if node.name in offsets:
                 array, mask = outputs[0]
-                outputs[0] = Value(array + nudges[node.name].astype(array.dtype), mask)
+                outputs[0] = Value(array + offsets[node.name].astype(array.dtype), mask)
             values.update((edge(node.name, index), value) for index, value in enumerate(outputs))
         sums = {node.name: values[node.name].array for node in self._graph if node.measures}
         return self._net.objective(sums), values
 
 
-def _size(array: Array) -> Array:
+def _describe(node: Node) -> str:
+    return f"{node.position}: {node.subject}" if node.position else node.subject
+
+
+def _mean_abs(array: Array) -> Array:
     return (jnp.abs(array.astype(jnp.float32)) / array.size).sum()  # a plain sum might overflow
 
 
-def _flawed(
+def _not_finite(
     call: Call, node: Node, params: Arrays, state: Arrays, values: Mapping[str, Value]
 ) -> Array:
-    """For each row, whether the node's output is not finite; or that for all of it, as a scalar."""
+    """Which rows of a node's output are not finite; one flag if its loss cannot be split by row."""
     output, inputs = values[node.name].array, [values[name] for name in node.inputs]
     if not node.measures:
         return ~jnp.isfinite(output).all(tuple(range(1, output.ndim)))

@@ -19,8 +19,11 @@ def monitored(prepared: PreparedJob) -> tuple[str, bool]:
 def after_validation(
     progress: Progress, results: Mapping[str, float], prepared: PreparedJob, *, regular: bool
 ) -> Progress:
-    """The extra validation at the end of a run is not ``regular``: it can find a new best, but it
-    does not steer training, so a run that is made longer goes as if it had never ended there.
+    """Update the best checkpoint and the counters of the plateau schedule and early stopping.
+
+    Args:
+        regular: False for the extra validation at the end of a run. That can find a new best, but
+            it does not steer training, so a run that is made longer goes as if it had never ended.
     """
     train, updater = prepared.job.train, prepared.job.updater
     name, higher_is_better = monitored(prepared)
@@ -49,5 +52,11 @@ def after_validation(
 
 
 def stopped_early(progress: Progress, prepared: PreparedJob) -> bool:
+    """Whether early stopping has run out of patience."""
     stopping = prepared.job.train.early_stopping
     return stopping is not None and progress.stale >= stopping.patience
+
+
+def finished(progress: Progress, prepared: PreparedJob) -> bool:
+    """Whether the run has reached its last step or has stopped early."""
+    return progress.step >= prepared.total_steps or stopped_early(progress, prepared)

@@ -1,39 +1,67 @@
-"""The training loop: steps, and between them whatever has come due."""
+"""The training loop: steps, and between them logging, validation, checkpoints and tests."""
 
 import functools
+import logging
 import math
 import signal
 import time
 from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from singax.base.errors import RunError
+from singax.base.errors import Interrupted
 from singax.job import Job
+from singax.layers.layer import Phase
 from singax.processes.group import ProcessGroup, Requests
 from singax.processes.signals import StopSignals
-from singax.runs.checkpoints import Checkpoint, Progress
+from singax.runs.checkpoints import Checkpoint
 from singax.runs.logs import Record
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep
-from singax.training.debug import Probe
-from singax.training.early_stopping import after_validation, stopped_early
+from singax.training.debug import Diverged, NanDebugger
+from singax.training.early_stopping import after_validation, finished
 from singax.training.evaluation import Evaluator
-from singax.training.runner import StepRunner
+from singax.training.resume import ResumePoint
 from singax.training.state import TrainState, to_arrays
-from singax.training.writer import Journal
+from singax.training.summary import Summary, chosen_weights
+from singax.training.writer import RunWriter
+
+log = logging.getLogger("singax")
+
+
+class StepRunner(Protocol):
+    """Holds the training state and advances it for the loop: on a mesh, or on parameter servers.
+
+    Attributes:
+        waited: The seconds spent waiting for data so far.
+    """
+
+    waited: float
+
+    @property
+    def state(self) -> TrainState:
+        """The training state after exactly the steps that `advance` has reported, on the devices."""
+
+    def advance(self, limit: int) -> int:
+        """Make up to ``limit`` steps and return how many. Returns soon, so that signals are seen."""
+
+    def assign(self, **fields: Any) -> None:
+        """Replace small fields of the training state: ``window`` or ``rate_factor``."""
 
 
 @dataclass(frozen=True)
 class Interval:
-    """Due at step ``first``, which defaults to ``every``, and each ``every`` steps from there."""
+    """A periodic event: due at step ``first``, by default ``every``, and then each ``every`` steps."""
 
     every: int | None
     first: int | None
 
     def next_from(self, step: int) -> float:
+        """The first step from ``step`` on at which the event is due; infinity if there is none."""
         first = self.every if self.first is None else self.first
         if first is None or (step > first and self.every is None):
             return math.inf
@@ -44,8 +72,8 @@ class Interval:
 
 
 @dataclass
-class _Stretch:
-    """The time spent on steps since the last display, and the part of it spent waiting for data."""
+class _Throughput:
+    """The steps since the last training record, their time, and how much of it waited for data."""
 
     steps: int = 0
     seconds: float = 0.0
@@ -53,53 +81,51 @@ class _Stretch:
 
 
 class Loop:
-    """Trains from a state to the end of the job, or until it is told to stop.
+    """The training loop: it runs steps until the job ends or a signal or callback stops it.
 
-    Within a step, the records that change the state come before the checkpoint. Tests change
-    nothing and come after it, so that their failure costs no training; a resume makes up for them.
+    Between steps it logs, validates, saves a checkpoint and tests, in that order. Tests change no
+    state and come last, so that their failure costs no training; a resume makes up for them.
+    Callbacks get the loop itself, as their `Training`.
+
+    Attributes:
+        progress: The step, and the counters that validation keeps.
+        latest: The newest record of each data set.
     """
 
     def __init__(
         self,
-        program: CompiledStep,
-        engine: StepRunner,
-        evaluator: Evaluator,
-        progress: Progress,
-        journal: Journal,
+        step: CompiledStep,
+        runner: StepRunner,
+        start: ResumePoint,
         group: ProcessGroup,
         callbacks: Sequence[Callback],
     ) -> None:
-        self._prepared = prepared = program.prepared
-        self._program, self._engine, self._evaluator = program, engine, evaluator
-        self._journal, self._group, self._callbacks = journal, group, callbacks
-        self.progress = progress
-        self.latest: dict[str, Record] = {}
+        self._prepared = prepared = step.prepared
+        self._loader, self._runner, self._start = step.loader, runner, start
+        self._group, self._callbacks = group, callbacks
+        self._writer: RunWriter | None = None
         train = prepared.job.train
+        rows = train.eval_batch_size or train.rows_per_part
+        self._evaluator = Evaluator(
+            prepared.net, prepared.job.data, prepared.data.schema, prepared.placement, rows
+        )
+        self.progress = start.progress
+        self.latest: dict[str, Record] = {}
+        self._learning_rate = jax.jit(prepared.learning_rate)
         self._displays = Interval(train.display_every, train.display_first)
         self._validations = Interval(
             train.validate_every or prepared.steps_per_epoch, train.validate_first
         )
         self._tests = Interval(train.test_every, train.test_first)
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
-        self._saved_step: int | None = None
-        self._saved_at = time.monotonic()
-        self._tested: Collection[str] = ()
-        self._stretch = _Stretch()
+        self._saved_step, self._saved_at = start.step, time.monotonic()
+        self._throughput = _Throughput()
         self._stop_requested = False
-        self._granted = Requests()
-
-    def go_on_from(self, saved_step: int | None, tested: Collection[str]) -> None:
-        """Say which checkpoint is resumed, and which test sets are logged at its step."""
-        self._saved_step, self._tested = saved_step, tested
+        self._agreed = Requests()
 
     @property
     def state(self) -> TrainState:
-        return self._engine.state
-
-    @property
-    def signal(self) -> signal.Signals | None:
-        """The signal, to any of the processes, that stopped the loop."""
-        return signal.Signals(self._granted.signal) if self._granted.signal else None
+        return self._runner.state
 
     @property
     def job(self) -> Job:
@@ -115,7 +141,7 @@ class Loop:
 
     @property
     def finished(self) -> bool:
-        return self.step >= self.total_steps or stopped_early(self.progress, self._prepared)
+        return finished(self.progress, self._prepared)
 
     def parameters(self) -> dict[str, np.ndarray]:
         return to_arrays(self.state.params)
@@ -123,57 +149,81 @@ class Loop:
     def stop(self) -> None:
         self._stop_requested = True
 
-    def run(self, signals: StopSignals) -> None:
+    def run(self, signals: StopSignals) -> Summary:
+        """Train, with the primary process writing the run folder, and report the results.
+
+        Raises:
+            Diverged: The loss or a weight is no longer finite.
+            Interrupted: A signal stopped the run, after a checkpoint was saved.
+        """
+        folder = self._start.folder
+        with ExitStack() as stack:
+            with self._group.propagate_errors():
+                if self._group.is_primary:
+                    self._writer = stack.enter_context(RunWriter(self._prepared, self._start))
+            if self._start.checkpoint is None:
+                log.info("training in %s: %s steps", folder, f"{self.total_steps:,}")
+            self._train(signals, self._group.broadcast(self._writer and self._writer.tested))
+            if self._agreed.signal and not self.finished:
+                name = signal.Signals(self._agreed.signal).name
+                message = f"stopped by {name} at step {self.step}, with a checkpoint saved"
+                raise Interrupted(f"{message}; to go on, run: singax train {folder}", self.step)
+            return self._summary()
+
+    def _train(self, signals: StopSignals, already_tested: Collection[str]) -> None:
         self._notify("on_start")
         try:
-            if self._saved_step is None:
+            if self._start.checkpoint is None:
                 self._do_what_is_due()
             else:
-                self._test_if_due()
-            self._tested = ()
+                self._test_if_due(skip=already_tested)
             self._poll(signals)
-            while not (self.finished or self._granted.stop or self._granted.signal):
+            while not (self.finished or self._agreed.stop or self._agreed.signal):
                 before = self.step
                 self._train_until_due(signals)
                 if self.step > before:
                     self._do_what_is_due()
                 self._poll(signals)
             self._save()
-            with self._group.propagate_errors():  # no process may leave while the leader is writing
-                self._journal.close()
+            with self._group.propagate_errors():  # no process may leave while the primary writes
+                if self._writer:
+                    self._writer.close()
         finally:
             self._notify("on_end")
-            self._journal.close()
+            if self._writer:
+                self._writer.close()
 
     def _poll(self, signals: StopSignals) -> None:
+        """Agree with the other processes on whether to stop or to save a checkpoint."""
         overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
         own = Requests(signals.received or 0, self._stop_requested, overdue)
-        self._granted = Requests._make(map(max, self._granted, self._group.poll(self.step, own)))
+        self._agreed = Requests._make(map(max, self._agreed, self._group.poll(self.step, own)))
 
     def _train_until_due(self, signals: StopSignals) -> None:
+        """Make steps until something else is due, without waiting for the device in between."""
         intervals = [self._displays, self._tests, self._saves]
-        intervals += [self._validations] * (self._prepared.data.validation is not None)
+        if self._prepared.data.validation is not None:
+            intervals.append(self._validations)
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
-        started, waited, stretch = time.perf_counter(), self._engine.waited, self._stretch
+        started, waited, throughput = time.perf_counter(), self._runner.waited, self._throughput
         while self.step < until:
-            if count := self._engine.advance(until - self.step):
+            if count := self._runner.advance(until - self.step):
                 self.progress = replace(self.progress, step=self.step + count)
-                stretch.steps += count
+                throughput.steps += count
+                if self._writer:
+                    self._writer.update(self.progress)
                 self._notify("on_step")
             self._poll(signals)
-            if self._granted.stop or self._granted.signal or (count and self._granted.save):
+            if self._agreed.stop or self._agreed.signal or (count and self._agreed.save):
                 break
-        stretch.waiting += self._engine.waited - waited
+        throughput.waiting += self._runner.waited - waited
         diverged_at = int(self.state.diverged_at)  # the one wait for the device
-        stretch.seconds += time.perf_counter() - started
+        throughput.seconds += time.perf_counter() - started
         if diverged_at:
             what = "the loss or a gradient" if self.job.train.debug else "the loss"
-            # An asynchronous step saw parameters that are gone by now.
-            found = (
-                []
-                if self.job.cluster.asynchronous
-                else self._probe.explain(self.state, diverged_at)
-            )
+            # An asynchronous step cannot be replayed: the parameters that it saw are gone.
+            replayable = not self.job.cluster.asynchronous
+            found = self._debugger.explain(self.state, diverged_at) if replayable else []
             raise self._divergence(f"{what} is not finite at step {diverged_at}", found)
 
     def _do_what_is_due(self) -> None:
@@ -182,36 +232,38 @@ class Loop:
             self._display()
         if self._prepared.data.validation is not None and (last or self._validations.due(step)):
             self._validate()
-        if self.finished and self._stretch.steps:
+        if self.finished and self._throughput.steps:
             self._display()
         new_best = self.progress.best_step == step
-        if self.finished or new_best or self._saves.due(step) or self._granted.save:
+        if self.finished or new_best or self._saves.due(step) or self._agreed.save:
             self._save()
         self._test_if_due()
 
-    def _test_if_due(self) -> None:
+    def _test_if_due(self, skip: Collection[str] = ()) -> None:
         if not (self.finished or self._tests.due(self.step)):
             return
         limit = None if self.finished else self.job.train.eval_batches
         for name, dataset in self._prepared.data.tests.items():
-            if name not in self._tested:
+            if name not in skip:
                 results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
                 self._record(Record(self.step, "test", results, set=name))
 
     def _display(self) -> None:
-        sums, stretch = jax.device_get(self.state.window), self._stretch
-        self._engine.assign(window=jax.tree.map(np.zeros_like, sums))
-        self._stretch = _Stretch()
-        rate = float(self._program.rate(self.step - 1)) * self.progress.rate_factor
+        sums, throughput = jax.device_get(self.state.window), self._throughput
+        self._runner.assign(window=jax.tree.map(np.zeros_like, sums))
+        self._throughput = _Throughput()
+        rate = float(self._learning_rate(self.step - 1)) * self.progress.rate_factor
         details = {
             "epoch": round(self.step / self._prepared.steps_per_epoch, 4),
             "lr": float(f"{rate:.6g}"),  # as the job file gives it, not as float32 rounds it
-            "samples_per_second": stretch.steps * self.job.train.batch_size / stretch.seconds,
-            "data_wait_seconds": round(stretch.waiting, 6),
+            "samples_per_second": throughput.steps * self.job.train.batch_size / throughput.seconds,
+            "data_wait_seconds": round(throughput.waiting, 6),
         }
         self._record(Record(self.step, "train", self._prepared.net.results(sums, "train"), details))
         if self.job.train.debug:
-            self._record(Record(self.step, "debug", self._probe.magnitudes(self.state, self.step)))
+            self._record(
+                Record(self.step, "debug", self._debugger.magnitudes(self.state, self.step))
+            )
 
     def _validate(self) -> None:
         dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
@@ -219,28 +271,49 @@ class Loop:
         results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
         regular = self._validations.due(self.step)
         self.progress = after_validation(self.progress, results, self._prepared, regular=regular)
-        self._engine.assign(rate_factor=np.float32(self.progress.rate_factor))
+        self._runner.assign(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
 
     def _record(self, record: Record) -> None:
-        self._journal.write(record)
+        if self._writer:
+            self._writer.write(record, self.progress)
         self.latest[record.name] = record
         self._notify("on_record", record)
 
     def _save(self) -> None:
-        self._granted, self._saved_at = self._granted._replace(save=False), time.monotonic()
+        self._agreed, self._saved_at = self._agreed._replace(save=False), time.monotonic()
         if self._saved_step == self.step:
             return
         checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._group.is_primary))
+        weights = checkpoint.group("params") | checkpoint.group("state")
+        not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
+        if name := self._group.broadcast(not_finite):
+            raise self._divergence(f"{name} is not finite after step {self.step}")
         with self._group.propagate_errors():
-            for name, array in (checkpoint.group("params") | checkpoint.group("state")).items():
-                if not np.isfinite(array).all():
-                    raise self._divergence(f"{name} is not finite after step {self.step}")
-            self._journal.save(checkpoint, self.job.train.keep_checkpoints)
+            if self._writer:
+                self._writer.save(checkpoint)
         self._saved_step, self._saved_at = self.step, time.monotonic()
         self._notify("on_checkpoint")
 
-    def _divergence(self, cause: str, found: Sequence[str] = ()) -> RunError:
+    def _summary(self) -> Summary:
+        """The results of the checkpoint that `singax.load` picks, evaluated unless already logged."""
+        data, best = self._prepared.data, self.progress.best_step
+        step, weights = self.step, self.state.weights()
+        if best is not None and best != step:
+            step, stored = chosen_weights(self._start.folder, self._group)
+            weights = self._prepared.placement.put(stored)
+        metrics = {"train": self.latest["train"].metrics} if "train" in self.latest else {}
+        for name, dataset in {"validation": data.validation, **data.tests}.items():
+            record = self.latest.get(name)
+            if record and record.step == step and self.job.train.eval_batches is None:
+                metrics[name] = record.metrics
+            elif dataset is not None:
+                phase: Phase = "test" if name in data.tests else "validation"
+                metrics[name] = self._evaluator.metrics(weights, dataset, phase)
+        early = self.finished and self.step < self.total_steps
+        return Summary(self.step, metrics, None if best is None else step, self._start.step, early)
+
+    def _divergence(self, cause: str, found: Sequence[str] = ()) -> Diverged:
         step = self._saved_step
         kept = (
             "no checkpoint was saved" if step is None else f"the checkpoint of step {step} is kept"
@@ -248,11 +321,11 @@ class Loop:
         hint = (
             "hint: lower updater.lr, set updater.clip_norm or scale the data, in a new run folder"
         )
-        return RunError("\n  ".join([f"training diverged: {cause}", *found, kept, hint]))
+        return Diverged("\n  ".join([f"training diverged: {cause}", *found, kept, hint]))
 
     @functools.cached_property
-    def _probe(self) -> Probe:
-        return Probe(self._program)
+    def _debugger(self) -> NanDebugger:
+        return NanDebugger(self._prepared, self._loader)
 
     def _notify(self, hook: str, *arguments: Record) -> None:
         for callback in self._callbacks:

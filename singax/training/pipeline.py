@@ -1,4 +1,4 @@
-"""A training step whose micro-batches flow through stages on different devices.
+"""Pipeline parallelism: a training step whose micro-batches flow through stages of devices.
 
 The schedule is GPipe's: all micro-batches go forward, then all go backward, each stage one tick
 behind its neighbour. The backward pass computes a stage's activations again, so that only the
@@ -20,12 +20,21 @@ from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
 from singax.sharding.stages import Segment, Values, cut, joined, on_stage
-from singax.training.state import TrainState
-from singax.training.step import TrainStep
+from singax.training.loader import gather_batch
+from singax.training.state import TrainState, init_state, logged_metrics, trainable
+from singax.training.step import (
+    Gradients,
+    apply_gradients,
+    needs_stage_norms,
+    reset_carries,
+    split_batch,
+    stage_norm,
+    step_key,
+)
 
 
 def schedule(micro_batches: int, segments: int) -> Iterator[tuple[int, int]]:
-    """Pairs of a micro-batch and a segment, tick by tick. Those of one tick run at once."""
+    """GPipe's order of (micro-batch, segment) pairs. The pairs of one tick run at the same time."""
     for tick in range(micro_batches + segments - 1):
         yield from ((tick - at, at) for at in range(segments) if 0 <= tick - at < micro_batches)
 
@@ -41,34 +50,40 @@ class _Call(NamedTuple):
 
 
 class Pipeline:
-    """The state's arrays lie on their stages, and each stage updates its own."""
+    """A pipelined training step. Each stage holds and updates the parameters of its own layers."""
 
-    def __init__(self, prepared: PreparedJob, step: TrainStep) -> None:
-        self._net, self._placement, self._step = prepared.net, prepared.placement, step
+    def __init__(self, prepared: PreparedJob, template: TrainState) -> None:
+        self._prepared, self._net, self._placement = prepared, prepared.net, prepared.placement
+        self._logged = logged_metrics(prepared.net)
         self._homes, self._stages = prepared.placement.homes, range(len(prepared.placement.stages))
         self._accumulate = prepared.job.train.accumulate
         self._parts = self._accumulate * prepared.micro_batches
-        graph = prepared.net.optimized_graph("train", step.shown)
+        graph = prepared.net.optimized_graph("train", self._logged)
         self._segments = cut(prepared.net, prepared.placement, "train", graph)
         self._losses = {
             k for k, layer in prepared.net.metrics("train").items() if isinstance(layer, Loss)
         }
-        self._fields, self._template = graph.fields, step.template()
+        self._fields, self._template = graph.fields, template
         self._shardings = [
             self._placement.variables(on_stage(self._template, self._homes, stage), stage)
             for stage in self._stages
         ]
         self._updates = [
-            jax.jit(step.update, donate_argnums=0, out_shardings=to) for to in self._shardings
+            jax.jit(
+                functools.partial(apply_gradients, prepared), donate_argnums=0, out_shardings=to
+            )
+            for to in self._shardings
         ]
-        self._split = jax.jit(step.split, static_argnums=3)
-        self._begin = jax.jit(self._beginning, static_argnums=0, keep_unused=True)
+        self._split = jax.jit(self._micro_batches)
+        self._begin = jax.jit(self._begin_segment, static_argnums=0, keep_unused=True)
         self._pull = jax.jit(self._pull_back, static_argnums=0, donate_argnums=1)
-        self._measure = jax.jit(step.measure)
+        self._norm = jax.jit(functools.partial(stage_norm, prepared))
 
-    def initial(self, params: Arrays, state: Arrays) -> TrainState:
+    def initialize(self, params: Arrays, state: Arrays) -> TrainState:
+        """The training state at step 0, with each array created on its own stage."""
+
         def made_on(stage: int, params: Arrays, state: Arrays) -> TrainState:
-            return on_stage(self._step.initial(params, state), self._homes, stage)
+            return on_stage(init_state(self._prepared, params, state), self._homes, stage)
 
         parts = [
             jax.jit(functools.partial(made_on, stage), out_shardings=shardings)(
@@ -78,28 +93,41 @@ class Pipeline:
         ]
         return joined(self._template, self._homes, parts)
 
-    def advance(self, state: TrainState, batch: Arrays, table: Arrays) -> TrainState:
+    def advance(self, state: TrainState, batch: Arrays, device_data: Arrays) -> TrainState:
+        """Make one training step: all forward passes, all backward passes, then the updates."""
         put = self._placement.put
         views = [put(on_stage(state, self._homes, stage), stage) for stage in self._stages]
-        parts = self._split(views[0].step, batch, table, self._parts)
+        parts = self._split(views[0].step, batch, device_data)
         calls, totals, sums, variables = self._forward(state, views, parts)
         totals = self._backward(calls, totals, sums, views)
         gradients = [self._gradients(totals, views[stage], stage) for stage in self._stages]
-        measures = list(map(self._measure, gradients)) if self._step.needs_measure else None
+        norms = list(map(self._norm, gradients)) if needs_stage_norms(self._prepared) else None
         updated = []
         for stage, view in enumerate(views):
             view = view._replace(
                 state={name: variables.get(name, old) for name, old in view.state.items()},
                 carry={name: variables.get(name, old) for name, old in view.carry.items()},
             )
-            own_sums, own_measures = put((sums, measures), stage)
-            updated.append(self._updates[stage](view, (gradients[stage], own_sums), own_measures))
+            own_sums, own_norms = put((sums, norms), stage)
+            updated.append(
+                self._updates[stage](view, Gradients(gradients[stage], own_sums), own_norms)
+            )
         return joined(self._template, self._homes, updated)
+
+    def _micro_batches(
+        self, step: Array, batch: Arrays, device_data: Arrays
+    ) -> list[tuple[Arrays, Array]]:
+        batch = gather_batch(self._placement, batch, device_data)
+        return split_batch(self._prepared, step, batch, self._parts)
 
     def _forward(
         self, state: TrainState, views: list[TrainState], parts: list[tuple[Arrays, Array]]
     ) -> tuple[dict[tuple[int, int], _Call], list[Arrays], dict[str, Sums], dict[str, Array]]:
-        """The calls made, each segment's zeroed gradients, the batch's sums and the new state."""
+        """Run every micro-batch through the segments.
+
+        Returns:
+            The calls made, zero gradients for each segment, the metrics' sums and the layers' state.
+        """
         weights = [s.weights(state.params, {**state.state, **state.carry}) for s in self._segments]
         begun = [
             self._begin(s, views[s.stage].step, *own)
@@ -116,7 +144,7 @@ class Pipeline:
             calls[part, at] = call = _Call(weights[at][0], variables[at], inputs, keys[at], rows)
             made, variables[at] = segment.compiled(*call)
             values[part].update(made)
-        sums = {name: _summed([found[name].array for found in values]) for name in self._step.shown}
+        sums = {name: _summed([found[name].array for found in values]) for name in self._logged}
         return calls, zeros, sums, {name: array for own in variables for name, array in own.items()}
 
     def _backward(
@@ -144,21 +172,22 @@ class Pipeline:
         return totals
 
     def _gradients(self, totals: list[Arrays], view: TrainState, stage: int) -> Arrays:
-        """Those of a stage's parameters. A tied parameter has one from each segment that uses it."""
+        """The gradients of one stage's parameters, summed over the segments that share them."""
         found = [self._placement.put(on_stage(own, self._homes, stage), stage) for own in totals]
         gradients = {}
-        for name, parameter in self._step.trained(view).items():
+        for name, parameter in trainable(self._net, view.params).items():
             own = [each[name] for each in found if name in each] or [jnp.zeros_like(parameter)]
             gradients[name] = own[0] if len(own) == 1 else _summed(own)
         return gradients
 
-    def _beginning(
+    def _begin_segment(
         self, segment: Segment, step: Array, params: Arrays, state: Arrays
     ) -> tuple[Array, Arrays, Arrays]:
-        zeros = jax.tree.map(jnp.zeros_like, self._step.trained_of(params))
+        """A segment's random key, layer state and zero gradients at the start of a step."""
+        zeros = jax.tree.map(jnp.zeros_like, trainable(self._net, params))
         return (
-            self._step.key(step, "net"),
-            self._step.carried(step, state),
+            step_key(self._prepared, step, "net"),
+            reset_carries(self._prepared, step, state),
             self._placed(zeros, segment),
         )
 
@@ -171,7 +200,11 @@ class Pipeline:
         counts: Arrays,
         scale: Array,
     ) -> tuple[Arrays, Arrays]:
-        """Add one micro-batch's gradients to ``total``, and give those of the segment's inputs."""
+        """One micro-batch's backward pass through a segment.
+
+        Returns:
+            ``total`` plus the parameters' gradients, and the gradients of the segment's inputs.
+        """
 
         def outputs(trained: Arrays, arrays: Arrays) -> tuple[Array, Arrays]:
             inputs = call.inputs | {

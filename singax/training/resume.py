@@ -1,7 +1,11 @@
-"""Where training starts from: a fresh job, or a run folder that it may resume."""
+"""Where training starts: at step 0 of a new run, or at the newest checkpoint of an earlier one.
+
+The primary process reads the run folder and broadcasts what the others need.
+"""
 
 import logging
 import zlib
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
@@ -21,78 +25,174 @@ log = logging.getLogger("singax")
 
 
 @dataclass(frozen=True)
-class Start:
-    """``weights`` are those of ``init_from``, and matter only where there is no checkpoint."""
+class ResumePoint:
+    """Where a run goes on from: a checkpoint, or else step 0.
 
-    prepared: PreparedJob
+    Attributes:
+        manifest: What the folder's ``run.json`` is to hold from now on.
+        weights: The arrays of ``train.init_from``. They matter only without a checkpoint.
+    """
+
+    folder: RunFolder
     manifest: Manifest
     checkpoint: Checkpoint | None
     weights: dict[str, np.ndarray]
 
+    @property
+    def step(self) -> int | None:
+        """The checkpoint's step, or None for a run that has none."""
+        return self.checkpoint.progress.step if self.checkpoint else None
 
-def fresh(job: Job, group: ProcessGroup) -> Start:
-    prepared = prepare(job, processes=group.size)
-    weights, data = initial_weights(job, prepared.net), prepared.data
-    manifest = Manifest(job.to_dict(), data.schema.to_json(), data.fingerprints, _crc(weights))
-    return Start(prepared, manifest, None, weights)
+    @property
+    def progress(self) -> Progress:
+        return self.checkpoint.progress if self.checkpoint else Progress()
 
 
-def resumed(job: Job, folder: RunFolder, group: ProcessGroup) -> Start:
-    stored = folder.trained_job(manifest := folder.manifest())
+class FolderLock(ExitStack):
+    """Holds a run folder's lock from the first `acquire` to the end of the ``with`` block.
+
+    A new folder is created only then, so a job that is refused before leaves nothing behind.
+
+    Args:
+        folder: The run folder, or None for a new numbered one under ``runs/``.
+        label: The name of that new folder, after its number.
+    """
+
+    def __init__(self, folder: RunFolder | None, label: str) -> None:
+        super().__init__()
+        self.folder, self._label, self.held = folder, label, False
+
+    def acquire(self) -> RunFolder:
+        self.folder = self.folder or RunFolder.numbered(self._label)
+        if not self.held:
+            self.enter_context(self.folder.locked())
+            self.held = True
+        return self.folder
+
+
+def prepare_run(job: Job, lock: FolderLock, group: ProcessGroup) -> PreparedJob:
+    """`prepare` a job in every process, with the schema and kernels of the run that it resumes.
+
+    Only the primary process fits a schema on the data; the others get it from there.
+    """
+    prepared, shared = None, None
+    with group.propagate_errors():
+        if group.is_primary:
+            earlier = _earlier_run(job, lock)
+            schema = Schema.from_json(earlier.schema) if earlier else None
+            kernels = earlier.kernels if earlier else {}
+            prepared = prepare(job, schema=schema, pinned=kernels, processes=group.size)
+            if group.size == 1:
+                return prepared
+            data = prepared.data
+            shared = data.schema.to_json(), kernels, data.fingerprints, str(prepared.placement)
+    fitted, kernels, fingerprints, placement = group.broadcast(shared)
+    with group.propagate_errors():
+        if prepared is None:
+            schema = Schema.from_json(fitted)
+            prepared = prepare(job, schema=schema, pinned=kernels, processes=group.size)
+            _check_like_primary(prepared, fingerprints, placement)
+    return prepared
+
+
+def find_resume_point(prepared: PreparedJob, lock: FolderLock, group: ProcessGroup) -> ResumePoint:
+    """Lock the run folder, creating it if need be, and find where training starts.
+
+    Raises:
+        InputError: The folder holds a run of another job, other data or other initial weights.
+    """
+    start = None
+    with group.propagate_errors():
+        if group.is_primary:
+            start = _claim_folder(prepared, lock)
+    return start if start and group.size == 1 else _broadcast(start, lock.folder, group)
+
+
+def _earlier_run(job: Job, lock: FolderLock) -> Manifest | None:
+    """The manifest of the run that ``job`` resumes, if there is one. Its folder is then locked."""
+    if lock.folder is None:
+        return None
+    lock.folder.check_usable()
+    return _read_run(job, lock.acquire())[0] if lock.folder.started else None
+
+
+def _read_run(job: Job, folder: RunFolder) -> tuple[Manifest, Job]:
+    """A run's manifest and the job that it trained, after checking that ``job`` may resume it."""
+    manifest = folder.manifest()
+    stored = folder.trained_job(manifest)
     check_same_job(stored, job, folder)
     if job.cluster.mesh != stored.cluster.mesh:  # each device's share has another shape
         manifest = replace(manifest, kernels={})
-    prepared = _as_stored(job, manifest, group)
+    return manifest, stored
+
+
+def _check_like_primary(
+    prepared: PreparedJob, fingerprints: dict[str, str], placement: str
+) -> None:
+    for name, found in prepared.data.fingerprints.items():
+        if fingerprints.get(name) != found:
+            at = prepared.job.at("data", name)
+            raise InputError(f"the {name} data is not that of process 0", at)
+    if placement != str(prepared.placement):
+        hint = "its memory differs; set cluster.memory, or paste what singax plan prints"
+        raise InputError("the planner chose another plan than in process 0", hint=hint)
+
+
+def _claim_folder(prepared: PreparedJob, lock: FolderLock) -> ResumePoint:
+    job, data, resumes = prepared.job, prepared.data, lock.held
+    # A new run reads its weights first, so that a mistake in them leaves no folder behind.
+    weights = {} if resumes else initial_weights(job, prepared.net)
+    folder = lock.acquire()
+    if resumes or folder.started:  # asked again, since another process may have come and gone
+        start = _resume(prepared, folder)
+    else:
+        schema = data.schema.to_json()
+        manifest = Manifest(job.to_dict(), schema, data.fingerprints, _checksum(weights))
+        start = ResumePoint(folder, manifest, None, weights)
+    # An object store has no locks, so its last writer may have saved once more.
+    return _resume(prepared, folder) if folder.take_over() else start
+
+
+def _resume(prepared: PreparedJob, folder: RunFolder) -> ResumePoint:
+    job = prepared.job
+    manifest, stored = _read_run(job, folder)
     check_same_data(manifest.fingerprints, prepared.data.fingerprints, job, folder)
     checkpoint, weights = folder.checkpoints.newest(), {}
     if checkpoint is None or job.train.init_from != stored.train.init_from:
         weights = initial_weights(job, prepared.net)
-        if _crc(weights) != manifest.initial_weights:
+        if _checksum(weights) != manifest.initial_weights:
             message = f"cannot resume {folder}: it was started from other weights"
             raise InputError(message, job.at("train", "init_from"), hint=AFRESH)
     if checkpoint is None:
         log.info("%s has no checkpoint yet, so training starts at step 0", folder)
     else:
-        _go_on_from(checkpoint, prepared, stored, folder)
+        _check_length(checkpoint, prepared, stored, folder)
     if changed := [f"{k} {v}" for k, v in manifest.versions.items() if versions().get(k) != v]:
         log.warning("the run was trained with %s, so the rounding may differ", ", ".join(changed))
     manifest = replace(manifest, job=job.to_dict(), versions=versions())
-    return Start(prepared, manifest, checkpoint, weights)
+    return ResumePoint(folder, manifest, checkpoint, weights)
 
 
-def shared(job: Job, led: Start | None, group: ProcessGroup) -> Start:
-    """The leader's start in every process. The others fit nothing, and read no weights."""
-    if led and group.size == 1:
-        return led
-    checkpoint = led and led.checkpoint
-    told = group.broadcast(
-        led and [asdict(led.manifest), checkpoint and asdict(checkpoint.progress)]
-    )
-    manifest = Manifest(**told[0])
-    with group.propagate_errors():
-        prepared = led.prepared if led else _as_stored(job, manifest, group)
-        for name, found in prepared.data.fingerprints.items():
-            if manifest.fingerprints.get(name) != found:
-                raise InputError(f"the {name} data is not that of process 0", job.at("data", name))
-    layout = group.broadcast(str(prepared.placement))
-    with group.propagate_errors():
-        if layout != str(prepared.placement):
-            hint = "its memory differs; set cluster.memory, or paste what singax plan prints"
-            raise InputError("the planner chose another plan than in process 0", hint=hint)
-    arrays = group.broadcast_arrays(checkpoint.arrays if checkpoint else led.weights if led else {})
-    if told[1] is None:
-        return Start(prepared, manifest, None, arrays)
-    return Start(prepared, manifest, Checkpoint(Progress(**told[1]), arrays), {})
+def _broadcast(
+    start: ResumePoint | None, folder: RunFolder | None, group: ProcessGroup
+) -> ResumePoint:
+    """Send the primary process's resume point to the others, which pass None."""
+    header, arrays = None, {}
+    if start:
+        progress = asdict(start.progress) if start.checkpoint else None
+        header = start.folder.location, asdict(start.manifest), progress
+        arrays = dict(start.checkpoint.arrays) if start.checkpoint else start.weights
+    location, manifest, progress = group.broadcast(header)
+    folder, arrays = folder or RunFolder(location), group.broadcast_arrays(arrays)
+    if progress is None:
+        return ResumePoint(folder, Manifest(**manifest), None, arrays)
+    return ResumePoint(folder, Manifest(**manifest), Checkpoint(Progress(**progress), arrays), {})
 
 
-def _as_stored(job: Job, manifest: Manifest, group: ProcessGroup) -> PreparedJob:
-    schema = Schema.from_json(manifest.schema)
-    return prepare(job, schema=schema, pinned=manifest.kernels, processes=group.size)
-
-
-def _go_on_from(
+def _check_length(
     checkpoint: Checkpoint, prepared: PreparedJob, stored: Job, folder: RunFolder
 ) -> None:
+    """Refuse a job that ends before the checkpoint; say what a new length does to the schedule."""
     job, step, total = prepared.job, checkpoint.progress.step, prepared.total_steps
     if step > total:
         raise InputError(
@@ -113,5 +213,5 @@ def _go_on_from(
         log.warning("%s; the %s schedule %s", change, schedule.type_name, effect)
 
 
-def _crc(weights: dict[str, np.ndarray]) -> int:
+def _checksum(weights: dict[str, np.ndarray]) -> int:
     return zlib.crc32(b"".join(b"%d " % zlib.crc32(weights[k].tobytes()) for k in sorted(weights)))

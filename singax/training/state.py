@@ -1,4 +1,4 @@
-"""Everything that a step reads and writes."""
+"""The training state: its structure, its value at step 0, and its form in a checkpoint."""
 
 import functools
 from collections.abc import Mapping
@@ -11,8 +11,13 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from singax.base.errors import InputError
-from singax.layers.layer import Arrays
+from singax.compiler import Net
+from singax.compiler.lower import named_key
+from singax.layers.layer import Arrays, Spec
 from singax.layers.measure import Sums
+from singax.prepare import PreparedJob
+
+_INITIAL_LOSS_SCALE = 2.0**15
 
 
 class LossScale(NamedTuple):
@@ -23,16 +28,19 @@ class LossScale(NamedTuple):
 
 
 class TrainState(NamedTuple):
-    """The field names are the first parts of a checkpoint's keys.
+    """Everything that a training step reads and writes. The field names start a checkpoint's keys.
 
     Attributes:
-        step: Updates made so far.
-        state: The layers' statistics.
-        carry: Recurrent state handed from batch to batch, under truncated BPTT.
-        average: The moving average of the parameters, if the updater keeps one.
-        window: The sums of the training metrics since they were last displayed.
-        diverged_at: The first step whose loss was not finite, or 0. From then on the parameters stay.
-        rate_factor: What the plateau schedule has made of the rate.
+        step: The number of updates made so far.
+        params: The parameters, frozen ones included.
+        state: The layers' statistics, such as batch norm's running mean.
+        carry: Recurrent state that passes from batch to batch under truncated BPTT.
+        updater: The optimizer state of the optax chain.
+        average: The exponential moving average (EMA) of the parameters, if the updater keeps one.
+        loss_scale: The dynamic loss scale, under float16.
+        window: The sums of the training metrics since they were last logged.
+        diverged_at: The first step whose loss was not finite, or 0. It freezes the parameters.
+        rate_factor: The plateau schedule's multiplier of the learning rate.
     """
 
     step: Array
@@ -47,8 +55,61 @@ class TrainState(NamedTuple):
     rate_factor: Array
 
     def weights(self) -> tuple[Arrays, Arrays]:
-        """The parameters and statistics to evaluate with."""
+        """The parameters and statistics to evaluate with: the EMA where there is one."""
         return {**self.params, **self.average}, self.state
+
+
+def init_weights(prepared: PreparedJob, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
+    """Initial parameters and batch statistics, on their devices.
+
+    Args:
+        given: Arrays to use by name in place of the initializers, as from ``train.init_from``.
+    """
+    net, put = prepared.net, prepared.placement.put
+    key = named_key(jax.random.key(prepared.job.train.seed), "init")
+    params: dict[str, Array] = {}
+    for name in net.parameters:  # one by one, since all may not fit on one device
+        params |= put({name: given[name] if name in given else net.draw(key, name)})
+    return params, put({k: given.get(k, v) for k, v in net.statistics(key).items()})
+
+
+def init_state(prepared: PreparedJob, params: Arrays, statistics: Arrays) -> TrainState:
+    """The training state at step 0, around the given weights."""
+    net, train, updater = prepared.net, prepared.job.train, prepared.job.updater
+    trained = trainable(net, params)
+    loss_scale = LossScale(jnp.float32(_INITIAL_LOSS_SCALE), jnp.int32(0))
+    sums = {name: net.signatures["train"][name].outputs[0] for name in logged_metrics(net)}
+    chain = updater.chain(prepared.learning_rate(0), {k: net.parameters[k] for k in trained})
+    return TrainState(
+        step=jnp.int32(0),
+        params=params,
+        state=statistics,
+        carry=net.carry(train.batch_size) if train.algorithm.carries else {},
+        updater=chain.init(trained),
+        average=trained if updater.average else {},
+        loss_scale=loss_scale if train.precision == "f16" else None,
+        window=jax.tree.map(lambda spec: jnp.zeros(spec.shape, jnp.float32), sums),
+        diverged_at=jnp.int32(0),
+        rate_factor=jnp.float32(1),
+    )
+
+
+def abstract_state(prepared: PreparedJob) -> TrainState:
+    """The shapes and types of the training state. Nothing is allocated."""
+    net = prepared.net
+    params = {name: Spec(p.shape, jnp.float32) for name, p in net.parameters.items()}
+    statistics = {k: Spec(s.shape, jnp.float32) for k, s in net.state.items() if not s.carry}
+    return jax.eval_shape(functools.partial(init_state, prepared), params, statistics)
+
+
+def trainable(net: Net, params: Arrays) -> Arrays:
+    """The entries of ``params`` that are not frozen, in the net's order."""
+    return {k: params[k] for k, p in net.parameters.items() if k in params and not p.frozen}
+
+
+def logged_metrics(net: Net) -> list[str]:
+    """The losses and metrics that training logs: those whose sums add up over batches."""
+    return [name for name, layer in net.metrics("train").items() if layer.additive]
 
 
 def _key(path: Any) -> str:
@@ -56,9 +117,10 @@ def _key(path: Any) -> str:
 
 
 def to_arrays(tree: Any, *, keep: bool = True) -> dict[str, np.ndarray]:
-    """Copies on the host, by name. The device's own buffers are donated to the next step.
+    """Copy a tree of device arrays to the host, under the keys that a checkpoint gives them.
 
-    Every process must call this, and those that do not ``keep`` the arrays only lend their parts.
+    A copy is needed because the next step reuses the device's buffers. Sharded arrays are gathered,
+    so every process must call this; one that passes ``keep=False`` takes part and gets nothing.
     """
     arrays = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
@@ -66,18 +128,20 @@ def to_arrays(tree: Any, *, keep: bool = True) -> dict[str, np.ndarray]:
         if isinstance(array, Array) and not (
             array.is_fully_addressable or array.is_fully_replicated
         ):
-            array = _whole(array.sharding)(array)
+            array = _all_gather(array.sharding)(array)
         if keep:
             arrays[_key(path)] = np.array(array)
     return arrays
 
 
 @functools.cache
-def _whole(sharding: Any) -> Any:
+def _all_gather(sharding: Any) -> Any:
     return jax.jit(lambda x: x, out_shardings=NamedSharding(sharding.mesh, PartitionSpec()))
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], template: TrainState) -> TrainState:
+    """The inverse of `to_arrays`: a state with the structure of ``template``, still on the host."""
+
     def stored(path: Any, spec: Any) -> Any:
         array = arrays.get(_key(path))
         if array is not None and _is_key(spec):

@@ -1,57 +1,130 @@
-"""Where the loop's records and checkpoints go."""
+"""Writing a run folder during training: the manifest, logs, checkpoints and status."""
 
 import logging
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from typing import Self
 
-from singax.runs.checkpoints import Checkpoint
-from singax.runs.folder import RunFolder
+from singax.base.errors import Interrupted, SingaxError
+from singax.prepare import PreparedJob
+from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.logs import Logs, Record
 from singax.runs.remote import Unreachable
+from singax.runs.status import Result, State, Status, read_status, write_status
+from singax.training.debug import Diverged
+from singax.training.early_stopping import finished, monitored
+from singax.training.resume import ResumePoint
 
 log = logging.getLogger("singax")
 
-
-class Journal:
-    """Keeps nothing, as suits every process but the leader."""
-
-    def write(self, record: Record) -> None:
-        pass
-
-    def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        """Start writing a checkpoint; then all but ``keep`` go."""
-
-    def close(self) -> None:
-        """Return when all is written, or raise the failure. A second call does nothing."""
+_SECONDS_BETWEEN_STATUS_WRITES = 2
 
 
-class FolderJournal(Journal):
-    """Opens a run folder to go on from the checkpoint of ``step``, or from the start."""
+class RunWriter:
+    """Writes everything that training puts in its run folder. Only the primary process has one.
 
-    def __init__(self, folder: RunFolder, step: int | None) -> None:
-        folder.checkpoints.tidy(-1 if step is None else step)
-        self._folder, self._logs = folder, Logs(folder.path, step)
-        self.tested, self._open = self._logs.tested, True
-        folder.publish()
+    Create it under the folder's lock. It drops logs and checkpoints that are later than the resume
+    point, and as its ``with`` block ends it writes to ``status.json`` how the run ended.
 
-    def write(self, record: Record) -> None:
+    Attributes:
+        tested: The test sets that are already logged at the resume point's step.
+    """
+
+    def __init__(self, prepared: PreparedJob, start: ResumePoint) -> None:
+        self._prepared, self._folder, self._manifest = prepared, start.folder, start.manifest
+        self._progress, self._status = start.progress, _initial_status(prepared, start)
+        self._folder.write_manifest(self._manifest)
+        self._folder.write_job(prepared.job)
+        self._folder.checkpoints.tidy(-1 if start.step is None else start.step)
+        self._logs, self._closed = Logs(self._folder.path, start.step), False
+        self.tested = self._logs.tested
+        self._folder.publish()
+
+    def __enter__(self) -> Self:
+        self._stack = ExitStack()
+        self._new_kernels = self._stack.enter_context(self._prepared.net.kernels.recording())
+        self._write_status()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._stack.close()
+        state: State = "stopped"
+        cause = None
+        if error is None and finished(self._progress, self._prepared):
+            state = "finished"
+        elif isinstance(error, Exception) and not isinstance(error, Interrupted):
+            state = "diverged" if isinstance(error, Diverged) else "failed"
+            cause = str(error).partition("\n")[0][:300] or type(error).__name__
+        self._status = replace(self._status, state=state, error=cause)
+        self._write_status()
+        with suppress(SingaxError):
+            self._folder.publish()
+
+    def update(self, progress: Progress) -> None:
+        """Note the run's progress, and store any newly chosen kernels for a resume to repeat."""
+        self._progress = progress
+        if self._new_kernels:
+            chosen = {choice.operation: choice.kernel for choice in self._new_kernels}
+            self._new_kernels.clear()
+            self._manifest = replace(self._manifest, kernels=self._manifest.kernels | chosen)
+            self._folder.write_manifest(self._manifest)
+
+    def write(self, record: Record, progress: Progress) -> None:
+        """Append a record to the logs."""
         self._logs.write(record)
-        self._send_logs(urgent=False)
+        self._upload_logs(urgent=False)
+        self.update(progress)
+        if self._is_headline(record):
+            result = Result(record.name, record.step, dict(record.metrics))
+            self._status = replace(self._status, result=result)
+        if time.monotonic() - self._status_written_at > _SECONDS_BETWEEN_STATUS_WRITES:
+            self._write_status()
 
-    def save(self, checkpoint: Checkpoint, keep: int) -> None:
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Start writing a checkpoint in the background. Older ones are pruned once it is done."""
         self._logs.sync()
-        self._send_logs(urgent=True)
-        self._folder.checkpoints.save(checkpoint, keep)
+        self._upload_logs(urgent=True)
+        self._folder.checkpoints.save(checkpoint, self._prepared.job.train.keep_checkpoints)
+        self._write_status()
 
     def close(self) -> None:
-        if self._open:
-            self._open = False
+        """Wait until all is written, or raise the failure. A second call does nothing."""
+        if not self._closed:
+            self._closed = True
             with closing(self._logs):
                 self._folder.checkpoints.wait()
-            self._send_logs(urgent=True)
+            self._upload_logs(urgent=True)
 
-    def _send_logs(self, *, urgent: bool) -> None:
-        """A store that is out of reach for a moment must not cost the run or its checkpoint."""
+    def _is_headline(self, record: Record) -> bool:
+        """Whether a record is the result that ``status.json`` shows; `Status` gives the rule."""
+        data, shown = self._prepared.data, self._status.result
+        if data.validation is not None:
+            return record.phase == "validation" and record.step == self._progress.best_step
+        if record.phase == "test":
+            return record.name == next(iter(data.tests))
+        return record.phase == "train" and (shown is None or shown.set == "train")
+
+    def _write_status(self) -> None:
+        self._status_written_at = time.monotonic()
+        with suppress(OSError):  # no training depends on it
+            write_status(self._folder.path, replace(self._status, step=self._progress.step))
+
+    def _upload_logs(self, *, urgent: bool) -> None:
+        """Send the logs to a folder's object store. An outage must not cost the run, so it warns."""
         try:
             self._folder.publish(urgent=urgent)
         except Unreachable as error:
             log.warning("%s; the logs there are behind", error)
+
+
+def _initial_status(prepared: PreparedJob, start: ResumePoint) -> Status:
+    """The status of a run that is starting, with the result that it had at the resume point."""
+    progress, before = start.progress, read_status(start.folder.path)
+    monitor = None if prepared.data.validation is None else monitored(prepared)[0]
+    result = None
+    if before and before.result and progress.step > 0 and before.result.step <= progress.step:
+        result = before.result
+    if progress.best_step is not None and not (result and result.step == progress.best_step):
+        result = Result("validation", progress.best_step, {str(monitor): progress.best_value})
+    return Status("running", prepared.job.name, None, prepared.total_steps, result, monitor)

@@ -133,8 +133,8 @@ TEXT = {
     "cluster", [{"mesh": {"model": 4}}, {"mesh": {"data": 4}, "shard_state": True}]
 )
 def test_four_devices_each_hold_a_quarter_of_the_state(cluster):
-    (whole,) = bytes_on_each(program(TEXT, {"cluster.device": "cpu"}).initial({}))
-    held = bytes_on_each(program(TEXT, {"cluster": {"device": "cpu", **cluster}}).initial({}))
+    (whole,) = bytes_on_each(program(TEXT, {"cluster.device": "cpu"}).initialize({}))
+    held = bytes_on_each(program(TEXT, {"cluster": {"device": "cpu", **cluster}}).initialize({}))
     assert held == pytest.approx([whole / 4] * 4, rel=0.01)
 
 

@@ -44,9 +44,9 @@ def test_the_schedule_keeps_every_stage_busy_but_for_filling_and_draining():
 
 def test_a_layers_parameters_and_momentum_lie_on_its_stage_alone():
     prepared = prepare(singax.load_job(smooth_job(norm=False), STAGED))
-    program = CompiledStep(prepared)
-    with program.feed(0) as batches:
-        state = program.advance(program.initial({}), [next(batches)])
+    step = CompiledStep(prepared)
+    with step.loader.batches(0, transfer=True) as batches:
+        state = step.advance(step.initialize({}), [next(batches)])
     first, second = jax.devices("cpu")[:2]
     for path, leaf in jax.tree.leaves_with_path((state.params, state.updater)):
         assert leaf.devices() == {first if path[-1].key.startswith(("conv", "grouped")) else second}

@@ -7,17 +7,17 @@ from singax.base.errors import import_extra
 
 if TYPE_CHECKING:
     from singax.training.compiled_step import CompiledStep
-    from singax.training.runner import StepRunner
+    from singax.training.loop import StepRunner
     from singax.training.state import TrainState
 
 __all__ = ["asynchronous"]
 
 
 def asynchronous(
-    program: "CompiledStep", state: "TrainState"
+    compiled: "CompiledStep", state: "TrainState"
 ) -> AbstractContextManager["StepRunner"]:
     """Start the groups, or join their scheduler. They end with the context."""
     import_extra("distributed", "dask", "training with several worker groups")
     from singax.distributed.parameter_server.driver import open_driver
 
-    return open_driver(program, state)
+    return open_driver(compiled, state)

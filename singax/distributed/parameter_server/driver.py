@@ -16,7 +16,7 @@ from singax.distributed.parameter_server.serialized_job import Recipe
 from singax.distributed.parameter_server.server import ServerGroup
 from singax.distributed.parameter_server.worker import WorkerGroup
 from singax.training.compiled_step import CompiledStep
-from singax.training.state import TrainState, from_arrays, to_arrays
+from singax.training.state import TrainState, from_arrays, to_arrays, trainable
 
 log = logging.getLogger("singax")
 
@@ -27,20 +27,22 @@ _SLICE_SECONDS = 0.2
 class Driver:
     """An `StepRunner`. Between calls of `advance` the servers stand still, but the workers do not."""
 
-    def __init__(self, program: CompiledStep, state: TrainState, roster: Roster) -> None:
-        self._program, self._roster, self._groups = program, roster, program.prepared.job.cluster
+    def __init__(self, compiled: CompiledStep, state: TrainState, roster: Roster) -> None:
+        self._compiled, self._roster, self._groups = compiled, roster, compiled.prepared.job.cluster
         self._state: TrainState | None = state
-        trained = program.step.trained(state)
+        trained = trainable(compiled.prepared.net, state.params)
         self._frozen = {k: v for k, v in state.params.items() if k not in trained}
         self._tally = self._synced = Tally(int(state.step), (0,) * len(roster.servers))
         self._idle = self.waited = 0.0
 
     def start(self, for_servers: Recipe, for_workers: Recipe) -> None:
-        roster, total = self._roster, self._program.prepared.total_steps
+        roster, total = self._roster, self._compiled.prepared.total_steps
         roster.create(roster.ledger, Ledger, self._groups, self._tally.step, total)
         for seat in roster.servers + roster.workers:
             roster.create(seat, ServerGroup if seat.group is None else WorkerGroup, seat.name)
-        arrays = to_arrays(self.state._replace(params=self._program.step.trained(self.state)))
+        arrays = to_arrays(
+            self.state._replace(params=trainable(self._compiled.prepared.net, self.state.params))
+        )
         frozen, ledger = to_arrays(self._frozen), roster.ledger.actor
         servers = enumerate(roster.servers)
         roster.ask(
@@ -54,9 +56,11 @@ class Driver:
     def state(self) -> TrainState:
         if self._state is None:
             arrays = self._mean(TrainState._fields) | {"step": np.array(self._tally.step)}
-            template = self._program.template
-            template = template._replace(params=self._program.step.trained(template))
-            state = self._program.place(from_arrays(arrays, template))
+            template = self._compiled.abstract_state
+            template = template._replace(
+                params=trainable(self._compiled.prepared.net, template.params)
+            )
+            state = self._compiled.prepared.placement.put(from_arrays(arrays, template))
             self._state = state._replace(params={**state.params, **self._frozen})
         return self._state
 
@@ -80,7 +84,7 @@ class Driver:
     def assign(self, **fields: Any) -> None:
         self._write(to_arrays(fields))
         if self._state is not None:
-            self._state = self._state._replace(**self._program.prepared.placement.put(fields))
+            self._state = self._state._replace(**self._compiled.prepared.placement.put(fields))
 
     def _mean(self, fields: Collection[str]) -> dict[str, np.ndarray]:
         servers = zip(self._roster.servers, self._tally.updates, strict=True)
@@ -105,11 +109,11 @@ class Driver:
 
 
 @contextmanager
-def open_driver(program: CompiledStep, state: TrainState) -> Iterator[Driver]:
-    prepared, groups = program.prepared, program.prepared.job.cluster
+def open_driver(compiled: CompiledStep, state: TrainState) -> Iterator[Driver]:
+    prepared, groups = compiled.prepared, compiled.prepared.job.cluster
     recipes = Recipe.of(prepared, with_data=False), Recipe.of(prepared, with_data=True)
     with hosts(prepared) as (client, addresses):
-        driver = Driver(program, state, Roster(client, groups, addresses))
+        driver = Driver(compiled, state, Roster(client, groups, addresses))
         driver.start(*recipes)
         del recipes  # they may hold a copy of the data
         log.info(

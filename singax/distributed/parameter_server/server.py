@@ -16,23 +16,23 @@ from singax.distributed.parameter_server.batch_scheduler import Turn
 from singax.distributed.parameter_server.messages import Delivery, HostArrays, Order
 from singax.distributed.parameter_server.serialized_job import Recipe
 from singax.prepare import PreparedJob
-from singax.training.state import TrainState, from_arrays, to_arrays
-from singax.training.step import Part, TrainStep
+from singax.training.state import TrainState, abstract_state, from_arrays, to_arrays, trainable
+from singax.training.step import Gradients, apply_gradients
 
 
 class Copy:
     """The training state, less the frozen parameters."""
 
     def __init__(self, prepared: PreparedJob, arrays: HostArrays) -> None:
-        self._step, self._put = TrainStep(prepared), prepared.placement.put
+        self._prepared, self._put = prepared, prepared.placement.put
         self._decay = prepared.job.updater.average
-        whole = self._step.template()
-        self._template = whole._replace(params=self._step.trained(whole))
+        whole = abstract_state(prepared)
+        self._template = whole._replace(params=trainable(prepared.net, whole.params))
         self._state: TrainState = self._put(from_arrays(arrays, self._template))
         self._steps = int(self._state.step)
         # The parameters are not donated: a socket may still be reading the old ones.
         update = jax.jit(self._updated, donate_argnums=0)
-        like = self._state.params, self._state.window
+        like = Gradients(self._state.params, self._state.window)
         self._update = update.lower(*self._arguments(like, 0)).compile()
 
     def order(self, batch: int) -> Order:
@@ -43,7 +43,8 @@ class Copy:
 
     def update(self, delivery: Delivery, step: int) -> None:
         """Make the run's step after ``step``. The statistics become those of the delivery."""
-        state = self._update(*self._arguments((delivery.gradients, delivery.sums), step))
+        gradients = Gradients._make((delivery.gradients, delivery.sums))
+        state = self._update(*self._arguments(gradients, step))
         self._state, self._steps = state._replace(state=delivery.statistics), step + 1
 
     def read(self, fields: Collection[str]) -> HostArrays:
@@ -65,9 +66,9 @@ class Copy:
             return 1.0
         return float(np.minimum(self._decay, 1 - 1 / np.arange(self._steps + 1, step + 1)).prod())
 
-    def _updated(self, state: TrainState, params: Any, part: Part, kept: Array) -> TrainState:
+    def _updated(self, state: TrainState, params: Any, part: Gradients, kept: Array) -> TrainState:
         average = state.average and optax.incremental_update(params, state.average, 1 - kept)
-        return self._step.update(state._replace(params=params, average=average), part)
+        return apply_gradients(self._prepared, state._replace(params=params, average=average), part)
 
 
 def _only(state: TrainState, fields: Collection[str]) -> TrainState:

@@ -10,27 +10,33 @@ import numpy as np
 from jax import Array
 
 from singax.compiler.runtime import managed_runtime
-from singax.data.batches import train_rows
 from singax.distributed.parameter_server.actor import Member
 from singax.distributed.parameter_server.messages import Delivery, HostArrays, Order
 from singax.distributed.parameter_server.serialized_job import Recipe
 from singax.layers.layer import Arrays
 from singax.prepare import PreparedJob
-from singax.training.state import TrainState
-from singax.training.step import Part, TrainStep
+from singax.training.loader import Loader, gather_batch
+from singax.training.state import TrainState, abstract_state, trainable
+from singax.training.step import (
+    Gradients,
+    augment_batch,
+    compute_gradients,
+    loss_counts,
+    split_batch,
+)
 
 _UNREAD = TrainState._make([None] * len(TrainState._fields))._replace(carry={})
 
 
-class Gradients:
+class GradientComputer:
     """Fills orders. Dropout and augmentation go by the batch's number, as they do in one group."""
 
     def __init__(self, prepared: PreparedJob, frozen: HostArrays) -> None:
-        self._prepared, self._train, self._step = prepared, prepared.job.train, TrainStep(prepared)
-        self._fields = self._train.algorithm.fields(prepared.net)
+        self._prepared, self._train = prepared, prepared.job.train
+        self._loader = Loader(prepared)
         self._frozen = prepared.placement.put(frozen)
-        template = self._step.template()
-        parts = self._step.trained(template), template.state, template.loss_scale
+        template = abstract_state(prepared)
+        parts = trainable(prepared.net, template.params), template.state, template.loss_scale
         self._shardings = prepared.placement.variables(parts)
         self._whole, self._split = jax.jit(self._whole_batch), jax.jit(self._split_batch)
         self._add = jax.jit(self._add_part, donate_argnums=1)
@@ -39,7 +45,7 @@ class Gradients:
 
     def __call__(self, order: Order) -> Delivery:
         asked = time.perf_counter()
-        batch = self._read(order.batch)
+        batch = self._loader.read(self._loader.row_numbers(order.batch))
         waited = time.perf_counter() - asked
         parts = order.params, order.statistics, order.loss_scale
         params, statistics, scale = jax.device_put(parts, self._shardings)
@@ -54,20 +60,9 @@ class Gradients:
         statistics, (gradients, sums) = jax.device_get(compute(state, batch))
         return Delivery(gradients, sums, statistics, waited)
 
-    def _read(self, number: int) -> Any:
-        dataset, train = self._prepared.data.train, self._train
-        rows = train_rows(
-            number,
-            len(dataset),
-            batch_size=train.batch_size,
-            seed=train.seed,
-            shuffle=train.shuffles,
-            wrap_around=train.wrap_around,
-        )
-        return dataset.take(rows, self._fields)
-
-    def _whole_batch(self, state: TrainState, batch: Arrays) -> tuple[Arrays, Part]:
-        ((batch, rows),) = self._step.split(state.step, batch, {}, 1)
+    def _whole_batch(self, state: TrainState, batch: Arrays) -> tuple[Arrays, Gradients]:
+        batch = gather_batch(self._prepared.placement, batch, {})
+        ((batch, rows),) = split_batch(self._prepared, state.step, batch, 1)
         return self._add_part(state, None, batch, rows, None)
 
     def _accumulated(self, state: TrainState, batch: Arrays) -> tuple[Arrays, Any]:
@@ -78,18 +73,19 @@ class Gradients:
         return state.state, total
 
     def _split_batch(self, state: TrainState, batch: Arrays) -> tuple[Any, Arrays]:
-        parts = self._step.split(state.step, batch, {}, self._train.accumulate)
-        return parts, self._step.counts(state, self._step.augmented(state, batch))
+        prepared, batch = self._prepared, gather_batch(self._prepared.placement, batch, {})
+        parts = split_batch(prepared, state.step, batch, self._train.accumulate)
+        return parts, loss_counts(prepared, state, augment_batch(prepared, state.step, batch))
 
     def _add_part(
         self,
         state: TrainState,
-        total: Part | None,
+        total: Gradients | None,
         part: Arrays,
         rows: Array,
         counts: Arrays | None,
-    ) -> tuple[Arrays, Part]:
-        state, found = self._step.gradients(state, part, rows, counts)
+    ) -> tuple[Arrays, Gradients]:
+        state, found = compute_gradients(self._prepared, state, part, rows, counts)
         return state.state, found if total is None else jax.tree.map(jnp.add, total, found)
 
 
@@ -97,7 +93,7 @@ class WorkerGroup(Member):
     async def start(self, recipe: Recipe, frozen: HostArrays) -> None:
         with self._reporting(), managed_runtime():
             self._gradients = await asyncio.to_thread(
-                lambda: Gradients(recipe.for_worker(), frozen)
+                lambda: GradientComputer(recipe.for_worker(), frozen)
             )
 
     async def work(self, group: int, server: Any) -> None:

@@ -27,7 +27,7 @@ import singax
 from singax.algorithms import Algorithm, register_algorithm
 from singax.distributed.parameter_server.batch_scheduler import Ledger
 from singax.distributed.parameter_server.server import Copy
-from singax.distributed.parameter_server.worker import Gradients
+from singax.distributed.parameter_server.worker import GradientComputer
 from singax.runs.folder import RunFolder
 from singax.updaters import Updater, register_updater
 
@@ -236,7 +236,7 @@ def test_a_workers_failure_ends_the_run_with_its_cause(shared):
 
 
 def test_a_silent_worker_loses_its_batch_to_another(shared, monkeypatch, caplog):
-    fill, stalled, over = Gradients.__call__, threading.Lock(), threading.Event()
+    fill, stalled, over = GradientComputer.__call__, threading.Lock(), threading.Event()
 
     def stalling(self, order):
         if order.batch == 5 and stalled.acquire(blocking=False):
@@ -250,7 +250,7 @@ def test_a_silent_worker_loses_its_batch_to_another(shared, monkeypatch, caplog)
 
     lend = Ledger._new_loan
     monkeypatch.setattr(Ledger, "_new_loan", hasty)
-    monkeypatch.setattr(Gradients, "__call__", stalling)
+    monkeypatch.setattr(GradientComputer, "__call__", stalling)
     try:
         train(write_job(), "apart", on(shared, max_staleness=0))
     finally:

@@ -10,8 +10,7 @@ from singax.base.errors import Problem
 from singax.base.units import show_bytes
 from singax.prepare import PreparedJob
 from singax.sharding.mesh import memory_bytes
-from singax.training.state import TrainState
-from singax.training.step import TrainStep
+from singax.training.state import TrainState, trainable
 
 log = logging.getLogger("singax")
 
@@ -19,7 +18,7 @@ log = logging.getLogger("singax")
 def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     """Bytes on the fullest device by their use, and their ``total``, with a warning if too many.
 
-    ``state`` need only have the shapes, as `TrainStep.template` gives them.
+    ``state`` need only have the shapes, as `abstract_state` gives them.
     """
     net, placement, signatures = prepared.net, prepared.placement, prepared.net.signatures["train"]
 
@@ -34,7 +33,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
-        "gradients": on_fullest(TrainStep(prepared).trained(state)),
+        "gradients": on_fullest(trainable(net, state.params)),
         "updater": on_fullest((state.updater, state.average)),
         "activations": values // placement.mesh.size // prepared.micro_batches,
     }

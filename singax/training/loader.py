@@ -1,0 +1,115 @@
+"""The training data loader: which rows make up each batch, and how they reach the devices."""
+
+import functools
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from singax.data import Dataset, prefetch, train_batches
+from singax.data.batches import train_rows
+from singax.data.encodings.base import Numbers
+from singax.data.rows import Rows
+from singax.layers.layer import Arrays, Spec
+from singax.prepare import PreparedJob
+from singax.sharding import Placement
+from singax.sharding.mesh import memory_bytes
+
+_ROW = "row"
+"""The only field of a batch whose data is already on the device: the rows' numbers."""
+_PREFETCH_BYTES = 2**26
+_MOST_BYTES_ON_DEVICE = 2**33
+
+
+class Loader:
+    """Supplies a job's training batches. A batch depends only on the seed and its step's number.
+
+    Attributes:
+        fields: The data fields that training reads.
+        data_on_device: Whether the whole training set is kept on the device, as `device_data`.
+            Batches then hold only row numbers, which `gather_batch` looks up inside the step.
+    """
+
+    def __init__(self, prepared: PreparedJob) -> None:
+        train = prepared.job.train
+        self._dataset, self._placement = prepared.data.train, prepared.placement
+        self._raw, self._batch_size = prepared.data.schema.raw, train.batch_size
+        self._order: dict[str, Any] = {
+            "batch_size": train.batch_size,
+            "seed": train.seed,
+            "shuffle": train.shuffles,
+            "continuous": train.algorithm.continuous,
+            "wrap_around": train.wrap_around,
+        }
+        self.fields = train.algorithm.fields(prepared.net)
+        self._row_bytes = sum(4 * math.prod(self._raw[name].shape) for name in self.fields) or 1
+        wanted = train.data_on_device
+        self.data_on_device = self._suits_device() if wanted == "auto" else wanted
+
+    @functools.cached_property
+    def device_data(self) -> Arrays:
+        """The whole training set on the device under `data_on_device`, and otherwise empty."""
+        if not self.data_on_device:
+            return {}
+        arrays = self._dataset.take(np.arange(len(self._dataset)), self.fields)
+        return self._placement.put(arrays, stage=0)
+
+    @contextmanager
+    def batches(self, start: int, *, transfer: bool) -> Iterator[Iterator[Arrays]]:
+        """This process's share of each batch from step ``start`` on, read on a background thread.
+
+        Args:
+            transfer: Let that thread also copy each batch to the devices, where a copy is needed.
+        """
+        dataset, names, placement = self._dataset, self.fields, self._placement
+        if self.data_on_device:
+            numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
+            dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
+        own = placement.own_rows(self._batch_size)
+        batches: Iterator[Any] = train_batches(
+            dataset, names, start=start, places=own, **self._order
+        )
+        if transfer and (on_accelerator(placement) or not in_one_process(placement)):
+            batches = (placement.put_rows(batch, self._batch_size) for batch in batches)
+        depth = min(max(_PREFETCH_BYTES // (self._row_bytes * self._batch_size), 2), 32)
+        with prefetch(batches, depth) as ready:
+            yield ready
+
+    def row_numbers(self, step: int) -> np.ndarray:
+        """The training set's rows that make up the batch that follows ``step`` earlier ones."""
+        return train_rows(step, len(self._dataset), **self._order)
+
+    def read(self, rows: np.ndarray) -> Any:
+        """This process's share of the batch with these `row_numbers`, on the host."""
+        return self._dataset.take(rows[self._placement.own_rows(len(rows))], self.fields)
+
+    def abstract_batch(self) -> dict[str, Spec]:
+        """The shapes, types and shardings of one batch."""
+        size, raw, sharding = self._batch_size, self._raw, self._placement.rows(self._batch_size)
+        return {
+            k: Spec((size, *raw[k].shape), raw[k].dtype, sharding=sharding) for k in self.fields
+        }
+
+    def _suits_device(self) -> bool:
+        placement = self._placement
+        if not (on_accelerator(placement) and in_one_process(placement)):
+            return False
+        quarter = memory_bytes(placement.mesh) / placement.mesh.size / 4
+        return len(self._dataset) * self._row_bytes <= min(quarter, _MOST_BYTES_ON_DEVICE)
+
+
+def gather_batch(placement: Placement, batch: Arrays, device_data: Arrays) -> Arrays:
+    """Inside a compiled step: shard a batch by rows, after looking them up in any ``device_data``."""
+    if device_data:
+        batch = {name: values[batch[_ROW]] for name, values in device_data.items()}
+    return placement.by_rows(batch)
+
+
+def on_accelerator(placement: Placement) -> bool:
+    return placement.mesh.devices.flat[0].platform != "cpu"
+
+
+def in_one_process(placement: Placement) -> bool:
+    return placement.everywhere.is_fully_addressable
