@@ -1,4 +1,4 @@
-"""The contract of a training algorithm: it supplies gradients and new state."""
+"""The base class of training algorithms, which compute a batch's gradients and new state."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,19 +13,22 @@ from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 
 Outcome: TypeAlias = tuple[Arrays, tuple[Arrays, Mapping[str, Sums]]]
-"""``gradients, (state, sums)``: what ``jax.grad(net.loss, has_aux=True)`` returns."""
+"""The result of a training algorithm: ``gradients, (state, sums)``, as from
+``jax.grad(net.loss, has_aux=True)``.
+"""
 
 
 @dataclass(frozen=True)
 class Step:
-    """What the trainer tells an algorithm about the batch at hand.
+    """The random key, loss scale and batch position that an algorithm gets for one batch.
 
     Attributes:
         key: The step's random key.
-        rows: Each row's place in the global batch.
-        loss_scale: Keeps float16 gradients from vanishing; `grad` applies and removes it.
-        counts: When the batch is one of several accumulated parts, the mean count of each loss over
-            the parts. Dividing by it makes the parts' gradients average to the whole batch's.
+        rows: Each example's index in the global batch.
+        loss_scale: Under float16 mixed precision, the factor that keeps gradients from
+            underflowing. `grad` applies and removes it.
+        counts: Under gradient accumulation, each loss's mean count of terms over the micro-batches.
+            Dividing by it makes their gradients average to the whole batch's.
     """
 
     key: Array
@@ -34,7 +37,7 @@ class Step:
     counts: Mapping[str, Array] | None = None
 
     def grad(self, objective: Callable[[Arrays], tuple[Array, Any]], params: Arrays) -> Outcome:
-        """``jax.grad(objective, has_aux=True)(params)``, under the loss scale."""
+        """Differentiate like ``jax.grad(objective, has_aux=True)(params)``, with loss scaling."""
         value, pull_back, aux = jax.vjp(objective, params, has_aux=True)
         if self.loss_scale is None:
             return pull_back(jax.numpy.ones_like(value))[0], aux
@@ -43,27 +46,33 @@ class Step:
 
 
 class Algorithm(Component):
-    """How gradients come about. The loop, the updater and the checkpoints are the same for all."""
+    """Base class for training algorithms, which compute the gradients of one batch.
+
+    The training loop, the optimizer and the checkpoints are the same for every algorithm.
+    """
 
     continuous: ClassVar[bool] = False
-    """Whether each row of a batch continues that row of the batch before."""
+    """Whether each row of a batch continues the sequence in that row of the previous batch."""
 
     @property
     def carries(self) -> bool:
-        """Whether `Net.carry` is handed from batch to batch."""
+        """Whether the recurrent layers' hidden state (`Net.carry`) passes from batch to batch."""
         return self.continuous
 
     def check(self, net: Net) -> None:
         """Raise an `InputError` if the algorithm cannot train this net."""
 
     def fields(self, net: Net) -> list[str]:
-        """The data fields that its batches hold: by default, those that the net reads."""
+        """The data fields that the algorithm needs in a batch: by default, those that the net reads."""
         return list(net.phases["train"].fields)
 
     def gradients(
         self, net: Net, params: Arrays, state: Arrays, batch: Arrays, step: Step
     ) -> Outcome:
-        """A pure function of one batch. Parameters without a gradient are left out or zero."""
+        """Compute ``gradients, (state, sums)`` for one batch, as a pure function.
+
+        A parameter without a gradient may be left out, or have zeros.
+        """
         raise NotImplementedError
 
 

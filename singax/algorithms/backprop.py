@@ -1,4 +1,4 @@
-"""Back-propagation, plain and through time."""
+"""Back-propagation, and truncated back-propagation through time."""
 
 import logging
 from dataclasses import replace
@@ -18,9 +18,13 @@ log = logging.getLogger("singax")
 
 @register_algorithm("bp")
 class BackPropagation(Algorithm):
-    """The gradient of the weighted sum of the losses. Recurrent layers start each batch at zero."""
+    """Back-propagation of the weighted sum of the losses, the default training algorithm.
+
+    Recurrent layers start each batch from a zero state.
+    """
 
     def check(self, net: Net) -> None:
+        """Warn about trainable layers that no training loss depends on."""
         losses = [k for k, m in net.metrics("train").items() if isinstance(m, Loss) and m.weight]
         reached = remove_dead_layers(replace(net.phases["train"], outputs=tuple(losses)))
         signatures = net.signatures["train"]
@@ -44,14 +48,18 @@ class BackPropagation(Algorithm):
 
 @register_algorithm("bptt")
 class TruncatedBptt(BackPropagation):
-    """Truncated back-propagation through time: recurrent layers start where the batch before left
-    them, and gradients stop there. The state is zero at the start of each epoch.
+    """Truncated back-propagation through time (BPTT), for recurrent nets on long sequences.
+
+    Recurrent layers start each batch from their state after the previous one, and gradients stop at
+    that boundary. The state is reset to zero at the start of each epoch.
     """
 
     continuous: ClassVar = True
 
     carry: bool = True
-    """If false, the rows still follow on, and every batch starts at zero, as in SINGA."""
+    """Whether the hidden state carries over between batches. If false, the data is still read in
+    order but every batch starts from zero, as in SINGA.
+    """
 
     def check(self, net: Net) -> None:
         if not any(state.carry for state in net.state.values()):

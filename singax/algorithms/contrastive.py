@@ -1,4 +1,4 @@
-"""Contrastive divergence."""
+"""Contrastive divergence, the training algorithm of restricted Boltzmann machines."""
 
 import functools
 
@@ -18,14 +18,15 @@ MAX_ROUNDS = 1000
 
 @register_algorithm("cd")
 class ContrastiveDivergence(Algorithm):
-    """CD-k for every ``rbm`` layer that is not frozen; the net's losses are only reported.
+    """Contrastive divergence (CD-k), which trains every ``rbm`` layer that is not frozen.
 
-    A round samples the hidden units, takes the visible means and then the hidden means again. The
-    gradient is the batch mean of the last round's statistics minus the data's.
+    A round of Gibbs sampling samples the hidden units, then takes the visible means and the hidden
+    means again. The gradient is the batch mean of the last round's statistics minus the data's. The
+    net's losses are only reported.
     """
 
     k: Count = 1
-    """Rounds of Gibbs sampling."""
+    """The number of rounds of Gibbs sampling for each batch."""
 
     def check(self, net: Net) -> None:
         machines = _machines(net)
@@ -62,7 +63,10 @@ class ContrastiveDivergence(Algorithm):
 
 
 def divergence(rbm: Rbm, params: Arrays, data: Array, noise: Array) -> Arrays:
-    """One machine's gradients; ``noise`` is ``[batch, rounds, units]``."""
+    """The CD-k gradients of one RBM on a batch of ``data``.
+
+    ``noise`` holds the random numbers for Gibbs sampling, ``[batch, k, units]``.
+    """
     data_hidden = hidden = rbm.up(params, data)
     for numbers in noise.swapaxes(0, 1):
         visible = rbm.down(params, rbm.sample(hidden, numbers))

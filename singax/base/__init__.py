@@ -1,1 +1,1 @@
-"""What every other package builds on: errors, source positions, options and registries."""
+"""Foundations for every other package: errors, source positions, typed options and registries."""

@@ -1,4 +1,4 @@
-"""What a failed download leaves in the place of a model."""
+"""Detecting a failed download: a Git LFS pointer or a web page saved in place of a model file."""
 
 from pathlib import Path
 
@@ -8,7 +8,10 @@ from singax.base.position import Position
 
 
 def refuse_stand_in(start: bytes, path: Path) -> None:
-    """Raise if ``start``, the first bytes of ``path``, are a Git LFS pointer's or a web page's."""
+    """Raise an `InputError` if a file is a Git LFS pointer or a web page.
+
+    ``start`` holds the first bytes of the file at ``path``.
+    """
     at, start = Position(display_path(path)), start[:200].lstrip(b"\xef\xbb\xbf \r\n\t").lower()
     if start.startswith(b"version https://git-lfs"):
         message = "this is a Git LFS pointer, not the file that it stands for"

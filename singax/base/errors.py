@@ -1,4 +1,4 @@
-"""The errors that users see. Each reads like a compiler's and maps to one exit status."""
+"""The errors that users see, formatted like a compiler's. Each class has its own exit status."""
 
 import difflib
 import importlib
@@ -16,7 +16,7 @@ _MAX_QUOTE = 160
 
 @dataclass(frozen=True)
 class Problem:
-    """One mistake: its cause, its place, the facts behind it and a way out."""
+    """One mistake in the user's input, with its position, supporting detail and a hint."""
 
     message: str
     position: Position | None = None
@@ -37,15 +37,15 @@ class Problem:
 
 
 class SingaxError(Exception):
-    """The base of every error that singax raises on purpose."""
+    """Base class of every error that singax raises deliberately."""
 
     exit_status = 1
     reported = False
-    """Another process of the same run has this very error, and shows it."""
+    """True if another process of the same run prints this error, so that this one need not."""
 
 
 class InputError(SingaxError, ValueError):
-    """A job, a data file or an argument is wrong. ``problems`` lists each mistake found."""
+    """Raised for an invalid job, data file or argument. ``problems`` lists each mistake found."""
 
     exit_status = 2
 
@@ -62,7 +62,7 @@ class InputError(SingaxError, ValueError):
 
     @classmethod
     def of(cls, problems: Iterable[Problem]) -> "InputError":
-        """One error that reports several mistakes."""
+        """Build one error that reports several mistakes, without duplicates."""
         found = tuple(dict.fromkeys(problems))
         error = cls(found[0].message)
         error.problems = found
@@ -76,11 +76,11 @@ class InputError(SingaxError, ValueError):
 
 
 class RunError(SingaxError, RuntimeError):
-    """The input was fine and the run failed: the loss diverged, memory or disk ran out."""
+    """Raised when a run fails on valid input: the loss diverged, or memory or disk ran out."""
 
 
 class Interrupted(SingaxError):
-    """A signal stopped training. A checkpoint of ``step`` was saved first."""
+    """Raised when a signal stops training, after a checkpoint of ``step`` has been saved."""
 
     exit_status = 75
 
@@ -90,7 +90,7 @@ class Interrupted(SingaxError):
 
 
 class Problems:
-    """Gathers independent mistakes, so that a user sees them all at once.
+    """Collects independent mistakes, so that one error can report them all.
 
     >>> problems = Problems()
     >>> with problems.gather(Position("job.yaml", 3), 'layer "fc1"'):
@@ -114,7 +114,10 @@ class Problems:
 
     @contextmanager
     def gather(self, position: Position | None = None, subject: str = "") -> Iterator[None]:
-        """Keep an `InputError` for later. Mistakes that have no place get this one and subject."""
+        """Catch an `InputError` from the block and record its mistakes.
+
+        Those without a position get ``position``, and ``subject`` as a prefix to their message.
+        """
         try:
             yield
         except InputError as error:
@@ -127,7 +130,7 @@ class Problems:
             )
 
     def check(self) -> None:
-        """Raise all that was found, in the order of the lines."""
+        """Raise one `InputError` with all recorded mistakes, by file and line, if there are any."""
         if self.found:
             raise InputError.of(sorted(self.found, key=_reading_order))
 
@@ -137,7 +140,7 @@ def _reading_order(problem: Problem) -> tuple[str, int]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str | None:
-    """A hint for a name that is not among ``choices``: the nearest one, or else the list."""
+    """A hint for an unknown name: "did you mean" the closest choice, or else a list of choices."""
     by_case = {choice.lower(): choice for choice in choices}
     if near := difflib.get_close_matches(word.lower()[:100], by_case, n=1):
         return f'did you mean "{by_case[near[0]]}"?'
@@ -148,7 +151,7 @@ def suggest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional dependency, or raise an `InputError` that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError:

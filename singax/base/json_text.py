@@ -1,4 +1,4 @@
-"""JSON that any parser accepts."""
+"""Strict JSON output, without the ``NaN`` and ``Infinity`` that many parsers reject."""
 
 import json
 import math
@@ -6,7 +6,7 @@ from typing import Any
 
 
 def to_json(value: Any) -> str:
-    """One line. JSON has no NaN or infinity, so they become null."""
+    """Serialise ``value`` as one line of JSON, with null in place of NaN and infinity."""
     return json.dumps(_finite(value), allow_nan=False)
 
 

@@ -1,7 +1,7 @@
-"""Typed, frozen options: the one description behind validation, the JSON Schema and the docs.
+"""Typed, frozen option classes, from which validation, the JSON Schema and the docs derive.
 
-A job file's scalars arrive as text and the field's type decides what they mean. That is why
-``lr: 1e-3`` is a float, ``steps: 10_000`` an integer and ``name: no`` a name.
+A job file's scalars arrive as text, and the field's type decides what they mean. That is why
+``lr: 1e-3`` is a float, ``steps: 10_000`` an integer and ``name: no`` a string.
 """
 
 import ast
@@ -18,9 +18,9 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 
 def key_descriptions(model: type) -> dict[str, str]:
-    """The docstring under each field of a class and its bases, by the field's name.
+    """The docstring under each field of an options class and its bases, by field name.
 
-    Pydantic can read these as it builds a class, but that would add half a second to every start.
+    Pydantic can read these as it builds a class, but that would add half a second to start-up.
     """
     found = {}
     for base in reversed(model.__mro__[: model.__mro__.index(pydantic.BaseModel)]):
@@ -45,7 +45,11 @@ def _add_descriptions(schema: dict[str, Any], model: type[Any]) -> None:
 
 
 class Options(pydantic.BaseModel):
-    """A frozen record of settings. A docstring under a field documents that key."""
+    """Base class for immutable, validated settings, such as a layer or a section of a job file.
+
+    It is a pydantic model that refuses unknown keys. The docstring under a field documents that
+    key.
+    """
 
     model_config = pydantic.ConfigDict(
         frozen=True,
@@ -69,19 +73,20 @@ class Options(pydantic.BaseModel):
 
 
 class UnknownKey(NamedTuple):
-    """Replaces the value of an unknown key, so that pydantic's error knows what was meant."""
+    """Replaces an unknown key's value with the valid keys, so that the error can suggest one."""
 
     choices: tuple[str, ...]
 
 
 class Scalar(str):
-    """A scalar of a job file, which remembers the folder of that file and if it was quoted."""
+    """The text of a scalar in a job file, with that file's folder and whether it was quoted."""
 
     folder: Path | None = None
     quoted: bool = False
 
 
 def _whole_number(value: Any) -> Any:
+    """Refuse a boolean where an integer is expected, and accept the notation ``1e4``."""
     if isinstance(value, bool):
         raise ValueError("it should be a whole number")
     if isinstance(value, str) and re.fullmatch(r"[+-]?\d+(\.\d*)?[eE]\+?\d{1,2}", value):
@@ -90,6 +95,7 @@ def _whole_number(value: Any) -> Any:
 
 
 def _anchored(value: Any) -> Any:
+    """Make a path absolute, relative to the job file it came from or to the working folder."""
     if not isinstance(value, str | os.PathLike):
         return value
     if not str(value) or "\0" in str(value):
@@ -102,6 +108,7 @@ _BYTE_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 
 def _byte_count(value: Any) -> Any:
+    """Parse a size such as ``64MiB`` or ``2GB`` into bytes."""
     if not isinstance(value, str):
         return value
     if match := re.fullmatch(r"([\d_]+\.?\d*) ?(?:([kmgt])(i?))?b?", value.lower()):
@@ -111,7 +118,7 @@ def _byte_count(value: Any) -> Any:
 
 
 def guess_type(value: Any) -> Any:
-    """Type the scalars of a value that has no schema, by the rules of YAML 1.2."""
+    """Convert the scalars of a value without a schema to booleans and numbers, as YAML 1.2 does."""
     if isinstance(value, dict):
         return {str(key): guess_type(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -138,19 +145,20 @@ MAX_INT = 2**31 - 1
 
 Integer = Annotated[int, Field(ge=-MAX_INT, le=MAX_INT), BeforeValidator(_whole_number)]
 Count = Annotated[int, Field(ge=1, le=MAX_INT), BeforeValidator(_whole_number)]
-"""1, 2, 3, ..."""
+"""A positive integer that fits in 32 bits."""
 Natural = Annotated[int, Field(ge=0, le=MAX_INT), BeforeValidator(_whole_number)]
-"""0, 1, 2, ..."""
+"""A non-negative integer that fits in 32 bits."""
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-"""At least 0 and less than 1."""
+"""A number that is at least 0 and less than 1."""
 Name = Annotated[str, AfterValidator(_not_empty)]
 Bytes = Annotated[int, Field(ge=0), BeforeValidator(_byte_count, json_schema_input_type=int | str)]
+"""A size in bytes, which may be written with a unit, as in ``64MiB``."""
 Location = Annotated[Path, BeforeValidator(_anchored)]
-"""A path, made absolute: relative to the file that it was written in, else to the working folder.
+"""A path option, made absolute against its job file's folder or else the working folder.
 
-A resume may change a location, as long as the same data lies there.
+A resumed run may change a location, as long as the same data is found there.
 """
 Untyped = Annotated[Any, BeforeValidator(guess_type)]
-"""A value that is passed on to another library."""
+"""An option without a schema, such as one that is passed on to another library."""

@@ -1,13 +1,14 @@
-"""Where in a user's file something was written."""
+"""Source positions, which let an error point at a line of the user's file."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Position:
-    """A file, or a stand-in such as ``--set updater.lr=0.1``, and optionally a line of it.
+    """A place in the user's input: a file name and, optionally, a line number.
 
-    ``text`` is that line as it was read, so that an error can quote it after the file has changed.
+    ``file`` may also describe another origin, such as ``--set updater.lr=0.1``. ``text`` is the
+    line as it was read, so that an error can quote it after the file has changed.
     """
 
     file: str

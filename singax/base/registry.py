@@ -1,4 +1,4 @@
-"""Registries: the names that a job file may give after ``type:``."""
+"""Registries, which map the names after ``type:`` in a job file to classes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from importlib.metadata import entry_points
@@ -12,10 +12,11 @@ from singax.base.options import Options
 
 
 class Component(Options):
-    """Options that are written ``{type: name, ...}``, or as the bare name when all are defaults.
+    """Base class for the parts that a job file selects with ``{type: name, ...}``.
 
-    Each family (layers, sources, updaters, ...) has a base class and a `Registry`. A field that is
-    annotated with the base class accepts any registered member.
+    A bare name selects a part with all its defaults. Each family (layers, sources, updaters and so
+    on) has a base class and a `Registry`. A field that is annotated with the base class accepts any
+    registered subclass.
     """
 
     type_name: ClassVar[str]
@@ -34,7 +35,11 @@ class Component(Options):
         )
 
     def check_registered(self) -> None:
-        """A subclass inherits its parent's ``type_name``, and would be stored as that parent."""
+        """Raise an `InputError` unless this very class is registered.
+
+        An unregistered subclass inherits its parent's ``type_name``, and would be saved as the
+        parent.
+        """
         if "type_name" not in vars(type(self)):
             raise InputError(
                 f"{type(self).__name__} is not registered, so a job file cannot name it",
@@ -42,7 +47,7 @@ class Component(Options):
             )
 
     def to_dict(self) -> dict[str, Any]:
-        """The component as a job file writes it, with every default filled in."""
+        """The component as a job file's mapping, with every default filled in."""
         self.check_registered()
         return {"type": self.type_name, **self.model_dump(mode="json")}
 
@@ -52,10 +57,10 @@ Member = TypeVar("Member", bound=Component)
 
 
 class Registry(Mapping[str, type[C]], Generic[C]):
-    """The members of one family by name.
+    """Maps type names to the classes of one family of components, such as the layers.
 
-    Installed packages add members through the entry point group ``singax.<kind>s``: the entry's
-    name is the type name, and it is loaded only when a job names it.
+    Installed packages add classes through the entry point group ``singax.<kind>s``. The entry's
+    name is the type name, and the entry is loaded only when a job names it.
     """
 
     families: ClassVar[dict[str, "Registry[Any]"]] = {}
@@ -84,7 +89,7 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         return add
 
     def find(self, name: str) -> type[C] | None:
-        """The member called ``name``, from an installed package if need be."""
+        """The class registered as ``name``, loading a plug-in if necessary; None if there is none."""
         if name not in self._members and name.lower() in self._members:
             name = name.lower()
         if name not in self._members:
@@ -97,7 +102,10 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         return self._members.get(name)
 
     def parse(self, value: Any) -> C:
-        """Validate ``{type: name, ...}``; pydantic adds the place to whatever this raises."""
+        """Build a component from ``{type: name, ...}`` or a bare name, or accept an instance.
+
+        This runs as a pydantic validator, so pydantic adds the key's path to any error.
+        """
         if isinstance(value, self.base):
             value.check_registered()
             return value

@@ -1,4 +1,4 @@
-"""JAX's persistent compilation cache, set up so that it can never stop a run."""
+"""JAX's persistent compilation cache, set up so that a cache failure never stops a run."""
 
 import glob
 import logging
@@ -23,10 +23,11 @@ _warned: set[str] = set()
 
 @contextmanager
 def compilation_cache() -> Iterator[None]:
-    """Keep compiled programs on disk; a folder that the user has given JAX is respected.
+    """Enable JAX's on-disk compilation cache, in the user's own folder if JAX has one set.
 
-    JAX warns for every entry that it cannot read or write, and never replaces a damaged one, which
-    a kill during a write can leave. Here the first failure is reported and damaged entries go.
+    JAX warns about every entry that it cannot read or write, and never replaces a damaged one,
+    which a kill during a write can leave. Here only the first failure is logged, and damaged
+    entries are deleted.
     """
     if jax.config.values[_FOLDER] is None:
         jax.config.update(_FOLDER, str(cache_folder() / "compiled"))

@@ -1,4 +1,4 @@
-"""The layers that passes make out of declared ones. No job file can name them."""
+"""The fused layers that compiler passes create. A job file cannot name them."""
 
 from typing import ClassVar
 
@@ -12,7 +12,7 @@ NORM = "norm_"
 
 
 class Folded(Fusable):
-    """A conv or dense layer with the batch norm after it multiplied into its weight and bias."""
+    """A conv or dense layer with the following batch norm folded into its weight and bias."""
 
     linear: InstanceOf[Conv] | InstanceOf[Dense]
     norm: InstanceOf[BatchNorm]
@@ -49,7 +49,10 @@ class Folded(Fusable):
 
 
 class Fused(Layer):
-    """``relu(first(x) + residual)`` in one kernel; the residual is an optional second input."""
+    """A layer fused with a residual sum, a ReLU or both: ``relu(first(x) + residual)``.
+
+    The residual is an optional second input.
+    """
 
     arity: ClassVar = (1, 2)
     first: InstanceOf[Fusable]

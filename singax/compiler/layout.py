@@ -1,7 +1,7 @@
-"""The pass that gives each layer its arrays in the order that it computes in.
+"""The layout pass, which inserts the transposes that ``channels: first`` and ``whole_batch`` need.
 
-Between the layers of a channel-first net, arrays stay channel-last for as long as their readers
-can take them so. What is left is a permute after the input, and one before a flatten or an output.
+In a channels-first (NCHW) net, arrays stay channels-last between layers for as long as those layers
+allow. Usually one transpose remains after the input, and one before a flatten or an output.
 """
 
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ _ALONG_AN_AXIS = (Bias, Concat, Scale, Slice, Softmax, Split, Tile)
 
 
 class LeadingAxis(Layer):
-    """Adds a leading axis of size 1, or takes it away."""
+    """Adds or removes a leading axis of size 1, around a ``whole_batch`` layer."""
 
     add: bool
     moves_only: ClassVar = True
@@ -48,7 +48,7 @@ class LeadingAxis(Layer):
 
 
 def lay_out(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
-    """An equal graph in which no node says ``channels: first`` or ``whole_batch``."""
+    """Replace a graph's ``channels: first`` and ``whole_batch`` with explicit layout changes."""
     if not any(node.channels == "first" or node.whole_batch for node in graph):
         return graph
     layout = _Layout()
@@ -59,6 +59,8 @@ def lay_out(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
 
 
 class _Layout:
+    """Builds the rewritten graph node by node, tracking the layout that each edge is in."""
+
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self._made: dict[str, View] = {}
@@ -66,6 +68,7 @@ class _Layout:
         self._ndim: dict[str, int] = {}
 
     def add(self, node: Node, signature: Signature) -> None:
+        """Append a node, preceded by whatever layout changes its inputs need."""
         inputs = signature.inputs
         self._ndim.update((name, x.ndim) for name, x in zip(node.inputs, inputs, strict=True))
         images = [name for name in node.inputs if is_image(self._ndim[name], inputs)]
@@ -80,7 +83,7 @@ class _Layout:
             self._ndim[edge(node.name, index)] = y.ndim
 
     def get(self, name: str, view: View, reader: Node) -> str:
-        """The edge that holds ``name`` in this view. Each move is made once."""
+        """The edge that holds ``name`` in the layout ``view``, adding a conversion on first use."""
         made = self._made.get(name, "plain")
         if view == made:
             return name
@@ -95,13 +98,14 @@ class _Layout:
 
 
 def _move(view: View, ndim: int, inwards: bool) -> Layer:
+    """The layer that converts an array into the layout ``view``, or else back out of it."""
     if view == "row":
         return LeadingAxis(add=inwards)
     return Permute(order=channels_last(ndim) if inwards else channels_first(ndim))
 
 
 def _for_channels_last(layer: Layer, ndim: int) -> Layer | None:
-    """The layer that does the same to channel-last arrays, if there is one."""
+    """The equivalent of a channels-first ``layer`` on channels-last arrays, or None."""
     kind = type(layer)
     if kind in _VALUE_BY_VALUE or (Activation in kind.__bases__ and _is_built_in(kind)):
         return layer
@@ -115,5 +119,5 @@ def _for_channels_last(layer: Layer, ndim: int) -> Layer | None:
 
 
 def _is_built_in(kind: type) -> bool:
-    """A user's activation need not work value by value."""
+    """Whether an activation class is singax's own. A user's may not be elementwise."""
     return kind.__module__ == Activation.__module__

@@ -1,4 +1,4 @@
-"""Running a wired graph on arrays. Under ``jax.jit`` this is the lowering to one XLA program."""
+"""The graph interpreter. Traced by ``jax.jit``, it lowers a wired graph to one XLA program."""
 
 import functools
 import itertools
@@ -22,26 +22,28 @@ from singax.layers.layer import Arrays, Context, Spec, State
 
 
 class Value(NamedTuple):
-    """What travels along an edge: an array (for a metric, its sums) and its sequence mask."""
+    """The value of a graph edge: an array, or a metric's sums, and its padding mask."""
 
     array: Any
     mask: Array | None = None
 
 
 def named_key(key: Array, name: str) -> Array:
-    """A key that depends on a name, so that adding a layer leaves the others' numbers alone."""
+    """Derive a random key from a name, so that adding a layer does not change the others' keys."""
     return jax.random.fold_in(key, np.uint32(zlib.crc32(name.encode())))
 
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a net: the settings that all of its layers share.
+    """Runs a graph or a single node, with the settings that all layers of a forward pass share.
 
     Attributes:
+        context: The phase, kernels and example weights, from which each layer's context is made.
         key: The step's random key.
-        dtype: What layers compute in. Losses, metrics and stored arrays stay float32 or wider.
-        frozen: The parameters that get no gradient.
-        mesh: The devices that the layers are split over, if there are several.
+        dtype: The compute dtype, for mixed precision. Losses, metrics, parameters and state stay
+            float32 or wider.
+        frozen: The names of the parameters that get no gradient.
+        mesh: The device mesh that the layers are sharded over, or None on one device.
     """
 
     context: Context
@@ -53,14 +55,18 @@ class Call:
     def run(
         self, graph: Graph, params: Arrays, state: Arrays, batch: Arrays
     ) -> tuple[dict[str, Value], dict[str, Array]]:
-        """The value of every edge, and the new state."""
+        """Run a wired graph on a batch, and return the value of every edge and the new state."""
         values = {name: Value(jnp.asarray(batch[name])) for name in graph.fields}
         return self.run_edges(graph, params, state, values)
 
     def run_edges(
         self, graph: Graph, params: Arrays, state: Arrays, given: Mapping[str, Value]
     ) -> tuple[dict[str, Value], dict[str, Array]]:
-        """`run`, from the values of all the edges that come from outside the graph."""
+        """Run a graph, such as one pipeline stage, from the ``given`` values of its incoming edges.
+
+        In training, each group of adjacent nodes with the same ``remat`` runs under
+        ``jax.checkpoint``.
+        """
         values, state = dict(given), dict(state)
         for remat, group in itertools.groupby(graph, lambda node: node.remat):
             nodes = list(group)
@@ -87,7 +93,7 @@ class Call:
     def run_node(
         self, node: Node, params: Arrays, state: Arrays, inputs: list[Value]
     ) -> tuple[list[Value], dict[str, Array]]:
-        """One node's outputs, and its new state by stored name."""
+        """Run one node, and return its outputs and its new state by stored name."""
         layer, problems = node.layer, Problems()
         with problems.gather(node.position, node.subject), jax.named_scope(node.name):
             specs = [Spec(value.array.shape, value.array.dtype) for value in inputs]
@@ -105,7 +111,7 @@ class Call:
             kept = {k: (node.state_name(k, v), v) for k, v in layer.state(*specs).items()}
             variables = {short: _state(state, *entry) for short, entry in kept.items()}
             context = self._context(node, inputs, split)
-            if own and not node.measures:  # XLA lets the layers between follow their neighbours
+            if own and not node.measures:  # XLA propagates sharding to parameter-free layers
                 own, arrays = jax.tree.map(split.parameter, own), tuple(map(split.input, arrays))
             outputs, new = layer(own, variables, arrays, context)
             if (own or node.partition == "none") and not node.measures:
@@ -142,6 +148,7 @@ def _state(state: Arrays, name: str, spec: State) -> Array:
 
 
 def _stored(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Array:
+    """Look up a parameter or state array, raising an `InputError` if it is absent or misshapen."""
     if name not in arrays:
         raise InputError(f'"{name}" is missing', hint="pass the params and state from net.init")
     if arrays[name].shape != shape:
@@ -153,5 +160,5 @@ def _stored(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Array:
 
 
 def _cast(array: Array, dtype: Any) -> Array:
-    # float64 is only there when a user has asked JAX for it, to check gradients for instance.
+    # Keep float64, which occurs only if the user has enabled it, to check gradients for instance.
     return array if array.dtype == jnp.float64 else array.astype(dtype)

@@ -1,4 +1,4 @@
-"""A compiled net: pure functions over dictionaries of arrays."""
+"""The `Net` class: a graph compiled to pure functions over dictionaries of arrays."""
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
@@ -28,20 +28,28 @@ DTYPES = {"f32": jnp.float32, "bf16": jnp.bfloat16, "f16": jnp.float16}
 
 
 class Net:
-    """A graph with its shapes inferred. `init`, `apply` and `loss` can be transformed freely.
+    """A neural net as pure JAX functions: `init`, `apply` and `loss`.
 
-    ``params`` and ``state`` are flat dictionaries keyed ``<layer>.<name>``, and a batch is a
-    dictionary of data fields with any number of rows.
+    They work under ``jax.jit``, ``jax.grad`` and ``jax.vmap``. ``params`` (the trainable
+    parameters) and ``state`` (running statistics) are flat dictionaries keyed ``<layer>.<name>``. A
+    batch is a dictionary of data fields, of any batch size.
 
     Args:
         graph: The declared layers.
-        fields: The shape and type of each data field, batch axis included.
-        kernels: Which implementations of the hot operations to use; the fastest by default.
-        precision: What the layers compute in. Parameters and results are float32 regardless.
-        problems: Gathers the mistakes instead; the net is then of use only if it is `complete`.
+        fields: The shape and dtype of each data field, with the batch axis.
+        kernels: The implementations of convolution and the like. By default the fastest.
+        precision: The compute dtype, for mixed precision. Parameters and results stay float32.
+        problems: Collects mistakes instead of raising them. Use the net only if it is ``complete``.
+
+    Attributes:
+        parameters: Each parameter's shape, initializer and training settings, by name.
+        state: The spec of each running statistic and recurrent state, by name.
+        phases: The wired graph of each phase.
+        signatures: Each layer's inferred shapes, by phase and layer name.
+        complete: Whether the graph is free of mistakes, so that every shape is known.
 
     Raises:
-        InputError: With every independent mistake in the graph.
+        InputError: Listing every independent mistake in the graph.
     """
 
     def __init__(
@@ -71,20 +79,23 @@ class Net:
             problems.found.extend(found.found)
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
-        """Fresh ``params`` and ``state``."""
+        """Draw the initial parameters and running statistics, as ``(params, state)``."""
         return {name: self.draw(key, name) for name in self.parameters}, self.statistics(key)
 
     def draw(self, key: Array, name: str) -> Array:
-        """One of the parameters of `init`, for a model that no single device can hold."""
+        """Draw one parameter as `init` would, for a model too large for a single device."""
         return _first(self.parameters[name].init, self.parameters[name].shape, key, name)
 
     def statistics(self, key: Array) -> dict[str, Array]:
-        """The ``state`` of `init`."""
+        """The initial running statistics, which `init` returns as ``state``."""
         drawn = {k: _first(s.init, s.shape, key, k) for k, s in self.state.items() if s.init}
         return self._filled(carry=False) | drawn
 
     def carry(self, batch_size: int) -> dict[str, Array]:
-        """Recurrent state at the start of a sequence. Merged into ``state``, it is handed on."""
+        """The initial hidden state of the recurrent layers, for a batch of this size.
+
+        Merge it into ``state`` to carry it from one call to the next.
+        """
         return self._filled(carry=True, batch_size=batch_size)
 
     def apply(
@@ -99,14 +110,17 @@ class Net:
         rows: Array | None = None,
         weights: Array | None = None,
     ) -> tuple[dict[str, Any], dict[str, Array]]:
-        """The outputs of ``layers`` by name, and the new state.
+        """Run the forward pass, and return the outputs of ``layers`` by name and the new state.
 
         Args:
-            batch: Only the fields that those layers depend on are needed.
-            key: Needed in the training phase when a layer draws random numbers.
-            layers: By default the `predictions`. A loss or metric gives its sums.
-            rows: Each row's place in the global batch, when ``batch`` is a part of it.
-            weights: How much each row counts in losses and metrics.
+            batch: The data fields. Only those that ``layers`` depend on are needed.
+            phase: ``train`` turns on dropout and updates the running statistics.
+            key: A random key, needed in the training phase if a layer such as dropout draws from
+                it.
+            layers: The layers to compute; by default the `predictions`. A loss or metric gives its
+                sums.
+            rows: Each example's index in the global batch, when ``batch`` is only a part of it.
+            weights: Each example's weight in the losses and metrics.
         """
         names = self.predictions(phase) if layers is None else tuple(layers)
         graph = self.optimized_graph(phase, names)
@@ -128,10 +142,12 @@ class Net:
         rows: Array | None = None,
         weights: Array | None = None,
     ) -> tuple[Array, tuple[dict[str, Array], dict[str, Sums]]]:
-        """``objective, (state, sums)``, to suit ``jax.grad(net.loss, has_aux=True)``.
+        """Compute a batch's training loss, for use with ``jax.grad(net.loss, has_aux=True)``.
 
-        The objective is the weighted sum of the losses' means, and ``sums`` holds each loss's and
-        metric's share of this batch. Weight decay is the updater's part.
+        Returns:
+            ``loss, (state, sums)``. ``loss`` is the weighted sum of the loss layers' means, without
+            weight decay, which the updater adds. ``sums`` holds this batch's partial sums for each
+            loss and metric; `results` turns them into numbers.
         """
         names = list(self.metrics(phase))
         sums, state = self.apply(
@@ -140,7 +156,10 @@ class Net:
         return self.objective(sums, phase), (state, sums)
 
     def objective(self, sums: Mapping[str, Sums], phase: Phase = "train") -> Array:
-        """The weighted sum of the losses' means. A loss that counted nothing is 0."""
+        """The total loss: the weighted sum of the loss layers' means, from their ``sums``.
+
+        A loss layer that counted no examples contributes 0.
+        """
         total = jnp.zeros(())
         for name, layer in self.metrics(phase).items():
             if isinstance(layer, Loss) and name in sums:
@@ -149,29 +168,33 @@ class Net:
         return total
 
     def metrics(self, phase: Phase) -> dict[str, Metric]:
-        """The losses and metrics of a phase, by name."""
+        """The loss and metric layers of a phase, by name."""
         return {n.name: n.layer for n in self._wired(phase) if isinstance(n.layer, Metric)}
 
     def objective_name(self, phase: Phase) -> str:
-        """What the weighted sum of the losses is called among the results."""
+        """The total loss's key in the results: ``loss``, or ``total_loss`` if that is ambiguous."""
         metrics = self.metrics(phase)
         losses = [name for name, layer in metrics.items() if isinstance(layer, Loss)]
         return "total_loss" if "loss" in metrics and losses != ["loss"] else "loss"
 
     def result_names(self, phase: Phase) -> list[str]:
+        """The keys of a phase's `results`, in order."""
         metrics = self.metrics(phase)
         has_loss = any(isinstance(layer, Loss) for layer in metrics.values())
         return list(dict.fromkeys([self.objective_name(phase)] * has_loss + list(metrics)))
 
     def results(self, sums: Mapping[str, Sums], phase: Phase) -> dict[str, float]:
-        """The numbers that merged ``sums`` stand for: the objective, then each loss and metric."""
+        """Turn partial ``sums`` into numbers by name: the total loss, then each loss and metric."""
         metrics = {name: layer for name, layer in self.metrics(phase).items() if name in sums}
         values = {name: layer.value(sums[name]) for name, layer in metrics.items()}
         losses = [m.weight * values[name] for name, m in metrics.items() if isinstance(m, Loss)]
         return ({self.objective_name(phase): sum(losses)} if losses else {}) | values
 
     def predictions(self, phase: Phase = "test") -> tuple[str, ...]:
-        """What each loss (or, if there is none, each metric) judges, and what nothing reads."""
+        """The names of the net's outputs: each loss's first input, and the layers that nothing reads.
+
+        A net without a loss uses each metric's first input instead.
+        """
         wired = self._wired(phase)
         judges = [node for node in wired if isinstance(node.layer, Loss)]
         judged = [node.inputs[0] for node in judges or [n for n in wired if n.measures]]
@@ -181,7 +204,11 @@ class Net:
     def optimized_graph(
         self, phase: Phase, layers: Iterable[str] | None = None, *, fused: bool = True
     ) -> Graph:
-        """The graph that computes ``layers`` (by default the losses and metrics), after the passes."""
+        """The graph that computes ``layers`` in a phase, after the compiler's passes.
+
+        ``layers`` defaults to the losses and metrics. With ``fused=False``, or with reference
+        kernels, no layers are fused or reordered.
+        """
         wired = self._wired(phase)
         outputs = tuple(map(wired.resolve, self.metrics(phase) if layers is None else layers))
         for name in outputs:
@@ -195,13 +222,13 @@ class Net:
         return optimize(graph, phase) if fused and self.kernels.mode != "reference" else graph
 
     def call(self, context: Context, key: Array | None = None) -> Call:
-        """The means to run single nodes or graphs under this net's settings."""
+        """A `Call` that runs single nodes or graphs with this net's kernels, precision and mesh."""
         frozen = {name for name, parameter in self.parameters.items() if parameter.frozen}
         context = replace(context, kernels=self.kernels)
         return Call(context, key, DTYPES[self.precision], frozen, self.kernels.mesh)
 
     def index_fields(self, phase: Phase) -> list[tuple[str, Indices]]:
-        """The data fields that are read as labels or tokens, each with its range."""
+        """The data fields that a phase reads as class labels or token ids, each with its valid range."""
         found = (
             (_before_rearranging(self.phases[phase], node.inputs[slot]), indices)
             for node, signature in self._layers([phase])
@@ -235,24 +262,25 @@ class Net:
 
 
 def _first(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:
+    """Draw the initial value of the parameter or statistic ``name``, from a key of its own."""
     owner = name.rpartition(".")[0] if isinstance(init, JointInitializer) else name
     return _draw(init, shape, named_key(key, owner))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _draw(init: Initializer, shape: tuple[int, ...], key: Array) -> Array:
-    """One small program for each initialiser and shape: a deep net has few that differ."""
+    """Run an initializer, compiled once for each shape, of which even a deep net has few."""
     return init(key, shape)
 
 
 def _before_rearranging(graph: Graph, name: str) -> str:
-    """The earliest edge that holds the very same values."""
+    """Follow an edge back through flatten, reshape and permute layers to its source."""
     while (node := graph.by_name.get(name)) and type(node.layer) in (Flatten, Reshape, Permute):
         name = node.inputs[0]
     return name
 
 
 def widened(tree: Any) -> Any:
-    """Results are float32, whatever the layers compute in."""
+    """Cast a pytree's half-precision arrays to float32, the dtype of all results."""
     narrow = jnp.bfloat16, jnp.float16
     return jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype in narrow else x, tree)

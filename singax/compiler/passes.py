@@ -1,6 +1,6 @@
-"""Graph passes: each takes a wired graph and returns one with the same outputs and gradients.
+"""Graph optimisation passes. Each maps a wired graph to one with equal outputs and gradients.
 
-Passes match exact types, because a user's subclass of a layer may compute something else.
+Passes match exact layer types, because a user's subclass may compute something else.
 """
 
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ _STATISTICS = ("mean", "var", "count")
 
 
 def optimize(graph: Graph, phase: Phase) -> Graph:
-    """All the passes that suit a phase, in order."""
+    """Apply every optimisation pass that is valid in this phase, in order."""
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
@@ -28,7 +28,7 @@ def optimize(graph: Graph, phase: Phase) -> Graph:
 
 
 def remove_dead_layers(graph: Graph) -> Graph:
-    """Drop the layers that no output depends on, and with them the data fields they read."""
+    """Dead code elimination: drop the layers, and so the data fields, that no output needs."""
     live = set(map(producer, graph.outputs))
     for node in reversed(graph.nodes):
         if node.name in live:
@@ -37,7 +37,7 @@ def remove_dead_layers(graph: Graph) -> Graph:
 
 
 def remove_dropout(graph: Graph) -> Graph:
-    """Outside training dropout is the identity, and would only stand between layers that fuse."""
+    """Remove dropout layers, which outside training are the identity and would prevent fusion."""
     source: dict[str, str] = {}
     nodes = []
     for node in graph:
@@ -50,7 +50,7 @@ def remove_dropout(graph: Graph) -> Graph:
 
 
 def absorb_scale(graph: Graph) -> Graph:
-    """Make one batch norm of a bare one and the scale layer after it, as Caffe writes them."""
+    """Merge a parameter-free batch norm and the scale layer after it, as Caffe nets have them."""
 
     def absorb(first: Node, second: Node) -> list[Node] | None:
         norm, scale = first.layer, second.layer
@@ -66,7 +66,7 @@ def absorb_scale(graph: Graph) -> Graph:
 
 
 def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
-    """Multiply a batch norm with fixed statistics into the conv or dense layer before it."""
+    """Fold each batch norm that has fixed statistics into the conv or dense layer before it."""
 
     def fold(first: Node, second: Node) -> list[Node] | None:
         linear, norm = first.layer, second.layer
@@ -82,7 +82,7 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
 
 
 def pool_before_relu(graph: Graph) -> Graph:
-    """Relu commutes with max pooling, and after it there are fewer values to rectify."""
+    """Move a ReLU after the max pool that follows it: they commute, and fewer values remain."""
 
     def swap(first: Node, second: Node) -> list[Node] | None:
         if type(first.layer) is not Relu or type(second.layer) is not MaxPool:
@@ -96,7 +96,7 @@ def pool_before_relu(graph: Graph) -> Graph:
 
 
 def fuse_residual(graph: Graph) -> Graph:
-    """Let the kernel that makes one side of a sum add the other side as it writes."""
+    """Fuse a two-input ``add`` into the conv, dense or batch norm layer that makes one input."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
         if type(second.layer) is not Add or len(second.inputs) != 2 or not _fusable(first.layer):
@@ -109,7 +109,7 @@ def fuse_residual(graph: Graph) -> Graph:
 
 
 def fuse_relu(graph: Graph) -> Graph:
-    """Let a kernel rectify its output as it writes."""
+    """Fuse a ReLU into the conv, dense or batch norm layer before it."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
         inner = first.layer.first if isinstance(first.layer, Fused) else first.layer
@@ -121,7 +121,10 @@ def fuse_relu(graph: Graph) -> Graph:
 
 
 def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
-    """Replace a node and an input that only it reads with what ``rule(input, node)`` gives."""
+    """Rewrite producer-consumer pairs with ``rule(producer, consumer)``, which may return None.
+
+    A pair qualifies if nothing else reads the producer and both are placed on the same devices.
+    """
     done: dict[str, Node] = {}
     for node in graph:
         result = [node]
@@ -144,6 +147,7 @@ def _fusable(layer: Layer) -> TypeGuard[Fusable]:
 
 
 def _merge(first: Node, second: Node, layer: Layer, names: dict[str, ParamOptions]) -> Node:
+    """One node that runs ``layer`` in place of ``first`` and ``second``, under the second's name."""
     covers = first.covers + second.covers
     return replace(
         first, name=second.name, layer=layer, params=names, remat=second.remat, covers=covers
@@ -151,7 +155,7 @@ def _merge(first: Node, second: Node, layer: Layer, names: dict[str, ParamOption
 
 
 def _kept_names(node: Node, short_names: Iterable[str]) -> dict[str, ParamOptions]:
-    """Settings under which a node of another name finds this node's stored arrays."""
+    """Parameter settings that tie a merged node to the arrays that ``node`` has in checkpoints."""
     return {
         name: ParamOptions(share=node.stored_name(name), transpose=node.options(name).transpose)
         for name in short_names

@@ -1,4 +1,4 @@
-"""The conditions under which singax computes."""
+"""The context in which training and inference run: compilation cache and resource errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from singax.compiler.cache import compilation_cache
 
 @contextmanager
 def managed_runtime() -> Iterator[None]:
-    """Use the compilation cache, and turn exhausted memory or a failing disk into a `RunError`."""
+    """Enable the compilation cache, and turn out-of-memory and disk errors into `RunError`."""
     try:
         with compilation_cache():
             yield

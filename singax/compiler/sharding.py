@@ -1,4 +1,4 @@
-"""A layer's partition as sharding constraints. XLA derives the communication from them."""
+"""Data and tensor parallelism as sharding constraints, from which XLA derives the collectives."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from singax.kernels import Kernels
 
 
 def spell_out_placement(graph: Graph, signatures: Mapping[str, Signature]) -> Graph:
-    """Give every node of a wired graph its partition and its stage, if any node names one."""
+    """Fill in every node's default partition and pipeline stage, if any node sets either."""
     if all(node.partition is None and node.stage is None for node in graph):
         return graph
     done: dict[str, Node] = {}
@@ -29,9 +29,10 @@ def spell_out_placement(graph: Graph, signatures: Mapping[str, Signature]) -> Gr
 
 
 def row_axes(mesh: Mesh, rows: int, partition: Partition | None = None) -> tuple[str, ...]:
-    """The mesh axes that split a batch of ``rows`` in a layer with this partition.
+    """The mesh axes that shard a batch of ``rows`` examples, in a layer with this partition.
 
-    A layer that is split by batch uses the model devices too, or they would all repeat its work.
+    A data-parallel layer uses the ``model`` axis too, whose devices would otherwise repeat its
+    work.
     """
     names = {"none": [], "model": ["data"]}.get(partition or "", ["data", "model"])
     axes = [name for name in names if mesh.shape.get(name, 1) > 1]
@@ -42,25 +43,28 @@ def row_axes(mesh: Mesh, rows: int, partition: Partition | None = None) -> tuple
 
 @dataclass(frozen=True)
 class Split:
-    """How one layer lies on a mesh. Without a mesh, everything stays as it is."""
+    """Applies one layer's sharding constraints on a mesh. Without a mesh it does nothing."""
 
     mesh: Mesh | None
     partition: Partition | None
 
     def kernels(self, kernels: Kernels, rows: int) -> Kernels:
+        """The view of ``kernels`` that shards a batch of ``rows`` examples as this layer does."""
         if self.mesh is None:
             return kernels
         axes = row_axes(self.mesh, rows, "none" if self.partition == "none" else "data")
         return kernels.split(self.mesh, axes, by_feature=self._by_feature)
 
     def parameter(self, array: Array) -> Array:
-        """A stored array as the layer uses it: this gathers what ``shard_state`` has spread."""
+        """Shard a parameter as the layer computes with it. Under FSDP this all-gathers it."""
         return self._constrained(array, by_row=False, by_feature=self._by_feature)
 
     def input(self, array: Array) -> Array:
+        """Shard a layer's input along the batch axis."""
         return self._constrained(array, by_row=True, by_feature=False)
 
     def output(self, array: Array) -> Array:
+        """Shard a layer's output along the batch axis, and by feature under tensor parallelism."""
         return self._constrained(array, by_row=True, by_feature=self._by_feature and array.ndim > 1)
 
     @property

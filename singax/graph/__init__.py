@@ -1,4 +1,4 @@
-"""Nets as data: nodes, edges, phases and shapes."""
+"""The immutable graph of a net: its nodes, its wiring in each phase, and shape inference."""
 
 from singax.graph.graph import Graph
 from singax.graph.node import Node, ParamOptions

@@ -1,4 +1,4 @@
-"""A net as data."""
+"""The `Graph` class: a net as an immutable sequence of nodes."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ from singax.graph.node import Node, blocks_around, edge, producer
 
 @dataclass(frozen=True)
 class Graph:
-    """An immutable sequence of nodes, and the edges that its user wants computed.
+    """A net as an immutable sequence of nodes, with the names of the outputs to compute.
 
-    A declared graph lists its nodes as the file does, for all phases, and has no ``outputs``.
-    `select_phase` turns it into a wired graph: names are unique, every input is spelled out and
-    comes before its readers. Passes take and return wired graphs.
+    An edge is the name of an array: a data field, a layer, or ``layer:1`` for a second output. A
+    *declared* graph lists its nodes as the job file does, for all phases, and has no ``outputs``.
+    `select_phase` turns it into a *wired* graph, in which names are unique, every input is explicit
+    and the nodes are in topological order. Compiler passes take and return wired graphs.
     """
 
     nodes: tuple[Node, ...]
@@ -32,18 +33,18 @@ class Graph:
 
     @cached_property
     def uses(self) -> Counter[str]:
-        """How often each layer or field is read, by a node or as an output."""
+        """How often each layer or data field is read, by a node or as an output of the graph."""
         edges = [*self.outputs, *(name for node in self.nodes for name in node.inputs)]
         return Counter(map(producer, edges))
 
     @cached_property
     def fields(self) -> tuple[str, ...]:
-        """The data fields that it reads."""
+        """The names of the data fields that the graph reads."""
         return tuple(name for name in self.uses if name not in self.by_name)
 
     @cached_property
     def mixes_rows(self) -> bool:
-        """Whether axis 0 of some array is not the batch, so that rows cannot be added or dropped."""
+        """Whether a ``whole_batch`` layer mixes examples, so that a batch cannot be padded or cut."""
         return any(node.whole_batch for node in self.nodes)
 
     @cached_property
@@ -53,15 +54,19 @@ class Graph:
 
     @cached_property
     def _block_ends(self) -> dict[str, str]:
+        """The name of the last layer, losses and metrics aside, in each use of a block."""
         layers = [node.name for node in self.nodes if not node.measures]
         return {block: name for name in layers for block in blocks_around(name)}
 
     def resolve(self, name: str) -> str:
-        """The edge that a user asks for. An alias wins over a layer's name, unless ``:0`` follows."""
+        """The edge that a user means by a layer name, block name or alias.
+
+        An alias takes precedence over a layer of the same name, unless ``:0`` follows the name.
+        """
         return self._aliases.get(name) or self.plain(name)
 
     def plain(self, name: str) -> str:
-        """An edge in its plain form. A block's name means the last layer in it."""
+        """Normalise an edge's name: drop ``:0``, and replace a block's name with its last layer's."""
         name = name.removesuffix(":0")
         source = producer(name)
         if source in self.by_name:

@@ -1,4 +1,4 @@
-"""A layer in its place in a net."""
+"""Graph nodes: a layer with its name, its inputs and its training settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,18 +17,18 @@ Channels: TypeAlias = Literal["first", "last"]
 
 
 class ParamOptions(Options):
-    """The settings of one parameter of a layer."""
+    """A job's settings for one parameter of a layer, under that layer's ``params``."""
 
     init: Initializer | None = None
-    """How it starts, in place of the layer's default."""
+    """The initializer to use instead of the layer's default."""
     lr_mult: NonNegative = 1.0
-    """Multiplies the learning rate."""
+    """A multiplier on the learning rate, for this parameter alone."""
     decay_mult: NonNegative = 1.0
-    """Multiplies the weight decay."""
+    """A multiplier on the weight decay, for this parameter alone."""
     frozen: bool = False
-    """It keeps its first value."""
+    """Do not train this parameter: it keeps its initial value."""
     share: Name | None = None
-    """Use another layer's parameter, such as ``encoder.weight``, with that one's settings."""
+    """Weight tying: use another layer's parameter, such as ``encoder.weight``, and its settings."""
     transpose: bool = False
     """Use the shared parameter with its last two axes swapped."""
 
@@ -44,24 +44,27 @@ class ParamOptions(Options):
 
 @dataclass(frozen=True)
 class Node:
-    """A named layer and its connections.
+    """One vertex of a net's graph: a named layer, its inputs and its settings.
 
     Attributes:
-        inputs: Names of layers or data fields; ``name:1`` is a layer's second output, and
-            ``block/input`` the layer above that block in each phase. When empty,
-            the input is the layer above (``x`` for the first), and a loss or metric also gets ``y``.
-        phases: Where it exists. Nodes of one name in different phases share their parameters.
-        params: Settings by the parameter's short name.
-        share: A layer whose parameters and statistics it uses.
-        frozen: Neither its parameters nor its statistics change.
-        partition: How it is split over devices; unset, by batch, or like its input if it has no
-            parameters.
-        stage: Its place in a pipeline; unset, the latest stage among its inputs.
-        remat: Neighbours with the same value are computed again in the backward pass.
-        channels: With ``first``, its arrays have their channels on axis 1.
-        whole_batch: The layer sees the batch as a single row, so its axis 1 is the batch.
-        aliases: For each output, None or another name by which a user can ask for it.
-        covers: For a node that a pass made, the declared layers whose work it does.
+        inputs: Names of layers or data fields. ``name:1`` is a layer's second output, and
+            ``block/input`` the layer before that block in each phase. When empty, the input is the
+            previous layer (``x`` for the first), and a loss or metric also gets ``y``.
+        phases: The phases that include the node. Nodes with the same name in different phases share
+            their parameters.
+        params: Settings for its parameters, by short name such as ``weight``.
+        share: Another layer whose parameters and running statistics it uses.
+        frozen: Whether its parameters and running statistics stay fixed in training.
+        partition: ``data`` for data parallelism, ``model`` for tensor parallelism, or ``none``. If
+            unset, it is ``data`` for a layer with parameters, and otherwise that of the input.
+        stage: Its pipeline stage. If unset, the latest stage among its inputs.
+        remat: Its gradient checkpointing group. Adjacent nodes with the same value are recomputed
+            together in the backward pass.
+        covers: For a node that a compiler pass made, the declared layers that it replaces.
+        channels: With ``first``, its arrays have their channels on axis 1 (NCHW).
+        whole_batch: Whether the layer gets the batch as one example of shape ``[1, batch, ...]``,
+            so that it can mix examples.
+        aliases: For each output, None or another name by which a user can request it.
     """
 
     name: str
@@ -96,26 +99,27 @@ class Node:
 
     @property
     def subject(self) -> str:
-        """How a message refers to it."""
+        """The node's name in error messages, as in ``layer "fc1" (dense)``."""
         kind = getattr(self.layer, "type_name", type(self.layer).__name__)
         return f'layer "{self.covers[0]}" ({kind})'
 
     @property
     def measures(self) -> bool:
-        """Whether it is a loss or a metric."""
+        """Whether the node's layer is a loss or a metric."""
         return isinstance(self.layer, Metric)
 
     def options(self, short_name: str) -> ParamOptions:
+        """The settings of the parameter with this short name, such as ``weight``."""
         if short_name in self.params:
             return self.params[short_name]
         return ParamOptions(share=f"{self.share}.{short_name}") if self.share else _DEFAULTS
 
     def stored_name(self, short_name: str) -> str:
-        """The name under which one of its parameters is kept."""
+        """A parameter's key in ``params``: ``<node>.<short_name>``, or that of the one it is tied to."""
         return self.options(short_name).share or f"{self.name}.{short_name}"
 
     def state_name(self, short_name: str, state: State) -> str:
-        """The same for its state. A carry belongs to this node's input, so it is never shared."""
+        """A state array's key in ``state``. Statistics can be shared, and recurrent state cannot."""
         return f"{self.name}.{short_name}" if state.carry else self.stored_name(short_name)
 
 
@@ -123,22 +127,22 @@ _DEFAULTS = ParamOptions()
 
 
 class Unreadable(Layer):
-    """Stands in for a layer with a reported mistake, so that the rest can still be checked."""
+    """Placeholder for a layer whose error has been reported, so that checking can continue."""
 
     arity = (0, 0)
 
 
 def producer(edge: str) -> str:
-    """The layer or data field that an edge comes from."""
+    """The name of the layer or data field that an edge comes from: ``a`` for ``a:1``."""
     name, colon, index = edge.rpartition(":")
     return name if colon and index.isdecimal() else edge
 
 
 def edge(name: str, index: int) -> str:
-    """The name of a layer's output."""
+    """The name of a layer's output by index: ``name`` for the first, then ``name:1`` and so on."""
     return f"{name}:{index}" if index else name
 
 
 def blocks_around(name: str) -> list[str]:
-    """The uses of blocks that a layer is in: ``a`` and ``a/0``, for ``a/0/conv``."""
+    """The names of the blocks that enclose a layer: ``a`` and ``a/0`` for ``a/0/conv``."""
     return [name[:end] for end, letter in enumerate(name) if letter == "/"]

@@ -1,4 +1,4 @@
-"""Shape inference, by tracing each layer's own function."""
+"""Shape inference and FLOP counts, by tracing each layer's own function."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -20,12 +20,15 @@ from singax.layers.shapes import show
 Masks = tuple[Spec | None, ...]
 
 MAX_ARRAY_SIZE = 2**36
-"""Values in one parameter or output. No device holds more, and XLA would abort on far more."""
+"""The most elements in one parameter or output. No device holds more, and XLA aborts on far more."""
 
 
 @dataclass(frozen=True)
 class Signature:
-    """What one layer takes, keeps and gives. ``flops`` counts its forward matrix products."""
+    """The inferred shapes of one layer's inputs, outputs, masks, parameters and state.
+
+    ``flops`` counts the matrix products and convolutions of its forward pass.
+    """
 
     inputs: tuple[Spec, ...]
     outputs: tuple[Any, ...]
@@ -37,14 +40,20 @@ class Signature:
 
 
 class ShapeInference:
-    """Infers the signatures in wired graphs. Equal layers with equal inputs are traced once."""
+    """Infers each layer's `Signature` from the shapes of the data fields.
+
+    Equal layers with equal inputs are traced only once.
+    """
 
     def __init__(self, fields: Mapping[str, Spec]) -> None:
         self._fields = fields
         self._traced: dict[tuple[Any, ...], Signature] = {}
 
     def __call__(self, graph: Graph, phase: Phase, problems: Problems) -> dict[str, Signature]:
-        """Signatures by layer name, without the layers at fault and those that depend on them."""
+        """Infer the signatures of a wired graph's layers, by name.
+
+        Mistakes go to ``problems``. An invalid layer, and all that depend on it, are left out.
+        """
         specs, masks = dict(self._fields), dict[str, Spec | None]()
         signatures: dict[str, Signature] = {}
         for node in graph:
@@ -61,6 +70,7 @@ class ShapeInference:
     def _has_inputs(
         self, node: Node, graph: Graph, specs: dict[str, Spec], known: dict[str, Signature]
     ) -> bool:
+        """Whether a node's input shapes are known. Raises if an input does not exist at all."""
         if node.name in self._fields:
             specs.pop(node.name, None)
             raise InputError("a data field has the same name", hint="rename the layer")
@@ -80,7 +90,7 @@ class ShapeInference:
     def signature(
         self, node: Node, inputs: tuple[Spec, ...], phase: Phase, masks: Masks = ()
     ) -> Signature:
-        """That of one node, with its inputs and outputs as they travel between layers."""
+        """Infer one node's signature, with inputs and outputs in the layout that its neighbours see."""
         seen = views.inside(node, inputs)
         if node.channels == "last" and not node.whole_batch:
             return self._of_layer(node, inputs, seen, masks, phase)
@@ -118,6 +128,7 @@ class ShapeInference:
 def trace_layer(
     layer: Layer, inputs: tuple[Spec, ...], phase: Phase, frozen: bool, masks: Masks = ()
 ) -> Signature:
+    """Check a layer against its input shapes, and trace it abstractly to find its `Signature`."""
     layer.check(*inputs)
     parameters, state = layer.parameters(*inputs), layer.state(*inputs)
     indices = layer.indices(*inputs)
@@ -150,7 +161,7 @@ def _check_sizes(shapes: Iterable[tuple[str, tuple[int, ...]]]) -> None:
 
 
 def _flops(jaxpr: core.Jaxpr) -> int:
-    """Two operations for each multiply-add of the products and convolutions."""
+    """The FLOPs of a jaxpr's matrix products and convolutions, at two for each multiply-add."""
     total = 0
     for equation in jaxpr.eqns:
         shapes = [getattr(v.aval, "shape", ()) for v in (*equation.invars, *equation.outvars)]

@@ -1,4 +1,4 @@
-"""The arrays that a net keeps, gathered over its phases and with tied parameters counted once."""
+"""The tables of a net's parameters and state over all phases, with tied weights counted once."""
 
 import functools
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ from singax.layers.shapes import show
 
 @dataclass(frozen=True)
 class Parameter:
-    """A stored parameter with the job's settings applied."""
+    """The shape, initializer and training settings of one of a net's parameters."""
 
     shape: tuple[int, ...]
     init: Initializer
@@ -28,7 +28,11 @@ class Parameter:
 def gather_parameters(
     layers: Iterable[tuple[Node, Signature]], problems: Problems, *, complete: bool = True
 ) -> dict[str, Parameter]:
-    """Parameters by stored name. ``complete`` says that no layer was left out for a mistake."""
+    """Build the table of a net's parameters by stored name, and check its weight tying.
+
+    Pass ``complete=False`` if invalid layers were left out of ``layers``, so that a tie to one of
+    them is not reported as a second mistake.
+    """
     layers = list(layers)
     table: dict[str, Parameter] = {}
     for node, signature in layers:
@@ -41,6 +45,7 @@ def gather_parameters(
 
 
 def gather_state(layers: Iterable[tuple[Node, Signature]]) -> dict[str, State]:
+    """Build the table of a net's running statistics and recurrent state, by stored name."""
     return {
         node.state_name(name, state): state
         for node, signature in layers
@@ -49,6 +54,7 @@ def gather_state(layers: Iterable[tuple[Node, Signature]]) -> dict[str, State]:
 
 
 def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> None:
+    """Add to ``table`` the parameters that a node owns, with the job's settings applied."""
     for name in sorted(node.params.keys() - signature.parameters.keys()):
         raise InputError(f'it has no parameter "{name}"', hint=suggest(name, signature.parameters))
     for name, param in signature.parameters.items():
@@ -61,7 +67,7 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
         frozen = options.frozen or node.frozen
         init = options.init or param.init
         own = Parameter(param.shape, init, options.lr_mult, options.decay_mult, frozen, node)
-        # The training phase comes first, so its settings hold for a namesake in another phase.
+        # The training phase comes first, so its settings hold for a layer of that name in another.
         first = table.setdefault(node.stored_name(name), own)
         if first is own and options.init:
             jax.eval_shape(functools.partial(_draw, init, param.shape))
@@ -81,6 +87,7 @@ def _draw(init: Initializer, shape: tuple[int, ...]) -> jax.Array:
 def _check_shared(
     node: Node, signature: Signature, table: dict[str, Parameter], complete: bool
 ) -> None:
+    """Check that a node's tied parameters exist, and match in shape and in being frozen."""
     for name, param in signature.parameters.items():
         options = node.options(name)
         if not options.share or (options.share not in table and not complete):

@@ -1,4 +1,8 @@
-"""How a layer sees its arrays when its node says ``channels: first`` or ``whole_batch: true``."""
+"""The array layouts that a layer sees under ``channels: first`` and ``whole_batch: true``.
+
+Layers always compute channels-last, with one example for each index of axis 0. Those two settings
+therefore transpose or reshape the arrays on their way into and out of the layer.
+"""
 
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
@@ -7,31 +11,38 @@ from singax.graph.node import Node
 from singax.layers.layer import Spec
 
 View: TypeAlias = Literal["plain", "last", "row"]
-"""As it travels between layers; with axis 1 moved last; or with a leading axis of size 1."""
+"""An array's layout: ``plain`` as between layers, ``last`` with axis 1 moved to the end, or ``row``
+with a new leading axis of size 1.
+"""
 
 
 def view_of(node: Node, ndim: int, inputs: Sequence[Spec]) -> View:
-    """How the layer sees an input, or gives an output, that has ``ndim`` axes."""
+    """The layout in which a node's layer takes an input, or returns an output, of ``ndim`` axes."""
     if node.whole_batch:
         return "row"
     return "last" if node.channels == "first" and is_image(ndim, inputs) else "plain"
 
 
 def is_image(ndim: int, inputs: Sequence[Spec]) -> bool:
-    """Whether it has channels as the first input does; labels and pooled features have not."""
+    """Whether an array of ``ndim`` axes is a feature map like the layer's first input.
+
+    Labels and pooled features are not, and so are never transposed.
+    """
     return bool(inputs) and ndim == inputs[0].ndim > 2
 
 
 def channels_last(ndim: int) -> tuple[int, ...]:
+    """The permutation that moves the channels from axis 1 to the end (NCHW to NHWC)."""
     return (0, *range(2, ndim), 1)
 
 
 def channels_first(ndim: int) -> tuple[int, ...]:
+    """The permutation that moves the channels from the end to axis 1 (NHWC to NCHW)."""
     return (0, ndim - 1, *range(1, ndim - 1))
 
 
 def inside(node: Node, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
-    """The inputs as the layer sees them."""
+    """Convert a node's input shapes to the layout that its layer computes in."""
 
     def seen(x: Spec) -> Spec:
         view = view_of(node, x.ndim, inputs)
@@ -43,7 +54,7 @@ def inside(node: Node, inputs: Sequence[Spec]) -> tuple[Spec, ...]:
 
 
 def outside(node: Node, output: Spec, inputs: Sequence[Spec]) -> Spec:
-    """An output of the layer as its readers get it."""
+    """Convert a layer's output shape to the layout that the next layers receive."""
     view = view_of(node, output.ndim, inputs)
     if view == "last":
         return _permuted(output, channels_first(output.ndim))

@@ -1,4 +1,4 @@
-"""Phase selection: from the declared layers to one phase's directed acyclic graph."""
+"""Phase selection: turning the declared layers into one phase's directed acyclic graph."""
 
 import heapq
 from collections import defaultdict
@@ -11,10 +11,10 @@ from singax.layers.layer import PHASES, Phase
 
 
 def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -> Graph:
-    """The wired graph of one phase; its outputs are the layers that nothing reads.
+    """Build one phase's wired graph, with default inputs filled in and nodes in topological order.
 
-    Mistakes are raised, unless ``problems`` is given to gather them. Then the layers at fault become
-    `Unreadable`.
+    Its outputs are the layers that nothing reads. Mistakes raise an `InputError`, unless
+    ``problems`` is given to collect them. The invalid layers then become `Unreadable`.
     """
     found = problems or Problems()
     present = Graph(_unique([node for node in graph if phase in node.phases], found))
@@ -39,6 +39,7 @@ def _broken(node: Node) -> Node:
 
 
 def _unique(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
+    """One node for each name, reporting the names that are used twice."""
     kept: dict[str, Node] = {}
     for node in nodes:
         if (first := kept.get(node.name)) is None:
@@ -50,12 +51,13 @@ def _unique(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
             detail=f"it is first used at {first.position}" if first.position else None,
             hint="rename one; layers may share a name only when their phases differ",
         )
-        # A reader of that name could mean either, so its shapes prove nothing.
+        # A layer that reads this name could mean either, so shape errors there would mislead.
         kept[node.name] = _broken(first)
     return tuple(kept.values())
 
 
 def _connects(node: Node, present: Graph, graph: Graph, problems: Problems) -> bool:
+    """Whether a node has a valid number of inputs that it can read. Reports it otherwise."""
     before = len(problems.found)
     fewest, most = node.layer.arity
     if not fewest <= len(node.inputs) <= (len(node.inputs) if most is None else most):
@@ -82,7 +84,7 @@ def _connects(node: Node, present: Graph, graph: Graph, problems: Problems) -> b
 
 
 def _in_order(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
-    """Inputs before their readers, and otherwise as declared."""
+    """Sort the nodes topologically, keeping the declared order wherever possible."""
     place = {node.name: index for index, node in enumerate(nodes)}
     waiting = [{place[n] for n in map(producer, node.inputs) if n in place} for node in nodes]
     readers = defaultdict(list)
@@ -104,7 +106,7 @@ def _in_order(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
 
 
 def _break_cycle(nodes: list[Node], waiting: list[set[int]], problems: Problems) -> int:
-    """Report one cycle, and cut it at its first layer."""
+    """Report one cycle in the graph, cut it at its first layer and return that layer's index."""
     index = next(index for index, sources in enumerate(waiting) if sources)
     walked: dict[int, int] = {}
     while index not in walked:
@@ -126,6 +128,6 @@ def _break_cycle(nodes: list[Node], waiting: list[set[int]], problems: Problems)
 
 
 def check_wiring(graph: Graph, problems: Problems) -> None:
-    """Gather the mistakes that show without any data: repeated names, cycles, input counts."""
+    """Collect the graph's mistakes that need no data: repeated names, cycles and input counts."""
     for phase in PHASES:
         select_phase(graph, phase, problems)

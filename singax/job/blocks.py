@@ -1,4 +1,4 @@
-"""Reusable blocks: their definitions, and the filling in of their arguments."""
+"""The ``blocks`` section of a job: reusable lists of layers with ``$name`` arguments."""
 
 import re
 from collections.abc import Mapping
@@ -14,13 +14,16 @@ _ARGUMENT = re.compile(r"\$(\w+)")
 
 @dataclass(frozen=True)
 class Block:
-    """Layers that a net can use like one layer. An argument whose default is None is required."""
+    """A reusable list of layers with arguments, which a net uses like a single layer.
+
+    ``args`` maps each argument to its default, or to None if it is required.
+    """
 
     args: Mapping[str, Any]
     layers: list[Any]
 
     def filled(self, given: Table) -> list[Any]:
-        """The layers, with each ``$name`` replaced."""
+        """The block's layers, with each ``$name`` replaced by its ``given`` value or its default."""
         for key in given:
             if key not in self.args:
                 raise InputError(f'it has no argument "{key}"', hint=suggest(key, self.args))
@@ -31,7 +34,10 @@ class Block:
 
 
 def read_blocks(section: Any, reserved: set[str], problems: Problems) -> dict[str, Block | None]:
-    """Blocks by name, with None for one that has a mistake."""
+    """Parse the ``blocks`` section into blocks by name, with None for an invalid one.
+
+    ``reserved`` holds the keys that an argument may not be named after.
+    """
     blocks: dict[str, Block | None] = dict.fromkeys(section)
     for name, definition in section.items():
         with problems.gather(section.at(name), f'block "{name}"'):
@@ -81,6 +87,7 @@ def _arguments_in(value: Any) -> set[str]:
 
 
 def _substituted(value: Any, values: Mapping[str, Any], given: Table) -> Any:
+    """A copy of a block's ``value`` with the arguments substituted, keeping line numbers."""
     if isinstance(value, list):
         return [_substituted(item, values, given) for item in value]
     if not isinstance(value, Table):

@@ -1,6 +1,7 @@
-"""The syntax of a job file: YAML or JSON to dictionaries and lists that remember their lines.
+"""Parsing a YAML or JSON job file into a document: dictionaries and lists with line numbers.
 
-Scalars stay text (see `singax.base.options`), and nothing in a file can construct an object.
+Scalars stay text until validation (see `singax.base.options`), and nothing in a file can construct
+a Python object.
 """
 
 import json
@@ -19,7 +20,7 @@ from singax.base.position import Position
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
-"""Values in a file, counting each alias as all that it stands for."""
+"""The most values that a job file may hold, with its YAML aliases expanded."""
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PLAIN_TAG = re.compile(r"!|tag:yaml.org,2002:(str|int|float|bool|map|seq)")
@@ -28,20 +29,22 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Table(dict[str, Any]):
-    """A mapping with the place of each key."""
+    """A dictionary from a job file that records its own source position and each key's."""
 
     def __init__(self, position: Position | None = None) -> None:
         self.position = position
         self.positions: dict[str, Position | None] = {}
 
     def put(self, key: str, value: Any, position: Position | None) -> None:
+        """Set a key's value and source position."""
         self[key], self.positions[key] = value, position
 
     def at(self, key: str) -> Position | None:
+        """The source position of ``key``, or of the table itself if the key has none recorded."""
         return self.positions.get(key, self.position)
 
     def pick(self, keys: Any) -> "Table":
-        """A copy with those of ``keys`` that it has."""
+        """A shallow copy of the table with only the given keys. Absent ones are skipped."""
         table = Table(self.position)
         for key in keys:
             if key in self:
@@ -50,7 +53,7 @@ class Table(dict[str, Any]):
 
 
 def from_python(value: Any) -> Any:
-    """A copy of plain dictionaries and lists as a document."""
+    """Convert plain dictionaries and lists to a document, without source positions."""
     if isinstance(value, list | tuple):
         return [from_python(item) for item in value]
     if not isinstance(value, Mapping):
@@ -61,7 +64,10 @@ def from_python(value: Any) -> Any:
 
 
 def read_document(path: Path, problems: Problems) -> Table:
-    """Repeated keys go to ``problems``; a file that cannot be parsed raises."""
+    """Parse a YAML or JSON job file into a `Table`.
+
+    A repeated key is added to ``problems``. A file that cannot be parsed raises an `InputError`.
+    """
     name = display_path(path)
     with reading(path), path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
@@ -84,11 +90,13 @@ def read_document(path: Path, problems: Problems) -> Table:
 
 
 def parse_value(text: str, origin: str, problems: Problems) -> Any:
-    """A value given on the command line; its paths are relative to the working folder."""
+    """Parse a YAML value from the command line. Paths in it are relative to the working folder."""
     return _Parser(text, origin, Path.cwd(), problems, numbered=False).parse()
 
 
 class _Parser:
+    """Builds a document from PyYAML's event stream, keeping line numbers and limiting its size."""
+
     def __init__(
         self, text: str, name: str, folder: Path, problems: Problems, *, numbered: bool = True
     ) -> None:
@@ -198,6 +206,7 @@ class _Parser:
 
 
 def _members(events: Iterator[Any]) -> Iterator[Any]:
+    """Yield the first event of each item, up to the end of the current YAML list or mapping."""
     while not isinstance(event := next(events), yaml.CollectionEndEvent):
         yield event
 
@@ -209,7 +218,7 @@ def _depth(value: Any) -> int:
 
 
 def _merged(table: Table) -> Table:
-    """Apply YAML's ``<<`` key, whose mappings supply the keys that are not given."""
+    """Apply YAML's merge key ``<<``, whose mappings supply the keys that the table lacks."""
     bases = table.pop("<<", [])
     for base in bases if isinstance(bases, list) else [bases]:
         if not isinstance(base, Table):

@@ -1,4 +1,4 @@
-"""The JSON Schema of a job file, for editors. It comes from the classes that validate jobs."""
+"""The JSON Schema of a job file, for editors, generated from the classes that validate jobs."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ _TEXT = {"type": "string"}
 
 
 def json_schema() -> Json:
-    """Covers every type that is registered so far.
+    """Build the JSON Schema of a job file, covering every type that is registered so far.
 
     No section is required, since a file that ``extends`` another may give any part of a job.
     """
@@ -62,7 +62,10 @@ def _model(model: type[BaseModel], definitions: Json) -> Json:
 
 
 def _family(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
-    """A name, or a mapping whose keys depend on its type. Other names may be blocks or plug-ins."""
+    """The schema of one registry's components: a type name, or a mapping with that type's keys.
+
+    Unknown names are allowed, since they may be blocks or plug-ins.
+    """
     name = {"anyOf": [{"enum": list(registry)}, _TEXT]}
     cases = []
     for type_name, member in registry.items():
@@ -75,7 +78,7 @@ def _family(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
 
 
 def _linked(schema: Any) -> Any:
-    """Turn each mention of a family into a reference to its definition."""
+    """Replace each ``x-registry`` marker in a schema with a ``$ref`` to that registry's definition."""
     if isinstance(schema, list):
         return list(map(_linked, schema))
     if not isinstance(schema, dict):

@@ -1,4 +1,4 @@
-"""Changing a document from outside: ``extends`` and ``--set``."""
+"""Merging a job file with the one that it ``extends``, and applying ``--set`` overrides."""
 
 import os
 from pathlib import Path
@@ -12,12 +12,16 @@ from singax.job.sections.net import entry_names
 MAX_BASES = 16
 
 _MAIN_KEYS = {"early_stopping": "patience", "init_from": "path"}
+"""For the options with a scalar shorthand, the key that the scalar sets, if not ``type``."""
 _RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
-"""Setting one of these from outside displaces the other."""
+"""Mutually exclusive keys: overriding one of a pair removes the other."""
 
 
 def with_bases(document: Table, problems: Problems, seen: tuple[str, ...] = ()) -> Table:
-    """The document on top of the file that it ``extends``, and so on down."""
+    """Merge a document over the file that it ``extends``, recursively.
+
+    ``seen`` holds the files on the way here, to detect a cycle.
+    """
     if "extends" not in document:
         return document
     name, at = document.pop("extends"), document.at("extends")
@@ -34,7 +38,11 @@ def with_bases(document: Table, problems: Problems, seen: tuple[str, ...] = ()) 
 
 
 def overlaid(base: Table, top: Table, path: tuple[str, ...] = ()) -> Table:
-    """Mappings merge, unless their types differ; lists and scalars replace; null removes."""
+    """Merge the document ``top`` over ``base``, and return the result.
+
+    Mappings merge key by key, unless their ``type`` differs. Lists and scalars replace, and null
+    removes a key.
+    """
     result = base.pick(base)
     for key, value in top.items():
         below, above = (_spelled_out(key, t.get(key), t.at(key)) for t in (base, top))
@@ -53,7 +61,7 @@ def _mergeable(base: Any, top: Any) -> bool:
 
 
 def _spelled_out(key: str, value: Any, at: Position | None) -> Any:
-    """The mapping that a scalar is short for, as ``cosine`` is for ``{type: cosine}``."""
+    """Expand a scalar shorthand to its mapping, such as ``cosine`` to ``{type: cosine}``."""
     if not isinstance(value, str | int | float | Path) and (key, type(value)) != (
         "init_from",
         list,
@@ -68,6 +76,7 @@ def _spelled_out(key: str, value: Any, at: Position | None) -> Any:
 def _assign(
     table: Table, path: tuple[str, ...], value: Any, at: Position | None, keep: Any = ()
 ) -> None:
+    """Set or, for None, remove a key. A key that it excludes is dropped, unless it is in ``keep``."""
     key, rival = path[-1], _RIVALS.get((path[0], path[-1])) if len(path) == 2 else None
     if value is None and key in table:
         del table[key]
@@ -80,7 +89,7 @@ def _assign(
 def with_override(
     document: Table, override: str | tuple[str, Any], problems: Problems, origin: str | None = None
 ) -> Table:
-    """Apply ``key.path=value``, or the pair of a key path and a Python value."""
+    """Return the document with one override applied: ``"key.path=value"`` or ``(key_path, value)``."""
     if isinstance(override, str):
         at = Position(f"--set {override}")
         key, equals, text = override.partition("=")
@@ -98,7 +107,7 @@ def with_override(
 
 
 def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Position) -> Any:
-    """A copy of ``node`` with the change: an alias may share the original with another place."""
+    """A copy of ``node`` with ``value`` set at ``path``. YAML aliases may share the original."""
     if depth == len(path):
         return value
     if isinstance(node, list):
@@ -118,7 +127,10 @@ def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Posit
 def _find_item(
     items: list[Any], path: tuple[str, ...], depth: int, at: Position
 ) -> tuple[int, int]:
-    """The item that the next keys name, by its name, given or made from its type, or its index."""
+    """Find the list item that ``path`` selects at ``depth``, by name or by index.
+
+    Returns the item's index, and the depth of the first key after its name.
+    """
     names = entry_names(items)
     for end in range(len(path), depth, -1):  # a name may hold dots
         name = ".".join(path[depth:end])

@@ -1,4 +1,4 @@
-"""Validating a part of a document, with pydantic's findings put into our words and places."""
+"""Validating part of a job file, and rewording pydantic's errors with file positions and hints."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -34,6 +34,7 @@ _PLAIN_WORDS = {
 
 
 def parser(annotation: type[T]) -> Callable[[Any], T]:
+    """A function that validates a value as the type ``annotation``."""
     return TypeAdapter(annotation).validate_python
 
 
@@ -46,9 +47,10 @@ def validate(
     *,
     other_keys: Iterable[str] = (),
 ) -> T | None:
-    """``parse(value)``, or None with the mistakes in ``problems``.
+    """Return ``parse(value)``, or add its validation errors to ``problems`` and return None.
 
-    ``other_keys`` are valid here too, and were taken out of ``value`` by the caller.
+    ``subject`` names the value in messages. ``other_keys`` are keys that the caller has taken out
+    of ``value``, and that are offered too as corrections of an unknown key.
     """
     with problems.gather(position, subject):
         try:
@@ -60,7 +62,7 @@ def validate(
 
 
 class _Finding:
-    """One of pydantic's errors, placed in the document."""
+    """One pydantic error, with the key path, value and source position that it refers to."""
 
     def __init__(self, details: ErrorDetails, value: Any, position: Position | None) -> None:
         self.details, self.kind = details, details["type"]
@@ -79,16 +81,18 @@ class _Finding:
 
     @property
     def wrong_form(self) -> bool:
-        """Whether this only says that the value is not this member of a union."""
+        """Whether the error only says that the value is not this member of a union type."""
         return self.kind.endswith(("_type", "_parsing")) or self.kind == "literal_error"
 
     @property
     def expected(self) -> str | None:
+        """What the value should have been, in plain words, if the error says so."""
         match = re.match(r"(?:Input|Value error, it) should be (.*)", self.details["msg"])
         return _PLAIN_WORDS.get(self.kind) or (match[1] if match else None)
 
 
 def _problems(found: list[_Finding], subject: str, other_keys: tuple[str, ...]) -> list[Problem]:
+    """Turn pydantic's errors into one problem for each unknown key, missing key or wrong value."""
     by_place: dict[Path, list[_Finding]] = {}
     problems, meant = [], set()
     for finding in found:
@@ -117,6 +121,7 @@ def _problems(found: list[_Finding], subject: str, other_keys: tuple[str, ...]) 
 
 
 def _wrong_value(here: list[_Finding], subject: str, path: Path) -> Problem:
+    """Combine the errors about one value, one for each member of a union, into one problem."""
     here = [finding for finding in here if not finding.wrong_form] or here
     first, where = here[0], _named(subject, path)
     context = first.details.get("ctx", {})

@@ -1,8 +1,8 @@
-"""Derivatives for kernels that JAX cannot see into.
+"""Reverse-mode derivatives for native kernels, which JAX cannot differentiate itself.
 
-``jax.custom_vjp`` would do for gradients, but under forward mode or a second derivative its errors
-speak of JAX's internals. Here the derivative is a linear primitive that can only be transposed, so
-every other use arrives at one message that says what to do.
+``jax.custom_vjp`` would suffice for gradients, but in forward mode or for a second derivative its
+errors speak of JAX's internals. Here the derivative is a linear primitive that can only be
+transposed, so every other use gets one message that says what to do.
 """
 
 from collections.abc import Callable, Sequence
@@ -65,7 +65,7 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 
 
 def _final(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function, refusing to be differentiated."""
+    """Wrap ``function`` so that differentiating it raises a clear `InputError`."""
     guarded = jax.custom_jvp(lambda *operands: function(*operands))
     guarded.defjvp(_refuse)
     return guarded
@@ -78,6 +78,7 @@ def _types(*operands: Any, shapes: Sequence[tuple[int, ...]], **_: Any) -> list[
 def _transpose(
     cotangents: Sequence[Any], *operands: Any, saved: int, transpose: Any, **_: Any
 ) -> list[Array | None]:
+    """The transpose rule of the derivative primitive: run the kernel's backward pass."""
     gradients = transpose(operands[:saved], [ad.instantiate_zeros(each) for each in cotangents])
     return [
         gradient if ad.is_undefined_primal(operand) else None
@@ -93,6 +94,7 @@ def _batch(
     transpose: Any,
     shapes: Any,
 ) -> tuple[Sequence[Array], list[int]]:
+    """The ``vmap`` rule of the derivative primitive."""
     pairs = list(zip(operands, axes, strict=True))
     size = next(x.shape[axis] for x, axis in pairs if axis is not None)
     stacked = [
@@ -104,7 +106,7 @@ def _batch(
     return results, [0] * len(results)
 
 
-# From what the forward pass saved and the operands' tangents, to the results' tangents.
+# Maps the forward pass's residuals and the operands' tangents to the results' tangents.
 _derivative = Primitive("kernel_derivative")
 _derivative.multiple_results = True
 _derivative.def_abstract_eval(_types)

@@ -1,4 +1,4 @@
-"""The native batch norm, with its sums over devices."""
+"""The native CPU kernel for batch normalisation, synchronised across devices."""
 
 from collections.abc import Iterator
 from math import prod
@@ -15,7 +15,10 @@ from singax.kernels.native import Library, Shape
 def candidates(
     library: Library, shape: Shape, *, eps: float, relu: bool, axis: tuple[str, ...] | None
 ) -> Iterator[Candidate]:
-    """``axis`` names the mesh axes that the batch is split over, if it is."""
+    """Yield the native batch norm kernel for an input of ``shape`` on one device.
+
+    ``axis`` names the mesh axes that the batch is split over, or is None if it is not split.
+    """
     channels, eps = shape[-1], float(eps)
 
     def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
@@ -52,7 +55,7 @@ def candidates(
 
 
 def _merge(moments: Array, axis: tuple[str, ...]) -> Array:
-    """The moments of the whole batch, from those of its equal shards."""
+    """Combine the moments of equal shards of a batch into those of the whole batch."""
     # Each shard fills its own row, so that one exchange gives every device all the moments.
     table = jnp.zeros((lax.axis_size(axis), *moments.shape), moments.dtype)
     centres, offsets, variances = lax.psum(

@@ -1,4 +1,4 @@
-"""What there is to choose from, and what was chosen."""
+"""The records of kernel selection: an operation's candidates, and the choice among them."""
 
 import math
 from collections.abc import Callable
@@ -11,9 +11,9 @@ BATCH_AXIS = "data"
 
 @dataclass(frozen=True)
 class Choice:
-    """The kernel that runs an operation.
+    """Records which kernel was chosen for one operation.
 
-    ``operation`` names the shapes and options, and is the same from run to run.
+    ``operation`` is a string of its name, dtype, shapes and options, and is stable from run to run.
     """
 
     operation: str
@@ -22,13 +22,13 @@ class Choice:
 
 @dataclass(frozen=True)
 class Candidate:
-    """One way to compute an operation on given shapes.
+    """One implementation of an operation for given shapes, with its estimated cost.
 
     Attributes:
-        name: what a `Choice` calls it.
-        function: takes the operands of the reference form, and returns what it does.
-        cost: estimated processor cycles, only for comparing the candidates of one operation.
-        workspace: bytes of scratch memory, beside the operands and results.
+        name: The kernel's name in a `Choice`.
+        function: Takes the same operands as the reference form, and returns the same results.
+        cost: Estimated CPU cycles, meaningful only among the candidates of one operation.
+        workspace: Bytes of scratch memory, in addition to the operands and results.
     """
 
     name: str

@@ -1,4 +1,4 @@
-"""The native convolutions, and what each costs."""
+"""The native CPU convolutions (direct, depthwise and Winograd) and their cost models."""
 
 from collections.abc import Iterator
 from math import prod
@@ -19,6 +19,7 @@ _WINOGRAD_TILES: dict[Shape, Shape] = {(3, 3): (2, 4), (5, 5): (4,)}
 def candidates(
     library: Library, x: Shape, weight: Shape, window: Window, *, relu: bool
 ) -> Iterator[Candidate]:
+    """Yield the native convolutions that support these input and weight shapes."""
     if not window.native:
         return
     channels, (*_, inputs, filters) = x[-1], weight
@@ -37,6 +38,7 @@ def candidates(
 
 
 def _direct_cost(library: Library, x: Shape, weight: Shape, window: Window) -> tuple[float, int]:
+    """The estimated cycles and scratch bytes of the direct convolution."""
     groups, depth = x[-1] // weight[-2], prod(weight[:-1])
     vectors = groups * library.vectors(weight[-1] // groups)
     pixels = x[0] * prod(window.outputs)
@@ -53,6 +55,7 @@ def _direct_cost(library: Library, x: Shape, weight: Shape, window: Window) -> t
 def _winograd_cost(
     library: Library, x: Shape, weight: Shape, window: Window, tile: int
 ) -> tuple[float, int]:
+    """The estimated cycles and scratch bytes of a Winograd convolution with this output tile."""
     taps, _, channels, filters = weight
     points = (tile + taps - 1) ** 2
     tiles = x[0] * prod(-(-size // tile) for size in window.outputs)
@@ -66,6 +69,8 @@ def _winograd_cost(
 def _convolution(
     library: Library, algorithm: str, window: Window, relu: bool, options: dict[str, int]
 ) -> Any:
+    """A differentiable convolution from the forward and the two gradient kernels of ``algorithm``."""
+
     def call(kernel: str, operands: list[Any], result: Shape) -> Array:
         attributes: dict[str, Any] = {**window.attributes, **options, "relu": relu}
         return library.call(f"{algorithm}_{kernel}", operands, [result], **attributes)[0]

@@ -1,4 +1,4 @@
-"""The native dense layer, whose parts the convolution and the LSTM use too."""
+"""The native CPU matrix products of a dense layer, which convolution and LSTM reuse in part."""
 
 from collections.abc import Iterator
 from math import prod
@@ -15,6 +15,8 @@ _MIN_ROWS = 2
 
 
 def candidates(library: Library, x: Shape, weight: Shape, *, relu: bool) -> Iterator[Candidate]:
+    """Yield the native dense kernel, unless the input has too few rows for it to pay off."""
+
     def forward(x: Array, weight: Array, bias: Array | None, saving: bool) -> tuple[Array, Any]:
         y = affine(library, x, weight, bias, relu=relu)
         return y, (x, weight, bias, y if relu else None)
@@ -32,24 +34,24 @@ def candidates(library: Library, x: Shape, weight: Shape, *, relu: bool) -> Iter
 def affine(
     library: Library, x: Array, weight: Array, bias: Array | None, *, relu: bool = False
 ) -> Array:
-    """``x @ weight + bias``."""
+    """Compute ``x @ weight + bias`` natively, followed by a ReLU if ``relu`` is set."""
     return _matmul(library, [x, weight, bias], (*x.shape[:-1], weight.shape[1]), relu=relu)
 
 
 def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
-    """``dy @ weight.T``."""
+    """The gradient of a dense layer's input: ``dy @ weight.T``."""
     return _matmul(library, [dy, weight, None], (*dy.shape[:-1], len(weight)), transpose_b=True)
 
 
 def weight_gradient(library: Library, x: Array, dy: Array) -> Array:
-    """``x.T @ dy``, with all leading axes as rows."""
+    """The gradient of a dense layer's weight: ``x.T @ dy``, with leading axes flattened to rows."""
     return _matmul(library, [x, dy, None], (x.shape[-1], dy.shape[-1]), transpose_a=True)
 
 
 def epilogue_gradient(
     library: Library, dy: Array, y: Array | None, bias: Array | None
 ) -> tuple[Array, Array | None]:
-    """The gradients of ``z`` and ``bias`` in ``y = relu(z + bias)``; ``y`` is None without relu."""
+    """The gradients of ``z`` and ``bias`` in ``y = relu(z + bias)``. Pass ``y=None`` without a ReLU."""
     if y is None and bias is None:
         return dy, None
     dz, dbias = library.call(

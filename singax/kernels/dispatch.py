@@ -1,4 +1,4 @@
-"""The operations that layers call, and the choice of a kernel for each."""
+"""`Kernels`: the operations that layers call, and the selection of a kernel for each."""
 
 import copy
 import logging
@@ -27,23 +27,29 @@ _ROWS, _WHOLE = PartitionSpec(BATCH_AXIS), PartitionSpec()
 
 @dataclass(frozen=True)
 class _Operation:
-    """One call of an operation. Its first operand has the batch as its first axis."""
+    """One call of an operation, with all that is needed to select and shard its kernel.
+
+    The first operand has the batch as its first axis.
+    """
 
     name: str
     reference: partial[Any]
     operands: tuple[Any, ...]
     candidates: Callable[[Library | None, Shape], Iterable[Candidate]]
-    """The faster forms, given the shape of the first operand on one device."""
+    """Lists the optimised implementations, given the first operand's shape on one device."""
     specs: tuple[PartitionSpec, ...]
-    """How each operand lies on a mesh."""
+    """How each operand is sharded over a mesh."""
     result_specs: Any = _ROWS
     mask: Array | None = None
     """The operand that is not floating-point, if there is one."""
     opaque: bool = False
-    """XLA cannot split the reference form either: for a grouped conv's gradient it gathers the batch,
-    and when that is split by feature, it aborts."""
+    """True if even the reference form needs ``shard_map``. For a grouped conv's gradient XLA would
+    all-gather the batch, and it aborts when that is sharded by feature.
+    """
 
     def __str__(self) -> str:
+        """The operation's key in a `Choice`. Runs store it, so its format must not change."""
+
         def show(value: Any) -> str:
             return str(np.asarray(value).tolist()).replace(" ", "")
 
@@ -54,7 +60,7 @@ class _Operation:
 
 
 class Kernels:
-    """Runs each hot operation with the kernel that suits its shapes and the platform.
+    """Runs convolution, pooling, dense, batch norm and LSTM with the best kernel for each shape.
 
     >>> kernels = Kernels("reference")
     >>> with kernels.recording() as made:
@@ -63,12 +69,14 @@ class Kernels:
     [Choice(operation='dense float32 [8,3] [3,5] - relu=False', kernel='reference')]
 
     Args:
-        mode: ``"auto"`` chooses by a cost rule, so that equal runs stay equal. ``"timed"`` runs
-            the candidates and keeps their times on disk. ``"reference"`` uses ``jax.lax`` alone.
-        workspace: the most bytes of scratch memory that a kernel may ask for.
-        pinned: for an operation, the kernel to use: a resumed run repeats its recorded choices.
-        mesh: the devices, with the batch split over the axis ``"data"``.
-        platform: where the program will run; by default, JAX's default backend.
+        mode: ``"auto"`` selects by a cost model, so that identical runs give identical results.
+            ``"timed"`` benchmarks the candidates and caches their times on disk. ``"reference"``
+            uses only plain JAX.
+        workspace: The most scratch memory, in bytes, that a kernel may use.
+        pinned: Kernel names by operation string, so that a resumed run repeats its recorded
+            choices.
+        mesh: The device mesh, with the batch sharded over its ``"data"`` axis.
+        platform: The platform that the program will run on. By default JAX's default backend.
     """
 
     def __init__(
@@ -90,9 +98,9 @@ class Kernels:
         self._recordings: list[list[Choice]] = []
 
     def split(self, mesh: Mesh, axes: tuple[str, ...], *, by_feature: bool) -> "Kernels":
-        """The same kernels for a layer whose batch can be split over these axes of a mesh.
+        """A view of these kernels for a layer whose batch is sharded over ``axes`` of ``mesh``.
 
-        Only XLA's own forms can follow a layer that is split ``by_feature``.
+        ``by_feature`` means tensor parallelism, which only the reference forms support.
         """
         view = copy.copy(self)
         view.mesh, view._axes, view._by_feature = mesh, axes, by_feature
@@ -100,7 +108,7 @@ class Kernels:
 
     @contextmanager
     def recording(self) -> Iterator[list[Choice]]:
-        """Collect the choice made for each operation that is traced inside the block."""
+        """Yield a list that receives a `Choice` for each operation traced inside the block."""
         made: list[Choice] = []
         self._recordings.append(made)
         try:
@@ -121,7 +129,7 @@ class Kernels:
         residual: Array | None = None,
         relu: bool = False,
     ) -> Array:
-        """``relu(conv(x, weight) + bias + residual)``.
+        """Convolution with an optional fused epilogue: ``relu(conv(x, weight) + bias + residual)``.
 
         ``x`` is ``[batch, *sizes, in]`` and ``weight`` is ``[*kernel, in / groups, out]``.
         """
@@ -138,7 +146,10 @@ class Kernels:
         return self._run(_Operation("conv", plain, operands, candidates, specs, opaque=groups > 1))
 
     def max_pool(self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
-        """Each window's maximum. The first of equal maxima gets the gradient, and NaN wins."""
+        """Max pooling of ``[batch, *sizes, channels]``.
+
+        The first of equal maxima gets the gradient, and a NaN propagates.
+        """
         window = Window(x.shape[1:-1], kernel, stride, padding, (1,) * len(kernel))
         plain = partial(reference.max_pool, kernel=kernel, stride=stride, padding=padding)
         candidates = partial(pool.max_candidates, window=window)
@@ -147,7 +158,10 @@ class Kernels:
     def avg_pool(
         self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
     ) -> Array:
-        """Each window's mean. ``counted`` is the part of the padding that counts in the divisor."""
+        """Average pooling of ``[batch, *sizes, channels]``.
+
+        ``counted`` is the part of the padding that counts in the divisor.
+        """
         window = Window(x.shape[1:-1], kernel, stride, padding, (1,) * len(kernel))
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
@@ -169,10 +183,11 @@ class Kernels:
         residual: Array | None = None,
         relu: bool = False,
     ) -> tuple[Array, Array, Array]:
-        """``relu(normalised x * scale + bias + residual)``, by the batch's own statistics.
+        """Training-mode batch norm, fused: ``relu(normalised x * scale + bias + residual)``.
 
-        Returns that, the mean and the biased variance over all axes but the last. The statistics
-        are at least float32, and carry no gradient.
+        Returns:
+            The output, and the batch's mean and biased variance over all axes but the last. The
+            statistics are at least float32, and carry no gradient.
         """
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
@@ -188,7 +203,10 @@ class Kernels:
         return y, *jax.lax.stop_gradient(statistics)
 
     def dense(self, x: Array, weight: Array, bias: Array | None, *, relu: bool = False) -> Array:
-        """``relu(x @ weight + bias)``, where ``weight`` is ``[in, out]``."""
+        """A dense layer with an optional fused ReLU: ``relu(x @ weight + bias)``.
+
+        ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``.
+        """
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
             if library and weight.ndim == 2 and _shaped((bias, weight.shape[1:])):
@@ -207,10 +225,10 @@ class Kernels:
         *,
         mask: Array | None = None,
     ) -> tuple[Array, Carry]:
-        """An LSTM over ``x``, which is ``[batch, time, features]``: its outputs and last ``(h, c)``.
+        """Run an LSTM over ``[batch, time, features]``, and return its outputs and final ``(h, c)``.
 
-        The weights' columns are the gates i, f, g and o, as in PyTorch. Where ``mask``, which is
-        ``[batch, time]``, is false, a step keeps the carry and outputs 0.
+        The weights' columns are the gates i, f, g and o, as in PyTorch. Where ``mask``
+        (``[batch, time]``) is false, a step keeps the state and outputs 0.
         """
         units = len(weight_hidden)
         state, gates = (x.shape[0], units), 4 * units
@@ -231,7 +249,7 @@ class Kernels:
         return self._run(_Operation("lstm", plain, operands, candidates, specs, mask=mask))
 
     def by_rows(self, function: Callable[[Array, Array], Array], x: Array, weight: Array) -> Array:
-        """``function(x, weight)``, which each device computes on its own rows of ``x``."""
+        """Compute ``function(x, weight)`` on each device's shard of the batch, with ``shard_map``."""
         return self._by_share(function, (_ROWS, _WHOLE), _ROWS)(x, weight)
 
     def _run(self, operation: _Operation) -> Any:
@@ -249,7 +267,7 @@ class Kernels:
         return function(*operation.operands)
 
     def _by_share(self, function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
-        """XLA cannot split a call that it cannot see into, and would gather the whole batch."""
+        """Wrap ``function`` in ``shard_map``: XLA would all-gather the batch for a custom call."""
         if self.mesh is None:
             return function
         rows = PartitionSpec(self._axes or None)
@@ -259,6 +277,7 @@ class Kernels:
         )
 
     def _choose(self, operation: _Operation) -> Candidate:
+        """Select an operation's kernel: the pinned one, or the cheapest that fits the workspace."""
         plain = Candidate(REFERENCE, operation.reference)
         if self.mode == "reference" or self._by_feature:
             return plain
@@ -282,6 +301,7 @@ class Kernels:
         return chosen
 
     def _faster_forms(self, operation: _Operation) -> Iterable[Candidate]:
+        """The optimised candidates for an operation. There are none unless it is float32 on a CPU."""
         x, arrays = operation.operands[0], jax.tree.leaves(operation.operands)
         if (
             (self._platform or jax.default_backend()) != "cpu"
@@ -297,7 +317,7 @@ class Kernels:
         return operation.candidates(self._library, (len(x) // self._shards, *x.shape[1:]))
 
     def _time(self, operation: _Operation, candidates: Sequence[Candidate]) -> Candidate:
-        """Time one device's share of the work."""
+        """The fastest candidate, timed on operands of the size that one device gets."""
 
         def share(spec: PartitionSpec, array: Array) -> jax.ShapeDtypeStruct:
             rows = len(array) // self._shards if spec == _ROWS else len(array)
@@ -318,5 +338,5 @@ class Kernels:
 
 
 def _shaped(*expected: tuple[Array | None, Shape]) -> bool:
-    """Whether each array that is given has just this shape: the native kernels do not broadcast."""
+    """Whether each array is None or has exactly its expected shape; native kernels cannot broadcast."""
     return all(array is None or array.shape == shape for array, shape in expected)

@@ -1,4 +1,4 @@
-"""The native LSTM: large products for all that does not recur, and one call for all that does."""
+"""The native CPU LSTM: one matrix product for all inputs, then one call for the recurrence."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +14,7 @@ from singax.kernels.reference import Carry
 
 
 def candidates(library: Library, x: Shape, units: int) -> Iterator[Candidate]:
+    """Yield the native LSTM kernel for an input of shape ``[batch, time, features]``."""
     batch, steps, features = x
     state, states, gates = (batch, units), (batch, steps, units), (batch, steps, 4 * units)
 

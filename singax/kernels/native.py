@@ -1,4 +1,4 @@
-"""The compiled kernels: loading the build that suits this processor, and calling into it."""
+"""Loading the C++ kernel library that suits this CPU, and calling it through XLA's FFI."""
 
 import ctypes
 import functools
@@ -25,7 +25,7 @@ _ABSENT = np.zeros(0, np.float32)
 
 @dataclass(frozen=True)
 class Library:
-    """The kernels for one instruction set, whose vectors hold ``lanes`` floats."""
+    """The native kernels built for one instruction set, whose SIMD vectors hold ``lanes`` floats."""
 
     instruction_set: str
     lanes: int
@@ -39,13 +39,13 @@ class Library:
         overwrite: Mapping[int, int] | None = None,
         **attributes: Any,
     ) -> Sequence[Array]:
-        """Run a kernel inside the XLA program.
+        """Call a native kernel from within the XLA program.
 
         Args:
-            kernel: the name of the C++ function.
-            operands: its inputs, with None for an absent one.
-            results: the shape of each float32 output, with None for one that is not wanted.
-            overwrite: operands whose memory the kernel can reuse, and for which result.
+            kernel: The name of the C++ function.
+            operands: Its inputs, with None for an absent one.
+            results: The shape of each float32 output, with None for one that is not wanted.
+            overwrite: Maps an operand's index to that of the result which may reuse its buffer.
         """
         types = [
             jax.ShapeDtypeStruct((0,) if result is None else result, np.float32)
@@ -68,12 +68,15 @@ class Library:
         )
 
     def vectors(self, floats: int) -> int:
-        """How many vectors a row of that many floats takes."""
+        """The number of SIMD vectors that a row of ``floats`` values takes."""
         return -(-floats // self.lanes)
 
 
 def library() -> Library | None:
-    """The best build that runs here, or the one that ``$SINGAX_ISA`` names; None without any."""
+    """Load the best native library for this CPU, or the one that ``$SINGAX_ISA`` names.
+
+    Returns None if no build is available.
+    """
     available = instruction_sets()
     if not available:
         return None
@@ -88,7 +91,7 @@ def library() -> Library | None:
 
 @functools.cache
 def instruction_sets() -> tuple[str, ...]:
-    """The builds that are installed and that this processor can run, best first."""
+    """The instruction sets whose kernels are installed and run on this CPU, best first."""
     try:
         portable = _open("portable")
         built_for = portable.singax_ffi_major(), portable.singax_ffi_minor()
@@ -108,6 +111,7 @@ def instruction_sets() -> tuple[str, ...]:
 
 @functools.cache
 def _register(instruction_set: str) -> Library:
+    """Register one build's kernels as FFI targets, once in each process."""
     shared = _open(instruction_set)
     for kernel in _words(shared.singax_kernels):
         handler = jax.ffi.pycapsule(getattr(shared, f"singax_{kernel}"))
@@ -127,6 +131,7 @@ def _open(instruction_set: str) -> ctypes.CDLL:
 
 
 def _words(function: Any) -> list[str]:
+    """Call a C function that returns a string of space-separated names, and split it."""
     function.restype = ctypes.c_char_p
     return function().decode().split()
 

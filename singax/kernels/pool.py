@@ -1,4 +1,4 @@
-"""Pooling: the native kernels, and a faster form in plain JAX for windows that do not overlap."""
+"""Pooling kernels: native ones, and a max pool in plain JAX for non-overlapping windows."""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -16,11 +16,12 @@ from singax.kernels.native import Library, Shape
 from singax.kernels.reference import Padding, Sizes, window_counts
 from singax.kernels.window import Window
 
-# The tiled form traces a slice for each tap.
+# The tiled form traces one slice for each element of the window.
 _MAX_SLICES = 16
 
 
 def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
+    """Yield the max pooling kernels that support this window: native, and tiled in plain JAX."""
     if library and window.stencil:
         yield Candidate("native", _max_pool(library, x, window), prod(x) / library.lanes)
     tiles = window.kernel == window.stride and not any(map(any, window.padding))
@@ -31,6 +32,7 @@ def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterato
 def avg_candidates(
     library: Library, x: Shape, window: Window, counted: Padding
 ) -> Iterator[Candidate]:
+    """Yield the native average pooling kernel, if it supports this window."""
     if not window.stencil:
         return
     y = window.output_shape(x, x[-1])
@@ -64,7 +66,7 @@ def _max_pool(library: Library, x: Shape, window: Window) -> Any:
 
 
 def _tiled_max_pool(x: Array, kernel: Sizes) -> Array:
-    """Split each axis into (window, tap), and take the maximum over the taps."""
+    """Max pooling of non-overlapping windows, by a reshape of each axis to (window, offset)."""
     splits = [(size // taps, taps) for size, taps in zip(x.shape[1:-1], kernel, strict=True)]
     whole = x[:, *(slice(windows * taps) for windows, taps in splits)]
     return _first_maximum(whole.reshape(len(x), *(n for split in splits for n in split), -1))
@@ -72,6 +74,7 @@ def _tiled_max_pool(x: Array, kernel: Sizes) -> Array:
 
 @jax.custom_jvp
 def _first_maximum(tiles: Array) -> Array:
+    """Each tile's maximum, with the whole gradient going to the first of equal maxima."""
     return reduce(jnp.maximum, _taps(tiles))
 
 
@@ -89,7 +92,7 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
 
 
 def _taps(tiles: Array) -> list[Array]:
-    """A slice for each tap. XLA fuses work on these, and is slow to reduce over inner axes."""
+    """One slice for each offset in the window. XLA fuses these, but reduces inner axes slowly."""
     return [
         tiles[:, *(index for tap in position for index in (slice(None), tap))]
         for position in np.ndindex(tiles.shape[2:-1:2])

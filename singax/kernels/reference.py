@@ -1,6 +1,7 @@
-"""Each operation in plain ``jax.lax``: the definition that every other kernel must match.
+"""The reference implementations in plain JAX, which every other kernel must match.
 
-These forms run on every platform and in every floating-point type, and are what gets exported.
+They run on every platform and in every floating-point type, and are what gets exported. The methods
+of ``Kernels`` with the same names document their arguments.
 """
 
 from collections.abc import Sequence
@@ -63,7 +64,7 @@ def avg_pool(
 def window_counts(
     sizes: Sequence[int], kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
 ) -> np.ndarray:
-    """Each window's divisor: its cells that lie in the input or in the counted padding."""
+    """Average pooling's divisors: each window's cells in the input or in the counted padding."""
     counts = np.ones(())
     for size, width, step, (low, high), (before, after) in zip(
         sizes, kernel, stride, padding, counted, strict=True
@@ -79,8 +80,8 @@ def batch_norm(
 ) -> tuple[Array, Array, Array]:
     axes = tuple(range(x.ndim - 1))
     wide = x.astype(_accumulator(x))
-    # A rounded mean can be off by more than a small spread around a large offset. Distances from
-    # one of the values are exact there, and their mean is small enough to round harmlessly.
+    # When the mean is far larger than the deviations, its rounding error can exceed them. Distances
+    # from one of the values are then exact, and their mean is small enough to round harmlessly.
     pivot = lax.stop_gradient(wide).max(axes, initial=-np.inf)
     shifted = wide - pivot
     offset = shifted.mean(axes)

@@ -1,4 +1,4 @@
-"""Timing the candidates for an operation, and remembering the times on disk."""
+"""Autotuning: timing an operation's candidate kernels, and caching the times on disk."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ def fastest(operation: str, candidates: Sequence[Candidate], operands: Any) -> C
     path = cache_folder() / "kernels" / f"{key}.json"
     seconds = _read(path)
     if any(candidate.name not in seconds for candidate in candidates):
-        # The caller is in the middle of a trace, and another thread is outside of it.
+        # The caller is being traced by JAX. Tracing is per thread, so another one can execute.
         with ThreadPoolExecutor(1) as outside:
             seconds |= outside.submit(measure, candidates, operands).result()
         with suppress(OSError):
@@ -43,7 +43,7 @@ def fastest(operation: str, candidates: Sequence[Candidate], operands: Any) -> C
 
 
 def measure(candidates: Sequence[Candidate], operands: Any) -> dict[str, float]:
-    """Each candidate's best time on random operands of the given shapes and types."""
+    """Time each candidate's forward and backward pass on random operands; best seconds by name."""
     random = np.random.default_rng(0)
     values = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), operands)
     device = jax.local_devices(backend="cpu")[0]
@@ -79,7 +79,7 @@ def _read(path: Path) -> dict[str, float]:
 
 
 def _machine() -> list[object]:
-    """What the times depend on. A home folder may be shared by unlike machines."""
+    """The hardware and versions that key the cache, since machines may share a home folder."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts: list[object] = [platform.machine(), cores, os.environ.get("SINGAX_ISA"), jax.__version__]
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:

@@ -1,4 +1,4 @@
-"""The geometry that convolution and pooling share."""
+"""The sliding-window geometry that convolution and pooling share."""
 
 from dataclasses import dataclass
 from math import prod
@@ -9,7 +9,7 @@ from singax.kernels.reference import Padding, Sizes
 
 @dataclass(frozen=True)
 class Window:
-    """A window that slides over the spatial axes of an input of the given ``sizes``."""
+    """A convolution's or pool's sliding window, over an input with the spatial ``sizes``."""
 
     sizes: Sizes
     kernel: Sizes
@@ -19,6 +19,7 @@ class Window:
 
     @property
     def outputs(self) -> Sizes:
+        """The output's size along each spatial axis."""
         return tuple(
             (size + low + high - (taps - 1) * gap - 1) // step + 1
             for size, taps, step, (low, high), gap in zip(
@@ -28,17 +29,17 @@ class Window:
 
     @property
     def native(self) -> bool:
-        """Whether the native kernels cover it: one or two axes, and no cropping."""
+        """Whether the native kernels support this window: 1-D or 2-D, with no negative padding."""
         return len(self.sizes) in (1, 2) and min(map(min, self.padding)) >= 0
 
     @property
     def stencil(self) -> bool:
-        """Whether those that treat each channel alone do: they number the taps in one byte."""
+        """Whether native pooling and depthwise kernels support it: they index a window in a byte."""
         return self.native and prod(self.kernel) <= 256
 
     @property
     def attributes(self) -> dict[str, Sizes]:
-        """As ``csrc/window.h`` reads it. A sequence is an image of height 1."""
+        """The window as FFI attributes for ``csrc/window.h``. A sequence is an image of height 1."""
         before = (low for low, _ in self.padding)
         fields = self.sizes, self.outputs, self.kernel, self.stride, self.dilation, before
         *_, vertical, horizontal = (1, 1, 1, 1, 1, 0), *zip(*fields, strict=True)

@@ -1,4 +1,10 @@
-"""Updaters, which are optax chains, and learning rate schedules."""
+"""Optimizers, which a job file calls updaters, and learning rate schedules.
+
+An updater is a class of options that builds an optax chain: gradient clipping, weight decay, its
+update rule and the per-parameter learning rate multipliers. To add one, subclass `Updater` in
+``rules.py``, define ``rule`` and register it with ``register_updater``. A schedule subclasses
+`Schedule`, defines ``decayed`` and is registered with ``register_schedule``.
+"""
 
 from singax.updaters.rules import AdaDelta, AdaGrad, Adam, AdaMax, AdamW, Optax, RmsProp, Sgd
 from singax.updaters.schedules import SCHEDULES, Schedule, register_schedule

@@ -1,4 +1,4 @@
-"""The gradient transformations that optax lacks."""
+"""Gradient transformations that the updaters need and optax lacks."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,7 +13,10 @@ Arrays = Mapping[str, Array]
 def add_decay(
     l2: float, l1: float, multipliers: Mapping[str, float]
 ) -> optax.GradientTransformation:
-    """Add ``multiplier * (l2 * w + l1 * sign(w))`` to each update."""
+    """L2 and L1 weight decay: add ``multiplier * (l2 * w + l1 * sign(w))`` to each update.
+
+    ``multipliers`` holds one factor for each parameter ``w``, by name.
+    """
 
     def decayed(update: Array, w: Array, multiplier: float) -> Array:
         if l2 * multiplier:
@@ -29,21 +32,25 @@ def add_decay(
 
 
 def scale_each(multipliers: Mapping[str, float]) -> optax.GradientTransformation:
-    """Multiply each update by its parameter's multiplier."""
+    """Multiply each parameter's update by its own factor, given by name in ``multipliers``."""
     return optax.stateless(lambda updates, _: {k: multipliers[k] * u for k, u in updates.items()})
 
 
 def clamp(low: float, high: float) -> optax.GradientTransformation:
-    """Limit each element to a range that, unlike that of ``optax.clip``, need not be centred."""
+    """Clip each element to ``[low, high]``, a range that ``optax.clip`` requires to be symmetric."""
     return optax.stateless_with_tree_map(lambda update, _: jnp.clip(update, low, high))
 
 
 def root(x: Array, eps: float, eps_in_sqrt: bool) -> Array:
+    """An adaptive optimizer's denominator: ``sqrt(x + eps)`` or ``sqrt(x) + eps``."""
     return jnp.sqrt(x + eps) if eps_in_sqrt else jnp.sqrt(x) + eps
 
 
 def scale_by_root_sum(eps: float, eps_in_sqrt: bool) -> optax.GradientTransformation:
-    """AdaGrad's scaling. That of optax has ``eps`` under the root only."""
+    """AdaGrad's scaling by the root of the summed squared gradients.
+
+    Unlike ``optax.scale_by_rss``, it can add ``eps`` outside the root.
+    """
 
     def update(updates: Arrays, state: Any, params: Any = None) -> tuple[Arrays, Any]:
         sums = {name: state.sum_of_squares[name] + jnp.square(g) for name, g in updates.items()}
@@ -58,9 +65,10 @@ def scale_by_moments(
     second_moment: Callable[[Array, Array], Array],
     direction: Callable[[Array, Array, Array], Array],
 ) -> optax.GradientTransformation:
-    """Adam's family: keep ``m``, the moving average of the gradient, and ``second_moment(v, g)``.
+    """The scaling of Adam-like optimizers, with a custom second moment and direction.
 
-    Update number ``t``, counted from 1, is ``direction(m, v, t)``.
+    It keeps ``m``, the EMA of the gradient ``g``, and ``v = second_moment(v, g)``. The update at
+    step ``t``, counted from 1, is ``direction(m, v, t)``.
     """
 
     def update(updates: Arrays, state: Any, params: Any = None) -> tuple[Arrays, Any]:

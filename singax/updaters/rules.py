@@ -1,4 +1,4 @@
-"""The built-in updaters: the same few parts, in different orders."""
+"""The built-in optimizers: SGD, Adam, AdamW, AdaMax, AdaGrad, RMSProp, AdaDelta and any of optax."""
 
 import inspect
 from collections.abc import Mapping
@@ -18,19 +18,29 @@ from singax.updaters.updater import Transformation, Updater, register_updater
 
 
 def _descent(decay: Transformation, scaler: Transformation, rate: Array | float) -> Transformation:
+    """Chain weight decay, a gradient scaler and the learning rate, in that order."""
     return optax.named_chain(("decay", decay), ("scaler", scaler), ("rate", optax.scale(-rate)))
 
 
 @register_updater("sgd")
 class Sgd(Updater):
-    """``v = momentum * v + g``, then ``w -= rate * v``."""
+    """Stochastic gradient descent, with optional classical or Nesterov momentum.
+
+    For a parameter ``w`` with gradient ``g``:
+
+        v = momentum * v + g
+        w -= learning_rate * v
+    """
 
     momentum: Fraction = 0.0
+    """The momentum coefficient. 0 gives plain gradient descent."""
     nesterov: bool = False
-    """Step along ``g + momentum * v`` instead."""
+    """Use Nesterov momentum: step along ``g + momentum * v`` instead of the velocity ``v``."""
     momentum_rule: Literal["optax", "caffe"] = "optax"
-    """Caffe and SINGA keep the rate inside the velocity: ``v = momentum * v + rate * g``, then
-    ``w -= v``. The two differ once the rate changes."""
+    """Where the learning rate enters. ``caffe`` keeps it inside the velocity, as Caffe and SINGA
+    do: ``v = momentum * v + learning_rate * g``, then ``w -= v``. The two rules differ once the
+    learning rate changes.
+    """
 
     @model_validator(mode="after")
     def _has_momentum(self) -> Self:
@@ -48,22 +58,39 @@ class Sgd(Updater):
 
 
 class _Moments(Updater):
+    """The options that Adam and its variants share."""
+
     lr: NonNegative = 0.001
     beta1: Fraction = 0.9
+    """The decay rate of the first moment, the moving average of the gradient."""
     beta2: Fraction = 0.999
+    """The decay rate of the second moment, which tracks the gradient's magnitude."""
     eps: Positive = 1e-8
+    """Added to the update's denominator, for numerical stability."""
 
 
 @register_updater("adam")
 class Adam(_Moments):
-    """``w -= rate * m / (sqrt(v) + eps)``, with the bias-corrected moments ``m`` and ``v``."""
+    """The Adam optimizer.
+
+    For a parameter ``w`` with gradient ``g``, at step ``t`` counted from 1:
+
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g ** 2
+        w -= learning_rate * (m / (1 - beta1 ** t)) / (sqrt(v / (1 - beta2 ** t)) + eps)
+
+    ``weight_decay`` is added to ``g``, as an L2 penalty. For decoupled decay, use ``adamw``.
+    """
 
     eps_in_sqrt: bool = False
-    """Divide by ``sqrt(v + eps)`` instead, as SINGA does."""
+    """Put ``eps`` under Adam's square root, ``sqrt(v + eps)``, as SINGA does."""
     bias_correction: Literal["moments", "rate", "none"] = "moments"
-    """Caffe corrects the ``rate``, so that ``eps`` meets the uncorrected ``v``. SINGA has ``none``."""
+    """Where Adam's bias correction applies: to the ``moments``; to the learning ``rate``, as in
+    Caffe, so that ``eps`` is added to the uncorrected second moment; or ``none``, as in SINGA.
+    """
 
     def scaler(self) -> Transformation:
+        """The transformation from gradients to Adam's direction, before the learning rate."""
         return scale_by_moments(self.beta1, self._mean_square, self._direction)
 
     def _mean_square(self, v: Array, g: Array) -> Array:
@@ -83,7 +110,12 @@ class Adam(_Moments):
 
 @register_updater("adamw")
 class AdamW(Adam):
-    """Adam, with the decay added to the update instead of the gradient."""
+    """The AdamW optimizer: Adam with decoupled weight decay.
+
+    The decay is added to Adam's update direction, not to the gradient:
+
+        w -= learning_rate * (adam_direction + weight_decay * w)
+    """
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
         return optax.named_chain(
@@ -93,10 +125,17 @@ class AdamW(Adam):
 
 @register_updater("adamax")
 class AdaMax(_Moments):
-    """``u = max(beta2 * u, abs(g)) + eps``, then ``w -= rate * m / u``, with Adam's ``m``."""
+    """The AdaMax optimizer: Adam with the infinity norm in place of the second moment.
+
+    For a parameter ``w`` with gradient ``g``, at step ``t`` counted from 1:
+
+        m = beta1 * m + (1 - beta1) * g
+        u = max(beta2 * u, abs(g)) + eps
+        w -= learning_rate * (m / (1 - beta1 ** t)) / u
+    """
 
     bias_correction: Literal["moments", "none"] = "moments"
-    """SINGA has ``none``."""
+    """Whether the first moment is bias-corrected. SINGA's AdaMax has ``none``."""
 
     def _peak(self, u: Array, g: Array) -> Array:
         return jnp.maximum(self.beta2 * u, jnp.abs(g)) + self.eps
@@ -109,14 +148,25 @@ class AdaMax(_Moments):
 
 
 class _Rooted(Updater):
+    """The options that AdaGrad and RMSProp share."""
+
     eps: Positive = 1e-8
+    """Added to the update's denominator, for numerical stability."""
     eps_in_sqrt: bool = True
-    """If false, divide by ``sqrt(h) + eps``, as Caffe and PyTorch do."""
+    """Whether ``eps`` is under the square root. If false, the denominator is ``sqrt(h) + eps``, as
+    in Caffe and PyTorch.
+    """
 
 
 @register_updater("adagrad")
 class AdaGrad(_Rooted):
-    """``h += g ** 2``, then ``w -= rate * g / sqrt(h + eps)``."""
+    """The AdaGrad optimizer, which scales by the sum of all past squared gradients.
+
+    For a parameter ``w`` with gradient ``g``:
+
+        h += g ** 2
+        w -= learning_rate * g / sqrt(h + eps)
+    """
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
         return _descent(decay, scale_by_root_sum(self.eps, self.eps_in_sqrt), rate)
@@ -124,10 +174,17 @@ class AdaGrad(_Rooted):
 
 @register_updater("rmsprop")
 class RmsProp(_Rooted):
-    """``h = rho * h + (1 - rho) * g ** 2``, then ``w -= rate * g / sqrt(h + eps)``."""
+    """The RMSProp optimizer, which scales by a moving average of the squared gradient.
+
+    For a parameter ``w`` with gradient ``g``:
+
+        h = rho * h + (1 - rho) * g ** 2
+        w -= learning_rate * g / sqrt(h + eps)
+    """
 
     lr: NonNegative = 0.001
     rho: Fraction = 0.9
+    """The decay rate of the moving average of the squared gradient."""
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
         scaler = optax.scale_by_rms(self.rho, self.eps, eps_in_sqrt=self.eps_in_sqrt)
@@ -136,13 +193,21 @@ class RmsProp(_Rooted):
 
 @register_updater("adadelta")
 class AdaDelta(Updater):
-    """``w -= rate * s``, where ``s = g * sqrt(u + eps) / sqrt(h + eps)``, and ``h`` and ``u`` are the
-    moving averages of ``g ** 2`` and of the earlier ``s ** 2``.
+    """The AdaDelta optimizer.
+
+    For a parameter ``w`` with gradient ``g``:
+
+        h = rho * h + (1 - rho) * g ** 2
+        step = g * sqrt(u + eps) / sqrt(h + eps)
+        u = rho * u + (1 - rho) * step ** 2
+        w -= learning_rate * step
     """
 
     lr: NonNegative = 1.0
     rho: Fraction = 0.9
+    """The decay rate of the moving averages of the squared gradient and the squared step."""
     eps: Positive = 1e-6
+    """Added under both of AdaDelta's square roots, for numerical stability."""
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
         return _descent(decay, optax.scale_by_adadelta(self.rho, self.eps), rate)
@@ -150,16 +215,17 @@ class AdaDelta(Updater):
 
 @register_updater("optax")
 class Optax(Updater):
-    """Any optimizer of optax by name, as in ``{type: optax, name: lion, options: {b1: 0.9}}``.
+    """Any optax optimizer by name, as in ``{type: optax, name: lion, options: {b1: 0.9}}``.
 
-    ``weight_decay`` is added to the gradient first. An optimizer's own decay, and its default, is
-    one of its ``options``, and knows nothing of ``decay_mult``.
+    ``weight_decay`` is added to the gradient first. An optimizer's own weight decay, with optax's
+    default, is one of its ``options`` and ignores ``decay_mult``.
     """
 
     lr: NonNegative = 0.001
     name: Name
+    """The name of an optimizer in ``optax`` or ``optax.contrib``, such as ``lion``."""
     options: Mapping[str, Untyped] = {}
-    """The optimizer's keyword arguments, other than its learning rate."""
+    """The optax optimizer's keyword arguments, other than its learning rate."""
 
     @model_validator(mode="after")
     def _runs(self) -> Self:

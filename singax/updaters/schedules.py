@@ -1,4 +1,8 @@
-"""Learning rate schedules. ``t`` counts the updates made so far, so the first update has t = 0."""
+"""Learning rate schedules.
+
+``lr`` is the updater's base learning rate. ``t`` counts the updates made so far, so it is 0 at the
+first.
+"""
 
 import logging
 from typing import Annotated, ClassVar, Self
@@ -16,11 +20,15 @@ log = logging.getLogger("singax")
 
 
 class Schedule(Component):
+    """Base class for learning rate schedules, with linear warm-up. A subclass defines `decayed`."""
+
     warmup: Natural = 0
-    """The rate of the first updates is multiplied by ``(t + 1) / warmup``."""
+    """The number of linear warm-up steps, during which the learning rate at step ``t`` is
+    multiplied by ``(t + 1) / warmup``.
+    """
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
-        """The rate before warm-up, in a run of ``total`` updates."""
+        """The learning rate at step ``t`` of ``total``, from the base ``lr`` and before warm-up."""
         raise NotImplementedError
 
     def check(self, total: int) -> None:
@@ -29,6 +37,7 @@ class Schedule(Component):
             log.warning("the run of %d steps ends within its warm-up of %d", total, self.warmup)
 
     def __call__(self, lr: float, step: Array | int, total: int) -> Array:
+        """The learning rate at ``step``, counted from 0, with the warm-up applied."""
         t = jnp.asarray(step)
         return self.decayed(lr, t, total) * jnp.minimum(1, (t + 1) / max(self.warmup, 1))
 
@@ -39,7 +48,7 @@ register_schedule = SCHEDULES.register
 
 @register_schedule("constant")
 class Constant(Schedule):
-    """``lr``."""
+    """Keeps the learning rate constant at ``lr``."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return jnp.float32(lr)
@@ -47,15 +56,17 @@ class Constant(Schedule):
 
 @register_schedule("fixed")
 class Fixed(Constant):
-    """``constant``, by its name in Caffe and SINGA."""
+    """A constant learning rate, under the name that Caffe and SINGA use."""
 
 
 @register_schedule("step")
 class Step(Schedule):
-    """``lr * gamma ** (t // every)``."""
+    """Step decay: the learning rate at step ``t`` is ``lr * gamma ** (t // every)``."""
 
     every: Count
+    """The number of steps between two decays of the learning rate."""
     gamma: Positive = 0.1
+    """The factor by which each decay multiplies the learning rate."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * self.gamma ** (t // self.every).astype(jnp.float32)
@@ -63,10 +74,12 @@ class Step(Schedule):
 
 @register_schedule("multistep")
 class Multistep(Schedule):
-    """``lr``, multiplied by ``gamma`` for each of ``steps`` that ``t`` has reached."""
+    """Multi-step decay: multiplies the learning rate by ``gamma`` at each of the listed ``steps``."""
 
     steps: Annotated[tuple[Natural, ...], Field(min_length=1)]
+    """The steps at which the learning rate decays (PyTorch's ``milestones``)."""
     gamma: Positive = 0.1
+    """The factor by which each decay multiplies the learning rate."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * self.gamma ** (t >= jnp.array(self.steps)).sum(dtype=jnp.float32)
@@ -74,10 +87,12 @@ class Multistep(Schedule):
 
 @register_schedule("piecewise")
 class Piecewise(Schedule):
-    """``lr``, times the factor of the last of ``steps`` that ``t`` has reached."""
+    """A piecewise constant learning rate: ``lr * factors[i]`` from step ``steps[i]`` on."""
 
     steps: Annotated[tuple[Natural, ...], Field(min_length=1)]
+    """The steps at which the learning rate changes, in ascending order."""
     factors: tuple[NonNegative, ...]
+    """For each of ``steps``, the learning rate from then on as a multiple of ``lr``."""
 
     @model_validator(mode="after")
     def _paired(self) -> Self:
@@ -93,10 +108,12 @@ class Piecewise(Schedule):
 
 @register_schedule("exponential")
 class Exponential(Schedule):
-    """``lr * gamma ** (t / every)``."""
+    """Exponential decay: the learning rate at step ``t`` is ``lr * gamma ** (t / every)``."""
 
     gamma: Positive
+    """The factor by which the learning rate changes over ``every`` steps."""
     every: Count = 1
+    """The number of steps over which the learning rate changes by ``gamma``."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * self.gamma ** (t / self.every)
@@ -104,10 +121,12 @@ class Exponential(Schedule):
 
 @register_schedule("inverse")
 class Inverse(Schedule):
-    """``lr * (1 + gamma * t) ** -power``."""
+    """Inverse power decay: the learning rate at step ``t`` is ``lr * (1 + gamma * t) ** -power``."""
 
     gamma: NonNegative
+    """The factor on the step number; a larger one decays the learning rate faster."""
     power: NonNegative = 1.0
+    """The exponent of the learning rate's decay."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * (1 + self.gamma * t) ** -self.power
@@ -115,9 +134,10 @@ class Inverse(Schedule):
 
 @register_schedule("inverse_t")
 class InverseT(Schedule):
-    """``lr / (1 + t / half_life)``."""
+    """Inverse time decay: the learning rate at step ``t`` is ``lr / (1 + t / half_life)``."""
 
     half_life: Positive
+    """The step at which the learning rate has fallen to half of ``lr``."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr / (1 + t / self.half_life)
@@ -125,23 +145,32 @@ class InverseT(Schedule):
 
 @register_schedule("sigmoid")
 class Sigmoid(Schedule):
-    """``lr / (1 + exp(-gamma * (t - midpoint)))``, as in Caffe: a negative ``gamma`` decays."""
+    """Caffe's sigmoid schedule: the learning rate is ``lr / (1 + exp(-gamma * (t - midpoint)))``."""
 
     gamma: float
+    """The steepness of the sigmoid. A negative value makes the learning rate decay."""
     midpoint: Natural
+    """The step at which the learning rate is half of ``lr``."""
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         return lr * jax.nn.sigmoid(self.gamma * (t - self.midpoint))
 
 
 class _Spanning(Schedule):
-    """Goes from ``lr`` to ``final_lr`` as ``p`` goes from 0, after the warm-up, to 1."""
+    """Base class for schedules that take the learning rate from ``lr`` to ``final_lr``.
+
+    The progress ``p`` runs from 0, at the end of the warm-up, to 1 at ``steps``.
+    """
 
     steps: Count | None = None
-    """When ``final_lr`` is reached. By default at the end of the run, wherever a resume moves that."""
+    """The step at which the learning rate reaches ``final_lr``. By default the end of the run, even
+    if a resume moves that.
+    """
     final_lr: NonNegative = 0.0
+    """The learning rate at the end of the schedule."""
 
     def remaining(self, p: Array) -> Array:
+        """The fraction of ``lr - final_lr`` that is left at progress ``p``, from 0 to 1."""
         raise NotImplementedError
 
     def check(self, total: int) -> None:
@@ -157,7 +186,7 @@ class _Spanning(Schedule):
 
 @register_schedule("linear")
 class Linear(_Spanning):
-    """A straight line from ``lr``, after the warm-up, to ``final_lr``."""
+    """Linear decay of the learning rate from ``lr``, after the warm-up, to ``final_lr``."""
 
     def remaining(self, p: Array) -> Array:
         return 1 - p
@@ -165,9 +194,13 @@ class Linear(_Spanning):
 
 @register_schedule("polynomial")
 class Polynomial(_Spanning):
-    """From ``lr`` to ``final_lr`` along ``(1 - p) ** power``, where p is the share of the way."""
+    """Polynomial decay of the learning rate: ``final_lr + (lr - final_lr) * (1 - p) ** power``.
+
+    ``p`` runs from 0, at the end of the warm-up, to 1 at ``steps``.
+    """
 
     power: Positive = 2.0
+    """The exponent of the polynomial decay; 1 is linear."""
 
     def remaining(self, p: Array) -> Array:
         return (1 - p) ** self.power
@@ -175,7 +208,10 @@ class Polynomial(_Spanning):
 
 @register_schedule("cosine")
 class Cosine(_Spanning):
-    """Half a cosine wave from ``lr``, after the warm-up, to ``final_lr``."""
+    """Cosine decay of the learning rate: ``final_lr + (lr - final_lr) * (1 + cos(pi * p)) / 2``.
+
+    ``p`` runs from 0, at the end of the warm-up, to 1 at ``steps``.
+    """
 
     def remaining(self, p: Array) -> Array:
         return (1 + jnp.cos(jnp.pi * p)) / 2
@@ -183,10 +219,13 @@ class Cosine(_Spanning):
 
 @register_schedule("one_cycle")
 class OneCycle(_Spanning):
-    """Half a cosine wave up from ``lr / 25`` to ``lr``, and another down to ``final_lr``."""
+    """The one-cycle schedule: the learning rate rises to ``lr``, then falls to ``final_lr``.
+
+    Each part is half a cosine wave. The rise starts at ``final_lr + (lr - final_lr) / 25``.
+    """
 
     peak: Annotated[float, Field(gt=0, lt=1)] = 0.3
-    """The share of the way at which the rate is ``lr``."""
+    """The fraction of the schedule after which the learning rate peaks at ``lr``."""
 
     start: ClassVar[float] = 1 / 25
 
@@ -198,9 +237,15 @@ class OneCycle(_Spanning):
 
 @register_schedule("plateau")
 class Plateau(Constant):
-    """``lr``, multiplied by ``gamma`` whenever ``patience`` validations in a row bring no new best."""
+    """Reduce on plateau: lowers the learning rate when the validation result stops improving.
+
+    The rate is multiplied by ``gamma`` whenever ``patience`` validations in a row bring no new
+    best. The training loop applies that factor, since it depends on results and not on the step.
+    """
 
     patience: Count = 3
+    """The number of validations without a new best before the learning rate is lowered."""
     gamma: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The factor by which each reduction multiplies the learning rate."""
     final_lr: NonNegative = 0.0
-    """The rate goes no lower."""
+    """The minimum learning rate."""

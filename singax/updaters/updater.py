@@ -1,4 +1,4 @@
-"""The contract of an updater, and the chain that all of them share."""
+"""The `Updater` base class, and the optax chain that every optimizer shares."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeAlias
@@ -29,38 +29,58 @@ _RANGE = PlainValidator(_clip_range, json_schema_input_type=Positive | tuple[flo
 
 
 class Updater(Component):
-    """Clips the gradients, applies a rule to them and scales each update by its ``lr_mult``."""
+    """Base class for optimizers, with gradient clipping, weight decay and a learning rate schedule.
+
+    Gradients are clipped, turned into updates by the subclass's `rule`, and scaled by each
+    parameter's ``lr_mult``.
+    """
 
     lr: NonNegative = 0.01
-    """The learning rate that the schedule starts from."""
+    """The base learning rate, which the schedule scales."""
     schedule: Schedule = Constant()
+    """The learning rate schedule. By default the rate is constant."""
     weight_decay: NonNegative = 0.0
-    """L2 decay: this times ``decay_mult`` times the parameter is added to its gradient."""
+    """L2 weight decay: ``weight_decay * decay_mult * w`` is added to each parameter's gradient
+    (under ``adamw``, to its update).
+    """
     l1_decay: NonNegative = 0.0
-    """The same with the parameter's sign."""
+    """L1 weight decay: ``l1_decay * decay_mult * sign(w)`` is added to each parameter's gradient
+    (under ``adamw``, to its update).
+    """
     clip_norm: Positive | None = None
-    """Scale the gradients down when their joint L2 norm is above this, before decay is added."""
+    """Gradient clipping by global norm: scale all gradients down when their joint L2 norm exceeds
+    this. It applies before weight decay.
+    """
     clip_value: Annotated[float | tuple[float, float] | None, _RANGE] = None
-    """Clamp each gradient element to plus or minus this, or to ``[low, high]``, before
-    ``clip_norm``."""
+    """Gradient clipping by value: limit each element to plus or minus this, or to ``[low, high]``.
+    It applies before ``clip_norm``.
+    """
     average: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Evaluate, predict and export with a moving average of the parameters that keeps this share
-    of itself at each step. 1 is the plain mean of all steps."""
+    """The decay of an exponential moving average (EMA) of the weights, which evaluation, prediction
+    and export then use. 1 gives the plain mean over all steps.
+    """
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        """The step from gradients to updates at the current rate, with ``decay`` in its place."""
+        """Build the optax transformation from clipped gradients to parameter updates.
+
+        Args:
+            rate: The learning rate of this step.
+            decay: The transformation that adds weight decay, to place where this optimizer wants
+                it.
+        """
         raise NotImplementedError
 
     def clamp(self) -> Transformation:
-        """What ``clip_value`` does to the gradients."""
+        """The optax transformation that applies ``clip_value`` to the gradients."""
         clip = self.clip_value
         limits = (-clip, clip) if isinstance(clip, float) else clip
         return clamp(*limits) if limits else optax.identity()
 
     def chain(self, rate: Array | float, parameters: Mapping[str, Parameter]) -> Transformation:
-        """The whole update. Its state has the same form at every rate.
+        """Build the complete optax optimizer for one step, at the learning rate ``rate``.
 
-        The parts are named because their names become the keys of a checkpoint.
+        The optimizer state has the same structure at every rate. The parts are named because their
+        names become keys in a checkpoint.
         """
         decay_mults = {name: p.decay_mult for name, p in parameters.items()}
         clip_norm = self.clip_norm

@@ -1,4 +1,4 @@
-"""The job's ``cluster`` section."""
+"""The ``cluster`` section of a job: devices, parallelism and processes."""
 
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -13,7 +13,7 @@ Device: TypeAlias = Literal["auto", "cpu", "gpu", "tpu"]
 
 
 def _auto_or_axes(given: Any, _: ValidatorFunctionWrapHandler) -> Any:
-    """A union would report each mistake once for each of its members."""
+    """Validate ``cluster.mesh`` by hand, since a union would report each mistake once per member."""
     if not isinstance(given, str):
         return None if given is None else MeshAxes.model_validate(given)
     if given.lower() != "auto":
@@ -22,28 +22,36 @@ def _auto_or_axes(given: Any, _: ValidatorFunctionWrapHandler) -> Any:
 
 
 class ClusterSection(Groups):
-    """Where the job runs. A resume may change all of it."""
+    """The devices and processes that a job runs on. A resumed run may change any of these keys."""
 
     device: Device = "auto"
-    """The kind of device; ``auto`` is the best one present. One that is absent is an error."""
+    """The kind of device to run on; ``auto`` takes the best one present. Naming a kind that is
+    absent is an error.
+    """
     mesh: Annotated[MeshAxes | Literal["auto"] | None, WrapValidator(_auto_or_axes)] = None
-    """By default the batch is split over all accelerators and processes; ``auto`` asks the
-    planner. A CPU is divided into as many virtual devices as the axes need."""
+    """The device mesh: ``data`` for data parallelism, ``model`` for tensor parallelism and
+    ``stage`` for pipeline parallelism. By default the batch is split over all accelerators and
+    processes; ``auto`` lets the planner choose. A CPU is divided into as many virtual devices as
+    the mesh needs.
+    """
     shard_state: bool = False
-    """Spread the parameters and the updater's state over the devices, in place of copies."""
+    """Fully sharded data parallelism (FSDP): shard the parameters and the optimizer state over the
+    devices, instead of replicating them.
+    """
     micro_batches: Count | None = None
-    """The pieces in which a batch goes through the stages. By default up to four for each stage,
-    and one if the net has batch statistics."""
+    """The number of micro-batches in pipeline parallelism. By default up to four for each stage,
+    and one if the net has batch statistics.
+    """
     memory: Bytes | None = None
-    """What ``mesh: auto`` may use of each device; by default what the device reports."""
+    """The memory of each device that ``mesh: auto`` may plan for. By default what the device reports."""
     join_timeout: Count = 300
-    """Seconds that a process waits for the others to start."""
+    """The seconds that a process waits for the run's other processes to start."""
     heartbeat_timeout: Count = 60
-    """Seconds of silence after which a process counts as dead, and the others stop."""
+    """The seconds without a heartbeat after which a process counts as dead, and the others stop."""
     restarts: Natural = 3
-    """How often `singax launch` starts the processes again without a new checkpoint in between."""
+    """How many times ``singax launch`` restarts failed processes without a new checkpoint in between."""
     slurm: SlurmSection | None = None
-    """The batch script of ``singax launch --slurm``."""
+    """The resources and set-up of the batch script that ``singax launch --slurm`` submits."""
 
     @model_validator(mode="after")
     def _all_have_effect(self) -> Self:

@@ -1,4 +1,4 @@
-"""The ``net`` section: entries, blocks and repeats to a flat graph, and back."""
+"""The ``net`` section of a job: expanding its layers, blocks and repeats to a graph, and back."""
 
 import re
 from collections import Counter
@@ -36,37 +36,58 @@ def _layer_name(name: str) -> str:
 
 
 class Entry(Options):
-    """The keys that any layer, or use of a block, may have beside its own."""
+    """The keys that every entry of ``net`` accepts, besides the options of its layer or block."""
 
     name: Annotated[Name, AfterValidator(_layer_name)] | None = None
-    """By default its type, then ``<type>_2`` and so on."""
+    """The layer's name. By default its type, then ``<type>_2`` and so on."""
     inputs: Annotated[tuple[Name, ...], _listed] = Field(default=(), alias="from")
-    """Layers or data fields. By default the layer above, and for a loss or metric also ``y``."""
+    """The layer's inputs: names of layers or data fields. By default the previous layer, and for a
+    loss or metric also the labels ``y``.
+    """
     phases: Annotated[tuple[Phase, ...], Field(min_length=1), _listed] = PHASES
-    """Where it exists. Layers of one name in different phases share their parameters."""
+    """The phases (train, validation, test) that include the layer. Layers with the same name in
+    different phases share their parameters.
+    """
     alias: Annotated[tuple[Name | None, ...], _listed] = ()
-    """Another name for its output, or one for each, in ``--layer``; there it wins over a layer's."""
+    """Another name for the layer's output, or one for each output, to use in ``--layer``. There it
+    takes precedence over a layer of that name.
+    """
     channels: Channels | None = None
-    """With ``first``, its images are ``[batch, channels, height, width]``. Its options and
-    parameters stay those of a channel-last layer."""
+    """With ``first``, the layer's images are NCHW: ``[batch, channels, height, width]``. Its
+    options and parameters are still those of a channels-last layer.
+    """
     whole_batch: bool = False
-    """It sees the batch as a single row, so that its axis 1 is the batch and rows can meet."""
+    """Pass the whole batch as one example of shape ``[1, batch, ...]``, so that the layer can mix
+    examples.
+    """
     params: Mapping[str, ParamOptions] = {}
-    """Settings for its parameters, by short name."""
+    """Settings for the layer's parameters, by short name such as ``weight``: initializer, learning
+    rate and decay multipliers, freezing and weight tying.
+    """
     share: Name | None = None
-    """Use the parameters and statistics of that layer, or of that use of the same block."""
+    """Weight sharing: use the parameters and running statistics of the named layer, or of another
+    use of the same block.
+    """
     frozen: bool = False
-    """Its parameters and statistics keep their first values."""
+    """Freeze the layer: training changes neither its parameters nor its running statistics."""
     partition: Partition | None = None
-    """Split it by batch (``data``), by feature (``model``) or not at all. By default a layer with
-    parameters is split by batch, and any other like its input."""
+    """How the layer is split over devices: by batch (``data``, data parallelism), by output feature
+    (``model``, tensor parallelism) or not at all (``none``). By default a layer with parameters is
+    split by batch, and any other like its input.
+    """
     stage: Natural | None = None
-    """Its place on the mesh's stage axis. By default the latest stage among its inputs."""
+    """The layer's pipeline stage, counted from 0 along the mesh's ``stage`` axis. By default the
+    latest stage among its inputs.
+    """
     remat: Annotated[bool | Name, Field(union_mode="left_to_right")] = False
-    """Compute it again in the backward pass, to save memory. Neighbours that give the same name
-    here, and the layers of a block, are recomputed together."""
+    """Gradient checkpointing (``jax.checkpoint``): save memory by recomputing the layer in the
+    backward pass. ``true`` on a block checkpoints the whole block. To group adjacent layers, give
+    them one name, as in ``remat: g1``.
+    """
     repeat: Count | None = None
-    """Chain this many copies, ``<name>/0`` and so on, each with its own parameters."""
+    """Stack this many copies of the layer or block, named ``<name>/0`` and so on, each with its own
+    parameters.
+    """
 
 
 ENTRY_KEYS = {field.alias or name for name, field in Entry.model_fields.items()}
@@ -82,12 +103,14 @@ RESERVED = {
     "remat",
     "repeat",
 }
-"""A block's argument or a layer's option may hide any other entry key, so a new one breaks no job."""
+"""The entry keys that no block argument or layer option can shadow. Any other may be shadowed, so
+that adding an entry key breaks no job.
+"""
 
 
 @dataclass(frozen=True)
 class _Scope:
-    """A list of entries being read: the net, or one use of a block."""
+    """The naming scope and inherited settings of a list of entries: the net, or one use of a block."""
 
     prefix: str = ""
     outer: "_Scope | None" = None
@@ -98,7 +121,7 @@ class _Scope:
     names: set[str] = field(default_factory=set)
 
     def resolve(self, reference: str, name: str) -> str:
-        """``reference``, which starts with ``name``, as seen from outside all blocks."""
+        """The full name for a ``reference`` made in this scope to the layer or field ``name``."""
         if self.outer is None or name in self.names or name.partition("/")[0] in self.names:
             return self.prefix + reference
         if match := re.fullmatch(r"input(?::(\d{1,9}))?", reference):
@@ -108,7 +131,7 @@ class _Scope:
         return self.outer.resolve(reference, name)
 
     def twin(self, name: str) -> str:
-        """If this use of a block shares another's parameters, the same name in that one."""
+        """Map ``name`` into the use of this block whose parameters this use shares, if there is one."""
         inside = self.use.share and name.startswith(self.prefix)
         return f"{self.use.share}/{name.removeprefix(self.prefix)}" if inside else name
 
@@ -116,13 +139,15 @@ class _Scope:
 def read_net(
     entries: list[Any], blocks: dict[str, Block | None], at: Position | None, problems: Problems
 ) -> Graph:
-    """The declared graph. An entry with a mistake becomes an `Unreadable` node."""
+    """Expand the entries of ``net`` to a declared graph. An invalid one becomes `Unreadable`."""
     reader = _Reader(blocks, problems)
     reader.read(entries, _Scope(), at, ())
     return Graph(tuple(reader.nodes))
 
 
 class _Reader:
+    """Expands a net's entries, with their blocks and repeats, into the flat list ``nodes``."""
+
     def __init__(self, blocks: dict[str, Block | None], problems: Problems) -> None:
         self.blocks, self.problems = blocks, problems
         self.nodes: list[Node] = []
@@ -158,6 +183,7 @@ class _Reader:
             self._append(Node(name, Unreadable(), phases=phases, position=at))
 
     def _own_keys(self, kind: Any) -> set[str]:
+        """The option names of the layer type, or the argument names of the block, called ``kind``."""
         if not isinstance(kind, str):
             return set()
         block, layer = self.blocks.get(kind), None if kind in self.blocks else LAYERS.find(kind)
@@ -188,6 +214,7 @@ class _Reader:
         scope: _Scope,
         table: Table,
     ) -> None:
+        """Append a layer's node, or read a block's layers in a scope of their own."""
         inputs = entry.inputs
         remat = scope.remat or (name if entry.remat is True else entry.remat or None)
         if isinstance(body, Layer):
@@ -223,7 +250,7 @@ def _as_table(entry: Any, at: Position | None) -> Table:
 
 
 def entry_names(entries: list[Any]) -> list[str]:
-    """Each entry's name: the given one, or else its type, numbered from the second use on."""
+    """The name of each entry of ``net``: as given, or its type, numbered from the second use on."""
     tables = [_as_table(entry, None) for entry in entries]
     given = [table.get("name") for table in tables]
     taken = {name for name in given if isinstance(name, str)}
@@ -240,7 +267,7 @@ def entry_names(entries: list[Any]) -> list[str]:
 
 
 def _inherited(name: str, entry: Entry, scope: _Scope, default: tuple[str, ...]) -> Entry:
-    """The entry with whole names, and with the settings of the block around it."""
+    """Resolve an entry's references to full names, and apply its enclosing block's settings."""
     use = scope.use
     phases = tuple(phase for phase in PHASES if phase in entry.phases and phase in use.phases)
     if not phases:
@@ -263,6 +290,7 @@ def _inherited(name: str, entry: Entry, scope: _Scope, default: tuple[str, ...])
 
 
 def _tied(options: ParamOptions, scope: _Scope) -> ParamOptions:
+    """Resolve the ``share`` of a parameter's settings to a full name."""
     if options.share is None:
         return options
     owner = scope.resolve(options.share, options.share.rpartition(".")[0])
@@ -270,7 +298,7 @@ def _tied(options: ParamOptions, scope: _Scope) -> ParamOptions:
 
 
 def _copies(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
-    """The name's suffix and the entry of each repeat; a copy's first input is the copy before."""
+    """Yield a name suffix and an entry for each ``repeat``; each copy reads the previous one."""
     if entry.repeat is None:
         yield "", entry
         return
@@ -285,7 +313,7 @@ def _copies(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
 
 
 def write_net(graph: Graph) -> list[dict[str, Any]]:
-    """Entries that read back as the same graph."""
+    """Serialise a graph as the entries of a ``net`` section, which read back as the same graph."""
     return [_written(node) for node in graph]
 
 

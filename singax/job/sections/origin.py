@@ -1,4 +1,4 @@
-"""Where an imported net came from."""
+"""The ``origin`` section of a job, which an importer writes."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -7,13 +7,16 @@ from singax.base.options import Name, Options
 
 
 class Origin(Options):
-    """What it takes to read and write the weights of the system that the net came from."""
+    """How an imported net's layers and weights correspond to those in Caffe or SINGA.
+
+    It lets singax read and write that framework's weight files.
+    """
 
     format: Literal["caffe", "singa"]
-    """That system."""
+    """The framework that the net was imported from."""
     names: Mapping[str, Name] = {}
-    """For a layer that had to be renamed, its name there."""
+    """The original name of each layer that the importer had to rename."""
     transposed: tuple[Name, ...] = ()
-    """The dense layers whose weight is ``[in, out]`` there too."""
+    """The dense layers whose weight the original framework also stores as ``[in, out]``."""
     params: Mapping[str, tuple[Name, ...]] = {}
-    """For a parameter of a SINGA net, the params there that it is made of."""
+    """For each parameter of a net imported from SINGA, the SINGA params that it is assembled from."""

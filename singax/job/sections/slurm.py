@@ -1,4 +1,4 @@
-"""The job's ``cluster.slurm`` section: what to ask of Slurm."""
+"""The ``cluster.slurm`` section of a job: the resources to request from Slurm."""
 
 import re
 from typing import Annotated, Any, Self
@@ -23,7 +23,7 @@ _RESERVED = {"ntasks", "ntasks-per-node", "output", "error", "array", "wrap"}
 
 
 def time_limit_seconds(text: str) -> int:
-    """The length of a time limit in any of Slurm's six forms.
+    """Convert a time limit in any of Slurm's six formats to seconds.
 
     >>> [time_limit_seconds(text) for text in ("90", "1:30", "1:30:00", "1-2")]
     [5400, 90, 5400, 93600]
@@ -82,30 +82,30 @@ _Line = Annotated[str, AfterValidator(_one_line), _OrNumber]
 
 
 class SlurmSection(Options):
-    """What `singax launch --slurm` asks for. What is unset is left to the site's defaults."""
+    """What ``singax launch --slurm`` requests from Slurm. Unset keys take the site's defaults."""
 
     partition: _Line | None = None
-    """Slurm's queue, or several with commas between."""
+    """The Slurm partition (queue), or several separated by commas."""
     account: _Line | None = None
-    """The account to charge."""
+    """The Slurm account to charge."""
     nodes: Count = 1
-    """Each runs one process, unless ``--processes`` asks for more."""
+    """The number of nodes. Each runs one process, unless ``--processes`` asks for more."""
     gpus: Annotated[str, AfterValidator(_gpus), _OrNumber] | None = None
-    """On each node: a count, or a type and a count as in ``a100:4``."""
+    """The GPUs on each node: a count, or a type and a count as in ``a100:4``."""
     cpus: Count | None = None
-    """Cores for each process."""
+    """The number of CPU cores for each process."""
     memory: Annotated[Bytes, Field(ge=2**20)] | None = None
-    """On each node, such as ``64GiB``."""
+    """The memory on each node, such as ``64GiB``."""
     time: Annotated[str, AfterValidator(_time_limit), _OrNumber] | None = None
-    """The limit of one turn in the queue: minutes, ``hours:minutes:seconds`` or ``days-hours``."""
+    """The time limit of one allocation: minutes, ``hours:minutes:seconds`` or ``days-hours``."""
     notice: Annotated[Count, Field(le=65535)] = 120
-    """How many seconds before the time limit the run saves and goes back into the queue."""
+    """How many seconds before the time limit the run saves a checkpoint and requeues itself."""
     requeues: Natural = 100
-    """How often it may go back into the queue."""
+    """The most times that the run may be requeued."""
     setup: Annotated[tuple[Annotated[str, AfterValidator(_shell_code)], ...], _OrOne] = ()
     """Lines of Bash that run before the processes start, such as ``module load cuda``."""
     options: Annotated[tuple[Annotated[str, AfterValidator(_sbatch_option)], ...], _OrOne] = ()
-    """Further options of sbatch, such as ``--qos=high``."""
+    """Extra ``sbatch`` options, such as ``--qos=high``."""
 
     @model_validator(mode="after")
     def _time_to_train(self) -> Self:

@@ -1,4 +1,4 @@
-"""The ``train`` section of a job. The other sections belong to the packages that they set up."""
+"""The ``train`` section of a job, and the serialisation of any section to plain data."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -22,7 +22,10 @@ from singax.data.sources.python import Unsaved
 
 
 def short_for(key: str, forms: Any) -> BeforeValidator:
-    """Lets a mapping be written as the value of its main key alone; ``forms`` is for editors."""
+    """A validator that accepts a bare value as shorthand for ``{key: value}``.
+
+    ``forms`` is the type that the JSON Schema gives for the input.
+    """
 
     def spelled_out(value: Any) -> Any:
         return value if value is None or isinstance(value, dict | Options) else {key: value}
@@ -31,29 +34,42 @@ def short_for(key: str, forms: Any) -> BeforeValidator:
 
 
 class StoredName(Options):
+    """Where ``init_from.map`` finds a parameter in the weights file."""
+
     name: Name
-    """The array's name in the file; each ``*`` is what the ``*`` in the same place matched."""
+    """The array's name in the weights file. Each ``*`` stands for what the corresponding ``*``
+    matched in the net's name.
+    """
     transpose: bool = False
-    """Swap its last two axes."""
+    """Swap the last two axes of the stored array when loading it."""
 
 
 class InitFrom(Options):
-    """Weights to start from, matched by name."""
+    """Pretrained weights to start training from, matched to the net's parameters by name."""
 
     path: Location | tuple[Location, ...] | None = None
-    """A run folder, a ``.safetensors``, ``.npz`` or ``.caffemodel`` file, or a checkpoint of SINGA.
-    Of several, the later ones win."""
+    """The weights to load: a run folder, a ``.safetensors``, ``.npz`` or ``.caffemodel`` file, or a
+    SINGA checkpoint. In a list, later ones override earlier ones.
+    """
     arrays: Unsaved = None
-    """Instead of a path, from Python only: arrays by name. `Job.save` writes them to a file."""
+    """The weights as arrays by name, instead of a path; from Python only. `Job.save` writes them to
+    a file.
+    """
     hub: Name | None = None
-    """Instead of a path, a model on huggingface.co that has a ``model.safetensors``."""
+    """A model on huggingface.co that has a ``model.safetensors``, instead of a path."""
     layout: Literal["singax", "torch"] = "singax"
-    """``torch`` reads weights that are ``[out, in, ...]``, with ``.`` for our ``/`` in names and
-    ``weight``, ``running_mean`` and ``running_var`` for ``scale``, ``mean`` and ``var``."""
+    """The conventions of the stored weights. ``torch`` reads ``[out, in, ...]`` weights, ``.`` for
+    ``/`` in names, and ``weight``, ``running_mean`` and ``running_var`` for ``scale``, ``mean`` and
+    ``var``.
+    """
     map: Mapping[str, Annotated[StoredName, short_for("name", StoredName | str)]] = {}
-    """From our names, with ``*`` for any text, to the file's. The first match counts."""
+    """Maps the net's parameter names, with ``*`` as a wildcard, to names in the weights file. The
+    first match applies.
+    """
     fresh: tuple[Name, ...] = ()
-    """Our names, with ``*`` for any text, that are not loaded: a new head, say."""
+    """Names in the net, with ``*`` as a wildcard, that are initialised afresh instead of loaded,
+    such as a new classifier head.
+    """
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -66,80 +82,112 @@ class InitFrom(Options):
 
     @property
     def paths(self) -> tuple[Path, ...]:
+        """The ``path`` key as a tuple, which is empty if it is unset."""
         return (self.path,) if isinstance(self.path, Path) else self.path or ()
 
 
 class EarlyStopping(Options):
-    """Ends the run when the monitored validation result has stopped improving."""
+    """Early stopping: ends training when the monitored validation result stops improving."""
 
     patience: Count
-    """How many validations in a row may bring no improvement."""
+    """Stop after this many validations in a row without an improvement."""
     min_delta: NonNegative = 0.0
-    """A smaller gain is no improvement."""
+    """The gain in the monitored result that a validation must exceed to count as an improvement."""
 
 
 class TrainSection(Options):
-    """How long and how the net trains. A step is one update; the intervals count steps."""
+    """The length, batch size, precision and intervals of training.
+
+    A step is one optimizer update, and all intervals are counted in steps.
+    """
 
     epochs: Count | None = None
-    """Passes over the training data. Give this or ``steps``."""
+    """The number of passes over the training data. Give this or ``steps``."""
     steps: Count | None = None
+    """The number of optimizer updates to train for. Give this or ``epochs``."""
     batch_size: Count = 64
-    """Rows per update, over all devices and accumulated parts."""
+    """Rows per update: the global batch size, over all devices and gradient accumulation."""
     accumulate: Count = 1
-    """Compute each batch in this many parts, to save memory. Batch norm sees one part at a time."""
+    """Gradient accumulation: compute each batch in this many micro-batches, to save memory. Batch
+    norm sees one micro-batch at a time.
+    """
     seed: Natural = 0
+    """The random seed of the initial weights, held-out rows, shuffling, augmentation and dropout."""
     shuffle: bool | None = None
-    """Read the rows in a new order each epoch; on by default, except under ``bptt``."""
+    """Shuffle the training data each epoch. On by default, except under ``bptt``."""
     wrap_around: bool = False
     """Fill an epoch's last batch from the next epoch, as Caffe and SINGA do, instead of dropping it."""
     algorithm: Algorithm = BackPropagation()
+    """How gradients are computed: back-propagation (``bp``), truncated BPTT (``bptt``) or
+    contrastive divergence (``cd``).
+    """
     init_from: Annotated[InitFrom | None, short_for("path", InitFrom | str | list[str] | None)] = (
         None
     )
+    """Pretrained weights to start from, for fine-tuning: a path, or a mapping of options."""
 
     display_every: Count = 100
-    """How often the training loss and metrics are logged, and checked to be finite."""
+    """The steps between logs of the training loss and metrics, at which the loss is also checked to
+    be finite.
+    """
     display_first: Count | None = None
-    """The first such step; each ``*_first`` defaults to its interval."""
+    """The first step at which training results are logged. By default ``display_every``."""
     debug: bool = False
-    """With each display, log every layer's mean absolute activation, gradient and parameter."""
+    """At each training log, also log every layer's mean absolute activation, gradient and parameter."""
     validate_every: Count | None = None
-    """By default after each epoch; always at the end."""
+    """The steps between validations; by default one epoch. The last step is always validated."""
     validate_first: Natural | None = None
+    """The step of the first validation, which may be 0. By default one interval in."""
     test_every: Count | None = None
-    """By default only at the end."""
+    """The steps between evaluations of the test sets. By default they are evaluated only at the end."""
     test_first: Natural | None = None
+    """The step of the first evaluation of the test sets, which may be 0. By default ``test_every``."""
     checkpoint_every: Count | None = None
-    """A checkpoint is also saved at the end, at each new best and when a signal stops the run."""
+    """The steps between checkpoints. One is also saved at the end, at each new best and when a
+    signal stops the run.
+    """
     checkpoint_first: Count | None = None
+    """The step of the first periodic checkpoint. By default ``checkpoint_every``."""
     checkpoint_minutes: Positive = 10.0
-    """The longest time without a checkpoint."""
+    """The most minutes that may pass between two checkpoints."""
     keep_checkpoints: Count = 3
-    """How many of the newest stay, beside the best."""
+    """How many of the newest checkpoints are kept, in addition to the best one."""
 
     eval_batch_size: Count | None = None
-    """By default the rows of one accumulated part. Results over a whole set do not depend on it."""
+    """The batch size of evaluation; by default ``batch_size / accumulate``. Results over a whole
+    data set do not depend on it.
+    """
     eval_batches: Count | None = None
-    """Validate and test during training on only this many batches, from all over the set."""
+    """During training, validate and test on only this many batches, spread over the whole set."""
     monitor: Name | None = None
-    """The validation result that picks the best checkpoint; by default the objective."""
+    """The validation loss or metric that selects the best checkpoint. By default the total loss."""
     early_stopping: Annotated[
         EarlyStopping | None, short_for("patience", EarlyStopping | int | None)
     ] = None
+    """Stop when ``monitor`` no longer improves: the patience in validations, or
+    ``{patience, min_delta}``.
+    """
 
     kernels: Literal["auto", "timed", "reference"] = "auto"
-    """Choose kernels by a cost rule or by timing them, or run plain ``jax.lax`` without fusing."""
+    """How kernels are selected: by a cost model (``auto``) or by timing them (``timed``).
+    ``reference`` runs plain JAX, with no layers fused.
+    """
     workspace: Bytes | None = None
     """The most scratch memory that one kernel may use, such as ``64MiB``."""
     precision: Precision = "f32"
-    """What the layers compute in. The weights stay float32, and ``f16`` scales the loss."""
+    """The dtype that layers compute in. ``bf16`` and ``f16`` are mixed precision: the weights stay
+    float32, and ``f16`` adds loss scaling.
+    """
     deterministic: bool = False
-    """Make a GPU run repeat bit for bit, at some cost in speed. CPU runs always do."""
+    """Make a GPU run reproducible bit for bit, at some cost in speed. CPU runs always are."""
     data_on_device: Literal["auto"] | bool = "auto"
-    """Keep the training set on the device; ``auto`` does on an accelerator, in a quarter of it."""
+    """Keep the whole training set in device memory. ``auto`` does so on an accelerator, if the set
+    takes under a quarter of its memory and under 8 GiB.
+    """
     steps_per_dispatch: Literal["auto"] | Count = "auto"
-    """Steps in one call of the device; ``auto`` is 16 where that pays, and otherwise 1."""
+    """The training steps run in one call to the device. ``auto`` is 16 where that is faster, and
+    otherwise 1.
+    """
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -157,23 +205,27 @@ class TrainSection(Options):
 
     @property
     def shuffles(self) -> bool:
+        """Whether the training data is shuffled, with the algorithm's default applied."""
         return not self.algorithm.continuous if self.shuffle is None else self.shuffle
 
     @property
     def rows_per_part(self) -> int:
+        """The size of one micro-batch of gradient accumulation."""
         return self.batch_size // self.accumulate
 
     def total_steps(self, steps_per_epoch: int) -> int:
+        """The length of training in steps, whether it was given as ``steps`` or as ``epochs``."""
         return self.steps or (self.epochs or 0) * steps_per_epoch
 
 
 def dump(section: Options) -> dict[str, Any]:
-    """A section as a job file writes it: defaults are filled in, and what is unset is left out."""
+    """Serialise a job's section to plain data, with defaults filled in and unset keys left out."""
     to_dict = getattr(section, "to_dict", None)
     return _without_nulls(to_dict() if to_dict else section.model_dump(mode="json"), section)
 
 
 def _without_nulls(dumped: Any, source: Any) -> Any:
+    """Drop from the dump of ``source`` the keys that are None and default to None, recursively."""
     if isinstance(source, Options) and isinstance(dumped, dict):
         fields = {f.alias or name: (name, f) for name, f in type(source).model_fields.items()}
         return {
@@ -187,7 +239,7 @@ def _without_nulls(dumped: Any, source: Any) -> Any:
 
 
 def without_defaults(dumped: Any, source: Any) -> Any:
-    """What `dump` gave for ``source``, without the keys that say what holds anyway."""
+    """Drop the keys that have their default values from ``dumped``, the `dump` of ``source``."""
     if isinstance(source, Mapping) and isinstance(dumped, dict):
         return {key: without_defaults(value, source.get(key)) for key, value in dumped.items()}
     if isinstance(source, tuple) and isinstance(dumped, list):
@@ -197,7 +249,7 @@ def without_defaults(dumped: Any, source: Any) -> Any:
     result = dict(dumped)
     for name, field in type(source).model_fields.items():
         key, value = field.alias or name, getattr(source, name)
-        # Under test, a split that is left out is not the default one.
+        # `split` stays, because under `data.test` leaving it out does not mean its default.
         if value == field.default and key != "split":
             result.pop(key, None)
         elif key in result:

@@ -1,4 +1,4 @@
-"""The keys of the ``cluster`` section that select one of SINGA's training frameworks."""
+"""The ``cluster`` keys for asynchronous training with parameter servers: Downpour and Hogwild."""
 
 import re
 from typing import Annotated, Self
@@ -20,20 +20,35 @@ def _address(value: str) -> str:
 
 
 class Groups(Options):
-    """Worker groups compute gradients, and server groups hold a copy of the model and update it."""
+    """The worker groups and parameter server groups of asynchronous training, as in SINGA.
+
+    A worker group computes gradients. A server group holds a copy of the model and updates it.
+    """
 
     worker_groups: Annotated[Count, Field(le=MAX_GROUPS)] = 1
-    """One trains synchronously. Several, each on its own ``mesh``, do not wait for each other."""
+    """The number of worker groups. One trains synchronously. Several, each on its own ``mesh``,
+    train asynchronously and do not wait for each other.
+    """
     server_groups: Annotated[Count, Field(le=MAX_GROUPS)] = 1
-    """With several worker groups, one is Downpour and more are distributed Hogwild."""
+    """The number of parameter servers, each with a copy of the model. With several worker groups,
+    one server gives Downpour and more give distributed Hogwild.
+    """
     sync_every: Count | None = None
-    """Steps of the run between averagings of the server groups; by default 10 for each of them."""
+    """The steps between averagings of the server groups' models. By default 10 times
+    ``server_groups``.
+    """
     max_staleness: Natural | None = None
-    """The most updates that a server may apply while a gradient for it is being computed."""
+    """The bound on gradient staleness: the most updates that a server may apply while a gradient
+    for it is being computed.
+    """
     scheduler: Annotated[str, AfterValidator(_address)] | None = None
-    """The address of a Dask scheduler to run the groups on; by default they start on loopback."""
+    """The address of a Dask scheduler to run the groups on. By default they start on this machine,
+    on loopback.
+    """
     group_timeout: Annotated[float, Field(gt=0, le=1e6)] | None = None
-    """Seconds that a group may take to appear or to answer before it counts as lost; by default 120."""
+    """The seconds that a group may take to start or to answer before it counts as lost. By default
+    120.
+    """
 
     @model_validator(mode="after")
     def _every_key_has_an_effect(self) -> Self:
@@ -57,15 +72,19 @@ class Groups(Options):
 
     @property
     def asynchronous(self) -> bool:
+        """Whether training is asynchronous, which it is with two or more worker groups."""
         return self.worker_groups > 1
 
     @property
     def steps_between_syncs(self) -> int:
+        """The steps between averagings of the server groups: ``sync_every``, or its default."""
         return self.sync_every or _SYNC_STEPS_PER_SERVER * self.server_groups
 
     @property
     def group_patience(self) -> float:
+        """The seconds to wait for a group: ``group_timeout``, or its default."""
         return self.group_timeout or _PATIENCE_SECONDS
 
     def server_of(self, worker_group: int) -> int:
+        """The index of the server group that a worker group sends its gradients to."""
         return worker_group % self.server_groups
