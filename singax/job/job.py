@@ -1,4 +1,4 @@
-"""A whole job, validated and immutable."""
+"""`Job`: a whole job, validated and immutable, and writing it back to a file."""
 
 import json
 import os
@@ -27,7 +27,13 @@ from singax.updaters import Updater
 
 @dataclass(frozen=True)
 class Job:
-    """What `load_job` returns: a job file with its bases, overrides and blocks resolved."""
+    """A validated job, as `load_job` returns it: with its bases, overrides and blocks resolved.
+
+    Attributes:
+        net: The layers, as a flat graph.
+        origin: For a job that was imported from Caffe or SINGA, how its names map to theirs.
+        document: The parsed file, which remembers the line of each key for error messages.
+    """
 
     data: DataSection
     net: Graph
@@ -38,6 +44,10 @@ class Job:
     origin: Origin | None = None
     # Not an argument, so that `dataclasses.replace` drops it: it would describe another job.
     document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
+    # `dataclasses.replace` keeps this, so that a changed job cannot slip past `singax.job.trust`.
+    _set_by_file: Mapping[tuple[str, ...], tuple[Any, Position]] = field(
+        default_factory=dict, kw_only=True, compare=False, repr=False
+    )
 
     @property
     def label(self) -> str:
@@ -51,17 +61,17 @@ class Job:
 
     @property
     def lacks_data(self) -> bool:
-        """Whether it only declares the shapes of its data."""
+        """Whether the job only declares the shapes of its data, as an imported deploy net does."""
         return isinstance(self.data.train, Declared)
 
     def _repr_svg_(self) -> str:
-        """What a notebook shows."""
-        import singax
+        """The picture of the net that a notebook displays."""
+        from singax.drawing.drawing import draw
 
-        return singax.draw(self).to_svg()
+        return draw(self).to_svg()
 
     def at(self, *keys: str) -> Position | None:
-        """Where a key was written, or else the nearest section around it."""
+        """The file and line of a key, as in ``at("train", "seed")``, or of the section around it."""
         return locate(self.document, *keys)
 
     def to_dict(self) -> dict[str, Any]:
@@ -102,7 +112,7 @@ class Job:
 
 
 def as_yaml(content: Mapping[str, Any], *, compact: bool = False) -> str:
-    """A line for each layer; if ``compact``, also for each source, transform and the like."""
+    """A job's dictionary as YAML, one line to a layer; if ``compact``, also to a source or schedule."""
     shown = {**content, "net": list(map(_OneLine, content["net"]))}
     for name, section in content.items() if compact else ():
         if isinstance(section, dict):
@@ -117,6 +127,7 @@ def _on_one_line(value: Any) -> Any:
 
 
 def locate(document: Table, *keys: str) -> Position | None:
+    """The file and line of a nested key in a document, or of the nearest section around it."""
     position, value = document.position, document
     for key in keys:
         if not isinstance(value, Table) or key not in value:
@@ -126,7 +137,7 @@ def locate(document: Table, *keys: str) -> Position | None:
 
 
 class _OneLine(dict[str, Any]):
-    pass
+    """A mapping that is written in YAML's flow style, on one line."""
 
 
 class _Dumper(yaml.SafeDumper):

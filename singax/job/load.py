@@ -20,6 +20,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
 from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection
+from singax.job.trust import restore_positions, set_by_file
 from singax.job.validation import parser, validate
 from singax.updaters import Updater
 
@@ -40,14 +41,18 @@ _KEYS = (*_SECTIONS, "net", "blocks", "extends", "$schema")
 
 
 def read_job(source: JobLike, overrides: Overrides = ()) -> Job:
-    """Read and validate one of our own jobs. `singax.load_job` takes other systems' files too."""
+    """Read and validate a singax job. `singax.load_job` takes other systems' files too."""
     if isinstance(source, Job) and not overrides:
         return source
     return build_job(lambda problems: job_document(source, problems), overrides)
 
 
 def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> Job:
-    """The job of the document that ``read`` gives, or an error with every independent mistake."""
+    """Apply overrides to the document that ``read`` returns, and validate it as a job.
+
+    Raises:
+        InputError: With every independent mistake, those that ``read`` has collected included.
+    """
     problems = Problems()
     with problems.gather():
         document = _overridden(read(problems), overrides, problems)
@@ -57,14 +62,19 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
         if problems.found:
             _add_data_and_shape_mistakes(document, sections, problems)
     problems.check()
-    job = Job(**sections)
+    job = Job(**sections, _set_by_file=set_by_file(Job(**sections), document))
     object.__setattr__(job, "document", document)
     return job
 
 
 def job_document(source: JobLike, problems: Problems) -> Table:
+    """The document of a job given in any form, merged with the files that it ``extends``."""
     if isinstance(source, Job):
-        return source.document or from_python(source.to_dict())
+        if source.document:
+            return source.document
+        document = from_python(source.to_dict())
+        restore_positions(source, document)
+        return document
     if isinstance(source, Mapping):
         return with_bases(from_python(source), problems)
     path = Path(source)
@@ -73,6 +83,7 @@ def job_document(source: JobLike, problems: Problems) -> Table:
 
 
 def listed_overrides(overrides: Overrides) -> list[str | tuple[str, Any]]:
+    """Overrides in any accepted form as a list of ``"key=value"`` strings and (key, value) pairs."""
     if isinstance(overrides, str):
         return [overrides]
     return list(overrides.items() if isinstance(overrides, Mapping) else overrides)
@@ -101,7 +112,7 @@ def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Ta
 
 
 def _sections(document: Table, problems: Problems) -> dict[str, Any]:
-    """Each section, or None where it is absent or has a mistake."""
+    """Validate each section of a job's document; one that is absent or has a mistake is None."""
     hints = {key: suggest(str(key), _KEYS) for key in document if key not in _KEYS}
     for key, hint in hints.items():
         problems.add(f'unknown section "{key}"', document.at(key), hint=hint)

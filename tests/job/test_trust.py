@@ -3,13 +3,17 @@
 import json
 import pickle
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
-from small_jobs import JOB, cli, cli_json, train, write, write_job
+from small_jobs import JOB, cli, cli_json, refusal, train, write, write_job
 
+import singax
 from singax.cli import training
+from singax.job.trust import check_slurm_trusted
+from singax.prepare.checks import check_groups_can_start
 
 PLUGIN = """\
 import pathlib, singax
@@ -39,6 +43,17 @@ def test_a_file_cannot_set_the_keys_that_run_code(cluster, words, monkeypatch):
     result = cli(*words, write_job(f"{JOB}cluster: {cluster}\n"))
     assert result.exit_code == 2 and "job.yaml:13: cluster." in result.stderr
     assert "--trust" in result.stderr
+
+
+def test_changing_a_job_in_python_does_not_make_its_file_trusted():
+    cluster = "cluster: {worker_groups: 2, scheduler: 'tcp://127.0.0.1:1', slurm: {setup: [a]}}"
+    job = replace(singax.load_job(write_job(f"{JOB}{cluster}\n")), name="changed")
+    for changed in (job, singax.load_job(job, {"train.steps": 3})):
+        assert "job.yaml:13: cluster.scheduler" in refusal(check_groups_can_start, changed, 1)
+        assert "job.yaml:13: cluster.slurm.setup" in refusal(check_slurm_trusted, changed)
+    own = job.cluster.model_copy(update={"scheduler": "tcp://127.0.0.1:2"})
+    check_groups_can_start(replace(job, cluster=own), 1)
+    check_groups_can_start(singax.load_job(job, {"cluster.scheduler": "tcp://127.0.0.1:1"}), 1)
 
 
 def test_a_run_that_names_a_plugin_needs_the_flag():
