@@ -56,6 +56,7 @@ def pytest_configure(config):
                 f"{fast_compilation_flags()} {os.environ.get('XLA_FLAGS', '')}"
             )
     jax.config.update("jax_compilation_cache_dir", f"{os.environ['SINGAX_CACHE']}/compiled")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # Tracing allocates so many objects that the default threshold costs a tenth of the run.
     gc.set_threshold(100_000)
 

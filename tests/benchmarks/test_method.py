@@ -50,6 +50,7 @@ def test_a_missing_peer_is_skipped_with_a_notice(capsys):
     assert "skipping Peer on mlp: No module named" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_command_prints_one_json_object():
     options = ["--sections=scaling", "--nets=mlp", "--batch=2", "--seconds=0.01", "--json"]
     environment = {**os.environ, "SINGAX_PYTHON": sys.executable}

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pytest
 from small_jobs import process, write_job
 
 
@@ -10,6 +11,7 @@ def warnings_of_a_run(cache):
     return [line for line in result.stderr.splitlines() if "cache" in line.lower()]
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_warns_once_and_mends_itself():
     assert warnings_of_a_run("cache") == []
     entries = list(Path("cache/compiled").glob("*-cache"))

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -24,6 +26,7 @@ from singax.layers import (
 KEY = jax.random.key(0)
 
 
+@functools.cache
 def two_headed():
     nodes = [
         Node("both", Concat(), ("x", "extra")),
@@ -56,8 +59,8 @@ def test_a_dag_with_two_weighted_losses_and_a_tied_weight_matches_numpy():
     loss, _ = jax.jit(net.loss)(params, state, batch)
     assert loss == pytest.approx(entropy.mean() + 0.5 * np.square(back - both).mean(), 1e-5)
     assert "back.weight" not in params
-    del batch["y"]
-    assert_close(jax.jit(net.apply)(params, state, batch)[0], {"logits": logits, "back": back})
+    outputs, _ = jax.jit(net.apply)(params, state, {"x": batch["x"], "extra": batch["extra"]})
+    assert_close(outputs, {"logits": logits, "back": back})
 
 
 def test_gradients_match_finite_differences():
@@ -131,10 +134,15 @@ def test_remat_changes_what_is_kept_and_not_the_gradients():
         nodes = [Node(f"n{i}", layer, remat=remat) for i, layer in enumerate(layers)]
         net = singax.compile(Graph([*nodes, Node("loss", SoftmaxLoss())]), {"x": (4,), "y": ()})
         params, state = net.init(KEY)
-        _, pull_back, (state, _) = jax.vjp(
-            lambda p: net.loss(p, state, blobs(64), KEY), params, has_aux=True
-        )
-        return pull_back(1.0)[0] | state, sum(leaf.size for leaf in jax.tree.leaves(pull_back))
+
+        @jax.jit
+        def run(params):
+            _, pull_back, (moved, _) = jax.vjp(
+                lambda p: net.loss(p, state, blobs(64), KEY), params, has_aux=True
+            )
+            return pull_back(1.0)[0] | moved, sum(leaf.size for leaf in jax.tree.leaves(pull_back))
+
+        return run(params)
 
     (plain, kept), (recomputed, kept_less) = gradients(None), gradients("block")
     assert_close(plain, recomputed)

@@ -54,6 +54,12 @@ def behaviour(net, graph, phase):
     return gradients | results
 
 
+@pytest.fixture(scope="module")
+def before_any_pass(net):
+    graphs = {phase: replace(net.phases[phase], outputs=("out",)) for phase in ("train", "test")}
+    return {phase: (graph, behaviour(net, graph, phase)) for phase, graph in graphs.items()}
+
+
 def groups(graph):
     return " ".join("+".join(node.covers) for node in graph)
 
@@ -83,12 +89,12 @@ def groups(graph):
     ],
 )
 def test_a_pass_rewrites_the_graph_and_keeps_outputs_and_gradients(
-    net, rewrite, phase, expected, gone
+    net, before_any_pass, rewrite, phase, expected, gone
 ):
-    graph = replace(net.phases[phase], outputs=("out",))
+    graph, unchanged = before_any_pass[phase]
     rewritten = rewrite(graph)
     assert expected in groups(rewritten) and gone not in groups(rewritten)
-    assert_close(behaviour(net, rewritten, phase), behaviour(net, graph, phase), 2e-4)
+    assert_close(behaviour(net, rewritten, phase), unchanged, 2e-4)
 
 
 def test_layers_that_are_asked_for_keep_their_values(net):

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from singax.base.errors import InputError
 from singax.kernels import Kernels
 
-pytestmark = pytest.mark.usefixtures("instruction_sets")
+pytestmark = [pytest.mark.optimized, pytest.mark.usefixtures("instruction_sets")]
 
 SAME = {"padding": ((1, 1), (1, 1)), "dilation": (1, 1)}
 WINDOW = {"kernel": (2, 2), "stride": (2, 2), "padding": ((0, 1), (0, 1))}

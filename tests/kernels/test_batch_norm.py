@@ -4,6 +4,8 @@ import pytest
 
 from singax.kernels import Kernels
 
+pytestmark = pytest.mark.optimized
+
 
 @pytest.mark.parametrize(
     ("shape", "residual", "relu"),

@@ -4,6 +4,8 @@ import pytest
 
 from singax.kernels import Kernels
 
+pytestmark = pytest.mark.optimized
+
 CHANNELS = [1, 2, 3, 7, 8, 13, 16, 23, 37, 53, 67]
 
 

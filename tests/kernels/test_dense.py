@@ -3,6 +3,8 @@ import pytest
 
 from singax.kernels import Kernels
 
+pytestmark = pytest.mark.optimized
+
 
 @pytest.mark.parametrize(
     ("x", "units", "bias", "relu"),

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.optimized
+
 
 def random_case(seed, normal):
     random = np.random.default_rng(seed)
