@@ -1,4 +1,4 @@
-"""The command that brings another system's model over."""
+"""``singax convert``: write a Caffe or SINGA model as a singax folder."""
 
 import math
 import re
@@ -41,30 +41,32 @@ def convert(
 ) -> None:
     """Write a Caffe or SINGA model as a short job.yaml with its weights."""
     with command(as_json) as result:
-        from singax.inference.conversion import Preparation, convert
+        from singax.inference.conversion import Preprocessing, convert
 
         order: Any = channel_order and channel_order.lower()
         if order not in (None, "bgr", "rgb"):
             raise InputError(f'--channel-order takes bgr or rgb, not "{channel_order}"')
-        preparation = Preparation(
-            None if mean is None else _mean(mean),
-            None if scale is None else _scale(scale),
+        preprocessing = Preprocessing(
+            None if mean is None else _parse_mean(mean),
+            None if scale is None else _parse_scale(scale),
             order,
             None if size is None else whole_numbers(size, "--size"),
         )
-        net = convert(source.load(), out, preparation, classes)
+        net = convert(source.load(), out, preprocessing, classes)
         count = sum(math.prod(parameter.shape) for parameter in net.parameters.values())
         result.update(job=str(out / "job.yaml"), parameters=count)
         print(f"wrote {out / 'job.yaml'}, with {count:,} parameters")
 
 
-def _mean(text: str) -> Path | tuple[float, ...]:
+def _parse_mean(text: str) -> Path | tuple[float, ...]:
+    """The value of ``--mean``: a list of numbers, or else the path of a mean image."""
     parts = re.split(r"\s*,\s*|\s+", text.strip("[]() "))
     numbers = all(re.fullmatch(_NUMBER, part) for part in parts)
     return tuple(map(float, parts)) if numbers else Path(text).absolute()
 
 
-def _scale(text: str) -> float:
+def _parse_scale(text: str) -> float:
+    """The value of ``--scale``: a number, or a fraction such as ``1/255``."""
     match = re.fullmatch(rf"({_NUMBER})(?:/({_NUMBER}))?", text.strip())
     if not match or not float(match[1]) or not float(match[2] or 1):
         raise InputError(

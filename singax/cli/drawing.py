@@ -1,4 +1,4 @@
-"""The command that draws a net."""
+"""``singax draw``: write a net's graph as SVG or JSON."""
 
 from pathlib import Path
 from typing import Annotated, Literal

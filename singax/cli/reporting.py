@@ -1,4 +1,4 @@
-"""The command that writes a page about runs."""
+"""``singax report``: write an HTML page about one run or several."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ def report(
     ],
     output: Annotated[Path, Option(metavar="FILE", help="The .html file.")] = Path("report.html"),
     rows: Annotated[
-        int, Option(min=1, metavar="N", help="Judge the model on at most this many rows.")
+        int, Option(min=1, metavar="N", help="Evaluate the model on at most this many rows.")
     ] = 10_000,
     timing: Annotated[
         bool, Option("--timing/--no-timing", help="Time each layer on this machine.")

@@ -1,4 +1,4 @@
-"""The commands that take a run folder."""
+"""The commands that use a trained model: ``eval``, ``predict``, ``export`` and ``generate``."""
 
 import sys
 from contextlib import redirect_stdout
@@ -21,6 +21,7 @@ Layers = Annotated[
 def _load(
     folder: str, checkpoint: Any, overrides: list[str] | None, result: dict[str, Any]
 ) -> "Run":
+    """Load a model, print which checkpoint it is, and add that to the command's JSON ``result``."""
     from singax.api import load
 
     which = int(checkpoint) if checkpoint and checkpoint.isdecimal() else checkpoint
@@ -45,8 +46,10 @@ def evaluate(
 ) -> None:
     """Show a run's results on its test data, or on other data."""
     with command(as_json) as result:
-        run = _load(folder, checkpoint, overrides, result)
-        result["metrics"], result["baselines"] = run._compared(data, split)
+        from singax.inference.evaluation import evaluate_with_baselines
+
+        model = _load(folder, checkpoint, overrides, result).saved_model
+        result["metrics"], result["baselines"] = evaluate_with_baselines(model, data, split)
         print_results(result["metrics"], result["baselines"])
 
 

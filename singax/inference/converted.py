@@ -1,13 +1,14 @@
-"""The folder of a model that was trained elsewhere: a job to edit, and its weights.
+"""The folder of a model that was trained elsewhere, as ``singax convert`` writes it.
 
-``model.json`` has the format's version and what was fitted on the data, which may then go.
+It holds ``job.yaml`` (for the user to edit), ``weights.safetensors`` and ``model.json``. The last
+keeps the fitted schema, so that the model needs no training data.
 """
 
 import json
 import logging
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ import jax
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.base.files import display_path, reading, writing
-from singax.base.position import Position
+from singax.base.files import display_path, writing
+from singax.base.stored import read_stored, write_stored
 from singax.compiler import Net
 from singax.data import Schema
 from singax.job import Job, job_data
 from singax.job.job import as_yaml
 from singax.job.load import read_job
 from singax.job.sections.train import dump, without_defaults
+from singax.layers.layer import Arrays
 from singax.prepare.warm_start import initial_weights
 from singax.runs.weights import MODEL_WEIGHTS, safetensors_bytes
 
@@ -30,54 +32,49 @@ log = logging.getLogger("singax")
 
 FORMAT = 1
 
-_MANIFEST = "model.json"
+_MANIFEST_FILE = "model.json"
 
 
 @dataclass(frozen=True)
-class Converted:
-    folder: Path
-    job: Job
-    schema: Schema
+class _Manifest:
+    """The content of a converted folder's ``model.json``.
 
-    def weights(self, net: Net) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The parameters and the statistics. What the file lacks is as training would begin it."""
-        stored = initial_weights(self.job, net, quiet=True)
-        names = list(net.parameters), [name for name, s in net.state.items() if not s.carry]
-        if untrained := [name for group in names for name in group if name not in stored]:
-            shown = ", ".join(untrained[:4]) + ", ..." * (len(untrained) > 4)
-            log.warning(
-                "%s has no weights for %s: they are untrained", display_path(self.folder), shown
-            )
-            params, state = net.init(jax.random.key(self.job.train.seed))
-            stored = params | state | stored  # type: ignore[assignment]
-        return {name: stored[name] for name in names[0]}, {name: stored[name] for name in names[1]}
+    Attributes:
+        data: The job's data settings that the schema was fitted with.
+        schema: The fitted schema, as `Schema.to_json` gives it.
+    """
+
+    data: str
+    schema: dict[str, Any]
 
 
 def is_converted(folder: Path) -> bool:
-    return (folder / _MANIFEST).is_file()
+    """Whether a folder holds a converted model."""
+    return (folder / _MANIFEST_FILE).is_file()
 
 
-def open_converted(folder: Path, job: Job) -> Converted:
-    at = Position(display_path(folder / _MANIFEST))
-    with reading(folder / _MANIFEST):
-        text = (folder / _MANIFEST).read_bytes()
-    try:
-        stored = json.loads(text)
-        newer, fitted_on, schema = stored["format"] > FORMAT, stored["data"], dict(stored["schema"])
-    except (ValueError, KeyError, TypeError):
-        raise InputError("the file is damaged, or it is not singax's", at) from None
-    if newer:
-        message = f"the model has format {stored['format']}, and this singax reads up to {FORMAT}"
-        raise InputError(message, at, hint="upgrade singax")
-    unchanged = _preparation(job, folder) == fitted_on
-    return Converted(folder, job, Schema.from_json(schema) if unchanged else fitted_schema(job))
-
-
-def fitted_schema(job: Job) -> Schema:
+def read_schema(folder: Path, job: Job) -> Schema:
+    """A converted model's stored schema, or a newly fitted one if the job's data was edited."""
+    manifest = read_stored(folder / _MANIFEST_FILE, _Manifest, FORMAT)
+    if _data_settings(job, folder) == manifest.data:
+        return Schema.from_json(manifest.schema)
     return job_data(job).schema
 
 
-def check_free(folder: Path) -> None:
+def read_weights(folder: Path, job: Job, net: Net) -> tuple[Arrays, Arrays]:
+    """A converted model's parameters and state. Missing ones are initialised, with a warning."""
+    arrays = initial_weights(job, net, quiet=True)
+    state_names = [name for name, state in net.state.items() if not state.carry]
+    if missing := [name for name in (*net.parameters, *state_names) if name not in arrays]:
+        shown = ", ".join(missing if len(missing) <= 4 else [*missing[:4], "..."])
+        log.warning("%s has no weights for %s: they are untrained", display_path(folder), shown)
+        params, state = net.init(jax.random.key(job.train.seed))
+        arrays = {**params, **state, **arrays}
+    return {k: arrays[k] for k in net.parameters}, {k: arrays[k] for k in state_names}
+
+
+def check_empty(folder: Path) -> None:
+    """Refuse to write a model into a folder that holds anything but hidden files."""
     with writing(folder):
         if folder.exists() and any(not entry.name.startswith(".") for entry in folder.iterdir()):
             raise InputError(
@@ -91,27 +88,32 @@ def save_model(
     weights: Mapping[str, np.ndarray],
     schema: Schema | None = None,
 ) -> None:
-    """Write a folder that ``train``, ``eval``, ``predict`` and ``export`` take."""
+    """Write a job and its weights as a converted folder, which opens wherever a run does.
+
+    Args:
+        weights: Parameters and state by name; empty for an untrained model.
+        schema: By default it is fitted on the job's training data.
+    """
     folder, job = Path(folder).absolute(), read_job(job)
-    check_free(folder)
-    schema = schema or fitted_schema(job)
-    content = _short(replace(job, train=job.train.model_copy(update={"init_from": None})))
+    check_empty(folder)
+    schema = schema or job_data(job).schema
+    content = _compact_job(replace(job, train=job.train.model_copy(update={"init_from": None})))
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         if weights:
             (folder / MODEL_WEIGHTS).write_bytes(safetensors_bytes(weights, {}))
             content["train"]["init_from"] = MODEL_WEIGHTS
-        _take_in(content["data"], "class_names", folder, "classes")
-        for number, transform in enumerate(content["data"].get("transforms", ())):
-            _take_in(transform, "path", folder, transform["type"] + (f"{number}" if number else ""))
+        _copy_file_in(content["data"], "class_names", folder, "classes")
+        for index, transform in enumerate(content["data"].get("transforms", ())):
+            stem = f"{transform['type']}{index}" if index else transform["type"]
+            _copy_file_in(transform, "path", folder, stem)
         (folder / "job.yaml").write_text(as_yaml(content, compact=True), "utf-8")
-        fitted_on = _preparation(read_job(folder), folder)
-        stored = {"format": FORMAT, "data": fitted_on, "schema": schema.to_json()}
-        (folder / _MANIFEST).write_text(json.dumps(stored), "utf-8")
+        manifest = _Manifest(_data_settings(read_job(folder), folder), schema.to_json())
+        write_stored(folder / _MANIFEST_FILE, asdict(manifest), FORMAT)
 
 
-def _short(job: Job) -> dict[str, Any]:
-    """The job without what holds anyway."""
+def _compact_job(job: Job) -> dict[str, Any]:
+    """A job as a dictionary, without the keys that have their default values."""
     content = {
         key: without_defaults(section, getattr(job, key)) for key, section in job.to_dict().items()
     }
@@ -122,16 +124,16 @@ def _short(job: Job) -> dict[str, Any]:
     return {key: section for key, section in content.items() if section}
 
 
-def _take_in(options: dict[str, Any], key: str, folder: Path, stem: str) -> None:
-    """Copy the small file that an option names, so that the folder stands alone."""
+def _copy_file_in(options: dict[str, Any], key: str, folder: Path, stem: str) -> None:
+    """Copy the file that ``options[key]`` names into the folder, and point the option at the copy."""
     if key in options:
         name = stem + Path(options[key]).suffix
         shutil.copyfile(options[key], folder / name)
         options[key] = name
 
 
-def _preparation(job: Job, folder: Path) -> str:
-    """All that the schema depends on, in words that moving the folder does not change."""
+def _data_settings(job: Job, folder: Path) -> str:
+    """The job's data settings that the schema depends on, as JSON with relative paths."""
     settings = without_defaults(dump(job.data), job.data)
     settings.pop("test", None)
     return json.dumps(settings).replace(json.dumps(str(folder.absolute()))[:-1], '".')

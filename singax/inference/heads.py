@@ -1,0 +1,87 @@
+"""Working out from a net's losses and metrics whether an output holds class scores or values."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from singax.compiler import Net
+from singax.graph import Node
+from singax.inference.predictions import OutputKind
+from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Softmax
+
+
+@dataclass(frozen=True)
+class Head:
+    """What one output of a net predicts. The default is plain values with no target.
+
+    Attributes:
+        kind: ``probabilities`` for classification, or ``values``.
+        target: The data field that the output is trained to match.
+        criterion: The loss or metric that compares the output with the target. It is None for a
+            softmax layer, whose output already holds probabilities.
+        channels_first: Whether the classes lie on axis 1, and not on the last.
+    """
+
+    kind: OutputKind = "values"
+    target: str | None = None
+    criterion: Node | None = None
+    channels_first: bool = False
+
+    @property
+    def ignored_label(self) -> int | None:
+        """The label of the rows that the loss or metric leaves out, if it has one."""
+        return getattr(self.criterion.layer, "ignore", None) if self.criterion else None
+
+    def postprocess(self, output: np.ndarray) -> np.ndarray:
+        """Turn a classifier's raw output into probabilities ``[rows, ..., classes]``.
+
+        The output of any other head is returned as it is.
+        """
+        if self.kind == "values":
+            return output
+        if self.channels_first and output.ndim > 2:
+            output = np.moveaxis(output, 1, -1)
+            if output[0].size == output.shape[-1]:  # as [rows, 1, 1, classes] after global pooling
+                output = output.reshape(len(output), -1)
+        if self.criterion is None:
+            return output
+        layer = self.criterion.layer
+        if isinstance(layer, Loss) and layer.predicts == "probabilities":
+            return np.asarray(layer.readout(jnp.asarray(output)))
+        # Scores such as a hinge loss's are no logits, but a softmax keeps their order.
+        binary = output.shape[1:] in ((), (1,))
+        return np.asarray(jax.nn.sigmoid(output) if binary else jax.nn.softmax(output))
+
+
+def head_of(net: Net, name: str) -> Head:
+    """Describe the output ``name`` by the loss that reads it, or failing that, by a metric."""
+    graph = net.phases["test"]
+    name = graph.resolve(name)
+    node = graph.by_name.get(name)
+    if node and isinstance(node.layer, Softmax):
+        logits = node.inputs[0] if ":" in node.inputs[0] else f"{node.inputs[0]}:0"
+        target = head_of(net, logits).target or _label_field(net)
+        return Head("probabilities", target, None, node.channels == "first" or node.layer.axis == 1)
+    # A loss that exists only in training still says what the layer was trained to predict.
+    criteria = [n for n in (*graph, *net.phases["train"]) if n.measures and n.inputs[0] == name]
+    for criterion in sorted(criteria, key=lambda node: not isinstance(node.layer, Loss)):
+        layer, inputs = criterion.layer, criterion.inputs
+        target = inputs[1] if len(inputs) == 2 and inputs[1] in net.fields else None
+        channels_first = criterion.channels == "first"
+        if isinstance(layer, Loss) and layer.predicts == "values":
+            return Head("values", target, criterion, channels_first)
+        if isinstance(layer, Loss | Accuracy | Auc | F1 | Precision | Recall):
+            return Head("probabilities", target, criterion, channels_first)
+    return Head()
+
+
+def main_head(net: Net) -> Head:
+    """The head of the net's first prediction that a loss or metric compares with a data field."""
+    heads = (head_of(net, name) for name in net.predictions())
+    return next((head for head in heads if head.target and head.criterion), Head())
+
+
+def _label_field(net: Net) -> str | None:
+    return next((field for field, _ in net.index_fields("train") if field == "y"), None)

@@ -1,0 +1,73 @@
+"""Running a saved model on new rows, for arrays by layer or for a table of predictions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from singax.compiler import Net
+from singax.compiler.runtime import managed_runtime
+from singax.data import Dataset, Schema
+from singax.inference.heads import Head, head_of
+from singax.inference.inputs import read_input
+from singax.inference.predictions import prediction_table
+from singax.inference.saved_model import SavedModel
+from singax.job.build import check_indices
+from singax.layers import Softmax
+
+
+@managed_runtime()
+def predict(
+    model: SavedModel, data: Any, layers: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    """Outputs ``[rows, ...]`` by layer name, with a regression's in its target's original units."""
+    outputs, _ = _forward(model, data, layers or model.net.predictions())
+    return {
+        name: _in_target_units(output, head_of(model.net, name), model.schema)
+        for name, output in outputs.items()
+    }
+
+
+@managed_runtime()
+def predict_table(
+    model: SavedModel, data: Any, layers: Sequence[str] | None = None
+) -> dict[str, np.ndarray]:
+    """Predictions as columns by heading: the rows' IDs, then classes and probabilities, or values.
+
+    Layers that are asked for by name give their plain values, without a softmax.
+    """
+    outputs, dataset = _forward(model, data, layers or _table_layers(model.net))
+    heads = {name: head_of(model.net, name) for name in outputs}
+    if layers:
+        heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
+    values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
+    kinds = {name: (head.kind, head.target) for name, head in heads.items()}
+    return prediction_table(values, kinds, model.schema, dataset)
+
+
+def _forward(
+    model: SavedModel, data: Any, layers: Sequence[str]
+) -> tuple[dict[str, np.ndarray], Dataset]:
+    """Read the fields that ``layers`` need, and return the raw outputs with the rows read."""
+    names = model.output_names(layers)
+    dataset = read_input(data, model.schema, model.net.optimized_graph("test", names).fields)
+    check_indices(model.net, "test", dataset)
+    return model.outputs(dataset, names), dataset
+
+
+def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarray:
+    """Undo the standardisation of a regression target. Any other output is returned as it is."""
+    if head.kind != "values" or not head.target:
+        return output
+    restored = schema.restore(head.target, output.reshape(len(output), -1))
+    if restored.dtype.kind != "f" or restored.size != output.size:
+        return output
+    return restored.reshape(output.shape).astype(np.float32)
+
+
+def _table_layers(net: Net) -> list[str]:
+    """The net's predictions, less any logits whose softmax layer is a prediction too."""
+    names, graph = net.predictions(), net.phases["test"]
+    nodes = [graph.by_name.get(graph.resolve(name)) for name in names]
+    logits = {node.inputs[0] for node in nodes if node and isinstance(node.layer, Softmax)}
+    return [name for name in names if graph.resolve(name) not in logits]

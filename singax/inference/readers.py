@@ -1,0 +1,128 @@
+"""Loading a `SavedModel`, with one reader for each kind of folder."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from singax.base.errors import InputError, Problems
+from singax.compiler import Net
+from singax.data import Schema
+from singax.inference import converted
+from singax.inference.saved_model import SavedModel, TrainingData
+from singax.job import Job, build_net
+from singax.job.build import field_specs
+from singax.job.document import Table
+from singax.job.load import JobLike, Overrides, build_job, job_document
+from singax.job.overlay import with_override
+from singax.job.sections.cluster import ClusterSection
+from singax.prepare.devices import make_mesh, place
+from singax.runs.changes import check_same_model
+from singax.runs.folder import RunFolder
+from singax.runs.remote import url
+from singax.runs.weights import Which, choose_checkpoint
+from singax.sharding import MeshAxes, Placement
+from singax.training.evaluation import Evaluator
+
+
+def read_saved_model(
+    path: str | os.PathLike[str],
+    checkpoint: Which = None,
+    overrides: Overrides = (),
+    *,
+    job: Job | None = None,
+) -> SavedModel:
+    """Load the model in a run folder, or in a folder that ``singax convert`` wrote.
+
+    Args:
+        checkpoint: ``"best"``, ``"last"`` or a step; by default the best if there is one.
+        overrides: Changes to the stored job, as ``--set`` gives them.
+        job: The job that has just trained this run, to use in place of the stored one. Data given
+            as arrays in memory is not stored, so only this job can still evaluate on it.
+    """
+    folder = RunFolder(path)
+    if folder.exists or not converted.is_converted(folder.path):
+        return _read_run(folder, checkpoint, overrides, job)
+    if checkpoint is not None:
+        raise InputError(f"{folder} is a converted model, which has no checkpoints")
+    return _read_converted(folder, overrides)
+
+
+def _read_run(folder: RunFolder, which: Which, overrides: Overrides, job: Job | None) -> SavedModel:
+    manifest = folder.manifest()
+    trained = folder.trained_job(manifest)
+    schema = Schema.from_json(manifest.schema)
+    if job is None:
+        job = _inference_job(folder.job_file if folder.job_file.exists() else trained, overrides)
+        cluster = job.cluster
+    else:
+        cluster = ClusterSection(device=_inference_device(job.cluster.device))
+    check_same_model(trained, job, folder)
+    net, placement, evaluator = _build_on_devices(job, schema, cluster)
+    checkpoint, label = choose_checkpoint(folder, which)
+    params, state = placement.put(checkpoint.weights())
+    return SavedModel(
+        path=_path_or_url(folder),
+        job=job,
+        schema=schema,
+        net=net,
+        params=params,
+        state=state,
+        step=checkpoint.progress.step,
+        checkpoint=label,
+        evaluator=evaluator,
+        training_data=TrainingData(trained.data, manifest.fingerprints),
+    )
+
+
+def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:
+    job = _inference_job(folder.job_file, overrides)
+    schema = converted.read_schema(folder.path, job)
+    net, placement, evaluator = _build_on_devices(job, schema, job.cluster)
+    params, state = placement.put(converted.read_weights(folder.path, job, net))
+    return SavedModel(
+        path=_path_or_url(folder),
+        job=job,
+        schema=schema,
+        net=net,
+        params=params,
+        state=state,
+        step=0,
+        checkpoint="converted",
+        evaluator=evaluator,
+        training_data=None,
+    )
+
+
+def _path_or_url(folder: RunFolder) -> Path | str:
+    return url(folder.location) or folder.path
+
+
+def _inference_job(stored: JobLike, overrides: Overrides) -> Job:
+    """Read a stored job without its ``cluster`` section, which describes the training machines."""
+
+    def read(problems: Problems) -> Table:
+        document = job_document(stored, problems)
+        cluster = document.get("cluster")
+        device = _inference_device(cluster.get("device") if isinstance(cluster, Table) else None)
+        return with_override(document, ("cluster", {"device": device}), problems)
+
+    return build_job(read, overrides)
+
+
+def _inference_device(trained_on: str | None) -> Literal["cpu", "auto"]:
+    """The ``cluster.device`` to load a model on: never an accelerator that may be absent here."""
+    return "cpu" if trained_on == "cpu" else "auto"
+
+
+def _build_on_devices(
+    job: Job, schema: Schema, cluster: ClusterSection
+) -> tuple[Net, Placement, Evaluator]:
+    """Build a job's net for inference on one device, or on the mesh that ``cluster`` names."""
+    if cluster.mesh == "auto":
+        raise InputError("the planner plans training; to use a run, spell out cluster.mesh")
+    mesh = make_mesh(cluster.model_copy(update={"mesh": cluster.mesh or MeshAxes()}))
+    batch_size = job.train.eval_batch_size or job.train.rows_per_part
+    net = build_net(job, field_specs(schema, batch_size), mesh)
+    placement = place(replace(job, cluster=cluster), net, mesh)
+    return net, placement, Evaluator(net, job.data, schema, placement, batch_size)
