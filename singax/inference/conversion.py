@@ -37,14 +37,18 @@ class Preprocessing:
     size: Shape | None = None
 
 
-def convert(job: Job, folder: Path, preprocessing: Preprocessing, classes: Path | None = None) -> Net:
+def convert(
+    job: Job, folder: Path, preprocessing: Preprocessing, classes: Path | None = None
+) -> Net:
     """Write an imported job and its weights as a converted folder, and return its net.
 
     Args:
         classes: A text file with the name of one class on each line.
     """
     check_empty(folder)
-    overrides = _preprocessing_overrides(job, preprocessing) if preprocessing != Preprocessing() else {}
+    overrides = (
+        _preprocessing_overrides(job, preprocessing) if preprocessing != Preprocessing() else {}
+    )
     if classes:
         overrides["data.class_names"] = classes, "--classes"
     document = job.document

@@ -84,9 +84,9 @@ class Run:
     def _repr_html_(self) -> str:
         """Show the run's results, curves and net in a notebook."""
         # The report is built on this package, so this is the one import that points upwards.
-        from singax.report import glance
+        from singax.report import notebook_html
 
-        return str(glance(self.path))
+        return str(notebook_html(self.path))
 
     def evaluate(self, data: Any = None, *, split: str | None = None) -> Results:
         """Compute the net's losses and metrics, as ``{data set: {metric: value}}``.

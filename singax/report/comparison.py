@@ -1,15 +1,15 @@
-"""The part of a page that sets several runs side by side."""
+"""The part of a report that compares several runs."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from singax.job import Job
-from singax.report.charts import key
-from singax.report.curves import curves_together
+from singax.report.charts import line_swatch
+from singax.report.curves import compared_curves
 from singax.report.markup import Content, Markup, note, number, section, shortened, table, tag
-from singax.report.one_run import state
-from singax.report.run_view import Subject
+from singax.report.one_run import state_badge
+from singax.report.run_view import RunView
 from singax.runs.changes import summarised
 
 MAX_DIFFERENCES = 200
@@ -17,62 +17,76 @@ _ABSENT = "not set"
 _SECTIONS = ("data.", "net.", "updater.", "train.", "cluster.")
 
 
-def side_by_side(subjects: Sequence[Subject]) -> Markup:
-    labelled = dict(zip(_labels(subjects), subjects, strict=True))
+def comparison_article(runs: Sequence[RunView]) -> Markup:
+    """A table of the runs' results, the settings in which they differ, and their curves together."""
+    labelled = dict(zip(_short_names(runs), runs, strict=True))
     names = {
-        label: tag("span", key(style), label, title=str(subject))
-        for style, (label, subject) in enumerate(labelled.items())
+        label: tag("span", line_swatch(style), label, title=str(run))
+        for style, (label, run) in enumerate(labelled.items())
     }
-    parts = [_results(labelled, names), _differences(labelled, names), curves_together(labelled)]
-    return tag("article", tag("h1", f"{len(subjects)} runs"), parts)
+    parts = [
+        _results_table(labelled, names),
+        _differences_section(labelled, names),
+        compared_curves(labelled),
+    ]
+    return tag("article", tag("h1", f"{len(runs)} runs"), parts)
 
 
-def _labels(subjects: Sequence[Subject]) -> list[str]:
-    """The folders without the part that all have in common."""
-    paths = [subject.folder.location.split("/") for subject in subjects]
+def _short_names(runs: Sequence[RunView]) -> list[str]:
+    """Each run's path, without the leading folders that all the runs share."""
+    paths = [run.folder.location.split("/") for run in runs]
     levels = list(zip(*paths, strict=False))
     shared = next((n for n, names in enumerate(levels) if len(set(names)) > 1), len(levels) - 1)
     return ["/".join(path[shared:]) for path in paths]
 
 
-def _results(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -> Content:
-    found = {label: _logged(subject) for label, subject in subjects.items()}
+def _results_table(runs: Mapping[str, RunView], names: Mapping[str, Markup]) -> Content:
+    found = {label: _logged_results(run) for label, run in runs.items()}
     columns = list(dict.fromkeys(name for results in found.values() for name in results))
-    named = len({subject.status.name for subject in subjects.values()}) > 1
-    rows = [
-        [names[label], state(s), *[s.status.name or ""] * named, s.status.progress]
-        + [found[label].get(column, "") for column in columns]
-        for label, s in subjects.items()
-    ]
-    headings = ["run", "state", *["name"] * named, "steps", *columns]
-    told = note("Validation results are those of the best checkpoint; others are the last logged.")
-    return [table(headings, rows, range(2 + named, len(headings))), told if columns else None]
+    named = len({run.status.name for run in runs.values()}) > 1
+    rows = []
+    for label, run in runs.items():
+        job_name = [run.status.name or ""] if named else []
+        values = [found[label].get(column, "") for column in columns]
+        rows.append([names[label], state_badge(run), *job_name, run.status.progress, *values])
+    text_headings = ["run", "state", "name"] if named else ["run", "state"]
+    headings = [*text_headings, "steps", *columns]
+    results = table(headings, rows, range(len(text_headings), len(headings)))
+    remark = note(
+        "Validation results are those of the best checkpoint; others are the last logged."
+    )
+    return [results, remark if columns else None]
 
 
-def _logged(subject: Subject) -> dict[str, str]:
-    """Training's results are shown only where there is nothing better."""
+def _logged_results(run: RunView) -> dict[str, str]:
+    """A run's best validation and last test results, or failing those, its last training ones."""
     last = {
         (name, metric): number(curve.values[-1])
-        for metric, curves in subject.history.metrics.items()
+        for metric, curves in run.history.metrics.items()
         for name, curve in curves.items()
         if name != "validation"
     }
-    result = subject.status.result
+    result = run.status.result
     validated = result.metrics if result and result.set == "validation" else {}
     held_out = {("validation", metric): result.shown(metric) for metric in validated if result}
     held_out |= {pair: value for pair, value in last.items() if pair[0] != "train"}
     return {" ".join(pair): value for pair, value in (held_out or last).items()}
 
 
-def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -> Markup:
-    read = {k: s.attempt("the job", partial(_settings, s)) for k, s in subjects.items()}
+def _differences_section(runs: Mapping[str, RunView], names: Mapping[str, Markup]) -> Markup:
+    """A table of the settings whose values differ between the runs' jobs."""
+    read = {label: run.attempt("the job", partial(_settings, run)) for label, run in runs.items()}
     jobs = {label: settings for label, settings in read.items() if settings}
     keys = dict.fromkeys(name for settings in jobs.values() for name in settings)
     values = {name: [settings.get(name, _ABSENT) for settings in jobs.values()] for name in keys}
-    differing = sorted((name for name in values if _tells(name, values)), key=_section_order)
-    unread = [note(f"The job of {label} cannot be read.") for label in read if label not in jobs]
+    differing = sorted(
+        (name for name in values if _really_differs(name, values)), key=_section_order
+    )
+    unreadable = [
+        note(f"The job of {label} cannot be read.") for label in read if label not in jobs
+    ]
     if not differing:
-        return section("What differs", note("Nothing, in the jobs or their data."), unread)
+        return section("What differs", note("Nothing, in the jobs or their data."), unreadable)
     rows: list[list[Content]] = [
         [name, *(tag("span", shortened(value, 300), class_="prose") for value in values[name])]
         for name in differing[:MAX_DIFFERENCES]
@@ -82,14 +96,17 @@ def _differences(subjects: Mapping[str, Subject], names: Mapping[str, Markup]) -
         grid = [list(column) for column in zip(*grid, strict=True)]
     more = len(differing) - len(rows)
     rest = note(f"{more:,} more settings differ.") if more else None
-    return section("What differs", table(grid[0], grid[1:]), rest, unread)
+    return section("What differs", table(grid[0], grid[1:]), rest, unreadable)
 
 
-def _tells(name: str, values: Mapping[str, list[str]]) -> bool:
-    """Where a run lacks a layer, or has another updater, the keys that go with that are no news."""
+def _really_differs(name: str, values: Mapping[str, list[str]]) -> bool:
+    """Whether a setting's values differ, and not only because its layer or updater does.
+
+    Where a run lacks a layer or has another type of updater, the ``type`` key already shows that.
+    """
     found, parts = set(values[name]), name.split(".")
-    owners = (".".join([*parts[:end], "type"]) for end in range(1, len(parts)))
-    if any(len(set(values.get(owner, ()))) > 1 for owner in owners if owner != name):
+    type_keys = (".".join([*parts[:end], "type"]) for end in range(1, len(parts)))
+    if any(len(set(values.get(key, ()))) > 1 for key in type_keys if key != name):
         found.discard(_ABSENT)
     return len(found) > 1 and name != "name"
 
@@ -98,15 +115,15 @@ def _section_order(name: str) -> int:
     return next((place for place, start in enumerate(_SECTIONS) if name.startswith(start)), 0)
 
 
-def _settings(subject: Subject) -> dict[str, str]:
-    """With what `summarised` leaves out: the data's content and the weights that it began with."""
-    settings = summarised(subject.job) | _starting_point(subject.job)
-    if subject.folder.exists:
-        digests = subject.folder.manifest().fingerprints
+def _settings(run: RunView) -> dict[str, str]:
+    """A run's settings by dotted key, with the path of its initial weights and its data's hashes."""
+    settings = summarised(run.job) | _init_from(run.job)
+    if run.folder.exists:
+        digests = run.folder.manifest().fingerprints
         settings |= {f"data.{name} (hash)": digest[:8] for name, digest in digests.items()}
     return settings
 
 
-def _starting_point(job: Job) -> dict[str, str]:
+def _init_from(job: Job) -> dict[str, str]:
     paths: tuple[Path, ...] = job.train.init_from.paths if job.train.init_from else ()
     return {"train.init_from.path": ", ".join(map(str, paths))} if paths else {}

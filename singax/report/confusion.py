@@ -1,43 +1,60 @@
-"""Which classes are taken for which."""
+"""A classifier's confusion matrix as HTML."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
 
 from singax.report.markup import Content, Markup, note, scrolling, shortened, table, tag
-from singax.report.rows import embedded
+from singax.report.row_display import png_tag
 
 MAX_CLASSES_IN_A_TABLE = 24
 _MAX_CELLS = 200
-_COMMONEST = 12
+_MAX_CONFUSIONS = 12
 _RIGHT, _WRONG = (43, 135, 200), (224, 113, 28)
 
 
-def confusion(actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Content:
+def confusion_matrix(actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Content:
+    """The confusion matrix as a table, or with many classes, as a heatmap and its top errors.
+
+    Args:
+        actual: The true class numbers, of shape ``[rows]``.
+        predicted: The predicted class numbers, of the same shape.
+        names: The name of each class.
+    """
     if len(names) <= MAX_CLASSES_IN_A_TABLE:
-        told = note("A row is the true class, and a column the predicted one.")
-        return [told, _matrix(_counts(actual, predicted, len(names)), names)]
-    group = -(-len(names) // _MAX_CELLS)
-    counts = _counts(actual // group, predicted // group, -(-len(names) // group))
-    told = note(
+        remark = note("A row is the true class, and a column the predicted one.")
+        return [remark, _as_table(_counts(actual, predicted, len(names)), names)]
+    group = math.ceil(len(names) / _MAX_CELLS)
+    counts = _counts(actual // group, predicted // group, math.ceil(len(names) / group))
+    remark = note(
         f"The {len(names):,} true classes run down, and the predicted ones across",
         f", {group} to a cell." if group > 1 else ".",
     )
-    return [told, tag("div", _map(counts), _commonest(actual, predicted, names), class_="beside")]
+    return [
+        remark,
+        tag(
+            "div",
+            _as_heatmap(counts),
+            _commonest_confusions(actual, predicted, names),
+            class_="beside",
+        ),
+    ]
 
 
 def _counts(actual: np.ndarray, predicted: np.ndarray, size: int) -> np.ndarray:
     return np.bincount(actual * size + predicted, minlength=size * size).reshape(size, size)
 
 
-def _strength(counts: np.ndarray) -> np.ndarray:
-    """The root of a cell's share of its row, so that rare mistakes still show."""
+def _intensity(counts: np.ndarray) -> np.ndarray:
+    """Each cell's colour intensity: the square root of its share of its row, so rare errors show."""
     return np.asarray(np.sqrt(counts / np.maximum(counts.sum(1, keepdims=True), 1)))
 
 
-def _matrix(counts: np.ndarray, names: Sequence[str]) -> Markup:
-    strength, upright = _strength(counts), max(map(len, names)) > (3 if names[3:] else 12)
+def _as_table(counts: np.ndarray, names: Sequence[str]) -> Markup:
+    intensity = _intensity(counts)
+    upright = max(map(len, names)) > (3 if len(names) > 3 else 12)
 
     def heading(name: str, turned: bool = False) -> Markup:
         shown = tag("span", shortened(name, 24), class_="upright" if turned else None)
@@ -47,7 +64,7 @@ def _matrix(counts: np.ndarray, names: Sequence[str]) -> Markup:
         if not counts[row, column]:
             return tag("td")
         red, green, blue = _RIGHT if row == column else _WRONG
-        colour = f"background:rgba({red},{green},{blue},{0.75 * strength[row, column]:.2f})"
+        colour = f"background:rgba({red},{green},{blue},{0.75 * intensity[row, column]:.2f})"
         return tag("td", f"{counts[row, column]:,}", style=colour)
 
     def recall(row: int) -> Markup:
@@ -61,19 +78,22 @@ def _matrix(counts: np.ndarray, names: Sequence[str]) -> Markup:
     return scrolling(tag("table", tag("thead", top), tag("tbody", body), class_="confusion"))
 
 
-def _map(counts: np.ndarray) -> Markup:
+def _as_heatmap(counts: np.ndarray) -> Markup:
     colours = np.where(np.eye(len(counts), dtype=bool)[..., None], _RIGHT, _WRONG)
-    opacity = np.where(counts > 0, 70 + 185 * _strength(counts), 0)
+    opacity = np.where(counts > 0, 70 + 185 * _intensity(counts), 0)
     image = Image.fromarray(np.dstack([colours, opacity]).astype(np.uint8))
-    return embedded(image, "the confusion matrix", "map pixels")
+    return png_tag(image, "the confusion matrix", "map pixels")
 
 
-def _commonest(actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Markup | None:
+def _commonest_confusions(
+    actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]
+) -> Markup | None:
+    """A table of the pairs of true and predicted class that are confused most often."""
     if not (wrong := actual != predicted).any():
         return None
     pairs, counts = np.unique(actual[wrong] * len(names) + predicted[wrong], return_counts=True)
     totals, rows = np.bincount(actual), []
-    for place in np.argsort(-counts, kind="stable")[:_COMMONEST]:
+    for place in np.argsort(-counts, kind="stable")[:_MAX_CONFUSIONS]:
         true, taken = divmod(int(pairs[place]), len(names))
         share = f"{counts[place]:,} of {totals[true]:,}"
         rows.append([shortened(names[true], 32), shortened(names[taken], 32), share])

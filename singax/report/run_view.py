@@ -1,4 +1,4 @@
-"""A run as a page sees it: read without a lock, and piece by piece, since any may be missing."""
+"""Read-only access to a run for its report, tolerating parts that are missing or damaged."""
 
 import os
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from typing import TypeVar
 from singax.base.errors import InputError, SingaxError
 from singax.compiler import Net
 from singax.data import Schema
-from singax.inference import Run
+from singax.inference import SavedModel, read_saved_model
 from singax.job import Job, build_net
 from singax.runs.folder import RunFolder
 from singax.runs.history import read_history
@@ -19,11 +19,19 @@ from singax.runs.status import find_runs, read_status
 
 Part = TypeVar("Part")
 
-_TRIES = 3
+_LOAD_ATTEMPTS = 3
 
 
-class Subject:
-    """``left_out`` gathers, by the cause, the parts that could not be made."""
+class RunView:
+    """A run or converted folder, read without its lock, so it may still be training.
+
+    The job, net and model are loaded on first use, so a report shows whatever can be read.
+
+    Attributes:
+        status: How far the run has come.
+        history: The curves in its log.
+        last_step: The latest step in its status or its log.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = folder = RunFolder(path)
@@ -32,54 +40,60 @@ class Subject:
             hint = f"name the runs in it, as in: singax report {Path(path) / inside[0].name}"
             raise InputError(f"{folder} is not a run folder, but a folder of runs", hint=hint)
         if status is None or (status.state == "damaged" and not folder.exists):
-            folder.manifest()
+            folder.manifest()  # raises the error that says why this is no run folder
         assert status
         self.status, self.history = status, read_history(folder.path)
-        # The log is written more often than the status, where a run goes on or was killed.
+        # The log is ahead of the status in a run that is still training, or that was killed.
         logged = [c.steps[-1] for curves in self.history.metrics.values() for c in curves.values()]
         if status.step is not None and logged:
             self.status = replace(status, step=max(status.step, int(max(logged))))
         self.last_step = max([status.step or 0, *logged])
-        self.left_out: dict[str, list[str]] = {}
+        self._omitted_by_cause: dict[str, list[str]] = {}
 
     def __str__(self) -> str:
         return str(self.folder)
 
-    def attempt(self, what: str, make: Callable[[], Part]) -> Part | None:
+    def attempt(self, part: str, make: Callable[[], Part]) -> Part | None:
+        """Return ``make()``. If it fails, record that ``part`` is left out, and return None."""
         try:
             return make()
         except SingaxError as error:
-            self.leave_out(what, str(error).partition("\n")[0])
+            self.omit(part, str(error).partition("\n")[0])
             return None
 
-    def leave_out(self, what: str, cause: str) -> None:
-        self.left_out.setdefault(cause, []).append(what)
+    def omit(self, part: str, cause: str) -> None:
+        """Record that a part of the report, such as ``"the curves"``, is left out, and why."""
+        self._omitted_by_cause.setdefault(cause, []).append(part)
 
     def omissions(self) -> list[str]:
-        return [f"{', '.join(dict.fromkeys(parts))}: {why}" for why, parts in self.left_out.items()]
+        """The parts left out of the report so far, as one line for each cause."""
+        return [
+            f"{', '.join(dict.fromkeys(parts))}: {cause}"
+            for cause, parts in self._omitted_by_cause.items()
+        ]
 
     @cached_property
     def job(self) -> Job:
-        return self.run.job if self.status.state == "converted" else self.folder.trained_job()
+        return self.model.job if self.status.state == "converted" else self.folder.trained_job()
 
     @cached_property
     def schema(self) -> Schema:
         converted = self.status.state == "converted"
-        return self.run.schema if converted else Schema.from_json(self.folder.manifest().schema)
+        return self.model.schema if converted else Schema.from_json(self.folder.manifest().schema)
 
     @cached_property
     def net(self) -> Net:
-        """As it was trained. This needs neither data nor a checkpoint."""
+        """The net as it was built for training, which needs neither data nor a checkpoint."""
         return build_net(self.job, self.schema)
 
     @cached_property
-    def run(self) -> Run:
-        """The model. A run in progress may prune a checkpoint while it is being read."""
-        for _ in range(_TRIES - 1):
+    def model(self) -> SavedModel:
+        """The trained model. Loading is retried if training prunes the checkpoint meanwhile."""
+        for _ in range(_LOAD_ATTEMPTS - 1):
             before = self.folder.checkpoints.steps()
             try:
-                return Run(self.folder.location)
+                return read_saved_model(self.folder.location)
             except InputError:
                 if self.folder.checkpoints.steps() == before:
                     raise
-        return Run(self.folder.location)
+        return read_saved_model(self.folder.location)

@@ -1,8 +1,8 @@
-"""The page's looks. Greys come from the text's own colour, so a notebook's theme carries over."""
+"""The report's CSS and line styles. Greys derive from the text colour, to suit any theme."""
 
 from singax.report.markup import Markup
 
-# Okabe and Ito's colours, shifted to where they show on both white and near black.
+# Okabe and Ito's colour-blind-safe palette, shifted to show on both white and near black.
 COLOURS = ("#2b87c8", "#e0711c", "#12a07a", "#c96ba2", "#8b72dc", "#b89a00", "#dc4c5a", "#808891")
 DASHES = (None, "6 3", "2 3")
 

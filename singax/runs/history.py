@@ -30,17 +30,17 @@ class History:
     Attributes:
         metrics: By the metric's name, and then by the name of the data set.
         details: Those of `DETAILS` that training has logged.
-        unread: How many whole lines are damaged.
+        damaged_lines: How many whole lines are damaged.
     """
 
     metrics: dict[str, dict[str, Curve]]
     details: dict[str, Curve]
-    unread: int
+    damaged_lines: int
 
 
 def read_history(folder: Path) -> History:
     points: dict[tuple[str, str | None], array[float]] = defaultdict(lambda: array("d"))
-    path, unread = folder / "metrics.jsonl", 0
+    path, damaged_lines = folder / "metrics.jsonl", 0
     if path.exists():
         with reading(path), path.open("rb") as file:
             for line in file:
@@ -55,7 +55,7 @@ def read_history(folder: Path) -> History:
                     ArithmeticError,
                     RecursionError,
                 ):
-                    unread += line.endswith(b"\n") and not line.isspace()
+                    damaged_lines += line.endswith(b"\n") and not line.isspace()
     metrics, details = dict[str, dict[str, Curve]](), dict[str, Curve]()
     for (name, data_set), flat in points.items():
         steps, values = np.frombuffer(flat).reshape(-1, 2).T
@@ -65,7 +65,7 @@ def read_history(folder: Path) -> History:
             details[name] = curve
         else:
             metrics.setdefault(name, {})[data_set] = curve
-    return History(metrics, details, unread)
+    return History(metrics, details, damaged_lines)
 
 
 def _points(record: Any) -> list[tuple[tuple[str, str | None], tuple[float, float]]]:

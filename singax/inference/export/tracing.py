@@ -94,7 +94,9 @@ def trace_net(
     return Portable("singax", jaxpr, inputs, tuple(layers), places, {})
 
 
-def _run_graph(net: Net, graph: Graph, weights: tuple[Arrays, Arrays], fields: Arrays) -> list[Array]:
+def _run_graph(
+    net: Net, graph: Graph, weights: tuple[Arrays, Arrays], fields: Arrays
+) -> list[Array]:
     """Compute a graph's outputs layer by layer, so that an error can name the layer's line."""
     problems = Problems()
     values = {name: Value(array) for name, array in fields.items()}
@@ -106,7 +108,9 @@ def _run_graph(net: Net, graph: Graph, weights: tuple[Arrays, Arrays], fields: A
 
     for node in graph:
         with problems.gather(node.position, node.subject), jax.named_scope(node.name):
-            outputs = _call_with_symbolic_batch(functools.partial(run, node), [values[e] for e in node.inputs])
+            outputs = _call_with_symbolic_batch(
+                functools.partial(run, node), [values[e] for e in node.inputs]
+            )
         problems.check()
         values.update((edge(node.name, index), value) for index, value in enumerate(outputs))
     return [values[name].array for name in graph.outputs]
@@ -137,7 +141,9 @@ def _call_with_symbolic_batch(function: Callable[..., Any], inputs: Any) -> Any:
     return jax.vmap(one_row)(inputs)
 
 
-def _agree_on_random_rows(whole: Callable[..., Any], by_row: Callable[..., Any], inputs: Any) -> bool:
+def _agree_on_random_rows(
+    whole: Callable[..., Any], by_row: Callable[..., Any], inputs: Any
+) -> bool:
     """Whether two functions give the same results on three random rows shaped like ``inputs``."""
     random = np.random.default_rng(0)
 
