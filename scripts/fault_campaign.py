@@ -161,8 +161,8 @@ def changed_data(rows: dict[str, np.ndarray]) -> str:
     return f"{len(changes)} changes to the data refused"
 
 
-def mount(*words: str) -> None:
-    subprocess.run(["mount", *words], check=True)
+def mount(*argv: str) -> None:
+    subprocess.run(["mount", *argv], check=True)
 
 
 def main() -> None:

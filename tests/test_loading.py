@@ -198,7 +198,7 @@ def test_the_options_can_be_spelled_again_for_another_process():
         "--input-shape=1,2",
         "--level=0",
     ]
-    assert source.words() == expected
+    assert source.argv() == expected
 
 
 def test_our_own_jobs_load_without_protobuf():

@@ -14,18 +14,9 @@ import typer
 import singax
 from singax.base.errors import InputError
 from singax.base.trust import set_trust
-from singax.cli import (
-    comparing,
-    converting,
-    drawing,
-    jobs,
-    planning,
-    profiling,
-    reporting,
-    runs,
-    training,
-)
+from singax.cli import converting, drawing, jobs, plan, profiling, reporting, runs, sweep, train
 from singax.cli.output import command
+from singax.processes.children import set_plugins
 
 # Plain help: importing Rich for it would double the time that --help takes.
 app = typer.Typer(
@@ -39,9 +30,9 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "init": jobs.init,
     "check": jobs.check,
-    "train": training.train,
-    "launch": training.launch,
-    "plan": planning.plan,
+    "train": train.train,
+    "launch": train.launch,
+    "plan": plan.plan,
     "eval": runs.evaluate,
     "predict": runs.predict,
     "export": runs.export,
@@ -51,8 +42,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "profile": profiling.profile,
     "draw": drawing.draw,
     "report": reporting.report,
-    "runs": comparing.runs,
-    "sweep": comparing.sweep,
+    "runs": sweep.runs,
+    "sweep": sweep.sweep,
     "schema": jobs.schema,
 }
 for name, function in _COMMANDS.items():
@@ -90,7 +81,7 @@ def _before_any_command(
 
     Exit status: 0 done, 1 the run failed, 2 bad input, 75 stopped by a signal with a checkpoint saved.
     """
-    training.PLUGINS[:] = plugins or ()
+    set_plugins(plugins or ())
     set_trust(trust)
     with command():
         for plugin in plugins or ():

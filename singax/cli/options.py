@@ -110,14 +110,14 @@ class JobSource:
             "stages": self.stage,
         }
 
-    def words(self) -> list[str]:
-        """The same again, as the words of a command line."""
-        words = [self.job]
+    def argv(self) -> list[str]:
+        """The command-line arguments that give a child process the same job."""
+        argv = [self.job]
         for field in dataclasses.fields(self)[1:]:
-            value = getattr(self, field.name)
-            values = value if isinstance(value, list) else [] if value is None else [value]
-            words += [f"--{field.name.replace('_', '-')}={one}" for one in values]
-        return words
+            if (value := getattr(self, field.name)) is not None:
+                values = value if isinstance(value, list) else [value]
+                argv += [f"--{field.name.replace('_', '-')}={one}" for one in values]
+        return argv
 
 
 def whole_numbers(text: str, flag: str) -> tuple[int, ...]:

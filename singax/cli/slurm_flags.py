@@ -1,4 +1,4 @@
-"""The options that send a command's work to Slurm. Most replace a key of ``cluster.slurm``."""
+"""The Slurm options that ``singax launch`` and ``singax sweep`` share."""
 
 import functools
 import inspect
@@ -17,6 +17,8 @@ def _flag(metavar: str, text: str) -> Any:
 
 @dataclass(frozen=True)
 class SlurmFlags:
+    """The values of ``--slurm``, ``--dry-run`` and the flags that override ``cluster.slurm``."""
+
     slurm: Annotated[bool, Option("--slurm", help="Submit a batch script to Slurm instead.")] = (
         False
     )
@@ -33,17 +35,22 @@ class SlurmFlags:
     setup: Annotated[list[str] | None, _flag("LINE", "Bash to run first. Repeats.")] = None
     sbatch: Annotated[list[str] | None, _flag("--OPTION=VALUE", "for sbatch. Repeats.")] = None
 
-    def keys(self) -> dict[str, Any]:
-        """The flags that the user gave, by their keys in ``cluster.slurm``."""
-        found = {name: value for name, value in asdict(self).items() if value not in (None, [])}
-        slurm, dry_run = found.pop("slurm"), found.pop("dry_run")
-        if not slurm and (stray := [*found, *["dry-run"] * dry_run]):
-            raise InputError(f"--{stray[0]} goes with --slurm", hint="add --slurm, or leave it out")
-        return {"options" if name == "sbatch" else name: value for name, value in found.items()}
+    def overrides(self) -> dict[str, Any]:
+        """The values of the flags that were given, by their keys in ``cluster.slurm``.
+
+        Raises:
+            InputError: One of them was given without ``--slurm``.
+        """
+        given = {name: value for name, value in asdict(self).items() if value not in (None, [])}
+        del given["slurm"], given["dry_run"]
+        if not self.slurm and (given or self.dry_run):
+            flag = next(iter(given), "dry-run")
+            raise InputError(f"--{flag} goes with --slurm", hint="add --slurm, or leave it out")
+        return {"options" if name == "sbatch" else name: value for name, value in given.items()}
 
 
-def submits(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command, in the place of its parameter ``flags``, every field of `SlurmFlags`."""
+def with_slurm_flags(function: Callable[..., None]) -> Callable[..., None]:
+    """Decorate a command so that Typer sees one option for each `SlurmFlags` field, not ``flags``."""
     shared = inspect.signature(SlurmFlags).parameters
     own = [p for p in inspect.signature(function).parameters.values() if p.name != "flags"]
 

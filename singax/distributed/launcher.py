@@ -1,167 +1,232 @@
-"""Starting the processes of a run on this machine, and again when one of them dies."""
+"""``singax launch``: training in several processes on this machine, or as a Slurm job."""
 
+import io
+import json
 import logging
+import math
 import os
-import queue
 import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
-from singax.base.errors import InputError, RunError
+from singax.base.errors import InputError, Interrupted, RunError
+from singax.distributed.slurm import Submission, node_count, submit
+from singax.job import Job
 from singax.job.sections.cluster import ClusterSection
-from singax.processes import lifeline
-from singax.processes.peers import LOOPBACK, visible_gpus
+from singax.job.trust import check_slurm_trusted
+from singax.prepare.checks import check_groups_can_start
+from singax.processes.children import Child, Supervisor, singax_argv
+from singax.processes.peers import LOOPBACK
+from singax.processes.resources import pin_to_cores, visible_gpus
 from singax.processes.signals import StopSignals
+from singax.runs.folder import RunFolder
 
 log = logging.getLogger("singax")
 
 MAX_PROCESSES = 256
 _GRACE_SECONDS = 5
-"""For the survivors of a failure to finish their last words, and the leader its checkpoint."""
+"""How long the other processes get after one fails, to print their errors or finish a checkpoint."""
 
 
 @dataclass(frozen=True)
-class Ending:
-    """``status`` is that of the first process to fail, or 0; ``answer`` is the leader's JSON."""
+class _Exit:
+    """How one attempt to train has ended.
+
+    Attributes:
+        rank: The process that failed first, or 0 if none did.
+        status: Its exit status; ``-N`` if signal N killed it.
+        output: The JSON object that it printed, or else that of rank 0.
+    """
 
     rank: int
     status: int
-    answer: str
+    output: str
 
 
-def launch(
-    words: Sequence[str], processes: int, *, restarts: int, progress: Callable[[], object]
-) -> tuple[Ending, int]:
-    """Run a ``singax train --json`` command that many times over; also says how often it restarted.
+def launch_locally(
+    job: Job, job_argv: Sequence[str], folder: RunFolder | None, processes: int | None
+) -> tuple[RunFolder, dict[str, Any]]:
+    """Train in several processes on this machine, restarting all of them if one is killed.
 
-    A process that a signal killed is bad luck, and all start again. One that exits with an error
-    would only repeat it. The count of ``restarts`` begins anew whenever ``progress`` has changed.
+    Args:
+        job_argv: The arguments from which ``singax train`` loads ``job``.
+        folder: The run folder; by default a new numbered one.
+
+    Returns:
+        The run folder, and the result of ``singax train --json`` with the count of ``restarts``.
     """
-    with StopSignals() as signals:
-        total, left, reached = 0, restarts, progress()
-        while (ending := _attempt(words, processes, signals)).status < 0 and not signals.received:
-            cause = f"process {ending.rank} was killed by {_signal_name(-ending.status)}"
-            left, reached = restarts if progress() != reached else left, progress()
-            if not left:
-                raise RunError(
-                    f"{cause}, after {total} restart(s)\n  hint: the same --out folder resumes the run; "
-                    "SIGKILL often means that memory ran out, and cluster.restarts allows more tries"
-                )
-            log.warning("%s; starting all %d again from the last checkpoint", cause, processes)
-            total, left = total + 1, left - 1
-    return ending, total
+    check_groups_can_start(job, processes or 1)
+    processes = _checked_count(processes, job.cluster)
+    folder = _usable_folder(job, folder, create=True)
+    argv = [*_train_argv(job_argv, folder), "--json"]
+    ended, restarts = _run_with_restarts(argv, processes, folder, job.cluster.restarts)
+    result = json.loads(ended.output or "{}")
+    if ended.status == 0:
+        return folder, result | {"restarts": restarts}
+    if ended.status == Interrupted.exit_status or ended.status < 0:
+        step = max(folder.checkpoints.steps(), default=0)
+        message = f"stopped by a signal at step {step}; to go on, run: singax launch {folder}"
+        raise Interrupted(f"{message} --processes {processes}", step)
+    error = InputError if ended.status == InputError.exit_status else RunError
+    raise error(result.get("error") or f"process {ended.rank} failed, as its log above shows")
 
 
-def check_processes(count: int | None, cluster: ClusterSection) -> None:
+def launch_on_slurm(
+    job: Job,
+    job_argv: Sequence[str],
+    folder: RunFolder | None,
+    processes: int | None,
+    *,
+    overrides: Mapping[str, Any],
+    dry_run: bool,
+) -> Submission:
+    """Submit a Slurm job whose tasks run ``singax train``.
+
+    Args:
+        job_argv: The arguments from which ``singax train`` loads ``job``.
+        folder: The run folder; by default a new numbered one.
+        processes: The number of tasks over all nodes; by default one on each node.
+        overrides: Values that replace those of ``cluster.slurm``.
+        dry_run: Only return the batch script, and write nothing.
+    """
+    check_groups_can_start(job, processes or node_count(job.cluster.slurm, overrides))
+    folder = _usable_folder(job, folder, create=not dry_run)
+    if not dry_run:
+        check_slurm_trusted(job)
+    return submit(
+        job.cluster.slurm,
+        _train_argv(job_argv, folder),
+        folder.location,
+        name=job.label,
+        processes=processes,
+        overrides=overrides,
+        dry_run=dry_run,
+    )
+
+
+def _checked_count(count: int | None, cluster: ClusterSection) -> int:
     if count is None:
         raise InputError(
             "give --processes N to train on this machine, or --slurm to submit the job"
         )
     if count > MAX_PROCESSES:
         raise InputError(f"{count} processes are past the limit of {MAX_PROCESSES} on one machine")
-    if cluster.device != "cpu" and 0 < (gpus := visible_gpus()) < count:
+    if cluster.device != "cpu" and 0 < (gpus := len(visible_gpus())) < count:
         hint = "start fewer, or set cluster.device to cpu"
         raise InputError(f"{count} processes need a GPU each, and there are {gpus}", hint=hint)
+    return count
 
 
-def _attempt(words: Sequence[str], count: int, signals: StopSignals) -> Ending:
+def _usable_folder(job: Job, folder: RunFolder | None, *, create: bool) -> RunFolder:
+    folder = folder or RunFolder.numbered(job.label, create=create)
+    folder.check_usable()
+    return folder
+
+
+def _train_argv(job_argv: Sequence[str], folder: RunFolder) -> list[str]:
+    return [*singax_argv(), "train", *job_argv, f"--out={folder.location}"]
+
+
+def _run_with_restarts(
+    argv: Sequence[str], processes: int, folder: RunFolder, allowed: int
+) -> tuple[_Exit, int]:
+    """Run the processes until none is killed by a signal; return the exit and the restart count.
+
+    A process that exits with an error is not restarted, since it would only repeat the error.
+    ``allowed`` limits the restarts between one new checkpoint and the next.
+    """
+    restarts, left, saved = 0, allowed, folder.checkpoints.steps()
+    with StopSignals() as signals:
+        while (ended := _run_once(argv, processes, signals)).status < 0 and not signals.received:
+            cause = f"process {ended.rank} was killed by {_signal_name(-ended.status)}"
+            if (now_saved := folder.checkpoints.steps()) != saved:
+                left, saved = allowed, now_saved
+            if not left:
+                raise RunError(
+                    f"{cause}, after {restarts} restart(s)\n"
+                    "  hint: the same --out folder resumes the run; "
+                    "SIGKILL often means that memory ran out, and cluster.restarts allows more tries"
+                )
+            log.warning("%s; starting all %d again from the last checkpoint", cause, processes)
+            restarts, left = restarts + 1, left - 1
+    return ended, restarts
+
+
+def _run_once(argv: Sequence[str], processes: int, signals: StopSignals) -> _Exit:
+    """Start one process for each rank, and wait until all have exited or one has failed."""
     with socket.create_server((LOOPBACK, 0)) as probe:
         coordinator = f"{LOOPBACK}:{probe.getsockname()[1]}"
-    children: list[_Child] = []
-    exits: queue.Queue[tuple[int, int]] = queue.Queue()
+    argv = [*argv, f"--coordinator={coordinator}", f"--processes={processes}"]
+    supervisor, pipe = Supervisor(signals), subprocess.PIPE
+    children: list[Child] = []
+    relays: list[_OutputRelay] = []
     try:
-        for rank in range(count):
-            flags = [f"--coordinator={coordinator}", f"--processes={count}", f"--rank={rank}"]
-            children.append(_Child([*words, *flags], rank, count, exits))
-        rank, status = _first_failure(children, exits, signals)
+        for rank in range(processes):
+            child = supervisor.start([*argv, f"--rank={rank}"], stdout=pipe, stderr=pipe)
+            # Gloo's thread spins, so pinning pays only if that gets a core beside XLA's.
+            if (os.cpu_count() or 1) >= 2 * processes:
+                pin_to_cores(child.pid, rank, processes)
+            children.append(child)
+            relays.append(_OutputRelay(child, rank))
+        failed = _first_failure(supervisor, processes)
     finally:
-        for child in children:
-            child.end()
-    return Ending(rank, status, children[rank].answer or children[0].answer)
+        supervisor.kill()
+        for relay in relays:
+            relay.join()
+    if failed is None:
+        return _Exit(0, 0, relays[0].json_line)
+    rank = children.index(failed)
+    return _Exit(rank, failed.returncode, relays[rank].json_line or relays[0].json_line)
 
 
-def _first_failure(
-    children: list["_Child"], exits: "queue.Queue[tuple[int, int]]", signals: StopSignals
-) -> tuple[int, int]:
-    ended: list[tuple[int, int]] = []
-    deadline, passed_on = None, False
-    while len(ended) < len(children) and not (deadline and time.monotonic() > deadline):
-        if signals.received and not passed_on:
-            passed_on = True
-            for child in children:
-                child.process.send_signal(signals.received)
-        with suppress(queue.Empty):
-            ended.append(exits.get(timeout=0.1))
-            # 75 comes after a checkpoint that all have agreed on, so the rest are about to follow.
-            if ended[-1][1] not in (0, 75):
-                deadline = deadline or time.monotonic() + _GRACE_SECONDS
-    failures = [(rank, status) for rank, status in ended if status]
-    # JAX aborts the survivors of a death, which can be seen to exit before the one that died.
-    killed = [found for found in failures if found[1] < 0 and found[1] != -signal.SIGABRT]
-    return next(iter(killed + failures), (0, 0))
+def _first_failure(supervisor: Supervisor, processes: int) -> Child | None:
+    """Wait for the processes, and return the one that caused a failure, or None if all succeed."""
+    exited: list[Child] = []
+    deadline = math.inf
+    while len(exited) < processes and time.monotonic() <= deadline:
+        if child := supervisor.wait():
+            exited.append(child)
+            # All processes agree on an interruption, so the rest exit once its checkpoint is saved.
+            if child.returncode not in (0, Interrupted.exit_status):
+                deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+    failed = [child for child in exited if child.returncode]
+    # When a process dies JAX aborts the others, and their exits may be seen before its own.
+    killed = [c for c in failed if c.returncode < 0 and c.returncode != -signal.SIGABRT]
+    return next(iter(killed + failed), None)
 
 
-class _Child:
-    def __init__(
-        self, words: list[str], rank: int, count: int, exits: "queue.Queue[tuple[int, int]]"
-    ) -> None:
-        self.answer = ""
-        self.process = subprocess.Popen(
-            words,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=os.environ
-            | {lifeline.MARK: "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"},
-            start_new_session=True,  # or Ctrl-C would come twice: from the terminal, and from us
-            encoding="utf-8",
-            errors="replace",
-        )
-        if (os.cpu_count() or 1) >= 2 * count:  # Gloo's thread spins, and needs a core beside XLA's
-            share_cores(self.process.pid, rank, count)
-        jobs: list[Callable[[], None]] = [
-            lambda: self._relay(self.process.stdout, rank),
-            lambda: self._relay(self.process.stderr, rank),
-            lambda: exits.put((rank, self.process.wait())),
+class _OutputRelay:
+    """Prints a child's output with its rank before each line, and keeps its JSON result."""
+
+    def __init__(self, child: Child, rank: int) -> None:
+        self.json_line, self._rank = "", rank
+        self._threads = [
+            threading.Thread(target=self._relay, args=(pipe, pipe is child.stdout), daemon=True)
+            for pipe in (child.stdout, child.stderr)
         ]
-        self._threads = [threading.Thread(target=job, daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 
-    def _relay(self, source: IO[str] | None, rank: int) -> None:
-        for line in source or ():
-            if source is self.process.stdout and line.startswith("{"):
-                self.answer = line
-            elif not line.startswith("[Gloo] Rank"):  # a greeting for each new group of devices
-                target = sys.stderr if line.startswith("warning: ") else sys.stdout
-                with suppress(OSError):  # the pipe must be drained, even if nobody reads on
-                    print(f"[{rank}] {line.rstrip()}\n", end="", file=target, flush=True)
-
-    def end(self) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
+    def join(self) -> None:
         for thread in self._threads:
             thread.join(_GRACE_SECONDS)
-        for pipe in (self.process.stdin, self.process.stdout, self.process.stderr):
-            if pipe:
-                pipe.close()
 
-
-def share_cores(pid: int, rank: int, count: int) -> None:
-    """Each process would start a busy thread for every core that it may use."""
-    if hasattr(os, "sched_setaffinity"):
-        cores = sorted(os.sched_getaffinity(0))
-        share = len(cores) // count
-        own = cores[rank * share : (rank + 1) * share] or [cores[rank % len(cores)]]
-        with suppress(OSError):
-            os.sched_setaffinity(pid, own)
+    def _relay(self, pipe: IO[bytes], is_stdout: bool) -> None:
+        with io.TextIOWrapper(pipe, encoding="utf-8", errors="replace") as lines:
+            for line in lines:
+                if is_stdout and line.startswith("{"):
+                    self.json_line = line
+                elif not line.startswith("[Gloo] Rank"):  # printed for each new group of devices
+                    target = sys.stderr if line.startswith("warning: ") else sys.stdout
+                    with suppress(OSError):  # the pipe must be drained, even if nobody reads on
+                        print(f"[{self._rank}] {line.rstrip()}\n", end="", file=target, flush=True)
 
 
 def _signal_name(number: int) -> str:

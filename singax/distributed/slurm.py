@@ -1,4 +1,4 @@
-"""Writing and submitting the batch script of a run."""
+"""Writing a Slurm batch script that requeues itself, submitting it, and querying the queue."""
 
 import logging
 import math
@@ -20,9 +20,10 @@ from singax.job.validation import validate
 log = logging.getLogger("singax")
 
 FOLDER = "slurm"
-"""In the run folder: the script, and a log for each submission."""
+"""The subfolder of a run folder that holds the batch script and each submission's log."""
 
 _SBATCH_SECONDS = 300
+_SQUEUE_SECONDS = 60
 
 _SCRIPT = """\
 #!/bin/bash
@@ -61,7 +62,7 @@ exit "$status"
 
 @dataclass(frozen=True)
 class Submission:
-    """A batch script and, unless this was a dry run, its job and where that will write."""
+    """A Slurm batch script, with its job ID and the path of its log unless this was a dry run."""
 
     script: str
     job_id: int | None = None
@@ -80,21 +81,24 @@ def submit(
     *,
     name: str,
     processes: int | None = None,
-    flags: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
     array: str | None = None,
     dry_run: bool = False,
 ) -> Submission:
-    """Queue ``command`` as the tasks of a job. A dry run only returns the script.
+    """Submit a Slurm job in which every task runs ``command``.
 
     Args:
+        section: The job's ``cluster.slurm``, or None for its defaults.
         run: The run folder. If it is a URL, the script and the log go under the working folder.
-        processes: The tasks over all nodes; by default one on each.
-        flags: Values that replace those of ``section``.
-        array: Makes it an array of such jobs, as in ``1-4,7%2``.
+        name: The job's name in the queue.
+        processes: The number of tasks over all nodes; by default one on each node.
+        overrides: Values that replace those of ``section``.
+        array: The indices of a job array, as in ``1-4,7%2``.
+        dry_run: Only return the script, and write nothing.
     """
-    section = _with_flags(section or SlurmSection(), flags or {})
+    section = _overridden(section or SlurmSection(), overrides or {})
     folder = (Path(FOLDER) if "://" in str(run) else Path(run) / FOLDER).absolute()
-    script = batch_script(section, command, folder, name, processes or section.nodes, array)
+    script = _batch_script(section, command, folder, name, processes or section.nodes, array)
     if dry_run:
         return Submission(script)
     with writing(folder):
@@ -102,10 +106,29 @@ def submit(
     with writing(folder / "job.sh"), replacing(folder / "job.sh") as scratch:
         scratch.write_text(script, "utf-8")
     job_id = _sbatch(folder / "job.sh")
-    return Submission(script, job_id, display_path(folder / f"{job_id}{'_*' * bool(array)}.log"))
+    log_name = f"{job_id}_*.log" if array else f"{job_id}.log"
+    return Submission(script, job_id, display_path(folder / log_name))
 
 
-def batch_script(
+def node_count(section: SlurmSection | None, overrides: Mapping[str, Any]) -> int:
+    """The number of nodes that ``cluster.slurm`` asks for once ``overrides`` are applied."""
+    return overrides.get("nodes") or (section.nodes if section else 1)
+
+
+def is_queued(job_id: int) -> bool:
+    """Whether a Slurm job, or any task of a job array, is still pending or running."""
+    argv = ["squeue", "--noheader", f"--jobs={job_id}", "--format=%T"]
+    try:
+        done = subprocess.run(argv, capture_output=True, timeout=_SQUEUE_SECONDS)
+    except subprocess.TimeoutExpired:
+        return True
+    except OSError:
+        return False
+    # For a job that it has forgotten, squeue fails and prints nothing on standard output.
+    return bool(done.stdout.strip())
+
+
+def _batch_script(
     section: SlurmSection,
     command: Sequence[str],
     folder: Path,
@@ -113,28 +136,31 @@ def batch_script(
     processes: int,
     array: str | None,
 ) -> str:
-    """A script that runs ``command`` as each task, and requeues the job when they stop to save."""
+    """A batch script that runs ``command`` in each task, and requeues the job if a signal stops it."""
     # A task that has saved exits with a status other than 0, and the rest may still be saving.
     srun = ["srun", "--kill-on-bad-exit=0", "--export=ALL"]
-    srun += ["--label"] * (processes > 1)
+    if processes > 1:
+        srun.append("--label")
     if section.cpus:  # some releases of srun do not take this over from sbatch
         srun.append(f"--cpus-per-task={section.cpus}")
-    options = _sbatch_options(section, name, processes) + [f"--array={array}"] * bool(array)
+    options = _sbatch_options(section, name, processes)
+    if array:
+        options.append(f"--array={array}")
     return _SCRIPT.format(
         directives="\n".join(map(_directive, options)),
         # One job of an array has the number of the whole array, and would requeue them all.
         job="${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if array else "$SLURM_JOB_ID",
-        folder=_shell_word(str(folder)),
-        working_folder=_shell_word(str(Path.cwd())),
+        folder=_shell_quote(str(folder)),
+        working_folder=_shell_quote(str(Path.cwd())),
         setup="".join(f"{line}\n" for line in section.setup),
-        srun=" ".join(srun) + " \\\n  " + " ".join(map(_shell_word, command)),
+        srun=" ".join(srun) + " \\\n  " + " ".join(map(_shell_quote, command)),
         saved=Interrupted.exit_status,
         requeues=section.requeues,
     )
 
 
-def _with_flags(section: SlurmSection, flags: Mapping[str, Any]) -> SlurmSection:
-    problems, values = Problems(), section.model_dump() | dict(flags)
+def _overridden(section: SlurmSection, overrides: Mapping[str, Any]) -> SlurmSection:
+    problems, values = Problems(), section.model_dump() | dict(overrides)
     at = Position("the command line")
     changed = validate(SlurmSection.model_validate, values, "cluster.slurm", at, problems)
     problems.check()
@@ -176,23 +202,27 @@ def _tasks_per_node(section: SlurmSection, processes: int) -> int:
 
 
 def _directive(option: str) -> str:
-    """sbatch splits these lines itself, and a backslash escapes even inside its quotes."""
+    """The ``#SBATCH`` line for an option, quoted by sbatch's rules, which are not the shell's."""
     name, equals, value = option.partition("=")
     if not re.fullmatch(r"[\w@%+=:,./-]*", value, re.ASCII):
+        # In sbatch a backslash escapes even inside quotes.
         value = '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
     return f"#SBATCH {name}{equals}{value}"
 
 
-def _shell_word(text: str) -> str:
-    """One word on one line, since sbatch looks for directives without regard to quotes."""
+def _shell_quote(text: str) -> str:
+    """Quote text for Bash on a single line, since sbatch reads ``#SBATCH`` lines even inside quotes."""
     if text.isprintable():
         return shlex.quote(text)
-    plain = (b for b in range(32, 127) if b not in b"'\\")
-    spelled = {byte: chr(byte) for byte in plain}
-    return "$'" + "".join(spelled.get(b, f"\\x{b:02x}") for b in os.fsencode(text)) + "'"
+    escaped = "".join(
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
+        for byte in os.fsencode(text)
+    )
+    return f"$'{escaped}'"
 
 
 def _sbatch(script: Path) -> int:
+    """Submit a batch script, and return the ID of its job."""
     try:
         done = subprocess.run(
             ["sbatch", "--parsable", str(script)],

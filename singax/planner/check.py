@@ -1,4 +1,4 @@
-"""A plan beside the pure ones, each checked against the program that XLA compiles for it."""
+"""Comparing the planner's choice with pure data and tensor parallelism, by compiling each plan."""
 
 import logging
 from collections.abc import Mapping
@@ -24,12 +24,17 @@ from singax.training.compiled_step import CompiledStep
 
 log = logging.getLogger("singax")
 
-_ATTEMPTS = 4
+_MAX_ATTEMPTS = 4
 
 
 @dataclass(frozen=True)
-class Compiled:
-    """Of one device in one step, in bytes: its arguments and scratch, and what it sends by kind."""
+class CompiledCost:
+    """What a compiled training step costs one device, as XLA reports it.
+
+    Attributes:
+        memory: The bytes of its arguments, outputs and scratch space.
+        collectives: The bytes that it sends, by kind of collective.
+    """
 
     memory: int
     collectives: Mapping[str, int]
@@ -40,17 +45,26 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedPlan:
+    """A parallelism plan, with the cost of its compiled training step if that was compiled."""
+
     plan: Plan
-    compiled: Compiled | None
+    compiled: CompiledCost | None
 
 
 def compare_plans(
     job: Job, devices: int, memory: int | None = None, *, compiles: bool = True
-) -> dict[str, Checked]:
-    """The ``chosen`` plan, and the pure ``data`` and ``model`` ones as far as they are possible.
+) -> dict[str, CheckedPlan]:
+    """Plan a job for ``devices`` devices that need not be present, beside the two pure plans.
 
-    Call it before JAX computes anything, so that the CPU can still be divided.
+    Call it before JAX computes anything, so that the CPU can still be split into virtual devices.
+
+    Args:
+        memory: The bytes that each device holds; by default there is no limit.
+        compiles: Also compile each plan, and choose another if the program exceeds ``memory``.
+
+    Returns:
+        The plan ``"chosen"``, and those of pure ``"data"`` and ``"model"`` parallelism if possible.
     """
     if compiles and devices > MAX_VIRTUAL_DEVICES:
         log.warning(
@@ -65,8 +79,8 @@ def compare_plans(
     if compiles and best.stage > 1:
         log.warning("the plans are not compiled: a pipeline is not one program")
         compiles = False
-    compiler = _Compiler(job, data, net, compiles)
-    found = {"chosen": _fitting(planner, compiler, best, memory, shard_state)}
+    compiler = _PlanCompiler(job, data, net, compiles)
+    found = {"chosen": _fit_in_memory(planner, compiler, best, memory, shard_state)}
     for partition in ("data", "model"):
         if pure := planner.pure(partition, shard_state=shard_state):
             found[partition] = compiler.checked(pure)
@@ -86,8 +100,11 @@ def _data_and_net(job: Job) -> tuple[Data, Net]:
     return data, net
 
 
-class _Compiler:
-    """Compiles one accumulated part with the reference kernels, which every platform has."""
+class _PlanCompiler:
+    """Compiles a job's training step under different plans, for virtual CPU devices.
+
+    It compiles one gradient accumulation step, with the reference kernels that every platform has.
+    """
 
     def __init__(self, job: Job, data: Data, net: Net, compiles: bool) -> None:
         train = job.train.model_copy(
@@ -96,18 +113,18 @@ class _Compiler:
         cluster = job.cluster.model_copy(update={"device": "cpu"})
         self._job = replace(job, train=train, cluster=cluster)
         self._data, self._fields, self._compiles = data, net.fields, compiles
-        self._done: list[tuple[Job, Compiled]] = []
+        self._cache: list[tuple[Job, CompiledCost]] = []
 
-    def checked(self, plan: Plan) -> Checked:
+    def checked(self, plan: Plan) -> CheckedPlan:
         if not self._compiles:
-            return Checked(plan, None)
+            return CheckedPlan(plan, None)
         job = planned(self._job, plan)
-        found = next((compiled for other, compiled in self._done if other == job), None)
+        found = next((compiled for other, compiled in self._cache if other == job), None)
         if found is None:
-            self._done.append((job, found := self._compile(job)))
-        return Checked(plan, found)
+            self._cache.append((job, found := self._compile(job)))
+        return CheckedPlan(plan, found)
 
-    def _compile(self, job: Job) -> Compiled:
+    def _compile(self, job: Job) -> CompiledCost:
         mesh = make_mesh(job.cluster)
         net = build_net(job, self._fields, mesh)
         lowered = CompiledStep(PreparedJob(job, self._data, net, place(job, net, mesh))).lowered()
@@ -118,21 +135,21 @@ class _Compiler:
         assert sizes
         fresh_outputs = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
         memory = sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + fresh_outputs
-        return Compiled(memory, bytes_sent(program.as_text() or "", mesh.size))
+        return CompiledCost(memory, bytes_sent(program.as_text() or "", mesh.size))
 
 
-def _fitting(
-    planner: Planner, compiler: _Compiler, first: Plan, memory: int | None, shard_state: bool
-) -> Checked:
-    """The plan, or if its program is larger than foreseen, the best that leaves room for that."""
+def _fit_in_memory(
+    planner: Planner, compiler: _PlanCompiler, first: Plan, memory: int | None, shard_state: bool
+) -> CheckedPlan:
+    """Compile ``first``; while the program exceeds ``memory``, plan again with a smaller budget."""
     tried = [compiler.checked(first)]
     while memory is not None and (last := tried[-1]).compiled and last.compiled.memory > memory:
         smallest = planner.smallest(shard_state=shard_state)
         if last.plan.cost.memory <= smallest.cost.memory:
             raise too_large(last.plan, last.compiled.memory, memory, compiled=True)
         budget = int(last.plan.cost.memory * memory / last.compiled.memory)
-        hopeful = budget >= smallest.cost.memory and len(tried) < _ATTEMPTS
-        plan = planner.best(budget, shard_state=shard_state) if hopeful else smallest
+        search_again = budget >= smallest.cost.memory and len(tried) < _MAX_ATTEMPTS
+        plan = planner.best(budget, shard_state=shard_state) if search_again else smallest
         tried.append(compiler.checked(plan))
     if len(tried) > 1 and tried[0].compiled:
         log.warning(

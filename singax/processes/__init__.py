@@ -1,1 +1,4 @@
-"""Operating-system processes: finding a run's other processes, stop signals and child processes."""
+"""Operating-system processes: peer discovery, stop signals, child processes and their devices.
+
+Every run imports this package, so nothing in it imports JAX.
+"""

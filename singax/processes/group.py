@@ -1,4 +1,4 @@
-"""The processes of a run, as the trainer sees them."""
+"""The interface through which the trainer coordinates its processes, implemented for one process."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import numpy as np
 
 
 class Requests(NamedTuple):
-    """What a process wants, and what all must then do after the same step.
+    """Requests to stop training or save a checkpoint, which all processes act on at the same step.
 
     Attributes:
         signal: The number of a signal that asks to stop, or 0.
@@ -22,9 +22,15 @@ class Requests(NamedTuple):
 
 
 class ProcessGroup:
-    """One process alone. `singax.cluster` has the group of many, which all make the same calls.
+    """The processes of a training run; this base class is the group of a single process.
 
-    The leader alone reads and writes the run folder, so the others need not be able to see it.
+    `singax.distributed.process_group.JaxProcessGroup` is the group of many. Every method is a
+    collective: all processes must call it, in the same order.
+
+    Attributes:
+        size: The number of processes.
+        is_primary: Whether this is rank 0. Only rank 0 reads and writes the run folder, so the
+            others need no shared file system.
     """
 
     size = 1
@@ -32,17 +38,24 @@ class ProcessGroup:
 
     @contextmanager
     def propagate_errors(self) -> Iterator[None]:
-        """An error in this block, which must not communicate, is raised in every process."""
+        """Raise in every process a singax error that any process raises inside the block.
+
+        The block itself must not communicate.
+        """
         yield
 
     def broadcast(self, message: Any) -> Any:
-        """The leader's message, which is plain JSON data."""
+        """Send a JSON-serializable value from rank 0 to every process, and return it."""
         return message
 
     def broadcast_arrays(self, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The leader's arrays."""
+        """Send named NumPy arrays from rank 0 to every process, and return them."""
         return dict(arrays)
 
     def poll(self, step: int, own: Requests) -> Requests:
-        """What is to be done now. A request is granted in a short while, if it is repeated."""
+        """Combine the processes' requests to stop or save, and return those to act on at this step.
+
+        Several processes do not compare their requests at every step, so repeat a request until
+        it is returned.
+        """
         return own

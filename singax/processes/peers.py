@@ -1,34 +1,34 @@
-"""Finding the other processes of a run, from flags or from what started this one.
+"""Finding a process's rank and coordinator, from flags or from Slurm, MPI, Kubernetes or a TPU pod.
 
-Only the environment is read: nothing is probed unless it says that this is a pod.
+Only the environment and the device files are read; nothing here uses the network.
 """
 
 import importlib.util
 import os
 import re
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeAlias
 
 from singax.base.errors import InputError, import_extra
-
-Environment: TypeAlias = Mapping[str, str]
+from singax.processes.resources import Environment, gpu_share
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(61440, 65536)
-"""Above those that Linux hands out by itself."""
+"""The coordinator ports to choose from, which lie above Linux's ephemeral range."""
 
 
 @dataclass(frozen=True)
 class Peers:
-    """A process's place in a run. JAX finds what is None, by ``method`` if one is named.
+    """The arguments of ``jax.distributed.initialize`` for one process. JAX detects those left None.
 
     Attributes:
-        coordinator: Where process 0 listens, as ``host:port``.
-        local: This process's number among those on its machine, and their count. It is None if
+        coordinator: Where rank 0 listens, as ``host:port``.
+        processes: The number of processes in the run.
+        rank: This process's index among them, from 0.
+        local: This process's local rank, and the number of processes on its machine. None if
             the process is to use every GPU that it can see.
+        method: JAX's ``cluster_detection_method``; ``"deactivate"`` turns detection off.
     """
 
     coordinator: str | None = None
@@ -39,20 +39,25 @@ class Peers:
 
     @property
     def on_loopback(self) -> bool:
+        """Whether the coordinator has a loopback address, so that all processes are on this machine."""
         host = (self.coordinator or "").rpartition(":")[0]
         return host in ("localhost", "[::1]") or bool(re.fullmatch(r"127(\.\d+){3}", host))
 
     def gpus(self, visible: int) -> list[int] | None:
-        """This process's share of its machine's GPUs, or None for all that it sees."""
+        """The indices of this process's share of the ``visible`` GPUs, or None to use them all.
+
+        Raises:
+            InputError: The GPUs do not divide equally, which a device mesh needs.
+        """
         if self.local is None or self.local[1] == 1 or visible <= 1:
             return None
-        place, count = self.local
+        local_rank, count = self.local
         if visible % count:
             raise InputError(
                 f"{count} processes on this machine cannot share its {visible} GPUs equally",
                 hint="start one for the machine or one for each GPU, or set CUDA_VISIBLE_DEVICES",
             )
-        return list(range(place * visible // count, (place + 1) * visible // count))
+        return gpu_share(range(visible), local_rank, count)
 
 
 def find_peers(
@@ -61,7 +66,11 @@ def find_peers(
     rank: int | None = None,
     environment: Environment = os.environ,
 ) -> Peers | None:
-    """None for a process on its own. What is given by hand beats what is found."""
+    """This process's place in a multi-process run, or None if it runs alone.
+
+    The arguments take precedence over ``SINGAX_COORDINATOR``, ``SINGAX_PROCESSES`` and
+    ``SINGAX_RANK``, and those over what MPI, Slurm, Kubernetes or a TPU pod provides.
+    """
     coordinator = coordinator or environment.get("SINGAX_COORDINATOR") or None
     processes = _number(environment, "SINGAX_PROCESSES") if processes is None else processes
     rank = _number(environment, "SINGAX_RANK") if rank is None else rank
@@ -69,10 +78,7 @@ def find_peers(
     given = {key: value for key, value in given.items() if value is not None}
     if processes == 1 and not rank:
         return None
-    found = None
-    if len(given) < 3:  # MPI comes first, since mpirun often runs inside a Slurm job
-        finders = (_mpi, _slurm, _kubernetes, _tpu_pod)
-        found = next(filter(None, (find(environment) for find in finders)), None)
+    found = _detect(environment) if len(given) < 3 else None
     if found is None and not given:
         return None
     peers = replace(found or Peers(method="deactivate"), **given)  # type: ignore[arg-type]
@@ -87,11 +93,14 @@ def find_peers(
     return peers
 
 
-def visible_gpus(environment: Environment = os.environ) -> int:
-    """How many GPUs this process can see, found without starting CUDA."""
-    if (listed := environment.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return len([name for name in listed.split(",") if name.strip() not in ("", "-1")])
-    return len(list(Path("/dev").glob("nvidia[0-9]*")))
+def _detect(environment: Environment) -> Peers | None:
+    # MPI comes first, since mpirun often runs inside a Slurm job.
+    return (
+        _mpi(environment)
+        or _slurm(environment)
+        or _kubernetes(environment)
+        or _tpu_pod(environment)
+    )
 
 
 def _check(peers: Peers) -> None:
@@ -113,45 +122,49 @@ def _check(peers: Peers) -> None:
 
 
 def _slurm(environment: Environment) -> Peers | None:
-    """Only srun starts tasks: a batch script's own process has no step."""
+    """The peers of a task that srun started. A batch script's own process has none."""
     tasks = _number(environment, "SLURM_STEP_NUM_TASKS", "SLURM_NTASKS") or 1
     nodes = environment.get("SLURM_STEP_NODELIST")
     if tasks == 1 or not nodes:
         return None
-    per_node = environment.get("SLURM_STEP_TASKS_PER_NODE") or environment.get(
-        "SLURM_TASKS_PER_NODE"
-    )
-    counts = [
-        int(count)
-        for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", per_node or "")
-        for _ in range(int(times or 1))
-    ]
+    counts = _slurm_tasks_per_node(environment)
     first = re.sub(r"\[(\d+)[^\]]*\]", r"\1", nodes)  # node[07-09,12],other is node07,other
     one_node = "," not in nodes and not re.search(r"\[[^\]]*-", nodes)
     node = _number(environment, "SLURM_NODEID") or 0
-    here = counts[node] if node < len(counts) else tasks if one_node else 1
-    bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in environment.get(
-        "SLURM_TRES_PER_TASK", ""
-    )
+    local_tasks = tasks if one_node else 1
+    if node < len(counts):
+        local_tasks = counts[node]
+    per_task = environment.get("SLURM_TRES_PER_TASK", "")
+    gpus_bound = "SLURM_GPUS_PER_TASK" in environment or "gpu" in per_task
     step = (environment.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID"))
     return Peers(
         f"{LOOPBACK if one_node else first.partition(',')[0]}:{_port(*step)}",
         tasks,
         _number(environment, "SLURM_PROCID"),
-        None if bound else (_number(environment, "SLURM_LOCALID") or 0, here),
+        None if gpus_bound else (_number(environment, "SLURM_LOCALID") or 0, local_tasks),
         "deactivate",
     )
 
 
+def _slurm_tasks_per_node(environment: Environment) -> list[int]:
+    """The number of tasks on each node; Slurm writes ``[4, 4, 2]`` as ``4(x2),2``."""
+    text = environment.get("SLURM_STEP_TASKS_PER_NODE") or environment.get("SLURM_TASKS_PER_NODE")
+    return [
+        int(count)
+        for count, times in re.findall(r"(\d+)(?:\(x(\d+)\))?", text or "")
+        for _ in range(int(times or 1))
+    ]
+
+
 def _mpi(environment: Environment) -> Peers | None:
-    """Open MPI's mpirun, or the Hydra of MPICH and Intel MPI."""
+    """The peers of a process that the mpirun of Open MPI, MPICH or Intel MPI started."""
     size = _number(environment, "OMPI_COMM_WORLD_SIZE", "PMI_SIZE") or 1
-    here = _number(environment, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
-    if size == 1 or here is None:
+    local_size = _number(environment, "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+    if size == 1 or local_size is None:
         return None
     rank = _number(environment, "OMPI_COMM_WORLD_RANK", "PMI_RANK")
-    local = _number(environment, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID") or 0, here
-    if here == size:
+    local = _number(environment, "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID") or 0, local_size
+    if local_size == size:
         job = environment.get("PMIX_NAMESPACE") or str(os.getppid())
         return Peers(f"{LOOPBACK}:{_port(job)}", size, rank, local, "deactivate")
     method = "ompi" if "OMPI_MCA_orte_hnp_uri" in environment else "deactivate"
@@ -161,7 +174,7 @@ def _mpi(environment: Environment) -> Peers | None:
 
 
 def _kubernetes(environment: Environment) -> Peers | None:
-    """An indexed Job or a JobSet. Any other pod is a machine like any other."""
+    """The peers of a pod in an indexed Kubernetes Job or a JobSet. Other pods run alone."""
     index = _number(environment, "JOB_COMPLETION_INDEX")
     if "KUBERNETES_SERVICE_HOST" not in environment or index is None:
         return None
@@ -169,6 +182,7 @@ def _kubernetes(environment: Environment) -> Peers | None:
 
 
 def _tpu_pod(environment: Environment) -> Peers | None:
+    """Empty peers, for JAX to fill in, on a TPU host that may be one of several."""
     hosts = environment.get("TPU_WORKER_HOSTNAMES")
     sliced = "MEGASCALE_COORDINATOR_ADDRESS" in environment
     return Peers() if _is_tpu_host() and (hosts is None or "," in hosts or sliced) else None
@@ -180,11 +194,12 @@ def _is_tpu_host() -> bool:
 
 
 def _port(*job: str) -> int:
+    """A coordinator port that every process derives alike from the identifiers of its job."""
     return _PORTS[zlib.crc32("/".join(job).encode()) % len(_PORTS)]
 
 
 def _number(environment: Environment, *names: str) -> int | None:
-    """The first of these variables that is set."""
+    """The integer in the first of the named environment variables that is set, or None."""
     for name in names:
         if text := environment.get(name, "").strip():
             if not (text.isascii() and text.isdecimal() and len(text) < 10):

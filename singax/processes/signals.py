@@ -1,4 +1,4 @@
-"""Turning the signals that ask a job to stop into a request to save first."""
+"""Catching SIGTERM, SIGUSR1 and Ctrl-C, so that training can save a checkpoint before it stops."""
 
 import signal
 import threading
@@ -7,20 +7,25 @@ from typing import Any, Self
 
 
 class StopSignals:
-    """While entered, SIGTERM, SIGUSR1 and Ctrl-C set ``received``. A second Ctrl-C stops at once."""
+    """A context manager that records SIGTERM, SIGUSR1 and Ctrl-C instead of ending the process.
+
+    The signal is stored in ``received``. A second Ctrl-C raises `KeyboardInterrupt`.
+    """
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
-        self._before: dict[signal.Signals, Any] = {}
+        self._previous_handlers: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():  # no other may set handlers
+        if threading.current_thread() is threading.main_thread():  # only it may set handlers
             numbers = signal.SIGTERM, signal.SIGUSR1, signal.SIGINT
-            self._before = {number: signal.signal(number, self._handle) for number in numbers}
+            self._previous_handlers = {
+                number: signal.signal(number, self._handle) for number in numbers
+            }
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._previous_handlers.items():
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:

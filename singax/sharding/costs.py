@@ -1,6 +1,6 @@
-"""What a layer costs one device in a training step: arithmetic, bytes sent and memory.
+"""The planner's cost model: a layer's FLOPs, communication and memory on one device per step.
 
-It follows what `compiler.sharding` asks of XLA, with collectives counted as rings.
+It mirrors the sharding constraints of `compiler.sharding`, and counts collectives as ring algorithms.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from singax.graph import Node
 from singax.graph.node import Partition, edge, producer
 from singax.graph.shapes import Signature
 from singax.layers import Attention, Conv, ConvTranspose
-from singax.sharding.stages import stage_places
+from singax.sharding.stages import stage_indices
 
 # Round figures for accelerators on a fast link. They are the same on every machine, so that a
 # laptop and a cluster choose the same plan, and only their ratios matter.
@@ -28,7 +28,13 @@ SECONDS_PER_MESSAGE = 1e-5
 
 
 class Cost(NamedTuple):
-    """Of one device. ``messages`` counts the collectives that the computation must wait for."""
+    """The estimated cost of one training step on one device.
+
+    Attributes:
+        sent: The bytes that the device sends.
+        messages: The number of collectives that computation must wait for.
+        memory: The bytes that the device holds.
+    """
 
     flops: float = 0
     sent: float = 0
@@ -42,11 +48,12 @@ class Cost(NamedTuple):
 
 
 def total(costs: Iterable[Cost]) -> Cost:
+    """The sum of several costs, field by field."""
     return Cost(*map(sum, zip(*costs, strict=True)))
 
 
 class Layout(NamedTuple):
-    """Into how many parts an array's batch and its features are cut."""
+    """How an activation is sharded: the number of shards along its batch and its feature axis."""
 
     rows: int
     features: int = 1
@@ -55,53 +62,66 @@ class Layout(NamedTuple):
     def parts(self) -> int:
         return self.rows * self.features
 
-    def lacks(self, wanted: "Layout") -> float:
-        """The share of the array that a device must receive in order to hold it as ``wanted``."""
+    def missing(self, wanted: "Layout") -> float:
+        """The fraction of an array that a device must receive to reshard it as ``wanted``."""
         common = max(self.rows, wanted.rows) * max(self.features, wanted.features)
         return 1 / wanted.parts - 1 / common
 
 
-class Flow(NamedTuple):
-    """An input. ``gradient`` says that one flows back, and ``crosses`` that it changes stage."""
+class LayerInput(NamedTuple):
+    """One input of a layer, as the cost model sees it.
+
+    Attributes:
+        size: Its bytes for the whole batch.
+        has_gradient: Whether a gradient flows back through it.
+        crosses_stages: Whether it comes from another pipeline stage.
+    """
 
     edge: str
     size: int
-    gradient: bool
-    crosses: bool
+    has_gradient: bool
+    crosses_stages: bool
 
 
 @dataclass(frozen=True)
-class Work:
-    """What one layer does for a whole batch, on any mesh. Sizes are in bytes.
+class LayerProfile:
+    """A layer's FLOPs and array sizes for a whole batch, which do not depend on the mesh.
 
     Attributes:
-        flops: Forward and backward.
-        weights: Its own parameters; a tied one counts for its first user.
-        trained: Those of them that get a gradient.
-        kept: Its outputs and data fields, if they stay until the backward pass.
-        width: The model axis must divide this; 0 for a layer without parameters.
-        inner_steps: How often it multiplies what it has just computed, as attention does once
-            and a recurrent layer at each position.
-        regroups: It has no parameters, and moves values from one feature to another.
+        flops: For the forward and backward passes together.
+        weight_bytes: Its parameters; a tied parameter counts for its first user.
+        trained_bytes: The part of ``weight_bytes`` that gets a gradient.
+        activation_bytes: Its outputs and data fields, if they are kept for the backward pass.
+        width: The size of the model axis must divide this; 0 for a layer without parameters.
+        inner_steps: How often it multiplies its own intermediate result by a weight: once for
+            attention, and at each position for a recurrent layer.
+        mixes_features: It has no parameters and moves values between features, as a reshape does.
     """
 
     node: Node
     stage: int
-    inputs: tuple[Flow, ...]
+    inputs: tuple[LayerInput, ...]
     outputs: tuple[str, ...]
-    output_size: int
+    output_bytes: int
     flops: int
-    weights: int
-    trained: int
-    kept: int
+    weight_bytes: int
+    trained_bytes: int
+    activation_bytes: int
     width: int
     inner_steps: int
-    regroups: bool
+    mixes_features: bool
 
 
 @dataclass(frozen=True)
-class Devices:
-    """One stage's devices and how they are used. ``slots`` are further copies of a parameter."""
+class CostModel:
+    """Estimates what layers cost on the ``data`` by ``model`` mesh of one pipeline stage.
+
+    Attributes:
+        rows: The batch size.
+        slots: The arrays that training keeps for each parameter besides its value and gradient,
+            such as Adam's two moments.
+        shard_state: Whether parameters and optimizer state are sharded (FSDP).
+    """
 
     data: int
     model: int
@@ -110,102 +130,108 @@ class Devices:
     shard_state: bool
 
     def layout(self, partition: Partition) -> Layout:
+        """How the activations of a layer with this ``partition`` are sharded."""
         if partition == "model":
             return Layout(self.data, self.model)
-        both = self.data * self.model
-        return Layout(1 if partition == "none" else self.data if self.rows % both else both)
+        if partition == "none":
+            return Layout(1)
+        devices = self.data * self.model
+        return Layout(self.data if self.rows % devices else devices)
 
-    def cost(self, work: Work, partition: Partition, inputs: Sequence[Partition]) -> Cost:
-        """``inputs`` are the partitions of the layers that it reads."""
+    def cost(self, layer: LayerProfile, partition: Partition, inputs: Sequence[Partition]) -> Cost:
+        """A layer's cost on one device, given its partition and those of the layers that it reads."""
         own = self.layout(partition)
-        arrivals = zip(work.inputs, map(self.layout, inputs), strict=True)
-        computing = Cost(work.flops / own.parts, memory=work.kept / own.parts)
-        moves = [self._move(work, flow, held, own) for flow, held in arrivals]
-        return total([computing, self._inside(work, own), self._parameters(work, own), *moves])
+        compute = Cost(layer.flops / own.parts, memory=layer.activation_bytes / own.parts)
+        resharding = [
+            self._resharding(layer, x, self.layout(held), own)
+            for x, held in zip(layer.inputs, inputs, strict=True)
+        ]
+        return total([compute, self._internal(layer, own), self._weights(layer, own), *resharding])
 
-    def _move(self, work: Work, flow: Flow, held: Layout, own: Layout) -> Cost:
-        # A layer that is split by feature reads every feature, and has a term of each gradient.
-        gathers = own.features > 1 and work.width > 0
+    def _resharding(self, layer: LayerProfile, x: LayerInput, held: Layout, own: Layout) -> Cost:
+        """The cost of bringing an input from the layout ``held``, and sending its gradient back."""
+        # A tensor-parallel layer reads every feature, and has a partial sum of each gradient.
+        gathers = own.features > 1 and layer.width > 0
         wanted = Layout(own.rows) if gathers else own
-        forward = held.lacks(wanted)
+        forward = held.missing(wanted)
         backward = _ring(own.features) / own.rows if gathers else 0
         if not gathers or held.parts < own.parts:
-            backward += own.lacks(held)
-        border = flow.crosses / held.parts
-        shares = [forward + border, (backward + border) * flow.gradient]
-        copy = flow.size / wanted.parts if forward and work.width else 0
-        return Cost(0, flow.size * sum(shares), sum(share > 0 for share in shares), copy)
+            backward += own.missing(held)
+        between_stages = 1 / held.parts if x.crosses_stages else 0
+        shares = [forward + between_stages]
+        if x.has_gradient:
+            shares.append(backward + between_stages)
+        copy = x.size / wanted.parts if forward and layer.width else 0
+        return Cost(0, x.size * sum(shares), sum(share > 0 for share in shares), copy)
 
-    def _inside(self, work: Work, own: Layout) -> Cost:
-        if own.features == 1 or not (work.inner_steps or work.regroups):
+    def _internal(self, layer: LayerProfile, own: Layout) -> Cost:
+        """The cost of the collectives inside a tensor-parallel layer, forward and backward."""
+        if own.features == 1 or not (layer.inner_steps or layer.mixes_features):
             return Cost()
-        share = _ring(own.features) / (own.parts if work.regroups else own.rows)
-        return Cost(0, 2 * share * work.output_size, 2 * max(work.inner_steps, 1))
+        share = _ring(own.features) / (own.parts if layer.mixes_features else own.rows)
+        return Cost(0, 2 * share * layer.output_bytes, 2 * max(layer.inner_steps, 1))
 
-    def _parameters(self, work: Work, own: Layout) -> Cost:
-        weights, trained = work.weights / own.features, work.trained / own.features
-        holders = self.data * self.model // own.features if self.shard_state else 1
-        sent = 2 * _ring(own.rows) * trained + _ring(holders) * weights
-        stored = (weights + self.slots * trained) / holders
-        # Beside the stored share: the whole parameter if it was gathered, or else its gradient.
-        return Cost(0, sent, 0, stored + (weights if holders > 1 else trained))
+    def _weights(self, layer: LayerProfile, own: Layout) -> Cost:
+        """The cost of storing a layer's parameters, all-reducing their gradients, and FSDP's gather."""
+        weights, trained = layer.weight_bytes / own.features, layer.trained_bytes / own.features
+        shards = self.data * self.model // own.features if self.shard_state else 1
+        sent = 2 * _ring(own.rows) * trained + _ring(shards) * weights
+        stored = (weights + self.slots * trained) / shards
+        # Besides the stored shard: the whole parameter if it was gathered, or else its gradient.
+        return Cost(0, sent, 0, stored + (weights if shards > 1 else trained))
 
 
 def _ring(devices: int) -> float:
-    """The share of an array that each device sends when they gather it, or scatter its sum."""
+    """The fraction of an array that each device sends in a ring all-gather or reduce-scatter."""
     return 1 - 1 / devices
 
 
-def describe(net: Net, stages: int) -> list[Work]:
-    """The layers that a training step runs, in order."""
+def profile_layers(net: Net, stages: int) -> list[LayerProfile]:
+    """A `LayerProfile` for each layer that a training step runs, in order of execution."""
     signatures = net.signatures["train"]
-    wired = replace(net.phases["train"], outputs=tuple(net.metrics("train")))
-    graph = remove_dead_layers(wired)
-    places = stage_places(net, stages)
+    graph = remove_dead_layers(replace(net.phases["train"], outputs=tuple(net.metrics("train"))))
+    indices = stage_indices(net, stages)
     placed = spell_out_placement(graph, signatures)
-    stage = {node.name: places.get(node.stage or 0, 0) for node in placed}
-    kept, learning, counted, works = _kept_outputs(net), set[str](), set[str](), []
-    value_bytes = 4 if net.precision == "f32" else 2
+    stage_of = {node.name: indices.get(node.stage or 0, 0) for node in placed}
+    kept, value_bytes = _kept_outputs(net), 4 if net.precision == "f32" else 2
+    with_gradient, counted, profiles = set[str](), set[str](), []
     for node in graph:
-        signature, here = signatures[node.name], stage[node.name]
-        inputs = tuple(
-            Flow(
-                e,
-                value_bytes * x.size,
-                (by := producer(e)) in learning,
-                stage.get(by, here) != here,
-            )
-            for e, x in zip(node.inputs, signature.inputs, strict=True)
-        )
+        signature, stage = signatures[node.name], stage_of[node.name]
+        inputs = []
+        for name, x in zip(node.inputs, signature.inputs, strict=True):
+            source = producer(name)
+            crosses = stage_of.get(source, stage) != stage
+            inputs.append(LayerInput(name, value_bytes * x.size, source in with_gradient, crosses))
         used = {name: net.parameters[name] for name in map(node.stored_name, signature.parameters)}
         own = [parameter for name, parameter in used.items() if name not in counted]
-        fields = {e for e in node.inputs if e in net.fields} - counted
+        fields = {name for name in node.inputs if name in net.fields} - counted
         counted.update(used, fields)
-        passes = [any(not p.frozen for p in used.values()), any(flow.gradient for flow in inputs)]
-        if any(passes):
-            learning.add(node.name)
-        output_size = value_bytes * _size(signature.outputs)
-        works.append(
-            Work(
-                node,
-                here,
-                inputs,
-                outputs=tuple(edge(node.name, i) for i in range(len(signature.outputs))),
-                output_size=output_size,
-                flops=signature.flops * (1 + sum(passes)),
-                weights=4 * _size(own),
-                trained=4 * _size([parameter for parameter in own if not parameter.frozen]),
-                kept=output_size * (node.name in kept) + 4 * _size([net.fields[e] for e in fields]),
-                width=feature_width(node, signature),
-                inner_steps=_inner_steps(signature),
-                regroups=node.layer.moves_only and not used and _changes_features(signature),
-            )
+        # The weights' gradient and the inputs' gradient each cost about one forward pass.
+        backward = [any(not p.frozen for p in used.values()), any(x.has_gradient for x in inputs)]
+        if any(backward):
+            with_gradient.add(node.name)
+        output_bytes = value_bytes * _size(signature.outputs)
+        field_bytes = 4 * _size([net.fields[name] for name in fields])
+        profile = LayerProfile(
+            node,
+            stage,
+            tuple(inputs),
+            outputs=tuple(edge(node.name, i) for i in range(len(signature.outputs))),
+            output_bytes=output_bytes,
+            flops=signature.flops * (1 + sum(backward)),
+            weight_bytes=4 * _size(own),
+            trained_bytes=4 * _size([parameter for parameter in own if not parameter.frozen]),
+            activation_bytes=field_bytes + (output_bytes if node.name in kept else 0),
+            width=feature_width(node, signature),
+            inner_steps=_inner_steps(signature),
+            mixes_features=node.layer.moves_only and not used and _changes_features(signature),
         )
-    return works
+        profiles.append(profile)
+    return profiles
 
 
 def feature_width(node: Node, signature: Signature) -> int:
-    """The most devices that can share a layer's features evenly; 0 if it has no parameters."""
+    """The largest degree of tensor parallelism that divides a layer; 0 if it has no parameters."""
     sizes = [param.shape[-1] if param.shape else 1 for param in signature.parameters.values()]
     if isinstance(node.layer, Attention):
         sizes.append(node.layer.heads)
@@ -215,7 +241,10 @@ def feature_width(node: Node, signature: Signature) -> int:
 
 
 def _kept_outputs(net: Net) -> set[str]:
-    """A fused layer has no output of its own, and one inside a ``remat`` is made again."""
+    """The layers whose outputs stay in memory for the backward pass.
+
+    A fused layer has no output of its own, and gradient checkpointing recomputes those in a group.
+    """
     nodes = net.optimized_graph("train").nodes
     pairs = itertools.zip_longest(nodes, nodes[1:])
     return {a.covers[-1] for a, b in pairs if not (a.remat and b and b.remat == a.remat)}

@@ -17,18 +17,18 @@ AXES = ("stage", "data", "model")
 
 
 class MeshAxes(Options):
-    """How many devices share the work in each way. One axis may be -1: all that remain."""
+    """The number of devices along each axis of the mesh. One axis may be -1: all that remain."""
 
     data: Annotated[Integer, Field(ge=-1)] = 1
-    """Devices that each take a part of the batch."""
+    """Data parallelism: devices that each take a part of the batch."""
     model: Annotated[Integer, Field(ge=-1)] = 1
-    """Devices that each take a part of the features of the layers with ``partition: model``, and
-    a part of the batch in the other layers."""
+    """Tensor parallelism: devices that each take a part of the features of the layers with
+    ``partition: model``, and a part of the batch in the other layers."""
     stage: Annotated[Integer, Field(ge=-1)] = 1
-    """Devices, or sets of them, that each take the layers of a ``stage``."""
+    """Pipeline parallelism: devices, or sets of them, that each take the layers of a ``stage``."""
 
     @model_validator(mode="after")
-    def _sizes(self) -> Self:
+    def _check_sizes(self) -> Self:
         if 0 in (sizes := [self.data, self.model, self.stage]) or sizes.count(-1) > 1:
             raise ValueError("an axis needs 1 or more devices, and only one axis can be -1")
         return self
@@ -38,7 +38,11 @@ class MeshAxes(Options):
 
 
 def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
-    """A mesh to which each process gives its first devices, and all give equally many."""
+    """Arrange devices as a ``(stage, data, model)`` mesh, taking equally many from each process.
+
+    Raises:
+        InputError: The devices are too few for ``axes``, or do not divide among the processes.
+    """
     sizes, platform = [getattr(axes, name) for name in AXES], devices[0].platform
     fixed = abs(math.prod(sizes))
     if len(devices) < fixed or (-1 in sizes and len(devices) % fixed):
@@ -72,11 +76,11 @@ def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
 
 
 def stage_meshes(mesh: Mesh) -> list[Mesh]:
-    """Each stage's devices, with the axes ``data`` and ``model``."""
+    """Split a mesh into one ``(data, model)`` mesh for each pipeline stage."""
     return [Mesh(devices, AXES[1:]) for devices in mesh.devices]
 
 
 def memory_bytes(mesh: Mesh) -> int:
-    """The memory of the mesh's accelerators together, or of this machine."""
+    """The total memory of a mesh's accelerators in bytes; on CPUs, this machine's memory."""
     limit = (mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0)
     return limit * mesh.size or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")

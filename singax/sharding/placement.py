@@ -1,4 +1,4 @@
-"""Which device holds which part of each stored array and of each batch."""
+"""The sharding of parameters, optimizer state and batches over a device mesh."""
 
 import math
 from collections.abc import Mapping
@@ -15,11 +15,18 @@ from singax.sharding.mesh import stage_meshes
 
 
 class Placement:
-    """The parameters of a layer with ``partition: model`` are split along their last axis.
+    """The shardings of a net's parameters, optimizer state and batches on a device mesh.
+
+    Batches are split along their first axis (data parallelism). Parameters are replicated, except
+    that a layer with ``partition: model`` has them split along their last axis (tensor parallelism).
 
     Args:
-        shard_state: Also spread each parameter over the devices that would hold copies of it.
-        homes: The stage of each parameter and statistic. All else lives on the last stage.
+        shard_state: FSDP: shard each parameter over the devices that would otherwise hold copies.
+        homes: The pipeline stage of each parameter and batch statistic. Every other array lives
+            on the last stage.
+
+    Raises:
+        InputError: A tensor-parallel layer's features do not divide among the model axis.
     """
 
     def __init__(
@@ -35,7 +42,7 @@ class Placement:
         self._parameters, self._shard_state = parameters, shard_state
         problems, devices = Problems(), mesh.shape["model"]
         for parameter in parameters.values():
-            if _by_feature(parameter) and parameter.shape[-1] % devices and parameter.owner:
+            if _is_tensor_parallel(parameter) and parameter.shape[-1] % devices and parameter.owner:
                 problems.add(
                     f"{parameter.owner.subject}: its {parameter.shape[-1]} features do not divide "
                     f"among {devices} model devices",
@@ -49,55 +56,58 @@ class Placement:
         return f"{dict(self.mesh.shape)} {specs}"
 
     def whole(self, stage: int) -> NamedSharding:
-        """For an array of which each of a stage's devices has a copy."""
+        """The sharding that replicates an array on every device of one pipeline stage."""
         return NamedSharding(self.stages[stage], PartitionSpec())
 
     def rows(self, count: int, *, axis: int = 0, stage: int = 0) -> NamedSharding:
-        """For an array whose ``axis`` is a batch of ``count`` rows."""
+        """The data-parallel sharding of an array whose ``axis`` is a batch of ``count`` rows."""
         mesh = self.stages[stage]
         return NamedSharding(mesh, PartitionSpec(*[None] * axis, row_axes(mesh, count) or None))
 
     def by_rows(self, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
-        """Inside a compiled function: the batch, held to its `rows` on the first stage."""
+        """Constrain a batch to its data-parallel sharding on the first stage, inside ``jax.jit``."""
         shardings = {name: self.rows(len(array)) for name, array in batch.items()}
         return jax.lax.with_sharding_constraint(dict(batch), shardings)
 
     def own_rows(self, count: int) -> np.ndarray:
-        """The places in a batch of ``count`` rows that this process's devices hold."""
+        """The indices of the rows that this process's devices hold, in a global batch of ``count``."""
         held = self.rows(count).addressable_devices_indices_map((count,)).values()
         return np.unique(np.concatenate([np.arange(count)[index or ()] for index in held]))
 
     def put_rows(self, own: Any, count: int, *, axis: int = 0) -> Any:
-        """A tree of whole batches on the devices, from this process's `own_rows` of each."""
+        """Assemble global batches of ``count`` rows on the devices from this process's `own_rows`."""
         sharding = self.rows(count, axis=axis)
         if sharding.is_fully_addressable:
             return jax.device_put(own, sharding)
 
-        def joined(array: np.ndarray) -> jax.Array:
+        def to_global(array: np.ndarray) -> jax.Array:
             shape = (*array.shape[:axis], count, *array.shape[axis + 1 :])
             return jax.make_array_from_process_local_data(sharding, array, shape)
 
-        return jax.tree.map(joined, own)
+        return jax.tree.map(to_global, own)
 
     def variables(self, tree: Any, stage: int | None = None) -> Any:
-        """Shardings for any tree whose innermost dictionaries are keyed by parameter name.
+        """The shardings of a pytree whose innermost dictionaries are keyed by parameter name.
 
-        The updater's state thus lies as its parameter does. ``stage`` overrides the homes.
+        Optimizer state is thus sharded like its parameter, and any other leaf is replicated.
+
+        Args:
+            stage: Place every leaf on this pipeline stage, instead of its own.
         """
 
         def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
             name = getattr(path[-1], "key", "") if path else ""
             mesh = self.stages[self.homes.get(name, -1) if stage is None else stage]
             parameter = self._parameters.get(name)
-            alike = parameter and parameter.shape == leaf.shape
+            same_shape = parameter and parameter.shape == leaf.shape
             return NamedSharding(
-                mesh, self._spec(parameter) if parameter and alike else PartitionSpec()
+                mesh, self._spec(parameter) if parameter and same_shape else PartitionSpec()
             )
 
         return jax.tree.map_with_path(sharding, tree)
 
     def put(self, tree: Any, stage: int | None = None) -> Any:
-        """The tree on the devices, as `variables` says. Every process passes the same values."""
+        """Move a pytree to the devices, sharded by `variables`. All processes pass the same values."""
         shardings = self.variables(tree, stage)
         if self.everywhere.is_fully_addressable:
             return jax.device_put(tree, shardings)
@@ -107,20 +117,20 @@ class Placement:
         )
 
     def _spec(self, parameter: Parameter) -> PartitionSpec:
+        """A parameter's `PartitionSpec`: tensor parallelism first, and FSDP over the other axes."""
         shape, sizes = parameter.shape, self.mesh.shape
         axes: list[tuple[str, ...]] = [()] * len(shape)
-        free = [name for name in ("data", "model") if sizes[name] > 1]
-        if _by_feature(parameter) and "model" in free:
-            axes[-1] = (free.pop(),)
-        for name in free if self._shard_state else ():
-            left = [
-                n // math.prod(map(sizes.__getitem__, on))
-                for n, on in zip(shape, axes, strict=True)
-            ]
-            if divisible := [axis for axis, n in enumerate(left) if n % sizes[name] == 0]:
-                axes[max(divisible, key=left.__getitem__)] += (name,)
+        unused = [name for name in ("data", "model") if sizes[name] > 1]
+        if _is_tensor_parallel(parameter) and "model" in unused:
+            axes[-1] = ("model",)
+            unused.remove("model")
+        if self._shard_state:
+            for name in unused:  # each shards the longest dimension that it divides
+                shard = [n // math.prod(sizes[a] for a in axes[i]) for i, n in enumerate(shape)]
+                if divisible := [i for i, n in enumerate(shard) if n % sizes[name] == 0]:
+                    axes[max(divisible, key=shard.__getitem__)] += (name,)
         return PartitionSpec(*(on or None for on in axes)) if any(axes) else PartitionSpec()
 
 
-def _by_feature(parameter: Parameter) -> bool:
+def _is_tensor_parallel(parameter: Parameter) -> bool:
     return bool(parameter.shape and parameter.owner and parameter.owner.partition == "model")

@@ -1,4 +1,7 @@
-"""Choosing a mesh and each layer's partition from shapes alone. docs/planner.md has the method."""
+"""Automatic parallelism: choosing the mesh, FSDP and each layer's partition from shapes alone.
+
+docs/planner.md describes the method.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,24 +13,25 @@ from singax.base.units import show_bytes
 from singax.compiler import Net
 from singax.graph import Graph
 from singax.graph.node import Partition
-from singax.sharding.costs import Cost, Devices, describe, feature_width, total
-from singax.sharding.search import Choice, Options, Search
+from singax.sharding.costs import Cost, CostModel, feature_width, profile_layers, total
+from singax.sharding.search import Candidates, LayerPlan, PartitionSearch
 from singax.sharding.stages import named_stages
 
-# In seconds for a byte. At the first, memory decides nothing; at the second, only memory does.
+# In seconds per byte. At the first price only speed matters, and at the second only memory.
 _MEMORY_PRICES = (1e-15, 1.0)
 _BISECTIONS = 12
-_COMFORTABLE = 0.7
-"""The share of the memory that a plan should keep to: XLA also needs scratch space."""
+_MEMORY_FRACTION = 0.7
+"""The fraction of a device's memory that a plan should use, since XLA also needs scratch space."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A mesh and its use.
+    """A parallelism plan: the sizes of the mesh's axes, and how each layer is partitioned.
 
     Attributes:
-        partitions: By name, those of the layers with parameters.
-        layers: What each layer of the training phase does, and what that costs a device.
+        shard_state: Whether parameters and optimizer state are sharded (FSDP).
+        partitions: The partition of each layer that has parameters, by the layer's name.
+        layers: The partition and estimated cost of each layer that a training step runs.
     """
 
     data: int
@@ -35,23 +39,23 @@ class Plan:
     stage: int
     shard_state: bool
     partitions: Mapping[str, Partition]
-    layers: Sequence[Choice]
+    layers: Sequence[LayerPlan]
 
     @property
     def mesh(self) -> str:
-        """As a job file writes it."""
-        stage = f", stage: {self.stage}" * (self.stage > 1)
+        """The mesh as a job file writes it, such as ``{data: 4, model: 2}``."""
+        stage = f", stage: {self.stage}" if self.stage > 1 else ""
         return f"{{data: {self.data}, model: {self.model}{stage}}}"
 
     @cached_property
     def cost(self) -> Cost:
-        """Of one device; in a pipeline, the most of each kind on any stage."""
-        stages = {choice.work.stage for choice in self.layers}
-        sums = [total(c.cost for c in self.layers if c.work.stage == stage) for stage in stages]
+        """The plan's estimated cost on one device; in a pipeline, each field's maximum over stages."""
+        stages = {choice.layer.stage for choice in self.layers}
+        sums = [total(c.cost for c in self.layers if c.layer.stage == stage) for stage in stages]
         return Cost(*map(max, zip(*sums, strict=True)))
 
     def applied(self, graph: Graph) -> Graph:
-        """The declared graph, with a partition on each layer where the default would not do."""
+        """A copy of a job's graph with ``partition`` set wherever the plan departs from the default."""
         nodes = (
             replace(node, partition=chosen)
             if (chosen := self.partitions.get(node.name, "data")) != "data" and not node.partition
@@ -62,21 +66,22 @@ class Plan:
 
 
 class Planner:
-    """Plans for a net that was built for the rows of one accumulated part.
+    """Searches for the best mix of data parallelism, tensor parallelism and FSDP for a net.
 
-    Each keeps the partitions and the stages that layers name.
+    Every plan keeps the ``partition`` and ``stage`` that the net's layers already name.
 
     Args:
-        devices: All of them, over all stages.
-        slots: How many arrays training keeps for each parameter, beside it and its gradient.
+        net: Built for the batch size of one gradient accumulation step.
+        devices: The number of devices, over all pipeline stages.
+        slots: The arrays that training keeps for each parameter besides its value and gradient.
     """
 
     def __init__(self, net: Net, devices: int, slots: float = 1) -> None:
         self._slots, self._rows = slots, next(iter(net.fields.values())).shape[0]
         self._stages = max(n for n in _divisors(devices) if n <= len(named_stages(net.graph)))
         self._devices = devices // self._stages
-        self._works, self._ties = describe(net, self._stages), _ties(net)
-        self._search = Search(self._works, self._ties)
+        self._layers, self._ties = profile_layers(net, self._stages), _ties(net)
+        self._search = PartitionSearch(self._layers, self._ties)
         self._widths: dict[str, int] = {}
         self._given: dict[str, Partition] = {}
         for phase, wired in net.phases.items():
@@ -86,17 +91,21 @@ class Planner:
                     self._widths[tie] = math.gcd(width, self._widths.get(tie, 0))
                     if node.partition:
                         self._given.setdefault(tie, node.partition)
-        split = (tie for tie, partition in self._given.items() if partition == "model")
-        self._given_width = math.gcd(*map(self._widths.__getitem__, split))
+        split = [tie for tie, partition in self._given.items() if partition == "model"]
+        self._given_width = math.gcd(*(self._widths[tie] for tie in split))
 
     def best(self, memory: int | None = None, *, shard_state: bool = False) -> Plan:
-        """The fastest plan that fits comfortably in ``memory`` bytes, or else the smallest.
+        """The fastest plan that fits in 70% of ``memory`` bytes per device, or else the smallest.
 
-        ``shard_state`` rules out the plans without that.
+        Args:
+            shard_state: Consider only plans with FSDP. Otherwise it is used where it is needed.
+
+        Raises:
+            InputError: Even the smallest plan needs more than ``memory``.
         """
-        limit, best = math.inf if memory is None else _COMFORTABLE * memory, None
-        for devices in self._meshes(shard_state):
-            for plan in self._plans(devices, limit, best.cost.seconds if best else math.inf):
+        limit, best = math.inf if memory is None else _MEMORY_FRACTION * memory, None
+        for mesh in self._meshes(shard_state):
+            for plan in self._plans(mesh, limit, best.cost.seconds if best else math.inf):
                 if plan.cost.memory <= limit and (not best or _faster(plan, best)):
                     best = plan
         best = best or self.smallest(shard_state=shard_state)
@@ -105,24 +114,24 @@ class Planner:
         return best
 
     def smallest(self, *, shard_state: bool = False) -> Plan:
-        """The plan that needs the least memory."""
+        """The parallelism plan that needs the least memory per device."""
         meshes, price = self._meshes(shard_state), _MEMORY_PRICES[1]
-        plans = (self._plan(devices, self._options(devices.model), price) for devices in meshes)
+        plans = (self._plan(mesh, self._candidates(mesh.model), price) for mesh in meshes)
         return min(plans, key=lambda plan: plan.cost.memory)
 
     def pure(self, partition: Partition, *, shard_state: bool = False) -> Plan | None:
-        """All devices on one axis, and every layer that may be split that way; None if they can't."""
+        """The plan of pure data or pure tensor parallelism, or None if the sizes do not divide."""
         model = self._devices if partition == "model" else 1
-        devices = Devices(self._devices // model, model, self._rows, self._slots, shard_state)
-        if not self._divides(devices):
+        mesh = CostModel(self._devices // model, model, self._rows, self._slots, shard_state)
+        if not self._divides(mesh):
             return None
-        return self._plan(devices, {k: found[-1:] for k, found in self._options(model).items()})
+        return self._plan(mesh, {k: found[-1:] for k, found in self._candidates(model).items()})
 
-    def _meshes(self, shard_state: bool) -> list[Devices]:
-        """The simplest come first."""
+    def _meshes(self, shard_state: bool) -> list[CostModel]:
+        """Every possible split into data and model axes, without and with FSDP, simplest first."""
         meshes = [
-            Devices(self._devices // model, model, self._rows, self._slots, shards)
-            for shards in ([True] if shard_state else [False, True])
+            CostModel(self._devices // model, model, self._rows, self._slots, fsdp)
+            for fsdp in ([True] if shard_state else [False, True])
             for model in _divisors(self._devices)
         ]
         if possible := list(filter(self._divides, meshes)):
@@ -133,79 +142,93 @@ class Planner:
             hint=f"make the batch a multiple of {self._devices}",
         )
 
-    def _divides(self, devices: Devices) -> bool:
-        return self._rows % devices.data == 0 and self._given_width % devices.model == 0
+    def _divides(self, mesh: CostModel) -> bool:
+        return self._rows % mesh.data == 0 and self._given_width % mesh.model == 0
 
-    def _plans(self, devices: Devices, limit: float, to_beat: float) -> Iterator[Plan]:
-        """The fastest on this mesh and, if that is too large, those that pay for memory."""
-        options = self._options(devices.model)
-        yield (fastest := self._plan(devices, options))
-        # Where many choices are open at once, the search may have dropped the plain one.
-        yield self._plan(devices, {name: found[:1] for name, found in options.items()})
-        if fastest.cost.memory <= limit or fastest.cost.seconds >= to_beat or devices.model == 1:
+    def _plans(self, mesh: CostModel, limit: float, to_beat: float) -> Iterator[Plan]:
+        """The fastest plan on a mesh and, if it exceeds ``limit`` bytes, slower and smaller ones.
+
+        The smaller plans come from a bisection on the price of memory.
+        """
+        candidates = self._candidates(mesh.model)
+        yield (fastest := self._plan(mesh, candidates))
+        # In a net with many branches, the beam search may have dropped plain data parallelism.
+        yield self._plan(mesh, {name: found[:1] for name, found in candidates.items()})
+        if fastest.cost.memory <= limit or fastest.cost.seconds >= to_beat or mesh.model == 1:
             return
         low, high = _MEMORY_PRICES
-        yield (smallest := self._plan(devices, options, high))
-        for _ in range(_BISECTIONS if smallest.cost.memory <= limit else 0):
+        yield (smallest := self._plan(mesh, candidates, high))
+        if smallest.cost.memory > limit:
+            return
+        for _ in range(_BISECTIONS):
             price = math.sqrt(low * high)
-            yield (plan := self._plan(devices, options, price))
+            yield (plan := self._plan(mesh, candidates, price))
             low, high = (low, price) if plan.cost.memory <= limit else (price, high)
 
-    def _options(self, model: int) -> dict[str, Options]:
-        options: dict[str, Options] = dict.fromkeys((w.node.name for w in self._works), ())
+    def _candidates(self, model: int) -> dict[str, Candidates]:
+        """The partitions that each layer may take when the model axis has ``model`` devices."""
+        nodes = [layer.node for layer in self._layers]
+        candidates: dict[str, Candidates] = {node.name: () for node in nodes}
         for name, tie in self._ties.items():
-            splits = model > 1 and self._widths[tie] % model == 0
-            free: Options = ("data", "model") if splits else ("data",)
-            options[name] = (self._given[tie],) if tie in self._given else free
-        given = (work.node for work in self._works)
-        return options | {node.name: (node.partition,) for node in given if node.partition}
+            if tie in self._given:
+                candidates[name] = (self._given[tie],)
+            elif model > 1 and self._widths[tie] % model == 0:
+                candidates[name] = ("data", "model")
+            else:
+                candidates[name] = ("data",)
+        return candidates | {node.name: (node.partition,) for node in nodes if node.partition}
 
-    def _plan(self, devices: Devices, options: Mapping[str, Options], price: float = 0) -> Plan:
-        layers = self._search.cheapest(devices, options, price)
-        trained = {choice.work.node.name: choice.partition for choice in layers}
+    def _plan(
+        self, mesh: CostModel, candidates: Mapping[str, Candidates], memory_price: float = 0
+    ) -> Plan:
+        """The cheapest plan on one mesh. A test-only layer follows those it shares weights with."""
+        layers = self._search.cheapest(mesh, candidates, memory_price)
+        trained = {choice.layer.node.name: choice.partition for choice in layers}
         by_tie = {tie: trained[name] for name, tie in self._ties.items() if name in trained}
         partitions = {
-            name: trained.get(name) or by_tie.get(tie) or options[name][0]
+            name: trained.get(name) or by_tie.get(tie) or candidates[name][0]
             for name, tie in self._ties.items()
         }
-        mesh = devices.data, devices.model, self._stages
-        return Plan(*mesh, devices.shard_state, partitions, layers)
+        return Plan(mesh.data, mesh.model, self._stages, mesh.shard_state, partitions, layers)
 
 
 def too_large(plan: Plan, needed: float, limit: float, *, compiled: bool = False) -> InputError:
-    """The error for when not even ``plan``, the smallest, fits."""
+    """The error to raise when even the smallest ``plan`` needs more than ``limit`` bytes per device."""
     largest = max(plan.layers, key=lambda choice: choice.cost.memory)
     devices = plan.data * plan.model * plan.stage
+    when = "once compiled, " if compiled else ""
+    fsdp = " and shard_state" if plan.shard_state else ""
     return InputError(
-        f"no plan fits: {'once compiled, ' * compiled}the smallest needs {show_bytes(needed)} "
+        f"no plan fits: {when}the smallest needs {show_bytes(needed)} "
         f"on each of {devices} devices, and the limit is {show_bytes(limit)}",
-        largest.work.node.position,
-        detail=f"it has the mesh {plan.mesh}{' and shard_state' * plan.shard_state}; "
-        f"{largest.work.node.subject} takes most, {show_bytes(largest.cost.memory)}",
+        largest.layer.node.position,
+        detail=f"it has the mesh {plan.mesh}{fsdp}; "
+        f"{largest.layer.node.subject} takes most, {show_bytes(largest.cost.memory)}",
         hint="use more devices, or save memory with train.accumulate, remat or train.precision",
     )
 
 
 def _faster(plan: Plan, other: Plan) -> bool:
-    """By more than rounding, so that of equal plans the first and simplest stays."""
+    """Whether ``plan`` beats ``other`` by more than rounding error, so that a tie keeps the simpler."""
     return plan.cost.seconds < other.cost.seconds * (1 - 1e-9)
 
 
 def _ties(net: Net) -> dict[str, str]:
-    """For each layer with parameters, one name for all the layers that it shares any with."""
-    leaders: dict[str, str] = {}
+    """Group the layers that share parameters, by union-find: each maps to its group's root layer."""
+    parents: dict[str, str] = {}
 
-    def leader(name: str) -> str:
-        while (above := leaders.setdefault(name, name)) != name:
-            leaders[name], name = leaders[above], above
+    def root(name: str) -> str:
+        while (parent := parents.setdefault(name, name)) != name:
+            parents[name] = parents[parent]  # keeps the paths short
+            name = parent
         return name
 
     for phase, wired in net.phases.items():
         for node in wired:
             for short_name in net.signatures[phase][node.name].parameters:
                 owner = net.parameters[node.stored_name(short_name)].owner or node
-                leaders[leader(node.name)] = leader(owner.name)
-    return {name: leader(name) for name in leaders}
+                parents[root(node.name)] = root(owner.name)
+    return {name: root(name) for name in parents}
 
 
 def _divisors(number: int) -> list[int]:

@@ -1,8 +1,9 @@
-"""The cheapest partitions on one mesh, by dynamic programming along the layers.
+"""Choosing each layer's partition on a given mesh, by dynamic programming along the layers.
 
-What a layer costs depends only on its own partition and on those of its inputs. So of all the
-choices for the layers so far, only the cheapest is kept for each way in which they can leave the
-values that are still to be read. A chain has two such ways, and a residual net four.
+A layer's cost depends only on its own partition and on those of its inputs. The search state after a
+layer is therefore the partition of every live value: the outputs that are still to be read, and the
+tied parameters that are still to be used. Only the cheapest way to reach each state is kept. A chain
+of layers has two states at any point, and a residual net four.
 """
 
 import heapq
@@ -10,91 +11,109 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from singax.graph.node import Partition
-from singax.sharding.costs import Cost, Devices, Work
+from singax.sharding.costs import Cost, CostModel, LayerProfile
 
-MAX_OPEN_CHOICES = 32
-"""The search is exact up to this many ways at one place, and beyond it keeps the cheapest."""
+BEAM_WIDTH = 32
+"""The search is exact up to this many states after a layer; beyond that it keeps the cheapest."""
 
-Options: TypeAlias = tuple[Partition, ...]
-"""What a layer may be given. With none, it follows its input."""
-_Open: TypeAlias = tuple[Partition, ...]
+Candidates: TypeAlias = tuple[Partition, ...]
+"""The partitions that a layer may take. With none, it takes the partition of its input."""
+_State: TypeAlias = tuple[Partition, ...]
 
 
-class Choice(NamedTuple):
-    work: Work
+class LayerPlan(NamedTuple):
+    """The partition chosen for one layer, and what the layer then costs each device."""
+
+    layer: LayerProfile
     partition: Partition
     cost: Cost
 
 
-class _Step(NamedTuple):
-    """Where in the tuple of open values a layer finds its inputs and its tie, and what stays."""
+class _Transition(NamedTuple):
+    """How one layer reads the search state and changes it.
 
-    work: Work
+    Attributes:
+        inputs: The index of each input in the state; None for a data field.
+        tie: The index of the partition that its tied parameters already have, if they have one.
+        kept: The indices of the values that stay live after the layer.
+        added: The number of live values that it appends, all with its own partition.
+    """
+
+    layer: LayerProfile
     inputs: list[int | None]
     tie: int | None
-    staying: list[int]
+    kept: list[int]
     added: int
 
 
-class Search:
-    """``ties`` gives one key to the layers that must be split alike."""
+class PartitionSearch:
+    """Finds the cheapest partition for every layer of a net, on one mesh at a time.
 
-    def __init__(self, works: Sequence[Work], ties: Mapping[str, str]) -> None:
-        self._steps = list(_steps(works, ties))
-        self._devices: Devices | None = None
-        self._known: dict[tuple[Any, ...], Choice] = {}
+    Args:
+        ties: For each layer with parameters, a key that is equal for layers that share any.
+            Those must take the same partition.
+    """
+
+    def __init__(self, layers: Sequence[LayerProfile], ties: Mapping[str, str]) -> None:
+        self._transitions = list(_transitions(layers, ties))
+        self._mesh: CostModel | None = None
+        self._cache: dict[tuple[Any, ...], LayerPlan] = {}
 
     def cheapest(
-        self, devices: Devices, options: Mapping[str, Options], memory_price: float = 0
-    ) -> list[Choice]:
-        """A choice for each layer. ``memory_price`` is the seconds that a byte of memory is worth."""
-        if devices != self._devices:
-            self._devices, self._known = devices, {}
-        best: dict[_Open, tuple[float, Any]] = {(): (0.0, None)}
-        for step in self._steps:
-            found: dict[_Open, tuple[float, Any]] = {}
-            for state, (price, trail) in best.items():
-                staying = tuple(map(state.__getitem__, step.staying))
-                for choice in self._choices(devices, step, state, options[step.work.node.name]):
-                    after = staying + (choice.partition,) * step.added
+        self, mesh: CostModel, candidates: Mapping[str, Candidates], memory_price: float = 0
+    ) -> list[LayerPlan]:
+        """The partition of each layer that minimizes ``seconds + memory_price * bytes of memory``."""
+        if mesh != self._mesh:
+            self._mesh, self._cache = mesh, {}
+        # For each state: its price, and the choices that led to it as a linked list, last first.
+        best: dict[_State, tuple[float, Any]] = {(): (0.0, None)}
+        for step in self._transitions:
+            reached: dict[_State, tuple[float, Any]] = {}
+            for state, (price, path) in best.items():
+                kept = tuple(state[index] for index in step.kept)
+                for choice in self._choices(mesh, step, state, candidates[step.layer.node.name]):
+                    after = kept + (choice.partition,) * step.added
                     paid = price + choice.cost.seconds + memory_price * choice.cost.memory
-                    if after not in found or paid < found[after][0]:
-                        found[after] = paid, (choice, trail)
-            best = dict(heapq.nsmallest(MAX_OPEN_CHOICES, found.items(), lambda item: item[1][0]))
-        choices, trail = [], best[()][1]
-        while trail:
-            choice, trail = trail
+                    if after not in reached or paid < reached[after][0]:
+                        reached[after] = paid, (choice, path)
+            best = dict(heapq.nsmallest(BEAM_WIDTH, reached.items(), lambda item: item[1][0]))
+        choices, path = [], best[()][1]
+        while path:
+            choice, path = path
             choices.append(choice)
         return choices[::-1]
 
     def _choices(
-        self, devices: Devices, step: _Step, state: _Open, options: Options
-    ) -> Iterator[Choice]:
-        inputs: _Open = tuple("data" if at is None else state[at] for at in step.inputs)
-        if not options:
-            options = tuple(state[at] for at in step.inputs if at is not None)[:1] or ("data",)
-        elif len(options) > 1 and step.tie is not None:
-            options = (state[step.tie],)
-        for partition in options:
-            if (key := (step.work.node.name, partition, inputs)) not in self._known:
-                cost = devices.cost(step.work, partition, inputs)
-                self._known[key] = Choice(step.work, partition, cost)
-            yield self._known[key]
+        self, mesh: CostModel, step: _Transition, state: _State, candidates: Candidates
+    ) -> Iterator[LayerPlan]:
+        """Each partition that a layer can take from ``state``, with its cost."""
+        inputs: _State = tuple("data" if at is None else state[at] for at in step.inputs)
+        if not candidates:
+            candidates = tuple(state[at] for at in step.inputs if at is not None)[:1] or ("data",)
+        elif len(candidates) > 1 and step.tie is not None:
+            candidates = (state[step.tie],)
+        for partition in candidates:
+            if (key := (step.layer.node.name, partition, inputs)) not in self._cache:
+                cost = mesh.cost(step.layer, partition, inputs)
+                self._cache[key] = LayerPlan(step.layer, partition, cost)
+            yield self._cache[key]
 
 
-def _steps(works: Sequence[Work], ties: Mapping[str, str]) -> Iterator[_Step]:
-    def tie(work: Work) -> tuple[str, str]:
-        return "tie", ties.get(work.node.name, work.node.name)
+def _transitions(layers: Sequence[LayerProfile], ties: Mapping[str, str]) -> Iterator[_Transition]:
+    """Work out which values are live at each layer, and where they stand in the search state."""
 
-    def read(work: Work) -> list[tuple[str, str]]:
-        return [("edge", flow.edge) for flow in work.inputs]
+    def tie(layer: LayerProfile) -> tuple[str, str]:
+        return "tie", ties.get(layer.node.name, layer.node.name)
 
-    last_use = {key: index for index, work in enumerate(works) for key in [*read(work), tie(work)]}
-    places: dict[tuple[str, str], int] = {}
-    for index, work in enumerate(works):
-        made = [*(("edge", name) for name in work.outputs), tie(work)]
-        added = [key for key in made if key not in places and last_use.get(key, 0) > index]
-        staying = {key: place for key, place in places.items() if last_use[key] > index}
-        inputs = list(map(places.get, read(work)))
-        yield _Step(work, inputs, places.get(tie(work)), list(staying.values()), len(added))
-        places = {key: place for place, key in enumerate([*staying, *added])}
+    def reads(layer: LayerProfile) -> list[tuple[str, str]]:
+        return [("edge", x.edge) for x in layer.inputs]
+
+    last_use = {key: i for i, layer in enumerate(layers) for key in [*reads(layer), tie(layer)]}
+    live: dict[tuple[str, str], int] = {}
+    for i, layer in enumerate(layers):
+        made = [*(("edge", name) for name in layer.outputs), tie(layer)]
+        added = [key for key in made if key not in live and last_use.get(key, 0) > i]
+        kept = {key: index for key, index in live.items() if last_use[key] > i}
+        inputs = [live.get(key) for key in reads(layer)]
+        yield _Transition(layer, inputs, live.get(tie(layer)), list(kept.values()), len(added))
+        live = {key: index for index, key in enumerate([*kept, *added])}

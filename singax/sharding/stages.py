@@ -1,4 +1,4 @@
-"""A graph cut at the borders of its stages, each piece a program of its own devices."""
+"""Pipeline parallelism: splitting a graph and its parameters into stages, each on its own devices."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -21,56 +21,65 @@ Values: TypeAlias = dict[str, Value]
 
 
 def named_stages(graph: Graph) -> list[int]:
-    """The stage numbers in use. Layers that name none start on stage 0."""
+    """The pipeline stage numbers that a graph's layers use, sorted. The first layer defaults to 0."""
     first = [0] if graph.nodes and graph.nodes[0].stage is None else []
     return sorted({*first, *(node.stage for node in graph if node.stage is not None)})
 
 
-def stage_places(net: Net, stages: int) -> dict[int | None, int]:
-    """Each named stage's place on the mesh. Neighbours share one if the mesh has fewer."""
+def stage_indices(net: Net, stages: int) -> dict[int | None, int]:
+    """Map each ``stage`` number to an index on the mesh; neighbours share one if it has too few."""
     named = named_stages(net.graph)
-    return {number: place * stages // len(named) for place, number in enumerate(named)}
+    return {number: i * stages // len(named) for i, number in enumerate(named)}
 
 
 def homes(net: Net, stages: int) -> dict[str, int]:
-    """The mesh stage that keeps each parameter and statistic: that of its first user."""
-    places, found = stage_places(net, stages), dict[str, int]()
-    for phase, wired in net.phases.items() if stages > 1 else ():
+    """The pipeline stage that stores each parameter and batch statistic: that of its first user.
+
+    Without a pipeline the result is empty.
+
+    Raises:
+        InputError: Layers on two stages would update the same batch statistic.
+    """
+    if stages <= 1:
+        return {}
+    indices, found = stage_indices(net, stages), dict[str, int]()
+    for phase, wired in net.phases.items():
         for node in spell_out_placement(wired, net.signatures[phase]):
-            place, (parameters, state) = places.get(node.stage, 0), _stored(net, phase, [node])
+            stage = indices.get(node.stage, 0)
+            parameters, state = _variable_names(net, phase, [node])
             for name in parameters + state:
-                if found.setdefault(name, place) != place and name in state and phase == "train":
+                if found.setdefault(name, stage) != stage and name in state and phase == "train":
                     message = f"{node.subject}: it would update {name} from another stage"
                     raise InputError(message, node.position, hint="put both layers on one stage")
     return found
 
 
 def on_stage(tree: Any, homes: Mapping[str, int], stage: int) -> Any:
-    """The tree without the other stages' parameters, statistics and updater state."""
-    by_name = functools.partial(_by_name, homes)
+    """One pipeline stage's part of a pytree of parameters, batch statistics or optimizer state."""
+    is_keyed = functools.partial(_is_keyed_by_name, homes)
 
     def own(node: Any) -> Any:
-        return {k: v for k, v in node.items() if homes[k] == stage} if by_name(node) else node
+        return {k: v for k, v in node.items() if homes[k] == stage} if is_keyed(node) else node
 
-    return jax.tree.map(own, tree, is_leaf=by_name)
+    return jax.tree.map(own, tree, is_leaf=is_keyed)
 
 
 def joined(like: Any, homes: Mapping[str, int], parts: list[Any]) -> Any:
-    """The tree that `on_stage` has cut into ``parts``. What all of them have comes from the last."""
-    by_name = functools.partial(_by_name, homes)
+    """Merge the stages' ``parts`` into a pytree shaped as ``like``; shared leaves come from the last."""
+    is_keyed = functools.partial(_is_keyed_by_name, homes)
 
     def whole(node: Any, *found: Any) -> Any:
-        return {k: v for own in found for k, v in own.items()} if by_name(node) else found[-1]
+        return {k: v for own in found for k, v in own.items()} if is_keyed(node) else found[-1]
 
-    return jax.tree.map(whole, like, *parts, is_leaf=by_name)
+    return jax.tree.map(whole, like, *parts, is_leaf=is_keyed)
 
 
-def _by_name(homes: Mapping[str, int], node: Any) -> bool:
+def _is_keyed_by_name(homes: Mapping[str, int], node: Any) -> bool:
     return isinstance(node, dict) and bool(node) and all(name in homes for name in node)
 
 
-def _stored(net: Net, phase: Phase, nodes: Iterable[Node]) -> tuple[list[str], list[str]]:
-    """The names of the parameters and of the state that these nodes, or what they cover, use."""
+def _variable_names(net: Net, phase: Phase, nodes: Iterable[Node]) -> tuple[list[str], list[str]]:
+    """The names of the parameters and of the state that nodes use, including layers fused into them."""
     wired, signatures = net.phases[phase].by_name, net.signatures[phase]
     declared = [(wired[k], signatures[k]) for node in nodes for k in node.covers if k in wired]
     return (
@@ -83,7 +92,13 @@ def _stored(net: Net, phase: Phase, nodes: Iterable[Node]) -> tuple[list[str], l
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """Nodes of one stage that run together, with the edges and stored arrays that they read."""
+    """A subgraph that runs as one XLA program on the devices of one pipeline stage.
+
+    Attributes:
+        inputs: The data fields, and the outputs of other segments, that it reads.
+        parameters: The names of the parameters that it reads.
+        state: The names of the batch statistics and other state that it reads.
+    """
 
     net: Net
     placement: Placement
@@ -103,7 +118,7 @@ class Segment:
         rows: Array | None = None,
         weights: Array | None = None,
     ) -> tuple[Values, dict[str, Array]]:
-        """The edges that leave it, and its new state."""
+        """Run the segment's forward pass on ``values``; return its outputs and its new state."""
         mesh = self.placement.stages[self.stage]
         call = self.net.call(Context(self.phase, rows=rows, weights=weights), key)
         made, state = replace(call, mesh=mesh if mesh.size > 1 else None).run_edges(
@@ -116,7 +131,7 @@ class Segment:
         return jax.jit(self.run)
 
     def weights(self, params: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
-        """Its own, on its devices. Only a parameter that is tied to another stage's is copied."""
+        """A segment's parameters and state on its devices; only those tied across stages move."""
         own = (
             {k: params[k] for k in self.parameters},
             {k: state[k] for k in self.state if k in state},
@@ -124,25 +139,26 @@ class Segment:
         return self.placement.put(own, self.stage)
 
     def received(self, tree: Any) -> Any:
-        """Activations or their gradients, sent to its devices."""
+        """Transfer activations or their gradients to the segment's devices, sharded by batch."""
         rows, whole = self.placement.rows, self.placement.whole(self.stage)
         to = jax.tree.map(lambda x: rows(len(x), stage=self.stage) if x.ndim else whole, tree)
         return jax.device_put(tree, to)
 
 
 def cut(net: Net, placement: Placement, phase: Phase, graph: Graph) -> list[Segment]:
-    """The segments of a program, in the order in which they run.
+    """Split a graph at its pipeline stage boundaries into segments, in the order in which they run.
 
-    A stage has one, and one more for each time that values come back to it from a later stage.
+    A stage has one segment, and one more each time that values return to it from a later stage.
     """
-    places, keys = stage_places(net, len(placement.stages)), dict[str, tuple[int, int]]()
+    indices, keys = stage_indices(net, len(placement.stages)), dict[str, tuple[int, int]]()
     groups: dict[tuple[int, int], list[Node]] = {}
     for node in graph:
         above = [keys[name] for name in map(producer, node.inputs) if name in keys]
-        stage = places.get(node.stage, max((stage for _, stage in above), default=0))
-        turn = max((turn + (before > stage) for turn, before in above), default=0)
-        keys[node.name] = turn, stage
-        groups.setdefault((turn, stage), []).append(node)
+        stage = indices.get(node.stage, max((stage for _, stage in above), default=0))
+        # A value that returns from a later stage begins another lap through the stages.
+        lap = max((lap + 1 if source > stage else lap for lap, source in above), default=0)
+        keys[node.name] = lap, stage
+        groups.setdefault((lap, stage), []).append(node)
     read = {
         key: sorted({e for node in nodes for e in node.inputs if keys.get(producer(e)) != key})
         for key, nodes in groups.items()
@@ -150,16 +166,16 @@ def cut(net: Net, placement: Placement, phase: Phase, graph: Graph) -> list[Segm
     wanted = sorted({*graph.outputs, *(edge for edges in read.values() for edge in edges)})
     segments = []
     for key, nodes in sorted(groups.items()):
-        piece = Graph(tuple(nodes), tuple(e for e in wanted if keys.get(producer(e)) == key))
-        stored = _stored(net, phase, nodes)
-        segments.append(Segment(net, placement, phase, key[1], piece, read[key], *stored))
+        subgraph = Graph(tuple(nodes), tuple(e for e in wanted if keys.get(producer(e)) == key))
+        stored = _variable_names(net, phase, nodes)
+        segments.append(Segment(net, placement, phase, key[1], subgraph, read[key], *stored))
     return segments
 
 
 def apply_staged(
     segments: Iterable[Segment], params: Arrays, state: Arrays, batch: Arrays, weights: Array
 ) -> Mapping[str, Value]:
-    """Evaluate one batch. Nothing waits, so the first stage may begin the next one meanwhile."""
+    """Run a batch forward through a pipeline without blocking, so that the next batch can overlap it."""
     values = {name: Value(array) for name, array in batch.items()}
     for segment in segments:
         inputs, counted = segment.received(({k: values[k] for k in segment.inputs}, weights))

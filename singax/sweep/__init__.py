@@ -1,1 +1,5 @@
-"""A search over a job's keys, in which each trial is an ordinary run."""
+"""Hyperparameter sweeps: grid or random search over a job's keys, with one ordinary run per trial.
+
+`search` is the entry point. It expands the `space` into checked `trials`, keeps them in a `folder`
+and trains them, on this machine (`local`) or on Slurm (`slurm_array`); `ranking` orders the results.
+"""

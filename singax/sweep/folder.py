@@ -1,14 +1,13 @@
-"""A sweep's folder: what it was started with, and a run folder for each trial."""
+"""A sweep's folder: ``sweep.json``, and a job file, a log and a run folder for each trial."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import filelock
-
 from singax.base.errors import InputError
 from singax.base.files import display_path, writing
+from singax.base.locks import lock_folder
 from singax.base.stored import read_stored, write_stored
 from singax.job import Job, read_job
 from singax.runs.changes import differences, summarised
@@ -21,13 +20,13 @@ from singax.sweep.trials import Trial
 FORMAT = 1
 JOBS = "jobs"
 
-_SETTLED = ("finished", "diverged")
-"""Training such a trial again would give the same ending."""
+FINAL_STATES = ("finished", "diverged")
+"""The states of a run in which training its trial again would change nothing."""
 
 
 @dataclass(frozen=True)
-class _Stored:
-    """``sweep.json``."""
+class _Manifest:
+    """The content of ``sweep.json``: each trial's values and digest, and the last Slurm job's ID."""
 
     values: list[Values]
     digests: list[str]
@@ -35,22 +34,26 @@ class _Stored:
 
 
 class Sweep:
-    """The trials in their folder. It refuses a folder that holds anything else."""
+    """A hyperparameter sweep: its trials, and the folder that stores them.
+
+    Raises:
+        InputError: The folder holds something else, or a sweep that these trials cannot resume.
+    """
 
     def __init__(self, path: str | Path, trials: Sequence[Trial]) -> None:
         if url(path):
             raise InputError(f"{url(path)}: the folder of a sweep should be a local path")
         self.path, self.trials = Path(path).absolute(), trials
         self._file = self.path / "sweep.json"
-        self._stored = self._checked()
+        self._manifest = self._checked_manifest()
 
     def __str__(self) -> str:
         return display_path(self.path)
 
     @property
     def slurm_job(self) -> int | None:
-        """The array that was submitted last."""
-        return self._stored.slurm_job
+        """The ID of the Slurm job array that was submitted last, if any was."""
+        return self._manifest.slurm_job
 
     def run_folder(self, trial: Trial) -> Path:
         return self.path / trial.name
@@ -62,49 +65,45 @@ class Sweep:
         return self.path / "logs" / f"{trial.name}.log"
 
     def statuses(self) -> Mapping[str, Status | None]:
-        """By the trial's name; None for one that has not begun."""
+        """The status of each trial's run by the trial's name; None if it has not begun."""
         return {trial.name: read_status(self.run_folder(trial)) for trial in self.trials}
 
-    def unsettled(self) -> list[Trial]:
-        found = self.statuses()
-        return [t for t in self.trials if not ((s := found[t.name]) and s.state in _SETTLED)]
+    def pending(self) -> list[Trial]:
+        """The trials that have neither finished nor diverged."""
+        states = {name: status.state for name, status in self.statuses().items() if status}
+        return [trial for trial in self.trials if states.get(trial.name) not in FINAL_STATES]
 
     @contextmanager
-    def claimed(self) -> Iterator[None]:
-        """Be the only process that starts these trials."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+    def locked(self) -> Iterator[None]:
+        """Hold the folder's lock, so that no other process starts the same trials."""
+        message = f"another process is running the sweep in {self}"
+        busy = InputError(message, hint=f"singax runs {self} shows how far it is")
         with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                message = f"another process is running the sweep in {self}"
-                raise InputError(message, hint=f"singax runs {self} shows how far it is") from None
-        try:
-            self._stored = self._checked()
+            lock = lock_folder(self.path, busy=busy)
+        with lock:
+            self._manifest = self._checked_manifest()  # the last holder may have changed it
             yield
-        finally:
-            lock.release()
 
     def write(self, trials: Sequence[Trial]) -> None:
-        """Store the sweep, and these trials' jobs: later edits of the job file cannot reach them."""
-        self._write_stored()
+        """Write ``sweep.json``, and a job file for each trial that later edits cannot affect."""
+        self._write_manifest()
         with writing(self.path):
             (self.path / JOBS).mkdir(exist_ok=True)
         for trial in trials:
             trial.job.save(self.job_file(trial))
 
-    def note_submission(self, job_id: int) -> None:
-        self._stored = replace(self._stored, slurm_job=job_id)
-        self._write_stored()
+    def record_submission(self, job_id: int) -> None:
+        self._manifest = replace(self._manifest, slurm_job=job_id)
+        self._write_manifest()
 
-    def _write_stored(self) -> None:
+    def _write_manifest(self) -> None:
         with writing(self._file):
-            write_stored(self._file, asdict(self._stored), FORMAT)
+            write_stored(self._file, asdict(self._manifest), FORMAT)
 
-    def _checked(self) -> _Stored:
+    def _checked_manifest(self) -> _Manifest:
+        """The manifest of the present trials, checked against the sweep stored in the folder."""
         values, digests = [t.values for t in self.trials], [t.digest for t in self.trials]
-        now = _Stored(values, digests)
+        now = _Manifest(values, digests)
         with writing(self.path):
             names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
         if self._file.name not in names:
@@ -112,8 +111,12 @@ class Sweep:
                 message = f"{self} is not empty, and it is not a sweep (it has no sweep.json)"
                 raise InputError(message, hint="give a new or empty folder")
             return now
-        stored = read_stored(self._file, _Stored, FORMAT)
-        if change := _other_trials(stored, now) or self._other_jobs() or _other_data(stored, now):
+        stored = read_stored(self._file, _Manifest, FORMAT)
+        if (
+            change := _changed_trials(stored, now)
+            or self._changed_jobs()
+            or _changed_data(stored, now)
+        ):
             raise InputError(
                 f"cannot resume {self}: the sweep differs from the one it was started with",
                 detail=change,
@@ -123,21 +126,23 @@ class Sweep:
             RunFolder(self.run_folder(trial)).check_usable()
         return replace(now, slurm_job=stored.slurm_job)
 
-    def _other_jobs(self) -> str | None:
-        """The stored jobs are read anew, so that keys which later releases add make no difference."""
+    def _changed_jobs(self) -> str | None:
+        """The first difference between a trial's stored job and its present one, or None."""
+        # The files are loaded and not compared as text, so keys of later releases do not count.
         begun = [trial for trial in self.trials if self.job_file(trial).exists()]
         changes = (
-            differences(_settings(read_job(self.job_file(t))), _settings(t.job)) for t in begun
+            differences(_training_settings(read_job(self.job_file(t))), _training_settings(t.job))
+            for t in begun
         )
         return next(filter(None, changes), None)
 
 
-def _settings(job: Job) -> dict[str, str]:
+def _training_settings(job: Job) -> dict[str, str]:
     return {key: text for key, text in summarised(job).items() if not key.startswith("cluster.")}
 
 
-def _other_trials(stored: _Stored, now: _Stored) -> str | None:
-    """What a resume may not differ in. It may add trials at the end."""
+def _changed_trials(stored: _Manifest, now: _Manifest) -> str | None:
+    """How the trials' values differ from the stored ones, or None. Adding trials is no change."""
     for number, (before, after) in enumerate(zip(stored.values, now.values, strict=False), 1):
         if before != after:
             return f"trial {number:03} has other values:\n{differences(before, after)}"
@@ -146,6 +151,6 @@ def _other_trials(stored: _Stored, now: _Stored) -> str | None:
     return None
 
 
-def _other_data(stored: _Stored, now: _Stored) -> str | None:
+def _changed_data(stored: _Manifest, now: _Manifest) -> str | None:
     same = now.digests[: len(stored.digests)] == stored.digests
     return None if same else "the data or the weights to start from have changed"

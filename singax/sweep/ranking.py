@@ -1,5 +1,6 @@
-"""A sweep's trials in the order of their validation results. No test result is read."""
+"""Ranking a sweep's trials by their validation results. Test results are never read."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,13 +15,14 @@ from singax.sweep.space import Values
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One trial.
+class TrialResult:
+    """One trial's row in the ranking of a sweep.
 
     Attributes:
-        rank: From 1, among the finished trials. An unfinished one has none.
-        state: As of any run, or ``waiting`` if it has not begun.
-        validation: The results at ``best_step``.
+        rank: Its place among the finished trials, from 1; None if it has not finished.
+        run: The path of its run folder.
+        state: The state of its run, or ``waiting`` if it has not begun.
+        validation: The validation metrics at ``best_step``.
     """
 
     rank: int | None
@@ -34,28 +36,21 @@ class Standing:
 
 @dataclass(frozen=True)
 class Ranking:
+    """A sweep's trials ordered by the validation ``metric``, best first and unfinished ones last."""
+
     metric: str
     higher_is_better: bool
-    trials: list[Standing]
+    trials: list[TrialResult]
 
     @property
-    def best(self) -> Standing | None:
+    def best(self) -> TrialResult | None:
         return self.trials[0] if self.trials[0].rank else None
 
     def table(self, digits: int) -> tuple[list[str], list[list[str]]]:
-        """Headings and rows of text."""
+        """The ranking as column headings and rows of text, with that many significant ``digits``."""
         metrics = dict.fromkeys([self.metric, *(k for t in self.trials for k in t.validation)])
         headings = ["rank", "run", "state", *self.trials[0].values, "best step"]
-
-        def cell(value: float | None) -> str:
-            return (
-                ""
-                if value is None
-                else f"{value:.{digits}g}"
-                if isinstance(value, float)
-                else str(value)
-            )
-
+        cell = functools.partial(_cell, digits=digits)
         rows = [
             [cell(t.rank), t.run, t.state, *t.values.values(), cell(t.best_step)]
             + [cell(t.validation.get(name)) for name in metrics]
@@ -70,18 +65,23 @@ class Ranking:
         write_csv(path, dict(zip(headings, np.array(rows, object).T, strict=True)))
 
 
-def ranking(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
-    """``failures`` has what a trial's own folder cannot tell, as when its process was killed."""
+def rank_trials(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
+    """Rank a sweep's trials by the best validation result in each run folder.
+
+    Args:
+        failures: Errors by trial name that the folders cannot show, as when a process was killed.
+    """
     metric, higher = sweep.trials[0].monitor
-    statuses, standings = sweep.statuses(), []
+    statuses, results = sweep.statuses(), []
     for trial in sweep.trials:
         status, failure = statuses[trial.name], failures.get(trial.name)
         result = status.result if status else None
-        standings.append(
-            Standing(
+        state = status.state if status else "waiting"
+        results.append(
+            TrialResult(
                 rank=None,
                 run=display_path(sweep.run_folder(trial)),
-                state="failed" if failure else status.state if status else "waiting",
+                state="failed" if failure else state,
                 values=trial.values,
                 best_step=result.step if result else None,
                 validation=result.metrics if result else {},
@@ -89,12 +89,20 @@ def ranking(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
             )
         )
 
-    def badness(standing: Standing) -> float:
-        value = standing.validation.get(metric) if standing.state == "finished" else None
-        return math.inf if value is None else -value if higher else value
+    def sort_key(row: TrialResult) -> float:
+        value = row.validation.get(metric) if row.state == "finished" else None
+        if value is None:
+            return math.inf
+        return -value if higher else value
 
     ranked = [
-        replace(standing, rank=rank) if badness(standing) < math.inf else standing
-        for rank, standing in enumerate(sorted(standings, key=badness), 1)
+        replace(row, rank=rank) if sort_key(row) < math.inf else row
+        for rank, row in enumerate(sorted(results, key=sort_key), 1)
     ]
     return Ranking(metric, higher, ranked)
+
+
+def _cell(value: float | None, digits: int) -> str:
+    if value is None:
+        return ""
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)

@@ -1,4 +1,4 @@
-"""What a sweep varies, and the values of each trial."""
+"""A sweep's search space: parsing ``--vary``, and expanding it to a grid or to random draws."""
 
 import itertools
 import math
@@ -16,43 +16,47 @@ from singax.base.position import Position
 from singax.job.document import parse_value
 
 MAX_TRIALS = 1000
-"""Also the longest array that Slurm takes by default."""
+"""The most trials in a sweep, which is also Slurm's default limit for a job array."""
 MAX_KEYS = 32
 
 _DRAWS_PER_TRIAL = 50
 _FORMS = "give values with commas between, or uniform:LOW:HIGH, log:LOW:HIGH or int:LOW:HIGH"
 
 Values: TypeAlias = dict[str, str]
-"""By key, the text that ``--set`` would give it."""
+"""One trial's hyperparameters: for each varied key, its value as ``--set`` would spell it."""
 
 
 @dataclass(frozen=True)
 class Choice:
+    """A list of values for one key, each as the user wrote it."""
+
     values: tuple[str, ...]
 
-    def at(self, share: float) -> str:
-        return self.values[int(share * len(self.values))]
+    def quantile(self, q: float) -> str:
+        return self.values[int(q * len(self.values))]
 
 
 @dataclass(frozen=True)
 class Range:
+    """A distribution for one key: ``uniform``, ``log`` (log-uniform) or ``int``, ends included."""
+
     kind: str
     low: float
     high: float
 
-    def at(self, share: float) -> str:
-        """The value that has this share of the draws below it.
+    def quantile(self, q: float) -> str:
+        """The value below which a fraction ``q`` of the draws lie, rounded and as text.
 
-        >>> [Range(kind, 1, 100).at(0.5) for kind in ("uniform", "log", "int")]
+        >>> [Range(kind, 1, 100).quantile(0.5) for kind in ("uniform", "log", "int")]
         ['50.5', '10', '51']
         """
         low, high = self.low, self.high
         if self.kind == "int":
-            return str(int(low) + int(share * (high - low + 1)))
+            return str(int(low) + int(q * (high - low + 1)))
         if self.kind == "log":
-            value = math.exp((1 - share) * math.log(low) + share * math.log(high))
+            value = math.exp((1 - q) * math.log(low) + q * math.log(high))
         else:
-            value = (1 - share) * low + share * high
+            value = (1 - q) * low + q * high
         # Short enough to read and type, yet with thousands of values in a narrow range.
         digits = 4 + int(math.log10(max(max(abs(low), abs(high)) / (high - low), 1)))
         return repr(min(max(float(f"{value:.{digits}g}"), low), high)).removesuffix(".0")
@@ -62,21 +66,25 @@ Space: TypeAlias = dict[str, Choice | Range]
 
 
 def read_space(flags: Sequence[str], fixed: Sequence[str] = ()) -> Space:
-    """From each ``--vary KEY=VALUES``. ``fixed`` has each ``--set KEY=VALUE``."""
+    """Parse the search space from the ``KEY=VALUES`` of each ``--vary`` flag.
+
+    Args:
+        fixed: The ``KEY=VALUE`` of each ``--set`` flag. Those keys cannot also vary.
+    """
     if not 0 < len(flags) <= MAX_KEYS:
         hint = "as in --vary updater.lr=0.1,0.01"
         raise InputError(f"a sweep needs 1 to {MAX_KEYS} --vary KEY=VALUES", hint=hint)
     space, problems = Space(), Problems()
-    taken = {text.partition("=")[0].strip(): "--set" for text in fixed}
+    fixed_keys = {text.partition("=")[0].strip() for text in fixed}
     for flag in flags:
         with problems.gather(at := Position(f"--vary {flag[:80]}")):
             key, _, text = (part.strip() for part in flag.partition("="))
             if not key or not text:
                 raise InputError("it should be KEY=VALUES", hint=_FORMS)
-            if rival := next((k for k in space if f"{k}.".startswith(f"{key}.")), None):
-                order = "give it once" if rival == key else f"put this before {rival}"
-                raise InputError(f"it would replace the values of {rival}", hint=order)
-            if key in taken:
+            if nested := next((k for k in space if f"{k}.".startswith(f"{key}.")), None):
+                order = "give it once" if nested == key else f"put this before {nested}"
+                raise InputError(f"it would replace the values of {nested}", hint=order)
+            if key in fixed_keys:
                 raise InputError(f"--set gives {key} too", hint="leave one of them out")
             space[key] = _range(text) or _choice(text, at)
     problems.check()
@@ -84,6 +92,7 @@ def read_space(flags: Sequence[str], fixed: Sequence[str] = ()) -> Space:
 
 
 def _range(text: str) -> Range | None:
+    """Parse ``KIND:LOW:HIGH``; None if the text does not look like a range."""
     if not re.fullmatch(r"[a-zA-Z_-]+ *(\(.*\)|(: *[-+.\d][^:,]*)+)", text):
         return None
     kind, *ends = (part.strip() for part in text.lower().split(":"))
@@ -105,25 +114,28 @@ def _range(text: str) -> Range | None:
 
 
 def _choice(text: str, at: Position) -> Choice:
-    """The values are the items of a YAML list, so brackets and quotes may hold commas."""
+    """Parse comma-separated values as a YAML list, so that brackets and quotes may hold commas."""
     problems, listed = Problems(), f"[{text}]"
-    meant = guess_type(parse_value(listed, at.file, problems))
+    parsed = guess_type(parse_value(listed, at.file, problems))
     problems.check()
-    if not isinstance(meant, list) or len(meant) < 2:
+    if not isinstance(parsed, list) or len(parsed) < 2:
         raise InputError("it has only one value", hint=f"{_FORMS}; --set fixes a key")
-    if len(meant) > MAX_TRIALS:
-        raise InputError(f"{len(meant):,} values are past the limit of {MAX_TRIALS:,}")
+    if len(parsed) > MAX_TRIALS:
+        raise InputError(f"{len(parsed):,} values are past the limit of {MAX_TRIALS:,}")
     (sequence,) = yaml.compose_all(listed, yaml.SafeLoader)
     items = sequence.value
     values = tuple(listed[item.start_mark.index : item.end_mark.index] for item in items)
-    for place, value in enumerate(meant):
-        if value in meant[:place]:
-            raise InputError(f"it has the value {values[place]} twice")
+    for index, value in enumerate(parsed):
+        if value in parsed[:index]:
+            raise InputError(f"it has the value {values[index]} twice")
     return Choice(values)
 
 
 def trial_values(space: Space, count: int | None, seed: int | None) -> list[Values]:
-    """The whole grid, or ``count`` different draws. A larger count begins with the same ones."""
+    """The values of each trial: the whole grid, or ``count`` distinct random draws.
+
+    With the same seed a larger ``count`` begins with the same draws, so a search can be extended.
+    """
     if count is None:
         if seed is not None:
             hint = "the seed of training is --set train.seed=N"
@@ -135,7 +147,7 @@ def trial_values(space: Space, count: int | None, seed: int | None) -> list[Valu
     streams = {key: random.Random(f"{seed or 0}/{key}") for key in space}
     drawn: dict[tuple[str, ...], None] = {}
     for _ in range(_DRAWS_PER_TRIAL * count):
-        drawn[tuple(axis.at(streams[key].random()) for key, axis in space.items())] = None
+        drawn[tuple(axis.quantile(streams[key].random()) for key, axis in space.items())] = None
         if len(drawn) == count:
             return [dict(zip(space, values, strict=True)) for values in drawn]
     raise InputError(

@@ -1,4 +1,4 @@
-"""Every trial's job, checked against its data before any of them trains."""
+"""A sweep's trials: loading each one's job, and checking all of them before any trains."""
 
 import hashlib
 import json
@@ -22,18 +22,18 @@ from singax.training.early_stopping import monitored
 
 log = logging.getLogger("singax")
 
-Load = Callable[[Sequence[str]], Job]
-"""The sweep's job, with these further overrides."""
+LoadJob = Callable[[Sequence[str]], Job]
+"""A function that loads the sweep's job with a list of ``KEY=VALUE`` overrides."""
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One point of the search.
+    """One combination of a sweep's hyperparameters, and the job that trains it.
 
     Attributes:
         name: Its number, from ``001``, which is also the name of its run folder.
         digest: A hash of its data and of the weights that it starts from.
-        monitor: The validation result that ranks it, and whether higher is better.
+        monitor: The validation metric that ranks it, and whether higher is better.
     """
 
     name: str
@@ -43,45 +43,51 @@ class Trial:
     monitor: tuple[str, bool]
 
     def __str__(self) -> str:
-        return _described(self.name, self.values)
+        return _describe(self.name, self.values)
 
 
-def checked_trials(load: Load, values: Sequence[Values]) -> list[Trial]:
-    """The trials, or an error with their distinct mistakes."""
-    # The accelerators are the trials' to hold, and a login node has none.
+def checked_trials(load: LoadJob, values: Sequence[Values]) -> list[Trial]:
+    """Load a job for each combination of ``values``, and check it against its data on the CPU.
+
+    Raises:
+        InputError: Some trials have mistakes, each of which is reported once.
+    """
+    # The trials need the accelerators' memory, and a login node has no accelerators.
     jax.config.update("jax_platforms", "cpu")
     named = {f"{number:03}": one for number, one in enumerate(values, 1)}
-    mistakes, jobs = _Mistakes(named), dict[str, Job]()
-    trials, judged_on = dict[str, Trial](), set[str]()
+    errors, jobs = _TrialErrors(named), dict[str, Job]()
+    trials, validation_sets = dict[str, Trial](), set[str]()
     prepared: PreparedJob | None = None
-    with _each_notice_once():
+    with _without_repeated_logs():
         for name in named:
-            with mistakes.of(name):
-                jobs[name] = _sweepable(load(_overrides(named[name])))
+            with errors.gather(name):
+                jobs[name] = _checked_job(load(_overrides(named[name])))
         # The first mesh decides how many virtual devices there are.
-        for name, job in sorted(jobs.items(), key=lambda item: -_devices(item[1])):
-            with mistakes.of(name):
-                anywhere = job.cluster.device in ("auto", "cpu")
-                here = job if anywhere else load([*_overrides(named[name]), "cluster.device=cpu"])
-                prepared = prepare(
-                    here, data=prepared.data if prepared and _same_data(prepared, job) else None
-                )
+        for name, job in sorted(jobs.items(), key=lambda item: -_mesh_size(item[1])):
+            with errors.gather(name):
+                on_cpu = job
+                if job.cluster.device not in ("auto", "cpu"):
+                    on_cpu = load([*_overrides(named[name]), "cluster.device=cpu"])
+                data = prepared.data if prepared and _same_data(prepared, job) else None
+                prepared = prepare(on_cpu, data=data)
                 trials[name] = _trial(name, named[name], job, prepared)
-                judged_on.add(prepared.data.fingerprints["validation"])
-    mistakes.check()
-    _check_comparable(found := [trials[name] for name in named], len(judged_on))
-    return found
+                validation_sets.add(prepared.data.fingerprints["validation"])
+    errors.check()
+    in_order = [trials[name] for name in named]
+    _check_comparable(in_order, len(validation_sets))
+    return in_order
 
 
 def _overrides(values: Values) -> list[str]:
     return [f"{key}={text}" for key, text in values.items()]
 
 
-def _described(name: str, values: Values) -> str:
+def _describe(name: str, values: Values) -> str:
     return f"trial {name} ({', '.join(_overrides(values))})"
 
 
-def _sweepable(job: Job) -> Job:
+def _checked_job(job: Job) -> Job:
+    """Return the job, or raise `InputError` if it cannot be a trial of a sweep."""
     if job.data.validation is None:
         raise InputError(
             "a sweep ranks its trials on validation data, and the job has none",
@@ -89,7 +95,7 @@ def _sweepable(job: Job) -> Job:
             detail="test data that has chosen a model can no longer say how good it is",
             hint="add --set data.validation=0.1 to hold out a tenth of the training rows",
         )
-    # The trials read it from a file, however it came.
+    # Even an override needs --trust here, since each trial reads its job from a file.
     if job.cluster.scheduler and not is_trusted():
         raise InputError(
             "cluster.scheduler runs the code that its cluster sends back",
@@ -99,7 +105,7 @@ def _sweepable(job: Job) -> Job:
     return job
 
 
-def _devices(job: Job) -> int:
+def _mesh_size(job: Job) -> int:
     return abs(math.prod(getattr(job.cluster.mesh, axis, 1) for axis in AXES))
 
 
@@ -130,14 +136,14 @@ def _check_comparable(trials: list[Trial], validation_sets: int) -> None:
         )
 
 
-class _Mistakes:
-    """Each distinct mistake once, with the first trial that has it unless all do."""
+class _TrialErrors:
+    """Collects the trials' input errors, to report each once with the first trial that has it."""
 
     def __init__(self, named: dict[str, Values]) -> None:
         self._named, self._found = named, dict[Problem, list[str]]()
 
     @contextmanager
-    def of(self, name: str) -> Iterator[None]:
+    def gather(self, name: str) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -149,18 +155,19 @@ class _Mistakes:
 
     def check(self) -> None:
         if self._found:
-            raise InputError.of(self._placed(*pair) for pair in self._found.items()) from None
+            raise InputError.of(self._with_trials(*pair) for pair in self._found.items()) from None
 
-    def _placed(self, problem: Problem, names: list[str]) -> Problem:
+    def _with_trials(self, problem: Problem, names: list[str]) -> Problem:
         if len(names) >= min(len(self._named), MAX_PROBLEMS_SHOWN):
             return problem
-        where = f"in {_described(names[0], self._named[names[0]])}"
-        where += f" and {len(names) - 1} more" * (len(names) > 1)
+        where = f"in {_describe(names[0], self._named[names[0]])}"
+        if len(names) > 1:
+            where += f" and {len(names) - 1} more"
         return replace(problem, detail="\n".join(filter(None, [problem.detail, where])))
 
 
 @contextmanager
-def _each_notice_once() -> Iterator[None]:
+def _without_repeated_logs() -> Iterator[None]:
     seen = set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:

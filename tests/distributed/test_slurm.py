@@ -58,7 +58,9 @@ def test_the_keys_become_options_and_flags_replace_them():
         partition="gpu", account=1234, nodes=2, gpus="a100:4", cpus=8, memory="1.5GiB", time="1-0"
     )
     flags = {"partition": "short", "notice": 300, "options": ["--comment=two words", "--exclusive"]}
-    script = submit(section, ["x"], "run", name="n", processes=8, flags=flags, dry_run=True).script
+    script = submit(
+        section, ["x"], "run", name="n", processes=8, overrides=flags, dry_run=True
+    ).script
     assert " ".join(directives(script)) == (
         "--job-name=n --partition=short --account=1234 --nodes=2 --ntasks-per-node=4 "
         "--gpus-per-node=a100:4 --cpus-per-task=8 --mem=1536M --time=1-0 --signal=USR1@300 "
@@ -150,7 +152,9 @@ def test_a_missing_sbatch_and_its_refusal_are_explained():
     ],
 )
 def test_impossible_requests_are_refused_before_anything_is_written(flags, processes, cause):
-    assert cause in refusal(submit, None, ["x"], "run", name="n", processes=processes, flags=flags)
+    assert cause in refusal(
+        submit, None, ["x"], "run", name="n", processes=processes, overrides=flags
+    )
     assert not Path("run").exists()
 
 

@@ -83,9 +83,9 @@ def test_the_compiled_program_has_the_last_word_on_memory(monkeypatch):
     job = write("job.yaml", WIDE.replace("units: 2048", "units: 2047"))
     sizes = {False: 2**31, True: 2**29}
     monkeypatch.setattr(
-        check._Compiler,
+        check._PlanCompiler,
         "_compile",
-        lambda _, j: check.Compiled(sizes[j.cluster.shard_state], {}),
+        lambda _, j: check.CompiledCost(sizes[j.cluster.shard_state], {}),
     )
     result = cli("plan", job, "--devices", 4, "--memory", "1GiB")
     assert "shard_state: true" in result.stdout and "needs 2.0 GiB once compiled" in result.stderr

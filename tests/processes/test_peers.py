@@ -2,7 +2,8 @@ import pytest
 from small_jobs import refusal
 
 from singax.processes import peers
-from singax.processes.peers import Peers, find_peers, visible_gpus
+from singax.processes.peers import Peers, find_peers
+from singax.processes.resources import visible_gpus
 
 
 def srun(tasks, nodes, per_node, rank=0, node=0, local=0, **more):
@@ -108,9 +109,5 @@ def test_flags_that_do_not_add_up_are_refused(flags, words):
 
 def test_variables_are_read_with_care():
     assert 'SINGAX_RANK is "two"' in refusal(found, {"SINGAX_RANK": "two"})
-    assert [visible_gpus({"CUDA_VISIBLE_DEVICES": v}) for v in ("", "-1", "3", "0,GPU-a")] == [
-        0,
-        0,
-        1,
-        2,
-    ]
+    visible = [visible_gpus({"CUDA_VISIBLE_DEVICES": v}) for v in ("", "-1", "3", "0,GPU-a")]
+    assert visible == [[], [], ["3"], ["0", "GPU-a"]]

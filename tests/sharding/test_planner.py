@@ -7,7 +7,7 @@ from small_jobs import ROOT, refusal
 
 import singax
 from singax.prepare.plan import job_planner, plan_job
-from singax.sharding.costs import Devices, describe
+from singax.sharding.costs import CostModel, profile_layers
 
 ALEXNET = ROOT / "configs/alexnet.yaml"
 
@@ -58,21 +58,21 @@ def test_no_assignment_on_any_mesh_is_faster_than_the_plan(seed):
             layers.append({"name": f"j{i}", "type": "concat", "from": draw.sample(sources, 2)})
         layers.append(dense(f"d{i}", draw.choice([64, 512, 4096])))
     job, net = make(layers, shape=[512], batch=256)
-    works, times = describe(net, 1), []
-    free = [work.node.name for work in works if work.width > 1]
+    profiles, times = profile_layers(net, 1), []
+    free = [profile.node.name for profile in profiles if profile.width > 1]
     for model, picks in itertools.product(
         [1, 2, 4], itertools.product(["data", "model"], repeat=len(free))
     ):
         devices, given = (
-            Devices(4 // model, model, 256, 2, False),
+            CostModel(4 // model, model, 256, 2, False),
             dict(zip(free, picks, strict=True)),
         )
         seconds = 0
-        for work in works:
-            above = [given[name] for name in work.node.inputs if name in given]
-            given.setdefault(work.node.name, above[0] if above and not work.width else "data")
-            inputs = [given.get(name, "data") for name in work.node.inputs]
-            seconds += devices.cost(work, given[work.node.name], inputs).seconds
+        for profile in profiles:
+            above = [given[name] for name in profile.node.inputs if name in given]
+            given.setdefault(profile.node.name, above[0] if above and not profile.width else "data")
+            inputs = [given.get(name, "data") for name in profile.node.inputs]
+            seconds += devices.cost(profile, given[profile.node.name], inputs).seconds
         times.append(seconds)
     assert plan_job(job, net, 4).cost.seconds == pytest.approx(min(times))
 
@@ -127,14 +127,14 @@ def test_stages_get_equal_shares_of_the_devices():
     job, net = make([dense("a", 2048), dense("b", 2048, stage=1)], shape=[2048])
     plan = plan_job(job, net, 8)
     assert (plan.stage, plan.data * plan.model) == (2, 4)
-    assert [choice.work.stage for choice in plan.layers[:2]] == [0, 1]
+    assert [choice.layer.stage for choice in plan.layers[:2]] == [0, 1]
     assert plan_job(job, net, 1).stage == 1
 
 
 def test_the_work_grows_linearly_with_the_layers(monkeypatch):
     block = [dense("a", 2048), "relu", {"type": "add", "from": ["relu", "input"]}]
-    counts, cost = [], Devices.cost
-    monkeypatch.setattr(Devices, "cost", lambda *given: counts.append(1) or cost(*given))
+    counts, cost = [], CostModel.cost
+    monkeypatch.setattr(CostModel, "cost", lambda *given: counts.append(1) or cost(*given))
     for repeat in (30, 300):
         counts.clear()
         plan_job(*make([{"type": "b", "repeat": repeat}], [2048], blocks={"b": block}), 8)

@@ -26,8 +26,7 @@ from small_jobs import (
     write_job,
 )
 
-from singax.runs.status import is_locked
-from singax.sweep.local import gpu_share
+from singax.base.locks import is_locked
 
 SWEEP = ["sweep", "job.yaml", "--set=data.validation=0.3"]
 RATES = [*SWEEP, "--vary=updater.lr=0.001,0.1,0.01", "--out=s"]
@@ -208,16 +207,6 @@ def test_a_files_slurm_setup_needs_trust():
 def test_a_second_process_is_refused():
     with FileLock("s/.lock"):
         assert "another process" in refused(*RATES)
-
-
-def test_trials_at_once_share_out_the_gpus():
-    def shares(slots, listed):
-        found = (gpu_share(slot, slots, {"CUDA_VISIBLE_DEVICES": listed}) for slot in range(slots))
-        return [variables.get("CUDA_VISIBLE_DEVICES") for variables in found]
-
-    assert shares(2, "4,5,6,7") == ["4,5", "6,7"]
-    assert shares(3, "4,5") == ["4", "5", "4"]
-    assert shares(1, "4,5") == [None] and shares(2, "") == [None, None]
 
 
 def test_the_manuals_sweeps_are_sound():

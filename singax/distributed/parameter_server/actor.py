@@ -1,4 +1,4 @@
-"""What the actors of a run have in common."""
+"""The base class of the Dask actors that run worker groups and server groups."""
 
 import asyncio
 from collections.abc import Iterator
@@ -11,21 +11,21 @@ from singax.base.errors import RunError, SingaxError
 _CHECK_SECONDS = 0.5
 
 
-class Member:
-    """A Dask actor. Its methods are coroutines, which run on the Dask worker's event loop."""
+class GroupActor:
+    """A worker or server group as a Dask actor, whose coroutines run on its Dask worker's event loop."""
 
     def __init__(self, name: str) -> None:
         self._name = name
 
-    async def _dismissal(self) -> None:
-        """Returns once Dask has dropped the actor, as it does when the driver ends or is killed."""
+    async def _wait_until_released(self) -> None:
+        """Wait until Dask drops this actor, as it does when the driver ends or is killed."""
         actors = get_worker().state.actors
         while self in actors.values():
             await asyncio.sleep(_CHECK_SECONDS)
 
     @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        """Make any failure one of our errors, which the driver can tell from a lost connection."""
+    def _as_run_error(self) -> Iterator[None]:
+        """Raise any failure as a singax error, which the driver can tell from a lost connection."""
         try:
             yield
         except SingaxError:

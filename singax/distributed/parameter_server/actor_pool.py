@@ -1,4 +1,4 @@
-"""The actors of a run as the driver sees them: every wait ends, and every loss is noticed."""
+"""The driver's calls to its Dask actors, with timeouts and detection of lost processes."""
 
 import logging
 import time
@@ -12,18 +12,25 @@ from typing import Any
 from distributed import Client
 
 from singax.base.errors import RunError, SingaxError
-from singax.distributed.parameter_server.hosting import lost, workers
+from singax.distributed.parameter_server.dask_cluster import lost_error, worker_addresses
 from singax.job.sections.worker_groups import Groups
 
 log = logging.getLogger("singax")
 
-_WATCH_SECONDS = 0.25
+_CHECK_SECONDS = 0.25
 _GONE = "its process has ended or cannot be reached"
 
 
 @dataclass(eq=False)
-class Seat:
-    """An actor and its Dask worker. ``group`` is the number of a worker group, which may be lost."""
+class ActorHandle:
+    """A reference to one Dask actor.
+
+    Attributes:
+        name: What messages call it.
+        address: The address of the Dask worker that hosts it.
+        group: The index of its worker group; None for a server group or the batch scheduler.
+        actor: Dask's proxy for it, once it has been created.
+    """
 
     name: str
     address: str
@@ -31,88 +38,100 @@ class Seat:
     actor: Any = None
 
 
-class Roster:
-    """The loss of a server is a `RunError`. That of a worker group is a warning, unless it is the last.
+class ActorPool:
+    """The Dask actors of an asynchronous run: server groups, worker groups and the batch scheduler.
+
+    Losing a server group raises `RunError`. Losing a worker group only logs a warning, unless it
+    was the last. A group that does not answer within ``cluster.group_timeout`` counts as lost.
+
+    Args:
+        addresses: A Dask worker for each server group, followed by one for each worker group.
 
     Attributes:
-        lost: The numbers of the worker groups that are gone.
+        lost: The indices of the worker groups that have been lost.
     """
 
     def __init__(self, client: Client, groups: Groups, addresses: list[str]) -> None:
-        self._client, self._patience, count = client, groups.group_patience, groups.server_groups
-        self.servers = [Seat(f"server group {n}", at) for n, at in enumerate(addresses[:count])]
-        self.workers = [Seat(f"worker group {n}", at, n) for n, at in enumerate(addresses[count:])]
-        self.ledger = Seat(self.servers[0].name, addresses[0])
+        self._client, self._timeout, count = client, groups.group_patience, groups.server_groups
+        self.servers = [
+            ActorHandle(f"server group {n}", at) for n, at in enumerate(addresses[:count])
+        ]
+        self.workers = [
+            ActorHandle(f"worker group {n}", at, n) for n, at in enumerate(addresses[count:])
+        ]
+        self.scheduler = ActorHandle(self.servers[0].name, addresses[0])
         self.lost: set[int] = set()
-        self._working: dict[Seat, Any] = {}
-        self._watched = time.monotonic()
+        self._training: dict[ActorHandle, Any] = {}
+        self._checked_at = time.monotonic()
 
-    def create(self, seat: Seat, kind: type, *arguments: Any) -> None:
-        options = {"actor": True, "workers": [seat.address], "key": f"singax-{uuid.uuid4().hex}"}
-        seat.actor = self._result(seat, self._client.submit(kind, *arguments, **options))
+    def create(self, handle: ActorHandle, kind: type, *arguments: Any) -> None:
+        """Construct the actor ``kind(*arguments)`` on the handle's Dask worker."""
+        options = {"actor": True, "workers": [handle.address], "key": f"singax-{uuid.uuid4().hex}"}
+        handle.actor = self._result(handle, self._client.submit(kind, *arguments, **options))
 
-    def ask(self, calls: Iterable[tuple[Any, ...]]) -> list[Any]:
-        """Make calls, each a seat, a method's name and its arguments, all at once; give the results."""
-        pending = [(seat, self._call(seat, *call)) for seat, *call in calls]
-        return [self._result(seat, future) for seat, future in pending]
+    def call_all(self, calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Make remote calls concurrently, each ``(handle, method, *arguments)``; return the results."""
+        pending = [(handle, self._call(handle, *call)) for handle, *call in calls]
+        return [self._result(handle, future) for handle, future in pending]
 
-    def set_to_work(self, seat: Seat, server: Seat) -> None:
-        if future := self._call(seat, "work", seat.group, server.actor):
-            self._working[seat] = future
+    def start_training(self, handle: ActorHandle, server: ActorHandle) -> None:
+        """Start a worker group's training loop against its server, without waiting for it."""
+        if future := self._call(handle, "work", handle.group, server.actor):
+            self._training[handle] = future
 
-    def watch(self) -> None:
-        """Raise what a worker group has raised, and look for groups that are gone."""
-        if time.monotonic() - self._watched < _WATCH_SECONDS:
+    def check_health(self) -> None:
+        """Look for lost groups, and raise any error that a worker group's training loop has raised."""
+        if time.monotonic() - self._checked_at < _CHECK_SECONDS:
             return
-        # Noted before the roll is called, so that a lost server is not taken for lost workers.
-        ended = {seat: future for seat, future in self._working.items() if future.done()}
-        present = set(workers(self._client, self._patience).values())
-        self._watched = time.monotonic()
-        for seat in self.servers + self.workers:
-            if seat.address not in present:
-                self._lose(seat, _GONE)
-        for seat, future in ended.items():
-            del self._working[seat]
-            self._result(seat, future)
+        # Read before the Dask workers are listed, so that a lost server is not taken for lost workers.
+        ended = {handle: future for handle, future in self._training.items() if future.done()}
+        present = set(worker_addresses(self._client, self._timeout).values())
+        self._checked_at = time.monotonic()
+        for handle in self.servers + self.workers:
+            if handle.address not in present:
+                self._mark_lost(handle, _GONE)
+        for handle, future in ended.items():
+            del self._training[handle]
+            self._result(handle, future)
 
-    def _call(self, seat: Seat, method: str, *arguments: Any) -> Any:
-        if seat.group in self.lost:
+    def _call(self, handle: ActorHandle, method: str, *arguments: Any) -> Any:
+        if handle.group in self.lost:
             return None
         try:
-            return getattr(seat.actor, method)(*arguments)
+            return getattr(handle.actor, method)(*arguments)
         except RuntimeError as error:  # Dask has noticed first
-            return self._lose(seat, str(error))
+            return self._mark_lost(handle, str(error))
 
-    def _result(self, seat: Seat, future: Any) -> Any:
-        """None if the seat is that of a lost worker group."""
+    def _result(self, handle: ActorHandle, future: Any) -> Any:
+        """Wait for the result of a remote call; None if it went to a worker group that is lost."""
         waited = 0.0  # counted, since the clock runs on while the whole run is suspended
-        while seat.group not in self.lost and not _done_soon(future):
-            self.watch()
-            if (waited := waited + _WATCH_SECONDS) > self._patience:
-                self._lose(seat, f"no answer in cluster.group_timeout, {self._patience:g} s")
+        while handle.group not in self.lost and not _done_soon(future):
+            self.check_health()
+            if (waited := waited + _CHECK_SECONDS) > self._timeout:
+                self._mark_lost(handle, f"no answer in cluster.group_timeout, {self._timeout:g} s")
         try:
-            return None if seat.group in self.lost else future.result()
+            return None if handle.group in self.lost else future.result()
         except SingaxError:
             raise
         except (OSError, CancelledError):
-            return self._lose(seat, _GONE)
+            return self._mark_lost(handle, _GONE)
         except Exception as error:
             raise RunError(
-                f"{seat.name} at {seat.address} failed: {type(error).__name__}: {error}\n"
+                f"{handle.name} at {handle.address} failed: {type(error).__name__}: {error}\n"
                 "  hint: the Dask scheduler and its workers need the driver's singax and Python"
             ) from error
 
-    def _lose(self, seat: Seat, cause: str) -> None:
-        if seat.group is None:
-            raise lost(f"{seat.name} at {seat.address}", cause)
-        if seat.group not in self.lost:
-            self.lost.add(seat.group)
+    def _mark_lost(self, handle: ActorHandle, cause: str) -> None:
+        if handle.group is None:
+            raise lost_error(f"{handle.name} at {handle.address}", cause)
+        if handle.group not in self.lost:
+            self.lost.add(handle.group)
             if not (left := len(self.workers) - len(self.lost)):
-                raise lost("the last worker group", cause)
-            log.warning("%s at %s is lost: %s; %d go on", seat.name, seat.address, cause, left)
+                raise lost_error("the last worker group", cause)
+            log.warning("%s at %s is lost: %s; %d go on", handle.name, handle.address, cause, left)
 
 
 def _done_soon(future: Any) -> bool:
-    with suppress(Exception):  # the time is over, or the future has an error that it keeps
-        future.result(timeout=_WATCH_SECONDS)
+    with suppress(Exception):  # a timeout, or the call's own error, which `result` raises again
+        future.result(timeout=_CHECK_SECONDS)
     return future.done()

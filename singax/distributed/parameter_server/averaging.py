@@ -1,4 +1,4 @@
-"""One model from the copies of several server groups."""
+"""Averaging the model replicas of several parameter servers, as distributed Hogwild does."""
 
 from collections.abc import Sequence
 
@@ -7,21 +7,23 @@ import numpy as np
 from singax.distributed.parameter_server.messages import HostArrays
 
 SYNCED = ("params", "state", "average")
-"""The fields that Hogwild averages. Each server keeps its updater's state to itself."""
+"""The `TrainState` fields that Hogwild synchronizes. Each server keeps its own optimizer state."""
 
 
-def merged(copies: Sequence[HostArrays], updates: Sequence[int]) -> dict[str, np.ndarray]:
-    """The mean of the copies, weighted by the updates that each has made since the last averaging.
+def average_replicas(
+    replicas: Sequence[HostArrays], updates: Sequence[int]
+) -> dict[str, np.ndarray]:
+    """Average the servers' training states, weighted by their ``updates`` since the last average.
 
-    A copy whose workers are slow or lost therefore does not pull the others back.
+    With that weighting, a replica whose workers are slow or lost does not pull the others back.
+    Metric sums are added up, and integers such as step counts come from the busiest replica.
     """
-    shares = (
-        np.divide(updates, sum(updates)) if any(updates) else np.full(len(copies), 1 / len(copies))
-    )
-    busiest = int(shares.argmax())
+    counts = updates if any(updates) else [1] * len(replicas)
+    weights = np.divide(counts, sum(counts))
+    busiest = int(weights.argmax())
 
     def merge(name: str) -> np.ndarray:
-        field, arrays = name.partition("/")[0], [copy[name] for copy in copies]
+        field, arrays = name.partition("/")[0], [replica[name] for replica in replicas]
         base = arrays[busiest]
         if field == "window":
             return np.sum(arrays, axis=0)
@@ -29,16 +31,18 @@ def merged(copies: Sequence[HostArrays], updates: Sequence[int]) -> dict[str, np
             return min(filter(None, arrays), default=base)
         if field not in (*SYNCED, "updater") or base.dtype.kind != "f":
             return base
-        # As differences, so that what is the same in every copy stays the same to the bit.
-        others = [(float(s), a) for s, a in zip(shares, arrays, strict=True) if s and a is not base]
-        return np.asarray(sum((share * (array - base) for share, array in others), base))
+        # As differences, so that what is the same in every replica stays the same to the bit.
+        others = [
+            (float(w), a) for w, a in zip(weights, arrays, strict=True) if w and a is not base
+        ]
+        return np.asarray(sum((weight * (array - base) for weight, array in others), base))
 
     with np.errstate(invalid="ignore", over="ignore"):  # the loop reports a divergence
-        return {name: merge(name) for name in copies[0]}
+        return {name: merge(name) for name in replicas[0]}
 
 
-def portion(arrays: HostArrays, server: int) -> HostArrays:
-    """What a server gets of a state: all of it, except that only the first has the display's sums."""
+def for_server(arrays: HostArrays, server: int) -> HostArrays:
+    """The state to send to one server. Only server 0 gets the metric sums, so that they count once."""
     return {
         name: np.zeros_like(array) if server and name.startswith("window/") else array
         for name, array in arrays.items()

@@ -1,4 +1,4 @@
-"""What travels between a worker group and its server. Dask sends the arrays without copying."""
+"""The messages between a worker group and its parameter server, whose arrays Dask does not copy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,8 +13,14 @@ HostArrays: TypeAlias = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Order:
-    """A batch's number, and what to compute its gradients with. Frozen parameters stay behind."""
+class BatchTask:
+    """A parameter server's request for the gradients of one batch.
+
+    Attributes:
+        batch: The batch's index in the run.
+        params: The trainable parameters. Workers get the frozen ones once, at the start.
+        statistics: The net's state, such as batch norm's running statistics.
+    """
 
     batch: int
     params: HostArrays
@@ -23,8 +29,14 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Delivery:
-    """What came of an order; ``waited`` is the seconds that reading the batch took."""
+class BatchResult:
+    """A worker group's answer to a `BatchTask`.
+
+    Attributes:
+        sums: The batch's sums for each loss and metric.
+        statistics: The net's state after the batch.
+        waited: The seconds that reading the batch took.
+    """
 
     gradients: HostArrays
     sums: Mapping[str, Sums]

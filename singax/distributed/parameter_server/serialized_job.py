@@ -1,4 +1,4 @@
-"""A job as it is sent to the groups, with the arrays and the plug-ins that only the driver has."""
+"""Sending a job to Dask workers, with the in-memory data and plug-ins that only the driver has."""
 
 import pickle
 import sys
@@ -24,13 +24,17 @@ from singax.prepare import PreparedJob, prepare
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """From this a group makes the driver's `PreparedJob`, without fitting or checking the data again.
+class SerializedJob:
+    """A job in the form that the driver sends to its worker and server groups.
+
+    Each group rebuilds the driver's `PreparedJob` from it, without fitting the data again.
 
     Attributes:
-        job: Pickled here rather than by Dask, so that what cannot travel is refused at the start.
-        rows: How many there are to train on.
-        fingerprint: Their hash, if the worker groups read them for themselves.
+        job: The pickled `Job`. Pickling it here, and not in Dask, reports a failure at the start.
+        schema: The fitted data schema, as JSON data.
+        rows: The number of training rows.
+        fingerprint: The hash of those rows, if the worker groups read them from files themselves.
+        version: The driver's singax version, which every group must have too.
     """
 
     job: bytes
@@ -40,13 +44,14 @@ class Recipe:
     version: str
 
     @classmethod
-    def of(cls, prepared: PreparedJob, *, with_data: bool) -> "Recipe":
+    def of(cls, prepared: PreparedJob, *, with_data: bool) -> "SerializedJob":
+        """Serialize a prepared job, ``with_data`` for the workers and without for the servers."""
         job, train = prepared.job, prepared.data.train
         source = job.data.train if with_data else Arrays()
         if isinstance(source, Batches):  # its iterator is spent, and its spool is on this host
             rows = {name: column[np.arange(len(column))] for name, column in source.read().items()}
             source = Arrays(fields=rows)
-        # What is held out decides which rows are trained on. The other sets are the driver's.
+        # A holdout stays, since it decides which rows are trained on. Only the driver evaluates.
         others = {"validation": job.data.validation, "test": job.data.test}
         unread = {k: Arrays() for k, v in others.items() if not isinstance(v, Holdout | None)}
         job = replace(job, data=job.data.model_copy(update={"train": source, **unread}))
@@ -55,7 +60,8 @@ class Recipe:
         return cls(_pickled(job), schema, len(train), fingerprint, singax.__version__)
 
     def for_worker(self) -> PreparedJob:
-        job, schema = self._opened()
+        """Prepare the job in a worker group, checking that it reads the same data as the driver."""
+        job, schema = self._deserialize()
         train = open_split(job.data, "train", seed=job.train.seed, schema=schema)
         if self.fingerprint and train.fingerprint != self.fingerprint:
             raise InputError(
@@ -67,13 +73,14 @@ class Recipe:
         return prepare(job, schema=schema, data=Data(train, None, {}, schema), trains=False)
 
     def for_server(self) -> PreparedJob:
-        """On one CPU device. The schedule needs the number of rows, and nothing reads them."""
-        job, schema = self._opened()
+        """Prepare the job in a parameter server: on one CPU device, and without reading any data."""
+        job, schema = self._deserialize()
+        # The learning-rate schedule needs the number of rows.
         blank = Dataset(Rows({"row": np.broadcast_to(0, self.rows)}, Position("<server>")), {})
         job = replace(job, cluster=ClusterSection(device="cpu"))
         return prepare(job, schema=schema, data=Data(blank, None, {}, schema), trains=False)
 
-    def _opened(self) -> tuple[Job, Schema]:
+    def _deserialize(self) -> tuple[Job, Schema]:
         if self.version != singax.__version__:
             raise InputError(
                 f"a Dask worker has singax {singax.__version__}, and the driver {self.version}",
@@ -101,7 +108,7 @@ def _pickled(job: Job) -> bytes:
 
 @contextmanager
 def _plugins_by_value() -> Iterator[None]:
-    """Have the code itself pickled, for registered classes whose module no import would find."""
+    """Make cloudpickle send the code of plug-in modules that a Dask worker could not import."""
     names = {
         member.__module__ for family in Registry.families.values() for member in family.values()
     }

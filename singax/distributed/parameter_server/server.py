@@ -1,4 +1,4 @@
-"""A server group: it holds a copy of the model, and applies gradients as they arrive."""
+"""A parameter server: it holds a replica of the model, and applies gradients as they arrive."""
 
 import asyncio
 from collections.abc import Collection
@@ -11,17 +11,17 @@ from distributed import get_worker
 from jax import Array
 
 from singax.compiler.runtime import managed_runtime
-from singax.distributed.parameter_server.actor import Member
-from singax.distributed.parameter_server.batch_scheduler import Turn
-from singax.distributed.parameter_server.messages import Delivery, HostArrays, Order
-from singax.distributed.parameter_server.serialized_job import Recipe
+from singax.distributed.parameter_server.actor import GroupActor
+from singax.distributed.parameter_server.batch_scheduler import UpdateSlot
+from singax.distributed.parameter_server.messages import BatchResult, BatchTask, HostArrays
+from singax.distributed.parameter_server.serialized_job import SerializedJob
 from singax.prepare import PreparedJob
 from singax.training.state import TrainState, abstract_state, from_arrays, to_arrays, trainable
 from singax.training.step import Gradients, apply_gradients
 
 
-class Copy:
-    """The training state, less the frozen parameters."""
+class ModelReplica:
+    """A parameter server's training state, without the frozen parameters, and its compiled update."""
 
     def __init__(self, prepared: PreparedJob, arrays: HostArrays) -> None:
         self._prepared, self._put = prepared, prepared.placement.put
@@ -35,93 +35,102 @@ class Copy:
         like = Gradients(self._state.params, self._state.window)
         self._update = update.lower(*self._arguments(like, 0)).compile()
 
-    def order(self, batch: int) -> Order:
+    def task(self, batch: int) -> BatchTask:
+        """A request for the gradients of a batch at the current parameters."""
         state = self._state
-        return Order(
+        return BatchTask(
             batch, *jax.tree.map(np.asarray, (state.params, state.state, state.loss_scale))
         )
 
-    def update(self, delivery: Delivery, step: int) -> None:
-        """Make the run's step after ``step``. The statistics become those of the delivery."""
-        gradients = Gradients._make((delivery.gradients, delivery.sums))
+    def update(self, result: BatchResult, step: int) -> None:
+        """Apply a worker's gradients as step ``step + 1`` of the run, and adopt its batch statistics."""
+        gradients = Gradients._make((result.gradients, result.sums))
         state = self._update(*self._arguments(gradients, step))
-        self._state, self._steps = state._replace(state=delivery.statistics), step + 1
+        self._state, self._steps = state._replace(state=result.statistics), step + 1
 
     def read(self, fields: Collection[str]) -> HostArrays:
-        return to_arrays(_only(self._state, fields))
+        return to_arrays(_select_fields(self._state, fields))
 
     def write(self, arrays: HostArrays) -> None:
         fields = {name.partition("/")[0] for name in arrays}
-        new = self._put(from_arrays(arrays, _only(self._template, fields)))
+        new = self._put(from_arrays(arrays, _select_fields(self._template, fields)))
         self._state = self._state._replace(**{name: getattr(new, name) for name in fields})
 
-    def _arguments(self, part: Any, step: int) -> tuple[Any, ...]:
+    def _arguments(self, gradients: Any, step: int) -> tuple[Any, ...]:
         number: Any = np.int32(step)
         state = self._state._replace(step=number, params={}, state={})
-        return state, self._state.params, part, np.float32(self._kept_since(step))
+        return state, self._state.params, gradients, np.float32(self._ema_decay_since(step))
 
-    def _kept_since(self, step: int) -> float:
-        """What the moving average keeps of itself over the steps that other servers have made."""
+    def _ema_decay_since(self, step: int) -> float:
+        """The EMA's total decay over the steps that other servers have made since this one's last."""
         if self._decay is None:
             return 1.0
         return float(np.minimum(self._decay, 1 - 1 / np.arange(self._steps + 1, step + 1)).prod())
 
-    def _updated(self, state: TrainState, params: Any, part: Gradients, kept: Array) -> TrainState:
-        average = state.average and optax.incremental_update(params, state.average, 1 - kept)
-        return apply_gradients(self._prepared, state._replace(params=params, average=average), part)
+    def _updated(
+        self, state: TrainState, params: Any, gradients: Gradients, decay: Array
+    ) -> TrainState:
+        average = state.average and optax.incremental_update(params, state.average, 1 - decay)
+        return apply_gradients(
+            self._prepared, state._replace(params=params, average=average), gradients
+        )
 
 
-def _only(state: TrainState, fields: Collection[str]) -> TrainState:
+def _select_fields(state: TrainState, fields: Collection[str]) -> TrainState:
     return TrainState._make(v if k in fields else None for k, v in state._asdict().items())
 
 
-class ServerGroup(Member):
-    async def start(self, recipe: Recipe, arrays: HostArrays, ledger: Any) -> None:
-        with self._reporting(), managed_runtime():
-            self._copy = await asyncio.to_thread(lambda: Copy(recipe.for_server(), arrays))
-        self._updates, self._changed = 0, asyncio.Condition()
-        # The first server shares a process with the ledger, so a Downpour step is one round trip.
-        self._ledger: Any = get_worker().state.actors.get(ledger.key, ledger)
-        if self._ledger is not ledger:
-            self._closing = asyncio.create_task(self._close_on_dismissal())
+class ServerGroup(GroupActor):
+    """The Dask actor of a parameter server, which trades parameters for its workers' gradients."""
 
-    async def exchange(self, group: int, delivery: Delivery | None) -> Order | None:
-        """Apply a worker group's gradients, and give it its next order, if the run goes on."""
-        loan = None
-        if delivery:
-            turn, loan = await self._ledger.commit(group, delivery.waited)
-            if turn:
-                await self._apply(delivery, turn)
-        if not (loan := loan or await self._ledger.lend(group)):
+    async def start(self, job: SerializedJob, arrays: HostArrays, scheduler: Any) -> None:
+        """Build the model replica from the initial state ``arrays``, and compile its update."""
+        with self._as_run_error(), managed_runtime():
+            self._replica = await asyncio.to_thread(lambda: ModelReplica(job.for_server(), arrays))
+        self._updates, self._changed = 0, asyncio.Condition()
+        # Server 0 shares a process with the batch scheduler, so a Downpour step is one round trip.
+        self._scheduler: Any = get_worker().state.actors.get(scheduler.key, scheduler)
+        if self._scheduler is not scheduler:
+            self._closing = asyncio.create_task(self._close_when_released())
+
+    async def exchange(self, group: int, result: BatchResult | None) -> BatchTask | None:
+        """Apply a worker group's gradients and return its next task, or None if the run is over."""
+        lease = None
+        if result:
+            slot, lease = await self._scheduler.commit(group, result.waited)
+            if slot:
+                await self._apply(result, slot)
+        if not (lease := lease or await self._scheduler.acquire(group)):
             return None
-        await self._reach(loan.updates)
-        with self._reporting():
-            return self._copy.order(loan.batch)
+        await self._wait_for_updates(lease.updates)
+        with self._as_run_error():
+            return self._replica.task(lease.batch)
 
     async def read(self, updates: int, fields: Collection[str]) -> HostArrays:
-        """Those fields of the state, once this many updates are made."""
-        await self._reach(updates)
-        with self._reporting():
-            return self._copy.read(fields)
+        """Return some `TrainState` fields, once this server has made ``updates`` updates."""
+        await self._wait_for_updates(updates)
+        with self._as_run_error():
+            return self._replica.read(fields)
 
     async def write(self, updates: int, arrays: HostArrays) -> None:
-        await self._reach(updates)
-        with self._reporting():
-            self._copy.write(arrays)
+        """Replace some `TrainState` fields, once this server has made ``updates`` updates."""
+        await self._wait_for_updates(updates)
+        with self._as_run_error():
+            self._replica.write(arrays)
 
-    async def _apply(self, delivery: Delivery, turn: Turn) -> None:
-        await self._reach(turn.updates)
-        with self._reporting():
-            self._copy.update(delivery, turn.step)
+    async def _apply(self, result: BatchResult, slot: UpdateSlot) -> None:
+        await self._wait_for_updates(slot.updates)
+        with self._as_run_error():
+            self._replica.update(result, slot.step)
         async with self._changed:
             self._updates += 1
             self._changed.notify_all()
 
-    async def _reach(self, updates: int) -> None:
-        """The ledger's answers may overtake each other."""
+    async def _wait_for_updates(self, updates: int) -> None:
+        """Wait until ``updates`` updates are applied; the scheduler's answers may come out of order."""
         async with self._changed:
             await self._changed.wait_for(lambda: self._updates >= updates)
 
-    async def _close_on_dismissal(self) -> None:
-        await self._dismissal()
-        await self._ledger.close()
+    async def _close_when_released(self) -> None:
+        await self._wait_until_released()
+        await self._scheduler.close()

@@ -1,4 +1,4 @@
-"""A worker group: it reads the batches that it is lent, and computes their gradients."""
+"""A worker group of parameter-server training: it reads batches and computes their gradients."""
 
 import asyncio
 import time
@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from singax.compiler.runtime import managed_runtime
-from singax.distributed.parameter_server.actor import Member
-from singax.distributed.parameter_server.messages import Delivery, HostArrays, Order
-from singax.distributed.parameter_server.serialized_job import Recipe
+from singax.distributed.parameter_server.actor import GroupActor
+from singax.distributed.parameter_server.messages import BatchResult, BatchTask, HostArrays
+from singax.distributed.parameter_server.serialized_job import SerializedJob
 from singax.layers.layer import Arrays
 from singax.prepare import PreparedJob
 from singax.training.loader import Loader, gather_batch
@@ -25,11 +25,14 @@ from singax.training.step import (
     split_batch,
 )
 
-_UNREAD = TrainState._make([None] * len(TrainState._fields))._replace(carry={})
+_EMPTY_STATE = TrainState._make([None] * len(TrainState._fields))._replace(carry={})
 
 
 class GradientComputer:
-    """Fills orders. Dropout and augmentation go by the batch's number, as they do in one group."""
+    """Computes the gradients that a `BatchTask` asks for, on a worker group's devices.
+
+    Dropout and augmentation are seeded by the batch's index, as in synchronous training.
+    """
 
     def __init__(self, prepared: PreparedJob, frozen: HostArrays) -> None:
         self._prepared, self._train = prepared, prepared.job.train
@@ -41,16 +44,16 @@ class GradientComputer:
         self._whole, self._split = jax.jit(self._whole_batch), jax.jit(self._split_batch)
         self._add = jax.jit(self._add_part, donate_argnums=1)
         # Compile now, and not while the others may be waiting for this group's first batch.
-        self(Order(0, *jax.tree.map(lambda spec: np.ones(spec.shape, spec.dtype), parts)))
+        self(BatchTask(0, *jax.tree.map(lambda spec: np.ones(spec.shape, spec.dtype), parts)))
 
-    def __call__(self, order: Order) -> Delivery:
-        asked = time.perf_counter()
-        batch = self._loader.read(self._loader.row_numbers(order.batch))
-        waited = time.perf_counter() - asked
-        parts = order.params, order.statistics, order.loss_scale
+    def __call__(self, task: BatchTask) -> BatchResult:
+        started = time.perf_counter()
+        batch = self._loader.read(self._loader.row_numbers(task.batch))
+        waited = time.perf_counter() - started
+        parts = task.params, task.statistics, task.loss_scale
         params, statistics, scale = jax.device_put(parts, self._shardings)
-        number: Any = np.int32(order.batch)
-        state = _UNREAD._replace(
+        number: Any = np.int32(task.batch)
+        state = _EMPTY_STATE._replace(
             step=number,
             params={**params, **self._frozen},
             state=statistics,
@@ -58,7 +61,7 @@ class GradientComputer:
         )
         compute = self._whole if self._train.accumulate == 1 else self._accumulated
         statistics, (gradients, sums) = jax.device_get(compute(state, batch))
-        return Delivery(gradients, sums, statistics, waited)
+        return BatchResult(gradients, sums, statistics, waited)
 
     def _whole_batch(self, state: TrainState, batch: Arrays) -> tuple[Arrays, Gradients]:
         batch = gather_batch(self._prepared.placement, batch, {})
@@ -89,26 +92,29 @@ class GradientComputer:
         return state.state, found if total is None else jax.tree.map(jnp.add, total, found)
 
 
-class WorkerGroup(Member):
-    async def start(self, recipe: Recipe, frozen: HostArrays) -> None:
-        with self._reporting(), managed_runtime():
+class WorkerGroup(GroupActor):
+    """The Dask actor of a worker group, which computes gradients for one parameter server."""
+
+    async def start(self, job: SerializedJob, frozen: HostArrays) -> None:
+        """Open the training data, and compile the gradient computation."""
+        with self._as_run_error(), managed_runtime():
             self._gradients = await asyncio.to_thread(
-                lambda: GradientComputer(recipe.for_worker(), frozen)
+                lambda: GradientComputer(job.for_worker(), frozen)
             )
 
     async def work(self, group: int, server: Any) -> None:
-        """Trade gradients for parameters with the server, until the run is over."""
+        """Exchange gradients for fresh parameters with the server, until the run is over."""
         tasks = (
-            asyncio.create_task(self._trade(group, server)),
-            asyncio.create_task(self._dismissal()),
+            asyncio.create_task(self._train(group, server)),
+            asyncio.create_task(self._wait_until_released()),
         )
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
         done.pop().result()
 
-    async def _trade(self, group: int, server: Any) -> None:
-        delivery = None
-        while order := await server.exchange(group, delivery):
-            with self._reporting():
-                delivery = await asyncio.to_thread(self._gradients, order)
+    async def _train(self, group: int, server: Any) -> None:
+        result = None
+        while task := await server.exchange(group, result):
+            with self._as_run_error():
+                result = await asyncio.to_thread(self._gradients, task)

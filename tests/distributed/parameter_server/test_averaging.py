@@ -1,6 +1,6 @@
 import numpy as np
 
-from singax.distributed.parameter_server.averaging import merged
+from singax.distributed.parameter_server.averaging import average_replicas
 
 
 def copy(weight, count, loss, diverged_at):
@@ -14,10 +14,14 @@ def copy(weight, count, loss, diverged_at):
 
 
 def test_a_copy_counts_by_its_updates_and_what_all_agree_on_keeps_its_bits():
-    found = merged([copy(1, 7, 2, 0), copy(5, 9, 3, 12), copy(np.nan, 0, 4, 11)], [1, 3, 0])
+    found = average_replicas(
+        [copy(1, 7, 2, 0), copy(5, 9, 3, 12), copy(np.nan, 0, 4, 11)], [1, 3, 0]
+    )
     np.testing.assert_equal(found, copy(4, 9, 9, 11))
     assert found["params/w"].dtype == np.float32
 
 
 def test_copies_count_alike_just_after_an_averaging():
-    np.testing.assert_equal(merged([copy(1, 7, 0, 0), copy(5, 7, 0, 0)], [0, 0]), copy(3, 7, 0, 0))
+    np.testing.assert_equal(
+        average_replicas([copy(1, 7, 0, 0), copy(5, 7, 0, 0)], [0, 0]), copy(3, 7, 0, 0)
+    )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from singax.distributed.parameter_server.batch_scheduler import Ledger
+from singax.distributed.parameter_server.batch_scheduler import BatchScheduler
 from singax.job.sections.worker_groups import Groups
 
 
@@ -22,27 +22,28 @@ async def turns(count):
         await asyncio.sleep(0)
 
 
-async def work(ledger, group, delay, made):
-    loan = None
-    while loan := loan or await ledger.lend(group):
+async def work(scheduler, group, delay, made):
+    lease = None
+    while lease := lease or await scheduler.acquire(group):
         await turns(delay(group))
-        turn, following = await ledger.commit(group)
-        if turn:
-            made.append(Update(group, loan.batch, turn.step, turn.updates - loan.updates))
-        loan = following
+        slot, following = await scheduler.commit(group)
+        if slot:
+            made.append(Update(group, lease.batch, slot.step, slot.updates - lease.updates))
+        lease = following
 
 
 def simulate(groups, delay, steps, pause_every, start=0):
     async def run():
-        ledger, made = Ledger(groups, start, steps), []
+        scheduler, made = BatchScheduler(groups, start, steps), []
         tasks = [
-            asyncio.create_task(work(ledger, g, delay, made)) for g in range(groups.worker_groups)
+            asyncio.create_task(work(scheduler, g, delay, made))
+            for g in range(groups.worker_groups)
         ]
         for limit in [*range(start + pause_every, steps, pause_every), steps]:
-            tally = await ledger.run(limit, 30)
+            progress = await scheduler.run(limit, 30)
             await turns(3)
-            assert tally.step == limit == start + len(made) == start + sum(tally.updates)
-        await ledger.close()
+            assert progress.step == limit == start + len(made) == start + sum(progress.updates)
+        await scheduler.close()
         await asyncio.gather(*tasks)
         return made
 
@@ -75,14 +76,14 @@ def test_a_bound_is_used_to_the_full():
 
 def test_the_batch_of_a_lost_group_is_the_next_to_be_lent():
     async def run():
-        ledger, made = Ledger(Groups(worker_groups=2, max_staleness=0), 0, 3), []
-        await ledger.lend(0)
-        task = asyncio.create_task(work(ledger, 1, lambda _: 0, made))
-        assert (await ledger.run(3, 0.01)).step == 0
-        assert (await ledger.run(3, 30, lost={0})).step == 3
+        scheduler, made = BatchScheduler(Groups(worker_groups=2, max_staleness=0), 0, 3), []
+        await scheduler.acquire(0)
+        task = asyncio.create_task(work(scheduler, 1, lambda _: 0, made))
+        assert (await scheduler.run(3, 0.01)).step == 0
+        assert (await scheduler.run(3, 30, lost={0})).step == 3
         assert [u.batch for u in made] == [0, 1, 2]
-        assert await ledger.commit(0) == (None, None) and await ledger.lend(0) is None
-        await ledger.close()
+        assert await scheduler.commit(0) == (None, None) and await scheduler.acquire(0) is None
+        await scheduler.close()
         await task
 
     asyncio.run(run())
@@ -90,14 +91,16 @@ def test_the_batch_of_a_lost_group_is_the_next_to_be_lent():
 
 def test_a_silent_group_forfeits_its_batch_and_may_come_back():
     async def run():
-        ledger = Ledger(Groups(worker_groups=2, group_timeout=1e-9), 0, 5)
-        await ledger.lend(0)
-        await ledger.lend(1)
-        delivered = asyncio.create_task(ledger.commit(1))  # it waits for the driver, so is not late
+        scheduler = BatchScheduler(Groups(worker_groups=2, group_timeout=1e-9), 0, 5)
+        await scheduler.acquire(0)
+        await scheduler.acquire(1)
+        delivered = asyncio.create_task(
+            scheduler.commit(1)
+        )  # it waits for the driver, so is not late
         await asyncio.sleep(0.001)
-        assert (await ledger.run(1, 30)).overdue == (0,)
+        assert (await scheduler.run(1, 30)).overdue == (0,)
         assert (await delivered)[1].batch == 0
-        assert await ledger.commit(0) == (None, None)
-        assert (await ledger.lend(0)).batch == 2
+        assert await scheduler.commit(0) == (None, None)
+        assert (await scheduler.acquire(0)).batch == 2
 
     asyncio.run(run())

@@ -25,8 +25,8 @@ from small_jobs import (
 
 import singax
 from singax.algorithms import Algorithm, register_algorithm
-from singax.distributed.parameter_server.batch_scheduler import Ledger
-from singax.distributed.parameter_server.server import Copy
+from singax.distributed.parameter_server.batch_scheduler import BatchScheduler
+from singax.distributed.parameter_server.server import ModelReplica
 from singax.distributed.parameter_server.worker import GradientComputer
 from singax.runs.folder import RunFolder
 from singax.updaters import Updater, register_updater
@@ -161,13 +161,13 @@ def test_no_gradient_is_staler_than_the_bound(shared):
 
 
 def test_hogwild_averages_copies_that_each_follow_their_own_gradients(shared, monkeypatch):
-    applied, update = {}, Copy.update
+    applied, update = {}, ModelReplica.update
 
-    def noting(self, delivery, step):
-        applied[step] = self, np.array(delivery.gradients["logits.bias"])
-        update(self, delivery, step)
+    def noting(self, result, step):
+        applied[step] = self, np.array(result.gradients["logits.bias"])
+        update(self, result, step)
 
-    monkeypatch.setattr(Copy, "update", noting)
+    monkeypatch.setattr(ModelReplica, "update", noting)
     changes = {"train.steps": 43, "updater.schedule": {"type": "exponential", "gamma": 0.9}}
     train(write_job(), "run", changes | on(shared, worker_groups=3, server_groups=2, sync_every=5))
     servers = list({server: None for server, _ in applied.values()})
@@ -238,18 +238,18 @@ def test_a_workers_failure_ends_the_run_with_its_cause(shared):
 def test_a_silent_worker_loses_its_batch_to_another(shared, monkeypatch, caplog):
     fill, stalled, over = GradientComputer.__call__, threading.Lock(), threading.Event()
 
-    def stalling(self, order):
-        if order.batch == 5 and stalled.acquire(blocking=False):
+    def stalling(self, task):
+        if task.batch == 5 and stalled.acquire(blocking=False):
             over.wait()
-        return fill(self, order)
+        return fill(self, task)
 
-    def hasty(self, group):  # only this loan is short, so that no start or step has to be quick
-        loan = lend(self, group)
-        loan.expires -= 1e3 * (loan.batch == 5 and not stalled.locked())
-        return loan
+    def hasty(self, group):  # only this lease is short, so that no start or step has to be quick
+        lease = acquire(self, group)
+        lease.expires -= 1e3 * (lease.batch == 5 and not stalled.locked())
+        return lease
 
-    lend = Ledger._new_loan
-    monkeypatch.setattr(Ledger, "_new_loan", hasty)
+    acquire = BatchScheduler._new_lease
+    monkeypatch.setattr(BatchScheduler, "_new_lease", hasty)
     monkeypatch.setattr(GradientComputer, "__call__", stalling)
     try:
         train(write_job(), "apart", on(shared, max_staleness=0))

@@ -1,4 +1,4 @@
-"""The command that chooses how a job is split over devices."""
+"""``singax plan``: choosing data parallelism, tensor parallelism and FSDP for a job."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +11,7 @@ from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
-    from singax.planner.check import Checked
+    from singax.planner.check import CheckedPlan
     from singax.sharding.costs import Cost
     from singax.sharding.planner import Plan
 
@@ -34,21 +34,26 @@ def plan(
         from singax.planner.job_lines import plan_lines
 
         job = source.load()
-        limit = job.cluster.memory if memory is None else _size(memory)
+        limit = job.cluster.memory if memory is None else _parse_memory(memory)
         plans = compare_plans(job, devices, limit, compiles=not no_compile)
         chosen = plans["chosen"].plan
-        result.update(_described(plans["chosen"]), paste=plan_lines(job, chosen))
+        result.update(_plan_json(plans["chosen"]), paste=plan_lines(job, chosen))
         result["layers"] = [
-            {"name": work.node.name, "partition": partition, "stage": work.stage, **_costs(cost)}
-            for work, partition, cost in chosen.layers
+            {
+                "name": layer.node.name,
+                "partition": partition,
+                "stage": layer.stage,
+                **_cost_json(cost),
+            }
+            for layer, partition, cost in chosen.layers
         ]
-        result["pure"] = {k: _described(v) for k, v in plans.items() if k != "chosen"}
+        result["pure"] = {k: _plan_json(v) for k, v in plans.items() if k != "chosen"}
         _print_layers(chosen)
         _print_plans(plans, limit)
         print(f"\n{result['paste']}")
 
 
-def _size(text: str) -> int:
+def _parse_memory(text: str) -> int:
     from pydantic import TypeAdapter, ValidationError
 
     from singax.base.options import Bytes
@@ -59,11 +64,11 @@ def _size(text: str) -> int:
         raise InputError(f'--memory should be a size such as 16GiB, not "{text}"') from None
 
 
-def _costs(cost: "Cost") -> dict[str, int]:
+def _cost_json(cost: "Cost") -> dict[str, int]:
     return {"flops": int(cost.flops), "bytes_sent": int(cost.sent), "memory": int(cost.memory)}
 
 
-def _described(checked: "Checked") -> dict[str, Any]:
+def _plan_json(checked: "CheckedPlan") -> dict[str, Any]:
     plan, compiled = checked.plan, checked.compiled
     measured = compiled and {
         "bytes_sent": compiled.sent,
@@ -74,40 +79,51 @@ def _described(checked: "Checked") -> dict[str, Any]:
         "mesh": {"data": plan.data, "model": plan.model, "stage": plan.stage},
         "shard_state": plan.shard_state,
         "partitions": dict(plan.partitions),
-        "estimate": _costs(plan.cost),
+        "estimate": _cost_json(plan.cost),
         "compiled": measured,
     }
 
 
 def _print_layers(plan: "Plan") -> None:
+    """Print the layers that have parameters or send more than 1% of the plan's bytes."""
     rows = []
-    for work, partition, cost in plan.layers:
-        if work.node.name in plan.partitions or cost.sent > plan.cost.sent / 100:
-            split = partition + " (given)" * bool(work.node.partition)
-            split += f", stage {work.stage}" * (plan.stage > 1)
-            sizes = map(show_bytes, (work.weights, work.output_size, cost.sent, cost.memory))
-            rows.append([work.node.name, work.node.layer.type_name, split, *sizes])
+    for layer, partition, cost in plan.layers:
+        if layer.node.name in plan.partitions or cost.sent > plan.cost.sent / 100:
+            split = f"{partition} (given)" if layer.node.partition else partition
+            if plan.stage > 1:
+                split += f", stage {layer.stage}"
+            sizes = map(
+                show_bytes, (layer.weight_bytes, layer.output_bytes, cost.sent, cost.memory)
+            )
+            rows.append([layer.node.name, layer.node.layer.type_name, split, *sizes])
     headings = ["layer", "type", "partition", "weights", "output", "sent", "memory"]
     print_table(headings, rows, range(3, 7))
 
 
-def _print_plans(plans: Mapping[str, "Checked"], limit: int | None) -> None:
-    rows = []
-    for name, checked in plans.items():
-        plan, compiled = checked.plan, checked.compiled
-        mesh = f"{plan.data}x{plan.model}" + f", {plan.stage} stages" * (plan.stage > 1)
-        sizes = [plan.cost.sent, plan.cost.memory]
-        sizes += [compiled.sent, compiled.memory] if compiled else []
-        over = "too large" * (limit is not None and max(sizes[1::2]) > limit)
-        label = name if name == "chosen" else f"all {name}"
-        cells = [label, mesh + ", sharded state" * plan.shard_state, show_count(plan.cost.flops)]
-        rows.append([*cells, *map(show_bytes, sizes), over])
-    measured = ["compiled: sent", "memory"] * (len(rows[0]) > 6)
-    print()
-    print_table(
-        ["plan", "data x model", "FLOPs", "sent", "memory", *measured, ""], rows, range(2, 7)
-    )
-    print("FLOPs, sent and memory are those of one device in one step.")
+def _plan_row(name: str, checked: "CheckedPlan", limit: int | None) -> list[str]:
+    plan, compiled = checked.plan, checked.compiled
+    mesh = f"{plan.data}x{plan.model}"
+    if plan.stage > 1:
+        mesh += f", {plan.stage} stages"
+    if plan.shard_state:
+        mesh += ", sharded state"
+    sizes, memory = [plan.cost.sent, plan.cost.memory], plan.cost.memory
+    if compiled:
+        sizes += [compiled.sent, compiled.memory]
+        memory = max(memory, compiled.memory)
+    label = name if name == "chosen" else f"all {name}"
+    note = "too large" if limit is not None and memory > limit else ""
+    return [label, mesh, show_count(plan.cost.flops), *map(show_bytes, sizes), note]
+
+
+def _print_plans(plans: Mapping[str, "CheckedPlan"], limit: int | None) -> None:
+    headings = ["plan", "data x model", "FLOPs", "sent", "memory"]
     if compiled := plans["chosen"].compiled:
+        headings += ["compiled: sent", "memory"]
+    rows = [_plan_row(name, checked, limit) for name, checked in plans.items()]
+    print()
+    print_table([*headings, ""], rows, range(2, 7))
+    print("FLOPs, sent and memory are those of one device in one step.")
+    if compiled:
         kinds = (f"{kind} {show_bytes(size)}" for kind, size in compiled.collectives.items())
         print(f"The chosen plan's collectives: {', '.join(kinds) or 'none'}.")

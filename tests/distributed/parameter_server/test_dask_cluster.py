@@ -6,11 +6,9 @@ import subprocess
 import time
 
 import psutil
-import pytest
 from small_jobs import JOB, SINGAX, assert_close, train, write, write_job
 
 import singax
-from singax.distributed.parameter_server.hosting import deal
 
 PLUGIN = """\
 import singax
@@ -25,7 +23,7 @@ class Double(Layer):
 
 def groups_of(driver):
     found = {child: child.cmdline() for child in driver.children()}
-    return {words[-1]: child for child, words in found.items() if "asynchronous.host" in str(words)}
+    return {argv[-1]: child for child, argv in found.items() if ".dask_worker" in str(argv)}
 
 
 def living(processes, seconds):
@@ -65,7 +63,7 @@ def test_a_run_with_a_plugin_keeps_to_loopback_and_its_processes_end_with_a_kill
     write_job(
         JOB.replace("tanh", "double").replace("steps: 15", "steps: 1e6").replace("0.1,", "0.001,")
     )
-    words = [
+    argv = [
         *SINGAX,
         "--plugin",
         "double.py",
@@ -74,7 +72,7 @@ def test_a_run_with_a_plugin_keeps_to_loopback_and_its_processes_end_with_a_kill
         "--set",
         "cluster.worker_groups=2",
     ]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert any(line.startswith("step ") for line in process.stdout)
             driver = psutil.Process(process.pid)
@@ -85,16 +83,3 @@ def test_a_run_with_a_plugin_keeps_to_loopback_and_its_processes_end_with_a_kill
     assert len(everyone) == 4 and sum(one.status == psutil.CONN_LISTEN for one in sockets) >= 4
     assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
     assert not living(everyone, 30)
-
-
-@pytest.mark.parametrize(
-    ("devices", "groups", "least", "shares"),
-    [
-        ("01234567", 2, 1, ["0123", "4567"]),
-        ("01234567", 3, 2, ["01", "23", "45"]),
-        ("57", 3, 1, ["5", "7", "5"]),
-        ("01", 2, 2, ["01", "01"]),
-    ],
-)
-def test_gpus_are_dealt_to_the_groups(devices, groups, least, shares):
-    assert deal(list(devices), groups, least) == [list(share) for share in shares]

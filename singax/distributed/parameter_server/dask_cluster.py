@@ -1,12 +1,11 @@
-"""The Dask workers that the groups run on: started here on loopback, or those of a scheduler."""
+"""The Dask cluster of parameter-server training: started on loopback, or joined by its address."""
 
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -18,6 +17,8 @@ from distributed import Client, LocalCluster
 from singax.base.errors import InputError, RunError
 from singax.job import Job
 from singax.prepare import PreparedJob
+from singax.processes.children import Child, Supervisor
+from singax.processes.resources import gpu_share, visible_gpus
 from singax.sharding import MeshAxes
 
 _POLL_SECONDS = 0.05
@@ -32,18 +33,21 @@ _LOCAL_SETTINGS: dict[str, Any] = {
 
 
 @contextmanager
-def hosts(prepared: PreparedJob) -> Iterator[tuple[Client, list[str]]]:
-    """A client, and the address of a Dask worker for each server group and then each worker group."""
+def open_dask_cluster(prepared: PreparedJob) -> Iterator[tuple[Client, list[str]]]:
+    """Join the Dask cluster at ``cluster.scheduler``, or else start one on this machine.
+
+    Yields:
+        A client, and the address of a Dask worker for each server group and then each worker group.
+    """
     with ExitStack() as stack:
-        # Dask would log a loss at length, beside the line that the driver gives it.
+        # Dask would log a lost worker at length, besides the driver's one-line warning.
         logger = logging.getLogger("distributed")
         stack.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL)
-        yield (
-            _join(prepared.job, stack)
-            if prepared.job.cluster.scheduler
-            else _start(prepared, stack)
-        )
+        if prepared.job.cluster.scheduler:
+            yield _join(prepared.job, stack)
+        else:
+            yield _start_local(prepared, stack)
 
 
 def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
@@ -69,8 +73,8 @@ def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
     return client, [found[name] for name in sorted(found)[:needed]]
 
 
-def _start(prepared: PreparedJob, stack: ExitStack) -> tuple[Client, list[str]]:
-    patience, environments = prepared.job.cluster.group_patience, _environments(prepared)
+def _start_local(prepared: PreparedJob, stack: ExitStack) -> tuple[Client, list[str]]:
+    timeout, environments = prepared.job.cluster.group_patience, _environments(prepared)
     scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="singax-"))
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS | {"temporary-directory": scratch}))
     local = LocalCluster(
@@ -82,15 +86,13 @@ def _start(prepared: PreparedJob, stack: ExitStack) -> tuple[Client, list[str]]:
     )
     address = stack.enter_context(local).scheduler_address
     client = stack.enter_context(Client(local, direct_to_workers=True))
+    supervisor = Supervisor()
+    stack.callback(supervisor.kill)
     processes = {
-        name: stack.enter_context(_process(address, name, environment))
+        name: _start_worker(supervisor, address, name, environment)
         for name, environment in environments.items()
     }
-
-    def all_alive() -> bool:
-        return all(process.poll() is None for process in processes.values())
-
-    found = _await_workers(client, len(processes), patience, all_alive)
+    found = _await_workers(client, len(processes), timeout, processes.values())
     for name, process in processes.items():
         if process.returncode is not None:
             raise RunError(
@@ -98,34 +100,26 @@ def _start(prepared: PreparedJob, stack: ExitStack) -> tuple[Client, list[str]]:
             )
     if len(found) < len(processes):
         raise RunError(
-            f"{len(found)} of the {len(processes)} groups' processes started within {patience:g} s\n"
+            f"{len(found)} of the {len(processes)} groups' processes started within {timeout:g} s\n"
             "  hint: use fewer groups, or raise cluster.group_timeout"
         )
     return client, [found[name] for name in processes]
 
 
-@contextmanager
-def _process(
-    scheduler: str, name: str, settings: Mapping[str, str]
-) -> Iterator[subprocess.Popen[bytes]]:
+def _start_worker(
+    supervisor: Supervisor, scheduler: str, name: str, environment: Mapping[str, str]
+) -> Child:
     inherited = {
         "PYTHONPATH": os.pathsep.join(sys.path),
         "DASK_INTERNAL_INHERIT_CONFIG": dask.config.serialize(dask.config.config),
     }
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", "singax.distributed.parameter_server.host", scheduler, name],
-        stdin=subprocess.PIPE,
-        stdout=2,  # standard output is kept for --json
-        env={**os.environ, **inherited, **settings},
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    argv = [sys.executable, "-P", "-m", f"{__package__}.dask_worker", scheduler, name]
+    # Its output goes to standard error, since standard output is kept for --json.
+    return supervisor.start(argv, stdout=2, environment={**inherited, **environment})
 
 
 def _environments(prepared: PreparedJob) -> dict[str, dict[str, str]]:
-    """By the name of each local process, what gives it its share of the cores and GPUs."""
+    """The environment variables that give each local process its cores and GPUs, by its name."""
     cluster, platform = prepared.job.cluster, prepared.placement.mesh.devices.flat[0].platform
     if platform == "tpu":
         raise InputError(
@@ -137,43 +131,47 @@ def _environments(prepared: PreparedJob) -> dict[str, dict[str, str]]:
     servers = {f"server-{number}": cpu for number in range(cluster.server_groups)}
     if platform == "cpu":
         return servers | {f"worker-{number}": cpu for number in range(cluster.worker_groups)}
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
-    gpus = list(filter(None, visible)) or list(map(str, range(jax.local_device_count())))
-    least = abs(cluster.mesh.data * cluster.mesh.model) if isinstance(cluster.mesh, MeshAxes) else 1
-    shares = enumerate(deal(gpus, cluster.worker_groups, least))
-    return servers | {f"worker-{n}": {"CUDA_VISIBLE_DEVICES": ",".join(own)} for n, own in shares}
-
-
-def deal(devices: list[str], groups: int, least: int) -> list[list[str]]:
-    """Equal shares, each a multiple of ``least``. Where there are too few, groups share devices."""
-    size = max(len(devices) // groups // least, 1) * least
-    return [[devices[(g * size + i) % len(devices)] for i in range(size)] for g in range(groups)]
+    gpus = [str(index) for index in range(jax.local_device_count())]
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        gpus = visible_gpus() or gpus
+    mesh, groups = cluster.mesh, cluster.worker_groups
+    mesh_size = abs(mesh.data * mesh.model) if isinstance(mesh, MeshAxes) else 1
+    return servers | {
+        f"worker-{n}": {"CUDA_VISIBLE_DEVICES": ",".join(gpu_share(gpus, n, groups, mesh_size))}
+        for n in range(groups)
+    }
 
 
 def _await_workers(
-    client: Client, count: int, seconds: float, hopeful: Callable[[], bool] = lambda: True
+    client: Client, count: int, seconds: float, processes: Collection[Child] = ()
 ) -> dict[str, str]:
-    """The addresses of the Dask workers by name, once there are enough or no more will come."""
+    """Wait for ``count`` Dask workers, and return the addresses of those that came, by name.
+
+    The wait ends early after ``seconds``, or when one of the local ``processes`` has exited.
+    """
     deadline = time.monotonic() + seconds
-    while (
-        len(found := workers(client, seconds)) < count and time.monotonic() < deadline and hopeful()
-    ):
+    while len(found := worker_addresses(client, seconds)) < count:
+        if time.monotonic() >= deadline or any(p.returncode is not None for p in processes):
+            break
         time.sleep(_POLL_SECONDS)
     return found
 
 
-def workers(client: Client, seconds: float) -> dict[str, str]:
-    """The addresses of the Dask workers that are there now, by name."""
+def worker_addresses(client: Client, seconds: float) -> dict[str, str]:
+    """The addresses of the Dask workers that are connected now, by name."""
     try:
         if client.scheduler is None or client.status != "running":
             raise ConnectionError("the connection is closed")
         found = client.sync(client.scheduler.identity, callback_timeout=seconds)["workers"]
     except OSError as error:
-        raise lost("the Dask scheduler", str(error) or f"no answer in {seconds:g} s") from None
+        raise lost_error(
+            "the Dask scheduler", str(error) or f"no answer in {seconds:g} s"
+        ) from None
     return {str(worker["name"]): address for address, worker in found.items()}
 
 
-def lost(what: str, cause: str) -> RunError:
+def lost_error(what: str, cause: str) -> RunError:
+    """The error that ends a run when a process that it cannot do without is lost."""
     return RunError(
         f"{what} is lost: {cause}\n"
         "  hint: saved checkpoints are intact; run the same command to go on from the last one"

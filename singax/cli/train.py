@@ -1,6 +1,5 @@
-"""The commands that train: in this process, or in many."""
+"""``singax train`` and ``singax launch``: training in this process, or in several."""
 
-import json
 import sys
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,18 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
-from singax.base.errors import InputError, Interrupted, RunError, SingaxError
-from singax.base.trust import is_trusted
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_results
-from singax.cli.slurm_flags import SlurmFlags, submits
+from singax.cli.slurm_flags import SlurmFlags, with_slurm_flags
+from singax.processes.lifeline import watch_lifeline
 
 if TYPE_CHECKING:
     from singax.job import Job
     from singax.runs.folder import RunFolder
-
-PLUGINS: list[str] = []
-"""What ``--plugin`` named, for the processes that this one starts."""
 
 Out = Annotated[
     str | None,
@@ -47,9 +42,7 @@ def train(
     JOB may also be a run folder, which then resumes in place. Under Slurm, MPI or Kubernetes and on
     a TPU pod, the processes find each other.
     """
-    from singax.processes.lifeline import hold_lifeline
-
-    launched = hold_lifeline()
+    launched = watch_lifeline(save_first=True)  # if so, the parent process prints the outcome
     with command(as_json, show_errors=not launched) as result:
         from singax.launching import train_job
         from singax.processes.peers import find_peers
@@ -69,7 +62,7 @@ def train(
 
 
 @reads_job
-@submits
+@with_slurm_flags
 def launch(
     source: JobSource,
     flags: SlurmFlags,
@@ -84,58 +77,20 @@ def launch(
     When a process dies, all start again from the last checkpoint.
     """
     with command(as_json) as result:
-        from singax.distributed.launcher import check_processes
-        from singax.prepare.checks import check_groups_can_start
-        from singax.runs.folder import RunFolder
+        from singax.distributed.launcher import launch_locally, launch_on_slurm
 
-        given, slurm, dry_run = flags.keys(), flags.slurm, flags.dry_run
+        overrides = flags.overrides()
         job, folder = _job_and_folder(source, out)
-        stored = job.cluster.slurm.nodes if slurm and job.cluster.slurm else None
-        check_groups_can_start(job, processes or flags.nodes or stored or 1)
-        if not slurm:
-            check_processes(processes, job.cluster)
-        folder = folder or RunFolder.numbered(job.label, create=not dry_run)
-        folder.check_usable()
-        words = [*program(), "train", *source.words(), f"--out={folder.location}"]
-        if slurm:
-            from singax.distributed.slurm import submit
-            from singax.job.trust import check_slurm_trusted
-
-            if not dry_run:
-                check_slurm_trusted(job)
-            options: dict[str, Any] = {"processes": processes, "flags": given, "dry_run": dry_run}
-            found = submit(job.cluster.slurm, words, folder.location, name=job.label, **options)
-            result.update(asdict(found))
-            print(found)
+        if flags.slurm:
+            submission = launch_on_slurm(
+                job, source.argv(), folder, processes, overrides=overrides, dry_run=flags.dry_run
+            )
+            result.update(asdict(submission))
+            print(submission)
         else:
-            result.update(_launched(words, processes or 1, job, folder))
-            _print_summary(folder, result)
-
-
-def program() -> list[str]:
-    """The words that start singax again as it was started. -P keeps the working folder's code out."""
-    flags = [*(f"--plugin={name}" for name in PLUGINS), *["--trust"] * is_trusted()]
-    return [sys.executable, "-P", "-m", "singax", *flags]
-
-
-def _launched(words: list[str], processes: int, job: "Job", folder: "RunFolder") -> dict[str, Any]:
-    from singax.distributed.launcher import launch
-
-    ending, restarts = launch(
-        [*words, "--json"],
-        processes,
-        restarts=job.cluster.restarts,
-        progress=folder.checkpoints.steps,
-    )
-    answer = json.loads(ending.answer or "{}")
-    if ending.status == 0:
-        return answer | {"restarts": restarts}
-    if ending.status == Interrupted.exit_status or ending.status < 0:
-        step = max(folder.checkpoints.steps(), default=0)
-        message = f"stopped by a signal at step {step}; to go on, run: singax launch {folder}"
-        raise Interrupted(f"{message} --processes {processes}", step)
-    kind: type[SingaxError] = InputError if ending.status == InputError.exit_status else RunError
-    raise kind(answer.get("error") or f"process {ending.rank} failed, as its log above shows")
+            folder, summary = launch_locally(job, source.argv(), folder, processes)
+            result.update(summary)
+            _print_summary(folder, summary)
 
 
 def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFolder | None"]:
@@ -146,10 +101,8 @@ def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFold
 
 
 def _print_summary(folder: "RunFolder", summary: dict[str, Any]) -> None:
-    ending, best = (
-        "stopped early" if summary["stopped_early"] else "finished",
-        summary.get("best_step"),
-    )
+    ending = "stopped early" if summary["stopped_early"] else "finished"
+    best = summary.get("best_step")
     chosen = "last checkpoint" if best is None else f"best checkpoint, step {best}"
     print(f"{folder} {ending} at step {summary['step']}; results of the {chosen}:")
     held_out = {name: found for name, found in summary["metrics"].items() if name != "train"}

@@ -1,0 +1,133 @@
+"""``singax sweep`` and ``singax runs``: searching over hyperparameters, and listing runs."""
+
+import shlex
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from singax.base.errors import InputError, RunError
+from singax.cli.options import AsJson, JobSource, reads_job
+from singax.cli.output import command, print_table
+from singax.cli.slurm_flags import SlurmFlags, with_slurm_flags
+
+if TYPE_CHECKING:
+    from singax.sweep.ranking import Ranking
+
+
+def runs(
+    folder: Annotated[
+        Path | None,
+        Argument(metavar="[FOLDER]", help="Where to look; by default runs/, or else here."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, with their state and their best result."""
+    with command(as_json) as result:
+        from singax.base.files import display_path, reading
+        from singax.runs.status import find_runs
+
+        folder = folder or Path("runs" if Path("runs").is_dir() else ".")
+        with reading(folder):  # a missing or unreadable folder is an error, not an empty list
+            next(folder.iterdir(), None)
+        found = {display_path(path): status for path, status in find_runs(folder)}
+        result["runs"] = [{"run": path, **asdict(status)} for path, status in found.items()]
+        rows = [
+            [path, s.name or "", s.state, s.progress, "; ".join(filter(None, [s.error, s.outcome]))]
+            for path, s in found.items()
+        ]
+        if rows:
+            print_table(["run", "name", "state", "step", "result"], _printable(rows), [3])
+        else:
+            print(f"there are no runs in {display_path(folder)}")
+
+
+@reads_job
+@with_slurm_flags
+def sweep(
+    source: JobSource,
+    flags: SlurmFlags,
+    vary: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUES",
+            help="A key with its values, as in updater.lr=0.1,0.01; or, with --trials, "
+            "uniform:LOW:HIGH, log:LOW:HIGH or int:LOW:HIGH. Repeats.",
+        ),
+    ] = None,
+    trials: Annotated[
+        int | None, Option(metavar="N", help="Draw this many at random, instead of the whole grid.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Of those draws; by default 0.")
+    ] = None,
+    out: Annotated[
+        str | None, Option(metavar="DIR", help="The sweep's folder; by default a new one in runs/.")
+    ] = None,
+    parallel: Annotated[
+        int | None,
+        Option(min=1, max=256, metavar="N", help="Trials at once; by default 1, on Slurm all."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the table as a .csv.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a grid or a random search over a job's keys, and rank it on validation data.
+
+    The same command with the same --out resumes.
+    """
+    with command(as_json) as result:
+        from singax.sweep.ranking import rank_trials
+        from singax.sweep.search import open_sweep, run_pending
+
+        overrides = flags.overrides()
+        if output and output.suffix.lower() != ".csv":
+            raise InputError(f"cannot write {output}: its suffix should be .csv")
+        opened = open_sweep(
+            lambda settings: replace(source, set=list(settings)).load(training=True),
+            fixed=source.set or [],
+            vary=vary or [],
+            count=trials,
+            seed=seed,
+            out=out,
+        )
+        result["sweep"] = str(opened.path)
+        slurm = overrides if flags.slurm else None
+        progress = run_pending(opened, parallel=parallel, slurm=slurm, dry_run=flags.dry_run)
+        if progress.submission:
+            result.update(asdict(progress.submission))
+            print(progress.submission)
+            if not flags.dry_run:
+                folder = shlex.quote(str(opened))
+                print(f"the same command with --out {folder} will give the ranking")
+            return
+        if left := len(progress.queued):
+            result["job_id"] = opened.slurm_job
+            print(f"Slurm job {opened.slurm_job} is still at work, with {left} trial(s) to go")
+        ranking = rank_trials(opened, progress.failures)
+        result.update(asdict(ranking), best=ranking.best and ranking.best.run)
+        _print_ranking(ranking, output)
+        if not ranking.best and not progress.queued:
+            raise RunError("no trial has finished with a validation result")
+
+
+def _print_ranking(ranking: "Ranking", csv_file: Path | None) -> None:
+    headings, rows = ranking.table(digits=4)
+    first_result = 3 + len(ranking.trials[0].values)  # after rank, run, state and the varied keys
+    print()
+    headings, *rows = _printable([headings, *rows])
+    print_table(headings, rows, [0, *range(first_result, len(headings))])
+    if csv_file:
+        ranking.write_csv(csv_file)
+        print(f"wrote {csv_file}")
+    if best := ranking.best:
+        which = "highest" if ranking.higher_is_better else "lowest"
+        print(f"\nthe {which} validation {ranking.metric} is that of {best.run}")
+        print(f"to test it, run: singax eval {shlex.quote(best.run)}")
+
+
+def _printable(rows: list[list[str]]) -> list[list[str]]:
+    """Replace line ends and terminal control codes, which a run's name may hold, with spaces."""
+    return [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in rows]
