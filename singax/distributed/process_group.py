@@ -21,7 +21,7 @@ from jax.experimental import multihost_utils
 
 from singax.base.errors import InputError, RunError, SingaxError
 from singax.distributed import jax_internals
-from singax.processes.group import ProcessGroup, Requests
+from singax.processes.group import LoopRequests, ProcessGroup
 
 _POLL_SECONDS = 0.5
 _CHUNK_BYTES = 1 << 26
@@ -131,20 +131,20 @@ class JaxProcessGroup(ProcessGroup):
             chunk[:] = multihost_utils.broadcast_one_to_all(chunk, self.is_primary)
         return views
 
-    def poll(self, step: int, own: Requests) -> Requests:
+    def poll(self, step: int, own: LoopRequests) -> LoopRequests:
         """Combine the processes' requests to stop or save, about twice a second.
 
         Clocks differ, so each all-gather also fixes the number of steps until the next one.
         """
         if self._polled_step is not None and step < self._polled_step + self._stride:
-            return Requests()
+            return LoopRequests()
         steps, seconds = step - (self._polled_step or 0), time.monotonic() - self._polled_at
         stride = min(int(steps * _POLL_SECONDS / seconds), 2 * self._stride)
         gathered = multihost_utils.process_allgather(np.array([*own, stride], np.int32))
         signals, stops, saves, strides = gathered.T
         self._polled_step, self._polled_at = step, time.monotonic()
         self._stride = max(int(strides.min()), 1)
-        return Requests(int(signals.max()), bool(stops.any()), bool(saves.any()))
+        return LoopRequests(int(signals.max()), bool(stops.any()), bool(saves.any()))
 
     def _next_key(self) -> str:
         return f"{self._prefix}/{next(self._message_ids)}"

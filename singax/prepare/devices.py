@@ -19,8 +19,8 @@ from singax.job.sections.cluster import ClusterSection, Device
 from singax.layers.layer import Spec
 from singax.prepare.pipeline import check_stages
 from singax.sharding import MeshAxes, Placement
-from singax.sharding.mesh import MAX_VIRTUAL_DEVICES, arrange, memory_bytes
-from singax.sharding.stages import homes, named_stages
+from singax.sharding.mesh import MAX_VIRTUAL_DEVICES, build_mesh, memory_bytes
+from singax.sharding.stages import named_stages, parameter_stages
 
 log = logging.getLogger("singax")
 
@@ -40,7 +40,7 @@ def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes
     if axes is None:  # virtual devices are of no use unless they were asked for
         plain = devices[0].platform == "cpu" and cluster.mesh is None
         axes = MeshAxes(data=processes if plain else -1)
-    return arrange(devices, axes, processes)
+    return build_mesh(devices, axes, processes)
 
 
 def _configure_backend(cpu_devices: int, deterministic: bool) -> None:
@@ -76,7 +76,9 @@ def place(job: Job, net: Net, mesh: Mesh) -> Placement:
             hint="write stage: 1 on the first layer of the second stage, and so on",
         )
     shard_state = job.cluster.shard_state
-    return Placement(mesh, net.parameters, shard_state=shard_state, homes=homes(net, stages))
+    return Placement(
+        mesh, net.parameters, shard_state=shard_state, stage_of=parameter_stages(net, stages)
+    )
 
 
 def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:

@@ -14,7 +14,7 @@ from singax.job import build_net
 from singax.job.job import Job
 from singax.layers.layer import Spec
 from singax.sharding import MeshAxes
-from singax.sharding.mesh import arrange, memory_bytes
+from singax.sharding.mesh import build_mesh, memory_bytes
 from singax.sharding.planner import Plan, Planner
 
 log = logging.getLogger("singax")
@@ -29,7 +29,7 @@ def with_plan(
     memory = job.cluster.memory or memory_bytes(everything) // shared
     job = planned(job, plan := plan_job(job, net, len(devices), memory))
     axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
-    mesh = arrange(devices, axes, len({device.process_index for device in devices}))
+    mesh = build_mesh(devices, axes, len({device.process_index for device in devices}))
     log.info("the planner chose the mesh {%s}; singax plan says why", axes)
     return job, build_net(job, net.fields, mesh, pinned=pinned), mesh
 

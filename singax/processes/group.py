@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Requests(NamedTuple):
+class LoopRequests(NamedTuple):
     """Requests to stop training or save a checkpoint, which all processes act on at the same step.
 
     Attributes:
@@ -52,7 +52,7 @@ class ProcessGroup:
         """Send named NumPy arrays from rank 0 to every process, and return them."""
         return dict(arrays)
 
-    def poll(self, step: int, own: Requests) -> Requests:
+    def poll(self, step: int, own: LoopRequests) -> LoopRequests:
         """Combine the processes' requests to stop or save, and return those to act on at this step.
 
         Several processes do not compare their requests at every step, so repeat a request until

@@ -24,7 +24,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
 
     def on_fullest(tree: Any) -> int:
         held = dict.fromkeys(placement.stages, 0)
-        for leaf, to in zip(*map(jax.tree.leaves, (tree, placement.variables(tree))), strict=True):
+        for leaf, to in zip(*map(jax.tree.leaves, (tree, placement.shardings(tree))), strict=True):
             held[to.mesh] += 4 * math.prod(to.shard_shape(leaf.shape))
         return max(held.values())
 

@@ -37,7 +37,7 @@ class MeshAxes(Options):
         return ", ".join(f"{name}: {size}" for name, size in self if size != 1) or "data: 1"
 
 
-def arrange(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
+def build_mesh(devices: Sequence[Any], axes: MeshAxes, processes: int = 1) -> Mesh:
     """Arrange devices as a ``(stage, data, model)`` mesh, taking equally many from each process.
 
     Raises:

@@ -22,7 +22,7 @@ class Placement:
 
     Args:
         shard_state: FSDP: shard each parameter over the devices that would otherwise hold copies.
-        homes: The pipeline stage of each parameter and batch statistic. Every other array lives
+        stage_of: The pipeline stage of each parameter and batch statistic. Every other array lives
             on the last stage.
 
     Raises:
@@ -35,10 +35,10 @@ class Placement:
         parameters: Mapping[str, Parameter],
         *,
         shard_state: bool = False,
-        homes: Mapping[str, int] | None = None,
+        stage_of: Mapping[str, int] | None = None,
     ) -> None:
-        self.mesh, self.stages, self.homes = mesh, stage_meshes(mesh), dict(homes or {})
-        self.everywhere = self.whole(-1)
+        self.mesh, self.stages, self.stage_of = mesh, stage_meshes(mesh), dict(stage_of or {})
+        self.replicated = self.replicated_on(-1)
         self._parameters, self._shard_state = parameters, shard_state
         problems, devices = Problems(), mesh.shape["model"]
         for parameter in parameters.values():
@@ -55,28 +55,28 @@ class Placement:
         specs = {name: self._spec(parameter) for name, parameter in self._parameters.items()}
         return f"{dict(self.mesh.shape)} {specs}"
 
-    def whole(self, stage: int) -> NamedSharding:
+    def replicated_on(self, stage: int) -> NamedSharding:
         """The sharding that replicates an array on every device of one pipeline stage."""
         return NamedSharding(self.stages[stage], PartitionSpec())
 
-    def rows(self, count: int, *, axis: int = 0, stage: int = 0) -> NamedSharding:
+    def batch_sharding(self, count: int, *, axis: int = 0, stage: int = 0) -> NamedSharding:
         """The data-parallel sharding of an array whose ``axis`` is a batch of ``count`` rows."""
         mesh = self.stages[stage]
         return NamedSharding(mesh, PartitionSpec(*[None] * axis, row_axes(mesh, count) or None))
 
-    def by_rows(self, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+    def constrain_batch(self, batch: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
         """Constrain a batch to its data-parallel sharding on the first stage, inside ``jax.jit``."""
-        shardings = {name: self.rows(len(array)) for name, array in batch.items()}
+        shardings = {name: self.batch_sharding(len(array)) for name, array in batch.items()}
         return jax.lax.with_sharding_constraint(dict(batch), shardings)
 
-    def own_rows(self, count: int) -> np.ndarray:
+    def local_rows(self, count: int) -> np.ndarray:
         """The indices of the rows that this process's devices hold, in a global batch of ``count``."""
-        held = self.rows(count).addressable_devices_indices_map((count,)).values()
+        held = self.batch_sharding(count).addressable_devices_indices_map((count,)).values()
         return np.unique(np.concatenate([np.arange(count)[index or ()] for index in held]))
 
     def put_rows(self, own: Any, count: int, *, axis: int = 0) -> Any:
-        """Assemble global batches of ``count`` rows on the devices from this process's `own_rows`."""
-        sharding = self.rows(count, axis=axis)
+        """Assemble global batches of ``count`` rows on the devices from this process's `local_rows`."""
+        sharding = self.batch_sharding(count, axis=axis)
         if sharding.is_fully_addressable:
             return jax.device_put(own, sharding)
 
@@ -86,7 +86,7 @@ class Placement:
 
         return jax.tree.map(to_global, own)
 
-    def variables(self, tree: Any, stage: int | None = None) -> Any:
+    def shardings(self, tree: Any, stage: int | None = None) -> Any:
         """The shardings of a pytree whose innermost dictionaries are keyed by parameter name.
 
         Optimizer state is thus sharded like its parameter, and any other leaf is replicated.
@@ -97,7 +97,7 @@ class Placement:
 
         def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
             name = getattr(path[-1], "key", "") if path else ""
-            mesh = self.stages[self.homes.get(name, -1) if stage is None else stage]
+            mesh = self.stages[self.stage_of.get(name, -1) if stage is None else stage]
             parameter = self._parameters.get(name)
             same_shape = parameter and parameter.shape == leaf.shape
             return NamedSharding(
@@ -107,9 +107,9 @@ class Placement:
         return jax.tree.map_with_path(sharding, tree)
 
     def put(self, tree: Any, stage: int | None = None) -> Any:
-        """Move a pytree to the devices, sharded by `variables`. All processes pass the same values."""
-        shardings = self.variables(tree, stage)
-        if self.everywhere.is_fully_addressable:
+        """Move a pytree to the devices, sharded by `shardings`. All processes pass the same values."""
+        shardings = self.shardings(tree, stage)
+        if self.replicated.is_fully_addressable:
             return jax.device_put(tree, shardings)
         # jax.device_put would compare the processes' values, with a collective for each array.
         return jax.tree.map(

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import jax
 from jax import Array
+from jax.sharding import NamedSharding
 
 from singax.base.errors import InputError
 from singax.compiler import Net
@@ -32,7 +33,7 @@ def stage_indices(net: Net, stages: int) -> dict[int | None, int]:
     return {number: i * stages // len(named) for i, number in enumerate(named)}
 
 
-def homes(net: Net, stages: int) -> dict[str, int]:
+def parameter_stages(net: Net, stages: int) -> dict[str, int]:
     """The pipeline stage that stores each parameter and batch statistic: that of its first user.
 
     Without a pipeline the result is empty.
@@ -54,28 +55,28 @@ def homes(net: Net, stages: int) -> dict[str, int]:
     return found
 
 
-def on_stage(tree: Any, homes: Mapping[str, int], stage: int) -> Any:
+def select_stage(tree: Any, stage_of: Mapping[str, int], stage: int) -> Any:
     """One pipeline stage's part of a pytree of parameters, batch statistics or optimizer state."""
-    is_keyed = functools.partial(_is_keyed_by_name, homes)
+    is_keyed = functools.partial(_is_keyed_by_name, stage_of)
 
     def own(node: Any) -> Any:
-        return {k: v for k, v in node.items() if homes[k] == stage} if is_keyed(node) else node
+        return {k: v for k, v in node.items() if stage_of[k] == stage} if is_keyed(node) else node
 
     return jax.tree.map(own, tree, is_leaf=is_keyed)
 
 
-def joined(like: Any, homes: Mapping[str, int], parts: list[Any]) -> Any:
+def merge_stages(like: Any, stage_of: Mapping[str, int], parts: list[Any]) -> Any:
     """Merge the stages' ``parts`` into a pytree shaped as ``like``; shared leaves come from the last."""
-    is_keyed = functools.partial(_is_keyed_by_name, homes)
+    is_keyed = functools.partial(_is_keyed_by_name, stage_of)
 
-    def whole(node: Any, *found: Any) -> Any:
+    def merge(node: Any, *found: Any) -> Any:
         return {k: v for own in found for k, v in own.items()} if is_keyed(node) else found[-1]
 
-    return jax.tree.map(whole, like, *parts, is_leaf=is_keyed)
+    return jax.tree.map(merge, like, *parts, is_leaf=is_keyed)
 
 
-def _is_keyed_by_name(homes: Mapping[str, int], node: Any) -> bool:
-    return isinstance(node, dict) and bool(node) and all(name in homes for name in node)
+def _is_keyed_by_name(stage_of: Mapping[str, int], node: Any) -> bool:
+    return isinstance(node, dict) and bool(node) and all(name in stage_of for name in node)
 
 
 def _variable_names(net: Net, phase: Phase, nodes: Iterable[Node]) -> tuple[list[str], list[str]]:
@@ -138,14 +139,20 @@ class Segment:
         )
         return self.placement.put(own, self.stage)
 
-    def received(self, tree: Any) -> Any:
+    def receive(self, tree: Any) -> Any:
         """Transfer activations or their gradients to the segment's devices, sharded by batch."""
-        rows, whole = self.placement.rows, self.placement.whole(self.stage)
-        to = jax.tree.map(lambda x: rows(len(x), stage=self.stage) if x.ndim else whole, tree)
-        return jax.device_put(tree, to)
+
+        def sharding(x: Array) -> NamedSharding:
+            if x.ndim == 0:
+                return self.placement.replicated_on(self.stage)
+            return self.placement.batch_sharding(len(x), stage=self.stage)
+
+        return jax.device_put(tree, jax.tree.map(sharding, tree))
 
 
-def cut(net: Net, placement: Placement, phase: Phase, graph: Graph) -> list[Segment]:
+def split_into_segments(
+    net: Net, placement: Placement, phase: Phase, graph: Graph
+) -> list[Segment]:
     """Split a graph at its pipeline stage boundaries into segments, in the order in which they run.
 
     A stage has one segment, and one more each time that values return to it from a later stage.
@@ -178,7 +185,7 @@ def apply_staged(
     """Run a batch forward through a pipeline without blocking, so that the next batch can overlap it."""
     values = {name: Value(array) for name, array in batch.items()}
     for segment in segments:
-        inputs, counted = segment.received(({k: values[k] for k in segment.inputs}, weights))
+        inputs, counted = segment.receive(({k: values[k] for k in segment.inputs}, weights))
         own = segment.weights(params, state)
         values |= segment.compiled(*own, inputs, jax.random.key(0), weights=counted)[0]
     return values

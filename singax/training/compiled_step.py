@@ -57,7 +57,7 @@ class CompiledStep:
         self.loader = Loader(prepared)
         self.abstract_state = abstract_state(prepared)
         self.steps_per_dispatch = _steps_per_dispatch(prepared, self.loader.data_on_device)
-        self._shardings = self._placement.variables(self.abstract_state)
+        self._shardings = self._placement.shardings(self.abstract_state)
         pipelined = len(self._placement.stages) > 1
         self._pipeline = Pipeline(prepared, self.abstract_state) if pipelined else None
         options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": self._shardings}
@@ -140,7 +140,7 @@ class CompiledStep:
         return state, self._sharded(jax.tree.map(jnp.add, total, found))
 
     def _sharded(self, total: Gradients) -> Gradients:
-        return jax.lax.with_sharding_constraint(total, self._placement.variables(total))
+        return jax.lax.with_sharding_constraint(total, self._placement.shardings(total))
 
 
 class SynchronousRunner:

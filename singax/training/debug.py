@@ -37,7 +37,9 @@ class NanDebugger:
         self._graph = self._net.optimized_graph("train", fused=False)
         self._layers = [n for n in self._graph if n.name in self._net.phases["train"].by_name]
         self._split = jax.jit(self._split_batch)
-        self._inspect = jax.jit(self._inspect_part, out_shardings=self._prepared.placement.whole(0))
+        self._inspect = jax.jit(
+            self._inspect_part, out_shardings=self._prepared.placement.replicated_on(0)
+        )
 
     def magnitudes(self, state: TrainState, step: int) -> dict[str, float]:
         """The mean absolute activations, weights and gradients on the batch that follows ``step``.

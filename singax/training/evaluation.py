@@ -13,7 +13,7 @@ from singax.compiler.net import widened
 from singax.data import DataSection, Dataset, Schema, augment, eval_batches, prefetch
 from singax.layers.layer import Arrays, Phase
 from singax.sharding import Placement
-from singax.sharding.stages import Segment, apply_staged, cut
+from singax.sharding.stages import Segment, apply_staged, split_into_segments
 
 _BATCHES_PER_FETCH = 32
 
@@ -28,8 +28,8 @@ class Evaluator:
         self._placement, self._batch_size = placement, batch_size
         self._prepare = jax.jit(self._prepared)
         # Where there are other processes, each needs all of the results.
-        alone = placement.everywhere.is_fully_addressable
-        whole: dict[str, Any] = {} if alone else {"out_shardings": placement.everywhere}
+        alone = placement.replicated.is_fully_addressable
+        whole: dict[str, Any] = {} if alone else {"out_shardings": placement.replicated}
         self._run = jax.jit(self._outputs, static_argnums=(0, 1), **whole)
         self._segments: dict[tuple[Phase, tuple[str, ...]], list[Segment]] = {}
 
@@ -73,7 +73,9 @@ class Evaluator:
             phase = "test"  # so that validation and test share one program
         graph, staged = self._net.optimized_graph(phase, layers), len(self._placement.stages) > 1
         if staged and (phase, layers) not in self._segments:
-            self._segments[phase, layers] = cut(self._net, self._placement, phase, graph)
+            self._segments[phase, layers] = split_into_segments(
+                self._net, self._placement, phase, graph
+            )
 
         def run(batch: Arrays, counted: Array) -> Mapping[str, Any]:
             if not staged:
@@ -99,12 +101,12 @@ class Evaluator:
                 yield placement.put(jax.tree.map(lambda x, n=real: x[:n], (batch, counted)), 0)
             return
         size += -size % placement.stages[0].size
-        own = placement.own_rows(size)
+        own = placement.local_rows(size)
         for share in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
             yield share if len(own) == size else placement.put_rows(share, size)
 
     def _prepared(self, batch: Arrays) -> Arrays:
-        batch = self._placement.by_rows(batch)
+        batch = self._placement.constrain_batch(batch)
         return augment(self._section, self._schema, batch, training=False)
 
     def _outputs(

@@ -67,7 +67,7 @@ class Loader:
         if self.data_on_device:
             numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
             dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
-        own = placement.own_rows(self._batch_size)
+        own = placement.local_rows(self._batch_size)
         batches: Iterator[Any] = train_batches(
             dataset, names, start=start, places=own, **self._order
         )
@@ -83,11 +83,12 @@ class Loader:
 
     def read(self, rows: np.ndarray) -> Any:
         """This process's share of the batch with these `row_numbers`, on the host."""
-        return self._dataset.take(rows[self._placement.own_rows(len(rows))], self.fields)
+        return self._dataset.take(rows[self._placement.local_rows(len(rows))], self.fields)
 
     def abstract_batch(self) -> dict[str, Spec]:
         """The shapes, types and shardings of one batch."""
-        size, raw, sharding = self._batch_size, self._raw, self._placement.rows(self._batch_size)
+        size, raw = self._batch_size, self._raw
+        sharding = self._placement.batch_sharding(size)
         return {
             k: Spec((size, *raw[k].shape), raw[k].dtype, sharding=sharding) for k in self.fields
         }
@@ -104,7 +105,7 @@ def gather_batch(placement: Placement, batch: Arrays, device_data: Arrays) -> Ar
     """Inside a compiled step: shard a batch by rows, after looking them up in any ``device_data``."""
     if device_data:
         batch = {name: values[batch[_ROW]] for name, values in device_data.items()}
-    return placement.by_rows(batch)
+    return placement.constrain_batch(batch)
 
 
 def on_accelerator(placement: Placement) -> bool:
@@ -112,4 +113,4 @@ def on_accelerator(placement: Placement) -> bool:
 
 
 def in_one_process(placement: Placement) -> bool:
-    return placement.everywhere.is_fully_addressable
+    return placement.replicated.is_fully_addressable

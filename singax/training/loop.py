@@ -16,7 +16,7 @@ import numpy as np
 from singax.base.errors import Interrupted
 from singax.job import Job
 from singax.layers.layer import Phase
-from singax.processes.group import ProcessGroup, Requests
+from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Checkpoint
 from singax.runs.logs import Record
@@ -121,7 +121,7 @@ class Loop:
         self._saved_step, self._saved_at = start.step, time.monotonic()
         self._throughput = _Throughput()
         self._stop_requested = False
-        self._agreed = Requests()
+        self._agreed = LoopRequests()
 
     @property
     def state(self) -> TrainState:
@@ -196,8 +196,8 @@ class Loop:
     def _poll(self, signals: StopSignals) -> None:
         """Agree with the other processes on whether to stop or to save a checkpoint."""
         overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
-        own = Requests(signals.received or 0, self._stop_requested, overdue)
-        self._agreed = Requests._make(map(max, self._agreed, self._group.poll(self.step, own)))
+        own = LoopRequests(signals.received or 0, self._stop_requested, overdue)
+        self._agreed = LoopRequests._make(map(max, self._agreed, self._group.poll(self.step, own)))
 
     def _train_until_due(self, signals: StopSignals) -> None:
         """Make steps until something else is due, without waiting for the device in between."""

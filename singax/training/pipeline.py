@@ -19,7 +19,7 @@ from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
-from singax.sharding.stages import Segment, Values, cut, joined, on_stage
+from singax.sharding.stages import Segment, Values, merge_stages, select_stage, split_into_segments
 from singax.training.loader import gather_batch
 from singax.training.state import TrainState, init_state, logged_metrics, trainable
 from singax.training.step import (
@@ -55,17 +55,18 @@ class Pipeline:
     def __init__(self, prepared: PreparedJob, template: TrainState) -> None:
         self._prepared, self._net, self._placement = prepared, prepared.net, prepared.placement
         self._logged = logged_metrics(prepared.net)
-        self._homes, self._stages = prepared.placement.homes, range(len(prepared.placement.stages))
+        self._stage_of = prepared.placement.stage_of
+        self._stages = range(len(prepared.placement.stages))
         self._accumulate = prepared.job.train.accumulate
         self._parts = self._accumulate * prepared.micro_batches
         graph = prepared.net.optimized_graph("train", self._logged)
-        self._segments = cut(prepared.net, prepared.placement, "train", graph)
+        self._segments = split_into_segments(prepared.net, prepared.placement, "train", graph)
         self._losses = {
             k for k, layer in prepared.net.metrics("train").items() if isinstance(layer, Loss)
         }
         self._fields, self._template = graph.fields, template
         self._shardings = [
-            self._placement.variables(on_stage(self._template, self._homes, stage), stage)
+            self._placement.shardings(select_stage(self._template, self._stage_of, stage), stage)
             for stage in self._stages
         ]
         self._updates = [
@@ -83,20 +84,20 @@ class Pipeline:
         """The training state at step 0, with each array created on its own stage."""
 
         def made_on(stage: int, params: Arrays, state: Arrays) -> TrainState:
-            return on_stage(init_state(self._prepared, params, state), self._homes, stage)
+            return select_stage(init_state(self._prepared, params, state), self._stage_of, stage)
 
         parts = [
             jax.jit(functools.partial(made_on, stage), out_shardings=shardings)(
-                *on_stage((params, state), self._homes, stage)
+                *select_stage((params, state), self._stage_of, stage)
             )
             for stage, shardings in enumerate(self._shardings)
         ]
-        return joined(self._template, self._homes, parts)
+        return merge_stages(self._template, self._stage_of, parts)
 
     def advance(self, state: TrainState, batch: Arrays, device_data: Arrays) -> TrainState:
         """Make one training step: all forward passes, all backward passes, then the updates."""
         put = self._placement.put
-        views = [put(on_stage(state, self._homes, stage), stage) for stage in self._stages]
+        views = [put(select_stage(state, self._stage_of, stage), stage) for stage in self._stages]
         parts = self._split(views[0].step, batch, device_data)
         calls, totals, sums, variables = self._forward(state, views, parts)
         totals = self._backward(calls, totals, sums, views)
@@ -112,7 +113,7 @@ class Pipeline:
             updated.append(
                 self._updates[stage](view, Gradients(gradients[stage], own_sums), own_norms)
             )
-        return joined(self._template, self._homes, updated)
+        return merge_stages(self._template, self._stage_of, updated)
 
     def _micro_batches(
         self, step: Array, batch: Arrays, device_data: Arrays
@@ -138,7 +139,7 @@ class Pipeline:
         calls = {}
         for part, at in schedule(self._parts, len(self._segments)):
             segment = self._segments[at]
-            inputs, rows = segment.received(
+            inputs, rows = segment.receive(
                 ({k: values[part][k] for k in segment.inputs}, parts[part][1])
             )
             calls[part, at] = call = _Call(weights[at][0], variables[at], inputs, keys[at], rows)
@@ -159,7 +160,7 @@ class Pipeline:
         for part, from_end in schedule(self._parts, len(self._segments)):
             segment = self._segments[at := len(self._segments) - 1 - from_end]
             leaving, scaling = segment.graph.outputs, views[segment.stage].loss_scale
-            given = segment.received(
+            given = segment.receive(
                 {k: arrived.pop((part, k)) for k in leaving if (part, k) in arrived}
             )
             counts = {name: sums[name]["count"] for name in leaving if name in self._losses}
@@ -173,7 +174,9 @@ class Pipeline:
 
     def _gradients(self, totals: list[Arrays], view: TrainState, stage: int) -> Arrays:
         """The gradients of one stage's parameters, summed over the segments that share them."""
-        found = [self._placement.put(on_stage(own, self._homes, stage), stage) for own in totals]
+        found = [
+            self._placement.put(select_stage(own, self._stage_of, stage), stage) for own in totals
+        ]
         gradients = {}
         for name, parameter in trainable(self._net, view.params).items():
             own = [each[name] for each in found if name in each] or [jnp.zeros_like(parameter)]
@@ -227,7 +230,7 @@ class Pipeline:
 
     def _placed(self, arrays: Arrays, segment: Segment) -> Arrays:
         return jax.lax.with_sharding_constraint(
-            arrays, self._placement.variables(arrays, segment.stage)
+            arrays, self._placement.shardings(arrays, segment.stage)
         )
 
 

@@ -64,10 +64,10 @@ def split_batch(
     prepared: PreparedJob, step: Array, batch: Arrays, parts: int
 ) -> list[tuple[Arrays, Array]]:
     """Augment a batch and cut it into equal parts, each with its rows' indices in the whole."""
-    by_rows, batch_size = prepared.placement.by_rows, prepared.job.train.batch_size
+    constrain_batch, batch_size = prepared.placement.constrain_batch, prepared.job.train.batch_size
     batch, size = augment_batch(prepared, step, batch), batch_size // parts
     return [
-        (by_rows({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
+        (constrain_batch({k: v[at : at + size] for k, v in batch.items()}), at + jnp.arange(size))
         for at in range(0, batch_size, size)
     ]
 

@@ -40,7 +40,7 @@ class GradientComputer:
         self._frozen = prepared.placement.put(frozen)
         template = abstract_state(prepared)
         parts = trainable(prepared.net, template.params), template.state, template.loss_scale
-        self._shardings = prepared.placement.variables(parts)
+        self._shardings = prepared.placement.shardings(parts)
         self._whole, self._split = jax.jit(self._whole_batch), jax.jit(self._split_batch)
         self._add = jax.jit(self._add_part, donate_argnums=1)
         # Compile now, and not while the others may be waiting for this group's first batch.
