@@ -6,6 +6,8 @@ Names are imported on first use, so that the command line starts without JAX.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from singax.base.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from singax import algorithms, autograd, data, device, layers, opt, optimizer, tensor, updaters
     from singax.algorithms import register_algorithm
@@ -23,8 +25,6 @@ if TYPE_CHECKING:
     from singax.layers import register_initializer, register_layer
     from singax.training.callbacks import Callback
     from singax.updaters import register_schedule, register_updater
-
-__version__ = "0.1.0"
 
 _HOMES = {
     "algorithms": ["register_algorithm"],

@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-import singax
 from singax.base.errors import InputError
 from singax.base.trust import set_trust
+from singax.base.version import __version__
 from singax.cli import converting, drawing, jobs, plan, profiling, reporting, runs, sweep, train
 from singax.cli.output import command
 from singax.processes.children import set_plugins
@@ -52,7 +52,7 @@ for name, function in _COMMANDS.items():
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"singax {singax.__version__}")
+        print(f"singax {__version__}")
         raise typer.Exit
 
 

@@ -4,7 +4,6 @@ A file may set them only under ``singax --trust``. What is given in Python or as
 user's own.
 """
 
-import functools
 from typing import Any
 
 from singax.base.errors import InputError
@@ -56,7 +55,9 @@ def restore_positions(job: Job, document: Table) -> None:
     """In a ``document`` that was made from ``job``, give the guarded keys their file's lines again."""
     for keys in _GUARDED_KEYS:
         if position := _file_position(job, keys):
-            section: Table = functools.reduce(Table.__getitem__, keys[:-1], document)
+            section = document
+            for key in keys[:-1]:
+                section = section[key]
             section.positions[keys[-1]] = position
 
 
@@ -66,4 +67,7 @@ def _file_position(job: Job, keys: tuple[str, ...]) -> Position | None:
 
 
 def _value(job: Job, keys: tuple[str, ...]) -> Any:
-    return functools.reduce(lambda section, key: getattr(section, key, None), keys, job)
+    value: Any = job
+    for key in keys:
+        value = getattr(value, key, None)
+    return value

@@ -4,9 +4,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-import singax
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, replacing, writing
+from singax.base.version import __version__
 from singax.report import style
 from singax.report.comparison import comparison_article
 from singax.report.markup import Content, note, tag
@@ -81,7 +81,7 @@ def _document(name: str, parts: Content) -> str:
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_CONTENT_SECURITY_POLICY),
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("meta", name="generator", content=f"singax {singax.__version__}"),
+        tag("meta", name="generator", content=f"singax {__version__}"),
         tag("title", name),
         tag("style", style.PAGE, style.CONTENT),
     ]

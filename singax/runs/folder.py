@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 import jax
 import optax
 
-import singax
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, replacing
 from singax.base.locks import lock_folder
 from singax.base.position import Position
 from singax.base.stored import read_stored
+from singax.base.version import __version__
 from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import RemoteCheckpoints, Store, url
@@ -32,7 +32,7 @@ AFRESH = "to start afresh, give another --out folder; train.init_from can carry 
 
 def versions() -> dict[str, str]:
     """The releases that decide a run's rounding."""
-    return {"singax": singax.__version__, "jax": jax.__version__, "optax": optax.__version__}
+    return {"singax": __version__, "jax": jax.__version__, "optax": optax.__version__}
 
 
 @dataclass(frozen=True)

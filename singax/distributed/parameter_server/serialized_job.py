@@ -11,10 +11,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-import singax
 from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.base.registry import Registry
+from singax.base.version import __version__
 from singax.data import Arrays, Batches, Data, Dataset, Schema, open_split
 from singax.data.holdout import Holdout
 from singax.data.rows import Rows
@@ -57,7 +57,7 @@ class SerializedJob:
         job = replace(job, data=job.data.model_copy(update={"train": source, **unread}))
         fingerprint = None if isinstance(source, Arrays) else train.fingerprint
         schema = prepared.data.schema.to_json()
-        return cls(_pickled(job), schema, len(train), fingerprint, singax.__version__)
+        return cls(_pickled(job), schema, len(train), fingerprint, __version__)
 
     def for_worker(self) -> PreparedJob:
         """Prepare the job in a worker group, checking that it reads the same data as the driver."""
@@ -81,9 +81,9 @@ class SerializedJob:
         return prepare(job, schema=schema, data=Data(blank, None, {}, schema), trains=False)
 
     def _deserialize(self) -> tuple[Job, Schema]:
-        if self.version != singax.__version__:
+        if self.version != __version__:
             raise InputError(
-                f"a Dask worker has singax {singax.__version__}, and the driver {self.version}",
+                f"a Dask worker has singax {__version__}, and the driver {self.version}",
                 hint="install the same release on every host",
             )
         try:

@@ -10,9 +10,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-import singax
 from singax.base.errors import InputError, import_extra
 from singax.base.files import replacing, writing
+from singax.base.version import __version__
 from singax.exporters.onnx.fusion import fused
 from singax.exporters.onnx.tensors import Body, Tensor, is_static, ordered, placeholder
 from singax.exporters.onnx.translation import translate
@@ -38,7 +38,7 @@ def write_onnx(model: Portable, path: Path) -> list[Path]:
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="singax",
-        producer_version=singax.__version__,
+        producer_version=__version__,
     )
     notes = {k: v if isinstance(v, str) else json.dumps(v) for k, v in model.metadata.items()}
     onnx.helper.set_model_props(proto, notes)
