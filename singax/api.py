@@ -1,4 +1,4 @@
-"""The library's calls. `singax/__init__.py` exposes them lazily."""
+"""The library's main functions, which `singax/__init__.py` exposes lazily."""
 
 import os
 import sys
@@ -24,7 +24,7 @@ __all__ = ["compile", "load", "load_job", "train"]
 
 
 def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = None) -> Net:
-    """The pure functions of a job's net: `Net.init`, `Net.apply` and `Net.loss`.
+    """Compile a job's net to pure JAX functions: `Net.init`, `Net.apply` and `Net.loss`.
 
     Args:
         job: Anything that `load_job` takes, or a `Graph`.
@@ -51,7 +51,11 @@ def train(
     Args:
         job: Anything that `load_job` takes. A run folder resumes in place.
         out: The run folder; by default a new numbered one under ``runs/``.
+        callbacks: Hooks that run during training; see `Callback`.
         progress: Show a bar, or lines if there is no terminal, on standard error.
+
+    Returns:
+        The trained model, at its best checkpoint if there is validation data and else its last.
 
     Raises:
         InputError: The job or its data has mistakes, or cannot resume this folder.

@@ -30,7 +30,11 @@ class Job:
     """A validated job, as `load_job` returns it: with its bases, overrides and blocks resolved.
 
     Attributes:
+        data: The ``data`` section: the sources and transforms.
         net: The layers, as a flat graph.
+        updater: The optimizer, with its learning rate schedule.
+        train: The ``train`` section, with its keys as attributes, such as ``batch_size``.
+        cluster: The ``cluster`` section: the devices and processes.
         origin: For a job that was imported from Caffe or SINGA, how its names map to theirs.
         document: The parsed file, which remembers the line of each key for error messages.
     """
@@ -75,7 +79,7 @@ class Job:
         return locate(self.document, *keys)
 
     def to_dict(self) -> dict[str, Any]:
-        """The job as plain data, with every default filled in and every path absolute."""
+        """Convert the job to plain dictionaries and lists, with defaults filled in and absolute paths."""
         return (
             ({"name": self.name} if self.name else {})
             | {

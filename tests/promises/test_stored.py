@@ -14,6 +14,8 @@ from small_jobs import assert_close, cli, cli_json, last_weights, records, train
 
 import singax
 
+pytestmark = pytest.mark.optimized
+
 
 @pytest.fixture(params=["format-1"])
 def expected(request):

@@ -1,19 +1,23 @@
 """What a program may rely on: surface.txt lists every public name, argument, flag and job key.
 
 A line may be added and, once released, never changed or removed. SINGAX_EXTEND_SURFACE=1 adds the
-new ones.
+new ones. imports.txt lists the imports that the manual has shown, which must keep working too.
 """
 
 import dataclasses
 import importlib
 import inspect
 import os
+import re
 import runpy
+import shutil
 import typing
 from pathlib import Path
 
 import pydantic
+import pytest
 import typer.main
+from flax import nnx
 from small_jobs import ROOT
 
 import singax
@@ -27,7 +31,17 @@ from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection
 
 LISTED = Path(__file__).with_name("surface.txt")
-MADE_BY_SINGAX = singax.Job, singax.Net, singax.Run, singax.Traced
+MADE_BY_SINGAX = ("Job", "Net", "Run", "Traced", "Drawing", "Record", "Summary", "Training", "Choice")
+    singax.Job,
+    singax.Net,
+    singax.Run,
+    singax.Traced,
+    singax.Drawing,
+    singax.Record,
+    singax.Summary,
+    singax.Training,
+    singax.kernels.Choice,
+)
 REFERENCE = runpy.run_path(str(ROOT / "scripts/api-reference"))
 
 
@@ -35,7 +49,7 @@ def arguments(name, function):
     """Those that may be given by position keep their places."""
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         by_place = parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-        if parameter.name not in ("self", "cls"):
+        if parameter.name not in ("self", "cls", *REFERENCE["internal_arguments"](function)):
             needed = parameter.default is parameter.empty and "VAR" not in parameter.kind.name
             yield f"{name}({f'{place}: ' * by_place}{parameter.name}{'' if needed else '=...'})"
 
@@ -49,14 +63,33 @@ def python_names(name, thing):
         yield from arguments(name, thing)
     elif inspect.isclass(thing) and thing.__module__.startswith("singax"):
         if dataclasses.is_dataclass(thing):
-            yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
+            fields = (field.name for field in dataclasses.fields(thing))
+            yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
         if issubclass(thing, pydantic.BaseModel) and hasattr(thing, "type_name"):
             return  # its fields are job keys, and its methods those of its base
         own = [key for key in vars(thing) if not key.startswith(("_", "model_"))]
         stable = REFERENCE["STABLE"].get(thing.__name__, " ".join([*own, "__call__"])).split()
         for key, member in vars(thing).items():
-            if key in stable or (key == "__init__" and thing not in MADE_BY_SINGAX):
+            if key in stable or (key == "__init__" and thing.__name__ not in MADE_BY_SINGAX):
                 yield from python_names(f"{name}.{key}", member)
+
+
+def attributes():
+    """Those that only an instance shows, each looked up on a real one."""
+    shutil.copytree(LISTED.with_name("format-1"), ".", dirs_exist_ok=True)
+    run = singax.load("run")
+    instances = {
+        "singax.Run": run,
+        "singax.Net": run.net,
+        "singax.InputError": singax.InputError("wrong"),
+        "singax.nnx.Model": importlib.import_module("singax.nnx").Model(run, rngs=nnx.Rngs(0)),
+        "singax.tensor.Tensor": singax.tensor.Tensor((1,)),
+    }
+    for name, instance in instances.items():
+        listed = REFERENCE["ATTRIBUTES"][type(instance).__name__].split()
+        yield from (f"{name}.{key}" for key in listed if hasattr(instance, key))
+    if all(hasattr(parameter, "shape") for parameter in run.net.parameters.values()):
+        yield "singax.Net.parameters[name].shape"
 
 
 def flags():
@@ -94,7 +127,7 @@ def job_keys():
 
 
 def test_the_public_surface_is_the_listed_one():
-    found = {*python_names("singax", singax), *flags(), *job_keys()}
+    found = {*python_names("singax", singax), *attributes(), *flags(), *job_keys()}
     found |= set(python_names("singax.nnx", importlib.import_module("singax.nnx")))
     listed = set(LISTED.read_text().splitlines())
     assert not listed - found, "programs that use these would break"
@@ -102,3 +135,19 @@ def test_the_public_surface_is_the_listed_one():
         listed = found
         LISTED.write_text("".join(f"{line}\n" for line in sorted(listed)))
     assert not found - listed, "these are new: list them if they are meant to be public for good"
+
+
+@pytest.mark.parametrize("line", LISTED.with_name("imports.txt").read_text().splitlines())
+def test_an_import_that_the_manual_has_shown_still_works(line):
+    module, names = re.fullmatch(r"from (\S+) import (.+)", line).groups()
+    assert all(hasattr(importlib.import_module(module), name) for name in names.split(", "))
+
+
+def test_the_manual_shows_no_import_that_is_not_listed():
+    def pairs(text):
+        found = re.findall(r"from (singax\S*) import ([\w, ]+\w)", text)
+        return {(module, name) for module, names in found for name in names.split(", ")}
+
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    shown = pairs("\n".join(page.read_text() for page in pages))
+    assert shown and shown <= pairs(LISTED.with_name("imports.txt").read_text())
