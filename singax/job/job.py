@@ -79,7 +79,7 @@ class Job:
         return locate(self.document, *keys)
 
     def to_dict(self) -> dict[str, Any]:
-        """Convert the job to plain dictionaries and lists, with defaults filled in and absolute paths."""
+        """The job as plain dictionaries and lists, with defaults filled in and absolute paths."""
         return (
             ({"name": self.name} if self.name else {})
             | {

@@ -31,16 +31,16 @@ from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection
 
 LISTED = Path(__file__).with_name("surface.txt")
-MADE_BY_SINGAX = ("Job", "Net", "Run", "Traced", "Drawing", "Record", "Summary", "Training", "Choice")
-    singax.Job,
-    singax.Net,
-    singax.Run,
-    singax.Traced,
-    singax.Drawing,
-    singax.Record,
-    singax.Summary,
-    singax.Training,
-    singax.kernels.Choice,
+MADE_BY_SINGAX = (
+    "Job",
+    "Net",
+    "Run",
+    "Traced",
+    "Drawing",
+    "Record",
+    "Summary",
+    "Training",
+    "Choice",
 )
 REFERENCE = runpy.run_path(str(ROOT / "scripts/api-reference"))
 
