@@ -17,7 +17,6 @@ To add a source:
    ``docs/data.md``.
 """
 
-from singax.data.readers import numpy_files  # noqa: F401
 from singax.data.sources import (  # noqa: F401
     adapters,
     array_files,

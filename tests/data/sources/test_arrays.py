@@ -12,7 +12,7 @@ from data.shorthand import arrays, everything, opened, refusal, write
 
 from singax.base.errors import InputError
 from singax.data import Batches, DataSection, columns, open_data, train_batches
-from singax.data.sources import numpy_files
+from singax.data.readers import numpy_files
 
 X = np.random.default_rng(0).integers(0, 256, (9, 4, 5), np.uint8)
 ROWS = np.array([8, 2, 3, 4, 0, 0, 7])
