@@ -1,13 +1,33 @@
-"""The tape, layer objects and losses, by SINGA's names. Images are channel-first.
+"""Eager automatic differentiation, layer objects and losses, with SINGA's names.
 
-While ``autograd.training`` is true, operations are recorded and layers are in their training phase.
+While ``autograd.training`` is true, operations are recorded on a tape for `backward`, and layers
+such as dropout are in training mode. Images are channels-first (NCHW).
 """
 
 import sys
 from types import ModuleType
 
-from singax.eager import mode
+from singax.eager import functions, mode
 from singax.eager.backprop import backward, gradients
+from singax.eager.functions import (
+    abs,
+    add,
+    cos,
+    div,
+    exp,
+    log,
+    pow,
+    relu,
+    reshape,
+    sigmoid,
+    sign,
+    sin,
+    softmax,
+    sqrt,
+    sub,
+    tanh,
+    transpose,
+)
 from singax.eager.layers.functional import (
     add_bias,
     binary_cross_entropy,
@@ -32,26 +52,6 @@ from singax.eager.layers.singa_layers import (
     MaxPool2d,
     ReLU,
     SeparableConv2d,
-)
-from singax.eager.ops import functions
-from singax.eager.ops.functions import (
-    abs,
-    add,
-    cos,
-    div,
-    exp,
-    log,
-    pow,
-    relu,
-    reshape,
-    sigmoid,
-    sign,
-    sin,
-    softmax,
-    sqrt,
-    sub,
-    tanh,
-    transpose,
 )
 
 __all__ = [
@@ -116,7 +116,7 @@ training: bool
 
 
 class _Module(ModuleType):
-    """Lets ``autograd.training = True`` reach the switch that the operations read."""
+    """The type of this module, which forwards ``autograd.training`` to `singax.eager.mode`."""
 
     @property
     def training(self) -> bool:

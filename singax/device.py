@@ -1,4 +1,4 @@
-"""The devices that tensors live on: the CPU, and GPUs by index."""
+"""The devices that eager tensors live on: the CPU, and GPUs by index."""
 
 from singax.eager.devices import (
     Device,

@@ -1,4 +1,4 @@
-"""`singax.opt`, by the name that SINGA's older scripts import."""
+"""The optimizers of `singax.opt`, under the module name that SINGA's older scripts import."""
 
 from singax.eager.optimizers import SGD, AdaGrad, Adam, Optimizer, RMSProp
 

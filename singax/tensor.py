@@ -1,10 +1,9 @@
-"""Tensors and their functions, by SINGA's names.
+"""Eager tensors and the functions on them, with SINGA's names.
 
-A function that takes ``out`` or ``ret`` puts its result into that tensor, and returns it.
+A function that takes ``out`` or ``ret`` writes its result into that tensor, and returns it.
 """
 
-from singax.eager.dtypes import bfloat16, float16, float32, int8, int32, sizeof
-from singax.eager.ops.blas import (
+from singax.eager.blas import (
     add_column,
     add_row,
     amax,
@@ -18,7 +17,8 @@ from singax.eager.ops.blas import (
     scale,
     tensordot,
 )
-from singax.eager.ops.functions import (
+from singax.eager.dtypes import bfloat16, float16, float32, int8, int32, sizeof
+from singax.eager.functions import (
     abs,
     add,
     average,

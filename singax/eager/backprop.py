@@ -1,4 +1,4 @@
-"""From tensors back to the gradients of the parameters that they depend on."""
+"""`backward` and `gradients`: the gradients of an eager tensor with respect to its parameters."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -18,39 +18,41 @@ from singax.layers.shapes import show
 def gradients_of(
     outputs: Sequence[Tensor], given: Sequence[Tensor], *, keep: bool = False
 ) -> dict[Tensor, Tensor]:
-    """By parameter, the gradient that follows from the ``given`` ones of the outputs."""
+    """Backpropagate the ``given`` gradients of ``outputs``; return each parameter's gradient."""
     if mode.capture:
-        raise mode.capture.refusal("backward cannot be traced", "trace the forward pass alone")
-    ends = []
+        raise mode.capture.error("backward cannot be traced", "trace the forward pass alone")
+    seeds = []
     for y, dy in zip(outputs, given, strict=True):
         check_one_device("backward", [y, as_tensor("backward", dy)])
         if (y.shape, y.dtype) != (dy.shape, dy.dtype):
             raise InputError(f"backward: the output is {y._value}, and its gradient {dy._value}")
-        if source := y._source():
-            ends.append((source, dy._value.laid(source.last)))
+        if target := y._gradient_target():
+            seeds.append((target, dy._value.in_layout(target.channels_last)))
     return {
-        param: Tensor._holding(Value(tape.moved(gradient, param.device._hardware)), param.device)
-        for param, gradient in tape.gradients(ends, keep=keep).items()
+        param: Tensor._from_value(
+            Value(tape.on_device(gradient, param.device._hardware)), param.device
+        )
+        for param, gradient in tape.gradients(seeds, keep=keep).items()
     }
 
 
 def gradients(
     y: Tensor, dy: Tensor | float | None = None, *, keep: bool = False
 ) -> dict[Tensor, Tensor]:
-    """The pairs of `backward` as a dictionary."""
+    """Compute the gradients of ``y`` as `backward` does, in a dictionary by parameter."""
     if as_tensor("backward", y).size() != 1 and dy is None:
         raise InputError(
             f"backward: it starts from one number, not from {show(y.shape)}",
             hint="pass a loss, or the gradient of this tensor as dy",
         )
-    if y._source() is None and not mode.capture:
+    if y._gradient_target() is None and not mode.capture:
         raise InputError(
             "backward: nothing was recorded that leads from a parameter to this tensor",
             hint="set autograd.training = True before the forward pass; "
             "a parameter is a tensor with stores_grad=True",
         )
     if dy is None or isinstance(dy, int | float | np.number):
-        fill = _remembered if y.size() == 1 else _filled
+        fill = _filled_cached if y.size() == 1 else _filled
         dy = fill(y.shape, y.device, y.dtype, 1 if dy is None else float(dy))
     return gradients_of([y], [dy], keep=keep)
 
@@ -59,18 +61,19 @@ def _filled(shape: tuple[int, ...], device: Device, dtype: Any, value: float) ->
     return Tensor(shape, device, dtype).set_value(value)
 
 
-_remembered = functools.lru_cache(maxsize=16)(_filled)
+_filled_cached = functools.lru_cache(maxsize=16)(_filled)
 
 
 def backward(
     y: Tensor, dy: Tensor | float | None = None, *, keep: bool = False
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each parameter that ``y`` depends on, once, with its whole gradient; the last used first.
+    """Backpropagate from ``y``, and iterate over pairs of a parameter and its gradient.
 
-    All gradients are taken before the first is given, so the loop may update the parameters.
+    Each parameter that ``y`` depends on comes once, the last used first. All gradients are computed
+    before the first is returned, so the loop may update the parameters.
 
     Args:
         dy: The gradient of the objective with respect to ``y``; by default 1.
-        keep: Keep what the operations saved, to go back through them again.
+        keep: Keep what the operations saved, so that `backward` can run through them again.
     """
     return iter(gradients(y, dy, keep=keep).items())

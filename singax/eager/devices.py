@@ -1,4 +1,4 @@
-"""Devices, each with its own random stream."""
+"""The devices of eager tensors, each with its own random stream."""
 
 import functools
 import itertools
@@ -12,10 +12,10 @@ from singax.base.errors import InputError
 
 
 class Device:
-    """Where tensors live and compute. `get_default_device` and `create_cuda_gpu` give one.
+    """A CPU or GPU that tensors live on. Get one from `get_default_device` or `create_cuda_gpu`.
 
-    Its random stream feeds the random fills, the first values of parameters and dropout. It starts
-    as if seeded with 0.
+    Its random stream feeds random fills, parameter initialisation and dropout. It starts with the
+    seed 0.
     """
 
     def __init__(self, hardware: Any) -> None:
@@ -29,7 +29,7 @@ class Device:
         return self
 
     def id(self) -> int:
-        """The index of a GPU; -1 for the CPU."""
+        """The device's GPU index, or -1 for the CPU."""
         return -1 if self._hardware.platform == "cpu" else self._hardware.local_hardware_id
 
     def SetRandSeed(self, seed: int) -> None:
@@ -40,17 +40,18 @@ class Device:
         self._keys = zip(itertools.repeat(self._stream.integers(2**32)), itertools.count())
 
     def Sync(self) -> None:
-        """Wait until the device has done the work that it was given."""
+        """Block until the device has finished all its pending work."""
         for array in jax.live_arrays(self._hardware.platform):
             if self._hardware in array.devices():
                 array.block_until_ready()
 
     def _next_key(self) -> np.ndarray:
+        """Draw the bits of a fresh JAX random key, without running anything on the device."""
         return np.array(next(self._keys)).astype(np.uint32)
 
 
 def as_key(bits: Any) -> jax.Array:
-    """The JAX key for what `Device._next_key` drew."""
+    """Wrap the bits from `Device._next_key` as a JAX random key."""
     return jax.random.wrap_key_data(bits, impl="threefry2x32")
 
 
@@ -69,17 +70,17 @@ def _gpus() -> list[Any]:
 
 @functools.cache
 def get_default_device() -> Device:
-    """The CPU, where a tensor is made unless another device is named."""
+    """Get the CPU device, on which tensors are made unless another device is given."""
     return device_of(jax.local_devices(backend="cpu")[0])
 
 
 def get_num_gpus() -> int:
-    """How many GPUs JAX finds."""
+    """Count the GPUs that JAX finds on this machine."""
     return len(_gpus())
 
 
 def create_cuda_gpu_on(device_id: int) -> Device:
-    """The GPU with this index. An `InputError` says so if there is none."""
+    """Get the GPU with this index. Raises `InputError` if there is none."""
     gpus = _gpus()
     if not gpus:
         raise InputError(
@@ -92,15 +93,15 @@ def create_cuda_gpu_on(device_id: int) -> Device:
 
 
 def create_cuda_gpu() -> Device:
-    """The first GPU."""
+    """Get the first GPU. Raises `InputError` if there is none."""
     return create_cuda_gpu_on(0)
 
 
 def create_cuda_gpus_on(device_ids: Iterable[int]) -> list[Device]:
-    """The GPUs with these indices."""
+    """Get the GPUs with these indices."""
     return [create_cuda_gpu_on(index) for index in device_ids]
 
 
 def create_cuda_gpus(num: int) -> list[Device]:
-    """The first ``num`` GPUs."""
+    """Get the first ``num`` GPUs."""
     return create_cuda_gpus_on(range(num))

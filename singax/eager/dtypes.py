@@ -1,4 +1,4 @@
-"""The types that a tensor can hold, and the way from any NumPy array to one of them."""
+"""The element types of eager tensors, and the conversion of NumPy arrays to them."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ TYPES = (*FLOATS, int32, int8)
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:
-    """One of the five types. As in SINGA, ``float`` and ``int`` have 32 bits."""
+    """Parse a type or its name as a tensor type. As in SINGA, float and int have 32 bits."""
     name = given.__name__ if given is float or given is int else given
     try:
         dtype = np.dtype(f"{name}32" if str(name) in ("float", "int") else name)
@@ -29,10 +29,13 @@ def as_dtype(given: Any) -> np.dtype[Any]:
     return dtype
 
 
-def converted(values: Any, dtype: np.dtype[Any] | None = None) -> np.ndarray:
-    """A copy in ``dtype``; by default its own type, or else float32 or int32.
+def copy_as_supported(values: Any, dtype: np.dtype[Any] | None = None) -> np.ndarray:
+    """Copy an array as ``dtype``: by default its own type if supported, else float32 or int32.
 
-    JAX would otherwise share the memory of an array that its owner may go on to change.
+    Without a copy, JAX would share the memory of an array that its owner may go on to change.
+
+    Raises:
+        InputError: The values are not real numbers, or do not fit in an integer ``dtype``.
     """
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" and array.dtype != bfloat16:
@@ -48,5 +51,5 @@ def converted(values: Any, dtype: np.dtype[Any] | None = None) -> np.ndarray:
 
 
 def sizeof(dtype: Any) -> int:
-    """The bytes of one value of this type."""
+    """The size in bytes of one value of a tensor type."""
     return as_dtype(dtype).itemsize

@@ -1,4 +1,4 @@
-"""Optimizers: a job's updaters, which are optax chains, applied to one parameter at a time."""
+"""Eager optimizers, which apply a job's updaters (optax chains) to one parameter at a time."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from jax import Array
 from singax.base.errors import InputError
 from singax.eager import mode
 from singax.eager.backprop import backward
-from singax.eager.layers.registered import validated
+from singax.eager.layers.registered import validate_options
 from singax.eager.tensor import Tensor, as_tensor
 from singax.eager.tensor_base import check_one_device
 from singax.eager.values import Value
@@ -26,8 +26,11 @@ from singax.updaters.schedules import Plateau
 
 
 @dataclass(frozen=True)
-class _Rule:
-    """All that an update is compiled for. The rate is not, so it may change at every step."""
+class _UpdateConfig:
+    """The static arguments of a compiled update.
+
+    The learning rate is not among them, so it can change at every step without a recompilation.
+    """
 
     updater: Updater = field(compare=False)
     identity: str
@@ -35,38 +38,41 @@ class _Rule:
     lr_mult: float
     decay_mult: float
 
-    def chain(self, rate: Any) -> optax.GradientTransformation:
+    def chain(self, learning_rate: Any) -> optax.GradientTransformation:
         return self.updater.chain(
-            rate, {"": Parameter((), Constant(), self.lr_mult, self.decay_mult)}
+            learning_rate, {"": Parameter((), Constant(), self.lr_mult, self.decay_mult)}
         )
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _start(rule: _Rule, param: Array) -> Any:
-    return jnp.zeros((), jnp.int32), rule.chain(0.0).init({"": param.astype(jnp.float32)})
+def _init_state(config: _UpdateConfig, param: Array) -> Any:
+    return jnp.zeros((), jnp.int32), config.chain(0.0).init({"": param.astype(jnp.float32)})
 
 
-# Only the state is given up: the tape, or a clone, may still hold the parameter's old value.
+# Only the optimizer state is donated: the tape or a clone may still hold the old parameter.
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
-def _update(rule: _Rule, state: Any, param: Array, gradient: Array, lr: float) -> tuple[Any, Array]:
+def _update(
+    config: _UpdateConfig, state: Any, param: Array, gradient: Array, lr: float
+) -> tuple[Any, Array]:
     count, inner = state
-    chain = rule.chain(rule.updater.schedule(lr, count, rule.steps))
-    wide = {"": param.astype(jnp.float32)}
-    updates, inner = chain.update({"": gradient.astype(jnp.float32)}, inner, wide)
-    return (count + 1, inner), (wide[""] + updates[""]).astype(param.dtype)
+    chain = config.chain(config.updater.schedule(lr, count, config.steps))
+    params32 = {"": param.astype(jnp.float32)}
+    updates, inner = chain.update({"": gradient.astype(jnp.float32)}, inner, params32)
+    return (count + 1, inner), (params32[""] + updates[""]).astype(param.dtype)
 
 
 class Optimizer:
-    """Any updater of a job file: ``Optimizer({"type": "adamw", "weight_decay": 0.01})``.
+    """An optimizer for any updater of a job: ``Optimizer({"type": "adamw", "lr": 0.001})``.
 
-    A schedule counts each parameter's own updates. The state is float32, whatever the parameter.
+    A schedule counts each parameter's own updates. The optimizer state is float32, whatever the
+    parameter's type.
 
     Args:
-        updater: A type, the keys of a job's ``updater``, or an object of `singax.updaters`.
-        steps: The length of the run, for a schedule that spans it.
+        updater: A type name, the keys of a job's ``updater``, or an object of `singax.updaters`.
+        steps: The total number of steps, for a schedule that needs it.
     """
 
-    # So that setting anything else, such as the momentum, is an error and not without effect.
+    # With slots, setting another attribute, such as momentum, raises instead of being ignored.
     __slots__ = ("_identity", "_lr", "_states", "_steps", "_updater")
 
     def __init__(
@@ -74,13 +80,17 @@ class Optimizer:
     ) -> None:
         if not isinstance(updater, Updater):
             keys = {"type": updater} if isinstance(updater, str) else updater
-            updater = validated(_parse_updater(), keys, "the optimizer")
+            updater = validate_options(_parse_updater(), keys, "the optimizer")
         assert isinstance(updater, Updater)
-        whole = {"clip_norm": updater.clip_norm, "average": updater.average}
-        whole["the plateau schedule"] = isinstance(updater.schedule, Plateau)
-        for key in filter(whole.get, whole):
-            hint = "train the traced model with singax.train"
-            raise InputError(f"{key} needs more than one parameter's gradient", hint=hint)
+        unsupported = {
+            "clip_norm": updater.clip_norm,
+            "average": updater.average,
+            "the plateau schedule": isinstance(updater.schedule, Plateau),
+        }
+        for feature, used in unsupported.items():
+            if used:
+                hint = "train the traced model with singax.train"
+                raise InputError(f"{feature} needs more than one parameter's gradient", hint=hint)
         if steps is None and getattr(updater.schedule, "steps", 0) is None:
             name = updater.schedule.type_name
             raise InputError(f"the {name} schedule needs the length of the run", hint="pass steps")
@@ -101,16 +111,16 @@ class Optimizer:
 
     @property
     def updater(self) -> Updater:
-        """The same for a job, at the present rate."""
+        """This optimizer as the ``updater`` of a job, with the current learning rate."""
         if isinstance(self._updater, _Dampened):
             hint = "leave it out, and multiply lr by 1 - dampening"
             raise InputError("a job's sgd has no dampening", hint=hint)
         return self._updater.model_copy(update={"lr": self.lr})
 
     def update(self, param: Tensor, grad: Tensor) -> None:
-        """Change one parameter in place, given its gradient. A frozen one stays as it is."""
+        """Update one parameter in place from its gradient. A frozen parameter is left alone."""
         if mode.capture:
-            raise mode.capture.refusal("an update cannot be traced", "trace the forward pass alone")
+            raise mode.capture.error("an update cannot be traced", "trace the forward pass alone")
         check_one_device("update", [as_tensor("update", param), as_tensor("update", grad)])
         if (param.shape, param.dtype) != (grad.shape, grad.dtype):
             raise InputError(
@@ -119,36 +129,39 @@ class Optimizer:
         if param.stores_grad and not param.requires_grad:
             return
         settings, array = param._settings, param.data
-        rule = _Rule(
+        config = _UpdateConfig(
             self._updater, self._identity, self._steps, settings.lr_mult, settings.decay_mult
         )
-        state = self._states.get(param) or _start(rule, array)
+        state = self._states.get(param) or _init_state(config, array)
         if not state[0].committed or state[0].device != array.device:
             state = jax.device_put(state, array.device)
-        self._states[param], array = _update(rule, state, array, grad.data, self.lr)
-        param._value, param._record = Value(array), None
+        self._states[param], array = _update(config, state, array, grad.data, self.lr)
+        param._value, param._entry = Value(array), None
 
     def backward_and_update(self, loss: Tensor) -> None:
-        """Update every parameter that the loss depends on. Calling the optimizer does the same."""
+        """Backpropagate a loss and update its parameters. Calling the optimizer does the same."""
         for param, grad in backward(loss):
             self.update(param, grad)
 
     __call__ = backward_and_update
 
     def step(self) -> None:
-        """SINGA's scripts count their steps with this. Here the updates count themselves."""
+        """Do nothing. SINGA's scripts call this to count steps, which `update` does here."""
 
     def apply(
         self, epoch: int, grad: Tensor, value: Tensor, name: str = "", step: int = -1
     ) -> Tensor:
-        """`update`, with the arguments of SINGA's older ``optimizer``; only the tensors matter."""
+        """Update the parameter ``value`` from ``grad``, with the signature of SINGA's older API.
+
+        ``epoch``, ``name`` and ``step`` are ignored.
+        """
         self.update(value, grad)
         return value
 
     def apply_with_lr(
         self, epoch: int, lr: float, grad: Tensor, value: Tensor, name: str = "", step: int = -1
     ) -> Tensor:
-        """`apply`, after setting `lr`."""
+        """Set the learning rate to ``lr``, then update ``value`` from ``grad`` as `apply` does."""
         self.lr = lr
         return self.apply(epoch, grad, value, name)
 
@@ -159,6 +172,8 @@ def _parse_updater() -> Any:
 
 
 class _Dampened(Sgd):
+    """SGD with dampened momentum, which SINGA's optimizer has and a job's ``sgd`` does not."""
+
     dampening: float
 
     def rule(self, rate: Any, decay: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -167,9 +182,10 @@ class _Dampened(Sgd):
 
 
 class SGD(Optimizer):
-    """``g += weight_decay * w``, ``v = momentum * v + g``, and then ``w -= lr * v``.
+    """Stochastic gradient descent with momentum and weight decay.
 
-    With ``dampening``, each ``g`` but the first is multiplied by ``1 - dampening``.
+    An update is ``g += weight_decay * w``, ``v = momentum * v + g``, and then ``w -= lr * v``. With
+    ``dampening``, each ``g`` but the first is multiplied by ``1 - dampening``.
     """
 
     __slots__ = ()
@@ -186,12 +202,12 @@ class SGD(Optimizer):
         keys = {"momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}
         if not 0 <= dampening <= 1 or (dampening and (nesterov or not momentum)):
             raise InputError("dampening lies between 0 and 1, and needs momentum without nesterov")
-        plain = validated(Sgd.model_validate, {"lr": lr, **keys}, "the optimizer")
+        plain = validate_options(Sgd.model_validate, {"lr": lr, **keys}, "the optimizer")
         super().__init__(_Dampened(**dict(plain), dampening=dampening) if dampening else plain)
 
 
 class Adam(Optimizer):
-    """The updater ``adam``."""
+    """The Adam optimizer, which is a job's ``adam`` updater with SINGA's argument names."""
 
     __slots__ = ()
 
@@ -209,7 +225,7 @@ class Adam(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """The updater ``rmsprop``."""
+    """The RMSProp optimizer, which is a job's ``rmsprop`` updater with SINGA's argument names."""
 
     __slots__ = ()
 
@@ -221,7 +237,7 @@ class RMSProp(Optimizer):
 
 
 class AdaGrad(Optimizer):
-    """The updater ``adagrad``."""
+    """The AdaGrad optimizer, which is a job's ``adagrad`` updater with SINGA's argument names."""
 
     __slots__ = ()
 

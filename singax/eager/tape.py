@@ -1,6 +1,7 @@
-"""The tape: records that point at those of their inputs, and the walk back through them.
+"""The autograd tape: an entry for each recorded operation, and the backward pass over them.
 
-Only tensors hold records, so whatever no tensor depends on any more is freed by itself.
+An entry points at the entries of its inputs. Only tensors hold entries, so any that no tensor
+depends on any more is freed by reference counting.
 """
 
 import heapq
@@ -14,79 +15,91 @@ from jax import Array
 
 from singax.base.errors import InputError
 from singax.eager.devices import Device
-from singax.eager.programs import Pullback
+from singax.eager.ops.compiled import Pullback
 from singax.eager.values import Value
 
-_clock = itertools.count()
+_counter = itertools.count()
 
 
-class Source(NamedTuple):
-    """Where the gradient of an operand goes: to a tensor that stores it, to an output, or both.
+class GradientTarget(NamedTuple):
+    """Where backpropagation sends the gradient of one operand.
 
-    ``last`` is the operand's layout, which its gradient has too.
+    Attributes:
+        leaf: The operand itself, if it stores its gradient, as a parameter does.
+        entry: The tape entry that produced the operand, if any.
+        output: Which of that entry's outputs the operand is.
+        channels_last: The operand's layout, which its gradient has too.
     """
 
-    keeper: Hashable | None
-    record: "Record | None"
+    leaf: Hashable | None
+    entry: "TapeEntry | None"
     output: int
-    last: bool
+    channels_last: bool
 
 
 @dataclass(eq=False, slots=True)
-class Record:
-    """One operation that was run. ``pullback`` holds its saved arrays, until they are released."""
+class TapeEntry:
+    """One recorded operation. Its ``pullback`` holds the saved arrays until `backward` runs."""
 
     pullback: Pullback | None
-    sources: Sequence[Source]
+    targets: Sequence[GradientTarget]
     outputs: int
     device: Device
-    time: int = field(default_factory=lambda: next(_clock))
+    number: int = field(default_factory=lambda: next(_counter))
 
 
-def gradients(ends: Iterable[tuple[Source, Array]], *, keep: bool) -> dict[Any, Array]:
-    """The whole gradient of each keeper, channel-first, given those of the ``ends``."""
-    walk = _Walk()
-    for source, gradient in ends:
-        walk.add(source, gradient)
-    while walk.waiting:
-        # The newest record comes first, so all that read its outputs have been through.
-        _, record = heapq.heappop(walk.waiting)
-        if record.pullback is None:
+def gradients(seeds: Iterable[tuple[GradientTarget, Array]], *, keep: bool) -> dict[Any, Array]:
+    """Backpropagate from the output gradients ``seeds``, and return each leaf's total gradient.
+
+    Args:
+        keep: Keep the entries' saved arrays, so that the tape can be walked again.
+    """
+    state = _BackwardPass()
+    for target, gradient in seeds:
+        state.add(target, gradient)
+    while state.pending:
+        # The newest entry comes first, so every consumer of its outputs has been processed.
+        _, entry = heapq.heappop(state.pending)
+        if entry.pullback is None:
             raise InputError(
                 "backward has been through these operations before, and freed what they saved",
                 hint="pass keep=True the first time, or detach() a state that outlives its step",
             )
-        found = record.pullback(walk.arrived.pop(record))
-        for source, gradient in zip(record.sources, found, strict=True):
-            walk.add(source, gradient)
+        found = entry.pullback(state.output_gradients.pop(entry))
+        for target, gradient in zip(entry.targets, found, strict=True):
+            state.add(target, gradient)
         if not keep:
-            record.pullback, record.sources = None, ()
-    return walk.kept
+            entry.pullback, entry.targets = None, ()
+    return state.leaf_gradients
 
 
-class _Walk:
+class _BackwardPass:
+    """The gradients accumulated so far, and a heap of the tape entries still to process."""
+
     def __init__(self) -> None:
-        self.kept: dict[Any, Array] = {}
-        self.arrived: dict[Record, list[Array | None]] = {}
-        self.waiting: list[tuple[int, Record]] = []
+        self.leaf_gradients: dict[Any, Array] = {}
+        self.output_gradients: dict[TapeEntry, list[Array | None]] = {}
+        self.pending: list[tuple[int, TapeEntry]] = []
 
-    def add(self, source: Source, gradient: Array) -> None:
-        keeper, record, output, last = source
-        if keeper is not None:
-            self.kept[keeper] = _sum(self.kept.get(keeper), Value(gradient, None, last).laid())
-        if record is not None:
-            if record not in self.arrived:
-                self.arrived[record] = [None] * record.outputs
-                heapq.heappush(self.waiting, (-record.time, record))
-            arrived = self.arrived[record]
-            arrived[output] = _sum(arrived[output], moved(gradient, record.device._hardware))
+    def add(self, target: GradientTarget, gradient: Array) -> None:
+        leaf, entry, output, channels_last = target
+        if leaf is not None:
+            channels_first = Value(gradient, None, channels_last).in_layout()
+            self.leaf_gradients[leaf] = _sum(self.leaf_gradients.get(leaf), channels_first)
+        if entry is not None:
+            if entry not in self.output_gradients:
+                self.output_gradients[entry] = [None] * entry.outputs
+                heapq.heappush(self.pending, (-entry.number, entry))
+            totals = self.output_gradients[entry]
+            totals[output] = _sum(totals[output], on_device(gradient, entry.device._hardware))
 
 
-def moved(array: Array, hardware: Any) -> Array:
-    return (
-        array if array.committed and array.device == hardware else jax.device_put(array, hardware)
-    )
+def on_device(array: Array, hardware: Any) -> Array:
+    """Commit an array to a JAX device, copying it only if it is not there already."""
+    if array.committed and array.device == hardware:
+        return array
+    return jax.device_put(array, hardware)
 
 
 def _sum(total: Array | None, part: Array) -> Array:
-    return part if total is None else total + moved(part, total.device)
+    return part if total is None else total + on_device(part, total.device)

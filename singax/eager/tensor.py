@@ -1,4 +1,4 @@
-"""The tensor's methods and operators."""
+"""`Tensor`: the methods and operators of an eager tensor."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,10 +10,10 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.eager import mode
 from singax.eager.devices import Device, get_default_device
-from singax.eager.dtypes import FLOATS, as_dtype, converted, int8
-from singax.eager.ops.indexing import read_index
-from singax.eager.ops.operations import Elementwise, Operation, Plain
-from singax.eager.tensor_base import Storage, apply, as_device, as_shape
+from singax.eager.dtypes import FLOATS, as_dtype, copy_as_supported, int8
+from singax.eager.ops.indexing import parse_index
+from singax.eager.ops.operations import ArrayOperation, Elementwise, Operation
+from singax.eager.tensor_base import TensorBase, apply, as_device, as_shape
 from singax.eager.values import Value
 from singax.layers.shapes import show
 
@@ -21,7 +21,7 @@ Operand: TypeAlias = "Tensor | np.ndarray | float"
 
 
 def run(operation: Operation, *operands: Operand) -> "Tensor":
-    """The one output of an operation. Numbers and NumPy arrays may stand beside a tensor."""
+    """Run an operation that has one output. At least one operand must be a tensor."""
     tensor = next((x for x in operands if isinstance(x, Tensor)), None)
     if tensor is None:
         raise not_a_tensor(operation.name, operands[0] if operands else None)
@@ -29,6 +29,7 @@ def run(operation: Operation, *operands: Operand) -> "Tensor":
 
 
 def _operand(x: Any, beside: "Tensor", operation: Operation) -> "Tensor | Value":
+    """Convert an operand: a number to a `Value`, an array to a tensor on ``beside``'s device."""
     if isinstance(x, Tensor):
         return x
     # A whole number that the tensor's type cannot hold would wrap around, and a float does not.
@@ -48,6 +49,7 @@ def not_a_tensor(action: str, given: Any) -> InputError:
 
 
 def as_tensor(action: str, given: Any) -> "Tensor":
+    """Return ``given`` if it is a tensor; else raise `InputError`, naming the operation."""
     if not isinstance(given, Tensor):
         raise not_a_tensor(action, given)
     return given
@@ -60,11 +62,11 @@ def _operator(name: str, *, swapped: bool = False) -> Callable[["Tensor", Operan
 
 def _in_place(name: str) -> Callable[["Tensor", Operand], "Tensor"]:
     operation = Elementwise(name)
-    return lambda a, b: a._receive(run(operation, a, b), name)
+    return lambda a, b: a._assign_result(run(operation, a, b), name)
 
 
-class Tensor(Storage):
-    """An array on a device: zeros of ``shape``, or a copy of ``data``.
+class Tensor(TensorBase):
+    """An eager array with automatic differentiation: zeros of ``shape``, or a copy of ``data``.
 
     The operators ``+ - * / ** @`` broadcast as in NumPy, also in place, and the comparisons give 1
     or 0. An index is made of whole numbers, slices and ``...``. ``float``, ``int`` and ``bool``
@@ -73,30 +75,30 @@ class Tensor(Storage):
     Args:
         device: By default the CPU.
         dtype: By default float32, or the nearest type to that of ``data``.
-        requires_grad: Whether gradients pass through it.
-        stores_grad: It is a parameter, whose gradient `autograd.backward` gives.
+        requires_grad: Whether gradients flow through the tensor.
+        stores_grad: Whether the tensor is a parameter, whose gradient `autograd.backward` returns.
     """
 
     __array_priority__ = 100  # so that `array + tensor` is a tensor
 
     def ndim(self) -> int:
-        """The number of axes."""
+        """The number of axes of the tensor."""
         return len(self.shape)
 
     def size(self) -> int:
-        """The number of values."""
+        """The number of values in the tensor."""
         return math.prod(self.shape)
 
     def memsize(self) -> int:
-        """The bytes that its values take."""
+        """The size of the tensor's values in bytes."""
         return self.size() * self.dtype.itemsize
 
     def l1(self) -> float:
-        """The sum of the magnitudes, divided by the number of values."""
+        """The L1 norm divided by the number of values, as in SINGA."""
         return self._norm(1)
 
     def l2(self) -> float:
-        """The Euclidean length, divided by the number of values."""
+        """The L2 norm divided by the number of values, as in SINGA."""
         return self._norm(2)
 
     def _norm(self, order: int) -> float:
@@ -104,58 +106,63 @@ class Tensor(Storage):
         return float(np.linalg.norm(values, order)) / max(values.size, 1)
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
-        """A new tensor with the values in the same order. One size may be -1."""
-        return run(Plain("reshape", (as_shape(shape),)), self)
+        """Return the same values in a new shape, of which one size may be -1."""
+        return run(ArrayOperation("reshape", (as_shape(shape),)), self)
 
     def transpose(self, axes: Sequence[int] | None = None) -> "Tensor":
-        """A new tensor with the axes in this order; by default reversed."""
+        """Return a tensor with the axes permuted to this order; by default reversed."""
         order = range(self.ndim())[::-1] if axes is None else axes
-        return run(Plain("transpose", (as_shape(order),)), self)
+        return run(ArrayOperation("transpose", (as_shape(order),)), self)
 
     def T(self) -> "Tensor":
-        """A new tensor with the axes reversed."""
+        """Return the transpose, with the axes reversed."""
         return self.transpose()
 
     def repeat(self, repeats: int | Sequence[int], axis: int | None = None) -> "Tensor":
-        """A new tensor with each value repeated, as by ``numpy.repeat``."""
+        """Return a tensor with each value repeated, as ``numpy.repeat`` does."""
         counts = as_shape(repeats)
-        return run(Plain("repeat", (counts[0] if len(counts) == 1 else counts, axis)), self)
+        return run(
+            ArrayOperation("repeat", (counts[0] if len(counts) == 1 else counts, axis)), self
+        )
 
     def as_type(self, dtype: Any) -> "Tensor":
-        """A new tensor of this type, which may also be ``"int"`` or ``"float"``."""
-        return run(Plain("as_type", (as_dtype(dtype),)), self)
+        """Return a copy cast to ``dtype``, which may also be ``"int"`` or ``"float"``."""
+        return run(ArrayOperation("as_type", (as_dtype(dtype),)), self)
 
     def clone(self) -> "Tensor":
-        """A copy, through which gradients pass."""
+        """Return a copy of the tensor, through which gradients flow."""
         return run(Elementwise("clone"), self)
 
     def detach(self) -> "Tensor":
-        """A copy, through which no gradient passes."""
+        """Return a copy of the tensor that is cut off from the tape, so no gradient flows."""
         if mode.capture:
             return run(Elementwise("stop_gradient"), self)
-        return Tensor._holding(self._value, self.device)
+        return Tensor._from_value(self._value, self.device)
 
     def to_device(self, device: Device) -> Self:
-        """Move this tensor."""
-        if as_device(device) is not self.device and self._value.computed:
+        """Move this tensor to a device, in place."""
+        if as_device(device) is not self.device and self._value.is_concrete:
             self._value = jax.device_put(self._value, device._hardware)
         self._device = device
         return self
 
     def to_host(self) -> Self:
-        """Move this tensor to the CPU."""
+        """Move this tensor to the CPU, in place."""
         return self.to_device(get_default_device())
 
     def reset_like(self, t: "Tensor") -> Self:
-        """Become zeros with the shape, type and device of ``t``."""
-        return self._become(Tensor(t.shape, t.device, t.dtype))
+        """Reset this tensor to zeros with the shape, type and device of ``t``."""
+        return self._assign(Tensor(t.shape, t.device, t.dtype))
 
     def set_value(self, x: float) -> Self:
-        """Set every value to ``x``."""
-        return self._fill(np.broadcast_to(converted(x, self.dtype), self.shape))
+        """Fill the tensor with the number ``x``."""
+        return self._fill(np.broadcast_to(copy_as_supported(x, self.dtype), self.shape))
 
     def copy_from_numpy(self, np_array: np.ndarray, *, offset: int | None = None) -> Self:
-        """Take as many values as it has, in its own shape and type; or fewer, from ``offset`` on."""
+        """Copy an array of the same size into this tensor, which keeps its shape and type.
+
+        With ``offset``, the array may be smaller, and is written from that flat index on.
+        """
         array = np.asarray(np_array)
         if offset is not None:
             source = Tensor(data=array, device=self.device, dtype=self.dtype)
@@ -164,61 +171,61 @@ class Tensor(Storage):
         return self._fill(array.reshape(self.shape))
 
     def copy_data(self, t: "Tensor") -> Self:
-        """Take the values of a tensor of the same size and type, on any device."""
+        """Copy into this tensor the values of one of the same size and type, on any device."""
         self._check_size("copy_data", as_tensor("copy_data", t).shape)
         source = t.clone() if t.shape == self.shape else t.reshape(self.shape)
-        return self._receive(source.to_device(self.device), "copy_data")
+        return self._assign_result(source.to_device(self.device), "copy_data")
 
     def bernoulli(self, p: float) -> Self:
-        """Set each value to 1 with probability ``p``, and else to 0."""
+        """Fill the tensor with random values: 1 with probability ``p``, and else 0."""
         if not 0 <= p <= 1:
             raise InputError(f"bernoulli: a probability lies between 0 and 1, and {p} does not")
         return self._fill(self._stream("bernoulli").random(self.shape) < p)
 
     def uniform(self, low: float, high: float) -> Self:
-        """Draw each value uniformly between ``low`` and ``high``."""
+        """Fill the tensor with values drawn uniformly between ``low`` and ``high``."""
         if not low <= high:
             raise InputError(f"uniform: low is {low}, which is above high, {high}")
         return self._fill(self._stream("uniform").uniform(low, high, self.shape))
 
     def gaussian(self, mean: float, std: float) -> Self:
-        """Draw each value from a normal distribution."""
+        """Fill the tensor with values drawn from a normal distribution."""
         if not std >= 0:
             raise InputError(f"gaussian: a standard deviation cannot be {std}")
         return self._fill(self._stream("gaussian").normal(mean, std, self.shape))
 
     def add_row(self, v: "Tensor") -> Self:
         """Add a vector to each row of this matrix."""
-        return self._receive(self + along(self, v, "row"), "add_row")
+        return self._assign_result(self + as_row_or_column(self, v, "row"), "add_row")
 
     def add_column(self, v: "Tensor") -> Self:
         """Add a vector to each column of this matrix."""
-        return self._receive(self + along(self, v, "column"), "add_column")
+        return self._assign_result(self + as_row_or_column(self, v, "column"), "add_column")
 
     def mult_row(self, v: "Tensor") -> Self:
-        """Multiply each row of this matrix by a vector, value by value."""
-        return self._receive(self * along(self, v, "row"), "mult_row")
+        """Multiply each row of this matrix by a vector, elementwise."""
+        return self._assign_result(self * as_row_or_column(self, v, "row"), "mult_row")
 
     def mult_column(self, v: "Tensor") -> Self:
-        """Multiply each column of this matrix by a vector, value by value."""
-        return self._receive(self * along(self, v, "column"), "mult_column")
+        """Multiply each column of this matrix by a vector, elementwise."""
+        return self._assign_result(self * as_row_or_column(self, v, "column"), "mult_column")
 
     def div_row(self, v: "Tensor") -> Self:
-        """Divide each row of this matrix by a vector, value by value."""
-        return self._receive(self / along(self, v, "row"), "div_row")
+        """Divide each row of this matrix by a vector, elementwise."""
+        return self._assign_result(self / as_row_or_column(self, v, "row"), "div_row")
 
     def div_column(self, v: "Tensor") -> Self:
-        """Divide each column of this matrix by a vector, value by value."""
-        return self._receive(self / along(self, v, "column"), "div_column")
+        """Divide each column of this matrix by a vector, elementwise."""
+        return self._assign_result(self / as_row_or_column(self, v, "column"), "div_column")
 
     def _fill(self, array: np.ndarray) -> Self:
-        return self._become(Tensor(data=array, device=self.device, dtype=self.dtype))
+        return self._assign(Tensor(data=array, device=self.device, dtype=self.dtype))
 
     def _stream(self, action: str) -> np.random.Generator:
         if action != "bernoulli" and self.dtype not in FLOATS:
             raise InputError(f"{action}: it draws floats, and the tensor is {self._value}")
         if mode.capture:
-            mode.capture.drawing(self, action)
+            mode.capture.on_random_fill(self, action)
         return self.device._stream
 
     def _check_size(self, action: str, shape: tuple[int, ...]) -> None:
@@ -236,7 +243,9 @@ class Tensor(Storage):
                     detail=f"it copies from {source._value} to {self._value}",
                 )
         here = source.clone().to_device(self.device)
-        return self._become(run(Plain("copy", (int(size),)), self, here, offset, source_offset))
+        return self._assign(
+            run(ArrayOperation("copy", (int(size),)), self, here, offset, source_offset)
+        )
 
     __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swapped=True)
@@ -263,17 +272,17 @@ class Tensor(Storage):
         return run(Elementwise("abs"), self)
 
     def __matmul__(self, other: Operand) -> "Tensor":
-        return run(Plain("matmul"), self, other)
+        return run(ArrayOperation("matmul"), self, other)
 
     def __rmatmul__(self, other: Operand) -> "Tensor":
-        return run(Plain("matmul"), other, self)
+        return run(ArrayOperation("matmul"), other, self)
 
     def __imatmul__(self, other: Operand) -> Self:
-        return self._receive(self @ other, "matmul")
+        return self._assign_result(self @ other, "matmul")
 
     def __getitem__(self, key: Any) -> "Tensor":
-        starts, cuts = read_index(key, self.shape)
-        return run(Plain("index", (cuts,)), self, *starts)
+        starts, cuts = parse_index(key, self.shape)
+        return run(ArrayOperation("index", (cuts,)), self, *starts)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -289,41 +298,42 @@ class Tensor(Storage):
     def __dlpack_device__(self) -> Any:
         return self.data.__dlpack_device__()  # type: ignore[attr-defined]
 
-    def _only_value(self) -> Any:
+    def _item(self) -> Any:
         array = np.asarray(self)
         if array.size != 1:
             raise InputError(f"a tensor of {show(self.shape)} is not one number")
         return array.item()
 
     def __float__(self) -> float:
-        return float(self._only_value())
+        return float(self._item())
 
     def __int__(self) -> int:
-        return int(self._only_value())
+        return int(self._item())
 
     def __round__(self, digits: int | None = None) -> float:
         return round(float(self), digits)
 
     def __bool__(self) -> bool:
-        return bool(self._only_value())
+        return bool(self._item())
 
     def __format__(self, spec: str) -> str:
-        return format(self._only_value(), spec) if spec else str(self)
+        return format(self._item(), spec) if spec else str(self)
 
     def __repr__(self) -> str:
         head = f"<Tensor {self._value} on {self.device}"
-        if not self._value.computed:
+        if not self._value.is_concrete:
             return f"{head}>"
-        return f"{head}:\n{np.asarray(self._value.laid())}>"
+        return f"{head}:\n{np.asarray(self._value.in_layout())}>"
 
 
 def _is_numeric(other: Any) -> bool:
     return isinstance(other, Tensor | int | float | np.number | np.ndarray | jax.Array)
 
 
-def along(matrix: Tensor, vector: Tensor, line: str) -> Tensor:
-    """A vector, shaped to broadcast as each ``row`` or ``column`` of a matrix."""
-    size = matrix.shape[line == "row"] if len(matrix.shape) == 2 else None
+def as_row_or_column(matrix: Tensor, vector: Tensor, line: str) -> Tensor:
+    """Reshape a vector to broadcast over a matrix. ``line`` is ``"row"`` or ``"column"``."""
+    axis = 1 if line == "row" else 0
+    size = matrix.shape[axis] if len(matrix.shape) == 2 else None
     if as_tensor(f"a {line}", vector).size() != size:
         raise InputError(f"{show(vector.shape)} is not a {line} of a matrix {show(matrix.shape)}")
     shape = (size,) if line == "row" else (size, 1)

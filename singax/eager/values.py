@@ -1,4 +1,4 @@
-"""What a tensor holds at one moment. A value never changes, so the tape can keep it."""
+"""`Value`: the immutable content of an eager tensor, which the tape can safely keep."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,45 +7,45 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from singax.graph.views import channels_first, channels_last
+from singax.graph import views
 from singax.layers.shapes import show
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False, slots=True)
 class Value:
-    """An array, or a Python number among an operation's operands.
+    """A tensor's array with its layout and mask, or a Python number that is an operand.
 
     Attributes:
-        mask: The sequence mask that the layers hand on.
-        last: It is an image that is stored with its channels last, as the kernel that made it left
-            it. Users see it channel-first, but it is transposed only where that order matters.
+        mask: The padding mask of a sequence, which layers pass on.
+        channels_last: The array is an image that is stored channels-last, as the kernel that made
+            it left it. Users see it channels-first, but it is transposed only where that matters.
     """
 
     array: Any
     mask: Array | None = None
-    last: bool = field(default=False, metadata={"static": True})
+    channels_last: bool = field(default=False, metadata={"static": True})
 
     @property
     def is_number(self) -> bool:
         return isinstance(self.array, int | float)
 
     @property
-    def computed(self) -> bool:
-        """False for what `trace` makes, which has only a shape and a type."""
+    def is_concrete(self) -> bool:
+        """Whether the array has values. In a trace it has only a shape and a type."""
         return not isinstance(self.array, jax.ShapeDtypeStruct)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """As the user sees it."""
+        """The shape as the user sees it, with an image's channels first."""
         shape: tuple[int, ...] = getattr(self.array, "shape", ())
-        return (shape[0], shape[-1], *shape[1:-1]) if self.last else shape
+        return (shape[0], shape[-1], *shape[1:-1]) if self.channels_last else shape
 
-    def laid(self, last: bool = False) -> Array:
-        """The array with its channels first, or last."""
-        if last == self.last:
+    def in_layout(self, channels_last: bool = False) -> Array:
+        """The array with its channels first, or last, transposed if it is stored the other way."""
+        if channels_last == self.channels_last:
             return self.array
-        order = channels_last if last else channels_first
+        order = views.channels_last if channels_last else views.channels_first
         return self.array.transpose(order(self.array.ndim))
 
     def __str__(self) -> str:

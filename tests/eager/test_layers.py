@@ -8,8 +8,8 @@ from pytorch import stored as pytorch
 from small_jobs import refusal
 
 from singax import autograd, layers, tensor
-from singax.eager.layers.layer_calls import as_stored, knows_channels
-from singax.eager.layers.modules import listed
+from singax.eager.layers.layer_calls import to_layer_layout, uses_channel_axis
+from singax.eager.layers.modules import as_tensor_list
 from singax.layers.layer import Spec
 from singax.tensor import Tensor
 
@@ -29,7 +29,7 @@ def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
     """In evaluation, which the definitions describe; the explicit backward is tested below."""
     rng, defined = np.random.default_rng(0), example.layer
     inputs = [field.draw(rng) for field in example.inputs]
-    axes = inputs[0].ndim if inputs[0].ndim > 3 and knows_channels(defined) else None
+    axes = inputs[0].ndim if inputs[0].ndim > 3 and uses_channel_axis(defined) else None
 
     def first(x):
         return np.moveaxis(x, -1, 1) if np.ndim(x) == axes else x
@@ -42,15 +42,15 @@ def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
     for param in layer.param_values():
         param.gaussian(0, 0.5)
     held = layer.get_states()
-    stored = {k: as_stored(defined, k, np.array(t, np.float64)) for k, t in held.items()}
+    stored = {k: to_layer_layout(defined, k, np.array(t, np.float64)) for k, t in held.items()}
 
     def definition(p, xs):
         found = DEFINITIONS[example.type](defined, p, *xs)
         return first(np.atleast_1d(found[0] if isinstance(found, tuple) else found))
 
-    y = listed(layer(*tensors))[0]
+    y = as_tensor_list(layer(*tensors))[0]
     np.testing.assert_allclose(y, definition(stored, inputs), rtol=1e-4, atol=1e-4)
-    assert y._source() or not autograd.training or example.type in ("argmax", "one_hot")
+    assert y._gradient_target() or not autograd.training or example.type in ("argmax", "one_hot")
     if example.type not in ("conv", "conv_transpose", "crop", "embed", "rbm", "rnn", "hinge_loss"):
         return  # the way back is the same for all, and each one takes a program more
     dy, step = rng.normal(size=y.shape), 1e-6
@@ -61,7 +61,7 @@ def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
     ours = sum((np.array(found[t]) * direction).sum() for t, direction in pairs if t in found)
 
     def moved(by):
-        p = stored | {k: stored[k] + by * as_stored(defined, k, dps[k]) for k in names}
+        p = stored | {k: stored[k] + by * to_layer_layout(defined, k, dps[k]) for k in names}
         xs = [x + by * dx if dx.any() else x for x, dx in zip(inputs, dxs, strict=True)]
         return (definition(p, xs) * dy).sum()
 

@@ -159,7 +159,7 @@ def test_an_image_is_channel_first_whichever_way_it_is_stored(training):
 
     x, gain = operands = parameters(arrays)
     stored_last = autograd.MaxPool2d(1)(x)
-    assert stored_last._value.last
+    assert stored_last._value.channels_last
     y = formula(T, stored_last, gain, T.concatenate)
     np.testing.assert_allclose(y, formula(np, *arrays, np.concatenate), rtol=1e-5)
     found = autograd.gradients(T.sum(y * y))

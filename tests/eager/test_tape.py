@@ -8,7 +8,7 @@ from layers.calling import quick_jit
 from small_jobs import refusal
 
 from singax import autograd, opt, optimizer, tensor
-from singax.eager.tape import Record
+from singax.eager.tape import TapeEntry
 from singax.tensor import Tensor
 
 pytestmark = pytest.mark.usefixtures("training")
@@ -96,7 +96,7 @@ def test_nothing_piles_up_from_step_to_step(use):
                     sgd.update(p, g)
                 if use == "first":
                     break
-        return len(jax.live_arrays()), sum(type(each) is Record for each in gc.get_objects())
+        return len(jax.live_arrays()), sum(type(each) is TapeEntry for each in gc.get_objects())
 
     gc.freeze()  # the objects of other tests need not be looked through
     gc.disable()  # what only the collector of cycles frees would pile up between its runs

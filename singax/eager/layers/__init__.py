@@ -1,1 +1,1 @@
-"""Layer objects for eager models."""
+"""Layer objects for eager models: the registered layers, holding their own parameters."""

@@ -1,4 +1,4 @@
-"""The base of all layer objects: their parameters, and the explicit forward and backward passes."""
+"""`Layer`: the base class of eager layers and models, which finds and holds their parameters."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -21,13 +21,13 @@ Shape = tuple[int, ...]
 
 
 class Layer:
-    """Subclass it to group layers: keep them as attributes, and define ``__call__``.
+    """Base class of eager models: keep layers as attributes, and define ``__call__``.
 
     Its parameters are the tensors with ``stores_grad`` among its attributes and theirs, lists and
     dictionaries included. A subclass may define ``forward(x)`` instead, as in SINGA 3.
     """
 
-    _home: Device | None = None
+    _target_device: Device | None = None
     _output_shapes: list[Shape] | None = None
 
     def __call__(self, *inputs: Any) -> Any:
@@ -36,21 +36,21 @@ class Layer:
         return self.forward(*inputs)
 
     def get_states(self) -> dict[str, Tensor]:
-        """The parameters and statistics, by attribute, as in ``conv1.W``; a shared one once."""
+        """The parameters and running statistics by path, as in ``conv1.W``; a shared one once."""
         names: dict[Tensor, str] = {}
-        for name, member in members(self):
+        for name, member in named_members(self):
             if isinstance(member, Tensor):
                 names.setdefault(member, name)
         return {name: tensor for tensor, name in names.items()}
 
     def get_params(self) -> dict[str, Tensor]:
-        """The parameters alone."""
+        """The parameters by path, as in ``conv1.W``, without the running statistics."""
         return {name: t for name, t in self.get_states().items() if t.stores_grad}
 
     def set_params(self, values: Mapping[str, Any] | None = None, /, **more: Any) -> None:
         """Copy arrays or tensors into the parameters or statistics of those names."""
         own, problems, arrays = self.get_states(), Problems(), {}
-        for name, value in _flattened({**(values or {}), **more}):
+        for name, value in _flatten_names({**(values or {}), **more}):
             if name not in own:
                 hint = suggest(name, own) or "a layer has its parameters after setup or a call"
                 problems.add(f'there is no parameter "{name}"', hint=hint)
@@ -66,45 +66,47 @@ class Layer:
     set_states = set_params
 
     def param_names(self) -> list[str]:
-        """The names of the parameters."""
+        """The paths of the parameters, as in ``conv1.W``."""
         return list(self.get_params())
 
     def param_values(self) -> list[Tensor]:
-        """The parameters themselves, in the same order."""
+        """The parameter tensors, in the order of `param_names`."""
         return list(self.get_params().values())
 
     def param_specs(self) -> list[ParamOptions]:
-        """Their settings: ``init``, ``lr_mult``, ``decay_mult`` and ``frozen``."""
-        return [settings_of(param) for param in self.param_values()]
+        """Each parameter's options: ``init``, ``lr_mult``, ``decay_mult`` and ``frozen``."""
+        return [param_options(param) for param in self.param_values()]
 
     def to_device(self, device: Device) -> Self:
-        """Move the parameters and statistics, and make later ones there."""
-        self._home = as_device(device)
-        for _, member in members(self):
+        """Move the parameters and statistics to a device, and create any later ones there."""
+        self._target_device = as_device(device)
+        for _, member in named_members(self):
             if isinstance(member, Tensor):
                 member.to_device(device)
             else:
-                member._home = device
+                member._target_device = device
         return self
 
     def as_type(self, dtype: Any) -> Self:
-        """Convert the parameters. Statistics stay float32."""
+        """Cast the parameters to a float type, in place. Running statistics stay float32."""
         if as_dtype(dtype) not in FLOATS:
             raise InputError(f"parameters are floats, not {as_dtype(dtype)}")
         for param in self.param_values():
-            param._become(param.as_type(dtype))
+            param._assign(param.as_type(dtype))
         return self
 
     def setup(self, in_shapes: Sequence[int] | Sequence[Sequence[int]]) -> None:
-        """Make the parameters, given the shape of one row of the input, or of each input."""
+        """Create the parameters from the shape of one row of the input, or of each input."""
         several = len(in_shapes) > 0 and np.ndim(in_shapes[0]) > 0
         shapes: Any = in_shapes if several else [in_shapes]
-        unplaced = [m for _, m in members([self]) if isinstance(m, Layer) and m._home is None]
-        rows = [Tensor((1, *as_shape(shape)), self._home) for shape in shapes]
-        with mode.set_to(False, mode.capture):
-            self._output_shapes = [y.shape[1:] for y in listed(self(*rows))]
-        for layer in unplaced:  # they still go to where their first real input is
-            layer._home = None
+        unplaced = [
+            m for _, m in named_members([self]) if isinstance(m, Layer) and m._target_device is None
+        ]
+        rows = [Tensor((1, *as_shape(shape)), self._target_device) for shape in shapes]
+        with mode.override(False, mode.capture):
+            self._output_shapes = [y.shape[1:] for y in as_tensor_list(self(*rows))]
+        for layer in unplaced:  # They still move to the device of their first real input.
+            layer._target_device = None
 
     def get_output_sample_shape(self) -> Shape | list[Shape]:
         """After `setup`, the shape of one row of the output, or of each output."""
@@ -114,31 +116,38 @@ class Layer:
 
     @cached_property
     def _forwards(self) -> list[tuple[Tensors, list[Tensor]]]:
+        """The inputs and outputs of each `forward` in training that awaits its `backward`."""
         return []
 
     def forward(self, flag: bool, x: Tensors) -> Any:
-        """The output, or a list of them, in training if ``flag`` is true and else in evaluation.
+        """Run the layer on ``x``, in training mode if ``flag`` is true (SINGA's older API).
 
-        In training, the layer remembers the call until `backward` undoes it.
+        It returns the output, or a list of them. In training, the layer keeps what it needs for a
+        later call of `backward`.
         """
         training = _is_training(flag)
         if mode.capture:
-            with mode.set_to(training and mode.training, mode.capture):
-                return self(*listed(x))
-        inputs = [given.detach() for given in listed(x)]
+            with mode.override(training and mode.training, mode.capture):
+                return self(*as_tensor_list(x))
+        inputs = [given.detach() for given in as_tensor_list(x)]
         for given in inputs:
             given.stores_grad = True
-        with mode.set_to(training, None):
-            # Copies, because a change in place of what stores its gradient is not recorded.
+        with mode.override(training, None):
+            # Clones, because an in-place change of a tensor with stores_grad is not recorded.
             y = self(*(given.clone() for given in inputs))
         if training:
-            self._forwards.append((inputs[0] if isinstance(x, Tensor) else inputs, listed(y)))
+            self._forwards.append(
+                (inputs[0] if isinstance(x, Tensor) else inputs, as_tensor_list(y))
+            )
         return y.detach() if isinstance(y, Tensor) else [each.detach() for each in y]
 
     def backward(self, flag: bool, dy: Tensors | None = None) -> tuple[Any, list[Tensor]]:
-        """Undo the latest `forward` in training: its input's gradient, and each parameter's.
+        """Backpropagate through the latest `forward` in training (SINGA's older API).
 
-        ``dy`` is the gradient of the output, or a list of them. For a loss it may be left out.
+        It returns the input's gradient, and a list of each parameter's.
+
+        Args:
+            dy: The gradient of the output, or a list of them. For a loss it may be left out.
         """
         _is_training(flag)
         if not self._forwards:
@@ -146,7 +155,7 @@ class Layer:
         x, outputs = self._forwards[-1]
         if dy is None and outputs[0].size() == 1:
             dy = Tensor(outputs[0].shape, outputs[0].device, outputs[0].dtype).set_value(1)
-        if len(given := listed(dy)) != len(outputs):
+        if len(given := as_tensor_list(dy)) != len(outputs):
             raise InputError(f"backward: it got {len(given)} gradients for {len(outputs)} outputs")
         found = gradients_of(outputs, given)
         self._forwards.pop()
@@ -158,40 +167,43 @@ class Layer:
         return dx, list(map(gradient, self.param_values()))
 
 
-def settings_of(tensor: Any) -> ParamOptions:
+def param_options(tensor: Any) -> ParamOptions:
+    """A tensor's `ParamOptions`, with ``frozen`` true unless it is a trainable parameter."""
     frozen = not (tensor.stores_grad and tensor.requires_grad)
     return tensor._settings.model_copy(update={"frozen": frozen})
 
 
-def members(
+def named_members(
     holder: Any, prefix: str = "", seen: Any = None
 ) -> Iterator[tuple[str, Tensor | Layer]]:
-    """The tensors and layers that an object holds, each with the path to it."""
+    """Yield the tensors and layers that an object holds, recursively, with their dotted paths."""
     seen = set() if seen is None else seen
     if id(holder) in seen:
         return
     seen.add(id(holder))
-    named = (
-        holder if isinstance(holder, Mapping | list | tuple) else getattr(holder, "__dict__", {})
-    )
-    for name, member in named.items() if isinstance(named, Mapping) else enumerate(named):
+    if isinstance(holder, list | tuple):
+        named: Mapping[Any, Any] = dict(enumerate(holder))
+    else:
+        named = holder if isinstance(holder, Mapping) else getattr(holder, "__dict__", {})
+    for name, member in named.items():
         if name == "_forwards":
             continue
         if isinstance(member, Tensor | Layer):
             yield f"{prefix}{name}", member
         if isinstance(member, Layer | Mapping | list | tuple):
-            yield from members(member, f"{prefix}{name}.", seen)
+            yield from named_members(member, f"{prefix}{name}.", seen)
 
 
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _flatten_names(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in values.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{name}.")
+            yield from _flatten_names(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
 
 
-def listed(given: Any) -> list[Tensor]:
+def as_tensor_list(given: Any) -> list[Tensor]:
+    """Turn a tensor, or a list or tuple of them, into a list. Raises `InputError` otherwise."""
     tensors = given if isinstance(given, list | tuple) else [given]
     return [as_tensor("a layer", tensor) for tensor in tensors]
 

@@ -1,4 +1,4 @@
-"""Registered layers under the names and arguments that SINGA's scripts use."""
+"""Eager layers with the class names and arguments that SINGA's scripts use."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from singax.base.errors import InputError
 from singax.eager.dtypes import float32
 from singax.eager.layers.modules import Layer
-from singax.eager.layers.registered import Registered, definition
+from singax.eager.layers.registered import RegisteredLayer, parse_layer
 from singax.eager.tensor import Tensor
 from singax.eager.tensor_base import as_shape
 from singax.layers.layer import Spec
@@ -14,13 +14,13 @@ from singax.layers.layer import Spec
 Sizes = int | Sequence[int]
 
 
-class _Sized(Registered):
-    """A layer that may be told its input's channels, and then has its parameters at once."""
+class _Sized(RegisteredLayer):
+    """A layer that creates its parameters at once if it is given its number of input channels."""
 
     _attributes: ClassVar = {"weight": "W", "bias": "b"}
     _axes: ClassVar = 4
 
-    def _size_for(self, channels: int | None) -> None:
+    def _build_for_channels(self, channels: int | None) -> None:
         if channels is None:
             return
         if as_shape(channels)[0] < 1:
@@ -28,7 +28,9 @@ class _Sized(Registered):
         self._build([Spec((*[1] * (self._axes - 1), int(channels)), float32)])
 
 
-class _OnImages(Registered):
+class _OnImages(RegisteredLayer):
+    """A layer whose input must be ``[batch, channels, height, width]``."""
+
     def __call__(self, *inputs: Any) -> Any:
         # With three axes it would pass for a sequence, whose channels are last.
         if len(inputs) == 1 and isinstance(inputs[0], Tensor) and inputs[0].ndim() != 4:
@@ -38,9 +40,9 @@ class _OnImages(Registered):
 
 
 class Linear(_Sized):
-    """``x @ W + b`` on the last axis; ``W`` is ``(in_features, out_features)``.
+    """A dense layer, ``x @ W + b``, on the last axis. ``W`` is ``(in_features, out_features)``.
 
-    ``Linear(10)`` has 10 outputs, and takes the number of its inputs from its first call.
+    ``Linear(10)`` has 10 outputs, and infers the number of inputs from its first call.
     """
 
     _axes: ClassVar = 2
@@ -50,14 +52,14 @@ class Linear(_Sized):
     ) -> None:
         if out_features is None:
             in_features, out_features = None, in_features
-        super().__init__(definition("dense", units=out_features, bias=bias), channels=False)
-        self._size_for(in_features)
+        super().__init__(parse_layer("dense", units=out_features, bias=bias), channels=False)
+        self._build_for_channels(in_features)
 
 
 class Conv2d(_OnImages, _Sized):
-    """The layer ``conv``; ``W`` is ``(out_channels, in_channels / group, height, width)``.
+    """A 2D convolution, whose ``W`` is ``(out_channels, in_channels / group, height, width)``.
 
-    With ``in_channels=None`` it takes their number from its first call.
+    It is the layer ``conv``. With ``in_channels=None``, it infers their number from its first call.
     """
 
     def __init__(
@@ -74,13 +76,13 @@ class Conv2d(_OnImages, _Sized):
     ) -> None:
         window = {"kernel": kernel_size, "stride": stride, "padding": padding, "dilation": dilation}
         super().__init__(
-            definition("conv", filters=out_channels, groups=group, bias=bias, **window)
+            parse_layer("conv", filters=out_channels, groups=group, bias=bias, **window)
         )
-        self._size_for(in_channels)
+        self._build_for_channels(in_channels)
 
 
 class SeparableConv2d(Layer):
-    """A convolution of each channel alone, ``depthwise_conv``, and then a 1x1 ``point_conv``."""
+    """A depthwise separable convolution: ``depthwise_conv``, and then the 1x1 ``point_conv``."""
 
     def __init__(
         self,
@@ -102,39 +104,42 @@ class SeparableConv2d(Layer):
 
 
 class BatchNorm2d(_OnImages, _Sized):
-    """The layer ``batch_norm``, with ``scale``, ``bias``, ``running_mean`` and ``running_var``.
+    """Batch normalisation of images: the layer ``batch_norm``.
 
-    ``momentum`` is the share of the old averages that is kept.
+    It holds ``scale``, ``bias``, ``running_mean`` and ``running_var``. ``momentum`` is the fraction
+    of the old running averages that is kept.
     """
 
     _attributes: ClassVar = {"mean": "running_mean", "var": "running_var"}
 
     def __init__(self, num_features: int | None = None, *, momentum: float = 0.9) -> None:
-        super().__init__(definition("batch_norm", momentum=momentum))
-        self._size_for(num_features)
+        super().__init__(parse_layer("batch_norm", momentum=momentum))
+        self._build_for_channels(num_features)
 
 
-class ReLU(Registered):
-    """`relu` as an object."""
+class ReLU(RegisteredLayer):
+    """The rectifier, ``max(x, 0)``, as a layer object."""
 
     def __init__(self) -> None:
-        super().__init__(definition("relu"))
+        super().__init__(parse_layer("relu"))
 
 
 class _Pool(_OnImages):
     _kind: ClassVar[str]
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
-        super().__init__(definition(self._kind, kernel=kernel_size, stride=stride, padding=padding))
+        super().__init__(
+            parse_layer(self._kind, kernel=kernel_size, stride=stride, padding=padding)
+        )
 
 
 class MaxPool2d(_Pool):
-    """The layer ``max_pool``. By default the stride is the kernel."""
+    """Max pooling of images: the layer ``max_pool``. The stride defaults to the kernel size."""
 
     _kind: ClassVar = "max_pool"
 
 
 class AvgPool2d(_Pool):
-    """The layer ``avg_pool``, in which the padding counts as zeros."""
+    """Average pooling of images: the layer ``avg_pool``. Padding counts as zeros."""
 
     _kind: ClassVar = "avg_pool"

@@ -1,1 +1,1 @@
-"""Operations on eager tensors."""
+"""Eager operations as pure functions of values, and their compilation with `jax.jit`."""

@@ -1,4 +1,4 @@
-"""The nodes and weights of one phase of a traced model, as the rules add them."""
+"""Building the nodes of one phase of a traced model: their names, weights and weight sharing."""
 
 import re
 from collections import Counter
@@ -10,9 +10,9 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.position import Position
-from singax.eager.layers.modules import settings_of
-from singax.eager.ops.operations import Plain
-from singax.eager.tensor_base import Storage
+from singax.eager.layers.modules import param_options
+from singax.eager.ops.operations import ArrayOperation
+from singax.eager.tensor_base import TensorBase
 from singax.eager.trace.capture import Symbol
 from singax.graph import Node, ParamOptions
 from singax.layers import Layer
@@ -20,118 +20,124 @@ from singax.layers import Layer
 MIXES_ROWS = "it mixes the rows of the batch, or depends on how many there are"
 
 
-class Held(NamedTuple):
-    """A tensor's values in some arrangement: ``order`` has each one's flat place in the tensor."""
+class TensorView(NamedTuple):
+    """A reshaped or transposed view of a stored tensor. ``order`` has each value's flat index."""
 
-    tensor: Storage
+    tensor: TensorBase
     order: np.ndarray
 
     def values(self) -> np.ndarray:
-        return np.asarray(np.asarray(self.tensor._value.laid()).ravel()[self.order], np.float32)
+        flat = np.asarray(self.tensor._value.in_layout()).ravel()
+        return np.asarray(flat[self.order], np.float32)
 
 
-def held(symbol: Any) -> Held | None:
-    """The tensor that a symbol is, but for copies, reshapes and transposes."""
-    if not isinstance(symbol, Symbol) or symbol.kind != "fixed":
+def as_tensor_view(symbol: Any) -> TensorView | None:
+    """Resolve a symbol to a stored tensor through clones, reshapes and transposes, or give None."""
+    if not isinstance(symbol, Symbol) or symbol.kind != "unbatched":
         return None
     if symbol.tensor is not None:
-        return Held(
+        return TensorView(
             symbol.tensor, np.arange(np.prod(symbol.shape, dtype=int)).reshape(symbol.shape)
         )
     assert symbol.step
-    operation, inner = symbol.step.operation, held(symbol.step.operands[0])
+    operation, inner = symbol.step.operation, as_tensor_view(symbol.step.operands[0])
     if inner is None or operation.name not in ("clone", "reshape", "transpose"):
         return None
-    if isinstance(operation, Plain) and operation.name == "transpose":
+    if isinstance(operation, ArrayOperation) and operation.name == "transpose":
         return inner._replace(order=inner.order.transpose(*operation.options))
     return inner._replace(order=inner.order.reshape(symbol.shape))
 
 
 @dataclass
-class Shared:
-    """What the phases of a model have in common, so that a layer has one name in all of them.
+class SharedState:
+    """The node names and weights that the phases of a traced model share.
 
     Attributes:
-        stems: What the user's code calls the layer of each parameter.
-        images: For a flatten layer that reads the output of a kernel, the shape of that.
+        name_hints: For each parameter, what the user's code calls its layer.
+        taken: The node names that are in use.
+        weights: The parameters and running statistics, by name.
+        statistics: The names in ``weights`` that are running statistics.
+        images: For each flatten node that reads channels-last images, the shape of those images.
     """
 
-    stems: Mapping[Storage, str]
+    name_hints: Mapping[TensorBase, str]
     taken: set[str]
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     statistics: set[str] = field(default_factory=set)
     images: dict[str, tuple[int, ...]] = field(default_factory=dict)
     _names: dict[Hashable, str] = field(default_factory=dict)
 
-    def name(self, key: Hashable, stem: str) -> str:
-        """Numbered as in a job file: ``relu``, ``relu_2``."""
+    def name(self, key: Hashable, name_hint: str) -> str:
+        """Give ``key`` a unique node name, numbered as in a job file: ``relu``, ``relu_2``."""
         if key not in self._names:
-            stem = re.sub(r"[^\w/-]+", "_", stem)  # it may be any key of the user's dictionary
+            stem = re.sub(r"[^\w/-]+", "_", name_hint)  # It may be any key of a user's dictionary.
             numbered = (f"{stem}_{n}" if n > 1 else stem for n in range(1, len(self.taken) + 2))
             self._names[key] = next(name for name in numbered if name not in self.taken)
             self.taken.add(self._names[key])
         return self._names[key]
 
 
-class Builder:
-    """``position`` is the user's line that the next nodes come from."""
+class GraphBuilder:
+    """Collects the nodes of one phase. ``position`` is the user's line for the next nodes."""
 
-    def __init__(self, shared: Shared) -> None:
+    def __init__(self, shared: SharedState) -> None:
         self.shared = shared
         self.nodes: dict[str, Node] = {}
         self.position: Position | None = None
         self._uses = Counter[Hashable]()
-        self._owners: dict[Storage, tuple[str, np.ndarray]] = {}
+        self._owners: dict[TensorBase, tuple[str, np.ndarray]] = {}
 
     def add(
         self,
         layer: Layer,
         inputs: Iterable[str],
-        params: Mapping[str, Held] | None = None,
-        state: Mapping[str, Held] | None = None,
+        params: Mapping[str, TensorView] | None = None,
+        state: Mapping[str, TensorView] | None = None,
         *,
-        stem: str | None = None,
+        name_hint: str | None = None,
         **keys: Any,
     ) -> str:
-        """Add a node, and give its name."""
+        """Add a node for a layer with its parameters and statistics, and return the node's name."""
         params, state = params or {}, state or {}
         first = next(iter({**params, **state}.values()), None)
-        key: Hashable = stem or layer.type_name
-        if first and (first.tensor.stores_grad or first.tensor in self.shared.stems):
-            key, stem = first.tensor, self.shared.stems.get(first.tensor) or first.tensor.name
+        key: Hashable = name_hint or layer.type_name
+        if first and (first.tensor.stores_grad or first.tensor in self.shared.name_hints):
+            key = first.tensor
+            name_hint = self.shared.name_hints.get(first.tensor) or first.tensor.name
         elif first:  # a constant, which each run of the model may make anew
-            key, stem = (first.order.shape, first.values().tobytes()), stem or "constant"
+            key, name_hint = (first.order.shape, first.values().tobytes()), name_hint or "constant"
         self._uses[key] += 1
-        name = self.shared.name((key, self._uses[key]), stem or layer.type_name)
+        name = self.shared.name((key, self._uses[key]), name_hint or layer.type_name)
         node = Node(name, layer, tuple(inputs), position=self.position, **keys)
         self.nodes[name] = self._with_weights(node, params, state)
         return name
 
     def _with_weights(
-        self, node: Node, params: Mapping[str, Held], state: Mapping[str, Held]
+        self, node: Node, params: Mapping[str, TensorView], state: Mapping[str, TensorView]
     ) -> Node:
-        if any(kept.tensor in self._owners for kept in state.values()):
+        if any(view.tensor in self._owners for view in state.values()):
             owners = {
-                self._owners.get(kept.tensor, ("",))[0].removesuffix(f".{short}")
-                for short, kept in {**params, **state}.items()
+                self._owners.get(view.tensor, ("",))[0].removesuffix(f".{short}")
+                for short, view in {**params, **state}.items()
             }
             if len(owners) > 1:
                 raise InputError("it shares its statistics with a layer, but not all that it has")
             return replace(node, share=owners.pop())
-        for short, kept in state.items():
-            self._own(f"{node.name}.{short}", kept)
+        for short, view in state.items():
+            self._store_weight(f"{node.name}.{short}", view)
             self.shared.statistics.add(f"{node.name}.{short}")
         return self.with_params(node, params)
 
-    def with_params(self, node: Node, params: Mapping[str, Held]) -> Node:
+    def with_params(self, node: Node, params: Mapping[str, TensorView]) -> Node:
+        """Attach parameters to a node. A tensor that another node owns becomes a shared one."""
         options = {short: self._options(f"{node.name}.{short}", p) for short, p in params.items()}
-        said = {short: given for short, given in options.items() if given != ParamOptions()}
-        return replace(node, params={**node.params, **said})
+        non_default = {short: given for short, given in options.items() if given != ParamOptions()}
+        return replace(node, params={**node.params, **non_default})
 
-    def _options(self, name: str, param: Held) -> ParamOptions:
-        settings = settings_of(param.tensor)
+    def _options(self, name: str, param: TensorView) -> ParamOptions:
+        settings = param_options(param.tensor)
         if settings.frozen or param.tensor not in self._owners:
-            self._own(name, param)
+            self._store_weight(name, param)
             return settings
         owner, order = self._owners[param.tensor]
         if np.array_equal(order, param.order):
@@ -140,8 +146,8 @@ class Builder:
             return ParamOptions(share=owner, transpose=True)
         raise InputError(f"it uses the parameter {owner} in another shape")
 
-    def _own(self, name: str, kept: Held) -> None:
-        values = kept.values()
+    def _store_weight(self, name: str, view: TensorView) -> None:
+        values = view.values()
         if not np.array_equal(self.shared.weights.setdefault(name, values), values, equal_nan=True):
             raise InputError(f"{name} is not the same in training and in evaluation")
-        self._owners.setdefault(kept.tensor, (name, kept.order))
+        self._owners.setdefault(view.tensor, (name, view.order))

@@ -1,4 +1,4 @@
-"""What `trace` gives, and the way from there to a job."""
+"""`Traced`: the graph and weights that `singax.trace` returns, and making a job of them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.eager.layers.registered import definition
+from singax.eager.layers.registered import parse_layer
 from singax.eager.optimizers import Optimizer
 from singax.graph import Graph, Node
 from singax.graph.views import channels_first
@@ -20,19 +20,21 @@ from singax.job.load import read_job
 from singax.job.sections.train import InitFrom
 from singax.layers import Layer, Loss, Metric, Permute
 
-Judge = str | Mapping[str, Any] | Layer
+LossOrMetric = str | Mapping[str, Any] | Layer
 
 
 @dataclass(frozen=True, repr=False)
 class Traced:
-    """A graph and its weights. ``singax.compile(traced.graph, traced.fields)`` gives its functions.
+    """An eager model as a graph with its weights: the result of `singax.trace`.
+
+    ``singax.compile(traced.graph, traced.fields)`` gives its pure functions.
 
     Attributes:
         graph: The layers, named after the variables and attributes that hold them.
         params: The parameters by name, in the layouts of a job file.
-        state: The statistics.
+        state: The running statistics by name.
         fields: The shape of one row of each input.
-        outputs: The same for what the model returns, by layer; losses and metrics aside.
+        outputs: The shape of one row of each output, by layer, apart from losses and metrics.
     """
 
     graph: Graph
@@ -48,16 +50,16 @@ class Traced:
         self,
         data: Any,
         *,
-        loss: Judge | None = None,
-        metrics: Sequence[Judge] = (),
+        loss: LossOrMetric | None = None,
+        metrics: Sequence[LossOrMetric] = (),
         **sections: Any,
     ) -> Job:
-        """A job for `singax.train` that starts from the traced weights.
+        """Make a job for `singax.train` that starts from the traced weights.
 
         Args:
             data: The job's ``data``. Its images may have their channels first or last.
             loss: For a model that returns none, a loss of its first output and the field ``y``.
-            metrics: Metrics of the same two.
+            metrics: Metrics of the model's first output and the field ``y``.
             sections: ``train``, ``cluster``, ``name`` and ``updater``, which may be an optimizer.
         """
         if loss is None and not any(isinstance(node.layer, Loss) for node in self.graph):
@@ -68,7 +70,7 @@ class Traced:
     def save(self, folder: str | os.PathLike[str], data: Any = None, **keys: Any) -> Run:
         """Write ``job.yaml`` and the weights, as `singax convert` does, and load that folder.
 
-        It predicts and exports as it is. To train, it needs the arguments of `job`.
+        The folder can predict and be exported. To train from it, also pass the arguments of `job`.
         """
         if data is None:
             labels = {"y": ()} if keys.get("loss") or keys.get("metrics") else {}
@@ -78,40 +80,47 @@ class Traced:
         return Run(folder)
 
     def _job(
-        self, data: Any, loss: Judge | None, metrics: Sequence[Judge], sections: dict[str, Any]
+        self,
+        data: Any,
+        loss: LossOrMetric | None,
+        metrics: Sequence[LossOrMetric],
+        sections: dict[str, Any],
     ) -> Job:
         if "net" in sections:
             raise InputError("the net is the traced one, and cannot be given")
         if isinstance(updater := sections.get("updater"), Optimizer):
             sections = sections | {"updater": updater.updater}
-        graph = self.graph if loss is None else self._judged(self.graph, loss, "loss")
+        graph = self.graph if loss is None else self._with_metric(self.graph, loss, "loss")
         for metric in [metrics] if isinstance(metrics, str) else metrics:
-            graph = self._judged(graph, metric)
+            graph = self._with_metric(graph, metric)
         job = read_job({"train": {"epochs": 1}, **sections, "data": data, "net": graph})
         if job.train.init_from:
             raise InputError("a traced model starts from its own weights, not from init_from")
         start = InitFrom(arrays=self.params | self.state)
-        return read_job(job, {"net": self._fitted(job), "train.init_from": start})
+        return read_job(
+            job, {"net": self._with_channels_first_inputs(job), "train.init_from": start}
+        )
 
-    def _judged(self, graph: Graph, judge: Judge, name: str | None = None) -> Graph:
-        if not isinstance(judge, Layer):
-            keys = {"type": judge} if isinstance(judge, str) else dict(judge)
+    def _with_metric(self, graph: Graph, layer: LossOrMetric, name: str | None = None) -> Graph:
+        """Append a loss or metric node that compares the model's first output with y."""
+        if not isinstance(layer, Layer):
+            keys = {"type": layer} if isinstance(layer, str) else dict(layer)
             name = keys.pop("name", name)
-            judge = definition(keys.pop("type", ""), **keys)
-        name = name or judge.type_name
-        if not isinstance(judge, Metric):
-            raise InputError(f"{judge.type_name} is neither a loss nor a metric")
+            layer = parse_layer(keys.pop("type", ""), **keys)
+        name = name or layer.type_name
+        if not isinstance(layer, Metric):
+            raise InputError(f"{layer.type_name} is neither a loss nor a metric")
         if name in graph.by_name:
             raise InputError(f'the model has a "{name}" already', hint='give this one a "name" key')
         if not self.outputs:
-            raise InputError(f"the model returns no prediction for {judge.type_name} to judge")
+            raise InputError(f"the model returns no prediction for {layer.type_name} to judge")
         prediction, shape = next(iter(self.outputs.items()))
-        inputs = (prediction, "y")[: judge.arity[1]]
-        node = Node(name, judge, inputs, channels="first" if len(shape) > 2 else "last")
+        inputs = (prediction, "y")[: layer.arity[1]]
+        node = Node(name, layer, inputs, channels="first" if len(shape) > 2 else "last")
         return Graph((*graph, node))
 
-    def _fitted(self, job: Job) -> Graph:
-        """The graph, behind a permute for each field of images that has its channels last."""
+    def _with_channels_first_inputs(self, job: Job) -> Graph:
+        """The job's graph, with a permute in front of each field of channels-last images."""
         images = {name: shape for name, shape in self.fields.items() if len(shape) > 2}
         found = job_data(job).schema.fields if images else {}
         nodes = list(job.net)
@@ -120,9 +129,9 @@ class Traced:
             if len(row) == len(shape) and row[0] != shape[0] == row[-1]:
                 order = channels_first(len(row) + 1)
                 permute = Node(f"{name}_first", Permute(order=order), (name,))
-                nodes = [permute, *(_reading(node, name, permute.name) for node in nodes)]
+                nodes = [permute, *(_replace_input(node, name, permute.name) for node in nodes)]
         return Graph(tuple(nodes))
 
 
-def _reading(node: Node, old: str, new: str) -> Node:
+def _replace_input(node: Node, old: str, new: str) -> Node:
     return replace(node, inputs=tuple(new if name == old else name for name in node.inputs))

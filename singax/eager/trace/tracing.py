@@ -1,4 +1,4 @@
-"""`trace`: run a model once for each phase, and join what it did into one graph."""
+"""`trace`: run an eager model in training and in evaluation, and merge both into one graph."""
 
 import inspect
 from collections import Counter
@@ -9,32 +9,34 @@ from typing import Any
 
 import numpy as np
 
-from singax import layers
 from singax.base.errors import InputError, Problems
 from singax.eager import mode
-from singax.eager.layers.modules import members
-from singax.eager.layers.registered import Registered
+from singax.eager.layers.modules import named_members
+from singax.eager.layers.registered import RegisteredLayer
 from singax.eager.tensor import Tensor
-from singax.eager.tensor_base import Storage
-from singax.eager.trace.builder import Builder, Shared
+from singax.eager.tensor_base import TensorBase
+from singax.eager.trace.builder import GraphBuilder, SharedState
 from singax.eager.trace.capture import Capture, Step, Symbol
 from singax.eager.trace.objective import add_term, is_loss, terms_of
-from singax.eager.trace.rules import Rules
+from singax.eager.trace.rules import Translator
 from singax.eager.trace.traced import Traced
 from singax.graph import Graph, Node
+from singax.layers import Dense, Dropout
 from singax.layers.layer import PHASES
 
 
 @dataclass(frozen=True)
-class _Run:
+class _CapturedCall:
+    """The record of one call of a model: its steps, inputs, outputs and the tensors it created."""
+
     steps: Mapping[Step, list[Symbol]]
     fields: Mapping[Symbol, str]
     returned: list[Symbol]
-    made: Container[Storage]
+    created: Container[TensorBase]
 
 
 def trace(model: Any, example: Any) -> Traced:
-    """An eager model as a graph, with a copy of its present weights.
+    """Trace an eager model into a graph, with a copy of its current weights.
 
     The model runs on tensors without values, once in training and once in evaluation.
 
@@ -53,12 +55,12 @@ def trace(model: Any, example: Any) -> Traced:
         raise InputError(f"trace takes a function or a layer, not {type(model).__name__}")
     examples = _by_field(example)
     _check_arguments(function, examples)
-    runs = [_run(function, examples, training) for training in (True, False)]
-    _check_parameters_last(runs)
-    shared, problems = Shared(_stems(model), {*examples, "y"}), Problems()
-    (train, _), (test, outputs) = [_translated(run, shared, problems) for run in runs]
+    calls = [_capture_call(function, examples, training) for training in (True, False)]
+    _check_parameters_persist(calls)
+    shared, problems = SharedState(_name_hints(model), {*examples, "y"}), Problems()
+    (train, _), (test, outputs) = [_translate(call, shared, problems) for call in calls]
     problems.check()
-    nodes = _flattened_as_stored(_joined(train, test), outputs, shared)
+    nodes = _fold_flatten_transposes(_merge_phases(train, test), outputs, shared)
     params = {k: v for k, v in shared.weights.items() if k not in shared.statistics}
     state = {k: v for k, v in shared.weights.items() if k in shared.statistics}
     fields = {name: tensor.shape[1:] for name, tensor in examples.items()}
@@ -66,6 +68,7 @@ def trace(model: Any, example: Any) -> Traced:
 
 
 def _by_field(example: Any) -> dict[str, Tensor]:
+    """Turn the example batch into tensors by field name, and check that they have equal rows."""
     if not isinstance(example, Mapping):
         given = example if isinstance(example, list | tuple) else [example]
         if len(given) > 2:
@@ -86,11 +89,11 @@ def _check_arguments(function: Callable[..., Any], examples: Mapping[str, Tensor
         raise InputError(f"the model cannot take {' and '.join(examples)}: {error}") from None
 
 
-def _check_parameters_last(runs: Sequence[_Run]) -> None:
-    """Otherwise the training phase would train one set of them, and the others use another."""
+def _check_parameters_persist(calls: Sequence[_CapturedCall]) -> None:
+    """Refuse a model that creates parameters in every call: each phase would get its own set."""
     first, second = (
-        [step.position for step in run.steps if any(_is_new(x, run) for x in step.operands)]
-        for run in runs
+        [step.position for step in call.steps if any(_is_new(x, call) for x in step.operands)]
+        for call in calls
     )
     for position in second:
         if position in first:
@@ -98,15 +101,17 @@ def _check_parameters_last(runs: Sequence[_Run]) -> None:
             raise InputError("the model makes new parameters in each call", position, hint=hint)
 
 
-def _is_new(x: Any, run: _Run) -> bool:
+def _is_new(x: Any, call: _CapturedCall) -> bool:
     tensor = getattr(x, "tensor", None)
-    return tensor is not None and tensor.stores_grad and tensor in run.made
+    return tensor is not None and tensor.stores_grad and tensor in call.created
 
 
-def _run(function: Callable[..., Any], examples: Mapping[str, Tensor], training: bool) -> _Run:
+def _capture_call(
+    function: Callable[..., Any], examples: Mapping[str, Tensor], training: bool
+) -> _CapturedCall:
     capture = Capture()
-    with mode.set_to(training, capture):
-        inputs = [Tensor._holding(capture.field(x), x.device) for x in examples.values()]
+    with mode.override(training, capture):
+        inputs = [Tensor._from_value(capture.field(x), x.device) for x in examples.values()]
         fields = dict(zip(map(capture.symbol, inputs), examples, strict=True))
         result = function(*inputs)
     given = list(result.values()) if isinstance(result, Mapping) else result
@@ -114,93 +119,106 @@ def _run(function: Callable[..., Any], examples: Mapping[str, Tensor], training:
     if not tensors or not all(isinstance(y, Tensor) for y in tensors):
         raise InputError(f"the model should return tensors, not {result!r:.60}")
     returned = list(map(capture.symbol, tensors))
-    if any(y.kind == "fixed" or y in fields for y in returned):
+    if any(y.kind == "unbatched" or y in fields for y in returned):
         raise InputError("the model returns a tensor that it did not compute from the example")
-    return _Run(capture.results, fields, returned, capture.tensors)
+    return _CapturedCall(capture.results, fields, returned, capture.tensors)
 
 
-def _stems(model: Any) -> dict[Storage, str]:
-    """A name for the layer of each parameter: the variable or attribute that holds it."""
+def _name_hints(model: Any) -> dict[TensorBase, str]:
+    """Name the layer of each parameter after the variable or attribute that holds it."""
     holder = getattr(model, "__self__", model)
-    if isinstance(holder, Registered):
+    if isinstance(holder, RegisteredLayer):
         holder = {holder._call.name: holder}
     elif inspect.isfunction(holder):
         found = inspect.getclosurevars(holder)
         holder = {**found.globals, **found.nonlocals}
-    stems: dict[Storage, str] = {}
-    for path, member in members(holder):
-        if isinstance(member, Registered):
-            stems = dict.fromkeys(member.get_states().values(), path.replace(".", "/")) | stems
+    name_hints: dict[TensorBase, str] = {}
+    for path, member in named_members(holder):
+        if isinstance(member, RegisteredLayer):
+            for tensor in member.get_states().values():
+                name_hints.setdefault(tensor, path.replace(".", "/"))
         elif isinstance(member, Tensor):
-            stems.setdefault(member, path.replace(".", "/"))
-    return stems
+            name_hints.setdefault(member, path.replace(".", "/"))
+    return name_hints
 
 
-def _translated(
-    run: _Run, shared: Shared, problems: Problems
+def _translate(
+    call: _CapturedCall, shared: SharedState, problems: Problems
 ) -> tuple[list[Node], dict[str, tuple[int, ...]]]:
-    """The nodes of what the model returns, and the row shape of each result that has rows."""
-    readers, live = Counter(run.returned), []
-    for step, results in reversed(list(run.steps.items())):
+    """Translate the steps that a call's results depend on into nodes.
+
+    Returns:
+        The nodes, and the row shape of each batched result by its edge.
+    """
+    readers, live = Counter(call.returned), []
+    for step, results in reversed(list(call.steps.items())):
         if any(readers[y] for y in results):
             live.append(step)
             readers.update(x for x in step.operands if isinstance(x, Symbol))
-    rules = Rules(Builder(shared), run.fields, run.steps, readers)
+    translator = Translator(GraphBuilder(shared), call.fields, call.steps, readers)
     for step in reversed(live):
-        if run.steps[step][0].kind == "rows":
-            with _blaming(step, rules, problems):
-                rules.translate(step)
-            for y in run.steps[step]:  # after a mistake, so that the next can be found too
-                rules.edges.setdefault(y, "?")
+        if call.steps[step][0].kind == "batched":
+            with _reporting_at(step, translator, problems):
+                translator.translate(step)
+            for y in call.steps[step]:  # A placeholder after an error, to find later ones too.
+                translator.edges.setdefault(y, "?")
     with problems.gather():
-        _add_totals([y for y in run.returned if y.kind == "total"], rules, problems)
-    outputs = {rules.edges[y]: y.shape[1:] for y in run.returned if y.kind == "rows"}
-    return list(rules.builder.nodes.values()), outputs
+        _add_objective([y for y in call.returned if y.kind == "reduced"], translator, problems)
+    outputs = {translator.edges[y]: y.shape[1:] for y in call.returned if y.kind == "batched"}
+    return list(translator.builder.nodes.values()), outputs
 
 
-def _add_totals(totals: Sequence[Symbol], rules: Rules, problems: Problems) -> None:
+def _add_objective(scalars: Sequence[Symbol], translator: Translator, problems: Problems) -> None:
+    """Add the nodes of the returned scalars. The first that has a loss is the objective."""
     done: set[Step] = set()
-    for terms in map(terms_of, totals):
+    for terms in map(terms_of, scalars):
         trains = not any(map(is_loss, done))
         for step, weight in terms.items():
             alone = trains and len(terms) == 1 and is_loss(step)
+            name = "loss" if alone else None
             if step not in done:
-                with _blaming(step, rules, problems):
-                    add_term(rules, step, weight, trains=trains, stem="loss" if alone else None)
+                with _reporting_at(step, translator, problems):
+                    add_term(translator, step, weight, trains=trains, name_hint=name)
             done.add(step)
 
 
 @contextmanager
-def _blaming(step: Step, rules: Rules, problems: Problems) -> Iterator[None]:
-    rules.builder.position = step.position
+def _reporting_at(step: Step, translator: Translator, problems: Problems) -> Iterator[None]:
+    """Give new nodes the step's line of code, and collect errors with that line."""
+    translator.builder.position = step.position
     with problems.gather(step.position, f"{step.operation.name} cannot be traced here"):
         yield
 
 
-def _joined(train: list[Node], test: list[Node]) -> list[Node]:
-    """What differs between the phases exists in only some of them."""
+def _merge_phases(train: list[Node], test: list[Node]) -> list[Node]:
+    """Merge the nodes of training and evaluation. A node that differs gets its ``phases``."""
     others, nodes = {node.name: node for node in test}, []
     for node in train:
-        twin = others.pop(node.name, None)
-        nodes.append(node if twin == node else replace(node, phases=PHASES[:1]))
-        if twin and twin != node:
-            nodes.append(replace(twin, phases=PHASES[1:]))
+        other = others.pop(node.name, None)
+        nodes.append(node if other == node else replace(node, phases=PHASES[:1]))
+        if other and other != node:
+            nodes.append(replace(other, phases=PHASES[1:]))
     return nodes + [replace(node, phases=PHASES[1:]) for node in others.values()]
 
 
-def _flattened_as_stored(nodes: list[Node], outputs: Container[str], shared: Shared) -> list[Node]:
-    """Reorder the rows of the dense layers after a flatten once, and not each batch's images."""
+def _fold_flatten_transposes(
+    nodes: list[Node], outputs: Container[str], shared: SharedState
+) -> list[Node]:
+    """Flatten images channels-last, and permute the following dense weights to match.
+
+    That saves transposing every batch to channels-first just to flatten it.
+    """
     counts = Counter(node.name for node in nodes)
     tied = {given.share for node in nodes for given in node.params.values()}
 
     def weights_after(name: str) -> list[str] | None:
-        """None if anything else depends on the order of the features."""
+        """The dense weights that read a node; None if anything else needs its feature order."""
         found = []
         for node in (node for node in nodes if name in node.inputs):
             weight = f"{node.name}.weight"
-            if type(node.layer) is layers.Dropout and (more := weights_after(node.name)):
+            if type(node.layer) is Dropout and (more := weights_after(node.name)):
                 found += more
-            elif type(node.layer) is layers.Dense and weight in shared.weights.keys() - tied:
+            elif type(node.layer) is Dense and weight in shared.weights.keys() - tied:
                 found.append(weight)
             else:
                 return None

@@ -1,4 +1,4 @@
-"""An operation compiled for given operands: a forward program, and a backward one from `jax.vjp`."""
+"""Compiling an eager operation for given operand shapes: its forward pass and its `jax.vjp`."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -16,28 +16,39 @@ from singax.eager.ops.operations import Operation
 from singax.eager.values import Value
 
 Pullback = Callable[[Sequence[Array | None]], Sequence[Array]]
-"""From the gradient of each output, or None for zeros, to those of the wanted operands."""
+"""Maps the gradient of each output, or None for zeros, to those of the differentiated operands."""
 
 
-class Program:
-    """Gives the outputs and, for the operands that are ``wanted``, a pullback.
+class CompiledOperation:
+    """An operation compiled for fixed shapes. A call returns its outputs and a pullback.
 
     Most of what a backward pass needs is the operands themselves. XLA would copy an array that a
-    program merely returns, so those are handed on here instead.
+    program merely returns, so those bypass the compiled function.
+
+    Args:
+        tree: The pytree structure of the operands.
+        specs: The shape and type of each leaf of the operands.
+        wanted: The indices of the operands to differentiate with respect to.
+        platform: The JAX platform, by which layers choose their kernels.
     """
 
     def __init__(
-        self, operation: Operation, tree: Any, specs: Sequence[Any], wanted: Sequence[int], on: str
+        self,
+        operation: Operation,
+        tree: Any,
+        specs: Sequence[Any],
+        wanted: Sequence[int],
+        platform: str,
     ) -> None:
-        run = functools.partial(_with_pullback, operation, tree, wanted, on)
+        run = functools.partial(_with_pullback, operation, tree, wanted, platform)
         jaxpr, results = jax.make_jaxpr(run, return_shape=True)(*specs)
         self.outputs: tuple[Value, ...] = results[0]
         self._outputs_tree: Any = jax.tree.structure(results[0])
         self._saved_tree: Any = jax.tree.structure(results[1])
-        handed_on = _operands_among_results(jaxpr.jaxpr)
-        computed = [i for i, operand in enumerate(handed_on) if operand is None]
+        forwarded = _operands_among_results(jaxpr.jaxpr)
+        computed = [i for i, operand in enumerate(forwarded) if operand is None]
         places = iter(range(len(specs), len(specs) + len(computed)))
-        self._places = [next(places) if operand is None else operand for operand in handed_on]
+        self._places = [next(places) if operand is None else operand for operand in forwarded]
 
         def forward(*leaves: Any) -> list[Array]:
             results = core.jaxpr_as_fun(jaxpr)(*leaves)
@@ -80,7 +91,7 @@ def _with_pullback(
 
 
 def _operands_among_results(jaxpr: core.Jaxpr) -> list[int | None]:
-    """For each result, the operand that it is, if it is one."""
+    """For each result of a jaxpr, the index of the input that it merely returns, or None."""
     same = {id(variable): index for index, variable in enumerate(jaxpr.invars)}
     for equation in jaxpr.eqns:
         if equation.primitive.name in ("jit", "custom_jvp_call"):
@@ -91,32 +102,38 @@ def _operands_among_results(jaxpr: core.Jaxpr) -> list[int | None]:
     return [same.get(id(variable)) for variable in jaxpr.outvars]
 
 
-def program_for(
+def compile_operation(
     operation: Operation, operands: Sequence[Value], wanted: tuple[int, ...], platform: str
-) -> tuple[Program, list[Any]]:
-    """The program, from a cache, and the leaves to call it with."""
+) -> tuple[CompiledOperation, list[Any]]:
+    """Compile an operation for these operands, with a cache. Also returns their flat leaves.
+
+    Raises:
+        InputError: The operation does not accept the operands' shapes or types.
+    """
     leaves, tree = jax.tree.flatten(tuple(operands))
     kinds: Any = tuple(
         type(x) if isinstance(x, int | float) else (x.shape, x.dtype) for x in leaves
     )
     try:
-        return _program(operation, tree, kinds, wanted, platform), leaves
+        return _compile_cached(operation, tree, kinds, wanted, platform), leaves
     except (TypeError, ValueError, IndexError, OverflowError) as error:
-        raise refusal(operation.name, error, operation.shown(operands)) from None
+        raise operation_error(operation.name, error, operation.user_inputs(operands)) from None
 
 
 @functools.lru_cache(maxsize=4096)
-def _program(
+def _compile_cached(
     operation: Operation, tree: Any, kinds: tuple[Any, ...], wanted: tuple[int, ...], platform: str
-) -> Program:
+) -> CompiledOperation:
     specs = [kind() if isinstance(kind, type) else jax.ShapeDtypeStruct(*kind) for kind in kinds]
-    return Program(operation, tree, specs, wanted, platform)
+    return CompiledOperation(operation, tree, specs, wanted, platform)
 
 
-def refusal(name: str, error: Exception, inputs: Sequence[Value]) -> InputError:
-    """A complaint about an operation's inputs, ours or JAX's, with all of them described."""
-    ours = isinstance(error, InputError) and error.problems[0]
-    cause = ours or Problem(str(error).partition("\n")[0])
+def operation_error(name: str, error: Exception, inputs: Sequence[Value]) -> InputError:
+    """Reword an error about an operation's inputs, singax's or JAX's, and list the inputs."""
+    if isinstance(error, InputError):
+        cause = error.problems[0]
+    else:
+        cause = Problem(str(error).partition("\n")[0])
     message = cause.message.removeprefix(f'layer "{name}" ({name}): ')
     shown = " and ".join(str(x) for x in inputs if not x.is_number)
     return InputError(f"{name}: {message}", detail=f"it was given {shown}", hint=cause.hint)
