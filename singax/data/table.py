@@ -66,11 +66,9 @@ def find_column(name: str, names: Collection[str]) -> str:
 
 
 def _matches(name: str, names: Collection[str]) -> list[str]:
-    return (
-        [name]
-        if name in names
-        else [n for n in names if _normalised_name(n) == _normalised_name(name)]
-    )
+    if name in names:
+        return [name]
+    return [other for other in names if _normalised_name(other) == _normalised_name(name)]
 
 
 def _normalised_name(name: str) -> str:

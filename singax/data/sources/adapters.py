@@ -19,6 +19,9 @@ from singax.data.shuffle import uniform
 from singax.data.sources.base import Source, read_rows, register_source
 from singax.data.sources.synthetic import Dummy
 
+_CLASS = "class of x"
+"""The extra field in which `Pairs` keeps the labels that its source is fitted on."""
+
 
 @register_source("adapted")
 class Adapted(Source):
@@ -83,9 +86,6 @@ class Adapted(Source):
         return ChannelsFirst(shape=shape, images=images, factor=factor, order=self.pixels or "rgb")
 
 
-_CLASS = "class of x"
-
-
 @register_source("joined")
 class Joined(Source):
     """The fields of several sources together, as when images and targets are in separate files."""
@@ -148,9 +148,8 @@ class Pairs(Source):
         labels = label_values(rows)
         if labels is None or "x" not in rows.columns or len(set(labels.tolist())) < 2:
             raise InputError("pairs need a field x, and two or more classes in y", rows.origin)
-        first, second, same = _draw_pairs(
-            np.unique(labels, return_inverse=True)[1], self.per_row, seed
-        )
+        _, classes = np.unique(labels, return_inverse=True)
+        first, second, same = _draw_pairs(classes, self.per_row, seed)
         columns: dict[str, Column] = {
             "x": Subset(rows.columns["x"], first),
             "x2": Subset(rows.columns["x"], second),

@@ -131,12 +131,10 @@ class TableSource(Source):
         columns: list[Quantity | Category] = []
         for name in table.cells:
             with problems.gather():
-                numbers = self._holds_numbers(table, name)
-                columns.append(
-                    self._fit_numeric(table, name, "x")
-                    if numbers
-                    else self._fit_categorical(table, name)
-                )
+                if self._holds_numbers(table, name):
+                    columns.append(self._fit_numeric(table, name, "x"))
+                else:
+                    columns.append(self._fit_categorical(table, name))
         problems.check()
         width = sum(len(c.categories) if isinstance(c, Category) else 1 for c in columns)
         return Features(shape=(width,), columns=tuple(columns))

@@ -21,45 +21,6 @@ def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-@register_transform("singa_normalise")
-class SingaNormalise(Transform):
-    """Standardise each value, ``(x - mean) / std``, with SINGA's mean and deviation files."""
-
-    mean: Location | None = None
-    """The file of means, channels first: a key-value file, a single record, a Caffe blob or a line
-    of numbers.
-    """
-    std: Location | None = None
-    """The file of standard deviations, in any of the formats of ``mean``."""
-    separator: Annotated[str, pydantic.Field(min_length=1)] = ","
-    """The characters that separate the numbers of a line."""
-
-    @pydantic.model_validator(mode="after")
-    def _does_something(self) -> Self:
-        if not (self.mean or self.std):
-            raise ValueError('give "mean", "std" or both')
-        return self
-
-    def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
-        row, found = next(iter(batches)).shape[1:], {}
-        for name, path in (("mean", self.mean), ("std", self.std)):
-            if path is None:
-                continue
-            values, at = read_singa_statistics(path, self.separator), file_position(path)
-            if len(values) != math.prod(row):
-                cause = f"the file has {len(values)} numbers, and a row has {math.prod(row)}"
-                raise InputError(cause, at, hint="is it cut off, or made from other images?")
-            if not np.isfinite(values).all() or (name == "std" and not values.all()):
-                wanted = "finite and not 0" if name == "std" else "finite"
-                raise InputError(f"the {name} should be {wanted}", at)
-            found[name] = values.reshape(row[2], -1).T if len(row) == 3 else values
-        return found
-
-    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
-        stored = {name: np.reshape(v, x.shape[1:]) for name, v in context.statistics.items()}
-        return (x - stored.get("mean", 0)) / stored.get("std", 1)
-
-
 _ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=float | list[float])
 
 
@@ -166,3 +127,42 @@ class Normalise(Transform):
         mean = context.statistics["mean"] if self.mean is None else self.mean
         std = context.statistics["std"] if self.std is None else self.std
         return (x - _per_channel(mean, x, "mean")) / _per_channel(std, x, "std")
+
+
+@register_transform("singa_normalise")
+class SingaNormalise(Transform):
+    """Standardise each value, ``(x - mean) / std``, with SINGA's mean and deviation files."""
+
+    mean: Location | None = None
+    """The file of means, channels first: a key-value file, a single record, a Caffe blob or a line
+    of numbers.
+    """
+    std: Location | None = None
+    """The file of standard deviations, in any of the formats of ``mean``."""
+    separator: Annotated[str, pydantic.Field(min_length=1)] = ","
+    """The characters that separate the numbers of a line."""
+
+    @pydantic.model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not (self.mean or self.std):
+            raise ValueError('give "mean", "std" or both')
+        return self
+
+    def fit(self, batches: Iterable[np.ndarray]) -> Mapping[str, np.ndarray]:
+        row, found = next(iter(batches)).shape[1:], {}
+        for name, path in (("mean", self.mean), ("std", self.std)):
+            if path is None:
+                continue
+            values, at = read_singa_statistics(path, self.separator), file_position(path)
+            if len(values) != math.prod(row):
+                cause = f"the file has {len(values)} numbers, and a row has {math.prod(row)}"
+                raise InputError(cause, at, hint="is it cut off, or made from other images?")
+            if not np.isfinite(values).all() or (name == "std" and not values.all()):
+                wanted = "finite and not 0" if name == "std" else "finite"
+                raise InputError(f"the {name} should be {wanted}", at)
+            found[name] = values.reshape(row[2], -1).T if len(row) == 3 else values
+        return found
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        stored = {name: np.reshape(v, x.shape[1:]) for name, v in context.statistics.items()}
+        return (x - stored.get("mean", 0)) / stored.get("std", 1)
