@@ -11,7 +11,8 @@ from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 
-from benchmarks.sections import SECTIONS, Plan
+from benchmarks.plan import Plan
+from benchmarks.sections import SECTIONS
 from benchmarks.tables import Table
 from benchmarks.workers import Pool
 from benchmarks.workloads import WORKLOADS
@@ -69,7 +70,7 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _machine(pool: Pool, wanted: str | None) -> tuple[str, str]:
-    """The kind of device that all contenders use, and a line about the hardware and versions."""
+    """The kind of device to benchmark on, and a line describing the hardware and versions."""
     # The contenders share one GPU, of which each JAX process would otherwise claim most.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if wanted == "cpu":

@@ -1,21 +1,19 @@
-"""The section on eager models: examples/mnist_cnn.py beside PyTorch, traced, and as a job file."""
+"""The eager API's benchmark: examples/mnist_cnn.py run eagerly, traced and as a job file."""
 
 import statistics
 from contextlib import closing
-from typing import TYPE_CHECKING
 
+from benchmarks.plan import Plan
 from benchmarks.tables import Row, Spread, Table
 from benchmarks.workers import Contender, Pool
 from benchmarks.workloads import Workload
-
-if TYPE_CHECKING:
-    from benchmarks.sections import Plan
 
 _MEMORY_STEPS = 100
 _MEMORY_TURNS = 10
 
 
-def eager(plan: "Plan") -> Table:
+def eager(plan: Plan) -> Table:
+    """Time the training step of an eager model, against PyTorch and the equivalent job file."""
     workload = Workload("mnist_cnn", plan.batch or 100, (28, 28, 1), 10)
     peers = {
         f"PyTorch eager, {layout}": Contender(
@@ -28,7 +26,7 @@ def eager(plan: "Plan") -> Table:
         "singax traced": Contender("eager", "traced", workload),
         "singax job file": Contender("singax", "training", workload),
     }
-    times = plan.race(ours | peers)
+    times = plan.measure(ours | peers)
     medians = {name: statistics.median(seconds) for name, seconds in times.items()}
     best = min((name for name in peers if name in times), key=medians.__getitem__, default=None)
     rows: list[Row] = [
@@ -43,7 +41,8 @@ def eager(plan: "Plan") -> Table:
     return Table("Training step of an eager model", rows, [_memory(plan, workload)])
 
 
-def _memory(plan: "Plan", workload: Workload) -> str:
+def _memory(plan: Plan, workload: Workload) -> str:
+    """A note with the peak memory over repeated eager steps, which would show a leak."""
     peaks = []
     with closing(Pool()) as fresh:
         contender = Contender("eager", "training", workload, steps=_MEMORY_STEPS)

@@ -1,4 +1,4 @@
-"""The measurements. Each section gives one table."""
+"""The benchmark's sections: each function runs one kind of measurement and returns a table."""
 
 import itertools
 import json
@@ -9,52 +9,26 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks.eager import eager
+from benchmarks.plan import Plan, Times
 from benchmarks.tables import Row, Spread, Table, geometric_means, one_line
 from benchmarks.workers import Contender, Pool, Worker, alternate, fastest
-from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, WORKLOADS, Workload
+from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, Workload
 from singax.base.errors import InputError
 from singax.base.files import cache_folder
-
-Times = Mapping[str, Sequence[float]]
 
 _MEMORY_STEPS = 10
 _AUGMENTATION = [{"type": "random_crop", "padding": 2}, {"type": "mirror"}]
 
 
-@dataclass(frozen=True)
-class Plan:
-    """What the command line asks for. ``seconds`` is the length of one contender's turn."""
-
-    device: str
-    nets: Sequence[str] | None
-    batch: int | None
-    rounds: int
-    seconds: float
-    compile: bool
-    pool: Pool
-
-    def workloads(self, usual: Sequence[str], *, only: bool = False) -> Iterator[Workload]:
-        """The nets asked for, or else a section's ``usual`` ones; ``only`` allows no others."""
-        for name in self.nets or usual:
-            if name in usual or not only:
-                print(f"  {time.strftime('%X')} {name}", file=sys.stderr)
-                yield replace(WORKLOADS[name], batch=self.batch or WORKLOADS[name].batch)
-
-    def start(self, contenders: Mapping[str, Contender]) -> dict[str, Worker]:
-        return self.pool.start(contenders, self.device)
-
-    def race(self, contenders: Mapping[str, Contender]) -> Times:
-        return alternate(self.start(contenders), self.rounds, self.seconds)
-
-
 def training(plan: Plan) -> Table:
+    """Time each net's training step in singax, PyTorch's fastest setting and Flax."""
     usual = REFERENCE + OTHERS + (ACCELERATOR_ONLY if plan.device != "cpu" else ())
     rows, speeds, peaks = [], [], []
     for workload in plan.workloads(usual):
@@ -81,6 +55,7 @@ def training(plan: Plan) -> Table:
 
 
 def inference(plan: Plan) -> Table:
+    """Time the forward pass at batch sizes 1 and 64 in singax, PyTorch and ONNX Runtime."""
     rows: list[Row] = []
     for usual, batch in ((w, batch) for w in plan.workloads(REFERENCE) for batch in (1, 64)):
         workload = replace(usual, batch=batch)
@@ -97,6 +72,7 @@ def inference(plan: Plan) -> Table:
 
 
 def memory(plan: Plan) -> Table:
+    """Measure the peak resident memory of training in singax and in PyTorch."""
     rows = []
     for workload in plan.workloads(REFERENCE):
         contenders = {
@@ -118,10 +94,11 @@ def memory(plan: Plan) -> Table:
 
 
 def scaling(plan: Plan) -> Table:
+    """Time singax's training step at the usual batch size and at ten times that."""
     rows: list[Row] = []
     for workload in plan.workloads(REFERENCE):
         batches = {"usual batch": workload.batch, "10 x batch": 10 * workload.batch}
-        times = plan.race(
+        times = plan.measure(
             {
                 name: Contender("singax", "training", replace(workload, batch=batch))
                 for name, batch in batches.items()
@@ -132,6 +109,7 @@ def scaling(plan: Plan) -> Table:
 
 
 def devices(plan: Plan) -> Table:
+    """Time data parallelism over N devices in one process, and over N processes."""
     rows: list[Row] = []
     present = plan.pool.worker("singax").call("device_count")
     counts = [2**power for power in range(present.bit_length())]
@@ -141,8 +119,8 @@ def devices(plan: Plan) -> Table:
             str(count): Contender("singax", "training", workload, {"cluster.mesh": {"data": count}})
             for count in counts
         }
-        with closing(Pool()) as fresh:  # a process that has computed cannot divide its CPU anew
-            times = replace(plan, pool=fresh).race(meshes)
+        with closing(Pool()) as fresh:  # JAX fixes the number of CPU devices at first use
+            times = replace(plan, pool=fresh).measure(meshes)
         steps = math.ceil(3 * plan.seconds / statistics.median(times["1"]))
         launched = {count: _launched(workload, count, steps, plan.rounds) for count in counts}
         rows += [
@@ -158,10 +136,12 @@ def devices(plan: Plan) -> Table:
             for count in counts
         ]
     note = "On a CPU one device uses all the cores already, so this shows what splitting costs."
-    return Table("Training step with one batch split N ways", rows, [note] * (plan.device == "cpu"))
+    notes = [note] if plan.device == "cpu" else []
+    return Table("Training step with one batch split N ways", rows, notes)
 
 
 def epoch(plan: Plan) -> Table:
+    """Compare the time of a step in a real epoch of ``singax train`` with a bare step's."""
     rows: list[Row] = []
     for workload in plan.workloads(("mlp", "lenet"), only=True):
         for label, transforms in [("none", []), ("crop, mirror", _AUGMENTATION)]:
@@ -173,12 +153,13 @@ def epoch(plan: Plan) -> Table:
                 "train": Contender("singax", "trainer", workload, changes, steps),
             }
             longer = replace(plan, rounds=min(plan.rounds, 3), seconds=3 * plan.seconds)
-            compared = _compared(longer.race(contenders))
+            compared = _compared(longer.measure(contenders))
             rows.append({"net": workload.name, "augmentation": label, **compared})
     return Table("A step in a whole epoch of `train` on Fashion-MNIST, and in `bench`", rows)
 
 
 def startup(plan: Plan) -> Table:
+    """Time ``singax train`` from its start to its first step, with a warm compilation cache."""
     rows: list[Row] = []
     for workload in plan.workloads(("lenet",), only=True):
         _seconds_to_first_step(workload)  # fills the compilation cache
@@ -188,13 +169,14 @@ def startup(plan: Plan) -> Table:
 
 
 def compilerless(plan: Plan) -> Table:
+    """Time the training step without the native kernels, against Flax."""
     rows: list[Row] = []
     for workload in plan.workloads(("lenet",)):
         contenders = {
             "singax": Contender("singax", "training_without_native_kernels", workload),
             "Flax": Contender("flax", "training", workload),
         }
-        rows.append({"net": workload.name, **_compared(plan.race(contenders))})
+        rows.append({"net": workload.name, **_compared(plan.measure(contenders))})
     return Table("Training step without the native kernels", rows)
 
 
@@ -228,7 +210,7 @@ def _torch_training(workload: Workload, *, compile: bool) -> dict[str, Contender
 
 
 def _keep_best_torch(workers: dict[str, Worker], plan: Plan) -> Row:
-    """Replace the workers of PyTorch's settings with the fastest, and say which that is."""
+    """Keep only the fastest of the PyTorch workers, and return a table cell naming its setting."""
     settings = {name: workers.pop(name) for name in list(workers) if name.startswith("PyTorch ")}
     if not settings:
         return {}
@@ -238,7 +220,7 @@ def _keep_best_torch(workers: dict[str, Worker], plan: Plan) -> Row:
 
 
 def _compared(times: Times) -> Row:
-    """The median times, and each contender's ratio to the first."""
+    """A table row of the median step times, and of each contender's ratio to the first."""
     first, *others = times
     others.sort(reverse=True)
     medians = {f"{name} ms": 1e3 * statistics.median(times[name]) for name in [first, *others]}
@@ -247,7 +229,7 @@ def _compared(times: Times) -> Row:
 
 
 def _seconds_to_first_step(workload: Workload) -> float:
-    """Until the command prints the line of step 1, for which it has waited for the device."""
+    """Time ``singax train`` until it prints step 1, which the device has finished by then."""
     command = [sys.executable, "-m", "singax", "train", str(workload.job)]
     output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with tempfile.TemporaryDirectory() as folder:
@@ -263,7 +245,7 @@ def _seconds_to_first_step(workload: Workload) -> float:
 
 
 def _launched(workload: Workload, processes: int, steps: int, rounds: int) -> list[float]:
-    """The seconds of a step in each round of `singax launch`, after a round that compiles."""
+    """The seconds per step in each round of ``singax launch``, after one round that compiles."""
     train = {"steps": steps * (rounds + 1), "display_every": steps, "batch_size": workload.batch}
     changes = {**workload.sections, "train": train, "cluster": {"mesh": {"data": processes}}}
     with tempfile.TemporaryDirectory() as folder:
@@ -278,7 +260,7 @@ def _launched(workload: Workload, processes: int, steps: int, rounds: int) -> li
 
 
 def _with_bytecode() -> dict[str, str]:
-    """Where Python may write no bytecode beside the sources, each start would compile all of JAX."""
+    """An environment in which Python caches bytecode, so that no start recompiles JAX's source."""
     environment = dict(os.environ)
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         environment["PYTHONPYCACHEPREFIX"] = str(cache_folder() / "benchmark" / "bytecode")

@@ -1,4 +1,4 @@
-"""Results, and their Markdown form."""
+"""Tables of benchmark results, and their rendering as Markdown."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from typing import Self
 
 @dataclass(frozen=True)
 class Spread:
-    """The median over rounds, with the lowest and the highest."""
+    """A measurement's median, minimum and maximum over the rounds."""
 
     median: float
     low: float
@@ -21,6 +21,7 @@ class Spread:
 
     @classmethod
     def of_ratios(cls, above: Sequence[float], below: Sequence[float]) -> Self:
+        """The spread of the round-by-round ratios ``above / below``."""
         return cls.of([a / b for a, b in zip(above, below, strict=True)])
 
 
@@ -30,7 +31,7 @@ Row = dict[str, Cell]
 
 @dataclass(frozen=True)
 class Table:
-    """Rows by column heading. A row lacks the columns of a peer that was skipped."""
+    """A table of results. Each row maps headings to cells, and omits a skipped framework's."""
 
     title: str
     rows: list[Row]
@@ -46,7 +47,7 @@ class Table:
 
 
 def geometric_means(label: str, rows: Sequence[Row]) -> Row:
-    """A row with the geometric mean of each column of ratios that all the rows have."""
+    """A summary row with the geometric mean of each ratio column that every row has."""
     means: Row = {"net": label}
     for heading in rows[0]:
         medians = [cell.median for row in rows if isinstance(cell := row.get(heading), Spread)]

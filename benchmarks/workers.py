@@ -1,4 +1,4 @@
-"""Contenders in processes of their own, and the rounds in which they take turns."""
+"""The worker processes that run the benchmarked frameworks, and their timing in rounds."""
 
 import importlib
 import itertools
@@ -24,9 +24,11 @@ _PAUSE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Contender:
-    """The context manager ``mode`` of ``contenders/with_<framework>.py``, and what it is given.
+    """One thing to time: a framework running a workload in one mode, such as ``training``.
 
-    ``steps`` fixes the length of a turn, which otherwise goes by the clock.
+    ``mode`` names a context manager in ``contenders/with_<framework>.py``, which also receives
+    ``options``. ``steps`` fixes the number of steps in a timed turn; by default a turn lasts a set
+    time.
     """
 
     framework: str
@@ -37,7 +39,7 @@ class Contender:
 
 
 class Worker:
-    """A process with one framework in it, which keeps its compiled step from turn to turn."""
+    """A subprocess that hosts one framework, and keeps its compiled step between timed turns."""
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
@@ -46,20 +48,20 @@ class Worker:
         self._process = ProcessPoolExecutor(1, spawn, initializer=os.dup2, initargs=(2, 1))
 
     def start(self, contender: Contender, device: str) -> Future[None]:
-        """Begin to build and warm up a contender, in place of the one before."""
+        """Start building and warming up a contender in the worker, replacing the previous one."""
         return self._process.submit(_enter, contender, device)
 
     def turn(self, seconds: float) -> float:
-        """Make steps for about that long; gives the seconds that one took."""
+        """Run steps for about ``seconds``, and return the seconds per step."""
         time.sleep(_PAUSE_SECONDS)
         return self._process.submit(_turn, seconds).result()
 
     def call(self, function: str, *arguments: Any) -> Any:
-        """The result of a function of the framework's module."""
+        """Call a function of ``contenders/with_<framework>.py`` in the worker process."""
         return self._process.submit(_call, self._framework, function, *arguments).result()
 
     def peak_memory(self) -> int:
-        """The most bytes that the process has had resident."""
+        """The worker process's peak resident memory, in bytes."""
         return self._process.submit(_peak_memory).result()
 
     def close(self) -> None:
@@ -69,7 +71,7 @@ class Worker:
 
 
 class Pool:
-    """Workers, which go on to other contenders: importing a framework takes longer than a race."""
+    """Reusable worker processes, since importing a framework takes longer than timing it."""
 
     def __init__(self) -> None:
         self._workers: dict[tuple[str, int], Worker] = {}
@@ -80,7 +82,7 @@ class Pool:
         return self._workers[framework, index]
 
     def start(self, contenders: Mapping[str, Contender], device: str) -> dict[str, Worker]:
-        """A ready worker for each contender. A peer that cannot start is left out, with a notice."""
+        """Warm up a worker for each contender. Another framework that fails to start is skipped."""
         places = defaultdict[str, Iterator[int]](itertools.count)
         workers = {
             k: self.worker(c.framework, next(places[c.framework])) for k, c in contenders.items()
@@ -102,7 +104,10 @@ class Pool:
 
 
 def alternate(workers: Mapping[str, Worker], rounds: int, seconds: float) -> dict[str, list[float]]:
-    """Each worker's seconds per step in each round. The order reverses, so that drift cancels."""
+    """Time the workers in turn, and return each one's seconds per step in each round.
+
+    The order reverses from round to round, so that drift in the machine's speed cancels.
+    """
     times: dict[str, list[float]] = {name: [] for name in workers}
     for index in range(rounds):
         for name in reversed(times) if index % 2 else times:
@@ -111,14 +116,14 @@ def alternate(workers: Mapping[str, Worker], rounds: int, seconds: float) -> dic
 
 
 def fastest(workers: Mapping[str, Worker], seconds: float) -> str:
-    """The winner of a short trial."""
+    """The name of the worker with the lowest median step time in a short trial."""
     times = alternate(workers, 3, seconds)
     return min(times, key=lambda name: statistics.median(times[name]))
 
 
 @dataclass
 class _Entered:
-    """What a worker process keeps between calls."""
+    """The active contender's state, which a worker process keeps between calls."""
 
     run: Run
     steps: int | None
@@ -153,8 +158,8 @@ def _turn(seconds: float) -> float:
     if _entered.steps:
         return _entered.run(_entered.steps)
     steps = max(round(seconds / _entered.step_seconds), 1)
-    if waking := steps // 5:  # the others have emptied the caches, and the threads sleep
-        steps = max(round(seconds / _entered.run(waking)), 1)
+    if warmup_steps := steps // 5:  # CPU caches are cold and threads asleep by now
+        steps = max(round(seconds / _entered.run(warmup_steps)), 1)
     _entered.step_seconds = _entered.run(steps)
     return _entered.step_seconds
 

@@ -1,4 +1,4 @@
-"""What is timed: a net, its batch and its data, the same for every contender."""
+"""The benchmark's workloads: the nets, batch sizes and data that all frameworks share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,10 @@ _BATCHES = 8
 
 @dataclass(frozen=True)
 class Workload:
-    """``shape`` is one row's: an image with its channels last, or tokens below ``classes``."""
+    """A net to benchmark, with its batch size, input shape and number of classes.
+
+    ``shape`` is one example's: a channels-last image, or a sequence of token ids below ``classes``.
+    """
 
     name: str
     batch: int
@@ -41,14 +44,14 @@ class Workload:
 
     @property
     def sections(self) -> dict[str, Any]:
-        """In place of the job file's: the data and the updater that the peers have."""
+        """Job overrides that give singax the same random data and SGD as the other frameworks."""
         data = {"type": "random", "shape": list(self.shape), "rows": self.rows}
         data |= dict.fromkeys(["classes", "vocab"] if self.tokens else ["classes"], self.classes)
         updater = {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM}
         return {"data": {"train": data}, "updater": updater}
 
     def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Noise to cycle through, as pairs of inputs and labels."""
+        """Random ``(inputs, labels)`` batches to cycle through."""
         random, shape = np.random.default_rng(0), (_BATCHES, self.batch, *self.shape)
         if self.tokens:
             x, y = random.integers(self.classes, size=(2, *shape), dtype=np.int32)

@@ -1,16 +1,21 @@
-"""The code that is timed, one module to a framework.
+"""The code that the benchmark times, with one module for each framework.
 
-A contender is a context manager that gives a `Run`. A `Worker` enters it in a process of its own.
+Each mode, such as ``training``, is a context manager that yields a `Run`. A `Worker` enters it in a
+process of its own.
 """
 
 import time
 from collections.abc import Callable
 
 Run = Callable[[int], float]
-"""Makes at least that many steps, waits for the device, and gives the seconds that one took."""
+"""A function that runs at least the given number of steps, waits for the device, and returns the
+seconds per step.
+"""
 
 
 def timed(step: Callable[[], object], wait: Callable[[], object] = lambda: None) -> Run:
+    """Make a `Run` from one ``step``, and a ``wait`` that blocks until the device has finished."""
+
     def run(steps: int) -> float:
         started = time.perf_counter()
         for _ in range(steps):

@@ -1,4 +1,4 @@
-"""The nets in Flax, in training mode. Layers are made in the order of their job files."""
+"""The benchmark's nets in Flax, in training mode, with layers in the order of their job files."""
 
 from collections.abc import Callable
 
@@ -24,6 +24,8 @@ def _flatten(x: Array) -> Array:
 
 
 class Mlp(nn.Module):
+    """A multilayer perceptron with hidden layers of 512 and 256 units."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.relu(nn.Dense(512)(_flatten(x)))
@@ -32,6 +34,8 @@ class Mlp(nn.Module):
 
 
 class LeNet(nn.Module):
+    """Caffe's LeNet, for 28x28 images."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.max_pool(_conv(x, 20, 5), (2, 2), (2, 2))
@@ -41,6 +45,8 @@ class LeNet(nn.Module):
 
 
 class CifarQuick(nn.Module):
+    """Caffe's "quick" CIFAR-10 net: three 5x5 convolutions, each with pooling."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.relu(nn.max_pool(_conv(x, 32, 5, padding=2), (3, 3), (2, 2), _OVERHANG))
@@ -52,6 +58,8 @@ class CifarQuick(nn.Module):
 
 
 class ResNet20(nn.Module):
+    """ResNet-20 for CIFAR-10, with projection shortcuts."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.relu(_conv_bn(x, 16, 3))
@@ -64,6 +72,8 @@ class ResNet20(nn.Module):
 
 
 class Lstm(nn.Module):
+    """A language model with two LSTM layers of 256 units."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.Embed(100, 64)(x)
@@ -73,6 +83,8 @@ class Lstm(nn.Module):
 
 
 class Vgg(nn.Module):
+    """A small VGG-style net: three pairs of 3x3 convolutions."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         for filters in (32, 64, 128):
@@ -84,6 +96,8 @@ class Vgg(nn.Module):
 
 
 class Separable(nn.Module):
+    """A MobileNet-style net of depthwise separable convolutions."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.relu(_conv_bn(x, 32, 3, 2))
@@ -94,6 +108,8 @@ class Separable(nn.Module):
 
 
 class Odd(nn.Module):
+    """A convolutional net with odd sizes, which fit no SIMD width exactly."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.max_pool(nn.relu(_conv(x, 19, 5, padding=2)), (3, 3), (2, 2))
@@ -105,6 +121,8 @@ class Odd(nn.Module):
 
 
 class ResNet50(nn.Module):
+    """ResNet-50 for ImageNet, with the stride in each bottleneck's 3x3 convolution."""
+
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = nn.max_pool(nn.relu(_conv_bn(x, 64, 7, 2)), (3, 3), (2, 2), ((1, 1), (1, 1)))

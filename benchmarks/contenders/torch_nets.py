@@ -1,4 +1,4 @@
-"""The nets in PyTorch. Layers are made in the order of their job files."""
+"""The benchmark's nets in PyTorch, with layers in the order of their job files."""
 
 from collections.abc import Callable
 
@@ -25,6 +25,8 @@ def _pooled_head(channels: int, classes: int) -> list[nn.Module]:
 
 
 class Residual(nn.Module):
+    """A ResNet block, ``relu(body(x) + shortcut(x))``, with a 1x1 shortcut if channels change."""
+
     def __init__(self, channels: int, filters: int, stride: int, *body: nn.Module) -> None:
         super().__init__()
         same = channels == filters
@@ -38,6 +40,8 @@ class Residual(nn.Module):
 
 
 class Lstm(nn.Module):
+    """A language model with two LSTM layers of 256 units."""
+
     def __init__(self) -> None:
         super().__init__()
         self.embed = nn.Embedding(100, 64)
@@ -97,6 +101,7 @@ def separable() -> nn.Module:
 
 
 def odd() -> nn.Module:
+    """A convolutional net with odd sizes, which fit no SIMD width exactly."""
     return nn.Sequential(
         *(nn.Conv2d(5, 19, 5, padding=2), _relu(), nn.MaxPool2d(3, 2)),
         *(_conv_bn(19, 37, 3), _relu()),

@@ -1,4 +1,4 @@
-"""The model of examples/mnist_cnn.py on singax's tape, and traced."""
+"""Benchmarks singax's eager API on the model of examples/mnist_cnn.py, eagerly and traced."""
 
 import itertools
 import runpy
@@ -23,6 +23,7 @@ def _model() -> Any:
 
 @contextmanager
 def training(workload: Workload, device: str) -> Iterator[Run]:
+    """Run eager training steps, with ``autograd.backward`` and ``opt.SGD``."""
     dev = get_default_device() if device == "cpu" else create_cuda_gpu()
     model, sgd = _model(), opt.SGD(LEARNING_RATE, MOMENTUM)
     batches = itertools.cycle(
@@ -43,7 +44,7 @@ def training(workload: Workload, device: str) -> Iterator[Run]:
 
 @contextmanager
 def traced(workload: Workload, device: str) -> Iterator[Run]:
-    """The steps as `singax bench` makes them."""
+    """Trace the eager model to a job, and run its compiled steps as ``singax bench`` does."""
     model = singax.trace(_model(), workload.batches()[0][0].transpose(0, 3, 1, 2))
     train = {"steps": 1, "batch_size": workload.batch}
     settings = {"loss": "softmax_loss", "train": train, "cluster": {"mesh": {"data": 1}}}

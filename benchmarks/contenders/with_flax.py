@@ -1,4 +1,4 @@
-"""Flax as its examples use it: the whole step under one ``jit``, with donated buffers."""
+"""Benchmarks Flax as its examples use it: the whole step in one ``jit``, with donated buffers."""
 
 import functools
 import itertools
@@ -17,7 +17,7 @@ from singax.compiler.cache import compilation_cache
 
 
 def objective(name: str, params: Any, statistics: Any, x: Array, y: Array) -> tuple[Array, Any]:
-    """The loss, and the new batch statistics."""
+    """A Flax net's mean cross-entropy on a batch, and its new batch statistics."""
     logits, statistics = NETS[name]().apply(
         {"params": params, **statistics}, x, mutable="batch_stats"
     )

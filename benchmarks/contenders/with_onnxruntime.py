@@ -1,4 +1,4 @@
-"""ONNX Runtime with all its graph optimisations, on an export of the PyTorch model."""
+"""Benchmarks ONNX Runtime, with all graph optimisations, on an export of the PyTorch model."""
 
 import io
 import warnings
@@ -22,7 +22,7 @@ def inference(workload: Workload, device: str) -> Iterator[Run]:
         model = NETS[workload.name]().eval()
         torch.onnx.export(model, (x,), exported, input_names=["x"], dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
-    # By itself it counts the machine's cores, whichever of them this process may use.
+    # By default it counts all of the machine's cores, even those that this process may not use.
     options.intra_op_num_threads = torch.get_num_threads()
     provider = "CPUExecutionProvider" if device == "cpu" else "CUDAExecutionProvider"
     session = onnxruntime.InferenceSession(exported.getvalue(), options, [provider])

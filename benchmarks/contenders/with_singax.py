@@ -1,4 +1,4 @@
-"""singax, through the same program and data feed as `singax train`."""
+"""Benchmarks singax, with the same compiled step and data loading as ``singax train``."""
 
 import os
 import tempfile
@@ -24,7 +24,7 @@ from singax.training.callbacks import Callback, Training
 
 
 def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
-    """The net's job file on one device, with the data and the updater that the peers have."""
+    """Load a workload's job for one device, with the data and optimizer of the other frameworks."""
     overrides = workload.sections | {
         "train.batch_size": workload.batch,
         "cluster.mesh": {"data": 1},
@@ -34,21 +34,21 @@ def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax
 
 @contextmanager
 def training(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
-    """The steps as `singax bench` makes them."""
+    """Run bare training steps, as ``singax bench`` does."""
     with managed_runtime(), stepper(prepare(load(workload, changes))) as run:
         yield run
 
 
 @contextmanager
 def training_without_native_kernels(workload: Workload, device: str) -> Iterator[Run]:
-    """As in an install without a C++ compiler, which keeps the passes and the JAX lowerings."""
+    """Run training steps as an install without a C++ compiler does: graph passes and plain JAX."""
     with mock.patch.object(native, "library", lambda: None), training(workload, device) as run:
         yield run
 
 
 @contextmanager
 def trainer(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
-    """The steps inside `singax.train`, with its displays and logs, in a new run each time."""
+    """Run training steps inside ``singax.train``, logging included, in a new run for each turn."""
 
     def run(steps: int) -> float:
         length = {"train.steps": steps + 1, "train.display_first": 1}
@@ -61,7 +61,10 @@ def trainer(workload: Workload, device: str, **changes: Any) -> Iterator[Run]:
 
 
 class _Clock(Callback):
-    """Times the training records, for which the loop waits. The first follows the compilation."""
+    """Notes the time of each training log, before which the loop has waited for the device.
+
+    The first log follows compilation, so the time between the first and the last excludes it.
+    """
 
     def __init__(self) -> None:
         self.records: list[float] = []
@@ -72,6 +75,7 @@ class _Clock(Callback):
 
 @contextmanager
 def inference(workload: Workload, device: str) -> Iterator[Run]:
+    """Run the jitted forward pass, copying its logits to the host each time."""
     with managed_runtime():
         net, (x, _) = singax.compile(load(workload)), workload.batches()[0]
         params, state = jax.jit(net.init)(jax.random.key(0))
@@ -88,18 +92,19 @@ def epoch_steps(workload: Workload, changes: Mapping[str, Any]) -> int:
 
 
 def peak(device: str) -> float:
+    """The FLOP/s of JAX's fastest float32 matrix product on the default device."""
     return peak_flops(jax.devices()[0])
 
 
 def device_count() -> int:
-    """The accelerators, or the cores that virtual devices would share."""
+    """The number of accelerators, or on a CPU the cores that virtual devices would share."""
     if jax.default_backend() != "cpu":
         return jax.device_count()
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def hardware() -> tuple[str, str]:
-    """The kind of device that JAX runs on, and its name or the kernels' instruction set."""
+    """JAX's platform, and the accelerator's name or the CPU kernels' instruction set."""
     device = jax.devices()[0]
     if device.platform != "cpu":
         return device.platform, device.device_kind

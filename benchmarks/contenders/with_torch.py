@@ -1,4 +1,4 @@
-"""PyTorch, with the settings that its tuning guide recommends."""
+"""Benchmarks PyTorch, with the settings that its tuning guide recommends."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ def objective(model: nn.Module, x: Tensor, y: Tensor) -> Tensor:
 
 
 def as_input(x: np.ndarray, *, channels_last: bool = False) -> Tensor:
-    """Tokens as they are, and images with the channels as their second axis."""
+    """Convert a NumPy batch to a tensor, transposing images from NHWC to NCHW."""
     if x.ndim != 4:
         return torch.from_numpy(x)
     return torch.from_numpy(x).permute(0, 3, 1, 2).clone(memory_format=_layout(channels_last))
@@ -64,7 +64,7 @@ def inference(workload: Workload, device: str, *, channels_last: bool) -> Iterat
 
 
 def peak(device: str) -> float:
-    """The FLOP/s of the fastest of a few large matrix products."""
+    """The FLOP/s of PyTorch's fastest of several large matrix products."""
     target, size = _tuned(device), 1024 if device == "cpu" else 8192
     a, b, product = torch.rand(3, size, size, device=target)
     run = timed(functools.partial(torch.mm, a, b, out=product), _waiting(target))
@@ -72,6 +72,7 @@ def peak(device: str) -> float:
 
 
 def _tuned(device: str) -> torch.device:
+    """Apply PyTorch's performance settings for this kind of device, and return the device."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache_folder() / "benchmark" / "inductor")
     if device == "cpu":
         torch.set_flush_denormal(True)  # as XLA does
