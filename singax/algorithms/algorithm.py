@@ -12,7 +12,7 @@ from singax.compiler import Net
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 
-Outcome: TypeAlias = tuple[Arrays, tuple[Arrays, Mapping[str, Sums]]]
+GradientResult: TypeAlias = tuple[Arrays, tuple[Arrays, Mapping[str, Sums]]]
 """The result of a training algorithm: ``gradients, (state, sums)``, as from
 ``jax.grad(net.loss, has_aux=True)``.
 """
@@ -36,7 +36,9 @@ class Step:
     loss_scale: Array | None = None
     counts: Mapping[str, Array] | None = None
 
-    def grad(self, objective: Callable[[Arrays], tuple[Array, Any]], params: Arrays) -> Outcome:
+    def grad(
+        self, objective: Callable[[Arrays], tuple[Array, Any]], params: Arrays
+    ) -> GradientResult:
         """Differentiate like ``jax.grad(objective, has_aux=True)(params)``, with loss scaling."""
         value, pull_back, aux = jax.vjp(objective, params, has_aux=True)
         if self.loss_scale is None:
@@ -68,7 +70,7 @@ class Algorithm(Component):
 
     def gradients(
         self, net: Net, params: Arrays, state: Arrays, batch: Arrays, step: Step
-    ) -> Outcome:
+    ) -> GradientResult:
         """Compute ``gradients, (state, sums)`` for one batch, as a pure function.
 
         A parameter without a gradient may be left out, or have zeros.

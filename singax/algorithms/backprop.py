@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from jax import Array
 
-from singax.algorithms.algorithm import Algorithm, Outcome, Step, register_algorithm
+from singax.algorithms.algorithm import Algorithm, GradientResult, Step, register_algorithm
 from singax.base.errors import InputError, Problem
 from singax.compiler import Net
 from singax.compiler.passes import remove_dead_layers
@@ -29,14 +29,14 @@ class BackPropagation(Algorithm):
         reached = remove_dead_layers(replace(net.phases["train"], outputs=tuple(losses)))
         signatures = net.signatures["train"]
         used = {n.stored_name(name) for n in reached for name in signatures[n.name].parameters}
-        idle = [p.owner for k, p in net.parameters.items() if k not in used and not p.frozen]
-        for node in {node.name: node for node in idle if node}.values():
+        unused = [p.owner for k, p in net.parameters.items() if k not in used and not p.frozen]
+        for node in {node.name: node for node in unused if node}.values():
             cause = f"{node.subject}: no training loss depends on it, so it learns nothing"
             log.warning("%s", Problem(cause, node.position, hint="check its phases and readers"))
 
     def gradients(
         self, net: Net, params: Arrays, state: Arrays, batch: Arrays, step: Step
-    ) -> Outcome:
+    ) -> GradientResult:
         def objective(params: Arrays) -> tuple[Array, Any]:
             value, (new_state, sums) = net.loss(params, state, batch, step.key, rows=step.rows)
             if step.counts is not None:

@@ -4,7 +4,7 @@ import functools
 
 from jax import Array
 
-from singax.algorithms.algorithm import Algorithm, Outcome, Step, register_algorithm
+from singax.algorithms.algorithm import Algorithm, GradientResult, Step, register_algorithm
 from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.compiler import Net
@@ -29,8 +29,8 @@ class ContrastiveDivergence(Algorithm):
     """The number of rounds of Gibbs sampling for each batch."""
 
     def check(self, net: Net) -> None:
-        machines = _machines(net)
-        if not machines:
+        rbms = _trainable_rbms(net)
+        if not rbms:
             raise InputError("cd trains rbm layers, and the net has none that is not frozen")
         if self.k > MAX_ROUNDS:
             raise InputError(f"k is {self.k}, past the limit of {MAX_ROUNDS}")
@@ -39,20 +39,20 @@ class ContrastiveDivergence(Algorithm):
             if owner and not parameter.frozen and not isinstance(owner.layer, Rbm):
                 hint = "freeze the layer, or fine-tune it in another job with init_from"
                 raise InputError(f"cd cannot train {name}", owner.position, hint=hint)
-        for node, _ in machines:
+        for node, _ in rbms:
             if node.share or any(options.share for options in node.params.values()):
                 raise InputError(f"{node.subject}: cd needs its own parameters", node.position)
 
     def gradients(
         self, net: Net, params: Arrays, state: Arrays, batch: Arrays, step: Step
-    ) -> Outcome:
-        machines, metrics = _machines(net), list(net.metrics("train"))
-        fed = [node.inputs[0] for node, _ in machines if node.inputs[0] not in batch]
+    ) -> GradientResult:
+        rbms, metrics = _trainable_rbms(net), list(net.metrics("train"))
+        fed = [node.inputs[0] for node, _ in rbms if node.inputs[0] not in batch]
         values, state = net.apply(
             params, state, batch, phase="train", key=step.key, layers=metrics + fed, rows=step.rows
         )
         gradients: dict[str, Array] = {}
-        for node, rbm in machines:
+        for node, rbm in rbms:
             visible = {**batch, **values}[node.inputs[0]]
             own = {k: params[node.stored_name(k)] for k in ("weight", "bias", "visible_bias")}
             context = Context("train", functools.partial(named_key, step.key, node.name), step.rows)
@@ -78,5 +78,5 @@ def divergence(rbm: Rbm, params: Arrays, data: Array, noise: Array) -> Arrays:
     }
 
 
-def _machines(net: Net) -> list[tuple[Node, Rbm]]:
+def _trainable_rbms(net: Net) -> list[tuple[Node, Rbm]]:
     return [(n, n.layer) for n in net.phases["train"] if isinstance(n.layer, Rbm) and not n.frozen]

@@ -94,7 +94,7 @@ def _whole_number(value: Any) -> Any:
     return value
 
 
-def _anchored(value: Any) -> Any:
+def _absolute_path(value: Any) -> Any:
     """Make a path absolute, relative to the job file it came from or to the working folder."""
     if not isinstance(value, str | os.PathLike):
         return value
@@ -155,7 +155,7 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, AfterValidator(_not_empty)]
 Bytes = Annotated[int, Field(ge=0), BeforeValidator(_byte_count, json_schema_input_type=int | str)]
 """A size in bytes, which may be written with a unit, as in ``64MiB``."""
-Location = Annotated[Path, BeforeValidator(_anchored)]
+Location = Annotated[Path, BeforeValidator(_absolute_path)]
 """A path option, made absolute against its job file's folder or else the working folder.
 
 A resumed run may change a location, as long as the same data is found there.

@@ -33,7 +33,7 @@ from singax.layers import (
 )
 from singax.layers.layer import Arrays, Context, Inputs, Result
 
-_VALUE_BY_VALUE = (Add, Dropout, Eltwise, Exp, Log, Math, Power)
+_ELEMENTWISE = (Add, Dropout, Eltwise, Exp, Log, Math, Power)
 _ALONG_AN_AXIS = (Bias, Concat, Scale, Slice, Softmax, Split, Tile)
 
 
@@ -107,7 +107,7 @@ def _move(view: View, ndim: int, inwards: bool) -> Layer:
 def _for_channels_last(layer: Layer, ndim: int) -> Layer | None:
     """The equivalent of a channels-first ``layer`` on channels-last arrays, or None."""
     kind = type(layer)
-    if kind in _VALUE_BY_VALUE or (Activation in kind.__bases__ and _is_built_in(kind)):
+    if kind in _ELEMENTWISE or (Activation in kind.__bases__ and _is_built_in(kind)):
         return layer
     if kind not in _ALONG_AN_AXIS or not isinstance(layer, _ALONG_AN_AXIS):
         return None

@@ -84,11 +84,13 @@ class Net:
 
     def draw(self, key: Array, name: str) -> Array:
         """Draw one parameter as `init` would, for a model too large for a single device."""
-        return _first(self.parameters[name].init, self.parameters[name].shape, key, name)
+        return _initial_value(self.parameters[name].init, self.parameters[name].shape, key, name)
 
     def statistics(self, key: Array) -> dict[str, Array]:
         """The initial running statistics, which `init` returns as ``state``."""
-        drawn = {k: _first(s.init, s.shape, key, k) for k, s in self.state.items() if s.init}
+        drawn = {
+            k: _initial_value(s.init, s.shape, key, k) for k, s in self.state.items() if s.init
+        }
         return self._filled(carry=False) | drawn
 
     def carry(self, batch_size: int) -> dict[str, Array]:
@@ -180,8 +182,9 @@ class Net:
     def result_names(self, phase: Phase) -> list[str]:
         """The keys of a phase's `results`, in order."""
         metrics = self.metrics(phase)
-        has_loss = any(isinstance(layer, Loss) for layer in metrics.values())
-        return list(dict.fromkeys([self.objective_name(phase)] * has_loss + list(metrics)))
+        if not any(isinstance(layer, Loss) for layer in metrics.values()):
+            return list(metrics)
+        return list(dict.fromkeys([self.objective_name(phase), *metrics]))
 
     def results(self, sums: Mapping[str, Sums], phase: Phase) -> dict[str, float]:
         """Turn partial ``sums`` into numbers by name: the total loss, then each loss and metric."""
@@ -196,10 +199,10 @@ class Net:
         A net without a loss uses each metric's first input instead.
         """
         wired = self._wired(phase)
-        judges = [node for node in wired if isinstance(node.layer, Loss)]
-        judged = [node.inputs[0] for node in judges or [n for n in wired if n.measures]]
+        losses = [node for node in wired if isinstance(node.layer, Loss)]
+        scored = [node.inputs[0] for node in losses or [n for n in wired if n.measures]]
         ends = [name for name in wired.outputs if not wired.by_name[name].measures]
-        return tuple(dict.fromkeys(e for e in judged + ends if producer(e) in wired.by_name))
+        return tuple(dict.fromkeys(e for e in scored + ends if producer(e) in wired.by_name))
 
     def optimized_graph(
         self, phase: Phase, layers: Iterable[str] | None = None, *, fused: bool = True
@@ -261,14 +264,14 @@ class Net:
         }
 
 
-def _first(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:
+def _initial_value(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:
     """Draw the initial value of the parameter or statistic ``name``, from a key of its own."""
     owner = name.rpartition(".")[0] if isinstance(init, JointInitializer) else name
-    return _draw(init, shape, named_key(key, owner))
+    return _run_initializer(init, shape, named_key(key, owner))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _draw(init: Initializer, shape: tuple[int, ...], key: Array) -> Array:
+def _run_initializer(init: Initializer, shape: tuple[int, ...], key: Array) -> Array:
     """Run an initializer, compiled once for each shape, of which even a deep net has few."""
     return init(key, shape)
 

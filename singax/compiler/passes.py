@@ -59,7 +59,7 @@ def absorb_scale(graph: Graph) -> Graph:
         if scale.axis != -1 or len(second.inputs) > 1:
             return None
         whole = norm.model_copy(update={"scale": True, "bias": scale.bias})
-        names = _kept_names(first, _STATISTICS) | _kept_names(second, ["scale", "bias"])
+        names = _tied_to(first, _STATISTICS) | _tied_to(second, ["scale", "bias"])
         return [_merge(first, second, whole, names)]
 
     return _rewrite_pairs(graph, absorb)
@@ -74,8 +74,8 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
             return None
         if (only_frozen or norm.batch_statistics) and not second.frozen:
             return None
-        names = _kept_names(first, ["weight", "bias"]) | _kept_names(second, _STATISTICS)
-        names |= {NORM + k: v for k, v in _kept_names(second, ["scale", "bias"]).items()}
+        names = _tied_to(first, ["weight", "bias"]) | _tied_to(second, _STATISTICS)
+        names |= {NORM + k: v for k, v in _tied_to(second, ["scale", "bias"]).items()}
         return [_merge(first, second, Folded(linear=linear, norm=norm), names)]
 
     return _rewrite_pairs(graph, fold)
@@ -102,7 +102,7 @@ def fuse_residual(graph: Graph) -> Graph:
         if type(second.layer) is not Add or len(second.inputs) != 2 or not _fusable(first.layer):
             return None
         residual = tuple(name for name in second.inputs if name != first.name)
-        fused = _merge(first, second, Fused(first=first.layer), _all_names(first))
+        fused = _merge(first, second, Fused(first=first.layer), _tied_to_all(first))
         return [replace(fused, inputs=first.inputs + residual)]
 
     return _rewrite_pairs(graph, fuse)
@@ -115,7 +115,7 @@ def fuse_relu(graph: Graph) -> Graph:
         inner = first.layer.first if isinstance(first.layer, Fused) else first.layer
         if type(second.layer) is not Relu or not _fusable(inner):
             return None
-        return [_merge(first, second, Fused(first=inner, relu=True), _all_names(first))]
+        return [_merge(first, second, Fused(first=inner, relu=True), _tied_to_all(first))]
 
     return _rewrite_pairs(graph, fuse)
 
@@ -130,7 +130,7 @@ def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
         result = [node]
         for name in node.inputs:
             alone = name in done and graph.uses[name] == 1
-            if alone and _placed_alike(done[name], node) and (new := rule(done[name], node)):
+            if alone and _same_placement(done[name], node) and (new := rule(done[name], node)):
                 del done[name]
                 result = new
                 break
@@ -138,7 +138,7 @@ def _rewrite_pairs(graph: Graph, rule: Rule) -> Graph:
     return replace(graph, nodes=tuple(done.values()))
 
 
-def _placed_alike(first: Node, second: Node) -> bool:
+def _same_placement(first: Node, second: Node) -> bool:
     return second.stage in (None, first.stage) and second.partition in (None, first.partition)
 
 
@@ -154,7 +154,7 @@ def _merge(first: Node, second: Node, layer: Layer, names: dict[str, ParamOption
     )
 
 
-def _kept_names(node: Node, short_names: Iterable[str]) -> dict[str, ParamOptions]:
+def _tied_to(node: Node, short_names: Iterable[str]) -> dict[str, ParamOptions]:
     """Parameter settings that tie a merged node to the arrays that ``node`` has in checkpoints."""
     return {
         name: ParamOptions(share=node.stored_name(name), transpose=node.options(name).transpose)
@@ -162,5 +162,5 @@ def _kept_names(node: Node, short_names: Iterable[str]) -> dict[str, ParamOption
     }
 
 
-def _all_names(node: Node) -> dict[str, ParamOptions]:
-    return _kept_names(node, {"weight", "scale", "bias", *_STATISTICS, *node.params})
+def _tied_to_all(node: Node) -> dict[str, ParamOptions]:
+    return _tied_to(node, {"weight", "scale", "bias", *_STATISTICS, *node.params})

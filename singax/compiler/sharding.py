@@ -34,7 +34,9 @@ def row_axes(mesh: Mesh, rows: int, partition: Partition | None = None) -> tuple
     A data-parallel layer uses the ``model`` axis too, whose devices would otherwise repeat its
     work.
     """
-    names = {"none": [], "model": ["data"]}.get(partition or "", ["data", "model"])
+    if partition == "none":
+        return ()
+    names = ["data"] if partition == "model" else ["data", "model"]
     axes = [name for name in names if mesh.shape.get(name, 1) > 1]
     while rows % math.prod(mesh.shape[name] for name in axes):
         axes.pop()

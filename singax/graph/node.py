@@ -87,8 +87,9 @@ class Node:
         for key in ("inputs", "phases", "aliases"):
             value = getattr(self, key)
             object.__setattr__(self, key, (value,) if isinstance(value, str) else tuple(value))
-        for phase in set(self.phases) - set(PHASES):
-            raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
+        for phase in self.phases:
+            if phase not in PHASES:
+                raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
         if self.whole_batch and (self.channels == "first" or self.measures):
             raise InputError(
                 "whole_batch goes neither with channels: first nor on a loss or metric"

@@ -55,7 +55,8 @@ def gather_state(layers: Iterable[tuple[Node, Signature]]) -> dict[str, State]:
 
 def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> None:
     """Add to ``table`` the parameters that a node owns, with the job's settings applied."""
-    for name in sorted(node.params.keys() - signature.parameters.keys()):
+    if unknown := node.params.keys() - signature.parameters.keys():
+        name = min(unknown)
         raise InputError(f'it has no parameter "{name}"', hint=suggest(name, signature.parameters))
     for name, param in signature.parameters.items():
         options = node.options(name)

@@ -26,15 +26,16 @@ def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -
         inputs = tuple(block_inputs.get(name) or present.plain(name) for name in node.inputs)
         usual = ((above, "y") if node.measures else (above,))[: node.layer.arity[1]]
         wired = replace(node, inputs=inputs or usual)
-        nodes.append(wired if _connects(wired, present, graph, found) else _broken(node))
+        valid = _inputs_are_valid(wired, present, graph, found)
+        nodes.append(wired if valid else _placeholder(node))
         above = above if node.measures else node.name
-    ordered = Graph(_in_order(nodes, found))
+    ordered = Graph(_topological_order(nodes, found))
     if problems is None:
         found.check()
     return replace(ordered, outputs=tuple(n.name for n in ordered if not ordered.uses[n.name]))
 
 
-def _broken(node: Node) -> Node:
+def _placeholder(node: Node) -> Node:
     return replace(node, layer=Unreadable(), inputs=())
 
 
@@ -52,20 +53,18 @@ def _unique(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
             hint="rename one; layers may share a name only when their phases differ",
         )
         # A layer that reads this name could mean either, so shape errors there would mislead.
-        kept[node.name] = _broken(first)
+        kept[node.name] = _placeholder(first)
     return tuple(kept.values())
 
 
-def _connects(node: Node, present: Graph, graph: Graph, problems: Problems) -> bool:
+def _inputs_are_valid(node: Node, present: Graph, graph: Graph, problems: Problems) -> bool:
     """Whether a node has a valid number of inputs that it can read. Reports it otherwise."""
     before = len(problems.found)
     fewest, most = node.layer.arity
     if not fewest <= len(node.inputs) <= (len(node.inputs) if most is None else most):
-        wanted = f"{fewest}" + {fewest: "", None: " or more"}.get(most, f" to {most}")
         example = "logits, y" if node.measures else ", ".join("abc"[:fewest])
         problems.add(
-            f"{node.subject}: it takes {wanted} input{'s' * (wanted != '1')}, "
-            f"not {len(node.inputs)}",
+            f"{node.subject}: it takes {_show_arity(fewest, most)}, not {len(node.inputs)}",
             node.position,
             hint=f"list them, as in from: [{example}]",
         )
@@ -83,7 +82,15 @@ def _connects(node: Node, present: Graph, graph: Graph, problems: Problems) -> b
     return len(problems.found) == before
 
 
-def _in_order(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
+def _show_arity(fewest: int, most: int | None) -> str:
+    if most is None:
+        return f"{fewest} or more inputs"
+    if most != fewest:
+        return f"{fewest} to {most} inputs"
+    return "1 input" if fewest == 1 else f"{fewest} inputs"
+
+
+def _topological_order(nodes: list[Node], problems: Problems) -> tuple[Node, ...]:
     """Sort the nodes topologically, keeping the declared order wherever possible."""
     place = {node.name: index for index, node in enumerate(nodes)}
     waiting = [{place[n] for n in map(producer, node.inputs) if n in place} for node in nodes]
@@ -122,7 +129,7 @@ def _break_cycle(nodes: list[Node], waiting: list[set[int]], problems: Problems)
         detail=" -> ".join(names if len(names) < 20 else [*names[:9], "...", *names[-9:]]),
         hint="a layer cannot depend on its own output; for recurrence use rnn, gru or lstm",
     )
-    nodes[first] = _broken(nodes[first])
+    nodes[first] = _placeholder(nodes[first])
     waiting[first] = set()
     return first
 

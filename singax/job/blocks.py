@@ -52,7 +52,8 @@ def _block(definition: Any, reserved: set[str]) -> Block:
         definition = {"layers": definition}
     if not isinstance(definition, dict):
         raise InputError("it should be a list of layers, or a mapping with args and layers")
-    for key in sorted(definition.keys() - {"args", "layers"}):
+    if unknown := definition.keys() - {"args", "layers"}:
+        key = min(unknown)
         raise InputError(f'unknown key "{key}"', hint=suggest(key, ["args", "layers"]))
     args, layers = definition.get("args") or {}, definition.get("layers")
     if isinstance(args, list) and all(isinstance(name, str) for name in args):
@@ -62,11 +63,14 @@ def _block(definition: Any, reserved: set[str]) -> Block:
     if not isinstance(layers, list) or not layers:
         raise InputError("layers should be a list of at least one layer")
     used = _arguments_in(layers)
-    for name in sorted(args.keys() & reserved):
+    if clashing := args.keys() & reserved:
+        name = min(clashing)
         raise InputError(f'an argument cannot be called "{name}", which every layer has as a key')
-    for name in sorted(used - args.keys()):
+    if undeclared := used - args.keys():
+        name = min(undeclared)
         raise InputError(f"${name} is not among its args", hint=suggest(name, args))
-    for name in sorted(args.keys() - used):
+    if unused := args.keys() - used:
+        name = min(unused)
         raise InputError(
             f'the argument "{name}" is never used', hint=f"write ${name} where it goes"
         )

@@ -34,7 +34,7 @@ def json_schema() -> Json:
         section.pop("required", None)
     for kind, registry in Registry.families.items():
         shared = _model(Entry, definitions)["properties"] if registry is LAYERS else {}
-        definitions[kind] = _family(registry, shared, definitions)
+        definitions[kind] = _registry_schema(registry, shared, definitions)
     layers = {"type": "array", "items": {"$ref": "#/$defs/layer"}}
     # Inside a block any value may be an $argument, so only the outline is checked.
     inner = {"type": "array", "items": {"type": ["object", "string"]}}
@@ -61,7 +61,7 @@ def _model(model: type[BaseModel], definitions: Json) -> Json:
     return schema
 
 
-def _family(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
+def _registry_schema(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
     """The schema of one registry's components: a type name, or a mapping with that type's keys.
 
     Unknown names are allowed, since they may be blocks or plug-ins.

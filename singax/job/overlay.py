@@ -13,7 +13,7 @@ MAX_BASES = 16
 
 _MAIN_KEYS = {"early_stopping": "patience", "init_from": "path"}
 """For the options with a scalar shorthand, the key that the scalar sets, if not ``type``."""
-_RIVALS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
+_EXCLUSIVE_KEYS = {("train", "steps"): "epochs", ("train", "epochs"): "steps"}
 """Mutually exclusive keys: overriding one of a pair removes the other."""
 
 
@@ -45,7 +45,7 @@ def overlaid(base: Table, top: Table, path: tuple[str, ...] = ()) -> Table:
     """
     result = base.pick(base)
     for key, value in top.items():
-        below, above = (_spelled_out(key, t.get(key), t.at(key)) for t in (base, top))
+        below, above = (_expand_shorthand(key, t.get(key), t.at(key)) for t in (base, top))
         given_mapping = isinstance(base.get(key), Table) or isinstance(value, Table)
         if given_mapping and _mergeable(below, above):
             value = overlaid(below, above, (*path, key))
@@ -60,12 +60,10 @@ def _mergeable(base: Any, top: Any) -> bool:
     return same_type and not ("type" in base and "fraction" in top)
 
 
-def _spelled_out(key: str, value: Any, at: Position | None) -> Any:
+def _expand_shorthand(key: str, value: Any, at: Position | None) -> Any:
     """Expand a scalar shorthand to its mapping, such as ``cosine`` to ``{type: cosine}``."""
-    if not isinstance(value, str | int | float | Path) and (key, type(value)) != (
-        "init_from",
-        list,
-    ):
+    is_path_list = key == "init_from" and type(value) is list
+    if not (isinstance(value, str | int | float | Path) or is_path_list):
         return value
     fraction = key in ("validation", "test") and str(value)[:1] in "0."
     table = Table(at)
@@ -77,12 +75,13 @@ def _assign(
     table: Table, path: tuple[str, ...], value: Any, at: Position | None, keep: Any = ()
 ) -> None:
     """Set or, for None, remove a key. A key that it excludes is dropped, unless it is in ``keep``."""
-    key, rival = path[-1], _RIVALS.get((path[0], path[-1])) if len(path) == 2 else None
+    key = path[-1]
+    excluded = _EXCLUSIVE_KEYS.get((path[0], path[-1])) if len(path) == 2 else None
     if value is None and key in table:
         del table[key]
         return
-    if rival and value is not None and rival not in keep:
-        table.pop(rival, None)
+    if excluded and value is not None and excluded not in keep:
+        table.pop(excluded, None)
     table.put(key, value, at)
 
 
@@ -114,7 +113,7 @@ def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Posit
         index, depth = _find_item(node, path, depth, at)
         item = _changed(node[index], path, depth, value, at)
         return [*node[:index], *([] if item is None else [item]), *node[index + 1 :]]
-    node = _spelled_out(path[depth - 1], node, at)
+    node = _expand_shorthand(path[depth - 1], node, at)
     if node is not None and not isinstance(node, Table):
         raise InputError(f"{'.'.join(path[:depth])} has no keys to set", at)
     table = Table(at) if node is None else node.pick(node)

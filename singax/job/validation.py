@@ -56,12 +56,12 @@ def validate(
         try:
             return parse(value)
         except ValidationError as error:
-            found = [_Finding(details, value, position) for details in error.errors()]
+            found = [_LocatedError(details, value, position) for details in error.errors()]
             problems.found.extend(_problems(found, subject, tuple(other_keys)))
     return None
 
 
-class _Finding:
+class _LocatedError:
     """One pydantic error, with the key path, value and source position that it refers to."""
 
     def __init__(self, details: ErrorDetails, value: Any, position: Position | None) -> None:
@@ -91,41 +91,43 @@ class _Finding:
         return _PLAIN_WORDS.get(self.kind) or (match[1] if match else None)
 
 
-def _problems(found: list[_Finding], subject: str, other_keys: tuple[str, ...]) -> list[Problem]:
+def _problems(
+    found: list[_LocatedError], subject: str, other_keys: tuple[str, ...]
+) -> list[Problem]:
     """Turn pydantic's errors into one problem for each unknown key, missing key or wrong value."""
-    by_place: dict[Path, list[_Finding]] = {}
+    by_place: dict[Path, list[_LocatedError]] = {}
     problems, meant = [], set()
-    for finding in found:
-        if finding.kind == "extra_forbidden":
-            key, within = str(finding.path[-1]), finding.path[:-1]
-            choices = getattr(finding.details["input"], "choices", ())
+    for error in found:
+        if error.kind == "extra_forbidden":
+            key, within = str(error.path[-1]), error.path[:-1]
+            choices = getattr(error.details["input"], "choices", ())
             hint = suggest(key, [*choices, *(() if within else other_keys)])
             meant.add((within, hint))
             message = f'{_named(subject, within)}: unknown key "{key}"'
-            problems.append(Problem(message, finding.position, hint=hint))
+            problems.append(Problem(message, error.position, hint=hint))
         else:
-            by_place.setdefault(finding.path, []).append(finding)
-    enclosing = {finding.path[:end] for finding in found for end in range(len(finding.path))}
+            by_place.setdefault(error.path, []).append(error)
+    enclosing = {error.path[:end] for error in found for end in range(len(error.path))}
     for path, here in by_place.items():
-        missing = [finding for finding in here if finding.kind == "missing"]
-        for finding in missing:
-            key = str(finding.details["loc"][-1])
+        missing = [error for error in here if error.kind == "missing"]
+        for error in missing:
+            key = str(error.details["loc"][-1])
             if (path, f'did you mean "{key}"?') not in meant:
                 what = "a value" if key.isdecimal() else f'the key "{key}"'
                 problems.append(
-                    Problem(f"{_named(subject, path)}: {what} is missing", finding.position)
+                    Problem(f"{_named(subject, path)}: {what} is missing", error.position)
                 )
         if not missing and path not in enclosing:
             problems.append(_wrong_value(here, subject, path))
     return problems
 
 
-def _wrong_value(here: list[_Finding], subject: str, path: Path) -> Problem:
+def _wrong_value(here: list[_LocatedError], subject: str, path: Path) -> Problem:
     """Combine the errors about one value, one for each member of a union, into one problem."""
-    here = [finding for finding in here if not finding.wrong_form] or here
+    here = [error for error in here if not error.wrong_form] or here
     first, where = here[0], _named(subject, path)
     context = first.details.get("ctx", {})
-    expected = list(dict.fromkeys(filter(None, (finding.expected for finding in here))))
+    expected = list(dict.fromkeys(filter(None, (error.expected for error in here))))
     if not expected or first.kind == "component_type":
         cause = first.details["msg"].removeprefix("Value error, ")
         return Problem(f"{where}: {cause}", first.position, hint=context.get("hint"))

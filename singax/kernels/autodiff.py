@@ -37,13 +37,13 @@ def differentiable(
 
     @function.defjvp
     def _(operands: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        results, saved = _final(partial(forward, saving=True))(*operands)
+        results, saved = _not_differentiable(partial(forward, saving=True))(*operands)
         flat_results, results_tree = jax.tree.flatten(results)
         flat_saved, saved_tree = jax.tree.flatten(saved)
 
         def transpose(saved: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
             trees = unflatten(saved_tree, saved), unflatten(results_tree, cotangents)
-            return jax.tree.leaves(_final(backward)(*trees))
+            return jax.tree.leaves(_not_differentiable(backward)(*trees))
 
         flat_tangents = _derivative.bind(
             *flat_saved,
@@ -64,14 +64,14 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-def _final(function: Callable[..., Any]) -> Callable[..., Any]:
+def _not_differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap ``function`` so that differentiating it raises a clear `InputError`."""
     guarded = jax.custom_jvp(lambda *operands: function(*operands))
     guarded.defjvp(_refuse)
     return guarded
 
 
-def _types(*operands: Any, shapes: Sequence[tuple[int, ...]], **_: Any) -> list[Any]:
+def _abstract_eval(*operands: Any, shapes: Sequence[tuple[int, ...]], **_: Any) -> list[Any]:
     return [jax.core.ShapedArray(shape, operands[-1].dtype) for shape in shapes]
 
 
@@ -109,7 +109,7 @@ def _batch(
 # Maps the forward pass's residuals and the operands' tangents to the results' tangents.
 _derivative = Primitive("kernel_derivative")
 _derivative.multiple_results = True
-_derivative.def_abstract_eval(_types)
+_derivative.def_abstract_eval(_abstract_eval)
 _derivative.def_impl(_refuse)
 mlir.register_lowering(_derivative, _refuse)
 ad.primitive_jvps[_derivative] = _refuse

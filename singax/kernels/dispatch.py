@@ -22,7 +22,7 @@ from singax.kernels.window import Window
 
 DEFAULT_WORKSPACE = 512 << 20
 
-_ROWS, _WHOLE = PartitionSpec(BATCH_AXIS), PartitionSpec()
+_BY_BATCH, _REPLICATED = PartitionSpec(BATCH_AXIS), PartitionSpec()
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class _Operation:
     """Lists the optimised implementations, given the first operand's shape on one device."""
     specs: tuple[PartitionSpec, ...]
     """How each operand is sharded over a mesh."""
-    result_specs: Any = _ROWS
+    result_specs: Any = _BY_BATCH
     mask: Array | None = None
     """The operand that is not floating-point, if there is one."""
-    opaque: bool = False
+    needs_shard_map: bool = False
     """True if even the reference form needs ``shard_map``. For a grouped conv's gradient XLA would
     all-gather the batch, and it aborts when that is sharded by feature.
     """
@@ -94,7 +94,7 @@ class Kernels:
         self._axes: tuple[str, ...] = (BATCH_AXIS,)
         self._by_feature = False
         self._platform = platform
-        self._settled = dict(pinned or {})
+        self._chosen = dict(pinned or {})
         self._recordings: list[list[Choice]] = []
 
     def split(self, mesh: Mesh, axes: tuple[str, ...], *, by_feature: bool) -> "Kernels":
@@ -137,13 +137,16 @@ class Kernels:
         y = window.output_shape(x.shape, weight.shape[-1])
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
-            if library and _shaped((bias, y[-1:]), (residual, y)):
+            if library and _shapes_match((bias, y[-1:]), (residual, y)):
                 yield from conv.candidates(library, shape, weight.shape, window, relu=relu)
 
         plain = partial(reference.conv, stride=stride, padding=padding, dilation=dilation)
         plain = partial(plain, groups=groups, relu=relu)
-        operands, specs = (x, weight, bias, residual), (_ROWS, _WHOLE, _WHOLE, _ROWS)
-        return self._run(_Operation("conv", plain, operands, candidates, specs, opaque=groups > 1))
+        operands = x, weight, bias, residual
+        specs = _BY_BATCH, _REPLICATED, _REPLICATED, _BY_BATCH
+        return self._run(
+            _Operation("conv", plain, operands, candidates, specs, needs_shard_map=groups > 1)
+        )
 
     def max_pool(self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
         """Max pooling of ``[batch, *sizes, channels]``.
@@ -153,7 +156,7 @@ class Kernels:
         window = Window(x.shape[1:-1], kernel, stride, padding, (1,) * len(kernel))
         plain = partial(reference.max_pool, kernel=kernel, stride=stride, padding=padding)
         candidates = partial(pool.max_candidates, window=window)
-        return self._run(_Operation("max_pool", plain, (x,), candidates, (_ROWS,)))
+        return self._run(_Operation("max_pool", plain, (x,), candidates, (_BY_BATCH,)))
 
     def avg_pool(
         self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
@@ -171,7 +174,7 @@ class Kernels:
         plain = partial(
             reference.avg_pool, kernel=kernel, stride=stride, padding=padding, counted=counted
         )
-        return self._run(_Operation("avg_pool", plain, (x,), candidates, (_ROWS,)))
+        return self._run(_Operation("avg_pool", plain, (x,), candidates, (_BY_BATCH,)))
 
     def batch_norm(
         self,
@@ -191,28 +194,42 @@ class Kernels:
         """
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
-            if library and _shaped((scale, shape[-1:]), (bias, shape[-1:]), (residual, x.shape)):
+            channels = shape[-1:]
+            if library and _shapes_match((scale, channels), (bias, channels), (residual, x.shape)):
                 axis = self._axes if self._shards > 1 else None
                 yield from batch_norm.candidates(library, shape, eps=eps, relu=relu, axis=axis)
 
         plain = partial(reference.batch_norm, eps=eps, relu=relu)
-        operands, specs = (x, scale, bias, residual), (_ROWS, _WHOLE, _WHOLE, _ROWS)
+        operands = x, scale, bias, residual
+        specs = _BY_BATCH, _REPLICATED, _REPLICATED, _BY_BATCH
+        result_specs = _BY_BATCH, _REPLICATED, _REPLICATED
         y, *statistics = self._run(
-            _Operation("batch_norm", plain, operands, candidates, specs, (_ROWS, _WHOLE, _WHOLE))
+            _Operation("batch_norm", plain, operands, candidates, specs, result_specs)
         )
         return y, *jax.lax.stop_gradient(statistics)
 
-    def dense(self, x: Array, weight: Array, bias: Array | None, *, relu: bool = False) -> Array:
-        """A dense layer with an optional fused ReLU: ``relu(x @ weight + bias)``.
+    def dense(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None,
+        *,
+        residual: Array | None = None,
+        relu: bool = False,
+    ) -> Array:
+        """A dense layer with an optional residual and ReLU: ``relu(x @ weight + bias + residual)``.
 
         ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``.
         """
+        if residual is not None:  # no dense kernel takes one
+            y = self.dense(x, weight, bias) + residual
+            return jax.nn.relu(y) if relu else y
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
-            if library and weight.ndim == 2 and _shaped((bias, weight.shape[1:])):
+            if library and weight.ndim == 2 and _shapes_match((bias, weight.shape[1:])):
                 yield from dense.candidates(library, shape, weight.shape, relu=relu)
 
-        plain, specs = partial(reference.dense, relu=relu), (_ROWS, _WHOLE, _WHOLE)
+        plain, specs = partial(reference.dense, relu=relu), (_BY_BATCH, _REPLICATED, _REPLICATED)
         return self._run(_Operation("dense", plain, (x, weight, bias), candidates, specs))
 
     def lstm(
@@ -237,41 +254,41 @@ class Kernels:
             (weight_hidden, (units, gates)),
             (bias, (gates,)),
         )
-        fits = _shaped(*weights, (carry[0], state), (carry[1], state), (mask, x.shape[:2]))
+        fits = _shapes_match(*weights, (carry[0], state), (carry[1], state), (mask, x.shape[:2]))
 
         def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
             if library and fits:
                 yield from lstm.candidates(library, shape, units)
 
         operands = x, weight_in, weight_hidden, bias, tuple(carry), mask
-        specs = _ROWS, _WHOLE, _WHOLE, _WHOLE, _ROWS, _ROWS
+        specs = _BY_BATCH, _REPLICATED, _REPLICATED, _REPLICATED, _BY_BATCH, _BY_BATCH
         plain = partial(reference.lstm)
         return self._run(_Operation("lstm", plain, operands, candidates, specs, mask=mask))
 
     def by_rows(self, function: Callable[[Array, Array], Array], x: Array, weight: Array) -> Array:
         """Compute ``function(x, weight)`` on each device's shard of the batch, with ``shard_map``."""
-        return self._by_share(function, (_ROWS, _WHOLE), _ROWS)(x, weight)
+        return self._per_shard(function, (_BY_BATCH, _REPLICATED), _BY_BATCH)(x, weight)
 
     def _run(self, operation: _Operation) -> Any:
         chosen = self._choose(operation)
         for made in self._recordings:
             made.append(Choice(str(operation), chosen.name))
         function = chosen.function
-        opaque = (
-            operation.opaque
+        shard_reference = (
+            operation.needs_shard_map
             and self.mesh is not None
             and operation.operands[0].shape[0] % self._shards == 0
         )
-        if chosen.name != REFERENCE or opaque:
-            function = self._by_share(function, operation.specs, operation.result_specs)
+        if chosen.name != REFERENCE or shard_reference:
+            function = self._per_shard(function, operation.specs, operation.result_specs)
         return function(*operation.operands)
 
-    def _by_share(self, function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
+    def _per_shard(self, function: Callable[..., Any], *specs: Any) -> Callable[..., Any]:
         """Wrap ``function`` in ``shard_map``: XLA would all-gather the batch for a custom call."""
         if self.mesh is None:
             return function
         rows = PartitionSpec(self._axes or None)
-        given, results = jax.tree.map(lambda spec: rows if spec == _ROWS else spec, specs)
+        given, results = jax.tree.map(lambda spec: rows if spec == _BY_BATCH else spec, specs)
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=given, out_specs=results, check_vma=False
         )
@@ -282,8 +299,8 @@ class Kernels:
         if self.mode == "reference" or self._by_feature:
             return plain
         key = str(operation)
-        candidates = [*self._faster_forms(operation), plain]
-        if pinned := self._settled.get(key):
+        candidates = [*self._optimized_candidates(operation), plain]
+        if pinned := self._chosen.get(key):
             if found := next((each for each in candidates if each.name == pinned), None):
                 return found
             logging.getLogger("singax").warning(
@@ -297,10 +314,10 @@ class Kernels:
         # Processes that each timed the candidates could choose different programs.
         if self.mode == "timed" and len(allowed) > 1 and jax.process_count() == 1:
             chosen = self._time(operation, allowed)
-        self._settled[key] = chosen.name
+        self._chosen[key] = chosen.name
         return chosen
 
-    def _faster_forms(self, operation: _Operation) -> Iterable[Candidate]:
+    def _optimized_candidates(self, operation: _Operation) -> Iterable[Candidate]:
         """The optimised candidates for an operation. There are none unless it is float32 on a CPU."""
         x, arrays = operation.operands[0], jax.tree.leaves(operation.operands)
         if (
@@ -319,12 +336,12 @@ class Kernels:
     def _time(self, operation: _Operation, candidates: Sequence[Candidate]) -> Candidate:
         """The fastest candidate, timed on operands of the size that one device gets."""
 
-        def share(spec: PartitionSpec, array: Array) -> jax.ShapeDtypeStruct:
-            rows = len(array) // self._shards if spec == _ROWS else len(array)
+        def shard(spec: PartitionSpec, array: Array) -> jax.ShapeDtypeStruct:
+            rows = len(array) // self._shards if spec == _BY_BATCH else len(array)
             return jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
 
         pairs = zip(operation.specs, operation.operands, strict=True)
-        operands = [jax.tree.map(partial(share, spec), operand) for spec, operand in pairs]
+        operands = [jax.tree.map(partial(shard, spec), operand) for spec, operand in pairs]
         return timings.fastest(f"{operation} shards={self._shards}", candidates, operands)
 
     @cached_property
@@ -337,6 +354,6 @@ class Kernels:
         return math.prod(sizes.get(name, 1) for name in self._axes)
 
 
-def _shaped(*expected: tuple[Array | None, Shape]) -> bool:
+def _shapes_match(*expected: tuple[Array | None, Shape]) -> bool:
     """Whether each array is None or has exactly its expected shape; native kernels cannot broadcast."""
     return all(array is None or array.shape == shape for array, shape in expected)

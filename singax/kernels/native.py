@@ -106,14 +106,14 @@ def instruction_sets() -> tuple[str, ...]:
             error,
         )
         return ()
-    return tuple(name for name in _words(portable.singax_instruction_sets) if _find(name))
+    return tuple(name for name in _read_names(portable.singax_instruction_sets) if _find(name))
 
 
 @functools.cache
 def _register(instruction_set: str) -> Library:
     """Register one build's kernels as FFI targets, once in each process."""
     shared = _open(instruction_set)
-    for kernel in _words(shared.singax_kernels):
+    for kernel in _read_names(shared.singax_kernels):
         handler = jax.ffi.pycapsule(getattr(shared, f"singax_{kernel}"))
         jax.ffi.register_ffi_target(f"singax_{kernel}_{instruction_set}", handler, platform="cpu")
     return Library(instruction_set, shared.singax_lanes())
@@ -130,7 +130,7 @@ def _open(instruction_set: str) -> ctypes.CDLL:
     raise OSError("they were not built when singax was installed")
 
 
-def _words(function: Any) -> list[str]:
+def _read_names(function: Any) -> list[str]:
     """Call a C function that returns a string of space-separated names, and split it."""
     function.restype = ctypes.c_char_p
     return function().decode().split()

@@ -41,11 +41,11 @@ def conv(
         ),
         feature_group_count=groups,
     )
-    return _finish(y, bias, residual, relu)
+    return _epilogue(y, bias, residual, relu)
 
 
 def dense(x: Array, weight: Array, bias: Array | None, *, relu: bool) -> Array:
-    return _finish(x @ weight, bias, None, relu)
+    return _epilogue(x @ weight, bias, None, relu)
 
 
 def max_pool(x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
@@ -88,28 +88,28 @@ def batch_norm(
     centred = shifted - offset
     variance = jnp.square(centred).mean(axes)
     y = (centred * (scale * lax.rsqrt(variance + eps)) + bias).astype(x.dtype)
-    return _finish(y, None, residual, relu), *lax.stop_gradient((pivot + offset, variance))
+    return _epilogue(y, None, residual, relu), *lax.stop_gradient((pivot + offset, variance))
 
 
 def lstm(
     x: Array, weight_in: Array, weight_hidden: Array, bias: Array, carry: Carry, mask: Array | None
 ) -> tuple[Array, Carry]:
     def step(carry: Carry, inputs: tuple[Array, Array | None]) -> tuple[Carry, Array]:
-        (h, c), (projected, live) = carry, inputs
+        (h, c), (projected, valid) = carry, inputs
         i, f, g, o = jnp.split(projected + h @ weight_hidden, 4, axis=-1)
         cell = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
         y = jax.nn.sigmoid(o) * jnp.tanh(cell)
-        if live is None:
+        if valid is None:
             return (y.astype(h.dtype), cell.astype(c.dtype)), y
-        kept = jnp.where(live, y, h).astype(h.dtype), jnp.where(live, cell, c).astype(c.dtype)
-        return kept, jnp.where(live, y, 0)
+        kept = jnp.where(valid, y, h).astype(h.dtype), jnp.where(valid, cell, c).astype(c.dtype)
+        return kept, jnp.where(valid, y, 0)
 
     projected = x.swapaxes(0, 1) @ weight_in + bias
     carry, ys = lax.scan(step, carry, (projected, None if mask is None else mask.T[..., None]))
     return ys.swapaxes(0, 1), carry
 
 
-def _finish(y: Array, bias: Array | None, residual: Array | None, relu: bool) -> Array:
+def _epilogue(y: Array, bias: Array | None, residual: Array | None, relu: bool) -> Array:
     if bias is not None:
         y = y + bias
     if residual is not None:

@@ -33,8 +33,8 @@ def fastest(operation: str, candidates: Sequence[Candidate], operands: Any) -> C
     seconds = _read(path)
     if any(candidate.name not in seconds for candidate in candidates):
         # The caller is being traced by JAX. Tracing is per thread, so another one can execute.
-        with ThreadPoolExecutor(1) as outside:
-            seconds |= outside.submit(measure, candidates, operands).result()
+        with ThreadPoolExecutor(1) as thread:
+            seconds |= thread.submit(measure, candidates, operands).result()
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as scratch:
@@ -48,7 +48,10 @@ def measure(candidates: Sequence[Candidate], operands: Any) -> dict[str, float]:
     values = jax.tree.map(lambda x: random.normal(size=x.shape).astype(x.dtype), operands)
     device = jax.local_devices(backend="cpu")[0]
     values = jax.device_put(values, device)
-    steps = {candidate.name: _both_passes(candidate.function, device) for candidate in candidates}
+    steps = {
+        candidate.name: _forward_and_backward(candidate.function, device)
+        for candidate in candidates
+    }
     seconds = dict.fromkeys(steps, math.inf)
     # Rounds alternate, so that a busy moment does not count against one candidate. The first round
     # compiles, and is never the best.
@@ -60,7 +63,7 @@ def measure(candidates: Sequence[Candidate], operands: Any) -> dict[str, float]:
     return seconds
 
 
-def _both_passes(function: Callable[..., Any], device: Any) -> Callable[..., Any]:
+def _forward_and_backward(function: Callable[..., Any], device: Any) -> Callable[..., Any]:
     def step(*operands: Any) -> Any:
         results, pullback = jax.vjp(function, *operands)
         return results, pullback(results)

@@ -42,8 +42,9 @@ class Window:
         """The window as FFI attributes for ``csrc/window.h``. A sequence is an image of height 1."""
         before = (low for low, _ in self.padding)
         fields = self.sizes, self.outputs, self.kernel, self.stride, self.dilation, before
-        *_, vertical, horizontal = (1, 1, 1, 1, 1, 0), *zip(*fields, strict=True)
-        return {"vertical": vertical, "horizontal": horizontal}
+        axes = list(zip(*fields, strict=True))
+        vertical = axes[-2] if len(axes) > 1 else (1, 1, 1, 1, 1, 0)
+        return {"vertical": vertical, "horizontal": axes[-1]}
 
     def output_shape(self, x: Shape, channels: int) -> Shape:
         return (x[0], *self.outputs, channels)

@@ -216,7 +216,7 @@ class Clamp(Activation):
         return jnp.clip(x, self.min, self.max)
 
 
-class _Shifted(Layer):
+class _ScaleAndShift(Layer):
     """Base class for layers that apply an elementwise function to ``scale * x + shift``."""
 
     scale: float = 1.0
@@ -233,7 +233,7 @@ class _Shifted(Layer):
 
 
 @register_layer("exp")
-class Exp(_Shifted):
+class Exp(_ScaleAndShift):
     """Elementwise exponential: ``base ** (scale * x + shift)``."""
 
     base: Positive | None = None
@@ -244,7 +244,7 @@ class Exp(_Shifted):
 
 
 @register_layer("log")
-class Log(_Shifted):
+class Log(_ScaleAndShift):
     """Elementwise logarithm: ``log(scale * x + shift) / log(base)``."""
 
     base: Positive | None = None
@@ -261,7 +261,7 @@ class Log(_Shifted):
 
 
 @register_layer("power")
-class Power(_Shifted):
+class Power(_ScaleAndShift):
     """Elementwise power: ``(scale * x + shift) ** power``.
 
     With the default power of 1, it scales and shifts by constants.

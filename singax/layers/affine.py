@@ -25,16 +25,16 @@ class _Broadcast(Layer):
 
     def check(self, *inputs: Spec) -> None:
         sizes = self._sizes(inputs[0])
-        if len(inputs) == 2 and _long(inputs[1].shape[1:]) != _long(sizes):
+        if len(inputs) == 2 and _without_ones(inputs[1].shape[1:]) != _without_ones(sizes):
             raise InputError(
                 f"its second input should be {show((inputs[0].shape[0], *sizes))}",
                 hint="list under axis the first input's axes that the second input has too",
             )
 
-    def _learned(self, x: Spec, value: float) -> Param:
+    def _constant_param(self, x: Spec, value: float) -> Param:
         return Param(self._sizes(x) or (1,), Constant(value=value))
 
-    def _spread(self, values: Array, x: Array, rows: int = 1) -> Array:
+    def _expanded(self, values: Array, x: Array, rows: int = 1) -> Array:
         """Reshape ``values`` so that they broadcast against ``x`` along the layer's axes."""
         axes = feature_axes(self.axis, x)
         return values.reshape(rows, *(x.shape[a] if a in axes else 1 for a in range(1, x.ndim)))
@@ -42,12 +42,12 @@ class _Broadcast(Layer):
     def _operand(self, name: str, params: Arrays, inputs: Inputs) -> Array:
         """The second input if there is one, or else the parameter ``name``, ready to broadcast."""
         x = inputs[0]
-        return (
-            self._spread(inputs[1], x, x.shape[0]) if inputs[1:] else self._spread(params[name], x)
-        )
+        if len(inputs) == 2:
+            return self._expanded(inputs[1], x, x.shape[0])
+        return self._expanded(params[name], x)
 
 
-def _long(sizes: tuple[int, ...]) -> list[int]:
+def _without_ones(sizes: tuple[int, ...]) -> list[int]:
     return [size for size in sizes if size != 1]
 
 
@@ -63,12 +63,12 @@ class Scale(_Broadcast):
     """Whether to add a learned ``bias``, which starts at 0, after scaling."""
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
-        scale = {} if inputs[1:] else {"scale": self._learned(inputs[0], 1)}
-        return scale | ({"bias": self._learned(inputs[0], 0)} if self.bias else {})
+        scale = {} if inputs[1:] else {"scale": self._constant_param(inputs[0], 1)}
+        return scale | ({"bias": self._constant_param(inputs[0], 0)} if self.bias else {})
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         y = inputs[0] * self._operand("scale", params, inputs)
-        return (y + self._spread(params["bias"], y) if self.bias else y,), state
+        return (y + self._expanded(params["bias"], y) if self.bias else y,), state
 
 
 @register_layer("bias")
@@ -79,7 +79,7 @@ class Bias(_Broadcast):
     """
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
-        return {} if inputs[1:] else {"bias": self._learned(inputs[0], 0)}
+        return {} if inputs[1:] else {"bias": self._constant_param(inputs[0], 0)}
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         return (inputs[0] + self._operand("bias", params, inputs),), state

@@ -55,7 +55,7 @@ class Math(Layer):
         if len(inputs) != (count := 1 if self.function in UNARY else 2):
             raise InputError(f"{self.function} takes {count} input(s), not {len(inputs)}")
         a, b = inputs[0].shape, inputs[-1].shape
-        if len(a) != len(b) or any(1 != m != n != 1 for m, n in zip(a, b, strict=True)):
+        if len(a) != len(b) or any(m != n and 1 not in (m, n) for m, n in zip(a, b, strict=True)):
             raise InputError(
                 "its inputs do not broadcast", hint="a reshape layer can add axes of size 1"
             )

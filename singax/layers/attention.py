@@ -77,13 +77,13 @@ class Attention(Layer):
         def by_head(name: str, x: Array) -> Array:
             return project(name, x).reshape(*x.shape[:2], self.heads, -1)
 
-        x, source, seen = inputs[0], inputs[-1], context.masks[-1]
+        x, source, key_mask = inputs[0], inputs[-1], context.masks[-1]
         attended = _attend(
             by_head("query", x),
             by_head("key", source),
             # If every key is masked the softmax is uniform, and the output must still be zero.
-            masks.fill(by_head("value", source), seen),
-            mask=None if seen is None else seen[:, None, None, :],
+            masks.fill(by_head("value", source), key_mask),
+            mask=None if key_mask is None else key_mask[:, None, None, :],
             causal=self.causal,
         )
         return (project("output", attended.reshape(*x.shape[:2], -1)),), state
@@ -98,8 +98,8 @@ def _attend(query: Array, key: Array, value: Array, *, mask: Array | None, causa
     if query.dtype != jnp.float16:
         return attend(query, key, value)
 
-    def widened(*arrays: Array) -> Array:
+    def in_float32(*arrays: Array) -> Array:
         return attend(*(x.astype(jnp.float32) for x in arrays)).astype(jnp.float16)
 
     # For float16, JAX asks for a dot algorithm that XLA does not implement on the CPU.
-    return jax.lax.platform_dependent(query, key, value, cpu=widened, default=attend)
+    return jax.lax.platform_dependent(query, key, value, cpu=in_float32, default=attend)

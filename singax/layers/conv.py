@@ -168,24 +168,25 @@ class ConvTranspose(_Convolution):
     down.
     """
 
-    def _cuts(self, axes: int) -> Pairs:
+    def _crops(self, axes: int) -> Pairs:
         """The positions cropped from each side of the full output; a negative number pads it."""
         if self.padding == "same":
             excess = [w - s for w, s in zip(self._window(axes), self._strides(axes), strict=True)]
-            cuts = tuple((max(e, 0) // 2, e - max(e, 0) // 2) for e in excess)
+            crops = tuple((max(e, 0) // 2, e - max(e, 0) // 2) for e in excess)
         else:
-            cuts = margins(0 if self.padding == "valid" else self.padding, axes)
+            crops = margins(0 if self.padding == "valid" else self.padding, axes)
         extra = per_axis(self.output_padding, axes, "output_padding")
-        return tuple((lo, hi - more) for (lo, hi), more in zip(cuts, extra, strict=True))
+        return tuple((lo, hi - more) for (lo, hi), more in zip(crops, extra, strict=True))
 
-    def _footprint(self, axes: int) -> list[int]:
+    def _size_for_one_input(self, axes: int) -> list[int]:
         """The output's size along each spatial axis for an input of size 1."""
-        return [w - sum(cut) for w, cut in zip(self._window(axes), self._cuts(axes), strict=True)]
+        pairs = zip(self._window(axes), self._crops(axes), strict=True)
+        return [window - sum(crop) for window, crop in pairs]
 
     def check(self, *inputs: Spec) -> None:
         super().check(*inputs)
         sizes = np.array(spatial(inputs[0]))
-        result = (sizes - 1) * self._strides(len(sizes)) + self._footprint(len(sizes))
+        result = (sizes - 1) * self._strides(len(sizes)) + self._size_for_one_input(len(sizes))
         if result.min() < 1:
             raise InputError(
                 f"its padding cuts its output down to {show(result.clip(0).tolist())}",
@@ -194,12 +195,12 @@ class ConvTranspose(_Convolution):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         x, axes = context.filled(inputs[0]), inputs[0].ndim - 2
-        cuts = zip(self._window(axes), self._cuts(axes), strict=True)
+        crops = zip(self._window(axes), self._crops(axes), strict=True)
         channels_last = (0, axes + 1, *range(1, axes + 1))
         convolve = functools.partial(
             lax.conv_general_dilated,
             window_strides=(1,) * axes,
-            padding=[(window - 1 - lo, window - 1 - hi) for window, (lo, hi) in cuts],
+            padding=[(window - 1 - lo, window - 1 - hi) for window, (lo, hi) in crops],
             lhs_dilation=self._strides(axes),
             rhs_dilation=self._dilations(axes),
             dimension_numbers=lax.ConvDimensionNumbers(
@@ -212,5 +213,5 @@ class ConvTranspose(_Convolution):
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         axes = output.ndim - 2
-        beyond = np.arange(output.shape[1]) - self._footprint(axes)[0]
+        beyond = np.arange(output.shape[1]) - self._size_for_one_input(axes)[0]
         return masks.at(context.masks[0], beyond // self._strides(axes)[0] + 1)

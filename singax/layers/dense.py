@@ -1,6 +1,5 @@
 """The fully connected layer."""
 
-import jax
 from jax import Array
 
 from singax.base.options import Count
@@ -43,10 +42,7 @@ class Dense(Fusable):
         weight, bias = params["weight"], params.get("bias")
         if x.ndim == 2:  # a masked [batch, time] input: its padding must not reach the sum
             x = context.filled(x)
-        if residual is None:
-            return context.kernels.dense(x, weight, bias, relu=relu), state
-        y = context.kernels.dense(x, weight, bias) + residual
-        return jax.nn.relu(y) if relu else y, state
+        return context.kernels.dense(x, weight, bias, residual=residual, relu=relu), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0] if output.ndim > 2 else None

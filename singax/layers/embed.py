@@ -54,12 +54,12 @@ class Embed(Layer):
         tokens = inputs[0].astype(jnp.int32)
         if self.padding is None:
             return (self._vectors(params, tokens),), state
-        real = tokens != self.padding
-        vectors = self._vectors(params, jnp.where(real, tokens, 0))
-        return (jnp.where(real[..., None], vectors, 0),), state
+        valid = tokens != self.padding
+        vectors = self._vectors(params, jnp.where(valid, tokens, 0))
+        return (jnp.where(valid[..., None], vectors, 0),), state
 
     def _vectors(self, params: Arrays, tokens: Array) -> Array:
-        vectors = _rows(params["weight"], tokens)
+        vectors = _lookup(params["weight"], tokens)
         return vectors + params["bias"] if self.bias else vectors
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
@@ -100,9 +100,8 @@ class PositionEmbed(Layer):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), mask = inputs, context.masks[0]
-        self.check(
-            Spec(x.shape, x.dtype)
-        )  # Generation calls a net on other lengths than it trained.
+        # Text generation calls the net on other lengths than it was built for.
+        self.check(Spec(x.shape, x.dtype))
         _, length, features = x.shape
         if self.mode == "learned":
             table = params["weight"][:length]
@@ -156,6 +155,6 @@ def _sinusoids(length: int, features: int) -> np.ndarray:
     return np.where(feature % 2, np.cos(angles), np.sin(angles))
 
 
-def _rows(table: Array, tokens: Array) -> Array:
+def _lookup(table: Array, tokens: Array) -> Array:
     # An out-of-range id that escaped the data checks gives NaN, not another token's vector.
     return table.at[tokens].get(mode="fill", wrap_negative_indices=False)

@@ -33,14 +33,14 @@ INITIALIZERS = Registry("initializer", Initializer)
 register_initializer = INITIALIZERS.register
 
 
-def _drawn(sampler: Callable[..., Array], key: Array, shape: Shape, *options: Any) -> Array:
+def _sample(sampler: Callable[..., Array], key: Array, shape: Shape, *options: Any) -> Array:
     """Draw ``sampler(key, shape)`` as a flat array, which XLA compiles four times as fast."""
     return sampler(key, (math.prod(shape),), *options).reshape(shape)
 
 
 @register_initializer("constant")
 class Constant(Initializer):
-    """Initializes every element to ``value``."""
+    """Constant initialisation: sets every element to ``value``."""
 
     value: float = 0.0
     """The initial value of every element."""
@@ -65,7 +65,7 @@ class Uniform(Initializer):
         return self
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        return _drawn(jax.random.uniform, key, shape, jnp.float32, self.low, self.high)
+        return _sample(jax.random.uniform, key, shape, jnp.float32, self.low, self.high)
 
 
 @register_initializer("gaussian")
@@ -83,7 +83,7 @@ class Gaussian(Initializer):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         value_key, keep_key = jax.random.split(key)
-        values = self.mean + self.std * _drawn(jax.random.normal, value_key, shape, jnp.float32)
+        values = self.mean + self.std * _sample(jax.random.normal, value_key, shape, jnp.float32)
         if self.sparse is None:
             return values
         return values * jax.random.bernoulli(keep_key, self.sparse / shape[-1], shape)
@@ -111,7 +111,7 @@ class Xavier(_FanScaled):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         limit = math.sqrt(3 / self.n(shape))
-        return _drawn(jax.random.uniform, key, shape, jnp.float32, -limit, limit)
+        return _sample(jax.random.uniform, key, shape, jnp.float32, -limit, limit)
 
 
 @register_initializer("msra")
@@ -122,7 +122,7 @@ class Msra(_FanScaled):
     """
 
     def __call__(self, key: Array, shape: Shape) -> Array:
-        return math.sqrt(2 / self.n(shape)) * _drawn(jax.random.normal, key, shape, jnp.float32)
+        return math.sqrt(2 / self.n(shape)) * _sample(jax.random.normal, key, shape, jnp.float32)
 
 
 @register_initializer("positive_unit_ball")
@@ -131,13 +131,13 @@ class PositiveUnitBall(Initializer):
 
     def __call__(self, key: Array, shape: Shape) -> Array:
         _check_axes(self, shape, 2, "a weight matrix or filter")
-        values = 1 - _drawn(jax.random.uniform, key, shape, jnp.float32)
+        values = 1 - _sample(jax.random.uniform, key, shape, jnp.float32)
         return values / values.sum(tuple(range(len(shape) - 1)), keepdims=True)
 
 
 @register_initializer("bilinear")
 class Bilinear(Initializer):
-    """Initializes a convolution's weight to the bilinear interpolation filter.
+    """Fills a convolution's weight with the bilinear interpolation filter.
 
     Every pair of channels gets the same filter. A ``conv_transpose`` with a group for each channel,
     stride ``f``, kernel ``2 * f - f % 2`` and padding ``f // 2`` then upsamples by ``f``.

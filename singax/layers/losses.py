@@ -55,7 +55,7 @@ class _CrossEntropy(_Averaged, _ClassLoss):
     def readout(self, prediction: Array) -> Array:
         return jax.nn.softmax(prediction)
 
-    def _wanted(self, inputs: Inputs, context: Context) -> tuple[Array, Array]:
+    def _label_distributions(self, inputs: Inputs, context: Context) -> tuple[Array, Array]:
         """The labels as distributions over the classes, and a mask of those not ignored."""
         logits, numbers, counts = targets.classified(inputs, context, self.ignore)
         if targets.is_distribution(*inputs):
@@ -63,10 +63,11 @@ class _CrossEntropy(_Averaged, _ClassLoss):
         return jax.nn.one_hot(numbers, logits.shape[-1], dtype=logits.dtype), counts
 
 
-def _cross_entropy(logits: Array, wanted: Array) -> Array:
-    surprise = -jax.nn.log_softmax(logits)
+def _cross_entropy(logits: Array, target_probs: Array) -> Array:
+    neg_log_probs = -jax.nn.log_softmax(logits)
     # A class that is ruled out by a logit of minus infinity must not give 0 * inf.
-    return (jnp.where((wanted == 0) & jnp.isinf(surprise), 0, surprise) * wanted).sum(-1)
+    ruled_out = (target_probs == 0) & jnp.isinf(neg_log_probs)
+    return (jnp.where(ruled_out, 0, neg_log_probs) * target_probs).sum(-1)
 
 
 @register_layer("softmax_loss")
@@ -96,13 +97,15 @@ class SoftmaxLoss(_CrossEntropy):
             )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        logits, (wanted, counts) = inputs[0], self._wanted(inputs, context)
-        smoothed = wanted * (1 - self.label_smoothing) + self.label_smoothing / logits.shape[-1]
+        logits, (target_probs, counts) = inputs[0], self._label_distributions(inputs, context)
+        smoothing = self.label_smoothing
+        smoothed = target_probs * (1 - smoothing) + smoothing / logits.shape[-1]
         if self.class_weights is None:
             sums = mean_of(_cross_entropy(logits, smoothed), context, counts)
         else:
             weights = jnp.asarray(self.class_weights, logits.dtype)
-            costs, shares = _cross_entropy(logits, smoothed * weights), (wanted * weights).sum(-1)
+            costs = _cross_entropy(logits, smoothed * weights)
+            shares = (target_probs * weights).sum(-1)
             total, count = (mean_of(terms, context, counts)["total"] for terms in (costs, shares))
             sums = {"total": total, "count": count}
         return self._averaged(sums, counts.shape, context)
@@ -138,10 +141,10 @@ class InfogainLoss(_CrossEntropy):
             )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        logits, (wanted, counts) = inputs[0], self._wanted(inputs[:2], context)
+        logits, (target_probs, counts) = inputs[0], self._label_distributions(inputs[:2], context)
         matrix = jnp.asarray(inputs[2] if self.matrix is None else self.matrix, logits.dtype)
-        credit = jnp.matmul(wanted, matrix.reshape(-1, logits.shape[-1]), precision="highest")
-        sums = mean_of(_cross_entropy(logits, credit), context, counts)
+        gains = jnp.matmul(target_probs, matrix.reshape(-1, logits.shape[-1]), precision="highest")
+        sums = mean_of(_cross_entropy(logits, gains), context, counts)
         return self._averaged(sums, counts.shape, context)
 
 
@@ -157,8 +160,8 @@ class NllLoss(_CrossEntropy):
         return prediction
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        wanted, counts = self._wanted(inputs, context)
-        costs = -(wanted * jnp.log(jnp.maximum(inputs[0], 1e-20))).sum(-1)
+        target_probs, counts = self._label_distributions(inputs, context)
+        costs = -(target_probs * jnp.log(jnp.maximum(inputs[0], 1e-20))).sum(-1)
         return self._averaged(mean_of(costs, context, counts), counts.shape, context)
 
 
@@ -178,8 +181,8 @@ class HingeLoss(_ClassLoss):
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         scores, numbers, counts = targets.classified(inputs, context, self.ignore)
         own = numbers[..., None] == jnp.arange(scores.shape[-1])
-        shortfall = jax.nn.relu(1 - jnp.where(own, scores, -scores))
-        costs = jnp.square(shortfall) if self.norm == "l2" else shortfall
+        violations = jax.nn.relu(1 - jnp.where(own, scores, -scores))
+        costs = jnp.square(violations) if self.norm == "l2" else violations
         cost = costs[..., 1] if targets.is_binary(inputs[0]) else costs.sum(-1)
         return mean_of(cost, context, counts)
 

@@ -80,7 +80,7 @@ class Accuracy(_DecisionMetric):
         return mean_of((ahead.sum(-1) < self.top_k) & ~jnp.isnan(own[..., 0]), context, counts)
 
 
-class _Retrieval(_DecisionMetric):
+class _PrecisionRecall(_DecisionMetric):
     """Base class for precision, recall and F1.
 
     Each is a ratio of three per-class counts: the true positives (``hits``), the ``predicted``
@@ -114,14 +114,14 @@ class _Retrieval(_DecisionMetric):
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         scores, numbers, counts = self._classified(inputs, context)
-        weights, guesses = counted(numbers.shape, context, counts), scores.argmax(-1)
+        weights, predictions = counted(numbers.shape, context, counts), scores.argmax(-1)
 
         def tally(classes: Array, weights: Array) -> Array:
             return jnp.zeros(scores.shape[-1], weights.dtype).at[classes].add(weights)
 
         return {
-            "hits": tally(numbers, weights * (guesses == numbers)),
-            "predicted": tally(guesses, weights),
+            "hits": tally(numbers, weights * (predictions == numbers)),
+            "predicted": tally(predictions, weights),
             "actual": tally(numbers, weights),
         }
 
@@ -129,47 +129,47 @@ class _Retrieval(_DecisionMetric):
         hits, predicted, actual = (
             np.asarray(sums[k], float) for k in ("hits", "predicted", "actual")
         )
-        chances = self._chances(predicted, actual)
+        denominators = self._denominators(predicted, actual)
         average = self._average(len(hits))
         if average == "micro":
-            return float(_ratio(hits.sum(), chances.sum()))
-        scores, seen = _ratio(hits, chances), predicted + actual > 0
+            return float(_ratio(hits.sum(), denominators.sum()))
+        scores, seen = _ratio(hits, denominators), predicted + actual > 0
         if average == "binary":
             return float(scores[self.positive])
         return float(_ratio(scores.sum(), seen.sum()))
 
-    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    def _denominators(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         """The per-class count by which this metric divides the true positives."""
         raise NotImplementedError
 
 
 @register_layer("precision")
-class Precision(_Retrieval):
+class Precision(_PrecisionRecall):
     """Precision: ``TP / (TP + FP)``, the fraction of a class's predictions that are correct.
 
     It is 0 for a class that is never predicted.
     """
 
-    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    def _denominators(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return predicted
 
 
 @register_layer("recall")
-class Recall(_Retrieval):
+class Recall(_PrecisionRecall):
     """Recall: ``TP / (TP + FN)``, the fraction of a class's examples that are predicted as it.
 
     It is 0 for a class that never occurs.
     """
 
-    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    def _denominators(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return actual
 
 
 @register_layer("f1")
-class F1(_Retrieval):
+class F1(_PrecisionRecall):
     """F1 score, the harmonic mean of precision and recall: ``2 * TP / (2 * TP + FP + FN)``."""
 
-    def _chances(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    def _denominators(self, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
         return (predicted + actual) / 2
 
 
@@ -204,12 +204,13 @@ class Auc(_ClassMetric):
         if len(present) < 2 or np.isnan(scores).any():
             return math.nan
         if scores.shape[-1] == 2:
-            return _area(scores[:, 1] - scores[:, 0], sums["labels"] == 1, weights)
+            return _roc_auc(scores[:, 1] - scores[:, 0], sums["labels"] == 1, weights)
         ranks = scores - np.logaddexp.reduce(scores, -1, keepdims=True)
-        return float(np.mean([_area(ranks[:, c], sums["labels"] == c, weights) for c in present]))
+        per_class = [_roc_auc(ranks[:, c], sums["labels"] == c, weights) for c in present]
+        return float(np.mean(per_class))
 
 
-def _area(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
+def _roc_auc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> float:
     """The weighted ROC AUC of one score per example, where ``positive`` marks class 1."""
     _, level = np.unique(scores, return_inverse=True)
     ones, zeros = np.bincount(level, weights * positive), np.bincount(level, weights * ~positive)
@@ -222,10 +223,11 @@ class Perplexity(_ClassMetric):
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         logits, numbers, counts = targets.classified(inputs, context, self.ignore)
-        surprise = -jax.nn.log_softmax(logits)
+        neg_log_probs = -jax.nn.log_softmax(logits)
         if targets.is_distribution(*inputs):
-            return mean_of((surprise * inputs[1]).sum(-1, where=inputs[1] > 0), context, counts)
-        own = jnp.take_along_axis(surprise, numbers[..., None], -1)
+            entropies = (neg_log_probs * inputs[1]).sum(-1, where=inputs[1] > 0)
+            return mean_of(entropies, context, counts)
+        own = jnp.take_along_axis(neg_log_probs, numbers[..., None], -1)
         return mean_of(own[..., 0], context, counts)
 
     def value(self, sums: Sums) -> float:
@@ -268,10 +270,8 @@ class R2(_ValueMetric):
         positions = [mask.shape for mask in context.masks if mask is not None]
         one_output = errors.ndim == 1 or errors.shape in positions
         columns = (-1, 1 if one_output else errors.shape[-1])
-        target, weights = (
-            inputs[1].reshape(columns),
-            counted(errors.shape, context).reshape(columns),
-        )
+        target = inputs[1].reshape(columns)
+        weights = counted(errors.shape, context).reshape(columns)
         count = weights.sum(0)
         origin = jnp.where(count > 0, target[weights[:, 0].argmax()], 0)
         shifted = jnp.where(weights > 0, target - origin, 0)

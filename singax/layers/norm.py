@@ -55,7 +55,7 @@ class BatchNorm(Fusable):
     """Normalise with the batch's own statistics in validation and testing too."""
 
     @model_validator(mode="after")
-    def _moves(self) -> Self:
+    def _statistics_can_change(self) -> Self:
         if self.momentum == 1 and not self.debias:
             raise ValueError("a momentum of 1 would keep the starting values; it needs debias")
         return self
@@ -94,24 +94,28 @@ class BatchNorm(Fusable):
         scale = params["scale"] if self.scale else jnp.ones(x.shape[-1], x.dtype)
         bias = params["bias"] if self.bias else jnp.zeros(x.shape[-1], x.dtype)
         if self.batch_statistics and not (context.training or context.frozen):
-            centred, _, var = moments.centre(x, axes, _real(x, context))
+            centred, _, var = moments.centre(x, axes, _unpadded(x, context))
         elif not context.training or context.frozen:
             centred, var = x - state["mean"], state["var"]
         elif valid is None:
             y, mean, var = context.kernels.batch_norm(
                 x, scale, bias, eps=self.eps, residual=residual, relu=relu
             )
-            return y, self._averaged(state, mean, var, math.prod(x.shape[:-1]))
+            return y, self._updated_statistics(state, mean, var, math.prod(x.shape[:-1]))
         else:
             centred, mean, var = moments.centre(x, axes, valid)
             count = jnp.broadcast_to(valid, x.shape).sum(axes)
-            moved = lax.stop_gradient(self._averaged(state, mean.ravel(), var.ravel(), count))
+            moved = lax.stop_gradient(
+                self._updated_statistics(state, mean.ravel(), var.ravel(), count)
+            )
             state = {k: jnp.where(count[: len(v)] > 0, v, state[k]) for k, v in moved.items()}
         y = (centred * (scale * lax.rsqrt(var + self.eps)) + bias).astype(x.dtype)
         y = y if residual is None else y + residual
         return jax.nn.relu(y) if relu else y, state
 
-    def _averaged(self, state: Arrays, mean: Array, var: Array, count: Array | int) -> Arrays:
+    def _updated_statistics(
+        self, state: Arrays, mean: Array, var: Array, count: Array | int
+    ) -> Arrays:
         """The running statistics after a batch with ``count`` values in each channel."""
         batch = {"mean": mean, "var": var * (count / jnp.maximum(count - 1, 1))}
         if not self.debias:
@@ -120,7 +124,7 @@ class BatchNorm(Fusable):
         return {k: state[k] + (batch[k] - state[k]) / seen for k in batch} | {"count": seen}
 
 
-def _real(x: Array, context: Context) -> Array | None:
+def _unpadded(x: Array, context: Context) -> Array | None:
     """A mask of ``x`` without sequence padding and the examples that pad an evaluation batch."""
     rows = context.weights
     kept = masks.against(rows > 0, x) if rows is not None and rows.shape == x.shape[:1] else None
@@ -128,11 +132,15 @@ def _real(x: Array, context: Context) -> Array | None:
 
 
 def _scale_and_bias(x: Spec, scale: bool, bias: bool) -> dict[str, Param]:
-    starts = {"scale": (scale, 1.0), "bias": (bias, 0.0)}
-    return {k: Param(x.shape[-1:], Constant(value=v)) for k, (kept, v) in starts.items() if kept}
+    params = {}
+    if scale:
+        params["scale"] = Param(x.shape[-1:], Constant(value=1.0))
+    if bias:
+        params["bias"] = Param(x.shape[-1:], Constant(value=0.0))
+    return params
 
 
-class _RowNorm(Layer):
+class _PerExampleNorm(Layer):
     """Base class for norms that use per-example statistics, and so act alike in every phase."""
 
     eps: Positive = 1e-5
@@ -160,7 +168,7 @@ class _RowNorm(Layer):
 
 
 @register_layer("layer_norm")
-class LayerNorm(_RowNorm):
+class LayerNorm(_PerExampleNorm):
     """Layer normalisation over the last axis: ``(x - mean) / sqrt(var + eps) * scale + bias``.
 
     ``scale`` starts at 1 and ``bias`` at 0.
@@ -172,7 +180,7 @@ class LayerNorm(_RowNorm):
 
 
 @register_layer("rms_norm")
-class RmsNorm(_RowNorm):
+class RmsNorm(_PerExampleNorm):
     """RMS normalisation over the last axis: ``x / sqrt(mean(x ** 2) + eps) * scale``.
 
     ``scale`` starts at 1.
@@ -187,7 +195,7 @@ class RmsNorm(_RowNorm):
 
 
 @register_layer("group_norm")
-class GroupNorm(_RowNorm):
+class GroupNorm(_PerExampleNorm):
     """Group normalisation: ``(x - mean) / sqrt(var + eps) * scale + bias``.
 
     The statistics are taken over a group of channels and all positions of one example. With one

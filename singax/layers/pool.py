@@ -88,7 +88,7 @@ class MaxPool(_Pool):
     """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        x = _lowered(inputs[0], context)
+        x = _fill_with_lowest(inputs[0], context)
         y = context.kernels.max_pool(x, **self._window(x.shape[1:-1]))
         return (masks.fill(y, self.mask(y, inputs, context)),), state
 
@@ -156,7 +156,7 @@ class GlobalMaxPool(_GlobalPool):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), mask = inputs, context.masks[0]
-        y = _lowered(x, context).max(tuple(range(1, x.ndim - 1)), keepdims=self.keep_dims)
+        y = _fill_with_lowest(x, context).max(tuple(range(1, x.ndim - 1)), keepdims=self.keep_dims)
         return (y if mask is None else masks.fill(y, mask.any(1)),), state
 
 
@@ -202,6 +202,6 @@ class Spp(Layer):
         return (jnp.hstack([y.reshape(x.shape[0], -1) for y in ordered]),), state
 
 
-def _lowered(x: Array, context: Context) -> Array:
+def _fill_with_lowest(x: Array, context: Context) -> Array:
     """Fill the masked positions of ``x`` with its dtype's lowest number, for a maximum to skip."""
     return context.filled(x, float(jnp.finfo(x.dtype).min))

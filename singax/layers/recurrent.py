@@ -55,12 +55,22 @@ class _Recurrent(Layer):
     carried: ClassVar[tuple[str, ...]] = ("hidden",)
     """The names of the state arrays that pass from one step to the next."""
 
+    @property
+    def _static_index(self) -> int:
+        """The position of the ``static`` input: after the sequence and any ``resets``."""
+        return 2 if self.resets else 1
+
     def check(self, *inputs: Spec) -> None:
         check_sequence(inputs[0])
         rows, time, _ = inputs[0].shape
-        features = inputs[min(1 + self.resets, len(inputs) - 1)].shape[-1:]
-        wanted = [(rows, time)] * self.resets + [(rows, *features)] * self.static
-        wanted += [(rows, self.units)] * (self.expose_state * len(self.carried))
+        wanted: list[tuple[int, ...]] = []
+        if self.resets:
+            wanted.append((rows, time))
+        if self.static:
+            static = inputs[min(self._static_index, len(inputs) - 1)]
+            wanted.append((rows, *static.shape[-1:]))
+        if self.expose_state:
+            wanted += [(rows, self.units) for _ in self.carried]
         if [x.shape for x in inputs[1:]] != wanted:
             raise InputError(
                 f"after the sequence it takes {' and '.join(map(show, wanted)) or 'no input'}",
@@ -69,21 +79,21 @@ class _Recurrent(Layer):
         if wanted and self.bidirectional:
             raise InputError("a bidirectional layer takes one input", hint="use one direction")
 
-    def _drawn(self, rows: int) -> Param:
+    def _weight(self, rows: int) -> Param:
         limit = 1 / math.sqrt(self.units)
         return Param((rows, self.gates * self.units), Uniform(low=-limit, high=limit))
 
     def _one_direction(self, features: int) -> dict[str, Param]:
         return {
-            "weight": self._drawn(features),
-            "hidden_weight": self._drawn(self.units),
+            "weight": self._weight(features),
+            "hidden_weight": self._weight(self.units),
             "bias": Param((self.gates * self.units,), Constant()),
         }
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         forward = self._one_direction(inputs[0].shape[-1])
         if self.static:
-            forward["static_weight"] = self._drawn(inputs[1 + self.resets].shape[-1])
+            forward["static_weight"] = self._weight(inputs[self._static_index].shape[-1])
         reverse = {_REVERSE + name: param for name, param in forward.items()}
         return forward | reverse if self.bidirectional else forward
 
@@ -122,18 +132,18 @@ class _Recurrent(Layer):
         """Run one direction with ``lax.scan``, and return all outputs and the final state."""
 
         def step(old: Carry, at: tuple[Array, Array | None, Array | None]) -> tuple[Carry, Array]:
-            projected, kept, real = at
+            projected, kept, valid = at
             before = old if kept is None else tuple(kept[:, None] * part for part in old)
             new = self._cell(params, projected, *before)
-            if real is None:
+            if valid is None:
                 return new, new[0]
-            held = (jnp.where(real[:, None], a, b) for a, b in zip(new, old, strict=True))
-            return tuple(held), jnp.where(real[:, None], new[0], 0)
+            held = (jnp.where(valid[:, None], a, b) for a, b in zip(new, old, strict=True))
+            return tuple(held), jnp.where(valid[:, None], new[0], 0)
 
         x = inputs[0].swapaxes(0, 1)
         projected = context.kernels.dense(x, params["weight"], params["bias"])
         if self.static:
-            projected += inputs[1 + self.resets] @ params["static_weight"]
+            projected += inputs[self._static_index] @ params["static_weight"]
         along = projected, inputs[1].T if self.resets else None, None if mask is None else mask.T
         carry, y = jax.lax.scan(step, carry, along)
         return y.swapaxes(0, 1), carry

@@ -173,7 +173,7 @@ class Split(_Rearrangement):
     """The indices at which the second and later pieces begin. Give this or ``parts``."""
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _parts_or_points(self) -> Self:
         if (self.parts is None) == (self.points is None):
             raise ValueError("it needs either parts or points")
         return self

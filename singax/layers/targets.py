@@ -31,7 +31,7 @@ def check_labels(scores: Spec, labels: Spec) -> None:
     Each example or position needs one class index, or one distribution over the classes.
     """
     rows = scores.shape[:-1] or scores.shape
-    if labels.shape != scores.shape and _sizes(labels.shape) != _sizes(rows):
+    if labels.shape != scores.shape and _squeezed(labels.shape) != _squeezed(rows):
         raise InputError(
             f"its labels should be {show(rows)}, one for each row of scores",
             hint="a flatten, global_avg_pool or last layer leaves one row per image or sequence"
@@ -40,7 +40,7 @@ def check_labels(scores: Spec, labels: Spec) -> None:
         )
 
 
-def _sizes(shape: tuple[int, ...]) -> tuple[int, ...]:
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (*shape[:1], *(size for size in shape[1:] if size != 1))
 
 
@@ -86,7 +86,7 @@ def check_targets(prediction: Spec, target: Spec) -> None:
 
     Broadcasting them would give a silently wrong loss.
     """
-    if _sizes(prediction.shape) != _sizes(target.shape):
+    if _squeezed(prediction.shape) != _squeezed(target.shape):
         raise InputError(
             "its inputs differ in shape",
             hint="give the last layer as many units as the target has values",

@@ -17,9 +17,13 @@ from singax.updaters.schedules import Constant
 from singax.updaters.updater import Transformation, Updater, register_updater
 
 
-def _descent(decay: Transformation, scaler: Transformation, rate: Array | float) -> Transformation:
+def _descent(
+    decay: Transformation, scaler: Transformation, learning_rate: Array | float
+) -> Transformation:
     """Chain weight decay, a gradient scaler and the learning rate, in that order."""
-    return optax.named_chain(("decay", decay), ("scaler", scaler), ("rate", optax.scale(-rate)))
+    return optax.named_chain(
+        ("decay", decay), ("scaler", scaler), ("rate", optax.scale(-learning_rate))
+    )
 
 
 @register_updater("sgd")
@@ -137,17 +141,18 @@ class AdaMax(_Moments):
     bias_correction: Literal["moments", "none"] = "moments"
     """Whether the first moment is bias-corrected. SINGA's AdaMax has ``none``."""
 
-    def _peak(self, u: Array, g: Array) -> Array:
+    def _infinity_norm(self, u: Array, g: Array) -> Array:
         return jnp.maximum(self.beta2 * u, jnp.abs(g)) + self.eps
 
     def _direction(self, m: Array, u: Array, t: Array) -> Array:
         return (m if self.bias_correction == "none" else m / (1 - self.beta1**t)) / u
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        return _descent(decay, scale_by_moments(self.beta1, self._peak, self._direction), rate)
+        scaler = scale_by_moments(self.beta1, self._infinity_norm, self._direction)
+        return _descent(decay, scaler, rate)
 
 
-class _Rooted(Updater):
+class _RootScaled(Updater):
     """The options that AdaGrad and RMSProp share."""
 
     eps: Positive = 1e-8
@@ -159,7 +164,7 @@ class _Rooted(Updater):
 
 
 @register_updater("adagrad")
-class AdaGrad(_Rooted):
+class AdaGrad(_RootScaled):
     """The AdaGrad optimizer, which scales by the sum of all past squared gradients.
 
     For a parameter ``w`` with gradient ``g``:
@@ -173,7 +178,7 @@ class AdaGrad(_Rooted):
 
 
 @register_updater("rmsprop")
-class RmsProp(_Rooted):
+class RmsProp(_RootScaled):
     """The RMSProp optimizer, which scales by a moving average of the squared gradient.
 
     For a parameter ``w`` with gradient ``g``:
@@ -239,7 +244,8 @@ class Optax(Updater):
         if self.name == "rprop" and (self.schedule.warmup or type(self.schedule) is not Constant):
             raise ValueError("rprop reads the rate only at the start, so it takes no schedule")
         known = set(inspect.signature(optimizers[self.name]).parameters) - {"learning_rate"}
-        for key in sorted(self.options.keys() - known):
+        if unknown := self.options.keys() - known:
+            key = min(unknown)
             raise ValueError(f'{self.name} has no option "{key}"; {suggest(key, known)}')
         try:
             jax.eval_shape(self._one_update)

@@ -130,7 +130,7 @@ class _Scope:
             return self.inputs[int(match[1] or 0)]
         return self.outer.resolve(reference, name)
 
-    def twin(self, name: str) -> str:
+    def shared_name(self, name: str) -> str:
         """Map ``name`` into the use of this block whose parameters this use shares, if there is one."""
         inside = self.use.share and name.startswith(self.prefix)
         return f"{self.use.share}/{name.removeprefix(self.prefix)}" if inside else name
@@ -275,7 +275,7 @@ def _inherited(name: str, entry: Entry, scope: _Scope, default: tuple[str, ...])
     owner = entry.share and scope.resolve(entry.share, entry.share)
     params = {short: _tied(options, scope) for short, options in entry.params.items()}
     if use.share:  # the other use of the block owns the parameters, and their settings
-        owner = scope.twin(owner or name)
+        owner = scope.shared_name(owner or name)
         params = {short: options for short, options in params.items() if options.share}
     changes = {
         "inputs": tuple(scope.resolve(edge, producer(edge)) for edge in entry.inputs) or default,
@@ -294,7 +294,7 @@ def _tied(options: ParamOptions, scope: _Scope) -> ParamOptions:
     if options.share is None:
         return options
     owner = scope.resolve(options.share, options.share.rpartition(".")[0])
-    return options.model_copy(update={"share": scope.twin(owner)})
+    return options.model_copy(update={"share": scope.shared_name(owner)})
 
 
 def _copies(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:

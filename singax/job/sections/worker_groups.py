@@ -9,7 +9,7 @@ from singax.base.options import Count, Natural, Options
 
 MAX_GROUPS = 1024
 _SYNC_STEPS_PER_SERVER = 10
-_PATIENCE_SECONDS = 120.0
+_TIMEOUT_SECONDS = 120.0
 
 
 def _address(value: str) -> str:
@@ -83,7 +83,7 @@ class Groups(Options):
     @property
     def group_patience(self) -> float:
         """The seconds to wait for a group: ``group_timeout``, or its default."""
-        return self.group_timeout or _PATIENCE_SECONDS
+        return self.group_timeout or _TIMEOUT_SECONDS
 
     def server_of(self, worker_group: int) -> int:
         """The index of the server group that a worker group sends its gradients to."""
