@@ -1,4 +1,4 @@
-"""The ``singax`` program."""
+"""The ``singax`` program: its table of commands, and the flags that come before a command."""
 
 import gc
 import importlib

@@ -1,16 +1,19 @@
-"""The commands that take a job."""
+"""``singax init``, ``check``, ``bench`` and ``schema``: the commands for working on a job file."""
 
 import json
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from singax.base.units import show_bytes, show_count
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
+
+if TYPE_CHECKING:
+    from singax.profiling.summary import Overview
 
 
 def init(
@@ -27,7 +30,7 @@ def init(
 
         path, guesses = write_starter(folder, data, label)
         result.update(job=str(path), guesses=guesses)
-        print(f"wrote {path}" + ", with these guesses:" * bool(guesses))
+        print(f"wrote {path}, with these guesses:" if guesses else f"wrote {path}")
         for guess in guesses:
             print(f"  - {guess}")
         print(f"next: singax train {shlex.quote(str(path))}")
@@ -37,35 +40,36 @@ def init(
 def check(source: JobSource, as_json: AsJson = False) -> None:
     """Validate a job and its data; show shapes, FLOPs and memory."""
     with command(as_json) as result:
-        from singax.prepare import prepare
-        from singax.prepare.warm_start import initial_weights
-        from singax.profiling.summary import overview
+        from singax.profiling.summary import check_job
 
         job = source.load()
-        prepared = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
-        initial_weights(prepared.job, prepared.net)
-        found = overview(prepared)
-        result.update(asdict(found), rows={} if job.lacks_data else found.rows)
-        rows = [[name, "data", str(shape), "", "", ""] for name, shape in found.fields.items()]
-        for row in found.layers:
-            counts = (
-                f"{row.parameters:,}" * bool(row.parameters),
-                show_count(row.flops) * bool(row.flops),
-            )
-            rows.append([row.name, row.type, str(row.shape or ""), *counts, row.kernel])
-        print_table(["layer", "type", "output", "parameters", "FLOPs", "kernel"], rows, (3, 4))
-        memory = ", ".join(f"{k} {show_bytes(v)}" for k, v in found.memory.items() if k != "total")
-        print(f"\nparameters: {found.parameters:,} ({found.trainable_parameters:,} trainable)")
-        print(f"FLOPs: {show_count(found.flops)} for one row, forward")
-        print(f"memory: about {show_bytes(found.memory['total'])} ({memory})")
-        if not job.lacks_data:
-            print("rows: " + ", ".join(f"{name} {count:,}" for name, count in found.rows.items()))
-        needs = ["data"] * job.lacks_data + ["a loss"] * (not job.has_loss)
-        ready = f"ready to train for {found.steps:,} steps"
-        print(
-            f"{source.job} is",
-            f"sound; to train, it needs {' and '.join(needs)}" if needs else ready,
-        )
+        overview = check_job(job)
+        result.update(asdict(overview), rows={} if job.lacks_data else overview.rows)
+        _print_overview(overview)
+        needs = []
+        if job.lacks_data:
+            needs.append("data")
+        else:
+            print("rows: " + ", ".join(f"{name} {n:,}" for name, n in overview.rows.items()))
+        if not job.has_loss:
+            needs.append("a loss")
+        if needs:
+            print(f"{source.job} is sound; to train, it needs {' and '.join(needs)}")
+        else:
+            print(f"{source.job} is ready to train for {overview.steps:,} steps")
+
+
+def _print_overview(overview: "Overview") -> None:
+    rows = [[name, "data", str(shape), "", "", ""] for name, shape in overview.fields.items()]
+    for row in overview.layers:
+        parameters = f"{row.parameters:,}" if row.parameters else ""
+        flops = show_count(row.flops) if row.flops else ""
+        rows.append([row.name, row.type, str(row.shape or ""), parameters, flops, row.kernel])
+    print_table(["layer", "type", "output", "parameters", "FLOPs", "kernel"], rows, (3, 4))
+    memory = ", ".join(f"{k} {show_bytes(v)}" for k, v in overview.memory.items() if k != "total")
+    print(f"\nparameters: {overview.parameters:,} ({overview.trainable_parameters:,} trainable)")
+    print(f"FLOPs: {show_count(overview.flops)} for one row, forward")
+    print(f"memory: about {show_bytes(overview.memory['total'])} ({memory})")
 
 
 @reads_job

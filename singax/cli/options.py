@@ -83,7 +83,7 @@ class JobSource:
     ] = None
 
     def load(self, training: bool = False) -> "Job":
-        """Unless it is for ``training``, a foreign file's data and weights may be absent."""
+        """Load the job. Except for ``training``, an imported net's data and weights may be absent."""
         from singax.importers.completion import without_missing_weights
         from singax.loading import load_for_training, load_job
 
@@ -93,7 +93,7 @@ class JobSource:
         return job if self.weights else without_missing_weights(job)
 
     def options(self) -> dict[str, Any]:
-        """The keywords of `singax.load_job`."""
+        """The command line's flags as keyword arguments of `singax.load_job`."""
         pairs = [text.partition("=") for text in self.map_layer or ()]
         if not all(theirs and ours.strip() for theirs, _, ours in pairs):
             raise InputError("--map-layer takes THEIRS=OURS", hint="as in --map-layer ReLU6=relu6")
@@ -121,7 +121,7 @@ class JobSource:
 
 
 def whole_numbers(text: str, flag: str) -> tuple[int, ...]:
-    """``3,32,32``, or ``3x32x32``."""
+    """Parse a flag's list of positive integers, written as ``3,32,32`` or ``3x32x32``."""
     parts = re.split(r"\s*[,x ]\s*", text.strip("[]() ").lower())
     if not all(re.fullmatch(r"0*[1-9][0-9]{0,8}", part) for part in parts):
         raise InputError(f'{flag} takes whole numbers above 0 with commas between, not "{text}"')
@@ -129,7 +129,7 @@ def whole_numbers(text: str, flag: str) -> tuple[int, ...]:
 
 
 def reads_job(function: Callable[..., None]) -> Callable[..., None]:
-    """Give a command, in the place of its first parameter, every field of `JobSource`."""
+    """Decorate a command whose first parameter is a `JobSource`, giving it that class's flags."""
     job, *shared = inspect.signature(JobSource).parameters.values()
     _, *own = inspect.signature(function).parameters.values()
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (job, *own, *shared)]

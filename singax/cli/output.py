@@ -1,4 +1,4 @@
-"""Where a command's words go, and how it ends."""
+"""A command's output: notices, errors, exit statuses, ``--json`` and tables."""
 
 import logging
 import os
@@ -14,6 +14,8 @@ from singax.base.json_text import to_json
 
 
 class _Notices(logging.Handler):
+    """Prints the library's log: notices on standard output, warnings on standard error."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # The streams are looked up now, since a progress bar swaps them while it is drawn.
         if record.levelno >= logging.WARNING:
@@ -24,10 +26,10 @@ class _Notices(logging.Handler):
 
 @contextmanager
 def command(as_json: bool = False, *, show_errors: bool = True) -> Iterator[dict[str, Any]]:
-    """Run a command's body, which fills in its result.
+    """Wrap a command's body, yielding a dictionary for it to fill with its result.
 
-    With ``as_json`` that result is all that reaches standard output. Our own errors end the
-    process with their message and exit status.
+    With ``as_json``, that result is all that reaches standard output. A `SingaxError` ends the
+    process with its message and exit status, and no traceback.
     """
     logger, notices = logging.getLogger("singax"), _Notices()
     before = logger.level, logger.propagate
@@ -59,7 +61,7 @@ def command(as_json: bool = False, *, show_errors: bool = True) -> Iterator[dict
 
 @contextmanager
 def _all_to_stderr() -> Iterator[None]:
-    """Native code too: Gloo greets on standard output."""
+    """Redirect standard output to standard error, also for native code such as Gloo's greeting."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -74,7 +76,7 @@ def _all_to_stderr() -> Iterator[None]:
 def print_table(
     headings: Sequence[str], rows: Sequence[Sequence[str]], right: Sequence[int]
 ) -> None:
-    """Plain columns, never cut to fit; those numbered in ``right`` are aligned right."""
+    """Print aligned columns, never cut to fit. The columns numbered in ``right`` align right."""
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     for row in [headings, *rows]:
         cells = [
@@ -87,6 +89,7 @@ def print_table(
 def print_results(
     metrics: Mapping[str, Mapping[str, float]], baselines: Mapping[str, Mapping[str, float]]
 ) -> None:
+    """Print a line of metrics for each data set, with its baseline if there is one."""
     from singax.training.console import show_metrics
 
     for name, results in metrics.items():

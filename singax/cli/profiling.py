@@ -1,4 +1,4 @@
-"""The command that shows where a step's time goes."""
+"""``singax profile``: show where a training step's time goes."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -25,9 +25,9 @@ def profile(
 ) -> None:
     """Show each layer's time, FLOPs and share of the peak, forward and backward."""
     with command(as_json) as result:
-        from singax.profiling.profile import profile, writer
+        from singax.profiling.profile import profile, profile_writer
 
-        write = writer(output) if output else None
+        write = profile_writer(output) if output else None
         found = profile(source.load(), seconds)
         result.update(asdict(found))
         _print_profile(found)

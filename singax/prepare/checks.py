@@ -12,32 +12,37 @@ from singax.updaters.schedules import Plateau
 
 
 def check_groups(job: Job, problems: Problems) -> None:
+    """Refuse the settings that asynchronous worker groups cannot honour."""
     train, cluster = job.train, job.cluster
     if not cluster.asynchronous:
         return
-    dispatch = train.steps_per_dispatch
-    stages = cluster.mesh.stage if isinstance(cluster.mesh, MeshAxes) else 1
-    reasons = {
-        ("train", "algorithm"): train.algorithm.continuous
-        and f"under {train.algorithm.type_name} each step needs the state that the last one left",
-        ("train", "deterministic"): train.deterministic and "their updates come in no fixed order",
-        ("train", "data_on_device"): train.data_on_device is True and "each reads batch by batch",
-        ("train", "steps_per_dispatch"): dispatch not in ("auto", 1)
-        and "each step goes through a server",
-        ("cluster", "shard_state"): cluster.shard_state and "the servers hold the updater's state",
-        ("cluster", "mesh"): cluster.mesh == "auto" and "the planner plans synchronous training",
-        ("cluster", "mesh", "stage"): stages != 1 and "a group cannot be a pipeline",
-    }
-    for keys, reason in reasons.items():
-        if reason:
-            problems.add(
-                f"{'.'.join(keys)} does not go with {cluster.worker_groups} worker groups: {reason}",
-                job.at(*keys),
-                hint="leave it out, or train synchronously, without cluster.worker_groups",
-            )
+
+    def refuse(key: str, reason: str) -> None:
+        problems.add(
+            f"{key} does not go with {cluster.worker_groups} worker groups: {reason}",
+            job.at(*key.split(".")),
+            hint="leave it out, or train synchronously, without cluster.worker_groups",
+        )
+
+    if train.algorithm.continuous:
+        name = train.algorithm.type_name
+        refuse("train.algorithm", f"under {name} each step needs the state that the last one left")
+    if train.deterministic:
+        refuse("train.deterministic", "their updates come in no fixed order")
+    if train.data_on_device is True:
+        refuse("train.data_on_device", "each reads batch by batch")
+    if train.steps_per_dispatch not in ("auto", 1):
+        refuse("train.steps_per_dispatch", "each step goes through a server")
+    if cluster.shard_state:
+        refuse("cluster.shard_state", "the servers hold the updater's state")
+    if cluster.mesh == "auto":
+        refuse("cluster.mesh", "the planner plans synchronous training")
+    if isinstance(cluster.mesh, MeshAxes) and cluster.mesh.stage != 1:
+        refuse("cluster.mesh.stage", "a group cannot be a pipeline")
 
 
 def check_evaluation(job: Job, problems: Problems) -> None:
+    """Refuse settings that need validation or test data which the job does not have."""
     needs = {
         "validation": ["validate_every", "validate_first", "monitor", "early_stopping"],
         "test": ["test_every", "test_first"],
@@ -54,6 +59,7 @@ def check_evaluation(job: Job, problems: Problems) -> None:
 
 
 def check_length(job: Job, data: Data, problems: Problems) -> None:
+    """Check the batch size and the number of steps against the training set and the schedule."""
     rows, batch_size = len(data.train), job.train.batch_size
     if rows < batch_size and not job.train.wrap_around:
         problems.add(
@@ -70,6 +76,7 @@ def check_length(job: Job, data: Data, problems: Problems) -> None:
 
 
 def check_objective(job: Job, net: Net, problems: Problems) -> None:
+    """Check that the net has a loss, trainable parameters and the result that the job monitors."""
     if not any(isinstance(m, Loss) and m.weight for m in net.metrics("train").values()):
         hint = "end it with, for example, - {name: loss, type: softmax_loss, from: [logits, y]}"
         problems.add(

@@ -1,4 +1,4 @@
-"""Fitting a job's net and batches to its devices, or saying why they do not fit."""
+"""Finding a job's devices, and checking that its net and batches fit them."""
 
 import logging
 import math
@@ -26,10 +26,13 @@ log = logging.getLogger("singax")
 
 
 def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes: int = 1) -> Mesh:
-    """The mesh, with the axes ``stage``, ``data`` and ``model``.
+    """Build the device mesh that a ``cluster`` section asks for: axes ``stage``, ``data``, ``model``.
 
-    It spans all ``processes``, or if that is 1, keeps to the devices of this one. Call it before
-    anything else computes: JAX fixes its devices and flags when it starts.
+    Call it before anything else computes, because JAX fixes its devices and flags when it starts.
+
+    Args:
+        deterministic: Ask XLA for reproducible GPU kernels.
+        processes: How many processes the mesh spans. With 1, it has only this process's devices.
     """
     axes = cluster.mesh if isinstance(cluster.mesh, MeshAxes) else None
     wanted = abs(axes.stage * axes.data * axes.model) if axes else 1
@@ -44,6 +47,7 @@ def make_mesh(cluster: ClusterSection, *, deterministic: bool = False, processes
 
 
 def _configure_backend(cpu_devices: int, deterministic: bool) -> None:
+    """Set XLA's flags and the number of virtual CPU devices, unless the user has set them."""
     flags = os.environ.get("XLA_FLAGS", "")
     if deterministic and "--xla_gpu_deterministic_ops" not in flags:
         os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true".strip()
@@ -67,7 +71,7 @@ def _devices(kind: Device, *, everywhere: bool) -> list[Any]:
 
 
 def place(job: Job, net: Net, mesh: Mesh) -> Placement:
-    """Where the net's arrays lie on the mesh."""
+    """Decide which devices of the mesh hold each of the net's parameters."""
     stages, named = mesh.shape["stage"], len(named_stages(job.net))
     if stages > named:
         raise InputError(
@@ -82,11 +86,11 @@ def place(job: Job, net: Net, mesh: Mesh) -> Placement:
 
 
 def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
+    """Check that the batch divides among the mesh's devices and the parameters fit their memory."""
     devices, rows = mesh.shape["data"], job.train.rows_per_part
     if rows % devices:
-        parts = f" ({job.train.accumulate} accumulated parts of {rows})" * (
-            job.train.accumulate > 1
-        )
+        accumulate = job.train.accumulate
+        parts = f" ({accumulate} accumulated parts of {rows})" if accumulate > 1 else ""
         problems.add(
             f"a batch of {job.train.batch_size} rows{parts} does not divide among {devices} devices",
             job.at("train", "batch_size"),

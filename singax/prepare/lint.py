@@ -1,4 +1,4 @@
-"""Warnings of nets that train without an error, and learn less than they should."""
+"""Warnings about nets that train without an error but learn less than they should."""
 
 import logging
 
@@ -8,17 +8,17 @@ from singax.layers import Dropout, Flatten, Reshape, Sigmoid, SigmoidLoss, Softm
 
 log = logging.getLogger("singax")
 
-_SQUASHES = {SoftmaxLoss: Softmax, SigmoidLoss: Sigmoid}
+_BUILT_IN_ACTIVATION = {SoftmaxLoss: Softmax, SigmoidLoss: Sigmoid}
 
 
 def warn_of_double_softmax(net: Net) -> None:
-    """A loss that takes logits, given probabilities, has gradients that all but vanish."""
+    """Warn of a softmax or sigmoid layer before a loss that takes logits: the gradients vanish."""
     layers = net.phases["train"].by_name
     for node in layers.values():
-        before = layers.get(node.inputs[0]) if type(node.layer) in _SQUASHES else None
+        before = layers.get(node.inputs[0]) if type(node.layer) in _BUILT_IN_ACTIVATION else None
         while before and type(before.layer) in (Dropout, Flatten, Reshape):
             before = layers.get(before.inputs[0])
-        if before and type(before.layer) is _SQUASHES.get(type(node.layer)):
+        if before and type(before.layer) is _BUILT_IN_ACTIVATION.get(type(node.layer)):
             kind = before.layer.type_name
             cause = f'{node.subject}: it applies a {kind} itself, and "{before.name}" has done so'
             log.warning(

@@ -1,4 +1,4 @@
-"""The planner, for a job."""
+"""Choosing a job's parallelism with the planner, as ``mesh: auto`` and ``singax plan`` do."""
 
 import logging
 import math
@@ -35,17 +35,17 @@ def with_plan(
 
 
 def job_planner(job: Job, net: Net, devices: int) -> Planner:
-    """``net`` is the job's, built for the rows of one accumulated part."""
-    return Planner(net, devices, _slots(job, net))
+    """A planner for a job on a number of devices. ``net`` is the one that `build_net` gives."""
+    return Planner(net, devices, _copies_per_parameter(job, net))
 
 
 def plan_job(job: Job, net: Net, devices: int, memory: int | None = None) -> Plan:
-    """The fastest plan for ``devices`` that needs at most ``memory`` bytes of each."""
+    """Find the fastest plan for a number of devices that needs at most ``memory`` bytes on each."""
     return job_planner(job, net, devices).best(memory, shard_state=job.cluster.shard_state)
 
 
 def planned(job: Job, plan: Plan) -> Job:
-    """The job with the plan written into it. Errors still point at the lines of its file."""
+    """A copy of the job with a plan's mesh and partitions. Errors still point at its file's lines."""
     mesh = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
     settings = {"mesh": mesh, "shard_state": plan.shard_state, "memory": None}
     cluster = job.cluster.model_copy(update=settings)
@@ -54,8 +54,11 @@ def planned(job: Job, plan: Plan) -> Job:
     return changed
 
 
-def _slots(job: Job, net: Net) -> float:
-    """What training keeps beside a parameter, in copies of it, as found for the largest."""
+def _copies_per_parameter(job: Job, net: Net) -> float:
+    """The size of a parameter's optimizer state, EMA and accumulated gradient, relative to its own.
+
+    It is measured on the largest parameter.
+    """
     if not net.parameters:
         return 0
     name, parameter = max(net.parameters.items(), key=lambda item: math.prod(item[1].shape))

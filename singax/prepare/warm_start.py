@@ -1,4 +1,4 @@
-"""``train.init_from``: matching stored arrays to a net's, by name."""
+"""Warm start (``train.init_from``): loading pretrained weights into a net, matched by name."""
 
 import functools
 import logging
@@ -24,7 +24,10 @@ _TORCH_NAMES = {"scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
 def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
-    """The arrays that the job starts from. What was loaded, skipped and left fresh is logged."""
+    """Read the job's ``train.init_from`` weights, keyed by the net's names; empty if it has none.
+
+    Unless ``quiet``, it logs what was loaded, skipped and left to its initializer.
+    """
     source, problems = job.train.init_from, Problems()
     if source is None:
         return {}
@@ -36,9 +39,11 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
             if not any(_match(pattern, name) is not None for name in shapes):
                 hint = suggest(pattern, shapes)
                 raise InputError(f'"{pattern}" matches nothing in the net', hint=hint)
-        for given in _givens(source):
-            found = _foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
-            arrays, unused = found or _by_name(given, source, net, shapes)
+        for given in _weight_sources(source):
+            found = (
+                _read_foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
+            )
+            arrays, unused = found or _match_by_name(given, source, net, shapes)
             loaded, skipped = loaded | arrays, skipped + unused
         if shapes and not loaded:
             theirs, ours = _listed(skipped[:6]), _listed(list(shapes)[:6])
@@ -58,20 +63,23 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
     return loaded
 
 
-def _givens(source: InitFrom) -> Sequence[Path | Arrays]:
-    """Each file, or the arrays."""
+def _weight_sources(source: InitFrom) -> Sequence[Path | Arrays]:
+    """The weight files that ``init_from`` names, downloaded if need be, or its in-memory arrays."""
     if isinstance(source.arrays, Mapping):
         return [{name: np.asarray(array) for name, array in source.arrays.items()}]
     if not source.paths and not source.hub:
         hint = "arrays from a Python program are not kept in a job file"
         raise InputError("give either path or hub", hint=hint)
-    return source.paths or [_downloaded(str(source.hub))]
+    return source.paths or [_download(str(source.hub))]
 
 
-def _foreign(
+def _read_foreign(
     path: Path, source: InitFrom, job: Job, net: Net, shapes: Shapes
 ) -> tuple[Arrays, list[str]] | None:
-    """What a file of Caffe or SINGA has for the net, and the names in it that are of no use."""
+    """Read a Caffe or SINGA weights file: the net's arrays, and the file's unused names.
+
+    Returns None for a file of another format.
+    """
     suffixes, system = path.name.lower().split(".")[1:], job.origin and job.origin.format
     if "solverstate" in suffixes:
         raise InputError(
@@ -96,17 +104,20 @@ def _foreign(
     return found
 
 
-def _by_name(
+def _match_by_name(
     given: Path | Arrays, source: InitFrom, net: Net, shapes: Shapes
 ) -> tuple[Arrays, list[str]]:
+    """Match stored arrays to the net's by name: the net's arrays, and the unused stored names."""
     stored = read_weights(given) if isinstance(given, Path) else given
-    sources, loaded, problems = _sources(source, list(shapes), list(stored)), {}, Problems()
+    sources, loaded, problems = _stored_names(source, list(shapes), list(stored)), {}, Problems()
     for name, theirs in sources.items():
         with problems.gather():
             owner = net.phases["train"].by_name.get(name.rpartition(".")[0])
             table = owner is not None and owner.layer.type_name.endswith("embed")
             torch_order = source.layout == "torch" and not table
-            loaded[name] = _fitted(name, shapes[name], theirs, stored[theirs.name], torch_order)
+            loaded[name] = _convert_array(
+                name, shapes[name], theirs, stored[theirs.name], torch_order
+            )
     problems.check()
     used = {theirs.name for theirs in sources.values()}
     return loaded, [name for name in stored if name not in used]
@@ -116,8 +127,8 @@ def _is_fresh(source: InitFrom, name: str) -> bool:
     return any(_match(pattern, name) is not None for pattern in source.fresh)
 
 
-def _sources(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, StoredName]:
-    """The stored array for each of our names that has one."""
+def _stored_names(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, StoredName]:
+    """For each of the net's arrays that is to be loaded, the name under which it is stored."""
     found = {}
     for name in ours:
         if _is_fresh(source, name):
@@ -137,13 +148,17 @@ def _sources(source: InitFrom, ours: list[str], stored: list[str]) -> dict[str, 
 
 
 def _match(pattern: str, name: str) -> tuple[str, ...] | None:
-    """What each ``*`` stands for. A layer's or block's name matches all that is in it."""
+    """Match a name against a glob, and return what each ``*`` stood for and the rest of the name.
+
+    The name of a layer or block matches everything inside it.
+    """
     expression = "(.*?)".join(map(re.escape, re.split(r"\*+", pattern)))
     match = re.fullmatch(expression + "([./].*|)", name)
     return match.groups() if match else None
 
 
 def _mapped(source: InitFrom, name: str) -> StoredName | None:
+    """The stored name that ``init_from.map`` gives to one of the net's arrays, if any."""
     for pattern, target in source.map.items():
         if (parts := _match(pattern, name)) is not None:
             first, *pieces = target.name.split("*")
@@ -159,9 +174,10 @@ def _torch_name(name: str) -> str:
     return layer + dot + _TORCH_NAMES.get(short_name, short_name)
 
 
-def _fitted(
+def _convert_array(
     name: str, shape: tuple[int, ...], theirs: StoredName, array: np.ndarray, torch_order: bool
 ) -> np.ndarray:
+    """Transpose a stored array to singax's layout, check its shape and values, and cast to float32."""
     if torch_order and array.ndim > 1:
         array = array.transpose(*range(2, array.ndim), 1, 0)
     if theirs.transpose and array.ndim > 1:
@@ -177,7 +193,7 @@ def _fitted(
 
 
 def _listed(names: Iterable[str]) -> str:
-    """Names grouped by layer: ``fc1.{weight,bias}``."""
+    """Format parameter names grouped by layer, as in ``fc1.{weight,bias}``."""
     layers: dict[str, list[str]] = {}
     for name in names:
         layer, dot, short_name = name.rpartition(".")
@@ -186,7 +202,7 @@ def _listed(names: Iterable[str]) -> str:
     return " ".join(groups) or "nothing"
 
 
-def _downloaded(model: str) -> Path:
+def _download(model: str) -> Path:
     hub = import_extra("huggingface_hub", "hub", "init_from.hub")
     try:
         return Path(hub.hf_hub_download(model, "model.safetensors"))

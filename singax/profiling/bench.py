@@ -1,4 +1,4 @@
-"""Timing whole training steps, as `singax train` runs them."""
+"""``singax bench``: timing whole training steps, as ``singax train`` runs them."""
 
 import statistics
 import time
@@ -18,7 +18,13 @@ _ROUND_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Timing:
-    """``step_ms`` is the median over rounds of consecutive steps; the quartiles give its spread."""
+    """The measured time of a training step.
+
+    Attributes:
+        step_ms: The median over rounds of consecutive steps; ``quartiles_ms`` gives the spread.
+        first_step_seconds: The first step alone, which includes compiling.
+        steps: How many steps were timed.
+    """
 
     step_ms: float
     quartiles_ms: tuple[float, float]
@@ -45,6 +51,7 @@ def stepper(prepared: PreparedJob) -> Iterator[Callable[[int], float]]:
 
 @managed_runtime()
 def bench(prepared: PreparedJob, seconds: float) -> Timing:
+    """Time the training step for about ``seconds``, after a warm-up. Nothing is saved."""
     with stepper(prepared) as run:
         first, estimate = run(1), run(1)
         estimate = run(max(int(_WARM_UP_SECONDS / estimate), 1))

@@ -16,9 +16,13 @@ log = logging.getLogger("singax")
 
 
 def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
-    """Bytes on the fullest device by their use, and their ``total``, with a warning if too many.
+    """Estimate a training step's bytes on the fullest device, and warn if they will not fit.
 
-    ``state`` need only have the shapes, as `abstract_state` gives them.
+    Args:
+        state: The training state, of which only the shapes are needed.
+
+    Returns:
+        The bytes of ``parameters``, ``gradients``, ``updater``, ``activations``, and their ``total``.
     """
     net, placement, signatures = prepared.net, prepared.placement, prepared.net.signatures["train"]
 

@@ -1,4 +1,4 @@
-"""Each node of the training program as a function of its own."""
+"""Each node of the optimized training graph as a function of its own, to time or trace alone."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -19,9 +19,13 @@ from singax.layers.layer import Arrays, Spec
 
 @dataclass(frozen=True)
 class NodeCall:
-    """``function(params, state, inputs)`` gives the node's outputs; ``arguments`` are their specs.
+    """One node of the training graph as a function.
 
-    Nodes of one ``kind`` do the same work.
+    Attributes:
+        function: ``function(params, state, inputs)`` returns the node's outputs.
+        arguments: The shapes and types of those three arguments.
+        indices: The positions of the inputs that are integer labels or tokens.
+        kind: A key that is equal for nodes which do the same work, so that only one is timed.
     """
 
     node: Node
@@ -33,6 +37,7 @@ class NodeCall:
 
 
 def node_calls(net: Net) -> Iterator[NodeCall]:
+    """Yield a `NodeCall` for each node of the net's optimized training graph, in order."""
     specs = dict(net.fields)
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
     shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}

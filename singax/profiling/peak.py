@@ -1,4 +1,4 @@
-"""The speed that a device can reach, as the yardstick for a layer's."""
+"""Measuring a device's peak FLOP/s, which a profile compares each layer with."""
 
 import functools
 import time

@@ -1,4 +1,4 @@
-"""What `singax profile` tells: where the time of a training step goes.
+"""``singax profile``: where the time of a training step goes.
 
 FLOPs are those of the textbook matrix products and convolutions, two for each multiply-add,
 whichever kernel runs. Winograd's makes fewer multiplications, so its share of the peak can pass 1.
@@ -47,10 +47,10 @@ _FEWEST_ROUNDS = 5
 
 @dataclass(frozen=True)
 class LayerProfile:
-    """One node of the training program, on one batch; the names of fused layers are joined by +.
+    """The time and FLOPs of one layer, or of fused layers (joined by +), on one batch.
 
-    What the forward pass does only for the backward pass's sake counts as backward time. A share
-    is of the measured peak, and None where there are no products.
+    Work that the forward pass does only for the backward pass counts as backward time. A share is
+    the fraction of the device's measured peak FLOP/s, and None for a layer without products.
     """
 
     name: str
@@ -66,10 +66,10 @@ class LayerProfile:
 
 @dataclass(frozen=True)
 class Profile:
-    """The parts of a step, each timed alone on one device, beside the whole.
+    """A training step's profile: each layer and the optimizer timed alone, and the whole step.
 
     Attributes:
-        peak_flops: Per second, of the best float32 matrix product.
+        peak_flops: The FLOP/s of the fastest float32 matrix product.
         update_ms: The updater's time.
         sum_ms: The layers' and the updater's times together.
         step_ms: The whole step, as `singax bench` gives it. Unlike the sum, it has the data's feed
@@ -89,7 +89,7 @@ class Profile:
 
 @managed_runtime()
 def profile(job: Job, seconds: float = 3.0) -> Profile:
-    """Measure for about ``seconds``, beside the time that compiling takes."""
+    """Profile a job's training step on one device, measuring for about ``seconds`` after compiling."""
     prepared = prepare(
         replace(job, cluster=ClusterSection(device=job.cluster.device, mesh=MeshAxes()))
     )
@@ -117,8 +117,8 @@ def profile(job: Job, seconds: float = 3.0) -> Profile:
 def layer_times(
     net: Net, train: TrainSection, seconds: float, peak: float = math.inf
 ) -> list[LayerProfile]:
-    """The layers of `profile` alone, with their shares of ``peak``. It needs no data."""
-    works = list(_works(net, backward=isinstance(train.algorithm, BackPropagation)))
+    """Time each layer's forward and backward passes on random inputs; ``peak`` is in FLOP/s."""
+    works = list(_layer_work(net, backward=isinstance(train.algorithm, BackPropagation)))
     distinct = {work.kind: work for work in works}
     measured = {k: _measure(net, work, seconds / len(distinct)) for k, work in distinct.items()}
     return [_row(net, work, measured[work.kind], train.accumulate, peak) for work in works]
@@ -126,11 +126,11 @@ def layer_times(
 
 def step_flops(net: Net) -> int:
     """The FLOPs of the forward and backward passes on the batch that the net was compiled for."""
-    return sum(work.call.flops + work.backward_flops for work in _works(net, backward=True))
+    return sum(work.call.flops + work.backward_flops for work in _layer_work(net, backward=True))
 
 
-def writer(output: str | os.PathLike[str]) -> Callable[[Profile], None]:
-    """What writes a profile to a ``.json`` or ``.csv``. A bad path is refused before measuring."""
+def profile_writer(output: str | os.PathLike[str]) -> Callable[[Profile], None]:
+    """Return a function that saves a profile to a ``.json`` or ``.csv``; a bad path fails at once."""
     path = Path(output)
     write = {".json": _write_json, ".csv": _write_csv}.get(path.suffix.lower())
     if write is None:
@@ -155,7 +155,7 @@ def _write_csv(path: Path, found: Profile) -> None:
 
 
 @dataclass(frozen=True)
-class _Work:
+class _LayerWork:
     """A node, and the parameters and inputs for which training needs its gradients."""
 
     call: NodeCall
@@ -183,8 +183,8 @@ class _Work:
         return results, pullback(cotangents)
 
 
-def _works(net: Net, *, backward: bool) -> Iterator[_Work]:
-    """A gradient is needed on the way from a trained parameter to a loss, and nowhere else."""
+def _layer_work(net: Net, *, backward: bool) -> Iterator[_LayerWork]:
+    """Yield each node with the gradients it needs: those between a trained weight and a loss."""
     losses = [name for name, layer in net.metrics("train").items() if isinstance(layer, Loss)]
     feeds_loss = net.optimized_graph("train", losses if backward else ()).by_name
     varying: set[str] = set()
@@ -198,7 +198,11 @@ def _works(net: Net, *, backward: bool) -> Iterator[_Work]:
         )
         if trained or inputs:
             varying.add(call.node.name)
-        yield _Work(call, trained, inputs) if call.node.name in feeds_loss else _Work(call, (), ())
+        yield (
+            _LayerWork(call, trained, inputs)
+            if call.node.name in feeds_loss
+            else _LayerWork(call, (), ())
+        )
 
 
 @dataclass(frozen=True)
@@ -208,7 +212,7 @@ class _Measured:
     backward: float
 
 
-def _measure(net: Net, work: _Work, seconds: float) -> _Measured:
+def _measure(net: Net, work: _LayerWork, seconds: float) -> _Measured:
     call = work.call
     with net.kernels.recording() as choices:
         outputs = jax.eval_shape(call.function, *call.arguments)
@@ -230,7 +234,7 @@ def _update_seconds(prepared: PreparedJob, seconds: float) -> float:
     return _medians([timer], seconds)[0]
 
 
-def _row(net: Net, work: _Work, found: _Measured, parts: int, peak: float) -> LayerProfile:
+def _row(net: Net, work: _LayerWork, found: _Measured, parts: int, peak: float) -> LayerProfile:
     names, declared = work.call.node.covers, net.phases["train"].by_name
     return LayerProfile(
         name=" + ".join(names),
@@ -250,7 +254,7 @@ def _share(flops: int, seconds: float, peak: float) -> float | None:
 
 
 def _timer(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]:
-    """Times a call without the costs that it does not have inside a step.
+    """Return a timer for a function, less the overheads that it would not have inside a step.
 
     Its results overwrite those of the call before, so that no memory is allocated. Short calls go in
     bursts, which share one wait. The time of an empty program with the same arguments is taken off.
@@ -273,7 +277,7 @@ def _timer(function: Callable[..., Any], *arguments: Any) -> Callable[[], float]
 
 
 def _medians(timers: list[Callable[[], float]], seconds: float) -> list[float]:
-    """The timers take turns, so that a busy moment falls on all of them alike."""
+    """Each timer's median. They take turns, so that a busy moment falls on all of them alike."""
     deadline, rounds = time.perf_counter() + seconds, list[list[float]]()
     while len(rounds) < _FEWEST_ROUNDS or time.perf_counter() < deadline:
         rounds.append([timer() for timer in timers])

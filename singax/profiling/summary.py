@@ -1,4 +1,4 @@
-"""What `singax check` tells of a sound job."""
+"""``singax check``: validate a job against its data, and list its layers, sizes and memory."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ import jax
 
 from singax.compiler import Net
 from singax.graph import Node
+from singax.job import Job
 from singax.layers.layer import Phase
-from singax.prepare import PreparedJob
+from singax.prepare import PreparedJob, prepare
+from singax.prepare.warm_start import initial_weights
 from singax.profiling.memory import estimate_memory
 from singax.profiling.nodes import node_calls
 from singax.training.state import abstract_state
@@ -17,7 +19,12 @@ from singax.training.state import abstract_state
 
 @dataclass(frozen=True)
 class LayerRow:
-    """``flops`` are those of the forward products for one row; ``kernel`` is how training runs it."""
+    """One layer's row in the table of ``singax check``.
+
+    Attributes:
+        flops: The FLOPs of the forward pass's products, for one example.
+        kernel: The kernel that runs the layer in training, or the layer that it is fused into.
+    """
 
     name: str
     type: str
@@ -30,7 +37,14 @@ class LayerRow:
 
 @dataclass(frozen=True)
 class Overview:
-    """``memory`` is an estimate from the shapes, in bytes, for one training step on one device."""
+    """What ``singax check`` reports about a valid job.
+
+    Attributes:
+        rows: The size of each data set.
+        fields: The shape of each data field in a batch.
+        flops: Of the forward pass, for one example.
+        memory: The estimated bytes of one training step on one device, by their use.
+    """
 
     name: str | None
     rows: dict[str, int]
@@ -43,7 +57,17 @@ class Overview:
     memory: dict[str, int]
 
 
-def overview(prepared: PreparedJob) -> Overview:
+def check_job(job: Job) -> Overview:
+    """Do everything that training does before its first step, write nothing, and describe the job.
+
+    An imported net, or one that only declares its data's shapes, need not have a loss.
+    """
+    prepared = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
+    initial_weights(job, prepared.net)
+    return _overview(prepared)
+
+
+def _overview(prepared: PreparedJob) -> Overview:
     net, data = prepared.net, prepared.data
     kernels, rows = _kernels(net), prepared.job.train.rows_per_part
     seen: dict[tuple[str, Any], LayerRow] = {}
@@ -82,6 +106,7 @@ def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str])
 
 
 def _kernels(net: Net) -> dict[str, str]:
+    """The kernel that each layer runs on in training, by the layer's name."""
     found, traced = dict[str, str](), dict[Any, str]()
     for call in node_calls(net):
         if call.kind not in traced:

@@ -1,12 +1,9 @@
-"""Showing progress: a bar on a terminal, plain lines in a batch log."""
+"""Showing training progress: a bar on a terminal, plain lines in a batch log."""
 
 import time
 from collections.abc import Mapping
 from datetime import timedelta
 from typing import TextIO
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from singax.runs.logs import Record
 from singax.training.callbacks import Callback, Training
@@ -19,7 +16,7 @@ def show_metrics(metrics: Mapping[str, float]) -> str:
 
 
 def _show_debug(metrics: Mapping[str, float]) -> str:
-    """A line for each layer and parameter."""
+    """Format a debug record's magnitudes as a table, with a line for each layer and parameter."""
     rows: dict[str, dict[str, float]] = {}
     for key, value in metrics.items():
         name, _, kind = key.rpartition("/")
@@ -32,11 +29,12 @@ def _show_debug(metrics: Mapping[str, float]) -> str:
 
 
 def progress_display(stream: TextIO) -> Callback:
+    """The callback that shows progress on ``stream``: a bar on a terminal, and lines elsewhere."""
     return Bar(stream) if stream.isatty() else Lines(stream)
 
 
 class Lines(Callback):
-    """A line for each record."""
+    """Prints each training, validation and test result on a line of its own."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -60,9 +58,19 @@ class Lines(Callback):
 
 
 class Bar(Lines):
-    """The latest training record on a bar, with the evaluations above it."""
+    """A progress bar with the latest training metrics; evaluation results are printed above it."""
 
     def __init__(self, stream: TextIO) -> None:
+        # Imported here, since it takes 30 ms that a batch job need not wait.
+        from rich.console import Console
+        from rich.progress import (
+            BarColumn,
+            MofNCompleteColumn,
+            Progress,
+            TextColumn,
+            TimeRemainingColumn,
+        )
+
         self._bar = Progress(
             BarColumn(bar_width=20),
             MofNCompleteColumn(),

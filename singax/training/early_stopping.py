@@ -10,7 +10,7 @@ from singax.updaters.schedules import Plateau
 
 
 def monitored(prepared: PreparedJob) -> tuple[str, bool]:
-    """The validation result that picks the best checkpoint, and whether higher is better."""
+    """The name of the validation metric that picks the best checkpoint, and whether higher is better."""
     name = prepared.job.train.monitor or prepared.net.objective_name("validation")
     layer = prepared.net.metrics("validation").get(name)
     return name, bool(layer and layer.higher_is_better)

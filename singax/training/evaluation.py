@@ -1,4 +1,4 @@
-"""Evaluation: every row counts once, whatever the batch size."""
+"""Evaluation and prediction over whole data sets. Every row counts once, whatever the batch size."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,7 @@ class Evaluator:
     ) -> None:
         self._net, self._section, self._schema = net, section, schema
         self._placement, self._batch_size = placement, batch_size
-        self._prepare = jax.jit(self._prepared)
+        self._jit_preprocess = jax.jit(self._preprocess)
         # Where there are other processes, each needs all of the results.
         alone = placement.replicated.is_fully_addressable
         whole: dict[str, Any] = {} if alone else {"out_shardings": placement.replicated}
@@ -40,7 +40,11 @@ class Evaluator:
         phase: Phase,
         limit: int | None = None,
     ) -> dict[str, float]:
-        """The results of a phase's losses and metrics over the set, or ``limit`` batches of it."""
+        """Compute a phase's losses and metrics on a data set, or on its first ``limit`` batches.
+
+        Args:
+            weights: The parameters and the batch statistics.
+        """
         layers = self._net.metrics(phase)
         if not layers:
             return {}
@@ -51,7 +55,7 @@ class Evaluator:
     def outputs(
         self, weights: tuple[Arrays, Arrays], dataset: Dataset, layers: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
-        """The outputs of ``layers`` in the test phase, with a row for each row of the set."""
+        """Run the net in the test phase, and return the outputs of ``layers`` for every row."""
         if self._net.graph.mixes_rows:  # padding would reach the real rows
             parts = list(self._batches(weights, dataset, "test", layers, self._batch_size, None))
             return {k: np.concatenate([np.atleast_1d(part[k]) for part in parts]) for k in layers}
@@ -69,6 +73,7 @@ class Evaluator:
         size: int,
         limit: int | None,
     ) -> Iterator[Mapping[str, Any]]:
+        """Yield the outputs of ``layers`` on the host, one batch of ``size`` rows at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
         graph, staged = self._net.optimized_graph(phase, layers), len(self._placement.stages) > 1
@@ -81,18 +86,18 @@ class Evaluator:
             if not staged:
                 return self._run(phase, layers, *weights, batch, counted)
             found = apply_staged(
-                self._segments[phase, layers], *weights, self._prepare(batch), counted
+                self._segments[phase, layers], *weights, self._jit_preprocess(batch), counted
             )
             return {k: widened(found[e].array) for k, e in zip(layers, graph.outputs, strict=True)}
 
-        with prefetch(self._fed(dataset, graph.fields, size, limit), 4) as batches:
+        with prefetch(self._load_batches(dataset, graph.fields, size, limit), 4) as batches:
             while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
                 yield from jax.device_get(queued)
 
-    def _fed(
+    def _load_batches(
         self, dataset: Dataset, fields: tuple[str, ...], size: int, limit: int | None
     ) -> Iterator[Any]:
-        """This process's share of each batch, and its rows' weights."""
+        """Yield this process's share of each batch, with row weights that are 0 for the padding."""
         placement = self._placement
         rows = len(dataset) if limit is None else min(len(dataset), limit * size)
         if self._net.graph.mixes_rows:
@@ -105,7 +110,7 @@ class Evaluator:
         for share in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
             yield share if len(own) == size else placement.put_rows(share, size)
 
-    def _prepared(self, batch: Arrays) -> Arrays:
+    def _preprocess(self, batch: Arrays) -> Arrays:
         batch = self._placement.constrain_batch(batch)
         return augment(self._section, self._schema, batch, training=False)
 
@@ -118,7 +123,7 @@ class Evaluator:
         batch: Arrays,
         weights: Array,
     ) -> dict[str, Any]:
-        batch = self._prepared(batch)
+        batch = self._preprocess(batch)
         outputs, _ = self._net.apply(
             params, state, batch, phase=phase, layers=layers, weights=weights, key=jax.random.key(0)
         )

@@ -113,4 +113,5 @@ def on_accelerator(placement: Placement) -> bool:
 
 
 def in_one_process(placement: Placement) -> bool:
+    """Whether all devices of the mesh belong to this process."""
     return placement.replicated.is_fully_addressable

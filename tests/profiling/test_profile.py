@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import singax
 from singax.cli.app import app
 from singax.profiling import peak
-from singax.profiling.profile import profile, step_flops, writer
+from singax.profiling.profile import profile, profile_writer, step_flops
 
 JOB = {
     "data": {"train": {"type": "random", "shape": [6, 6, 2], "classes": 3, "rows": 8}},
@@ -88,7 +88,7 @@ def test_tokens_and_recurrent_layers_are_profiled():
 def test_a_csv_keeps_names_as_text(found, tmp_path):
     names = ["=1+1", 'größe, "a"']
     layers = [replace(layer, name=name) for layer, name in zip(found.layers, names, strict=False)]
-    writer(tmp_path / "new" / "profile.csv")(replace(found, layers=layers))
+    profile_writer(tmp_path / "new" / "profile.csv")(replace(found, layers=layers))
     with (tmp_path / "new" / "profile.csv").open(encoding="utf-8-sig", newline="") as file:
         conv, flat = csv.DictReader(file)
     assert [conv["name"], flat["name"]] == ["'=1+1", 'größe, "a"']
