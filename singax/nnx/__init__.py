@@ -1,4 +1,7 @@
-"""Flax both ways: a net as an NNX module, and an NNX module as a layer. It needs the extra ``flax``."""
+"""Flax NNX interoperability: a singax net as an NNX module, and an NNX module as a layer.
+
+It needs the extra ``flax``.
+"""
 
 from singax.base.errors import import_extra
 

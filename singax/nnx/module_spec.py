@@ -1,4 +1,4 @@
-"""An NNX module taken apart into a layer's flat float32 arrays, and put together again."""
+"""Converting between an NNX module and the flat float32 arrays that a singax layer stores."""
 
 import functools
 import math
@@ -18,21 +18,26 @@ from singax.compiler.lower import named_key
 from singax.layers.layer import Arrays, JointInitializer, Param, Spec, State
 
 _HALF = 2**16
-_TYPES = {"param": [jnp.floating], "state": [jnp.floating, jnp.integer, jnp.bool_]}
+_ALLOWED_DTYPES = {"param": [jnp.floating], "state": [jnp.floating, jnp.integer, jnp.bool_]}
 
 
-class Blueprint:
-    """What a constructor builds, without its arrays. A variable's name is its path, as ``fc/bias``."""
+class ModuleSpec:
+    """The structure of an NNX module without its values, found by tracing its constructor.
+
+    Each variable is named by its path in the module, such as ``fc/bias``.
+
+    Args:
+        build: Constructs the module from its random streams.
+    """
 
     def __init__(self, build: Callable[[nnx.Rngs], Any]) -> None:
         self._build = build
-        jax.eval_shape(self._survey)
-        self.draw = jax.jit(self._drawn)
-        """The first value of each array, from one key."""
+        jax.eval_shape(self._record_structure)
+        self.initial_arrays = jax.jit(self._initial_arrays)
 
-    def _built(self, key: Array) -> nnx.Module:
-        """Only what depends on the key is traced, so a constructor may compute sizes with JAX."""
-        # Where a parameter lies is the job's to say, so a module's own annotations stay idle.
+    def _construct(self, key: Array) -> nnx.Module:
+        """Run the constructor. Only what depends on the key is traced, so it may compute sizes."""
+        # The job decides the sharding, so the module's own annotations are switched off.
         with nnx.use_eager_sharding(False), jax.ensure_compile_time_eval():
             module = self._build(nnx.Rngs(key))
         if not isinstance(module, nnx.Module):
@@ -43,76 +48,87 @@ class Blueprint:
                     setattr(part, name, nnx.data(value))
         return module
 
-    def _survey(self) -> None:
-        module = self._built(jax.random.key(0))
+    def _record_structure(self) -> None:
+        module = self._construct(jax.random.key(0))
         self._graph, variables = nnx.split(module)
         self._tree = jax.tree.structure(variables)
-        self._slots = {name: _Slot.of(name, kind, x) for name, kind, x in _arrays(variables)}
+        self._leaves = {name: _Leaf.of(name, kind, x) for name, kind, x in _named_arrays(variables)}
 
-    def _drawn(self, key: Array) -> dict[str, Array]:
-        module = self._built(key)
-        return self.stored(module, "param") | self.stored(module, "state")
+    def _initial_arrays(self, key: Array) -> dict[str, Array]:
+        module = self._construct(key)
+        return self.extract(module, "param") | self.extract(module, "state")
 
     @functools.cached_property
     def parameters(self) -> dict[str, Param]:
-        return {
-            k: Param(shape, AsFlax(blueprint=self, name=k)) for k, shape in self._shapes("param")
-        }
+        return {k: Param(shape, self._initializer(k)) for k, shape in self._shapes("param")}
 
     @functools.cached_property
     def state(self) -> dict[str, State]:
-        drawn = self._shapes("state")
-        return {k: State(shape, init=AsFlax(blueprint=self, name=k)) for k, shape in drawn}
+        return {k: State(shape, init=self._initializer(k)) for k, shape in self._shapes("state")}
+
+    def _initializer(self, name: str) -> "ModuleInitializer":
+        return ModuleInitializer(module_spec=self, name=name)
 
     def _shapes(self, role: str) -> list[tuple[str, tuple[int, ...]]]:
-        return [(name, slot.shape) for name, slot in self._slots.items() if slot.role == role]
+        return [(name, leaf.shape) for name, leaf in self._leaves.items() if leaf.role == role]
 
-    def module(self, arrays: Arrays, key: Callable[[], Array]) -> Any:
-        """The module with these arrays, and with a key of its own for each random stream."""
+    def assemble(self, arrays: Arrays, key: Callable[[], Array]) -> Any:
+        """Build the module from a layer's stored arrays, with a new key for each random stream."""
 
-        def leaf(name: str, slot: _Slot) -> Array:
-            if slot.role == "key":
-                keys = jax.random.split(named_key(key(), name), math.prod(slot.spec.shape))
-                return keys.reshape(slot.spec.shape)
-            if slot.role == "scratch":
-                return jnp.zeros(slot.spec.shape, slot.spec.dtype)
-            return slot.unpacked(arrays[name])
+        def value(name: str, leaf: _Leaf) -> Array:
+            if leaf.role == "key":
+                keys = jax.random.split(named_key(key(), name), math.prod(leaf.spec.shape))
+                return keys.reshape(leaf.spec.shape)
+            if leaf.role == "scratch":
+                return jnp.zeros(leaf.spec.shape, leaf.spec.dtype)
+            return leaf.from_float32(arrays[name])
 
-        leaves = [leaf(name, slot) for name, slot in self._slots.items()]
+        leaves = [value(name, leaf) for name, leaf in self._leaves.items()]
         return nnx.merge(self._graph, jax.tree.unflatten(self._tree, leaves))
 
-    def stored(self, module: Any, role: str) -> dict[str, Array]:
-        """The module's parameters or its state, as a layer keeps them."""
-        found = {name: (kind, jnp.asarray(x)) for name, kind, x in _arrays(nnx.state(module))}
+    def extract(self, module: Any, role: str) -> dict[str, Array]:
+        """A module's arrays of one role, ``param`` or ``state``, in the form that a layer stores.
+
+        Raises:
+            InputError: Calling the module has added a variable, or changed one's shape or type.
+        """
+        found = {name: (kind, jnp.asarray(x)) for name, kind, x in _named_arrays(nnx.state(module))}
         for name, (kind, x) in found.items():
-            slot = self._slots.get(name)
-            if _role(kind, x) == role and not (slot and slot.holds(x)):
+            leaf = self._leaves.get(name)
+            if _role(kind, x) == role and not (leaf and leaf.accepts(x)):
                 raise InputError(
                     f'its call creates the variable "{name}", or changes its shape or type',
                     hint="create each variable in the constructor, in the form that it keeps",
                 )
-        return {k: slot.packed(found[k][1]) for k, slot in self._slots.items() if slot.role == role}
+        return {
+            k: leaf.to_float32(found[k][1]) for k, leaf in self._leaves.items() if leaf.role == role
+        }
 
 
-class AsFlax(JointInitializer):
-    """What the module's constructor gives. XLA drops the work for all its other arrays."""
+class ModuleInitializer(JointInitializer):
+    """Initialises one array as the NNX module's constructor does; XLA prunes the rest."""
 
-    blueprint: InstanceOf[Blueprint]
+    module_spec: InstanceOf[ModuleSpec]
     name: str
 
     def __call__(self, key: Array, shape: tuple[int, ...]) -> Array:
-        return self.blueprint.draw(key)[self.name]
+        return self.module_spec.initial_arrays(key)[self.name]
 
 
 @dataclass(frozen=True)
-class _Slot:
-    """One array of a module: a ``param``, ``state``, a stream's ``key``, or ``scratch``."""
+class _Leaf:
+    """The shape, type and role of one array of an NNX module.
+
+    Attributes:
+        role: ``param``, ``state``, ``key`` for a random stream's key, or ``scratch`` for an array
+            that is not kept between calls.
+    """
 
     role: str
     spec: Spec
 
     @classmethod
-    def of(cls, name: str, kind: type, value: Any) -> "_Slot":
+    def of(cls, name: str, kind: type, value: Any) -> "_Leaf":
         try:
             x = jnp.asarray(value)
         except TypeError:
@@ -120,7 +136,8 @@ class _Slot:
                 f'its variable "{name}" holds a {type(value).__name__}, not an array'
             ) from None
         role = _role(kind, x)
-        if role in _TYPES and not any(jnp.issubdtype(x.dtype, each) for each in _TYPES[role]):
+        allowed = _ALLOWED_DTYPES.get(role)
+        if allowed and not any(jnp.issubdtype(x.dtype, dtype) for dtype in allowed):
             raise InputError(
                 f'its variable "{name}" is of type {x.dtype}, which cannot be kept',
                 hint="a parameter holds floats; other variables hold floats, integers or booleans; "
@@ -130,23 +147,25 @@ class _Slot:
 
     @property
     def _in_halves(self) -> bool:
-        """A float32 holds 24 bits exactly, so a wider integer is kept as its two halves."""
+        """Whether the array is stored as two 16-bit halves, since float32 holds only 24 bits."""
         return bool(jnp.issubdtype(self.spec.dtype, jnp.integer)) and self.spec.dtype.itemsize > 2
 
     @property
     def shape(self) -> tuple[int, ...]:
         return (*self.spec.shape, 2) if self._in_halves else self.spec.shape
 
-    def holds(self, x: Array) -> bool:
-        """Whether ``x`` can take its place. A sum begun as an integer would lose its fraction."""
-        had, has = (jnp.issubdtype(dtype, jnp.floating) for dtype in (self.spec.dtype, x.dtype))
-        return x.shape == self.spec.shape and (had or not has)
+    def accepts(self, x: Array) -> bool:
+        """Whether ``x`` can be the array's new value: same shape, and no floats for an integer."""
+        was_float = jnp.issubdtype(self.spec.dtype, jnp.floating)
+        is_float = jnp.issubdtype(x.dtype, jnp.floating)
+        return x.shape == self.spec.shape and (was_float or not is_float)
 
-    def packed(self, x: Array) -> Array:
-        x = jnp.stack(jnp.divmod(x.astype(self.spec.dtype), _HALF), -1) if self._in_halves else x
+    def to_float32(self, x: Array) -> Array:
+        if self._in_halves:
+            x = jnp.stack(jnp.divmod(x.astype(self.spec.dtype), _HALF), -1)
         return x.astype(jnp.float32)
 
-    def unpacked(self, x: Array) -> Array:
+    def from_float32(self, x: Array) -> Array:
         if self.role == "param":  # it comes in the precision that the net computes in
             return x
         x = x.astype(self.spec.dtype)
@@ -161,8 +180,8 @@ def _role(kind: type, x: Array) -> str:
     return "param" if issubclass(kind, nnx.Param) else "state"
 
 
-def _arrays(variables: Any) -> Iterator[tuple[str, type, Any]]:
-    """Each array's name, its variable's class and its value, in the order of the tree's leaves."""
+def _named_arrays(variables: Any) -> Iterator[tuple[str, type, Any]]:
+    """Yield ``(name, variable class, value)`` for each array of an NNX state, in leaf order."""
     found = jax.tree.leaves_with_path(variables, is_leaf=lambda x: isinstance(x, nnx.Variable))
     for path, variable in found:
         held = variable.get_raw_value() if isinstance(variable, nnx.Variable) else variable

@@ -1,4 +1,8 @@
-"""Random keys that know the rows of the batch, for modules that draw for all rows at once."""
+"""A JAX PRNG that draws each row's random numbers from the row's index in the global batch.
+
+With it, an NNX module's dropout is the same however sharding or gradient accumulation splits the
+batch, although the module draws for all its rows at once.
+"""
 
 import functools
 import math
@@ -10,27 +14,33 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.random import define_prng_impl
 
-_PLAIN = "threefry2x32"
-_WORDS = 2
+_BASE_PRNG = "threefry2x32"
+_KEY_WORDS = 2
 
 
-def key_over_rows(key: Array, rows: Array) -> Array:
-    """A key that gives a row the same numbers in whichever part of the global batch it is.
+def per_row_key(key: Array, rows: Array) -> Array:
+    """A random key whose draws for a row depend only on ``key`` and the row's index.
 
-    That holds for draws whose first axis is the batch, alone or joined with the axes after it. A
-    draw whose first size is 1 is the same for all parts, and any other is a part's own.
+    That holds for draws whose first axis is the batch, alone or merged with the axes after it. A
+    draw whose first size is 1 is the same for every part of the batch; any other differs by part.
+
+    Args:
+        rows: The index of each local row in the global batch, of shape ``[batch]``.
     """
-    words = jnp.concatenate([jax.random.bits(key, (_WORDS,), jnp.uint32), rows.astype(jnp.uint32)])
-    return jax.random.wrap_key_data(words, impl=_kind_of_key(len(rows)))
+    seed = jax.random.bits(key, (_KEY_WORDS,), jnp.uint32)
+    words = jnp.concatenate([seed, rows.astype(jnp.uint32)])
+    return jax.random.wrap_key_data(words, impl=_prng_impl(len(rows)))
 
 
 @functools.cache
-def _kind_of_key(rows: int) -> Any:
+def _prng_impl(rows: int) -> Any:
+    """Define a PRNG whose key data is a threefry key followed by ``rows`` row indices."""
+
     def seed(_: Array) -> Array:
         raise TypeError("these keys are not made from a seed")
 
     return define_prng_impl(
-        key_shape=(_WORDS + rows,),
+        key_shape=(_KEY_WORDS + rows,),
         seed=seed,
         split=_split,
         random_bits=_bits,
@@ -40,12 +50,12 @@ def _kind_of_key(rows: int) -> Any:
     )
 
 
-def _taken_apart(words: Array) -> tuple[Array, Array]:
-    return jax.random.wrap_key_data(words[:_WORDS], impl=_PLAIN), words[_WORDS:]
+def _key_and_rows(words: Array) -> tuple[Array, Array]:
+    return jax.random.wrap_key_data(words[:_KEY_WORDS], impl=_BASE_PRNG), words[_KEY_WORDS:]
 
 
 def _bits(words: Array, width: int, shape: Sequence[int]) -> Array:
-    (key, rows), dtype = _taken_apart(words), f"uint{width}"
+    (key, rows), dtype = _key_and_rows(words), f"uint{width}"
     first = shape[0] if shape else 1
     if shape and first % len(rows) == 0:
         each = (math.prod(shape) // len(rows),)
@@ -55,7 +65,7 @@ def _bits(words: Array, width: int, shape: Sequence[int]) -> Array:
 
 
 def _split(words: Array, shape: Sequence[int]) -> Array:
-    key, rows = _taken_apart(words)
+    key, rows = _key_and_rows(words)
     if math.prod(shape) == len(rows) > 1:  # these may be a key for each row
         key = jax.random.fold_in(key, rows[0])
     parts = jax.random.key_data(jax.random.split(key, tuple(shape)))
@@ -63,5 +73,5 @@ def _split(words: Array, shape: Sequence[int]) -> Array:
 
 
 def _fold_in(words: Array, data: Any) -> Array:
-    key, rows = _taken_apart(words)
+    key, rows = _key_and_rows(words)
     return jnp.concatenate([jax.random.key_data(jax.random.fold_in(key, data)), rows])
