@@ -1,4 +1,4 @@
-"""A net as boxes, with its blocks open or folded."""
+"""The content of a net's drawing: a box for each field and layer, with blocks open or folded."""
 
 import itertools
 import math
@@ -20,13 +20,17 @@ Kind: TypeAlias = Literal["field", "layer", "metric", "block"]
 
 @dataclass(frozen=True)
 class Box:
-    """A data field, a layer or a folded block.
+    """One node of a drawing: a data field, a layer or a folded block.
 
     Attributes:
-        shapes: Of its outputs, without the batch axis.
-        parameters: How many values it owns; ``shares`` names the layers that own the rest.
-        partition: ``mixed`` for a block whose layers differ.
+        inputs: The IDs of the boxes that it reads.
+        shapes: The shapes of its outputs, without the batch axis.
         layers: The types of the layers that it stands for.
+        options: A layer's keys that differ from their defaults.
+        parameters: How many parameters it owns.
+        shares: The layers whose parameters it is tied to.
+        partition: How it is sharded; ``mixed`` for a block whose layers differ.
+        stages: The pipeline stages that it runs on.
     """
 
     id: str
@@ -43,18 +47,19 @@ class Box:
 
 @dataclass(frozen=True)
 class Frame:
-    """An open block, or with no name the whole net."""
+    """An open block of a drawing with its boxes and inner blocks; unnamed, the whole net."""
 
     name: str
     members: Sequence["Box | Frame"]
 
     def boxes(self) -> Iterator[Box]:
+        """Yield every box in the frame, those of inner frames included."""
         for member in self.members:
             yield from member.boxes() if isinstance(member, Frame) else [member]
 
 
 def net_boxes(net: Net, phase: Phase) -> list[Box]:
-    """The data fields and the layers of a phase, inputs before their readers."""
+    """A box for each data field and layer of one phase of a net, in topological order."""
     signatures = net.signatures[phase]
     graph = spell_out_placement(net.phases[phase], signatures)
     fields = [Box(name, "field", (), (net.fields[name].shape[1:],)) for name in graph.fields]
@@ -80,14 +85,16 @@ def _layer_box(node: Node, signature: Signature) -> Box:
 
 
 def fold(boxes: Sequence[Box], depth: int) -> Frame:
-    """The net with ``depth`` levels of blocks open, and each block below that as one box."""
-    return _Folding(boxes).frame("", boxes, depth)
+    """Group boxes by block: ``depth`` levels as open frames, and each deeper block as one box."""
+    return _BlockFolder(boxes).frame("", boxes, depth)
 
 
-class _Folding:
+class _BlockFolder:
+    """Folds blocks in topological order, redirecting edges to the boxes that replace layers."""
+
     def __init__(self, boxes: Sequence[Box]) -> None:
-        self._uses = Counter(box.id for box in boxes)
-        self._inside: dict[str, str] = {}
+        self._name_counts = Counter(box.id for box in boxes)
+        self._folded_into: dict[str, str] = {}
 
     def frame(self, prefix: str, boxes: Sequence[Box], depth: int) -> Frame:
         def block(box: Box) -> str:
@@ -95,7 +102,7 @@ class _Folding:
             return name + slash if box.kind != "field" and slash else ""
 
         members: list[Box | Frame] = []
-        # Only neighbours are grouped, so a block never comes to feed itself through another layer.
+        # Only adjacent layers are grouped, so that folding cannot create a cycle.
         for name, found in itertools.groupby(boxes, block):
             group = list(found)
             if not name or len(group) == 1:
@@ -103,16 +110,17 @@ class _Folding:
             elif depth:
                 members.append(self.frame(prefix + name, group, depth - 1))
             else:
-                members.append(self._folded(prefix + name[:-1], group))
+                members.append(self._fold_into_box(prefix + name[:-1], group))
         return Frame(prefix[:-1], members)
 
     def _sources(self, boxes: Sequence[Box]) -> tuple[str, ...]:
-        return _distinct(self._inside.get(name, name) for box in boxes for name in box.inputs)
+        return _distinct(self._folded_into.get(name, name) for box in boxes for name in box.inputs)
 
-    def _folded(self, name: str, group: Sequence[Box]) -> Box:
-        self._uses[name] += 1
-        name += f" ({self._uses[name]})" * (self._uses[name] > 1)
-        self._inside |= {box.id: name for box in group}
+    def _fold_into_box(self, name: str, group: Sequence[Box]) -> Box:
+        self._name_counts[name] += 1
+        if self._name_counts[name] > 1:
+            name += f" ({self._name_counts[name]})"
+        self._folded_into |= {box.id: name for box in group}
         weighted = [box for box in group if box.parameters or box.shares] or group
         partitions, own = {box.partition for box in weighted}, {box.id for box in group}
         owners = (owner for box in group for owner in box.shares if owner not in own)
@@ -123,7 +131,7 @@ class _Folding:
             shapes=next((box.shapes for box in reversed(group) if box.shapes), ()),
             layers=tuple(kind for box in group for kind in box.layers),
             parameters=sum(box.parameters for box in group),
-            shares=_distinct(self._inside.get(owner, owner) for owner in owners),
+            shares=_distinct(self._folded_into.get(owner, owner) for owner in owners),
             partition=partitions.pop() if len(partitions) == 1 else "mixed",
             stages=tuple(sorted({stage for box in group for stage in box.stages})),
         )

@@ -1,4 +1,4 @@
-"""A picture of a net, as SVG or as node-link JSON."""
+"""`singax.draw`: a net's graph as an SVG picture or as node-link JSON."""
 
 import json
 import os
@@ -17,11 +17,11 @@ from singax.loading import load_job
 
 FORMAT = 1
 MAX_DEPTH = 16
-_BOXES_AT_A_GLANCE = 32
+_DEFAULT_MAX_BOXES = 32
 
 
 class Drawing:
-    """A net's graph in one phase. A notebook shows it as a picture."""
+    """A drawing of a net's graph in one phase, as `draw` returns it. A notebook shows it as SVG."""
 
     def __init__(self, net: Net, name: str, phase: Phase, depth: int | None) -> None:
         if phase not in PHASES:
@@ -32,48 +32,52 @@ class Drawing:
         self._depth = None if depth is None else min(depth, MAX_DEPTH)
 
     def to_svg(self) -> str:
-        """The picture. It refers to no other file, and has no script."""
+        """The drawing as a self-contained SVG document, without scripts."""
         layers = sum(box.kind != "field" for box in self._boxes)
         parameters = sum(box.parameters for box in self._boxes)
-        subtitle = f"{layers:,} layer{'s' * (layers != 1)}, {parameters:,} parameters"
-        return to_svg(self._pictured(), self._name, subtitle)
+        noun = "layer" if layers == 1 else "layers"
+        subtitle = f"{layers:,} {noun}, {parameters:,} parameters"
+        return to_svg(self._svg_frame(), self._name, subtitle)
 
     def to_dict(self) -> dict[str, Any]:
-        """The graph in the node-link form of D3 and NetworkX."""
+        """The graph in the node-link JSON format of D3 and NetworkX."""
         boxes = self._boxes if self._depth is None else list(fold(self._boxes, self._depth).boxes())
         return {
             "directed": True,
             "multigraph": False,
             "graph": {"format": FORMAT, "name": self._name, "phase": self._phase},
-            "nodes": list(map(_node, boxes)),
+            "nodes": list(map(_json_node, boxes)),
             "links": [{"source": name, "target": box.id} for box in boxes for name in box.inputs],
         }
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write an ``.svg`` or a ``.json`` file."""
+        """Write the drawing as an ``.svg`` or a ``.json`` file, by the path's suffix."""
         path = Path(path)
         check_suffix(path)
-        pictured = path.suffix.lower() == ".svg"
-        text = self.to_svg() if pictured else json.dumps(self.to_dict(), indent=1) + "\n"
+        if path.suffix.lower() == ".svg":
+            text = self.to_svg()
+        else:
+            text = json.dumps(self.to_dict(), indent=1) + "\n"
         with writing(path), replacing(path) as scratch:
             scratch.write_text(text, "utf-8")
 
     def _repr_svg_(self) -> str:
         return self.to_svg()
 
-    def _pictured(self) -> Frame:
+    def _svg_frame(self) -> Frame:
+        """Fold the blocks to the chosen depth, or by default as deep as keeps the picture small."""
         if self._depth is not None:
             return fold(self._boxes, self._depth)
         shown = fold(self._boxes, 0)
         for depth in range(1, MAX_DEPTH + 1):
-            if len(list((opened := fold(self._boxes, depth)).boxes())) > _BOXES_AT_A_GLANCE:
+            if len(list((opened := fold(self._boxes, depth)).boxes())) > _DEFAULT_MAX_BOXES:
                 break
             shown = opened
         return shown
 
 
 def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = None) -> Drawing:
-    """The graph of a job or a net, with its shapes, blocks, partitions and stages.
+    """Draw the graph of a job or a net, with its shapes, blocks, partitions and stages.
 
     Args:
         depth: How many levels of blocks are open. By default a picture opens as many as leave it
@@ -88,11 +92,12 @@ def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = N
 
 
 def check_suffix(path: Path) -> None:
+    """Refuse an output path that is neither ``.svg`` nor ``.json``."""
     if path.suffix.lower() not in (".svg", ".json"):
         raise InputError(f"{display_path(path)}: a drawing is written as .svg or .json")
 
 
-def _node(box: Box) -> dict[str, Any]:
+def _json_node(box: Box) -> dict[str, Any]:
     node: dict[str, Any] = {"id": box.id, "kind": box.kind, "shapes": list(map(list, box.shapes))}
     if box.partition is None:
         return node
