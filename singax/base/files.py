@@ -1,4 +1,4 @@
-"""Reading and writing users' files without losing anything."""
+"""File helpers: readable errors for failed reads and writes, atomic writes and text decoding."""
 
 import codecs
 import os
@@ -13,7 +13,7 @@ from singax.base.position import Position
 
 
 def display_path(path: os.PathLike[str] | str) -> str:
-    """A path as a message shows it: relative when it lies under the working folder."""
+    """Format a path for a message: relative if it lies under the working folder, else absolute."""
     absolute = Path(path).absolute()
     inside = absolute.is_relative_to(Path.cwd())
     return str(absolute.relative_to(Path.cwd()) if inside else absolute)
@@ -21,7 +21,7 @@ def display_path(path: os.PathLike[str] | str) -> str:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn a failure to read ``path`` into an error that names it."""
+    """Turn an `OSError` from reading ``path`` into an `InputError` that names the file."""
     try:
         yield
     except FileNotFoundError:
@@ -35,7 +35,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Turn a failure to write ``path`` into an error that names it."""
+    """Turn an `OSError` from writing ``path`` into an `InputError` that names the file."""
     try:
         yield
     except OSError as error:
@@ -43,7 +43,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def decode_text(raw: bytes, path: Path) -> str:
-    """Text as editors and spreadsheets save it: UTF-8, UTF-16 with a mark, or Windows-1252."""
+    """Decode a text file's bytes as UTF-8, as UTF-16 with a byte order mark, or as Windows-1252."""
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ["utf-16"] if wide else ["utf-8-sig", "cp1252"]:
         try:
@@ -61,7 +61,7 @@ def decode_text(raw: bytes, path: Path) -> str:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of ``path`` once it is wholly written."""
+    """Write a file atomically: yield a temporary path, which replaces ``path`` on success."""
     scratch = path.with_name(f".{os.getpid()}.partial.{path.name}")
     try:
         yield scratch
@@ -73,5 +73,5 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def cache_folder() -> Path:
-    """Where downloads, compiled programs and kernel timings are kept: ``$SINGAX_CACHE``."""
+    """The folder for downloads, compiled programs and kernel timings; ``$SINGAX_CACHE`` sets it."""
     return Path(os.environ.get("SINGAX_CACHE") or platformdirs.user_cache_dir("singax"))

@@ -1,1 +1,1 @@
-"""The run folder: its manifest, lock, checkpoints and logs."""
+"""The run folder on disk or in an object store: manifest, checkpoints, logs and status."""

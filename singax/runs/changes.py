@@ -1,4 +1,4 @@
-"""What a resume may change, and the refusal of everything else."""
+"""Comparing jobs setting by setting, to refuse changes that a stored run cannot take."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
@@ -13,7 +13,8 @@ from singax.graph import Node
 from singax.job import Job
 from singax.runs.folder import AFRESH, RunFolder
 
-_FREE = {
+# The keys of `train` that a resumed run may change, and those that only inference may.
+_RESUMABLE_KEYS = {
     *("epochs", "steps"),
     *(
         f"{what}_{when}"
@@ -22,69 +23,90 @@ _FREE = {
     ),
     *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size", "debug"),
 }
-_RUNNING = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
-_PLACES = ("partition", "stage")
+_INFERENCE_KEYS = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
+_PLACEMENT_KEYS = ("partition", "stage")
 _MAX_SHOWN = 12
 
 Key = tuple[str, ...]
+"""The path of a setting in a job, such as ``("train", "batch_size")``."""
 
 
 def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
-    """The length, the intervals, the cluster, the layers' places and the data's may differ."""
+    """Refuse to resume a run with a job that would train differently from the stored one.
+
+    The length, the intervals, the cluster, the layers' placement and the data's paths may change.
+    """
+
+    def may_change(key: Key) -> bool:
+        return key[0] == "train" and key[1] in _RESUMABLE_KEYS
+
     message = f"cannot resume {folder}: the job differs from the one it was started with"
-    _refuse_changes(stored, job, lambda key: key[0] == "train" and key[1] in _FREE, message, AFRESH)
+    _refuse_changes(stored, job, may_change, message, AFRESH)
 
 
 def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:
-    """A trained model may be run on other test data and in other ways, and no more."""
+    """Refuse to load a run with a job that describes another model than the trained one.
 
-    def free(key: Key) -> bool:
-        return key[:2] == ("data", "test") or (key[0] == "train" and key[1] in (*_RUNNING, *_FREE))
+    Beyond what a resume may change, the test data, batch size, kernels and precision may differ.
+    """
 
-    hint = f"only data.test, cluster and train's {', '.join(_RUNNING)} can be set"
-    _refuse_changes(stored, job, free, f"{folder} was trained with other settings", hint)
+    def may_change(key: Key) -> bool:
+        if key[0] == "train":
+            return key[1] in _INFERENCE_KEYS or key[1] in _RESUMABLE_KEYS
+        return key[:2] == ("data", "test")
+
+    hint = f"only data.test, cluster and train's {', '.join(_INFERENCE_KEYS)} can be set"
+    _refuse_changes(stored, job, may_change, f"{folder} was trained with other settings", hint)
 
 
 def _refuse_changes(
-    stored: Job, job: Job, free: Callable[[Key], bool], message: str, hint: str
+    stored: Job, job: Job, may_change: Callable[[Key], bool], message: str, hint: str
 ) -> None:
     before, after = dict(_settings(stored)), dict(_settings(job))
     changed = [
         key
         for key in {**before, **after}
         if before.get(key) != after.get(key)
-        and not free(key)
-        and not _moved(key, before.get(key), after.get(key))
+        and not may_change(key)
+        and not _is_moved_path(key, before.get(key), after.get(key))
     ]
     if changed:
-        raise InputError(
-            message, _position(job, changed[0]), detail=_listed(changed, before, after), hint=hint
-        )
+        detail = _change_lines(changed, before, after)
+        raise InputError(message, _position(job, changed[0]), detail=detail, hint=hint)
 
 
 def summarised(job: Job) -> dict[str, str]:
-    """Every setting that processes must share, as text. Their files may lie at other paths."""
-    places = ((("net", n.name, key), getattr(n, key)) for n in job.net for key in _PLACES)
-    settings = [*_settings(job), *places, *_leaves(("cluster",), job.cluster)]
-    return {".".join(k): _text(value) for k, value in settings if not isinstance(value, Path)}
+    """A job's settings as text by dotted key, with its cluster and placement but without paths.
+
+    Paths are left out since two machines may keep the same files in different places.
+    """
+    placements = (
+        (("net", n.name, key), getattr(n, key)) for n in job.net for key in _PLACEMENT_KEYS
+    )
+    settings = [*_settings(job), *placements, *_flatten(("cluster",), job.cluster)]
+    return {".".join(k): _as_text(value) for k, value in settings if not isinstance(value, Path)}
 
 
 def differences(first: Mapping[str, str], other: Mapping[str, str]) -> str:
-    """What differs between two `summarised` jobs, a line for each setting."""
+    """A line of ``key: old -> new`` for each setting that differs between two `summarised` jobs."""
     before, after = ({(key,): value for key, value in one.items()} for one in (first, other))
-    return _listed([k for k in before | after if before.get(k) != after.get(k)], before, after)
+    return _change_lines(
+        [k for k in before | after if before.get(k) != after.get(k)], before, after
+    )
 
 
-def _listed(keys: list[Key], before: Mapping[Any, Any], after: Mapping[Any, Any]) -> str:
+def _change_lines(keys: list[Key], before: Mapping[Any, Any], after: Mapping[Any, Any]) -> str:
     lines = [
-        f"{'.'.join(k)}: {_text(before.get(k))[:80]} -> {_text(after.get(k))[:80]}" for k in keys
+        f"{'.'.join(k)}: {_as_text(before.get(k))[:80]} -> {_as_text(after.get(k))[:80]}"
+        for k in keys
     ]
-    more = [f"and {len(lines) - _MAX_SHOWN} more"] * (len(lines) > _MAX_SHOWN)
-    return "\n".join(lines[:_MAX_SHOWN] + more)
+    if len(lines) > _MAX_SHOWN:
+        lines[_MAX_SHOWN:] = [f"and {len(lines) - _MAX_SHOWN} more"]
+    return "\n".join(lines)
 
 
-def _moved(key: Key, before: Any, after: Any) -> bool:
-    """Fingerprints vouch for data, and for the first weights, at a new path."""
+def _is_moved_path(key: Key, before: Any, after: Any) -> bool:
+    """Whether a change is only a new path to data or initial weights, which checksums verify."""
     movable = key[0] == "data" or key[:2] == ("train", "init_from")
     return movable and (isinstance(before, Path) or isinstance(after, Path))
 
@@ -92,6 +114,7 @@ def _moved(key: Key, before: Any, after: Any) -> bool:
 def check_same_data(
     stored: Mapping[str, str], found: Mapping[str, str], job: Job, folder: RunFolder
 ) -> None:
+    """Refuse to resume a run if a data set's fingerprint differs from the stored one."""
     if changed := [name for name in found if stored.get(name) != found[name]]:
         raise InputError(
             f"cannot resume {folder}: its {' and '.join(changed)} data has changed",
@@ -101,29 +124,36 @@ def check_same_data(
 
 
 def _settings(job: Job) -> Iterator[tuple[Key, Any]]:
+    """Every setting of a job but its cluster and its layers' placement, as ``(key, value)``."""
     yield ("name",), job.name
-    yield from _leaves(("data",), job.data)
+    yield from _flatten(("data",), job.data)
     for node in job.net:
-        namesakes = job.net.by_name[node.name] is not node
-        yield from _node_leaves(
-            ("net", node.name, *(sorted(node.phases) if namesakes else ())), node
-        )
+        shares_name = job.net.by_name[node.name] is not node
+        phases = sorted(node.phases) if shares_name else []
+        yield from _flatten_node(("net", node.name, *phases), node)
     yield ("net", "order"), " ".join(node.name for node in job.net)
-    yield from _leaves(("updater",), job.updater)
+    yield from _flatten(("updater",), job.updater)
     train = job.train.model_copy(update={"shuffle": job.train.shuffles})
-    yield from _leaves(("train",), train)
+    yield from _flatten(("train",), train)
 
 
-def _node_leaves(key: Key, node: Node) -> Iterator[tuple[Key, Any]]:
-    yield from _leaves(key, node.layer)
+def _flatten_node(key: Key, node: Node) -> Iterator[tuple[Key, Any]]:
+    yield from _flatten(key, node.layer)
     yield (*key, "from"), list(node.inputs)
     yield (*key, "phases"), sorted(node.phases)
     for field in dataclasses.fields(node):
-        if field.compare and field.name not in ("name", "layer", "inputs", "phases", *_PLACES):
-            yield from _leaves((*key, field.name), getattr(node, field.name))
+        if field.compare and field.name not in (
+            "name",
+            "layer",
+            "inputs",
+            "phases",
+            *_PLACEMENT_KEYS,
+        ):
+            yield from _flatten((*key, field.name), getattr(node, field.name))
 
 
-def _leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
+def _flatten(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
+    """The leaves of nested options and mappings as ``(key, value)``, with ``key`` as the prefix."""
     if isinstance(value, BaseModel):
         fields = type(value).model_fields
         own = {name: getattr(value, name) for name, field in fields.items() if not field.exclude}
@@ -132,7 +162,7 @@ def _leaves(key: Key, value: Any) -> Iterator[tuple[Key, Any]]:
         value = dict(enumerate(value))
     if isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _leaves((*key, str(name)), item)
+            yield from _flatten((*key, str(name)), item)
     else:
         yield key, value
 
@@ -142,5 +172,5 @@ def _position(job: Job, key: Key) -> Position | None:
     return node.position if node else job.at(*key)
 
 
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return "not set" if value is None else str(list(value) if isinstance(value, tuple) else value)

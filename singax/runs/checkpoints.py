@@ -26,19 +26,25 @@ from singax.base.stored import check_format
 log = logging.getLogger("singax")
 
 FORMAT = 1
+NOTES_FILE = "notes/metadata"
+"""The JSON file in a checkpoint that holds its format version, `Progress` and checksum."""
 
-_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
+_MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The part of the training state that lives on the host.
+    """The part of the training state that lives on the host, stored with each checkpoint.
 
     Attributes:
-        best_step: The step of the best validation result so far, which is ``best_value``.
-        stale: Validations since early stopping saw an improvement, to ``settled_value``.
-        plateau: Validations since the plateau schedule cut the rate, or saw ``plateau_value``.
-        rate_factor: The product of those cuts.
+        step: How many steps have been trained.
+        best_step: The step of the best validation result so far.
+        best_value: The monitored metric at that step.
+        settled_value: Early stopping's reference: the last value that counted as an improvement.
+        stale: Validations since that improvement.
+        plateau_value: The plateau schedule's reference value.
+        plateau: Validations since that value, or since the schedule cut the learning rate.
+        rate_factor: The product of the cuts so far, which multiplies the learning rate.
     """
 
     step: int = 0
@@ -53,25 +59,31 @@ class Progress:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A training run's saved state at one step.
+
+    Attributes:
+        arrays: The train state as host arrays, under names such as ``params/fc1.weight``.
+    """
+
     progress: Progress
     arrays: Mapping[str, np.ndarray]
 
     def group(self, name: str) -> dict[str, np.ndarray]:
-        """The arrays under ``name/``."""
+        """The arrays whose keys start with ``name/``, without that prefix."""
         prefix = f"{name}/"
         return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
 
     def weights(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """The parameters (their average, if one is kept) and the statistics to predict with."""
+        """The ``(params, state)`` to predict with, using the EMA of the parameters if there is one."""
         return self.group("params") | self.group("average"), self.group("state")
 
 
 class DamagedCheckpoint(InputError):
-    pass
+    """A checkpoint is incomplete or fails its checksum, so an earlier one may be used instead."""
 
 
 class Checkpoints:
-    """A folder with a subfolder for each saved step, which appears only once it is whole."""
+    """A run's checkpoints on disk: a subfolder for each step, which appears only once complete."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -87,12 +99,17 @@ class Checkpoints:
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
     def load(self, step: int) -> Checkpoint:
+        """Read the checkpoint of one step, and verify its checksum.
+
+        Raises:
+            DamagedCheckpoint: It is missing, incomplete or corrupt.
+        """
         import orbax.checkpoint as ocp
 
         path = self.path / str(step)
         try:
             notes = self._notes(step)
-            with _orbax() as reader:
+            with _checkpointer() as reader:
                 stored = reader.restore(path, ocp.args.Composite(arrays=ocp.args.PyTreeRestore()))
             arrays = {unquote(key): np.asarray(array) for key, array in stored["arrays"].items()}
             if _checksum(arrays, notes["progress"]) != notes["crc32"]:
@@ -103,7 +120,7 @@ class Checkpoints:
         except (SingaxError, MemoryError):
             raise
         except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
-            if isinstance(error, OSError) and error.errno not in (None, *_MISSING):
+            if isinstance(error, OSError) and error.errno not in (None, *_MISSING_ERRNOS):
                 raise  # no permission, or a failing file system: the checkpoint may be whole
             _ignore_abandoned_reads()
             cause = str(error).partition("\n")[0][:120] or type(error).__name__
@@ -112,7 +129,11 @@ class Checkpoints:
         return Checkpoint(progress, arrays)
 
     def newest(self) -> Checkpoint | None:
-        """The newest checkpoint that is whole, with a warning for each damaged one after it."""
+        """The newest readable checkpoint, with a warning for each damaged one; None if none exist.
+
+        Raises:
+            InputError: There are checkpoints, and all of them are damaged.
+        """
         damaged = []
         for step in self.steps():
             try:
@@ -132,21 +153,25 @@ class Checkpoints:
         return None
 
     def tidy(self, resumed_step: int) -> None:
-        """Clear what a kill left half written, and set the damaged later checkpoints aside."""
+        """Delete half-written checkpoints, and rename the damaged ones past ``resumed_step``."""
         for leftover in [*self.path.glob("*.orbax-checkpoint-tmp*"), *self.path.glob("*.deleted")]:
             shutil.rmtree(leftover, ignore_errors=True)
         for step in self.steps():
             if step > resumed_step:
-                aside = self._aside(step, [entry.name for entry in self.path.iterdir()])
+                aside = self._damaged_name(step, [entry.name for entry in self.path.iterdir()])
                 (self.path / str(step)).rename(self.path / aside)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
-        """Start writing; the arrays must not change meanwhile. Then all but ``keep`` go."""
+        """Start writing a checkpoint in the background. Its arrays must not change meanwhile.
+
+        Args:
+            keep: How many of the newest checkpoints to keep afterwards, besides the best.
+        """
         self.wait()
         self._pending = self._writer.submit(self._write, checkpoint, keep)
 
     def wait(self) -> None:
-        """Return when the last save is on disk, or raise its failure."""
+        """Block until the last `save` has finished, and raise `RunError` if it failed."""
         pending, self._pending = self._pending, None
         try:
             if pending:
@@ -161,7 +186,7 @@ class Checkpoints:
             ) from error
 
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:
-        import orbax.checkpoint as ocp  # slow to import, so it happens here, beside the training
+        import orbax.checkpoint as ocp  # slow to import, so do it on the background thread
 
         progress = asdict(checkpoint.progress)
         notes = {
@@ -174,18 +199,19 @@ class Checkpoints:
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave(arrays), notes=ocp.args.JsonSave(notes)
         )
-        with _orbax() as writer:
+        with _checkpointer() as writer:
             writer.save(self.path / str(checkpoint.progress.step), items)
         self._commit(checkpoint.progress.step)
         self._prune(keep, checkpoint.progress.best_step)
 
     def _commit(self, step: int) -> None:
-        """Orbax has renamed the folder, so on a file system nothing is left to do."""
+        """Publish a written checkpoint. On a local disk, Orbax has done so by renaming its folder."""
 
     def _prune(self, keep: int, best: int | None) -> None:
+        """Delete all checkpoints but the newest ``keep`` and those that they name as the best."""
         steps = self.steps()
         kept = {*steps[:keep], best}
-        # A fall back to an older checkpoint must still find the one that it calls the best.
+        # A run that falls back to an older checkpoint needs the best one as of that step.
         for step in steps[:keep]:
             try:
                 kept.add(self._notes(step)["progress"]["best_step"])
@@ -199,12 +225,13 @@ class Checkpoints:
     def _delete(self, step: int) -> None:
         shutil.rmtree((self.path / str(step)).rename(self.path / f"{step}.deleted"))
 
-    def _aside(self, step: int, taken: Collection[str]) -> str:
+    def _damaged_name(self, step: int, taken: Collection[str]) -> str:
+        """An unused folder name under which to keep a damaged checkpoint."""
         names = (f"damaged-{step}-{number}" for number in itertools.count(1))
         return next(name for name in names if name not in taken)
 
     def _read_notes(self, step: int) -> bytes:
-        return (self.path / str(step) / "notes/metadata").read_bytes()
+        return (self.path / str(step) / NOTES_FILE).read_bytes()
 
     def _notes(self, step: int) -> dict[str, Any]:
         notes: dict[str, Any] = json.loads(self._read_notes(step))
@@ -213,7 +240,10 @@ class Checkpoints:
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> int:
-    """TensorStore checks its index, but a changed byte among the values can pass unnoticed."""
+    """The CRC-32 of a checkpoint's arrays and progress.
+
+    TensorStore checks only its index, so a changed byte among the values could pass unnoticed.
+    """
     crc = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
     for name in sorted(arrays):
         crc = zlib.crc32(np.ascontiguousarray(arrays[name]).data, zlib.crc32(name.encode(), crc))
@@ -221,24 +251,25 @@ def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> 
 
 
 @contextmanager
-def _orbax() -> Iterator[Any]:
-    """A checkpointer for this process alone: it holds whole arrays, and waits for no other."""
+def _checkpointer() -> Iterator[Any]:
+    """An Orbax checkpointer that saves whole arrays from this process, and waits for no other."""
     import orbax.checkpoint as ocp
 
     own = jax.process_index() if jax.distributed.is_initialized() else 0
-    alone = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
+    local_only = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
     handlers = ocp.handlers.create_default_handler_registry(
-        arrays=ocp.PyTreeCheckpointHandler(**alone), notes=ocp.JsonCheckpointHandler(**alone)
+        arrays=ocp.PyTreeCheckpointHandler(**local_only),
+        notes=ocp.JsonCheckpointHandler(**local_only),
     )
-    options = ocp.CompositeOptions(**alone)
+    options = ocp.CompositeOptions(**local_only)
     handler = ocp.CompositeCheckpointHandler(composite_options=options, handler_registry=handlers)
-    with _quiet_orbax(), ocp.Checkpointer(handler, **alone) as checkpointer:
+    with _quiet_orbax(), ocp.Checkpointer(handler, **local_only) as checkpointer:
         yield checkpointer
 
 
 @contextmanager
 def _quiet_orbax() -> Iterator[None]:
-    """Orbax logs tracebacks of the failures that it also raises, and installs a root handler."""
+    """Silence Orbax's logging of errors that it also raises, and remove the handler it installs."""
     loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
     before = [logger.disabled for logger in loggers]
     handlers = logging.root.handlers[:]
@@ -254,8 +285,9 @@ def _quiet_orbax() -> Iterator[None]:
 
 @functools.cache
 def _ignore_abandoned_reads() -> None:
-    """When one read fails, Orbax closes its event loop, and each of the others prints a traceback
-    as it ends, at some later time.
+    """Hide the tracebacks that Orbax's pending reads print after one read has failed.
+
+    Orbax closes its event loop on the failure, and the other reads end at some later time.
     """
     report = sys.unraisablehook
 

@@ -1,4 +1,4 @@
-"""TensorBoard event files with scalars.
+"""Writing scalars to TensorBoard event files.
 
 The libraries that write these take seconds to import, or bring gRPC and a web server along. The
 format is four protobuf fields in checksummed records; the tests read it back with TensorBoard.
@@ -12,12 +12,13 @@ from pathlib import Path
 import google_crc32c
 import numpy as np
 
+# Field numbers of TensorFlow's `Event` message, and a `SessionLog` with the status START.
 _FILE_VERSION, _SUMMARY, _SESSION_LOG = 3, 5, 7
 _SESSION_START = b"\x08\x01"
 
 
 class EventWriter:
-    """A new event file. TensorBoard forgets what earlier files hold from ``first_step`` on."""
+    """Writes a new TensorBoard event file, which overrides earlier files from ``first_step`` on."""
 
     def __init__(self, folder: Path, first_step: int) -> None:
         folder.mkdir(exist_ok=True)
@@ -45,9 +46,11 @@ def _varint(number: int) -> bytes:
 
 
 def _field(number: int, content: bytes) -> bytes:
+    """Encode a length-delimited protobuf field."""
     return bytes([number << 3 | 2]) + _varint(len(content)) + content
 
 
 def _with_crc(content: bytes) -> bytes:
+    """Append the masked CRC-32C that the TFRecord format requires."""
     crc = google_crc32c.value(content)
     return content + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)

@@ -1,4 +1,4 @@
-"""A run folder, which stands alone. docs/runs.md describes the format."""
+"""The run folder: its manifest, job file and lock. docs/runs.md describes the format."""
 
 import functools
 import itertools
@@ -21,7 +21,7 @@ from singax.base.stored import read_stored
 from singax.base.version import __version__
 from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
-from singax.runs.remote import RemoteCheckpoints, Store, url
+from singax.runs.remote import ObjectStore, RemoteCheckpoints, url
 
 FORMAT = 1
 
@@ -31,20 +31,21 @@ AFRESH = "to start afresh, give another --out folder; train.init_from can carry 
 
 
 def versions() -> dict[str, str]:
-    """The releases that decide a run's rounding."""
+    """The versions of singax, JAX and optax, on which bit-for-bit reproducibility depends."""
     return {"singax": __version__, "jax": jax.__version__, "optax": optax.__version__}
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """``run.json``: what a run needs beside its checkpoints.
+    """The content of ``run.json``: all that a run needs besides its checkpoints.
 
     Attributes:
         job: The job as it was trained. ``job.yaml`` is a copy, which users may edit.
         schema: What was fitted on the training data, as `Schema.to_json` gives it.
         fingerprints: A digest of each data set's content.
-        initial_weights: A checksum of what ``init_from`` gave.
+        initial_weights: A checksum of the weights that ``train.init_from`` gave.
         kernels: The kernel chosen for each operation.
+        versions: The versions of singax, JAX and optax that trained it.
     """
 
     job: dict[str, Any]
@@ -56,10 +57,17 @@ class Manifest:
 
 
 class RunFolder:
-    """``location`` is the folder's absolute path or URL. For a URL, ``path`` is a local copy."""
+    """The folder of one training run, on disk or at a ``gs://`` or ``s3://`` URL.
+
+    Creating this object writes nothing to the folder, which need not exist yet.
+
+    Attributes:
+        location: The folder's absolute path, or its URL.
+        checkpoints: Its saved checkpoints.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._store = store = Store(address) if (address := url(path)) else None
+        self._store = store = ObjectStore(address) if (address := url(path)) else None
         self._local = store.local if store else Path(path).absolute()
         self.location = address or str(self._local)
         self.checkpoints = (
@@ -68,8 +76,9 @@ class RunFolder:
 
     @functools.cached_property
     def path(self) -> Path:
-        if self._store:  # only now, since all but one process of a run never look
-            self._store.fetch_small_files()
+        """The folder on the local disk: for a URL, a temporary copy without the checkpoints."""
+        if self._store:  # on first use, since only the primary process of a run needs the files
+            self._store.download_small_files()
         return self._local
 
     @property
@@ -85,10 +94,10 @@ class RunFolder:
 
     @classmethod
     def numbered(cls, name: str, *, create: bool = True) -> "RunFolder":
-        """``runs/001-name``, with the first number after those that are there."""
+        """A new folder such as ``runs/003-name``, numbered after those that are already there."""
         parent = Path("runs")
         label = "".join(c if c.isalnum() or c in "-_" else "_" for c in name)[:60]
-        with _creating(parent):
+        with _folder_errors(parent):
             used = (entry.name.partition("-")[0] for entry in parent.glob("*"))
             number = 1 + max((int(text) for text in used if text.isdecimal()), default=0)
             if not create:
@@ -104,19 +113,20 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return os.path.isfile(self._manifest_file)  # noqa: PTH113 (it is false where Path raises)
+        """Whether the folder holds a run, that is, a ``run.json``."""
+        return os.path.isfile(self._manifest_file)  # noqa: PTH113 (Path.is_file can raise)
 
     @property
     def started(self) -> bool:
-        """Whether it holds any result. Until then any job may take it over, and nothing is lost."""
+        """Whether the run has a checkpoint or a log line. Until then any job may take its folder."""
         log = self.path / "metrics.jsonl"
         return self.exists and bool(
             self.checkpoints.steps() or (log.exists() and log.stat().st_size)
         )
 
     def check_usable(self) -> None:
-        """Refuse a place that holds anything but a run, so that nothing is overwritten."""
-        with _creating(self.path):
+        """Refuse a folder that holds anything but a run, so that nothing is overwritten."""
+        with _folder_errors(self.path):
             if self._manifest_file.exists():
                 self.manifest()
             elif any(not name.startswith(".") and name != "slurm" for name in self._names()):
@@ -127,37 +137,45 @@ class RunFolder:
 
     def _names(self) -> list[str]:
         if self._store:
-            return self._store.names()
+            return self._store.listdir()
         return [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Create the folder if need be, and hold its lock, so that no other process trains in it."""
+        """Create the folder if need be and hold its lock, so that no other process trains there."""
         busy = InputError(
             f"another process is training in {self}: the folder is locked",
             hint="wait for it, stop it, or give another --out folder",
         )
-        with _creating(self.path):
+        with _folder_errors(self.path):
             lock = lock_folder(self.path, busy)
         with lock:
             self._steps_when_locked = self.checkpoints.steps()
             yield
 
     def take_over(self) -> bool:
-        """A store has no locks: this stops its present writer, so call it when all else is checked.
+        """Become the writer of a run in an object store, which has no locks.
 
-        It says whether that writer has saved a checkpoint since the folder was locked.
+        This stops any earlier writer, so call it within `locked`, after every other check.
+
+        Returns:
+            Whether another process has saved a checkpoint since the folder was locked.
         """
         if self._store:
             self._store.take_over()
         return self.checkpoints.steps() != self._steps_when_locked
 
     def publish(self, *, urgent: bool = True) -> None:
-        """Send what has been written to the folder's URL, if it has one."""
+        """Upload the changed logs and small files, if the folder is in an object store.
+
+        Args:
+            urgent: If false, upload at most once a minute.
+        """
         if self._store:
             self._store.publish(urgent=urgent)
 
     def manifest(self) -> Manifest:
+        """Read ``run.json``, or raise an `InputError` that says why this is no run folder."""
         if not self.exists:
             cause = "it has no run.json" if os.path.isdir(self.path) else "there is no such folder"  # noqa: PTH112
             raise InputError(
@@ -166,6 +184,7 @@ class RunFolder:
         return read_stored(self._manifest_file, Manifest, FORMAT, shown=f"{self}/run.json")
 
     def trained_job(self, manifest: Manifest | None = None) -> Job:
+        """The job as it was trained, from ``run.json`` and not from the editable ``job.yaml``."""
         problems = Problems()
         with problems.gather(Position(f"{self}/run.json")):
             job = read_job((manifest or self.manifest()).job)
@@ -178,7 +197,7 @@ class RunFolder:
         )
 
     def write_job(self, job: Job) -> None:
-        """A job file that this replaces is kept as ``job.1.yaml``, and so on."""
+        """Write ``job.yaml``, keeping a different earlier one as ``job.1.yaml``, and so on."""
         text = job.to_yaml()
         if self.job_file.exists() and (earlier := self.job_file.read_bytes()) != text.encode():
             names = (self.path / f"job.{number}.yaml" for number in itertools.count(1))
@@ -189,7 +208,10 @@ class RunFolder:
 def job_and_folder(
     job: Source, out: str | os.PathLike[str] | None
 ) -> tuple[Source | Path, RunFolder | None]:
-    """What to load the job from, and where to train. A run folder given as the job resumes in place."""
+    """Resolve the arguments of ``train`` to the job's source and the folder to train in.
+
+    A run folder that is given as the job resumes in place. A folder of None means a new one.
+    """
     folder = None if out is None else RunFolder(out)
     if isinstance(job, str | os.PathLike) and ((named := RunFolder(job)).exists or url(job)):
         named.manifest()
@@ -203,7 +225,8 @@ def _write_text(path: Path, text: str) -> None:
 
 
 @contextmanager
-def _creating(path: Path) -> Iterator[None]:
+def _folder_errors(path: Path) -> Iterator[None]:
+    """Turn an `OSError` into an `InputError` that says the path cannot be a run folder."""
     try:
         yield
     except OSError as error:

@@ -13,11 +13,14 @@ import numpy as np
 from singax.base.files import reading
 
 DETAILS = ("lr", "samples_per_second")
+"""The logged values that are drawn as curves although they are not metrics."""
+
+_BAD_LINE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A value that was not finite is NaN."""
+    """One logged value against the training step, sorted by step. Non-finite values are NaN."""
 
     steps: np.ndarray
     values: np.ndarray
@@ -25,12 +28,12 @@ class Curve:
 
 @dataclass(frozen=True)
 class History:
-    """A run's log.
+    """The curves in a run's ``metrics.jsonl``.
 
     Attributes:
-        metrics: By the metric's name, and then by the name of the data set.
-        details: Those of `DETAILS` that training has logged.
-        damaged_lines: How many whole lines are damaged.
+        metrics: Curves by the metric's name, and then by the data set's.
+        details: The curves of the learning rate and the throughput, by their keys in `DETAILS`.
+        damaged_lines: How many complete lines could not be read.
     """
 
     metrics: dict[str, dict[str, Curve]]
@@ -39,6 +42,7 @@ class History:
 
 
 def read_history(folder: Path) -> History:
+    """Read the ``metrics.jsonl`` of a run folder, skipping damaged lines. It may be absent."""
     points: dict[tuple[str, str | None], array[float]] = defaultdict(lambda: array("d"))
     path, damaged_lines = folder / "metrics.jsonl", 0
     if path.exists():
@@ -47,16 +51,12 @@ def read_history(folder: Path) -> History:
                 try:
                     for key, point in _points(json.loads(line)):
                         points[key].extend(point)
-                except (
-                    ValueError,
-                    LookupError,
-                    TypeError,
-                    AttributeError,
-                    ArithmeticError,
-                    RecursionError,
-                ):
-                    damaged_lines += line.endswith(b"\n") and not line.isspace()
-    metrics, details = dict[str, dict[str, Curve]](), dict[str, Curve]()
+                except _BAD_LINE:
+                    # A last line without its newline may still be being written.
+                    if line.endswith(b"\n") and not line.isspace():
+                        damaged_lines += 1
+    metrics: dict[str, dict[str, Curve]] = {}
+    details: dict[str, Curve] = {}
     for (name, data_set), flat in points.items():
         steps, values = np.frombuffer(flat).reshape(-1, 2).T
         order = np.argsort(steps, kind="stable")
@@ -69,6 +69,7 @@ def read_history(folder: Path) -> History:
 
 
 def _points(record: Any) -> list[tuple[tuple[str, str | None], tuple[float, float]]]:
+    """The ``((name, data set), (step, value))`` pairs in one log line. A detail has no data set."""
     if record["phase"] not in ("train", "validation", "test"):
         return []
     step, data_set = float(int(record["step"])), str(record.get("set", record["phase"]))

@@ -1,4 +1,4 @@
-"""``metrics.jsonl`` and TensorBoard events, written as the run goes."""
+"""Writing a run's logs during training: ``metrics.jsonl`` and TensorBoard events."""
 
 import json
 import math
@@ -13,11 +13,11 @@ from singax.runs.events import EventWriter
 
 @dataclass(frozen=True)
 class Record:
-    """One line of the log.
+    """One entry of the training log, as callbacks receive it and ``metrics.jsonl`` stores it.
 
     Attributes:
         phase: ``train``, ``validation``, ``test`` or ``debug``.
-        metrics: The results; for ``train``, over the batches since the record before.
+        metrics: Losses and metrics by name; for ``train``, over the batches since the last record.
         details: For ``train``: ``epoch``, ``lr``, ``samples_per_second`` and ``data_wait_seconds``.
         set: For ``test``, the name of the test set.
     """
@@ -30,20 +30,25 @@ class Record:
 
     @property
     def name(self) -> str:
-        """The name of the data that it is about."""
+        """The name of the record's data set: the test set's, or else the phase."""
         return self.set or self.phase
 
 
 class Logs:
-    """Opens the logs for a run that goes on from ``step``, or from the start if that is None.
+    """Appends records to a run's ``metrics.jsonl`` and to its TensorBoard events.
 
-    Lines past that step are dropped: the run is about to write them again. ``tested`` names
-    the test sets that are logged at that very step.
+    Args:
+        step: The step that the run resumes from, or None for a new run. Later lines are dropped,
+            since the run is about to write them again.
+
+    Attributes:
+        tested: The test sets whose results are already logged at ``step``.
     """
 
     def __init__(self, folder: Path, step: int | None) -> None:
         first_step = 0 if step is None else step + 1
-        path, self.tested = folder / "metrics.jsonl", list[str]()
+        path = folder / "metrics.jsonl"
+        self.tested: list[str] = []
         if path.exists():
             lines = path.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if _step_of(line) < first_step]
@@ -63,7 +68,7 @@ class Logs:
         self._events.scalars(record.step, {f"{record.name}/{k}": v for k, v in values.items()})
 
     def sync(self) -> None:
-        """A checkpoint vouches for the lines up to its step, so they reach the disk first."""
+        """Flush the log to disk. Call it before a checkpoint, since a resume keeps these lines."""
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
@@ -72,7 +77,7 @@ class Logs:
 
 
 def _step_of(line: bytes) -> float:
-    """A line that a kill cut off counts as later than any step."""
+    """A log line's step; infinity for a line that is damaged or cut off, so that it is dropped."""
     try:
         return float(json.loads(line)["step"]) if line.endswith(b"\n") else math.inf
     except (ValueError, KeyError, TypeError):

@@ -1,11 +1,13 @@
-"""Run folders in an object store, reached through etils' epath as Orbax does.
+"""Run folders in an object store (``gs://``, ``s3://``), reached through fsspec.
 
-A store cannot append, lock or rename, so the run works in a local copy and sends its files there.
+A store cannot append, lock or rename, so the run works in a local copy and uploads its files.
 """
 
 import atexit
+import functools
+import glob
 import importlib.util
-import os
+import posixpath
 import re
 import secrets
 import shutil
@@ -17,175 +19,186 @@ from pathlib import Path
 from typing import Any
 
 from singax.base.errors import InputError, RunError, SingaxError, import_extra
-from singax.runs.checkpoints import Checkpoint, Checkpoints
+from singax.base.locks import LOCK_FILE
+from singax.runs.checkpoints import NOTES_FILE, Checkpoint, Checkpoints
 
-_PACKAGES = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
+_CLIENTS = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
+"""For each URL scheme, the package that implements it and singax's extra that installs it."""
+
 _SMALL_FILES = ("run.json", "job.yaml", "job.*.yaml", "metrics.jsonl", "status.json")
-_LAST = "notes/metadata"
-"""Sent last and deleted first, so that a checkpoint is whole if it has this file."""
-_SECONDS_BETWEEN_LOGS = 60
+_SECONDS_BETWEEN_UPLOADS = 60
 
 
 def url(path: object) -> str | None:
-    """The URL that a path stands for, if it is one. `pathlib` makes one slash of its two."""
+    """A path as a normalised URL, or None if it is a local path.
+
+    >>> url(Path("s3://bucket/run/")), url("runs/001")  # pathlib collapses the two slashes
+    ('s3://bucket/run', None)
+    """
     match = re.fullmatch(r"([a-z][a-z0-9]+):/+(.*?)/*", str(path), re.DOTALL)
-    return match and f"{match[1]}://{match[2]}"
+    return f"{match[1]}://{match[2]}" if match else None
 
 
 class Unreachable(RunError):
-    pass
+    """A request to the object store that holds the run folder has failed."""
 
 
-class Store:
-    """A run folder's files at a URL, and the local copy in ``local``."""
+class ObjectStore:
+    """A run folder at a URL, with a temporary local copy that the run works in.
+
+    Attributes:
+        location: The folder's URL.
+        local: The local copy, which is deleted when the process ends.
+    """
 
     def __init__(self, location: str) -> None:
-        scheme = location.partition(":")[0]
-        if scheme not in _PACKAGES:
+        self._scheme = location.partition(":")[0]
+        if self._scheme not in _CLIENTS:
             raise InputError(f"{location}: a run folder is a local path, or a gs:// or s3:// URL")
-        import_extra("fsspec", _PACKAGES[scheme][1], f"a run folder at {scheme}://")
-        os.environ.setdefault("EPATH_USE_TF", "0")  # or an installed TensorFlow would do the work
-        from etils import epath
-
-        self.location, self.root = location, epath.Path(location)
+        self.location = location
         self.local = Path(tempfile.mkdtemp(prefix="singax-run-"))
         atexit.register(shutil.rmtree, self.local, ignore_errors=True)
         self._token: str | None = None
-        self._sent: dict[Path, tuple[int, int]] = {}
-        self._sent_at = 0.0
+        self._uploaded: dict[Path, tuple[int, int]] = {}
+        self._uploaded_at = 0.0
+
+    @functools.cached_property
+    def _filesystem(self) -> Any:
+        import fsspec
+
+        # Without this option, gcsfs leaves the objects of a zonal bucket open for appending.
+        options = {"finalize_on_close": True} if self._scheme == "gs" else {}
+        return fsspec.filesystem(self._scheme, **options)
 
     @contextmanager
-    def reaching(self, error: type[SingaxError] = Unreachable) -> Iterator[None]:
+    def client(self, error: type[SingaxError] = Unreachable) -> Iterator[Any]:
+        """Yield the store's fsspec file system, and turn any failure in the block into ``error``."""
         try:
-            yield
+            yield self._filesystem
         except SingaxError:
             raise
         except Exception as failure:  # each store's client has exceptions of its own
-            package, extra = _PACKAGES[self.location.partition(":")[0]]
+            package, extra = _CLIENTS[self._scheme]
             if isinstance(failure, ImportError) and not importlib.util.find_spec(package):
                 import_extra(package, extra, f"the run folder {self.location}")
             cause = str(failure).partition("\n")[0][:300] or type(failure).__name__
             raise error(f"cannot reach {self.location}: {cause}") from failure
 
-    def names(self, folder: str = "") -> list[str]:
-        """What is in a folder right now: the clients would remember an earlier listing."""
-        with self.reaching(Unreachable if self._token else InputError):
-            self._forget_listings()
-            return (
-                [e.name for e in (self.root / folder).iterdir()]
-                if (self.root / folder).exists()
-                else []
-            )
+    def listdir(self, folder: str = "") -> list[str]:
+        """The names in a subfolder right now, bypassing fsspec's cache of listings."""
+        path = f"{self.location}/{folder}" if folder else self.location
+        with self.client(Unreachable if self._token else InputError) as fs:
+            fs.invalidate_cache()
+            entries = fs.ls(path, detail=False) if fs.exists(path) else []
+        return [posixpath.basename(entry) for entry in entries]
 
-    def fetch_small_files(self) -> None:
-        for name in self.names():
-            if any(map(Path(name).match, _SMALL_FILES)):
-                with self.reaching(InputError):
-                    self.fetch(self.root / name, self.local / name)
-                self._sent[self.local / name] = _stamp(self.local / name)
+    def download_small_files(self) -> None:
+        """Copy the manifest, job files, log and status into the local folder."""
+        for name in self.listdir():
+            if any(Path(name).match(pattern) for pattern in _SMALL_FILES):
+                with self.client(InputError) as fs:
+                    fs.get_file(f"{self.location}/{name}", str(self.local / name))
+                self._uploaded[self.local / name] = _mtime_and_size(self.local / name)
 
     def take_over(self) -> None:
-        """Become the writer. One that is still alive finds that out before it writes again."""
-        with self.reaching(InputError):
-            (self.root / ".lock").write_text(token := secrets.token_hex(16))
+        """Become the run's writer, by storing a new token that `check_writer` looks for."""
+        token = secrets.token_hex(16)
+        with self.client(InputError) as fs:
+            fs.write_text(f"{self.location}/{LOCK_FILE}", token)
         self._token = token
-        self.fetch_small_files()
+        self.download_small_files()
 
     def check_writer(self) -> None:
-        with self.reaching():
-            self._forget_listings()
-            if (self.root / ".lock").read_text() != self._token:
-                raise RunError(
-                    f"another process has begun to train in {self.location}; this one stops"
-                )
+        """Raise `RunError` if another process has taken the run over since this one did."""
+        with self.client() as fs:
+            fs.invalidate_cache()
+            token = fs.read_text(f"{self.location}/{LOCK_FILE}")
+        if token != self._token:
+            raise RunError(f"another process has begun to train in {self.location}; this one stops")
 
     def publish(self, *, urgent: bool) -> None:
-        """Send the small files and the logs that have changed."""
-        if not urgent and time.monotonic() - self._sent_at < _SECONDS_BETWEEN_LOGS:
+        """Upload the small files and logs that have changed; unless ``urgent``, once a minute."""
+        if not urgent and time.monotonic() - self._uploaded_at < _SECONDS_BETWEEN_UPLOADS:
             return
-        self._sent_at = time.monotonic()
+        self._uploaded_at = time.monotonic()
         self.check_writer()
         for pattern in (*_SMALL_FILES, "tensorboard/*"):
             for path in self.local.glob(pattern):
-                if self._sent.get(path) != (stamp := _stamp(path)):
-                    self.send(path)
-                    self._sent[path] = stamp
+                if self._uploaded.get(path) != (stamp := _mtime_and_size(path)):
+                    self.upload(path)
+                    self._uploaded[path] = stamp
 
-    def send(self, path: Path) -> None:
-        target = self.root / path.relative_to(self.local).as_posix()
-        with self.reaching(), path.open("rb") as source, target.open("wb") as sent:
-            shutil.copyfileobj(source, sent, 1 << 24)
-
-    def fetch(self, source: Any, path: Path) -> None:
-        if source.is_dir():
-            for entry in source.iterdir():
-                if entry.name not in ("", ".", "..") and entry != source:
-                    self.fetch(entry, path / entry.name)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with source.open("rb") as stored, path.open("wb") as copy:
-            shutil.copyfileobj(stored, copy, 1 << 24)
-
-    def _forget_listings(self) -> None:
-        from etils.epath import backend
-
-        backend.fsspec_backend.fs(self.location).invalidate_cache()
+    def upload(self, path: Path) -> None:
+        """Copy one file of the local folder to the same place in the store."""
+        with self.client() as fs:
+            fs.put_file(str(path), f"{self.location}/{path.relative_to(self.local).as_posix()}")
 
 
 class RemoteCheckpoints(Checkpoints):
-    """A checkpoint is on the local disk only while it is being written or read."""
+    """A run's checkpoints in an object store, on the local disk only while written or read.
 
-    def __init__(self, store: Store) -> None:
+    A checkpoint's `NOTES_FILE` is uploaded last and deleted first, so it marks a complete one.
+    """
+
+    def __init__(self, store: ObjectStore) -> None:
         super().__init__(store.local / "checkpoints")
-        self._store, self._root = store, store.root / "checkpoints"
+        self._store, self._url = store, f"{store.location}/checkpoints"
 
     def __str__(self) -> str:
-        return f"{self._store.location}/checkpoints"
+        return self._url
 
     def steps(self) -> list[int]:
-        return sorted((step for step, whole in self._listing().items() if whole), reverse=True)
+        return sorted(
+            (step for step, complete in self._listing().items() if complete), reverse=True
+        )
 
     def load(self, step: int) -> Checkpoint:
         try:
-            with self._store.reaching():
-                self._store.fetch(self._root / str(step), self.path / str(step))
+            with self._store.client() as fs:
+                fs.get(self._pattern(step), str(self.path / str(step)), recursive=True)
             return super().load(step)
         finally:
             shutil.rmtree(self.path / str(step), ignore_errors=True)
 
     def tidy(self, resumed_step: int) -> None:
-        for step, whole in self._listing().items():
-            with self._store.reaching():
-                if not whole:
-                    (self._root / str(step)).rmtree()
+        for step, complete in self._listing().items():
+            with self._store.client() as fs:
+                if not complete:
+                    fs.rm(f"{self._url}/{step}", recursive=True)
                 elif step > resumed_step:
-                    aside = self._aside(step, self._store.names("checkpoints"))
-                    (self._root / str(step)).rename(self._root / aside)
+                    name = self._damaged_name(step, self._store.listdir("checkpoints"))
+                    fs.mv(f"{self._url}/{step}", f"{self._url}/{name}", recursive=True)
+
+    def _pattern(self, step: int) -> str:
+        """A checkpoint's URL for fsspec's recursive calls, which expand wildcards."""
+        return glob.escape(f"{self._url}/{step}")
 
     def _listing(self) -> dict[int, bool]:
-        names = [name for name in self._store.names("checkpoints") if name.isdecimal()]
-        with self._store.reaching():
-            return {int(name): (self._root / name / _LAST).exists() for name in names}
+        """For each step that has a folder, whether its checkpoint is complete."""
+        names = [name for name in self._store.listdir("checkpoints") if name.isdecimal()]
+        with self._store.client() as fs:
+            return {int(name): fs.exists(f"{self._url}/{name}/{NOTES_FILE}") for name in names}
 
     def _commit(self, step: int) -> None:
         folder = self.path / str(step)
         try:
             self._store.check_writer()
-            for path in sorted(folder.rglob("*"), key=lambda path: path == folder / _LAST):
+            for path in sorted(folder.rglob("*"), key=lambda path: path == folder / NOTES_FILE):
                 if path.is_file():
-                    self._store.send(path)
+                    self._store.upload(path)
         finally:
             shutil.rmtree(folder)
 
     def _read_notes(self, step: int) -> bytes:
-        with self._store.reaching():
-            return (self._root / str(step) / _LAST).read_bytes()
+        with self._store.client() as fs:
+            return bytes(fs.cat_file(f"{self._url}/{step}/{NOTES_FILE}"))
 
     def _delete(self, step: int) -> None:
-        with self._store.reaching():
-            (self._root / str(step) / _LAST).unlink()
-            (self._root / str(step)).rmtree()
+        with self._store.client() as fs:
+            fs.rm(f"{self._url}/{step}/{NOTES_FILE}")
+            fs.rm(f"{self._url}/{step}", recursive=True)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    return path.stat().st_mtime_ns, path.stat().st_size
+def _mtime_and_size(path: Path) -> tuple[int, int]:
+    stat = path.stat()
+    return stat.st_mtime_ns, stat.st_size

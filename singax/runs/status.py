@@ -14,7 +14,7 @@ from singax.base.stored import read_stored, write_stored
 FORMAT = 1
 FILE = "status.json"
 MAX_DEPTH = 4
-"""How many levels of folders `find_runs` goes down."""
+"""How many levels of subfolders `find_runs` searches."""
 
 State: TypeAlias = Literal[
     "running", "finished", "stopped", "diverged", "failed", "damaged", "converted"
@@ -23,25 +23,27 @@ State: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Result:
-    """The metrics on one data set at one step. One that is not finite is None."""
+    """A run's metrics on one data set at one step. A value that is not finite is None."""
 
     set: str
     step: int
     metrics: dict[str, float | None]
 
     def shown(self, name: str) -> str:
+        """Format one metric with four significant digits."""
         return "nan" if (value := self.metrics.get(name)) is None else f"{value:.4g}"
 
 
 @dataclass(frozen=True)
 class Status:
-    """Where a run stands.
+    """The content of ``status.json``: a run's state, progress and headline result.
 
     Attributes:
+        name: The job's name.
         result: The best validation so far. Without validation data, the latest test, or else the
-            latest record of training.
-        monitor: The validation result that says which is the best.
-        error: Why it has diverged, failed or is damaged, in one line.
+            latest training record.
+        monitor: The validation metric that decides which checkpoint is the best.
+        error: Why the run has diverged, failed or is damaged, in one line.
     """
 
     state: State
@@ -54,11 +56,12 @@ class Status:
 
     @property
     def progress(self) -> str:
+        """The steps done and planned as text, such as ``1,200/5,000``."""
         return "" if self.step is None else f"{self.step:,}/{self.total_steps or 0:,}"
 
     @property
     def outcome(self) -> str:
-        """The result in words, with the monitored metric first."""
+        """The headline result as a line of text, with the monitored metric first."""
         if not (result := self.result):
             return ""
         names = sorted(result.metrics, key=lambda name: name != self.monitor)
@@ -72,15 +75,22 @@ def write_status(folder: Path, status: Status) -> None:
 
 
 def read_status(folder: Path, *, local: bool = True) -> Status | None:
-    """None where there is no run. Of a folder that is not ``local``, the lock cannot be seen."""
+    """The status of the run or converted model in a folder, or None if it holds neither.
+
+    The stored state is corrected by what the folder shows: a ``running`` run whose lock is free
+    was killed, and so is ``stopped``.
+
+    Args:
+        local: False for the copy of a run in an object store, which has no lock or checkpoints.
+    """
     if not _is_file(folder / "run.json"):
         if _is_file(folder / "model.json") and _is_file(folder / "job.yaml"):
             return Status("converted")
         return Status("damaged", error="it has no run.json") if _is_file(folder / FILE) else None
-    # The lock comes first: a run writes how it has ended before it lets go.
+    # Check the lock before reading: a run writes its final status before it unlocks.
     running = is_locked(folder)
     try:
-        read_stored(folder / "run.json", dict, math.inf)
+        read_stored(folder / "run.json", dict, math.inf)  # only to see that it is not damaged
         stored = _is_file(folder / FILE)
         status = read_stored(folder / FILE, Status, FORMAT) if stored else Status("stopped")
     except InputError as error:
@@ -95,20 +105,20 @@ def read_status(folder: Path, *, local: bool = True) -> Status | None:
 
 
 def find_runs(folder: Path, depth: int = MAX_DEPTH) -> Iterator[tuple[Path, Status]]:
-    """The folder itself if it is a run, or else the runs below it, by name."""
+    """Yield each run at or below a folder with its status, in numeric and then name order."""
     if status := read_status(folder):
         yield folder, status
     elif depth:
         _, names, _ = next(os.walk(folder), ("", list[str](), ()))
-        for name in sorted(names, key=_by_number):
+        for name in sorted(names, key=_numeric_order):
             if not name.startswith("."):
                 yield from find_runs(folder / name, depth - 1)
 
 
-def _by_number(name: str) -> tuple[int, str]:
+def _numeric_order(name: str) -> tuple[int, str]:
     number = name.partition("-")[0]
     return int(number) if number.isdecimal() else -1, name
 
 
 def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (it is false where Path raises)
+    return os.path.isfile(path)  # noqa: PTH113 (Path.is_file can raise)

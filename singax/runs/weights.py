@@ -1,4 +1,4 @@
-"""Trained weights: choosing a run's checkpoint, and weights files in and out."""
+"""Choosing a run's checkpoint, and reading and writing safetensors and npz files."""
 
 import logging
 import zipfile
@@ -23,13 +23,18 @@ log = logging.getLogger("singax")
 
 EXPORT_FORMAT = 1
 MODEL_WEIGHTS = "weights.safetensors"
-"""The file in the folder of a converted model."""
+"""The name of the weights file in a converted model's folder."""
 
 Which: TypeAlias = Literal["best", "last"] | int | None
+"""A choice of checkpoint: by name, by step, or None for the best, else the last."""
 
 
 def choose_checkpoint(folder: RunFolder, which: Which = None) -> tuple[Checkpoint, str]:
-    """A checkpoint and what it is: ``best``, ``last`` or ``chosen``. By default the best, if any."""
+    """Load one checkpoint of a run: by default the best, or without validation, the last.
+
+    Returns:
+        The checkpoint and its label: ``best``, ``last``, or ``chosen`` for a given step.
+    """
     saved = folder.checkpoints
     if which not in (None, "best", "last"):
         if not isinstance(which, int) or which not in saved.steps():
@@ -53,7 +58,7 @@ def choose_checkpoint(folder: RunFolder, which: Which = None) -> tuple[Checkpoin
 
 
 def read_weights(path: Path) -> dict[str, np.ndarray]:
-    """Parameters and statistics by name, from a run's or model's folder, safetensors or npz."""
+    """Read parameters and state by name from a run, a converted folder, safetensors or npz."""
     if (path / MODEL_WEIGHTS).is_file() and not RunFolder(path).exists:
         path /= MODEL_WEIGHTS
     if path.is_dir():
@@ -85,13 +90,14 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
         ) from None
 
 
-def safetensors_bytes(arrays: Mapping[str, np.ndarray], notes: Mapping[str, str]) -> bytes:
+def safetensors_bytes(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> bytes:
+    """Serialise arrays as a safetensors file, with singax's format version in its metadata."""
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    return safetensors.numpy.save(tensors, {"singax_format": str(EXPORT_FORMAT), **notes})
+    return safetensors.numpy.save(tensors, {"singax_format": str(EXPORT_FORMAT), **metadata})
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """As ``numpy.savez``, which cannot take a key called ``file``."""
+    """Write an ``.npz`` file atomically. Unlike `numpy.savez`, it can take the key ``file``."""
     with writing(path), replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:

@@ -3,7 +3,6 @@
 import fsspec
 import numpy as np
 import pytest
-from etils.epath import backend
 from fsspec.implementations.memory import MemoryFileSystem
 from small_jobs import StopAt, assert_same_run, blobs, cli_json, refusal, train, write_job
 
@@ -32,7 +31,7 @@ def bucket(monkeypatch):
     bucket = Bucket()
     bucket.store, bucket.pseudo_dirs = {}, [""]
     monkeypatch.setattr(MemoryFileSystem, "store", bucket.store)
-    monkeypatch.setattr(backend._FileSystemSpecBackend, "_get_filesystem", lambda _, name: bucket)
+    monkeypatch.setattr(fsspec, "filesystem", lambda scheme: bucket)
     return bucket
 
 
