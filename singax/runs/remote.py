@@ -164,10 +164,12 @@ class RemoteCheckpoints(Checkpoints):
         for step, complete in self._listing().items():
             with self._store.client() as fs:
                 if not complete:
-                    fs.rm(f"{self._url}/{step}", recursive=True)
+                    fs.rm(self._pattern(step), recursive=True)
                 elif step > resumed_step:
                     name = self._damaged_name(step, self._store.listdir("checkpoints"))
-                    fs.mv(f"{self._url}/{step}", f"{self._url}/{name}", recursive=True)
+                    # Not `mv`, which fails on S3, where a folder is no object that could be copied.
+                    fs.copy(self._pattern(step), f"{self._url}/{name}", recursive=True)
+                    fs.rm(self._pattern(step), recursive=True)
 
     def _pattern(self, step: int) -> str:
         """A checkpoint's URL for fsspec's recursive calls, which expand wildcards."""
@@ -195,8 +197,8 @@ class RemoteCheckpoints(Checkpoints):
 
     def _delete(self, step: int) -> None:
         with self._store.client() as fs:
-            fs.rm(f"{self._url}/{step}/{NOTES_FILE}")
-            fs.rm(f"{self._url}/{step}", recursive=True)
+            fs.rm_file(f"{self._url}/{step}/{NOTES_FILE}")
+            fs.rm(self._pattern(step), recursive=True)
 
 
 def _mtime_and_size(path: Path) -> tuple[int, int]:

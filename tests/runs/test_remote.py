@@ -25,6 +25,11 @@ class Bucket(MemoryFileSystem):
             raise ConnectionError("the connection was reset")
         return super()._open(path, mode, **options)
 
+    def cp_file(self, source, target, **options):
+        if self.isdir(source):  # S3 has no object for a folder
+            raise FileNotFoundError("The specified key does not exist.")
+        super().cp_file(source, target, **options)
+
 
 @pytest.fixture(autouse=True)
 def bucket(monkeypatch):
