@@ -16,7 +16,7 @@ from singax.launching import train_job
 from singax.layers.layer import Spec
 from singax.loading import load_job
 from singax.processes.peers import find_peers
-from singax.runs.weights import Which
+from singax.runs.weights import CheckpointChoice
 from singax.training.callbacks import Callback
 from singax.training.console import progress_display
 
@@ -68,7 +68,7 @@ def train(
 
 
 def load(
-    run: str | os.PathLike[str], *, checkpoint: Which = None, overrides: Overrides = ()
+    run: str | os.PathLike[str], *, checkpoint: CheckpointChoice = None, overrides: Overrides = ()
 ) -> Run:
     """Open a run folder, or one that ``singax convert`` wrote, to evaluate, predict or export.
 

@@ -22,7 +22,7 @@ from singax.processes.group import ProcessGroup
 from singax.processes.peers import LOOPBACK, Peers
 from singax.processes.resources import visible_gpus
 from singax.processes.signals import StopSignals
-from singax.runs.changes import differences, summarised
+from singax.runs.changes import describe_differences, flat_settings
 
 log = logging.getLogger("singax")
 
@@ -71,10 +71,10 @@ def _is_lone_tpu_host(job: Job, peers: Peers | None) -> bool:
 
 
 def _check_same_job(job: Job, group: ProcessGroup) -> None:
-    own = summarised(job)
+    own = flat_settings(job)
     primary = group.broadcast(own)
     with group.propagate_errors():
-        if detail := differences(primary, own):
+        if detail := describe_differences(primary, own):
             hint = "give every process the same job file and the same --set flags"
             raise InputError("its job differs from that of process 0", detail=detail, hint=hint)
 

@@ -19,15 +19,15 @@ from singax.job.sections.cluster import ClusterSection
 from singax.prepare.devices import make_mesh, place
 from singax.runs.changes import check_same_model
 from singax.runs.folder import RunFolder
-from singax.runs.remote import url
-from singax.runs.weights import Which, choose_checkpoint
+from singax.runs.remote import as_url
+from singax.runs.weights import CheckpointChoice, choose_checkpoint
 from singax.sharding import MeshAxes, Placement
 from singax.training.evaluation import Evaluator
 
 
 def read_saved_model(
     path: str | os.PathLike[str],
-    checkpoint: Which = None,
+    checkpoint: CheckpointChoice = None,
     overrides: Overrides = (),
     *,
     job: Job | None = None,
@@ -48,7 +48,9 @@ def read_saved_model(
     return _read_converted(folder, overrides)
 
 
-def _read_run(folder: RunFolder, which: Which, overrides: Overrides, job: Job | None) -> SavedModel:
+def _read_run(
+    folder: RunFolder, choice: CheckpointChoice, overrides: Overrides, job: Job | None
+) -> SavedModel:
     manifest = folder.manifest()
     trained = folder.trained_job(manifest)
     schema = Schema.from_json(manifest.schema)
@@ -59,7 +61,7 @@ def _read_run(folder: RunFolder, which: Which, overrides: Overrides, job: Job | 
         cluster = ClusterSection(device=_inference_device(job.cluster.device))
     check_same_model(trained, job, folder)
     net, placement, evaluator = _build_on_devices(job, schema, cluster)
-    checkpoint, label = choose_checkpoint(folder, which)
+    checkpoint, label = choose_checkpoint(folder, choice)
     params, state = placement.put(checkpoint.weights())
     return SavedModel(
         path=_path_or_url(folder),
@@ -95,7 +97,7 @@ def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:
 
 
 def _path_or_url(folder: RunFolder) -> Path | str:
-    return url(folder.location) or folder.path
+    return as_url(folder.location) or folder.path
 
 
 def _inference_job(stored: JobLike, overrides: Overrides) -> Job:

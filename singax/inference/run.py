@@ -18,7 +18,7 @@ from singax.inference.readers import read_saved_model
 from singax.job import Job
 from singax.job.load import Overrides
 from singax.layers.layer import Arrays
-from singax.runs.weights import Which, write_npz
+from singax.runs.weights import CheckpointChoice, write_npz
 from singax.training.summary import Summary
 
 PathLike = str | os.PathLike[str]
@@ -47,7 +47,7 @@ class Run:
     def __init__(
         self,
         path: PathLike,
-        checkpoint: Which = None,
+        checkpoint: CheckpointChoice = None,
         overrides: Overrides = (),
         *,
         job: Job | None = None,

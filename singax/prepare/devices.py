@@ -3,9 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,10 +11,8 @@ from jax.sharding import Mesh
 
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
-from singax.job import build_net
 from singax.job.job import Job
 from singax.job.sections.cluster import ClusterSection, Device
-from singax.layers.layer import Spec
 from singax.prepare.pipeline import check_stages
 from singax.sharding import MeshAxes, Placement
 from singax.sharding.mesh import MAX_VIRTUAL_DEVICES, build_mesh, memory_bytes
@@ -116,14 +112,3 @@ def check_devices(job: Job, net: Net, mesh: Mesh, problems: Problems) -> None:
             owner.position if owner else None,
             hint="this layer has the largest",
         )
-
-
-def for_inference(
-    job: Job, fields: Mapping[str, Spec], cluster: ClusterSection
-) -> tuple[Net, Placement]:
-    """A trained job's net on this process's devices: one, unless ``cluster`` names a mesh."""
-    if cluster.mesh == "auto":
-        raise InputError("the planner plans training; to use a run, spell out cluster.mesh")
-    mesh = make_mesh(cluster.model_copy(update={"mesh": cluster.mesh or MeshAxes()}))
-    net = build_net(job, fields, mesh)
-    return net, place(replace(job, cluster=cluster), net, mesh)

@@ -10,7 +10,7 @@ from singax.report.curves import compared_curves
 from singax.report.markup import Content, Markup, note, number, section, shortened, table, tag
 from singax.report.one_run import state_badge
 from singax.report.run_view import RunView
-from singax.runs.changes import summarised
+from singax.runs.changes import flat_settings
 
 MAX_DIFFERENCES = 200
 _ABSENT = "not set"
@@ -117,7 +117,7 @@ def _section_order(name: str) -> int:
 
 def _settings(run: RunView) -> dict[str, str]:
     """A run's settings by dotted key, with the path of its initial weights and its data's hashes."""
-    settings = summarised(run.job) | _init_from(run.job)
+    settings = flat_settings(run.job) | _init_from(run.job)
     if run.folder.exists:
         digests = run.folder.manifest().fingerprints
         settings |= {f"data.{name} (hash)": digest[:8] for name, digest in digests.items()}

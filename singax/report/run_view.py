@@ -14,7 +14,7 @@ from singax.inference import SavedModel, read_saved_model
 from singax.job import Job, build_net
 from singax.runs.folder import RunFolder
 from singax.runs.history import read_history
-from singax.runs.remote import url
+from singax.runs.remote import as_url
 from singax.runs.status import find_runs, read_status
 
 Part = TypeVar("Part")
@@ -35,7 +35,7 @@ class RunView:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.folder = folder = RunFolder(path)
-        status = read_status(folder.path, local=not url(path))
+        status = read_status(folder.path, local=not as_url(path))
         if status is None and (inside := next(find_runs(folder.path, 1), None)):
             hint = f"name the runs in it, as in: singax report {Path(path) / inside[0].name}"
             raise InputError(f"{folder} is not a run folder, but a folder of runs", hint=hint)

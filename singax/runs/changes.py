@@ -11,7 +11,7 @@ from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.graph import Node
 from singax.job import Job
-from singax.runs.folder import AFRESH, RunFolder
+from singax.runs.folder import START_AFRESH_HINT, RunFolder
 
 # The keys of `train` that a resumed run may change, and those that only inference may.
 _RESUMABLE_KEYS = {
@@ -41,7 +41,7 @@ def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
         return key[0] == "train" and key[1] in _RESUMABLE_KEYS
 
     message = f"cannot resume {folder}: the job differs from the one it was started with"
-    _refuse_changes(stored, job, may_change, message, AFRESH)
+    _refuse_changes(stored, job, may_change, message, START_AFRESH_HINT)
 
 
 def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:
@@ -75,7 +75,7 @@ def _refuse_changes(
         raise InputError(message, _position(job, changed[0]), detail=detail, hint=hint)
 
 
-def summarised(job: Job) -> dict[str, str]:
+def flat_settings(job: Job) -> dict[str, str]:
     """A job's settings as text by dotted key, with its cluster and placement but without paths.
 
     Paths are left out since two machines may keep the same files in different places.
@@ -87,8 +87,8 @@ def summarised(job: Job) -> dict[str, str]:
     return {".".join(k): _as_text(value) for k, value in settings if not isinstance(value, Path)}
 
 
-def differences(first: Mapping[str, str], other: Mapping[str, str]) -> str:
-    """A line of ``key: old -> new`` for each setting that differs between two `summarised` jobs."""
+def describe_differences(first: Mapping[str, str], other: Mapping[str, str]) -> str:
+    """A line of ``key: old -> new`` for each difference between two jobs' `flat_settings`."""
     before, after = ({(key,): value for key, value in one.items()} for one in (first, other))
     return _change_lines(
         [k for k in before | after if before.get(k) != after.get(k)], before, after
@@ -119,7 +119,7 @@ def check_same_data(
         raise InputError(
             f"cannot resume {folder}: its {' and '.join(changed)} data has changed",
             job.at("data", changed[0]),
-            hint=f"point the job at the same data; or, {AFRESH}",
+            hint=f"point the job at the same data; or, {START_AFRESH_HINT}",
         )
 
 

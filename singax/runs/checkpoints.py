@@ -152,7 +152,7 @@ class Checkpoints:
             )
         return None
 
-    def tidy(self, resumed_step: int) -> None:
+    def clean_up(self, resumed_step: int) -> None:
         """Delete half-written checkpoints, and rename the damaged ones past ``resumed_step``."""
         for leftover in [*self.path.glob("*.orbax-checkpoint-tmp*"), *self.path.glob("*.deleted")]:
             shutil.rmtree(leftover, ignore_errors=True)

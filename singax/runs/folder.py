@@ -21,13 +21,15 @@ from singax.base.stored import read_stored
 from singax.base.version import __version__
 from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
-from singax.runs.remote import ObjectStore, RemoteCheckpoints, url
+from singax.runs.remote import ObjectStore, RemoteCheckpoints, as_url
 
 FORMAT = 1
 
 Source = TypeVar("Source")
 
-AFRESH = "to start afresh, give another --out folder; train.init_from can carry the weights over"
+START_AFRESH_HINT = (
+    "to start afresh, give another --out folder; train.init_from can carry the weights over"
+)
 
 
 def versions() -> dict[str, str]:
@@ -67,7 +69,7 @@ class RunFolder:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._store = store = ObjectStore(address) if (address := url(path)) else None
+        self._store = store = ObjectStore(address) if (address := as_url(path)) else None
         self._local = store.local if store else Path(path).absolute()
         self.location = address or str(self._local)
         self.checkpoints = (
@@ -213,7 +215,7 @@ def job_and_folder(
     A run folder that is given as the job resumes in place. A folder of None means a new one.
     """
     folder = None if out is None else RunFolder(out)
-    if isinstance(job, str | os.PathLike) and ((named := RunFolder(job)).exists or url(job)):
+    if isinstance(job, str | os.PathLike) and ((named := RunFolder(job)).exists or as_url(job)):
         named.manifest()
         return named.path, folder or named
     return job, folder

@@ -29,17 +29,17 @@ _SMALL_FILES = ("run.json", "job.yaml", "job.*.yaml", "metrics.jsonl", "status.j
 _SECONDS_BETWEEN_UPLOADS = 60
 
 
-def url(path: object) -> str | None:
+def as_url(path: object) -> str | None:
     """A path as a normalised URL, or None if it is a local path.
 
-    >>> url(Path("s3://bucket/run/")), url("runs/001")  # pathlib collapses the two slashes
+    >>> as_url(Path("s3://bucket/run/")), as_url("runs/001")  # pathlib collapses the two slashes
     ('s3://bucket/run', None)
     """
     match = re.fullmatch(r"([a-z][a-z0-9]+):/+(.*?)/*", str(path), re.DOTALL)
     return f"{match[1]}://{match[2]}" if match else None
 
 
-class Unreachable(RunError):
+class StoreUnreachable(RunError):
     """A request to the object store that holds the run folder has failed."""
 
 
@@ -71,7 +71,7 @@ class ObjectStore:
         return fsspec.filesystem(self._scheme, **options)
 
     @contextmanager
-    def client(self, error: type[SingaxError] = Unreachable) -> Iterator[Any]:
+    def client(self, error: type[SingaxError] = StoreUnreachable) -> Iterator[Any]:
         """Yield the store's fsspec file system, and turn any failure in the block into ``error``."""
         try:
             yield self._filesystem
@@ -87,7 +87,7 @@ class ObjectStore:
     def listdir(self, folder: str = "") -> list[str]:
         """The names in a subfolder right now, bypassing fsspec's cache of listings."""
         path = f"{self.location}/{folder}" if folder else self.location
-        with self.client(Unreachable if self._token else InputError) as fs:
+        with self.client(StoreUnreachable if self._token else InputError) as fs:
             fs.invalidate_cache()
             entries = fs.ls(path, detail=False) if fs.exists(path) else []
         return [posixpath.basename(entry) for entry in entries]
@@ -160,7 +160,7 @@ class RemoteCheckpoints(Checkpoints):
         finally:
             shutil.rmtree(self.path / str(step), ignore_errors=True)
 
-    def tidy(self, resumed_step: int) -> None:
+    def clean_up(self, resumed_step: int) -> None:
         for step, complete in self._listing().items():
             with self._store.client() as fs:
                 if not complete:

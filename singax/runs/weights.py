@@ -25,33 +25,33 @@ EXPORT_FORMAT = 1
 MODEL_WEIGHTS = "weights.safetensors"
 """The name of the weights file in a converted model's folder."""
 
-Which: TypeAlias = Literal["best", "last"] | int | None
+CheckpointChoice: TypeAlias = Literal["best", "last"] | int | None
 """A choice of checkpoint: by name, by step, or None for the best, else the last."""
 
 
-def choose_checkpoint(folder: RunFolder, which: Which = None) -> tuple[Checkpoint, str]:
+def choose_checkpoint(folder: RunFolder, choice: CheckpointChoice = None) -> tuple[Checkpoint, str]:
     """Load one checkpoint of a run: by default the best, or without validation, the last.
 
     Returns:
         The checkpoint and its label: ``best``, ``last``, or ``chosen`` for a given step.
     """
     saved = folder.checkpoints
-    if which not in (None, "best", "last"):
-        if not isinstance(which, int) or which not in saved.steps():
+    if choice not in (None, "best", "last"):
+        if not isinstance(choice, int) or choice not in saved.steps():
             steps = ", ".join(map(str, ["best", "last", *saved.steps()]))
-            raise InputError(f"{folder} has no checkpoint {which}", hint=f"choose from {steps}")
-        return saved.load(which), "chosen"
+            raise InputError(f"{folder} has no checkpoint {choice}", hint=f"choose from {steps}")
+        return saved.load(choice), "chosen"
     if (last := saved.newest()) is None:
         raise InputError(f"{folder} has no checkpoint yet", hint=f"run: singax train {folder}")
     best = last.progress.best_step
-    if which == "best" and best is None:
+    if choice == "best" and best is None:
         raise InputError(f"{folder} has no best checkpoint, since it has not been validated")
-    if which == "last" or best is None:
+    if choice == "last" or best is None:
         return last, "last"
     try:
         return last if best == last.progress.step else saved.load(best), "best"
     except DamagedCheckpoint as error:
-        if which == "best":
+        if choice == "best":
             raise
         log.warning("%s; using the last one instead of the best", error)
         return last, "last"

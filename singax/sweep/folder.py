@@ -10,9 +10,9 @@ from singax.base.files import display_path, writing
 from singax.base.locks import lock_folder
 from singax.base.stored import read_stored, write_stored
 from singax.job import Job, read_job
-from singax.runs.changes import differences, summarised
+from singax.runs.changes import describe_differences, flat_settings
 from singax.runs.folder import RunFolder
-from singax.runs.remote import url
+from singax.runs.remote import as_url
 from singax.runs.status import Status, read_status
 from singax.sweep.space import Values
 from singax.sweep.trials import Trial
@@ -41,8 +41,8 @@ class Sweep:
     """
 
     def __init__(self, path: str | Path, trials: Sequence[Trial]) -> None:
-        if url(path):
-            raise InputError(f"{url(path)}: the folder of a sweep should be a local path")
+        if as_url(path):
+            raise InputError(f"{as_url(path)}: the folder of a sweep should be a local path")
         self.path, self.trials = Path(path).absolute(), trials
         self._file = self.path / "sweep.json"
         self._manifest = self._checked_manifest()
@@ -131,21 +131,23 @@ class Sweep:
         # The files are loaded and not compared as text, so keys of later releases do not count.
         begun = [trial for trial in self.trials if self.job_file(trial).exists()]
         changes = (
-            differences(_training_settings(read_job(self.job_file(t))), _training_settings(t.job))
+            describe_differences(
+                _training_settings(read_job(self.job_file(t))), _training_settings(t.job)
+            )
             for t in begun
         )
         return next(filter(None, changes), None)
 
 
 def _training_settings(job: Job) -> dict[str, str]:
-    return {key: text for key, text in summarised(job).items() if not key.startswith("cluster.")}
+    return {key: text for key, text in flat_settings(job).items() if not key.startswith("cluster.")}
 
 
 def _changed_trials(stored: _Manifest, now: _Manifest) -> str | None:
     """How the trials' values differ from the stored ones, or None. Adding trials is no change."""
     for number, (before, after) in enumerate(zip(stored.values, now.values, strict=False), 1):
         if before != after:
-            return f"trial {number:03} has other values:\n{differences(before, after)}"
+            return f"trial {number:03} has other values:\n{describe_differences(before, after)}"
     if len(now.values) < len(stored.values):
         return f"it had {len(stored.values)} trials, and now has {len(now.values)}"
     return None

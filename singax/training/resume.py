@@ -18,7 +18,7 @@ from singax.prepare.warm_start import initial_weights
 from singax.processes.group import ProcessGroup
 from singax.runs.changes import check_same_data, check_same_job
 from singax.runs.checkpoints import Checkpoint, Progress
-from singax.runs.folder import AFRESH, Manifest, RunFolder, versions
+from singax.runs.folder import START_AFRESH_HINT, Manifest, RunFolder, versions
 from singax.training.early_stopping import stopped_early
 
 log = logging.getLogger("singax")
@@ -162,7 +162,7 @@ def _resume(prepared: PreparedJob, folder: RunFolder) -> ResumePoint:
         weights = initial_weights(job, prepared.net)
         if _checksum(weights) != manifest.initial_weights:
             message = f"cannot resume {folder}: it was started from other weights"
-            raise InputError(message, job.at("train", "init_from"), hint=AFRESH)
+            raise InputError(message, job.at("train", "init_from"), hint=START_AFRESH_HINT)
     if checkpoint is None:
         log.info("%s has no checkpoint yet, so training starts at step 0", folder)
     else:
@@ -198,7 +198,7 @@ def _check_length(
         raise InputError(
             f"cannot resume {folder}: it is at step {step}, past the job's {total} steps",
             job.at("train", "steps" if job.train.steps else "epochs"),
-            hint=f"make the job longer; or, {AFRESH}",
+            hint=f"make the job longer; or, {START_AFRESH_HINT}",
         )
     log.info("resuming %s from step %d", folder, step)
     before = stored.train.total_steps(prepared.steps_per_epoch)

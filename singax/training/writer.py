@@ -10,7 +10,7 @@ from singax.base.errors import Interrupted, SingaxError
 from singax.prepare import PreparedJob
 from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.logs import Logs, Record
-from singax.runs.remote import Unreachable
+from singax.runs.remote import StoreUnreachable
 from singax.runs.status import Result, State, Status, read_status, write_status
 from singax.training.debug import Diverged
 from singax.training.early_stopping import finished, monitored
@@ -36,7 +36,7 @@ class RunWriter:
         self._progress, self._status = start.progress, _initial_status(prepared, start)
         self._folder.write_manifest(self._manifest)
         self._folder.write_job(prepared.job)
-        self._folder.checkpoints.tidy(-1 if start.step is None else start.step)
+        self._folder.checkpoints.clean_up(-1 if start.step is None else start.step)
         self._logs, self._closed = Logs(self._folder.path, start.step), False
         self.tested = self._logs.tested
         self._folder.publish()
@@ -114,7 +114,7 @@ class RunWriter:
         """Send the logs to a folder's object store. An outage must not cost the run, so it warns."""
         try:
             self._folder.publish(urgent=urgent)
-        except Unreachable as error:
+        except StoreUnreachable as error:
             log.warning("%s; the logs there are behind", error)
 
 
