@@ -113,10 +113,14 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 class _Unary(Protocol):
+    """The signature of an elementwise function of one tensor."""
+
     def __call__(self, t: Tensor, out: Tensor | None = None) -> Tensor: ...
 
 
 class _Binary(Protocol):
+    """The signature of an elementwise function of two operands."""
+
     def __call__(self, lhs: Operand, rhs: Operand, ret: Tensor | None = None) -> Tensor: ...
 
 

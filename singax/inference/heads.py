@@ -8,7 +8,7 @@ import numpy as np
 
 from singax.compiler import Net
 from singax.graph import Node
-from singax.inference.predictions import OutputKind
+from singax.inference.prediction_table import OutputKind
 from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Softmax
 
 

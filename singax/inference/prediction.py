@@ -10,7 +10,7 @@ from singax.compiler.runtime import managed_runtime
 from singax.data import Dataset, Schema
 from singax.inference.heads import Head, head_of
 from singax.inference.inputs import read_input
-from singax.inference.predictions import prediction_table
+from singax.inference.prediction_table import prediction_table
 from singax.inference.saved_model import SavedModel
 from singax.job.build import check_indices
 from singax.layers import Softmax

@@ -29,7 +29,7 @@ class Datum:
     """Caffe's ``Datum``: one labelled example, as raw bytes, floats or an encoded image."""
 
     shape: list[int] = field(default_factory=lambda: [0, 0, 0])
-    """Channels, height and width."""
+    """The datum's channels, height and width."""
     data: bytes = b""
     label: int = 0
     float_data: bytearray = field(default_factory=bytearray)

@@ -36,7 +36,7 @@ _Side = Annotated[Count, pydantic.Field(le=16384)]
 Size = Annotated[
     tuple[_Side, _Side], pydantic.BeforeValidator(_square, json_schema_input_type=int | list[int])
 ]
-"""``[height, width]``, or one number for both."""
+"""An image size in a job file: ``[height, width]``, or one number for both."""
 
 
 @dataclass(frozen=True)

@@ -84,12 +84,16 @@ class _Records(LazyColumn):
 
 
 class _Images(_Records):
+    """The images of CIFAR records, as uint8 ``[rows, 32, 32, 3]``."""
+
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         images = self.gather(rows)[:, 1:].reshape(-1, 3, 32, 32)
         return np.stack([images[:, channel] for channel in range(3)], axis=-1)
 
 
 class _Labels(_Records):
+    """The labels of CIFAR records, as int32."""
+
     def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         pieces = [
             self.gather(rows[some])[:, 0].astype(np.int32) for some in index_chunks(len(rows), 1024)

@@ -55,7 +55,7 @@ class Resize(Transform):
     """Resize images bilinearly, with antialiasing when they shrink."""
 
     size: Size
-    """The new height and width."""
+    """The height and width of the resized images."""
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         image_size(x)

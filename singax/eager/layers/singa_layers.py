@@ -125,6 +125,8 @@ class ReLU(RegisteredLayer):
 
 
 class _Pool(_OnImages):
+    """Base class of the pooling layers. ``_kind`` is the registered layer's type."""
+
     _kind: ClassVar[str]
 
     def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:

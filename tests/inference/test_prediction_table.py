@@ -7,7 +7,7 @@ from data.shorthand import arrays, csv, everything, flat, opened, refusal, store
 
 from singax.data import write_csv
 from singax.inference.inputs import read_input
-from singax.inference.predictions import prediction_table
+from singax.inference.prediction_table import prediction_table
 
 TABLE = "id,a,colour,price\nr1,1,red,100\nr2,2,blue,200\nr3,6,red,600\n"
 
