@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
-from singax.data.columns import digest, index_chunks, refuse_rows
-from singax.data.encodings.base import Encoding
+from singax.data.columns import Column, ScaledPixels, Subset, digest, index_chunks, refuse_rows
+from singax.data.encodings.base import Encoding, Pixels
 from singax.data.rows import RowPosition, Rows
 
 _CHUNK_BYTES = 2 << 20
@@ -77,15 +77,24 @@ class Dataset:
             yield rows, self._take(rows, name)
 
     def verify(self) -> None:
-        """Read every row once, and report the invalid ones together in one `InputError`."""
+        """Check that every row can be encoded, and report the invalid ones in one `InputError`."""
         problems = Problems()
-        for name in self.encodings:
-            for rows in index_chunks(len(self), self.chunk_rows([name])):
+        for name, encoding in self.encodings.items():
+            # Such pixels all lie in [0, 1]. Only their shape can be wrong, and one row shows that.
+            safe = isinstance(encoding, Pixels) and _is_loaded_pixels(self.rows.columns[name])
+            for rows in index_chunks(1 if safe else len(self), self.chunk_rows([name])):
                 with problems.gather():
                     self._take(rows, name)
                 if len(problems.found) > MAX_PROBLEMS_SHOWN:
                     break
         problems.check()
+
+
+def _is_loaded_pixels(column: Column) -> bool:
+    """Whether a column is integer pixels in memory, scaled to [0, 1], or some rows of those."""
+    while isinstance(column, Subset):
+        column = column.column
+    return isinstance(column, ScaledPixels) and isinstance(column.column, np.ndarray)
 
 
 def _wanted(name: str, names: Collection[str] | None) -> bool:

@@ -225,3 +225,12 @@ def test_importing_the_package_leaves_the_readers_of_formats_alone():
     assert (
         subprocess.check_output([sys.executable, "-c", code], env=environment).strip() == b"set()"
     )
+
+
+def test_test_images_of_another_size_are_refused_when_the_data_is_opened():
+    def images(name, side):
+        header = bytes([0, 0, 8, 3, 0, 0, 0, 2, 0, 0, 0, side, 0, 0, 0, side])
+        return {"type": "idx", "path": write(name, header + bytes(2 * side * side))}
+
+    message = refusal(opened, images("train.idx", 3), test=images("test.idx", 4))
+    assert "has shape [4, 4, 1], but [3, 3, 1] in training" in message

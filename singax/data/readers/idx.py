@@ -3,7 +3,6 @@
 import gzip
 import math
 import struct
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +40,11 @@ def read_idx(path: Path) -> Column:
 
 
 def _unzip(content: bytes, path: Path) -> bytes:
+    from isal import igzip, isal_zlib  # Twice as fast as gzip, which delays a run's first step.
+
     try:
-        return gzip.decompress(content)
-    except (EOFError, zlib.error, gzip.BadGzipFile):
+        return igzip.decompress(content)
+    except (EOFError, isal_zlib.error, gzip.BadGzipFile):  # type: ignore[misc]  # A wrong stub.
         hint = "copy or download it again"
         raise InputError("the file is cut off or damaged", file_position(path), hint=hint) from None
 
