@@ -20,11 +20,11 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"jax", "numpy", "rich", "yaml"}
 
 
-def test_the_starter_is_the_readmes_example_and_reaches_97_percent():
+def test_the_starter_is_the_readmes_example_and_trains():
     assert cli("init", "first").exit_code == 0
+    # tests/test_docs.py trains this job in full, to the accuracy that the README states.
     assert Path("first/job.yaml").read_text() == (ROOT / "configs/digits.yaml").read_text()
-    result = cli_json("train", "first/job.yaml")
-    assert result["metrics"]["test"]["accuracy"] >= 0.97
+    result = cli_json("train", "first/job.yaml", "--set", "train.epochs=1")
     assert Path(result["run"]) == Path("runs/001-digits").absolute()
     assert cli_json("eval", result["run"])["metrics"]["test"] == result["metrics"]["test"]
     assert "already exists" in cli("init", "first").stderr

@@ -127,7 +127,7 @@ def test_seeded_mutations_give_a_job_or_an_error_with_a_place(name):
         except singax.InputError as error:
             refused += 1
             assert all(problem.position for problem in error.problems), error
-    assert refused > 20
+    assert 20 < refused < 40
 
 
 def test_an_unregistered_subclass_is_not_stored_as_its_parent():

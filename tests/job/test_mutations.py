@@ -47,22 +47,32 @@ def mutant(text, rng):
     return "\n".join(lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_a_mutant_is_a_job_or_a_located_error(path):
     shutil.copytree(ROOT / "configs", "configs")
     original, rng = singax.load_job(path), random.Random(path.name)
     offline = original.data.train.type_name in ("digits", "random")
+
+    def check(path):
+        job = singax.load_job(path)
+        return prepare(job) if offline else singax.compile(job, example_shapes(original))
+
+    check(f"configs/{path.name}")
+    refused = 0
     for _ in range(int(os.environ.get("SINGAX_MUTATIONS", 8))):
         Path("configs/mutant.yaml").write_text(text := mutant(path.read_text(), rng))
         try:
-            job = singax.load_job("configs/mutant.yaml")
-            prepare(job) if offline else singax.compile(job, example_shapes(original))
+            check("configs/mutant.yaml")
         except singax.InputError as error:
+            refused += 1
             assert all(problem.position for problem in error.problems), f"{error}\n{text}"
         except Exception as error:
             raise AssertionError(text) from error
+    assert refused
 
 
+@pytest.mark.slow
 def test_the_work_of_check_grows_with_the_layers_and_no_faster():
     def calls(blocks):
         job = write(

@@ -4,7 +4,9 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from safetensors.numpy import save_file
+from huggingface_hub import try_to_load_from_cache
+from pytorch.stored import resnet18_images, resnet18_weights, stored
+from safetensors.numpy import load_file, save_file
 from small_jobs import ROOT, assert_close, refusal, train, write_job
 
 import singax
@@ -60,53 +62,38 @@ def test_a_mismatch_is_an_error(earlier, changes, expected):
     assert not Path("run").exists()
 
 
-def torch_resnet18(w, x):
-    """ResNet-18 in inference, from weights under torchvision's names."""
-    import torch.nn.functional as f
-
-    def unit(x, conv, norm, stride=1):
-        x = f.conv2d(x, w[f"{conv}.weight"], None, stride, w[f"{conv}.weight"].shape[-1] // 2)
-        return f.batch_norm(
-            x, *(w[f"{norm}.{k}"] for k in ("running_mean", "running_var", "weight", "bias"))
-        )
-
-    x = f.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
-    for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
-        stride = 2 if f"{block}.downsample.0.weight" in w else 1
-        y = unit(
-            unit(x, f"{block}.conv1", f"{block}.bn1", stride).relu(),
-            f"{block}.conv2",
-            f"{block}.bn2",
-        )
-        x = (
-            y + (x if stride == 1 else unit(x, f"{block}.downsample.0", f"{block}.downsample.1", 2))
-        ).relu()
-    return f.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"])
+def resnet18_logits(path, images, classes):
+    changes = {"net.fc.units": classes, "train.init_from.fresh": [], "train.init_from.hub": None}
+    job = singax.load_job(ROOT / "configs/resnet18.yaml", changes | {"train.init_from.path": path})
+    net = singax.compile(job, {"x": images.shape[1:], "y": ()})
+    weights = initial_weights(job, net)
+    return jax.jit(net.apply)(weights, weights, {"x": images})[0]["fc"]
 
 
 def test_resnet18_gives_pytorchs_logits():
-    torch = pytest.importorskip("torch", reason="PyTorch is not installed")
-    from huggingface_hub import try_to_load_from_cache
-    from safetensors.torch import load_file
+    save_file(resnet18_weights(), "random.safetensors")
+    logits = resnet18_logits("random.safetensors", resnet18_images(), classes=10)
+    np.testing.assert_allclose(logits, stored("resnet18")["y"], atol=1e-3, rtol=0)
 
+
+@pytest.mark.slow
+def test_the_pretrained_resnet18_gives_pytorchs_logits():
     path = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
     if not isinstance(path, str):
         pytest.skip("`singax check configs/resnet18.yaml` fetches the weights")
-    changes = {"net.fc.units": 1000, "train.init_from.fresh": [], "train.init_from.hub": None}
-    job = singax.load_job(ROOT / "configs/resnet18.yaml", changes | {"train.init_from.path": path})
-    net = singax.compile(job, {"x": (224, 224, 3), "y": ()})
-    weights = initial_weights(job, net)
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+    from pytorch import record
+
     x = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype("f")
-    outputs, _ = jax.jit(net.apply)(weights, weights, {"x": x})
-    expected = torch_resnet18(load_file(path), torch.from_numpy(x).permute(0, 3, 1, 2))
-    np.testing.assert_allclose(outputs["fc"], expected.numpy(), atol=1e-3, rtol=0)
+    expected = record.resnet18_logits(load_file(path), x)
+    np.testing.assert_allclose(resnet18_logits(path, x, classes=1000), expected, atol=1e-3, rtol=0)
 
 
 def test_the_torch_layout_renames_and_reorders():
     rng = np.random.default_rng(0)
     shapes = {"b.0.weight": (5, 3, 1, 2), "n.weight": 5, "n.running_var": 5, "e.weight": (7, 2)}
-    stored = {name: rng.uniform(size=shape).astype("f") for name, shape in shapes.items()}
-    save_file(stored, "weights.safetensors")
+    saved = {name: rng.uniform(size=shape).astype("f") for name, shape in shapes.items()}
+    save_file(saved, "weights.safetensors")
     layers = [
         {"name": "b/0", "type": "conv", "filters": 5, "kernel": [1, 2]},
         {"name": "n", "type": "batch_norm"},
@@ -117,10 +104,10 @@ def test_the_torch_layout_renames_and_reorders():
         {"data": {"train": "digits"}, "net": layers, "train": {"steps": 1, "init_from": start}}
     )
     expected = {
-        "b/0.weight": np.einsum("oihw->hwio", stored["b.0.weight"]),
-        "n.scale": stored["n.weight"],
-        "n.var": stored["n.running_var"],
-        "e.weight": stored["e.weight"],
+        "b/0.weight": np.einsum("oihw->hwio", saved["b.0.weight"]),
+        "n.scale": saved["n.weight"],
+        "n.var": saved["n.running_var"],
+        "e.weight": saved["e.weight"],
     }
     assert_close(
         initial_weights(job, singax.compile(job, {"x": (4, 4, 3), "tokens": (3,)})), expected, 0

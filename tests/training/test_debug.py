@@ -56,6 +56,7 @@ def test_debug_shows_a_table_and_changes_nothing():
     assert_close(last_weights("debugged"), last_weights(train("job.yaml").path), 1e-6)
 
 
+@pytest.mark.slow
 def test_debug_gives_the_same_on_stages_and_a_mesh():
     short = {"train.debug": True, "train.steps": 1}
     train(smooth_job(mesh={"stage": 2, "data": 2}), "spread", short)

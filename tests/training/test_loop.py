@@ -41,6 +41,7 @@ def linear_job(x, y, updater, weight=0, **train):
     }
 
 
+@pytest.mark.optimized
 def test_training_is_gradient_descent_as_numpy_does_it():
     x, y = blobs(7)["x"], np.arange(7.0)
     schedule = {"type": "step", "every": 2, "gamma": 0.5}
@@ -108,6 +109,7 @@ ADAMW = {
 }
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     "change",
     [{"train.accumulate": 3}, {"train.data_on_device": True, "train.steps_per_dispatch": 3}],
@@ -265,6 +267,7 @@ def test_frozen_parameters_and_statistics_do_not_move():
     assert_close(run.state, {"norm.mean": np.zeros(8), "norm.var": np.ones(8)}, 0)
 
 
+@pytest.mark.optimized
 def test_a_loss_that_is_not_finite_names_its_step_and_keeps_the_last_good_checkpoint():
     # Each step multiplies the weight by -1e5, so the loss of step 5 is 1e40.
     job = linear_job(
@@ -288,18 +291,18 @@ def test_weights_that_overflow_in_the_last_step_are_not_saved():
     assert saved_steps("run") == []
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("precision", ["bf16", "f16"])
 def test_half_precision_follows_float32_with_float32_weights(precision):
     path, changes = write_job(rows=60), {"train.batch_size": 20, "updater.lr": 0.03}
-    full, half = (
-        train(path, "full", changes),
-        train(path, "half", changes | {"train.precision": precision}),
-    )
+    full = train(path, "full", changes)
+    half = train(path, "half", changes | {"train.precision": precision})
     assert {array.dtype.name for array in half.params.values()} == {"float32"}
     assert_close(half.params, full.params, 0.03)
     assert not np.allclose(half.params["fc1.weight"], full.params["fc1.weight"], atol=1e-6)
 
 
+@pytest.mark.optimized
 def test_f16_skips_the_steps_that_overflow_and_keeps_gradients_that_would_vanish():
     # The gradient of 200 overflows until the scale has been halved seven times, to 256.
     run = train(linear_job([[1.0]], [100.0], {"lr": 0.01}, steps=8, batch_size=1, precision="f16"))

@@ -95,6 +95,8 @@ def test_float16_scales_the_loss_across_the_stages():
     assert_stages_change_nothing(job, 2e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_pipeline_resumes_bit_for_bit():
     job = smooth_job(norm=False, mesh={"stage": 2})
     train(job, callbacks=[StopAt(7)])

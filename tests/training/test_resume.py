@@ -26,10 +26,18 @@ def straight(tmp_path_factory):
     return train(write_job(folder=folder), folder / "run").path
 
 
+@pytest.fixture(scope="module")
+def stopped_at_13(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stopped")
+    train(write_job(folder=folder), folder / "run", {"train.checkpoint_every": 5}, [StopAt(13)])
+    return folder / "run"
+
+
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.optimized
 def test_a_run_stopped_twice_ends_with_the_bits_of_an_unbroken_one(straight):
     path = write_job()
     for stop, resumed_from in [(5, None), (7, 5), (99, 7), (99, 15)]:
@@ -62,9 +70,11 @@ def flip_a_weight(folder):
 @pytest.mark.parametrize(
     "damage", [cut_files, flip_a_weight, lambda f: shutil.rmtree(f / "arrays")]
 )
-def test_a_damaged_checkpoint_falls_back_says_so_and_is_kept(straight, damage, caplog):
+def test_a_damaged_checkpoint_falls_back_says_so_and_is_kept(
+    straight, stopped_at_13, damage, caplog
+):
     path, often = write_job(), {"train.checkpoint_every": 5}
-    train(path, overrides=often, callbacks=[StopAt(13)])
+    shutil.copytree(stopped_at_13, "run")
     damage(Path("run/checkpoints/13"))
     with Path("run/metrics.jsonl").open("a") as log:
         log.write('{"step": 1')
@@ -74,11 +84,11 @@ def test_a_damaged_checkpoint_falls_back_says_so_and_is_kept(straight, damage, c
     assert_same_run("run", straight)
 
 
-def test_when_every_checkpoint_is_damaged_nothing_is_touched():
-    train(write_job(), callbacks=[StopAt(5)])
+def test_when_every_checkpoint_is_damaged_nothing_is_touched(stopped_at_13):
+    shutil.copytree(stopped_at_13, "run")
     cut_files("run/checkpoints")
     before = contents("run")
-    assert "no checkpoint in run/checkpoints can be read" in refusal(train, "job.yaml")
+    assert "no checkpoint in run/checkpoints can be read" in refusal(train, write_job())
     assert contents("run") == before
 
 
@@ -230,6 +240,8 @@ def test_an_optimizers_random_key_is_saved_and_resumed():
     assert_same_run("run", "straight")
 
 
+@pytest.mark.optimized
+@pytest.mark.slow
 def test_steps_that_share_a_dispatch_resume_bit_for_bit_wherever_they_are_cut():
     path = write_job(rows=130)
     wide = {

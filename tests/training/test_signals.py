@@ -31,6 +31,7 @@ def wait_for(condition, child):
         time.sleep(0.001)
 
 
+@pytest.mark.slow
 def test_a_kill_while_saving_or_between_saves_loses_nothing():
     train(write_job(), "straight", LONG)
 
