@@ -58,6 +58,7 @@ def test_a_damaged_leveldb_names_the_file(leveldb):
 
 def test_damage_to_a_leveldb_never_gives_rows_that_were_not_written(leveldb):
     random, files = np.random.default_rng(0), sorted(Path("db").iterdir())
+    read = 0
     for _ in range(TURNS):
         file = files[random.integers(len(files))]
         whole = file.read_bytes()
@@ -66,7 +67,9 @@ def test_damage_to_a_leveldb_never_gives_rows_that_were_not_written(leveldb):
             rows = everything(opened(leveldb).train)
             turns = {(turn % 256, turn % 100) for turn in range(700)}
             assert set(zip(rows["data"].min((1, 2, 3)), rows["label"], strict=True)) <= turns
+            read += 1
         file.write_bytes(whole)
+    assert 0 < read < TURNS
 
 
 def test_a_damaged_page_of_an_lmdb_is_refused_instead_of_killing_the_process():
@@ -106,10 +109,13 @@ def test_a_damaged_mean_file_is_read_or_refused():
     random = np.random.default_rng(0)
     whole = Path(write_mean("m", np.ones((1, 2, 3)))).read_bytes()
     assert "cut off" in refusal(read_mean, Path(write("m", whole[:-2])))
+    read = 0
     for _ in range(10 * TURNS):
         with suppress(InputError):
             mean = read_mean(Path(write("m", mutated(whole, random))))
             assert mean.ndim == 3 and np.isfinite(mean).all()
+            read += 1
+    assert 0 < read < 10 * TURNS
 
 
 def write_hdf5(name, **arrays):

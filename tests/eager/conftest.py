@@ -7,11 +7,8 @@ from singax.eager.devices import device_of
 
 @pytest.fixture(autouse=True)
 def _fresh_switches():
-    """The cases are tiny, so nearly all of their time goes into compiling them."""
     device.get_default_device().SetRandSeed(0)
-    jax.config.update("jax_disable_most_optimizations", True)
     yield
-    jax.config.update("jax_disable_most_optimizations", False)
     autograd.training = False
 
 

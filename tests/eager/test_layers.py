@@ -2,6 +2,7 @@ import copy
 
 import numpy as np
 import pytest
+from flax import nnx
 from layers.definitions import DEFINITIONS
 from layers.examples import FIRST_EXAMPLES
 from pytorch import stored as pytorch
@@ -11,6 +12,7 @@ from singax import autograd, layers, tensor
 from singax.eager.layers.layer_calls import to_layer_layout, uses_channel_axis
 from singax.eager.layers.modules import as_tensor_list
 from singax.layers.layer import Spec
+from singax.nnx import register_module
 from singax.tensor import Tensor
 
 
@@ -194,9 +196,6 @@ def test_mistakes_are_named(action, words):
 
 
 def test_a_flax_module_is_a_layer_with_its_own_first_values_and_statistics(training):
-    nnx = pytest.importorskip("flax.nnx")
-    from singax.nnx import register_module
-
     register_module("flax_norm")(nnx.BatchNorm)
     norm, x = autograd.layer("flax_norm", momentum=0.5), noise(3, 4)
     centred = np.array(x) - np.mean(np.array(x), 0)

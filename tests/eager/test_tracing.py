@@ -1,11 +1,14 @@
 import inspect
 import re
 import runpy
+import struct
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 from layers.calling import quick_jit
+from sklearn.datasets import load_digits
 from small_jobs import ROOT, arrays, cli_json, records, refusal
 
 import singax
@@ -57,7 +60,6 @@ def test_a_traced_model_trains_to_the_eager_losses_and_predicts_alike(training):
 
 
 def test_it_saves_as_a_job_file_that_predicts_exports_and_trains():
-    onnxruntime = pytest.importorskip("onnxruntime")
     model = Cnn()
     traced, expected = singax.trace(model, IMAGES[:1]), model.forward(Tensor(data=IMAGES[:4]))
     run = traced.save("bare")
@@ -197,9 +199,23 @@ def test_a_job_needs_a_loss():
     assert "neither a loss nor a metric" in refusal(traced.job, data, loss="relu")
 
 
+@pytest.fixture
+def _digits_as_fashion_mnist(tmp_path, monkeypatch):
+    """Enlarged digits in the cache, where the source looks first."""
+    monkeypatch.setenv("SINGAX_CACHE", str(tmp_path))
+    folder, digits = tmp_path / "datasets/fashion-mnist", load_digits()
+    folder.mkdir(parents=True)
+    images = np.pad(np.kron(15 * digits.images[:110], np.ones((3, 3))), [(0, 0), (2, 2), (2, 2)])
+    for split in ("train", "t10k"):
+        for name, array in {"images": images, "labels": digits.target[:110]}.items():
+            header = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape)
+            path = folder / f"{split}-{name}-idx{array.ndim}-ubyte"
+            path.write_bytes(header + array.astype(np.uint8).tobytes())
+
+
+@pytest.mark.optimized
+@pytest.mark.usefixtures("_digits_as_fashion_mnist")
 def test_the_example_trains_and_saves_its_job(capsys):
-    if not singax.data.sources.mnist.SYSTEM_FOLDER.joinpath("fashion-mnist").is_dir():
-        pytest.skip("Fashion-MNIST is not installed")
     main = runpy.run_path(str(ROOT / "examples/mnist_cnn.py"))["main"]
     main(["--rows", "110", "--epochs", "3", "--trace", "cnn"])
     first, _, last = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))

@@ -9,6 +9,7 @@ from pathlib import Path
 import lmdb
 import numpy as np
 import pytest
+from caffe_files import mutated
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from PIL import Image
 
@@ -203,7 +204,10 @@ def test_a_bad_database_is_refused():
 
 
 def test_random_bytes_are_a_datum_or_a_value_error():
-    rng = np.random.default_rng(0)
+    rng, whole, read = np.random.default_rng(0), datum(PIXELS, 0), 0
     for _ in range(2000):
-        with suppress(ValueError):
-            datums.Datum.parse(rng.integers(64, size=12, dtype=np.uint8).tobytes()).values()
+        for content in (rng.integers(64, size=12, dtype=np.uint8).tobytes(), mutated(whole, rng)):
+            with suppress(ValueError):
+                datums.Datum.parse(content).values()
+                read += 1
+    assert 0 < read < 2000
