@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 @reads_job
 def plan(
     source: JobSource,
-    devices: Annotated[int, Option(metavar="N", min=1, max=2**20, help="How many there will be.")],
+    devices: Annotated[int, Option(metavar="N", min=1, max=2**20, help="The number of devices.")],
     memory: Annotated[
-        str | None, Option(metavar="SIZE", help="What each of them holds, such as 16GiB.")
+        str | None, Option(metavar="SIZE", help="Each device's memory, such as 16GiB.")
     ] = None,
     no_compile: Annotated[
         bool, Option("--no-compile", help="Trust the cost model, and compile nothing.")

@@ -29,8 +29,10 @@ class SlurmFlags:
     gpus: Annotated[str | None, _flag("[TYPE:]N", "GPUs on each node.")] = None
     cpus: Annotated[int | None, _flag("N", "cores for each process.")] = None
     memory: Annotated[str | None, _flag("SIZE", "memory on each node.")] = None
-    time: Annotated[str | None, _flag("H:MM:SS", "the time limit of one turn.")] = None
-    notice: Annotated[int | None, _flag("SECONDS", "save and requeue this long before it.")] = None
+    time: Annotated[str | None, _flag("H:MM:SS", "the time limit, anew after each requeue.")] = None
+    notice: Annotated[
+        int | None, _flag("SECONDS", "save and requeue this long before the limit.")
+    ] = None
     requeues: Annotated[int | None, _flag("N", "requeue at most this often.")] = None
     setup: Annotated[list[str] | None, _flag("LINE", "Bash to run first. Repeats.")] = None
     sbatch: Annotated[list[str] | None, _flag("--OPTION=VALUE", "for sbatch. Repeats.")] = None

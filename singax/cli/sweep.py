@@ -57,10 +57,11 @@ def sweep(
         ),
     ] = None,
     trials: Annotated[
-        int | None, Option(metavar="N", help="Draw this many at random, instead of the whole grid.")
+        int | None,
+        Option(metavar="N", help="Random search with N trials, instead of the whole grid."),
     ] = None,
     seed: Annotated[
-        int | None, Option(min=0, metavar="N", help="Of those draws; by default 0.")
+        int | None, Option(min=0, metavar="N", help="The random search's seed; by default 0.")
     ] = None,
     out: Annotated[
         str | None, Option(metavar="DIR", help="The sweep's folder; by default a new one in runs/.")

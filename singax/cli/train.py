@@ -27,13 +27,13 @@ def train(
     source: JobSource,
     out: Out = None,
     coordinator: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="Of many processes: where process 0 listens.")
+        str | None, Option(metavar="HOST:PORT", help="Multi-process: where rank 0 listens.")
     ] = None,
     processes: Annotated[
-        int | None, Option(min=1, metavar="N", help="Of many processes: how many there are.")
+        int | None, Option(min=1, metavar="N", help="Multi-process: the number of processes.")
     ] = None,
     rank: Annotated[
-        int | None, Option(min=0, metavar="R", help="Of many processes: which this is, from 0.")
+        int | None, Option(min=0, metavar="R", help="Multi-process: this one's rank, from 0.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -67,7 +67,10 @@ def launch(
     source: JobSource,
     flags: SlurmFlags,
     processes: Annotated[
-        int | None, Option(min=1, metavar="N", help="How many; under Slurm, one a node by default.")
+        int | None,
+        Option(
+            min=1, metavar="N", help="The number of processes; on Slurm, by default one per node."
+        ),
     ] = None,
     out: Out = None,
     as_json: AsJson = False,

@@ -69,14 +69,18 @@ class ActorPool:
         options = {"actor": True, "workers": [handle.address], "key": f"singax-{uuid.uuid4().hex}"}
         handle.actor = self._result(handle, self._client.submit(kind, *arguments, **options))
 
+    def call(self, handle: ActorHandle, method: str, *arguments: Any) -> Any:
+        """Call a method of one actor, and wait for its result."""
+        return self._result(handle, self._send(handle, method, *arguments))
+
     def call_all(self, calls: Iterable[tuple[Any, ...]]) -> list[Any]:
         """Make remote calls concurrently, each ``(handle, method, *arguments)``; return the results."""
-        pending = [(handle, self._call(handle, *call)) for handle, *call in calls]
+        pending = [(handle, self._send(handle, *call)) for handle, *call in calls]
         return [self._result(handle, future) for handle, future in pending]
 
     def start_training(self, handle: ActorHandle, server: ActorHandle) -> None:
         """Start a worker group's training loop against its server, without waiting for it."""
-        if future := self._call(handle, "work", handle.group, server.actor):
+        if future := self._send(handle, "work", handle.group, server.actor):
             self._training[handle] = future
 
     def check_health(self) -> None:
@@ -94,7 +98,8 @@ class ActorPool:
             del self._training[handle]
             self._result(handle, future)
 
-    def _call(self, handle: ActorHandle, method: str, *arguments: Any) -> Any:
+    def _send(self, handle: ActorHandle, method: str, *arguments: Any) -> Any:
+        """Start a remote call and return its future; None if the worker group is lost."""
         if handle.group in self.lost:
             return None
         try:
@@ -104,7 +109,7 @@ class ActorPool:
 
     def _result(self, handle: ActorHandle, future: Any) -> Any:
         """Wait for the result of a remote call; None if it went to a worker group that is lost."""
-        waited = 0.0  # counted, since the clock runs on while the whole run is suspended
+        waited = 0.0  # not read from the clock, which runs on while the run is suspended
         while handle.group not in self.lost and not _done_soon(future):
             self.check_health()
             if (waited := waited + _CHECK_SECONDS) > self._timeout:

@@ -32,16 +32,17 @@ def average_replicas(
         if field not in (*SYNCED, "updater") or base.dtype.kind != "f":
             return base
         # As differences, so that what is the same in every replica stays the same to the bit.
-        others = [
-            (float(w), a) for w, a in zip(weights, arrays, strict=True) if w and a is not base
-        ]
-        return np.asarray(sum((weight * (array - base) for weight, array in others), base))
+        mean = base
+        for weight, array in zip(weights, arrays, strict=True):
+            if weight and array is not base:
+                mean = mean + float(weight) * (array - base)
+        return np.asarray(mean)
 
     with np.errstate(invalid="ignore", over="ignore"):  # the loop reports a divergence
         return {name: merge(name) for name in replicas[0]}
 
 
-def for_server(arrays: HostArrays, server: int) -> HostArrays:
+def state_for_server(arrays: HostArrays, server: int) -> HostArrays:
     """The state to send to one server. Only server 0 gets the metric sums, so that they count once."""
     return {
         name: np.zeros_like(array) if server and name.startswith("window/") else array

@@ -80,9 +80,8 @@ class BatchScheduler:
         """
         now = time.monotonic()
         self._lost.update(lost)
-        overdue = {
-            group for group, lease in self._leases.items() if lease.expires < now
-        } - self._lost
+        expired = {group for group, lease in self._leases.items() if lease.expires < now}
+        overdue = expired - self._lost
         for group in (overdue | self._lost) & self._leases.keys():
             heapq.heappush(self._returned, self._leases.pop(group).batch)
         self._limit = limit
@@ -136,7 +135,7 @@ class BatchScheduler:
         return slot, lease
 
     async def close(self) -> None:
-        """End the run, so that every waiting `acquire` and `commit` returns empty-handed."""
+        """End the run, so that every waiting `acquire` and `commit` returns without a lease."""
         self._closed = True
         await self._notify()
 

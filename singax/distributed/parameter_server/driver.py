@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from singax.distributed.parameter_server.actor_pool import ActorPool
-from singax.distributed.parameter_server.averaging import SYNCED, average_replicas, for_server
+from singax.distributed.parameter_server.averaging import SYNCED, average_replicas, state_for_server
 from singax.distributed.parameter_server.batch_scheduler import BatchScheduler, RunProgress
 from singax.distributed.parameter_server.dask_cluster import lost_error, open_dask_cluster
 from singax.distributed.parameter_server.messages import HostArrays
@@ -48,7 +48,7 @@ class Driver:
             pool.create(worker, WorkerGroup, worker.name)
         arrays, frozen = to_arrays(self._without_frozen(self.state)), to_arrays(self._frozen)
         calls: list[tuple[Any, ...]] = [
-            (server, "start", for_servers, for_server(arrays, index), pool.scheduler.actor)
+            (server, "start", for_servers, state_for_server(arrays, index), pool.scheduler.actor)
             for index, server in enumerate(pool.servers)
         ]
         calls += [(worker, "start", for_workers, frozen) for worker in pool.workers]
@@ -70,9 +70,7 @@ class Driver:
         syncs = len(pool.servers) > 1
         until = before + (min(limit, every - before % every) if syncs else limit)
         pool.check_health()
-        (self._progress,) = pool.call_all(
-            [(pool.scheduler, "run", until, _SLICE_SECONDS, pool.lost)]
-        )
+        self._progress = pool.call(pool.scheduler, "run", until, _SLICE_SECONDS, pool.lost)
         self.waited = self._progress.waited / len(pool.workers)
         made = self._progress.step - before
         self._idle = 0.0 if made else self._idle + _SLICE_SECONDS
@@ -95,17 +93,16 @@ class Driver:
     def _averaged(self, fields: Collection[str]) -> dict[str, np.ndarray]:
         """Read some `TrainState` fields from every server, and average them."""
         servers = zip(self._pool.servers, self._progress.updates, strict=True)
-        replicas = self._pool.call_all(
-            (handle, "read", updates, fields) for handle, updates in servers
-        )
-        return average_replicas(
-            replicas, np.subtract(self._progress.updates, self._synced.updates).tolist()
-        )
+        calls = [(server, "read", updates, fields) for server, updates in servers]
+        since_sync = np.subtract(self._progress.updates, self._synced.updates).tolist()
+        return average_replicas(self._pool.call_all(calls), since_sync)
 
     def _write(self, arrays: HostArrays) -> None:
+        """Replace some `TrainState` fields on every server."""
         servers = enumerate(zip(self._pool.servers, self._progress.updates, strict=True))
         self._pool.call_all(
-            (handle, "write", updates, for_server(arrays, n)) for n, (handle, updates) in servers
+            (server, "write", updates, state_for_server(arrays, n))
+            for n, (server, updates) in servers
         )
 
     def _check_for_stalls(self) -> None:

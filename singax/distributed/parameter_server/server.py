@@ -37,10 +37,8 @@ class ModelReplica:
 
     def task(self, batch: int) -> BatchTask:
         """A request for the gradients of a batch at the current parameters."""
-        state = self._state
-        return BatchTask(
-            batch, *jax.tree.map(np.asarray, (state.params, state.state, state.loss_scale))
-        )
+        arrays = self._state.params, self._state.state, self._state.loss_scale
+        return BatchTask(batch, *jax.tree.map(np.asarray, arrays))
 
     def update(self, result: BatchResult, step: int) -> None:
         """Apply a worker's gradients as step ``step + 1`` of the run, and adopt its batch statistics."""
@@ -57,6 +55,7 @@ class ModelReplica:
         self._state = self._state._replace(**{name: getattr(new, name) for name in fields})
 
     def _arguments(self, gradients: Any, step: int) -> tuple[Any, ...]:
+        """The arguments of the compiled update, with the parameters apart from the donated state."""
         number: Any = np.int32(step)
         state = self._state._replace(step=number, params={}, state={})
         return state, self._state.params, gradients, np.float32(self._ema_decay_since(step))
@@ -70,10 +69,10 @@ class ModelReplica:
     def _updated(
         self, state: TrainState, params: Any, gradients: Gradients, decay: Array
     ) -> TrainState:
+        """Catch the EMA up on the other servers' steps, and then apply the gradients."""
         average = state.average and optax.incremental_update(params, state.average, 1 - decay)
-        return apply_gradients(
-            self._prepared, state._replace(params=params, average=average), gradients
-        )
+        state = state._replace(params=params, average=average)
+        return apply_gradients(self._prepared, state, gradients)
 
 
 def _select_fields(state: TrainState, fields: Collection[str]) -> TrainState:
