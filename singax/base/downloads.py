@@ -7,7 +7,7 @@ from singax.base.files import display_path
 from singax.base.position import Position
 
 
-def refuse_stand_in(start: bytes, path: Path) -> None:
+def check_not_placeholder(start: bytes, path: Path) -> None:
     """Raise an `InputError` if a file is a Git LFS pointer or a web page.
 
     ``start`` holds the first bytes of the file at ``path``.

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
-from singax.base.downloads import refuse_stand_in
+from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
@@ -77,7 +77,7 @@ class Schema:
             if path.stat().st_size > MAX_BINARY_BYTES:
                 raise InputError(f"{what} can hold at most 2 GiB, and this file is larger", at)
             raw = path.read_bytes()
-        refuse_stand_in(raw, path)
+        check_not_placeholder(raw, path)
         if not raw:
             raise InputError(f"the file is empty; it should be {what}", at)
         try:

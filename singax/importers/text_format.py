@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.protobuf import text_encoding
 
-from singax.base.downloads import refuse_stand_in
+from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
 from singax.base.files import decode_text, display_path, reading
 from singax.base.position import Position
@@ -48,7 +48,7 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
     name = display_path(path)
     with reading(path), path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
-    refuse_stand_in(raw, path)
+    check_not_placeholder(raw, path)
     text = decode_text(raw, path) if len(raw) <= MAX_BYTES else None
     if text is None:
         raise InputError(

@@ -43,7 +43,7 @@ def check_slurm_trusted(job: Job) -> None:
 
 def set_by_file(job: Job, document: Table) -> dict[tuple[str, ...], tuple[Any, Position]]:
     """The value and the line of each guarded key that a file has set in a newly read job."""
-    found = {}
+    found: dict[tuple[str, ...], tuple[Any, Position]] = {}
     for keys in _GUARDED_KEYS:
         value, position = _value(job, keys), locate(document, *keys)
         if value and position and position.line is not None:

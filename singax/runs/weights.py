@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from singax.base.downloads import refuse_stand_in
+from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
 from singax.base.files import display_path, reading, replacing, writing
 from singax.base.position import Position
@@ -67,7 +67,7 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
         return params | state
     with reading(path), path.open("rb") as file:
         start = file.read(200)
-    refuse_stand_in(start, path)
+    check_not_placeholder(start, path)
     try:
         if start.startswith(b"PK") and path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as archive:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from singax.base.downloads import refuse_stand_in
+from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
 from singax.base.files import reading
 from singax.data.columns import all_rows
@@ -22,7 +22,7 @@ def read_mean(path: Path) -> np.ndarray:
     """Read a mean image, float32 ``[channels, height, width]``, from a .binaryproto or .npy."""
     with reading(path), path.open("rb") as file:
         raw = file.read(_MAX_BYTES + 1)
-    refuse_stand_in(raw, path)
+    check_not_placeholder(raw, path)
     try:
         if len(raw) > _MAX_BYTES:
             raise ValueError(f"it is over {_MAX_BYTES >> 20} MiB")

@@ -52,7 +52,11 @@ class ActorPool:
     """
 
     def __init__(self, client: Client, groups: Groups, addresses: list[str]) -> None:
-        self._client, self._timeout, count = client, groups.group_patience, groups.server_groups
+        self._client, self._timeout, count = (
+            client,
+            groups.group_timeout_seconds,
+            groups.server_groups,
+        )
         self.servers = [
             ActorHandle(f"server group {n}", at) for n, at in enumerate(addresses[:count])
         ]

@@ -145,7 +145,9 @@ class BatchScheduler:
         else:
             batch, self._next_batch = self._next_batch, self._next_batch + 1
         updates = self._updates[self._groups.server_of(group)]
-        self._leases[group] = Lease(batch, updates, time.monotonic() + self._groups.group_patience)
+        self._leases[group] = Lease(
+            batch, updates, time.monotonic() + self._groups.group_timeout_seconds
+        )
         return self._leases[group]
 
     def _can_acquire(self, server: int) -> bool:

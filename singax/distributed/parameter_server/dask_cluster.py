@@ -54,7 +54,9 @@ def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
     cluster, at = job.cluster, job.at("cluster", "scheduler")
     needed = cluster.server_groups + cluster.worker_groups
     try:
-        client = Client(cluster.scheduler, timeout=cluster.group_patience, direct_to_workers=True)
+        client = Client(
+            cluster.scheduler, timeout=cluster.group_timeout_seconds, direct_to_workers=True
+        )
     except (OSError, RuntimeError, TypeError) as error:  # the last two: TLS is not set up for it
         raise InputError(
             f"cannot join a Dask scheduler at {cluster.scheduler}",
@@ -62,11 +64,11 @@ def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
             detail=str(error).partition("\n")[0],
             hint="start one with `dask scheduler`, or leave cluster.scheduler out to train here",
         ) from None
-    stack.callback(client.close, timeout=cluster.group_patience)
-    if len(found := _await_workers(client, needed, cluster.group_patience)) < needed:
+    stack.callback(client.close, timeout=cluster.group_timeout_seconds)
+    if len(found := _await_workers(client, needed, cluster.group_timeout_seconds)) < needed:
         raise InputError(
             f"{cluster.worker_groups} worker groups and {cluster.server_groups} server group(s) need "
-            f"{needed} Dask workers, and after {cluster.group_patience:g} s there are {len(found)}",
+            f"{needed} Dask workers, and after {cluster.group_timeout_seconds:g} s there are {len(found)}",
             at,
             hint=f"start more with `dask worker {cluster.scheduler}`, or raise cluster.group_timeout",
         )
@@ -74,7 +76,7 @@ def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
 
 
 def _start_local(prepared: PreparedJob, stack: ExitStack) -> tuple[Client, list[str]]:
-    timeout, environments = prepared.job.cluster.group_patience, _environments(prepared)
+    timeout, environments = prepared.job.cluster.group_timeout_seconds, _environments(prepared)
     scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="singax-"))
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS | {"temporary-directory": scratch}))
     local = LocalCluster(

@@ -106,7 +106,7 @@ class Driver:
         )
 
     def _check_for_stalls(self) -> None:
-        timeout = self._groups.group_patience
+        timeout = self._groups.group_timeout_seconds
         for group in self._progress.overdue:
             message = "worker group %d has not answered in %g s, so another gets its batch"
             log.warning(message, group, timeout)

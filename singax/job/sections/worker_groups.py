@@ -81,7 +81,7 @@ class Groups(Options):
         return self.sync_every or _SYNC_STEPS_PER_SERVER * self.server_groups
 
     @property
-    def group_patience(self) -> float:
+    def group_timeout_seconds(self) -> float:
         """The seconds to wait for a group: ``group_timeout``, or its default."""
         return self.group_timeout or _TIMEOUT_SECONDS
 
