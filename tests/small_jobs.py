@@ -33,6 +33,11 @@ train: {steps: 15, batch_size: 2, display_every: 4}
 """
 
 
+def slow(*values):
+    """One case of a parametrized test that is left for `scripts/test --all`."""
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def blobs(rows, seed=0):
     """Three classes that overlap a little."""
     y = np.arange(rows) % 3
@@ -89,7 +94,9 @@ def assert_same_run(folder, other):
 def assert_close(ours, theirs, tolerance=1e-5):
     assert ours.keys() == theirs.keys()
     for name in ours:
-        np.testing.assert_allclose(ours[name], theirs[name], tolerance, tolerance, err_msg=name)
+        np.testing.assert_allclose(
+            ours[name], theirs[name], tolerance, tolerance, equal_nan=False, err_msg=name
+        )
 
 
 class StopAt(singax.Callback):

@@ -110,6 +110,7 @@ def job():
     return job
 
 
+@pytest.mark.slow
 def test_four_processes_match_one_and_survive_a_kill(job):
     unbroken = answer(launch(4, out="unbroken", plugin=accident()))
     alone = train(job, "alone")
@@ -128,6 +129,7 @@ def test_four_processes_match_one_and_survive_a_kill(job):
     assert not survivors()
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_saves_all_and_the_run_goes_on_in_any_number_of_processes(job):
     job["data"]["validation"] = job["data"]["test"]
     job["train"]["validate_every"] = 5
@@ -142,6 +144,7 @@ def test_a_signal_to_one_saves_all_and_the_run_goes_on_in_any_number_of_processe
     assert_close(resumed["metrics"]["test"], alone.summary.metrics["test"], 1e-4)
 
 
+@pytest.mark.slow
 def test_the_others_wait_for_a_slow_last_checkpoint():
     plugin = accident(signal.SIGTERM)
     with Path("accident.py").open("a") as file:
@@ -150,12 +153,14 @@ def test_the_others_wait_for_a_slow_last_checkpoint():
     assert saved_steps("run") == [step] and Path("both were there").exists()
 
 
+@pytest.mark.slow
 def test_a_frozen_process_stops_the_rest_within_the_heartbeat_timeout():
     settings = "--set", "cluster.heartbeat_timeout=5", "--set", "cluster.restarts=0"
     done = launch(2, *settings, job=write_job(), plugin=accident(signal.SIGSTOP))
     assert "after 0 restart(s)" in answer(done, 1)["error"] and not survivors()
 
 
+@pytest.mark.slow
 def test_the_processes_save_and_go_when_the_launcher_is_killed():
     plugin = accident(signal.SIGKILL, target="os.getppid()")
     done = launch(2, "--set", "train.steps=10000000", job=write_job(), plugin=plugin)
@@ -165,18 +170,21 @@ def test_the_processes_save_and_go_when_the_launcher_is_killed():
     assert not survivors() and saved_steps("run")
 
 
+@pytest.mark.slow
 def test_a_mistake_is_shown_once_and_not_tried_again():
     done = launch(2, "--set", "train.batch_size=3", job=write_job())
     assert "a batch of 3 rows does not divide among 2 devices" in answer(done, 2)["error"]
     assert done.stderr.count("does not divide") == 1 and not Path("run").exists()
 
 
+@pytest.mark.optimized
 def test_processes_started_by_hand_print_one_json_object_between_them():
     words = [str(write_job()), "--json"]
     first, second = by_hand(words, words)
     assert json.loads(first[0] + second[0])["step"] == 15 and first[2] == second[2] == 0
 
 
+@pytest.mark.slow
 def test_processes_with_different_jobs_are_told_the_difference():
     job = str(write_job())
     (_, first, status), (*_, other_status) = by_hand([job], [job, "--set", "updater.lr=0.5"])
@@ -184,11 +192,13 @@ def test_processes_with_different_jobs_are_told_the_difference():
     assert status == other_status == 2
 
 
+@pytest.mark.slow
 def test_a_missing_peer_is_an_error_with_the_numbers():
     ((_, error, status),) = by_hand([str(write_job()), "--set", "cluster.join_timeout=1"], count=3)
     assert error.startswith("process 0 of 3 waited 1 s at 127.0.0.1:") and status == 1
 
 
+@pytest.mark.slow
 def test_a_port_that_is_taken_is_an_error():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         address = f"127.0.0.1:{taken.getsockname()[1]}"

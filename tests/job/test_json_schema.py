@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 import yaml
-from small_jobs import JOB, ROOT, cli
+from small_jobs import JOB, ROOT, cli, slow
 
 from singax.base.errors import Problems
 from singax.base.options import guess_type
@@ -17,9 +17,16 @@ def validator():
     return jsonschema.Draft202012Validator(schema)
 
 
-def test_every_example_fits_the_schema(validator):
-    for path in sorted(ROOT.glob("configs/*.yaml")):
-        validator.validate(guess_type(read_document(path, Problems())))
+def example(path):
+    """jsonschema tries each layer against every type, so the default tier takes only two jobs."""
+    return path if path.stem in ("digits", "resnet20") else slow(path)
+
+
+@pytest.mark.parametrize(
+    "path", [example(path) for path in sorted(ROOT.glob("configs/*.yaml"))], ids=lambda p: p.stem
+)
+def test_every_example_fits_the_schema(validator, path):
+    validator.validate(guess_type(read_document(path, Problems())))
 
 
 @pytest.mark.parametrize(

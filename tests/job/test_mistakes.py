@@ -106,6 +106,7 @@ def test_a_job_that_cannot_work_is_refused_before_training(override, expected):
     assert expected in refusal(check, write_job(), override)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["digits", "resnet20", "lstm"])
 def test_seeded_mutations_give_a_job_or_an_error_with_a_place(name):
     text = (

@@ -62,6 +62,8 @@ def agree(instruction_sets, forced, normal):
         for name, arrays in zip(names, found, strict=True):
             for index, (got, want) in enumerate(zip(arrays, expected, strict=True)):
                 atol = tolerance * max(1, np.abs(want).max())
-                np.testing.assert_allclose(got, want, 0, atol, err_msg=f"{name}, array {index}")
+                np.testing.assert_allclose(
+                    got, want, 0, atol, equal_nan=False, err_msg=f"{name}, array {index}"
+                )
 
     return check

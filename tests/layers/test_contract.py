@@ -10,6 +10,7 @@ import pytest
 from layers.calling import call, quick_jit, specs, variables
 from layers.definitions import DEFINITIONS
 from layers.examples import BATCH, EXAMPLES, FIRST_EXAMPLES, TIME
+from small_jobs import slow
 
 from singax.base.errors import InputError
 from singax.graph.shapes import trace_layer
@@ -135,7 +136,7 @@ def test_eager_equals_jit(case):
     case.assert_close(case.results(outputs), case.results(case.outputs()))
 
 
-@every_example
+@over([e if FIRST_EXAMPLES[e.type] is e else slow(e) for e in EXAMPLES])
 def test_bfloat16_stays_bfloat16_and_comes_close(case):
     def cast(arrays, dtype):
         return jax.tree.map(lambda x: x if x.dtype.kind == "i" else x.astype(dtype), arrays)

@@ -56,6 +56,8 @@ def test_each_spelling_of_groups_is_read(groups):
     assert bytes_sent(f"ENTRY %main (a: f32[]) -> f32[] {{\n{line}\n}}\n", 8) == {"all-reduce": 100}
 
 
+@pytest.mark.optimized
+@pytest.mark.slow
 def test_alexnets_compiled_plan_sends_least_as_the_manual_shows(monkeypatch):
     monkeypatch.chdir(ROOT)
     done = cli("plan", "configs/alexnet.yaml", "--devices", "8", "--json")

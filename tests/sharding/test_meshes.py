@@ -4,7 +4,7 @@ import re
 import jax
 import numpy as np
 import pytest
-from small_jobs import StopAt, arrays, assert_close, last_weights, refusal, smooth_job, train
+from small_jobs import StopAt, arrays, assert_close, last_weights, refusal, slow, smooth_job, train
 
 import singax
 from singax.prepare import prepare
@@ -42,14 +42,14 @@ def bytes_on_each(state):
 @pytest.mark.parametrize(
     ("cluster", "kernels"),
     [
-        ({"mesh": {"data": 8}}, "reference"),
+        slow({"mesh": {"data": 8}}, "reference"),
         ({"mesh": {"data": 4, "model": 2}}, "reference"),
-        ({"mesh": {"model": 8}}, "reference"),
-        ({"mesh": {"data": 4}, "shard_state": True}, "reference"),
+        slow({"mesh": {"model": 8}}, "reference"),
+        slow({"mesh": {"data": 4}, "shard_state": True}, "reference"),
         ({"mesh": {"stage": 2}}, "reference"),
         ({"mesh": {"data": -1}}, "auto"),
         ({"mesh": {"data": 2, "model": 2}, "shard_state": True}, "auto"),
-        ({"mesh": "auto"}, "auto"),
+        slow({"mesh": "auto"}, "auto"),
     ],
     ids=str,
 )
@@ -61,7 +61,7 @@ def test_a_mesh_changes_only_the_rounding(alone, cluster, kernels):
 @pytest.mark.parametrize(
     ("cluster", "accumulate"),
     [
-        ({"mesh": {"stage": 2}}, 1),
+        slow({"mesh": {"stage": 2}}, 1),
         ({"mesh": {"stage": 2, "data": 2, "model": 2}, "micro_batches": 2, "shard_state": True}, 2),
     ],
     ids=str,
@@ -71,6 +71,7 @@ def test_micro_batches_change_only_the_rounding(alone, cluster, accumulate):
     assert_same_result(run, alone(False))
 
 
+@pytest.mark.optimized
 def test_a_checkpoint_goes_from_mesh_to_mesh(alone):
     train(smooth_job(mesh={"stage": 2}), callbacks=[StopAt(6)])
     train(smooth_job(mesh={"data": 2, "model": 2}, shard_state=True), callbacks=[StopAt(13)])
@@ -91,6 +92,7 @@ def test_a_run_evaluates_and_predicts_on_any_mesh(alone, mesh):
     assert spread.evaluate({"x": x, "y": y})["test"]["accuracy"] == pytest.approx(1 / 13)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("kernels", ["reference", "auto"])
 def test_a_data_parallel_step_gathers_nothing(kernels):
     made = program(smooth_job(mesh={"data": 8}), {"train.kernels": kernels})
@@ -103,6 +105,7 @@ def test_the_program_does_not_grow_with_the_devices():
     assert len(eight.splitlines()) < 1.1 * len(two.splitlines())
 
 
+@pytest.mark.usefixtures("instruction_sets")
 def test_the_tuned_kernels_keep_running_in_the_layers_that_are_split_by_batch():
     def chosen(**cluster):
         made = program(smooth_job(**cluster))
@@ -112,8 +115,7 @@ def test_the_tuned_kernels_keep_running_in_the_layers_that_are_split_by_batch():
             c.operation for c in choices if c.kernel != "reference" and "dense" not in c.operation
         }
 
-    if not chosen():
-        pytest.skip("the native kernels are not built")
+    assert chosen()
     assert chosen(mesh={"data": 4}) == chosen(mesh={"data": 2, "model": 2}) == chosen()
 
 
@@ -138,6 +140,7 @@ def test_four_devices_each_hold_a_quarter_of_the_state(cluster):
     assert held == pytest.approx([whole / 4] * 4, rel=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mesh", [{"data": 4, "model": 2}, {"model": 8}], ids=str)
 def test_grouped_and_strided_convs_split_by_feature(alone, mesh):
     split = {f"net.{name}.partition": "model" for name in ("conv", "batch_norm", "grouped")}

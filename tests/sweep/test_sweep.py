@@ -88,6 +88,7 @@ def test_a_sweep_goes_on_past_trials_that_diverge_or_fail():
     assert "--array=3%2\n" in cli(*words, f"--out={folder}", "--slurm", "--dry-run").stdout
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_takes_its_trial_along_and_resumes():
     length = ["--set=train.steps=200", "--set=train.validate_every=200"]
     words = [
@@ -180,6 +181,7 @@ def test_a_changed_sweep_is_refused_but_may_grow():
         assert message in refused(*draws, "--trials=4")
 
 
+@pytest.mark.slow
 def test_a_task_of_the_array_trains_its_trial_as_it_was_submitted():
     folder = "a b'c\"$(touch ran)`touch ran`\n#SBATCH --qos=x"
     words = [*RATES, f"--out={folder}", "--slurm", "--set=cluster.slurm.time=60"]

@@ -8,6 +8,7 @@ from small_jobs import (
     assert_same_run,
     last_weights,
     refusal,
+    slow,
     smooth_job,
     train,
 )
@@ -71,7 +72,7 @@ def test_towers_on_two_stages_share_weights_and_meet_on_the_first():
     assert_stages_change_nothing(small(net, {"a": x[0], "b": x[1], "y": x[2]}))
 
 
-@pytest.mark.parametrize("algorithm", ["bp", "bptt"])
+@pytest.mark.parametrize("algorithm", [slow("bp"), "bptt"])
 def test_masks_and_carries_cross_the_stages(algorithm):
     rng = np.random.default_rng(0)
     tokens = rng.integers(1, 7, (16, 5)) * (np.arange(5) < rng.integers(1, 6, (16, 1)))

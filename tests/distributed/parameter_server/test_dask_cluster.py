@@ -6,9 +6,12 @@ import subprocess
 import time
 
 import psutil
+import pytest
 from small_jobs import JOB, SINGAX, assert_close, train, write, write_job
 
 import singax
+
+pytestmark = pytest.mark.slow
 
 PLUGIN = """\
 import singax

@@ -19,6 +19,7 @@ from small_jobs import (
     records,
     refusal,
     saved_steps,
+    slow,
     train,
     write_job,
 )
@@ -77,7 +78,7 @@ train: {steps: 9, batch_size: 4, algorithm: cd}
 @pytest.mark.parametrize(
     ("text", "changes"),
     [
-        (RICH, {"train.accumulate": 2, "cluster.mesh": {"data": 2, "model": 2}}),
+        slow(RICH, {"train.accumulate": 2, "cluster.mesh": {"data": 2, "model": 2}}),
         (JOB, {"train.precision": "f16"}),
         (RBM, {}),
     ],
@@ -94,6 +95,7 @@ def test_downpour_without_staleness_is_synchronous_training(shared, caplog, text
         assert last("apart")["rate_factor"] < 1 and last("apart")["step"] < 40
 
 
+@pytest.mark.optimized
 def test_a_run_goes_from_synchronous_to_asynchronous_and_back(shared):
     job = write_job()
     train(job, "whole")
@@ -160,6 +162,7 @@ def test_no_gradient_is_staler_than_the_bound(shared):
     assert audited(shared, max_staleness=1) == 1
 
 
+@pytest.mark.optimized
 def test_hogwild_averages_copies_that_each_follow_their_own_gradients(shared, monkeypatch):
     applied, update = {}, ModelReplica.update
 
@@ -274,6 +277,7 @@ class Closing(singax.Callback):
             self.cluster.sync(self.cluster.workers[name].close)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("names", "message"),
     [([0], "server group 0 at .* is lost"), ([1, 2], "last worker group is lost")],
