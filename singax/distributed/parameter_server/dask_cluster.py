@@ -68,7 +68,8 @@ def _join(job: Job, stack: ExitStack) -> tuple[Client, list[str]]:
     if len(found := _await_workers(client, needed, cluster.group_timeout_seconds)) < needed:
         raise InputError(
             f"{cluster.worker_groups} worker groups and {cluster.server_groups} server group(s) need "
-            f"{needed} Dask workers, and after {cluster.group_timeout_seconds:g} s there are {len(found)}",
+            f"{needed} Dask workers, and after {cluster.group_timeout_seconds:g} s "
+            f"there are {len(found)}",
             at,
             hint=f"start more with `dask worker {cluster.scheduler}`, or raise cluster.group_timeout",
         )
