@@ -10,9 +10,9 @@ from typing import Any, Literal, TypedDict, Unpack
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
-from singax.importers.completion import fit_to_data, inputs_of, with_classifier_loss
-from singax.importers.inputs import overridden, read_fragment, settle_inputs
-from singax.importers.translation import Reading
+from singax.importers.classifier_loss import fit_to_data, inputs_of, with_classifier_loss
+from singax.importers.inputs import overridden, read_fragment, resolve_data
+from singax.importers.request import ImportRequest
 from singax.job import Job
 from singax.job.document import Table
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
@@ -115,7 +115,9 @@ def _is_of_data(override: str | tuple[str, Any]) -> bool:
     return key.strip().partition(".")[0] == "data"
 
 
-def _reading(file: Path, given: dict[str, Any], training: bool, overrides: list[Any]) -> Reading:
+def _reading(
+    file: Path, given: dict[str, Any], training: bool, overrides: list[Any]
+) -> ImportRequest:
     fields: dict[str, Any] = given | {
         key: Path(given[key]) for key in given.keys() & {"data", "root", "cluster"}
     }
@@ -124,7 +126,7 @@ def _reading(file: Path, given: dict[str, Any], training: bool, overrides: list[
     fields |= {key: tuple(fields[key]) for key in given.keys() & {"input_shape", "stages"}}
     if "root" in fields and not os.path.isdir(fields["root"]):  # noqa: PTH112 (it never raises)
         raise InputError(f"--root {fields['root']}: there is no such folder")
-    return Reading(file, training=training, data_overrides=tuple(overrides), **fields)
+    return ImportRequest(file, training=training, data_overrides=tuple(overrides), **fields)
 
 
 def _kind(path: Path) -> Kind | None:
@@ -137,7 +139,7 @@ def _kind(path: Path) -> Kind | None:
         raise InputError("this holds a model's numbers, and is not its definition", at, hint=hint)
     with reading(path):
         path.stat()
-    from singax.importers.text_format import read_entries
+    from singax.importers.protobuf.text_format import read_entries
 
     try:
         names = {entry.name for entry in read_entries(path)}
@@ -152,7 +154,7 @@ def _kind(path: Path) -> Kind | None:
 
 
 def _document(
-    source: JobLike, kind: Kind | None, how: Reading, weights: list[Path], problems: Problems
+    source: JobLike, kind: Kind | None, how: ImportRequest, weights: list[Path], problems: Problems
 ) -> Table:
     document = _translated(kind, how, problems) if kind else _ours(source, how, problems)
     problems.check()
@@ -170,24 +172,24 @@ def _document(
     return document
 
 
-def _translated(kind: Kind, how: Reading, problems: Problems) -> Table:
+def _translated(kind: Kind, how: ImportRequest, problems: Problems) -> Table:
     if kind == "singa":
-        from singax.importers import singa
+        from singax.importers.singa.job import translate_job
 
-        return singa.translate(how, problems)
+        return translate_job(how, problems)
     from singax.importers.caffe.job import translate_net_file, translate_solver_file
 
     return (translate_net_file if kind == "caffe net" else translate_solver_file)(how, problems)
 
 
-def _ours(source: JobLike, how: Reading, problems: Problems) -> Table:
+def _ours(source: JobLike, how: ImportRequest, problems: Problems) -> Table:
     """One of our own jobs, with the fragment's data in the place of its own."""
     document = job_document(source, problems)
     if not how.data:
         return document
     document = document.pick(document)
     if inputs := inputs_of(document):
-        section, _ = settle_inputs(inputs, replace(how, file=how.data), problems)
+        section, _ = resolve_data(inputs, replace(how, file=how.data), problems)
     else:
         section = overridden(read_fragment(how.data)["data"], how)
     document.put("data", section, section.position if section else None)

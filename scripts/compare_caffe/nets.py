@@ -11,11 +11,12 @@ import numpy as np
 from compare_caffe.real import run_in_caffe
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
-from singax.importers.caffe.description import State, read_net
-from singax.importers.caffe.net import Variant, translate_net
+from singax.importers.caffe.net import translate_net
+from singax.importers.caffe.prototxt import NetState, read_net
 from singax.importers.caffe.schema import SCHEMA
+from singax.importers.caffe.translator import PhaseNet
 from singax.importers.caffe.weights import caffemodel_bytes, read_caffemodel
-from singax.importers.translation import Reading
+from singax.importers.request import ImportRequest
 from singax.job.sections import net as net_section
 from singax.job.sections.origin import Origin
 
@@ -48,13 +49,13 @@ class Case:
         return folder
 
     def translated(self, folder):
-        problems, reading = Problems(), Reading(folder / "net.prototxt")
-        net = read_net(SCHEMA.read_text(reading.file, "NetParameter", problems), reading, problems)
-        variants = {
-            phase: Variant(net.select(State(phase.upper(), stages=self.stages)), self.shapes)
+        problems, request = Problems(), ImportRequest(folder / "net.prototxt")
+        net = read_net(SCHEMA.read_text(request.file, "NetParameter", problems), request, problems)
+        phase_nets = {
+            phase: PhaseNet(net.select(NetState(phase.upper(), stages=self.stages)), self.shapes)
             for phase in ("train", "test")
         }
-        job = translate_net(variants, reading, problems)
+        job = translate_net(phase_nets, request, problems)
         problems.check()
         graph = net_section.read_net(job.entries, {}, None, problems)
         problems.check()

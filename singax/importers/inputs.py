@@ -16,7 +16,7 @@ from singax.data import DataSection, Schema
 from singax.data.encodings.base import Pixels
 from singax.data.load import preview_data as glance
 from singax.data.rows import Rows
-from singax.importers.translation import Inputs, Reading, Shape, table
+from singax.importers.request import ImportedData, ImportRequest, Shape, table
 from singax.job.document import Table, read_document
 from singax.job.overlay import with_bases, with_override
 from singax.job.validation import validate
@@ -25,16 +25,20 @@ _SETS = ("train", "validation", "test")
 _JOB_ONLY = ("net", "blocks")
 
 
-def settle_inputs(
-    inputs: Inputs, reading: Reading, problems: Problems
+def resolve_data(
+    imported: ImportedData, request: ImportRequest, problems: Problems
 ) -> tuple[Table | None, dict[str, Shape] | None]:
     """The job's ``data``, and one row of each field as the net gets it. None after a mistake."""
-    with problems.gather(Position(display_path(reading.file))):
-        section = _replaced(inputs, reading) if reading.data else _own(inputs, reading)
-        _, schema = _glance(section)
+    with problems.gather(Position(display_path(request.file))):
+        section = (
+            _replacement_data(imported, request)
+            if request.data
+            else _original_data(imported, request)
+        )
+        _, schema = _preview(section)
         found = schema.raw[schema.input_name].shape, schema.fields[schema.input_name].shape
-        if reading.input_shape and reading.input_shape not in found:
-            message = f"--input-shape is {list(reading.input_shape)}, but the data's rows are"
+        if request.input_shape and request.input_shape not in found:
+            message = f"--input-shape is {list(request.input_shape)}, but the data's rows are"
             raise InputError(f"{message} {list(found[0])}", hint="leave the option out")
         return section, {name: field.shape for name, field in schema.fields.items()}
     return None, None
@@ -53,10 +57,10 @@ def read_fragment(path: Path) -> Table:
     return fragment.pick(["data"]) if fragment.keys() & _JOB_ONLY else fragment
 
 
-def overridden(section: Table, reading: Reading) -> Table:
+def overridden(section: Table, request: ImportRequest) -> Table:
     """The section with the user's changes, which come before it is judged or adapted."""
     problems, document = Problems(), table(section.position, data=section)
-    for override in reading.data_overrides:
+    for override in request.data_overrides:
         document = with_override(document, override, problems)
     problems.check()
     if not isinstance(document.get("data"), Table):
@@ -64,7 +68,7 @@ def overridden(section: Table, reading: Reading) -> Table:
     return document["data"]
 
 
-def _validated(section: Table) -> DataSection:
+def _parse_section(section: Table) -> DataSection:
     problems = Problems()
     parsed = validate(DataSection.model_validate, section, "data", section.position, problems)
     problems.check()
@@ -72,53 +76,53 @@ def _validated(section: Table) -> DataSection:
     return parsed
 
 
-def _parsed(key: str, written: Any, at: Position | None) -> Any:
+def _parse_key(key: str, written: Any, at: Position | None) -> Any:
     """One key of the section on its own; any source will do for the one that is required."""
-    return getattr(_validated(table(at, train="digits", **{key: written})), key)
+    return getattr(_parse_section(table(at, train="digits", **{key: written})), key)
 
 
-def _glance(section: Table) -> tuple[Rows, Schema]:
+def _preview(section: Table) -> tuple[Rows, Schema]:
     problems = Problems()
     with problems.gather(section.at("train"), "data"):
-        found = glance(_validated(section))
+        found = glance(_parse_section(section))
     problems.check()
     return found
 
 
-def _missing(value: Any) -> Iterator[Path]:
+def _missing_paths(value: Any) -> Iterator[Path]:
     """The paths among some options that lead nowhere."""
     if isinstance(value, Path) and not os.path.exists(value):  # noqa: PTH110 (it never raises)
         yield value
     elif isinstance(value, BaseModel | Mapping | tuple):
         for item in value if isinstance(value, tuple) else dict(value).values():
-            yield from _missing(item)
+            yield from _missing_paths(item)
 
 
-def _own(inputs: Inputs, reading: Reading) -> Table:
-    own = inputs.section or Table(Position(display_path(reading.file)))
+def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
+    own = imported.section or Table(Position(display_path(request.file)))
     if "train" not in own:
-        return overridden(_stand_in(own, inputs.shapes, inputs, reading), reading)
-    section = _validated(own := overridden(own, reading))
-    if not (missing := list(dict.fromkeys(_missing(section)))):
+        return overridden(_placeholder_data(own, imported.shapes, imported, request), request)
+    section = _parse_section(own := overridden(own, request))
+    if not (missing := list(dict.fromkeys(_missing_paths(section)))):
         return own
-    if reading.training:
+    if request.training:
         problems = Problems()
         for path in missing:
             hint = "paths start from the working folder, or from --root; --data gives other data"
-            at = inputs.paths.get(path, own.position)
+            at = imported.paths.get(path, own.position)
             problems.add(f"{display_path(path)} does not exist", at, hint=hint)
         problems.check()
-    shapes, absent = inputs.shapes, ", ".join(map(display_path, missing))
-    if not any(_missing(section.train)):
-        shapes = {name: field.shape for name, field in _glance(own.pick(["train"]))[1].raw.items()}
-    at = inputs.paths.get(missing[0], own.position)
-    result = _stand_in(own, shapes, inputs, reading, f"{absent} cannot be found", at)
+    shapes, absent = imported.shapes, ", ".join(map(display_path, missing))
+    if not any(_missing_paths(section.train)):
+        shapes = {name: field.shape for name, field in _preview(own.pick(["train"]))[1].raw.items()}
+    at = imported.paths.get(missing[0], own.position)
+    result = _placeholder_data(own, shapes, imported, request, f"{absent} cannot be found", at)
     row = list(next(iter(result["train"]["fields"].values())))
-    reading.note(f"{absent} cannot be found, so zeros stand in for the data, in rows of {row}", at)
+    request.note(f"{absent} cannot be found, so zeros stand in for the data, in rows of {row}", at)
     kept = [
         written
         for written, transform in zip(own.get("transforms", ()), section.transforms, strict=True)
-        if not any(_missing(transform))
+        if not any(_missing_paths(transform))
     ]
     result["transforms"] = kept
     if len(kept) < len(section.transforms):
@@ -126,18 +130,18 @@ def _own(inputs: Inputs, reading: Reading) -> Table:
     return result
 
 
-def _stand_in(
+def _placeholder_data(
     own: Table,
     known: Mapping[str, Shape | None],
-    inputs: Inputs,
-    reading: Reading,
+    imported: ImportedData,
+    request: ImportRequest,
     cause: str = "it declares none",
     at: Position | None = None,
 ) -> Table:
     if not known:
         raise InputError("the net has no input or data layer", own.position)
     (name, shape), *_ = known.items()
-    shapes = {**known, name: reading.input_shape or shape}
+    shapes = {**known, name: request.input_shape or shape}
     if unknown := [name for name, shape in shapes.items() if shape is None]:
         others = "--root DIR if its paths start elsewhere, or --data FRAGMENT for other data"
         raise InputError(
@@ -148,57 +152,61 @@ def _stand_in(
             else f"give {others}",
         )
     first = shapes[name] or ()
-    pixels = inputs.pixels if len(first) == 3 and first[0] in (1, 3) else None
+    pixels = imported.pixels if len(first) == 3 and first[0] in (1, 3) else None
     source = table(own.position, type="declared", fields=shapes, pixels=pixels)
     result = own.pick(own)
     result.update({key: source for key in _SETS if key in own or key == "train"})
     return result
 
 
-def _replaced(inputs: Inputs, reading: Reading) -> Table:
+def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
     """The fragment's data under the net's names. Plain pixels get the file's own preparation."""
-    assert reading.data
-    given = overridden(read_fragment(reading.data)["data"], reading)
-    given = _sized(given, reading.input_shape or next(iter(inputs.shapes.values()), None), reading)
-    rows, schema = _glance(given.pick(["train"]))
-    result, fields = given.pick(given), _field_names(list(inputs.shapes), schema, given)
+    assert request.data
+    given = overridden(read_fragment(request.data)["data"], request)
+    given = _with_image_size(
+        given, request.input_shape or next(iter(imported.shapes.values()), None), request
+    )
+    rows, schema = _preview(given.pick(["train"]))
+    result, fields = given.pick(given), _field_names(list(imported.shapes), schema, given)
     options: dict[str, Any] = {}
     prepared = False
     if fields[name := next(iter(fields))] == "x":
         images = schema.encodings["x"]
-        options = _layout(images.shape, reading.input_shape or inputs.shapes[name], reading)
+        options = _layout_options(
+            images.shape, request.input_shape or imported.shapes[name], request
+        )
         stored = getattr(rows.columns["x"][np.arange(1)], "dtype", None)
         plain = isinstance(images, Pixels) or (stored == np.uint8 and len(images.shape) > 1)
-        if prepared := bool(plain and inputs.pixels and "transforms" not in given):
-            result["transforms"] = _own_transforms(inputs, reading)
+        if prepared := bool(plain and imported.pixels and "transforms" not in given):
+            result["transforms"] = _original_transforms(imported, request)
             if "channels" not in options:  # channel-first bytes are as the database had them
-                options["pixels"] = inputs.pixels
-    if not prepared and (inputs.section or Table()).get("transforms"):
-        reading.note("the data is used as the fragment gives it, without the file's preparation")
+                options["pixels"] = imported.pixels
+    if not prepared and (imported.section or Table()).get("transforms"):
+        request.note("the data is used as the fragment gives it, without the file's preparation")
     if options or "x" in fields.values() or any(k != v for k, v in fields.items()):
         for key in given.keys() & _SETS:
-            result[key] = _adapted(given[key], {"fields": fields, **options}, given.at(key))
+            result[key] = _with_adapter(given[key], {"fields": fields, **options}, given.at(key))
     return result
 
 
-def _sized(given: Table, wanted: Shape | None, reading: Reading) -> Table:
+def _with_image_size(given: Table, wanted: Shape | None, request: ImportRequest) -> Table:
     """Image files are read as the net's input is shaped, unless the fragment says otherwise."""
     source = given.get("train")
     files = isinstance(source, Table) and source.get("type") in ("images", "image_list", "tar")
     is_image = wanted and len(wanted) == 3 and wanted[0] in (1, 3)
     if not (files and wanted and is_image) or "transforms" in given:
         return given
-    fitting = {"size": list(wanted[1:]), "channels": wanted[0]}
-    if unsaid := {key: value for key, value in fitting.items() if key not in given["train"]}:
-        settings = " and ".join(f"{key} {value}" for key, value in unsaid.items())
-        reading.note(f"the images are read with {settings}, to fit the net", given.at("train"))
+    defaults = {"size": list(wanted[1:]), "channels": wanted[0]}
+    if unset := {key: value for key, value in defaults.items() if key not in given["train"]}:
+        settings = " and ".join(f"{key} {value}" for key, value in unset.items())
+        request.note(f"the images are read with {settings}, to fit the net", given.at("train"))
         given = given.pick(given)
         given["train"] = given["train"].pick(given["train"])
-        given["train"].update(unsaid)
+        given["train"].update(unset)
     return given
 
 
-def _layout(row: Shape, wanted: Shape | None, reading: Reading) -> dict[str, Any]:
+def _layout_options(row: Shape, wanted: Shape | None, request: ImportRequest) -> dict[str, Any]:
     """How a row of x becomes the net's input, as options of the source ``adapted``.
 
     A row may be larger than the net's input, which is then cropped from it.
@@ -207,7 +215,7 @@ def _layout(row: Shape, wanted: Shape | None, reading: Reading) -> dict[str, Any
         return {}
     fits = wanted is not None and math.prod(wanted) == math.prod(row)
     if len(row) == 3 and (row == wanted if fits else row[0] in (1, 3) and row[2] > 4):
-        reading.note(f"x has rows of {list(row)}, which are taken to be channel-first already")
+        request.note(f"x has rows of {list(row)}, which are taken to be channel-first already")
         return {"channels": "first"}
     if fits:
         return {"shape": wanted}
@@ -234,26 +242,28 @@ def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, s
     return {name: fields[name] for name in wanted} | extra
 
 
-def _own_transforms(inputs: Inputs, reading: Reading) -> list[Any]:
+def _original_transforms(imported: ImportedData, request: ImportRequest) -> list[Any]:
     """The file's transforms. What they read from a file that is gone is fitted on the new data."""
-    if not (written := (inputs.section or Table()).get("transforms")):
+    if not (written := (imported.section or Table()).get("transforms")):
         return []
     result = []
-    for entry, transform in zip(written, _parsed("transforms", written, None), strict=True):
-        if gone := next(_missing(transform), None):
-            message = f"{display_path(gone)} does not exist, so it is computed from the new data"
-            reading.note(message, inputs.paths.get(gone))
+    for entry, transform in zip(written, _parse_key("transforms", written, None), strict=True):
+        if missing := next(_missing_paths(transform), None):
+            message = f"{display_path(missing)} does not exist, so it is computed from the new data"
+            request.note(message, imported.paths.get(missing))
             mean = transform.type_name == "mean"
             entry = table(None, type="mean", image=True) if mean else table(None, type="normalise")
         result.append(entry)
-    reading.note("the new images run from 0 to 255, and are prepared as the file says")
+    request.note("the new images run from 0 to 255, and are prepared as the file says")
     return result
 
 
-def _adapted(written: Any, options: Mapping[str, Any], at: Position | None) -> Any:
+def _with_adapter(written: Any, options: Mapping[str, Any], at: Position | None) -> Any:
     """A source wrapped, or each of several by name. A fraction to hold out stays as it is."""
-    parsed = _parsed("test", written, at)
+    parsed = _parse_key("test", written, at)
     if isinstance(parsed, Mapping):
-        return table(at, **{k: _adapted(v, options, written.at(k)) for k, v in written.items()})
+        return table(
+            at, **{k: _with_adapter(v, options, written.at(k)) for k, v in written.items()}
+        )
     is_source = hasattr(parsed, "type_name")
     return table(at, type="adapted", source=written, **options) if is_source else written

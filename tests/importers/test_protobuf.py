@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from small_jobs import refusal
 
 from singax.base.errors import InputError, Problems
-from singax.importers.protobuf import Schema
+from singax.importers.protobuf.schema import Schema
 
 SCHEMA = Schema(
     {

@@ -11,7 +11,7 @@ from small_jobs import ROOT, blobs, cli, cli_json, refusal, train, write, write_
 
 import singax
 from singax.exporters import stablehlo
-from singax.exporters.onnx import writing
+from singax.exporters.onnx import writer
 from singax.inference.converted import save_model
 from singax.layers import Activation
 
@@ -235,7 +235,7 @@ def test_all_layers_that_cannot_be_exported_are_named_with_their_lines():
 
 
 def test_weights_past_the_limit_go_beside_an_onnx_file_and_are_refused_in_stablehlo(monkeypatch):
-    monkeypatch.setattr(writing, "MAX_BYTES", 4000)
+    monkeypatch.setattr(writer, "MAX_BYTES", 4000)
     monkeypatch.setattr(stablehlo, "MAX_BYTES", 4000)
     run = small({"type": "dense", "units": 300}, "tanh", {"type": "dense", "units": 7})
     file, data = run.export("out/model.onnx")

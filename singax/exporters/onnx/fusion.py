@@ -8,7 +8,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from singax.exporters.onnx.tensors import Tensor, constant, node, ordered, reshape, with_rank
+from singax.exporters.onnx.tensors import (
+    Tensor,
+    constant,
+    node,
+    reshape,
+    topological_order,
+    with_rank,
+)
 
 Pattern: TypeAlias = str | tuple[Any, ...]
 """A name, or an operator and a pattern for each input.
@@ -21,9 +28,9 @@ Fuser: TypeAlias = Callable[..., Tensor | None]
 _FUSERS: list[tuple[Pattern, Fuser]] = []
 
 
-def fused(outputs: Sequence[Tensor]) -> list[Tensor]:
+def fuse_operators(outputs: Sequence[Tensor]) -> list[Tensor]:
     """Equal outputs from fewer nodes. The given graph is used up."""
-    tensors = list(ordered(outputs))
+    tensors = list(topological_order(outputs))
     readers = Counter([*outputs, *(read for tensor in tensors for read in tensor.reads)])
     new: dict[Tensor, Tensor] = {}
     for tensor in tensors:
@@ -70,12 +77,14 @@ def _fuses(*patterns: Pattern) -> Callable[[Fuser], Fuser]:
 
 
 @_fuses(("Reshape=y", ("Reshape", "x")))
-def _one_reshape(y: Tensor, x: Tensor) -> Tensor:
+def _merge_reshapes(y: Tensor, x: Tensor) -> Tensor:
     return reshape(x, y.shape)
 
 
 @_fuses(("Mul|Div=y", ("Mul!", "x", "#first"), "#second"))
-def _one_factor(y: Tensor, x: Tensor, first: np.ndarray, second: np.ndarray) -> Tensor | None:
+def _merge_pool_factors(
+    y: Tensor, x: Tensor, first: np.ndarray, second: np.ndarray
+) -> Tensor | None:
     """An average pool is a sum that is divided again."""
     if x.op != "AveragePool":
         return None
@@ -151,7 +160,9 @@ def _lrn(x: Tensor, pool: Tensor, **numbers: np.ndarray) -> Tensor | None:
 
 
 @_fuses(("Gemm=y", ("Reshape!", ("Transpose!=moved", "x")), "#weight"))
-def _flatten_as_it_lies(y: Tensor, moved: Tensor, x: Tensor, weight: np.ndarray) -> Tensor | None:
+def _fold_transpose_into_gemm(
+    y: Tensor, moved: Tensor, x: Tensor, weight: np.ndarray
+) -> Tensor | None:
     """Reorder the weight's rows once, rather than every image."""
     perm, flat = moved.attributes["perm"], y.inputs[0].shape
     if perm[0] != 0 or flat[0] != x.shape[0]:
@@ -163,7 +174,7 @@ def _flatten_as_it_lies(y: Tensor, moved: Tensor, x: Tensor, weight: np.ndarray)
 
 
 @_fuses(("Add=y", "other", ("Gemm!=product", "x", "weight")))
-def _sum_in_gemm(
+def _fold_add_into_gemm(
     y: Tensor, other: Tensor, product: Tensor, x: Tensor, weight: Tensor
 ) -> Tensor | None:
     """A recurrent step adds the input's share to the state's."""
@@ -175,7 +186,7 @@ _WEIGHTED = "Conv|ConvTranspose|Gemm|LayerNormalization!=layer"
 
 
 @_fuses(("Add|Sub|Mul|Div=y", (_WEIGHTED, "x", "#weight"), "#values"))
-def _into_weights(
+def _fold_into_weights(
     y: Tensor, layer: Tensor, x: Tensor, weight: np.ndarray, values: np.ndarray
 ) -> Tensor | None:
     """A bias, a batch norm or any other constant for each channel goes into the layer before it."""

@@ -75,7 +75,7 @@ def node(
     return Tensor(op, inputs, shape, np.dtype(dtype or inputs[0].dtype), attributes)
 
 
-def parts(
+def multi_output_node(
     op: str, inputs: Sequence[Tensor], results: Iterable[tuple[Shape, Any]], **attributes: Any
 ) -> tuple[Tensor, ...]:
     """The outputs of an operator that has several, given the shape and type of each."""
@@ -84,7 +84,7 @@ def parts(
     return whole.parts
 
 
-def ordered(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
+def topological_order(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
     """All that the outputs depend on, each after what it reads. A deep net would exhaust recursion."""
     seen, stack = set(), [(tensor, False) for tensor in outputs][::-1]
     while stack:
@@ -116,7 +116,7 @@ def integers(values: Iterable[Any]) -> Tensor:
     values = list(values)
     if is_static(values):
         return constant(values, np.int64)
-    each = [_computed(ast.parse(str(v).replace("^", "**"), mode="eval").body) for v in values]
+    each = [_size_tensor(ast.parse(str(v).replace("^", "**"), mode="eval").body) for v in values]
     return node("Concat", *each, shape=(len(each),), axis=0) if len(each) > 1 else each[0]
 
 
@@ -124,7 +124,7 @@ _ARITHMETIC = {ast.Add: "Add", ast.Sub: "Sub", ast.Mult: "Mul", ast.Pow: "Pow"}
 _FUNCTIONS = {"mod": "Mod", "max": "Max", "min": "Min"}
 
 
-def _computed(size: ast.expr) -> Tensor:
+def _size_tensor(size: ast.expr) -> Tensor:
     """A size such as ``4*batch + 1``, whose text is the one form of it that JAX makes public."""
     match size:
         case ast.Constant(value=int(number)):
@@ -132,14 +132,14 @@ def _computed(size: ast.expr) -> Tensor:
         case ast.Name():
             return node("Batch", shape=(1,), dtype=np.int64)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
-            return node("Neg", _computed(operand))
+            return node("Neg", _size_tensor(operand))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
-            return node(_ARITHMETIC[type(op)], _computed(left), _computed(right))
+            return node(_ARITHMETIC[type(op)], _size_tensor(left), _size_tensor(right))
         case ast.Call(func=ast.Name(id="floordiv"), args=[left, right]):
-            above, below = _computed(left), _computed(right)
+            above, below = _size_tensor(left), _size_tensor(right)
             return node("Div", node("Sub", above, node("Mod", above, below)), below)
         case ast.Call(func=ast.Name(id=name), args=arguments) if name in _FUNCTIONS:
-            return node(_FUNCTIONS[name], *map(_computed, arguments))
+            return node(_FUNCTIONS[name], *map(_size_tensor, arguments))
     raise Unsupported(f"a size of {ast.unparse(size)}")
 
 
@@ -183,7 +183,7 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
     return node("Expand", x, integers(sizes), shape=shape)
 
 
-def cut(x: Tensor, ranges: Sequence[tuple[Any, Any, int]]) -> Tensor:
+def strided_slice(x: Tensor, ranges: Sequence[tuple[Any, Any, int]]) -> Tensor:
     """``x[start:stop:step]`` on each axis, all three positive."""
     axes = [axis for axis, kept in enumerate(ranges) if kept != (0, x.shape[axis], 1)]
     if not axes:
@@ -209,4 +209,4 @@ def pad(x: Tensor, margins: Sequence[tuple[Any, Any]], value: Tensor) -> Tensor:
         shape = tuple(map(sum, zip(x.shape, before, after, strict=True)))
         x = node("Pad", x, integers(before + after), value, shape=shape)
     pairs = zip(x.shape, margins, strict=True)
-    return cut(x, [(max(-low, 0), size + min(high, 0), 1) for size, (low, high) in pairs])
+    return strided_slice(x, [(max(-low, 0), size + min(high, 0), 1) for size, (low, high) in pairs])

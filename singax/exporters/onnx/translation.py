@@ -33,7 +33,7 @@ def rule(*primitives: str, folds: bool = False) -> Callable[[R], R]:
     return register
 
 
-def stored_type(dtype: Any) -> np.dtype[Any]:
+def onnx_dtype(dtype: Any) -> np.dtype[Any]:
     """Runtimes have few operators for half precision on a CPU, so it is widened."""
     floating = jnp.issubdtype(dtype, jnp.floating)
     return np.dtype(np.float32 if floating and dtype.itemsize < 4 else dtype)
@@ -50,27 +50,27 @@ def translate(program: Any, operands: Iterable[View], *, outermost: bool = False
         return _literal(atom.val, atom.aval) if isinstance(atom, core.Literal) else known[atom]
 
     for equation in jaxpr.eqns:
-        results = _results(equation, list(map(read, equation.invars)))
+        results = _translate_equation(equation, list(map(read, equation.invars)))
         known.update(zip(equation.outvars, results, strict=True))
         if outermost:
-            _claim(results, scope_of(equation))
+            _assign_scope(results, scope_of(equation))
     return list(map(read, jaxpr.outvars))
 
 
-def rewritten(function: Callable[..., Any], *operands: View) -> list[View]:
+def translate_function(function: Callable[..., Any], *operands: View) -> list[View]:
     """The outputs of a JAX function, for a rule that puts its primitive in terms of simpler ones."""
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
     return translate(jax.make_jaxpr(function)(*specs), operands)
 
 
-def evaluated(equation: Equation, arrays: Iterable[Any]) -> list[Tensor]:
+def fold_constants(equation: Equation, arrays: Iterable[Any]) -> list[Tensor]:
     typed = [np.asarray(a, v.aval.dtype) for a, v in zip(arrays, equation.invars, strict=True)]
     results = equation.primitive.bind(*typed, **equation.params)
     results = results if equation.primitive.multiple_results else [results]
-    return [constant(result, stored_type(result.dtype)) for result in results]
+    return [constant(result, onnx_dtype(result.dtype)) for result in results]
 
 
-def _results(equation: Equation, operands: list[View]) -> Sequence[View]:
+def _translate_equation(equation: Equation, operands: list[View]) -> Sequence[View]:
     name = equation.primitive.name
     avals = [variable.aval for variable in (*equation.invars, *equation.outvars)]
     try:
@@ -82,24 +82,24 @@ def _results(equation: Equation, operands: list[View]) -> Sequence[View]:
             return [_empty(variable.aval) for variable in equation.outvars]
         fixed = all(x.is_constant for x in operands) and all(is_static(a.shape) for a in avals)
         if fixed and name not in _FOLDING:
-            return list(map(view, evaluated(equation, (x.full().value for x in operands))))
+            return list(map(view, fold_constants(equation, (x.full().value for x in operands))))
         if name not in _RULES:
             raise Unsupported(f'the JAX operation "{name}"')
         results = _RULES[name](equation, *operands)
     except Unsupported as error:
-        return [_missing(str(error), variable.aval, operands) for variable in equation.outvars]
+        return [_unsupported(str(error), variable.aval, operands) for variable in equation.outvars]
     return [results] if isinstance(results, View) else results
 
 
 def _literal(value: Any, aval: Any) -> View:
     if not _is_real(aval):
-        return _missing(f"the type {aval.dtype}", aval, [])
-    return view(constant(value, stored_type(aval.dtype)))
+        return _unsupported(f"the type {aval.dtype}", aval, [])
+    return view(constant(value, onnx_dtype(aval.dtype)))
 
 
 def _empty(aval: Any) -> View:
     """To ONNX's Reshape a size of 0 means another thing, so no operator gets to see one."""
-    nothing = constant(np.zeros((1,) * aval.ndim), stored_type(aval.dtype))
+    nothing = constant(np.zeros((1,) * aval.ndim), onnx_dtype(aval.dtype))
     return replace(view(nothing), shape=aval.shape)
 
 
@@ -108,14 +108,14 @@ def _is_real(aval: Any) -> bool:
     return hasattr(aval, "dtype") and any(jnp.issubdtype(aval.dtype, kind) for kind in kinds)
 
 
-def _missing(what: str, aval: Any, operands: Iterable[View]) -> View:
+def _unsupported(what: str, aval: Any, operands: Iterable[View]) -> View:
     """It is a mistake only if an output turns out to need it, and then all are reported at once."""
-    dtype = stored_type(aval.dtype) if _is_real(aval) else np.float32
+    dtype = onnx_dtype(aval.dtype) if _is_real(aval) else np.float32
     inputs, shape = (x.tensor for x in operands), getattr(aval, "shape", ())
     return view(node("Unsupported", *inputs, shape=shape, dtype=dtype, what=what))
 
 
-def _claim(results: Iterable[View], scope: str) -> None:
+def _assign_scope(results: Iterable[View], scope: str) -> None:
     """Mark the tensors that no earlier layer made."""
     stack = [result.tensor for result in results]
     while stack:

@@ -38,28 +38,28 @@ class View:
     def is_constant(self) -> bool:
         return self.tensor.value is not None
 
-    def place(self, axis: int) -> int:
+    def tensor_axis(self, axis: int) -> int:
         """The tensor's axis that holds one of the array's."""
         return self.order.index(axis)
 
-    def placed(self, per_axis: Sequence[Any]) -> list[Any]:
+    def in_tensor_order(self, per_axis: Sequence[Any]) -> list[Any]:
         """Settings for the array's axes, in the tensor's order."""
         return [per_axis[axis] for axis in self.order]
 
     def compact(self, order: Iterable[int] | None = None) -> Tensor:
         """The tensor with its axes in that order, by default JAX's. It may still need broadcasting."""
-        return transpose(self.tensor, list(map(self.place, self._or_plain(order))))
+        return transpose(self.tensor, list(map(self.tensor_axis, self._order_or_default(order))))
 
     def full(self, order: Iterable[int] | None = None) -> Tensor:
-        order = self._or_plain(order)
+        order = self._order_or_default(order)
         return expand(self.compact(order), tuple(self.shape[axis] for axis in order))
 
     @property
-    def unmoved(self) -> Tensor:
+    def untransposed(self) -> Tensor:
         """The whole array, in the order in which it lies."""
         return self.full(self.order)
 
-    def _or_plain(self, order: Iterable[int] | None) -> Order:
+    def _order_or_default(self, order: Iterable[int] | None) -> Order:
         return tuple(range(self.ndim) if order is None else order)
 
 
@@ -73,7 +73,7 @@ def common_order(views: Sequence[View]) -> Order:
     """The order of the largest operand; among equals, of one that an operator has put its way."""
 
     def weight(x: View) -> tuple[int, bool, int, bool]:
-        long = [axis for axis, size in zip(x.order, x.tensor.shape, strict=True) if size != 1]
-        return x.ndim, not x.is_constant, len(long), list(x.order) != sorted(x.order)
+        wide = [axis for axis, size in zip(x.order, x.tensor.shape, strict=True) if size != 1]
+        return x.ndim, not x.is_constant, len(wide), list(x.order) != sorted(x.order)
 
     return max(views, key=weight).order

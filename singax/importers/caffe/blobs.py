@@ -27,19 +27,24 @@ class Blob:
 
     name: str
     shape: Shape
-    ours: Shape
+    singax_shape: Shape
     split: Shape = (-1,)
     order: tuple[int, ...] = (0,)
     gates: bool = False
 
-    def to_ours(self, values: np.ndarray) -> np.ndarray:
-        return self._regated(values).reshape(self.split).transpose(self.order).reshape(self.ours)
+    def to_singax(self, values: np.ndarray) -> np.ndarray:
+        return (
+            self._swap_gates(values)
+            .reshape(self.split)
+            .transpose(self.order)
+            .reshape(self.singax_shape)
+        )
 
     def to_caffe(self, array: np.ndarray) -> np.ndarray:
         split = array.reshape([self.split[axis] for axis in self.order])
-        return self._regated(split.transpose(np.argsort(self.order))).reshape(self.shape)
+        return self._swap_gates(split.transpose(np.argsort(self.order))).reshape(self.shape)
 
-    def _regated(self, values: np.ndarray) -> np.ndarray:
+    def _swap_gates(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(4, -1)[[0, 1, 3, 2]] if self.gates else values
 
 
@@ -51,26 +56,39 @@ def blobs_of(node: Node, signature: Signature, transposed: bool = False) -> list
         shapes = {"mean": channels, "var": channels, "count": (1,)}
     if isinstance(layer, Rnn | Lstm):
         gates = isinstance(layer, Lstm)
-        return [_reversed(name, shapes[name], gates) for name in _RECURRENT if name in shapes]
+        return [
+            _transposed_blob(name, shapes[name], gates) for name in _RECURRENT if name in shapes
+        ]
     single = (isinstance(layer, Prelu) and layer.shared) or (
         isinstance(layer, Scale | Bias) and layer.axis == ()
     )
     blobs = [Blob(name, () if single else shape, shape) for name, shape in shapes.items()]
     if isinstance(layer, Dense) and not transposed:
-        blobs[0] = _reversed("weight", shapes["weight"])
+        blobs[0] = _transposed_blob("weight", shapes["weight"])
     if isinstance(layer, Conv | ConvTranspose):
-        blobs[0] = _filters(layer, shapes["weight"])
+        blobs[0] = _conv_blob(layer, shapes["weight"])
     return blobs
 
 
-def _reversed(name: str, ours: Shape, gates: bool = False) -> Blob:
-    return Blob(name, ours[::-1], ours, ours[::-1], tuple(reversed(range(len(ours)))), gates)
+def _transposed_blob(name: str, singax_shape: Shape, gates: bool = False) -> Blob:
+    return Blob(
+        name,
+        singax_shape[::-1],
+        singax_shape,
+        singax_shape[::-1],
+        tuple(reversed(range(len(singax_shape)))),
+        gates,
+    )
 
 
-def _filters(layer: Conv | ConvTranspose, ours: Shape) -> Blob:
-    *kernel, inputs, filters = ours
+def _conv_blob(layer: Conv | ConvTranspose, singax_shape: Shape) -> Blob:
+    *kernel, inputs, filters = singax_shape
     taps, groups = int(np.prod(kernel)), layer.groups
     if isinstance(layer, Conv):
-        return Blob("weight", (filters, inputs, *kernel), ours, (filters, inputs, taps), (2, 1, 0))
+        return Blob(
+            "weight", (filters, inputs, *kernel), singax_shape, (filters, inputs, taps), (2, 1, 0)
+        )
     shape = (groups * inputs, filters // groups, *kernel)
-    return Blob("weight", shape, ours, (groups, inputs, filters // groups, taps), (3, 1, 0, 2))
+    return Blob(
+        "weight", shape, singax_shape, (groups, inputs, filters // groups, taps), (3, 1, 0, 2)
+    )

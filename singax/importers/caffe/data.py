@@ -11,9 +11,9 @@ from typing import Any
 from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.readers.mean_files import read_mean
-from singax.importers.message import Message
-from singax.importers.settings import note_fields
-from singax.importers.translation import Inputs, Reading, Shape, table
+from singax.importers.protobuf.fields import note_ignored
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportedData, ImportRequest, Shape, table
 from singax.job.document import Table
 
 _DUMMY_VALUES = 1 << 22
@@ -25,7 +25,7 @@ _FILLERS = {
 
 
 @dataclass(frozen=True)
-class Feed:
+class DataFeed:
     """What one data layer gives, or all those of a net. ``source`` is None for a mere input."""
 
     position: Position
@@ -36,31 +36,35 @@ class Feed:
     paths: Mapping[Path, Position] = field(default_factory=dict)
     shuffle: bool = False
     pixels: bool = False
-    whole: bool = False
+    single_row: bool = False
     """Whether a row is all of Caffe's blob, since the inputs have no first size in common."""
 
 
-def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -> Feed | None:
+def read_feed(
+    layers: Sequence[Message], request: ImportRequest, problems: Problems
+) -> DataFeed | None:
     """The data layers of one phase together. It is None if there are none, or after a mistake."""
     feeds = []
     for layer in layers:
         with problems.gather(layer.position, f'layer "{layer.name}"'):
             if not layer.top or layer.bottom:
                 raise InputError("a data layer has tops, and no bottom")
-            feeds.append(_READERS.get(layer.type, _replaced)(layer, reading))
-            if reading.data:
+            feeds.append(_READERS.get(layer.type, _replaced_layer)(layer, request))
+            if request.data:
                 layer.skip()
             layer.report_unread(problems, f'layer "{layer.name}"')
     if not feeds or len(feeds) < len(layers):
         return None
-    if any(feed.whole for feed in feeds) or len({feed.batch_size for feed in feeds}) > 1:
-        return _as_one_row(feeds, reading, problems)
+    if any(feed.single_row for feed in feeds) or len({feed.batch_size for feed in feeds}) > 1:
+        return _as_single_row(feeds, request, problems)
     # Made-up fields go last, so that the first field is the one that --input-shape means.
     first, *others = sorted(feeds, key=lambda feed: (feed.source or Table()).get("type") == "dummy")
-    return functools.reduce(_joined, others, first)
+    return functools.reduce(_join_feeds, others, first)
 
 
-def _as_one_row(feeds: Sequence[Feed], reading: Reading, problems: Problems) -> Feed | None:
+def _as_single_row(
+    feeds: Sequence[DataFeed], request: ImportRequest, problems: Problems
+) -> DataFeed | None:
     shapes: dict[str, Shape] = {}
     for feed in feeds:
         if feed.paths or None in feed.shapes.values():
@@ -68,45 +72,47 @@ def _as_one_row(feeds: Sequence[Feed], reading: Reading, problems: Problems) -> 
             problems.add(message, feed.position)
             return None
         if feed.source:
-            reading.note("DummyData is an input here, to be given to predict", feed.position)
-        rows = () if feed.whole else (feed.batch_size,)
+            request.note("DummyData is an input here, to be given to predict", feed.position)
+        rows = () if feed.single_row else (feed.batch_size,)
         shapes |= {name: (*rows, *(shape or ())) for name, shape in feed.shapes.items()}
-    return Feed(feeds[0].position, shapes, 1, whole=True)
+    return DataFeed(feeds[0].position, shapes, 1, single_row=True)
 
 
-def job_inputs(
-    train: Feed, tests: Mapping[str, Feed], reading: Reading, problems: Problems
-) -> Inputs:
+def data_section(
+    train: DataFeed, tests: Mapping[str, DataFeed], request: ImportRequest, problems: Problems
+) -> ImportedData:
     """One list of transforms serves all sets, so the tests' must be those of training."""
     section, paths = Table(train.position), dict(train.paths)
-    fed = {name: feed for name, feed in tests.items() if feed.source and train.source}
+    readable = {name: feed for name, feed in tests.items() if feed.source and train.source}
     if train.source:
         section.put("train", train.source, train.position)
-    for feed in fed.values():
+    for feed in readable.values():
         paths |= feed.paths
-        _compare_transforms(train, feed, reading, problems)
-    if sources := table(train.position, **{name: feed.source for name, feed in fed.items()}):
+        _compare_transforms(train, feed, request, problems)
+    if sources := table(train.position, **{name: feed.source for name, feed in readable.items()}):
         only = next(iter(sources.values())) if len(sources) == 1 else sources
         section.put("test", only, only.position)
     if train.transforms:
         section.put("transforms", list(train.transforms), train.transforms[0].position)
-    return Inputs(section, train.shapes, paths, "bgr" if train.pixels else None)
+    return ImportedData(section, train.shapes, paths, "bgr" if train.pixels else None)
 
 
-def _compare_transforms(train: Feed, test: Feed, reading: Reading, problems: Problems) -> None:
-    def chosen(feed: Feed, *kinds: str) -> list[Table]:
-        return [transform for transform in feed.transforms if transform["type"] in kinds]
+def _compare_transforms(
+    train: DataFeed, test: DataFeed, request: ImportRequest, problems: Problems
+) -> None:
+    def of_type(feed: DataFeed, *kinds: str) -> list[Table]:
+        return [t for t in feed.transforms if t["type"] in kinds]
 
-    if chosen(train, "scale", "random_crop") != chosen(test, "scale", "random_crop"):
+    if of_type(train, "scale", "random_crop") != of_type(test, "scale", "random_crop"):
         message = "its scale or crop_size differs from the training data's, which is not supported"
         problems.add(message, test.position)
-    if chosen(train, "mean") != chosen(test, "mean"):
-        reading.note("the test data's mean is that of the training data", test.position)
-    for mirror in chosen(test, "mirror"):
-        reading.note("mirror: test images are not flipped at random", mirror.position)
+    if of_type(train, "mean") != of_type(test, "mean"):
+        request.note("the test data's mean is that of the training data", test.position)
+    for mirror in of_type(test, "mirror"):
+        request.note("mirror: test images are not flipped at random", mirror.position)
 
 
-def _joined(first: Feed, other: Feed) -> Feed:
+def _join_feeds(first: DataFeed, other: DataFeed) -> DataFeed:
     source = None
     if first.source and other.source:
         sources = [*first.source.get("sources", [first.source]), other.source]
@@ -128,10 +134,10 @@ def _batch_size(options: Message) -> int:
     return options.batch_size
 
 
-def _source(options: Message, reading: Reading) -> Path:
+def _source_path(options: Message, request: ImportRequest) -> Path:
     if not options.source:
         raise InputError("it needs a source", options.position)
-    return reading.path(options.source)
+    return request.path(options.source)
 
 
 def _tops(layer: Message, least: int = 1) -> tuple[str, ...]:
@@ -140,114 +146,121 @@ def _tops(layer: Message, least: int = 1) -> tuple[str, ...]:
     return layer.top
 
 
-def _data(layer: Message, reading: Reading) -> Feed:
-    options, changes, tops = layer.data_param, layer.transform_param, _tops(layer)
+def _data(layer: Message, request: ImportRequest) -> DataFeed:
+    options, transform, tops = layer.data_param, layer.transform_param, _tops(layer)
     options.skip("backend")  # the folder tells
-    note_fields(options, ("rand_skip", "prefetch"), reading, "no effect here")
-    colour = options.force_encoded_color | changes.force_color
-    if changes.force_gray and colour:
-        raise InputError("give force_color or force_gray, not both", changes.at("force_gray"))
-    channels, path = 3 if colour else 1 if changes.force_gray else None, _source(options, reading)
+    note_ignored(options, ("rand_skip", "prefetch"), request, "no effect here")
+    colour = options.force_encoded_color | transform.force_color
+    if transform.force_gray and colour:
+        raise InputError("give force_color or force_gray, not both", transform.at("force_gray"))
+    channels, path = (
+        3 if colour else 1 if transform.force_gray else None,
+        _source_path(options, request),
+    )
     at = options.at("source")
     source = table(at, type="datums", path=path, fields=list(tops), channels=channels)
-    return _of_pixels(layer, options, source, {path: at}, channels, None, reading)
+    return _image_feed(layer, options, source, {path: at}, channels, None, request)
 
 
-def _image_data(layer: Message, reading: Reading) -> Feed:
+def _image_data(layer: Message, request: ImportRequest) -> DataFeed:
     options, tops = layer.image_data_param, _tops(layer, 2)
-    note_fields(options, ("rand_skip",), reading, "reading starts at the first image")
+    note_ignored(options, ("rand_skip",), request, "reading starts at the first image")
     colours = ("force_color", "force_gray")
-    note_fields(layer.transform_param, colours, reading, "no effect; is_color decides, as in Caffe")
+    note_ignored(
+        layer.transform_param, colours, request, "no effect; is_color decides, as in Caffe"
+    )
     size = (options.new_height, options.new_width)
     if any(size) and not all(size):
         raise InputError("give both new_height and new_width, or neither", options.position)
     channels, path, at = (
         3 if options.is_color else 1,
-        _source(options, reading),
+        _source_path(options, request),
         options.at("source"),
     )
-    images = table(at, type="image_list", path=path, root=reading.folder / options.root_folder)
+    images = table(at, type="image_list", path=path, root=request.folder / options.root_folder)
     images.update(table(at, size=list(size) if all(size) else None, channels=channels))
     images["resize"] = "opencv"
     fields = dict(zip(tops, "xy", strict=True))
     source = table(at, type="adapted", source=images, fields=fields, pixels="bgr")
-    feed = _of_pixels(
-        layer, options, source, {path: at}, channels, size if all(size) else None, reading
+    feed = _image_feed(
+        layer, options, source, {path: at}, channels, size if all(size) else None, request
     )
     return replace(feed, shuffle=options.shuffle)
 
 
-def _of_pixels(
+def _image_feed(
     layer: Message,
     options: Message,
     source: Table,
     paths: dict[Path, Position],
     channels: int | None,
     size: Shape | None,
-    reading: Reading,
-) -> Feed:
+    request: ImportRequest,
+) -> DataFeed:
     """Caffe subtracts the mean, crops, mirrors and then scales."""
-    changes, transforms = layer.transform_param, []
-    if changes.mean_file and changes.mean_value:
-        raise InputError("give mean_file or mean_value, not both", changes.at("mean_value"))
-    if changes.mean_file:
-        paths[mean := reading.path(changes.mean_file)] = changes.at("mean_file")
+    transform, transforms = layer.transform_param, []
+    if transform.mean_file and transform.mean_value:
+        raise InputError("give mean_file or mean_value, not both", transform.at("mean_value"))
+    if transform.mean_file:
+        paths[mean := request.path(transform.mean_file)] = transform.at("mean_file")
         transforms.append(table(paths[mean], type="mean", path=mean))
         with suppress(InputError):  # the transform says what is wrong with it
             channels, *mean_size = read_mean(mean).shape
             size = size or tuple(mean_size)
-    if values := list(changes.mean_value):
-        transforms.append(table(changes.at("mean_value"), type="mean", value=values))
+    if values := list(transform.mean_value):
+        transforms.append(table(transform.at("mean_value"), type="mean", value=values))
         channels = channels or (len(values) if len(values) > 1 else None)
-    if crop := changes.crop_size:
-        transforms.append(table(changes.at("crop_size"), type="random_crop", size=crop))
+    if crop := transform.crop_size:
+        transforms.append(table(transform.at("crop_size"), type="random_crop", size=crop))
         size = size or (crop, crop)
-    if changes.mirror:
-        transforms.append(table(changes.at("mirror"), type="mirror"))
-    if changes.scale != 1:
-        transforms.append(table(changes.at("scale"), type="scale", factor=changes.scale))
+    if transform.mirror:
+        transforms.append(table(transform.at("mirror"), type="mirror"))
+    if transform.scale != 1:
+        transforms.append(table(transform.at("scale"), type="scale", factor=transform.scale))
     # The size of a crop comes without its channels. The notes show what was assumed.
     row = (channels or 3, *size) if size else None
     shapes = dict(zip(layer.top, (row, ()), strict=False))
     batch_size = _batch_size(options)
-    return Feed(layer.position, shapes, batch_size, source, tuple(transforms), paths, pixels=True)
+    return DataFeed(
+        layer.position, shapes, batch_size, source, tuple(transforms), paths, pixels=True
+    )
 
 
-def _hdf5_data(layer: Message, reading: Reading) -> Feed:
+def _hdf5_data(layer: Message, request: ImportRequest) -> DataFeed:
     options = layer.hdf5_data_param
-    path, at = _source(options, reading), options.at("source")
-    source = table(at, type="hdf5", path=path, root=reading.folder, fields=list(layer.top))
+    path, at = _source_path(options, request), options.at("source")
+    source = table(at, type="hdf5", path=path, root=request.folder, fields=list(layer.top))
     # Nothing in the file tells a shape; what is called a label is taken to be one number.
     shapes = {top: () if top.startswith("label") else None for top in layer.top}
     batch_size = _batch_size(options)
-    return Feed(layer.position, shapes, batch_size, source, (), {path: at}, options.shuffle)
+    return DataFeed(layer.position, shapes, batch_size, source, (), {path: at}, options.shuffle)
 
 
-def _memory_data(layer: Message, reading: Reading) -> Feed:
+def _memory_data(layer: Message, request: ImportRequest) -> DataFeed:
     options = layer.memory_data_param
-    note_fields(layer, ("transform_param",), reading, "arrays are taken as they are, as in Caffe")
+    note_ignored(layer, ("transform_param",), request, "arrays are taken as they are, as in Caffe")
     row = (options.channels, options.height, options.width)
     if not all(row):
         raise InputError("it needs channels, height and width above 0", options.position)
     shapes = dict(zip(_tops(layer), (row, ()), strict=False))
-    return Feed(layer.position, shapes, _batch_size(options))
+    return DataFeed(layer.position, shapes, _batch_size(options))
 
 
-def _input(layer: Message, reading: Reading) -> Feed:
-    note_fields(layer, ("transform_param",), reading, "no effect on an Input layer, as in Caffe")
+def _input(layer: Message, request: ImportRequest) -> DataFeed:
+    note_ignored(layer, ("transform_param",), request, "no effect on an Input layer, as in Caffe")
     if not (shapes := [shape.dim for shape in layer.input_param.shape]):
-        return Feed(layer.position, dict.fromkeys(layer.top), 1)
-    return _of_shapes(layer, shapes)
+        return DataFeed(layer.position, dict.fromkeys(layer.top), 1)
+    return _feed_from_shapes(layer, shapes)
 
 
-def _dummy_data(layer: Message, reading: Reading) -> Feed:
+def _dummy_data(layer: Message, request: ImportRequest) -> DataFeed:
     options = layer.dummy_data_param
     shapes = [shape.dim for shape in options.shape]
     if not shapes:
         axes = ("num", "channels", "height", "width")
-        shapes = list(zip(*(_each(layer, options[axis], axis) for axis in axes), strict=True))
-    feed, fill = _of_shapes(layer, shapes), Table(options.position)
-    fillers = _each(layer, options.data_filler, "data_filler") if options.data_filler else ()
+        shapes = list(zip(*(_per_top(layer, options[axis], axis) for axis in axes), strict=True))
+    feed, fill = _feed_from_shapes(layer, shapes), Table(options.position)
+    fillers = _per_top(layer, options.data_filler, "data_filler") if options.data_filler else ()
     for top, filler in zip(layer.top, fillers, strict=False):
         if filler.type not in _FILLERS:
             message = f'the filler "{filler.type}" is not supported in DummyData'
@@ -255,40 +268,40 @@ def _dummy_data(layer: Message, reading: Reading) -> Feed:
         kind, keys = _FILLERS[filler.type]
         fill[top] = table(filler.position, type=kind, **{k: filler[v] for k, v in keys.items()})
         if kind != "constant":
-            reading.note("DummyData is drawn once, and not for each batch", filler.position)
+            request.note("DummyData is drawn once, and not for each batch", filler.position)
     batch = feed.batch_size * sum(math.prod(shape or ()) for shape in feed.shapes.values())
     rows = feed.batch_size * min(max(_DUMMY_VALUES // batch, 1), 16)
     source = table(layer.position, type="dummy", fields=feed.shapes, fill=fill or None, rows=rows)
     return replace(feed, source=source)
 
 
-def _each(layer: Message, values: Sequence[Any], name: str) -> Sequence[Any]:
+def _per_top(layer: Message, values: Sequence[Any], name: str) -> Sequence[Any]:
     if len(values) not in (1, len(layer.top)):
         raise InputError(f"it has {len(layer.top)} tops; give {name} once, or once for each")
     return values if len(values) > 1 else [values[0]] * len(layer.top)
 
 
-def _of_shapes(layer: Message, given: Sequence[Shape]) -> Feed:
-    shapes = dict(zip(layer.top, _each(layer, given, "shape"), strict=True))
+def _feed_from_shapes(layer: Message, given: Sequence[Shape]) -> DataFeed:
+    shapes = dict(zip(layer.top, _per_top(layer, given, "shape"), strict=True))
     for top, shape in shapes.items():
         if not shape or min(shape) < 1:
             raise InputError(
                 f'"{top}" has the shape {list(shape[:8])}', hint="every size is above 0"
             )
     if len({shape[0] for shape in given}) > 1:
-        return Feed(layer.position, shapes, 1, whole=True)
-    return Feed(layer.position, {top: shape[1:] for top, shape in shapes.items()}, given[0][0])
+        return DataFeed(layer.position, shapes, 1, single_row=True)
+    return DataFeed(layer.position, {top: shape[1:] for top, shape in shapes.items()}, given[0][0])
 
 
-def _replaced(layer: Message, reading: Reading) -> Feed:
+def _replaced_layer(layer: Message, request: ImportRequest) -> DataFeed:
     """A data layer that we cannot read, whose place the user's data takes."""
     batch_size = layer.window_data_param.batch_size or layer.data_param.batch_size
     if not batch_size:
-        reading.note("the batch size is 64, unless you --set train.batch_size", layer.position)
-    return Feed(layer.position, dict.fromkeys(layer.top), batch_size or 64)
+        request.note("the batch size is 64, unless you --set train.batch_size", layer.position)
+    return DataFeed(layer.position, dict.fromkeys(layer.top), batch_size or 64)
 
 
-_READERS: dict[str, Callable[[Message, Reading], Feed]] = {
+_READERS: dict[str, Callable[[Message, ImportRequest], DataFeed]] = {
     "Data": _data,
     "ImageData": _image_data,
     "HDF5Data": _hdf5_data,

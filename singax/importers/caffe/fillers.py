@@ -5,7 +5,7 @@ from typing import Any
 
 from singax.base.errors import InputError, suggest
 from singax.importers.caffe.blobs import Blob
-from singax.importers.protobuf import Message
+from singax.importers.protobuf.message import Message
 from singax.layers.initializers import Xavier
 
 _TYPES = ("constant", "uniform", "gaussian", "xavier", "msra", "positive_unitball", "bilinear")
@@ -40,7 +40,7 @@ def _gaussian(filler: Message, blob: Blob) -> dict[str, Any]:
         return drawn
     if filler.sparse == 0:
         return {"type": "constant"}
-    return drawn | {"sparse": filler.sparse * blob.ours[-1] / (*blob.shape, 1)[0]}
+    return drawn | {"sparse": filler.sparse * blob.singax_shape[-1] / (*blob.shape, 1)[0]}
 
 
 def _fan_scaled(kind: str, fan: str, blob: Blob) -> dict[str, Any]:
@@ -48,7 +48,7 @@ def _fan_scaled(kind: str, fan: str, blob: Blob) -> dict[str, Any]:
     fan_in, fan_out = (math.prod(blob.shape) / size for size in (first, second))
     n = {"in": fan_in, "out": fan_out, "average": (fan_in + fan_out) / 2}[fan]
     for ours in (fan, "in", "out"):
-        if Xavier.model_validate({"fan": ours}).n(blob.ours or (1,)) == n:
+        if Xavier.model_validate({"fan": ours}).n(blob.singax_shape or (1,)) == n:
             return {"type": kind, "fan": ours}
     if kind == "msra":
         return {"type": "gaussian", "std": math.sqrt(2 / n)}

@@ -11,8 +11,8 @@ from singax.base.errors import InputError, Problems
 from singax.graph import Node
 from singax.graph.node import edge
 from singax.graph.shapes import ShapeInference, Signature
-from singax.importers.protobuf import Message
-from singax.importers.translation import Reading, Shape, table
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, Shape, table
 from singax.job.document import Table
 from singax.job.sections.net import read_net
 from singax.layers.layer import Phase, Spec
@@ -47,7 +47,7 @@ class Value:
 
 
 @dataclass
-class Piece:
+class EmittedNode:
     """One entry of the job, with what is known of it."""
 
     entry: Table
@@ -58,7 +58,7 @@ class Piece:
 
 
 @dataclass
-class Site:
+class LayerContext:
     """What a rule gets. It adds pieces, and returns a value for each top.
 
     Attributes:
@@ -73,11 +73,11 @@ class Site:
     name: str
     bottoms: Sequence[Value]
     phase: Phase
-    reading: Reading
+    request: ImportRequest
     infer: ShapeInference
     fresh_name: Callable[[str], str]
     any_field: Value
-    pieces: list[Piece] = field(default_factory=list)
+    nodes: list[EmittedNode] = field(default_factory=list)
 
     @property
     def x(self) -> Value:
@@ -108,13 +108,13 @@ class Site:
         if not fewest <= len(inputs) <= (most or len(inputs)):
             raise InputError(f"{kind} cannot take {len(inputs)} bottom(s)")
         signature = self.infer.signature(node, specs, self.phase)
-        self.pieces.append(Piece(entry, node, signature))
+        self.nodes.append(EmittedNode(entry, node, signature))
         shapes = (getattr(y, "shape", None) for y in signature.outputs)
         return tuple(Value(edge(name, index), shape) for index, shape in enumerate(shapes))
 
     def fill(self, **fillers: Message) -> None:
         """Say how the parameters of the last piece start."""
-        self.pieces[-1].fillers = fillers
+        self.nodes[-1].fillers = fillers
 
     def reshaped(self, value: Value, shape: Sequence[int], role: str | None = "reshape") -> Value:
         """``value`` in another shape, in which one size may be -1."""
@@ -134,7 +134,7 @@ class Site:
         return within[name]
 
     def note(self, message: str, within: Message | None = None, name: str = "") -> None:
-        self.reading.note(f"{self.subject}: {message}", (within or self.layer).at(name))
+        self.request.note(f"{self.subject}: {message}", (within or self.layer).at(name))
 
     def refuse(self, message: str, within: Message, name: str, hint: str | None = None) -> NoReturn:
         raise InputError(f"{self.subject}: {message}", within.at(name), hint=hint)

@@ -1,6 +1,6 @@
 """The fields of Caffe 1.0's files, with the numbers and defaults that Caffe gives them."""
 
-from singax.importers.protobuf import Schema
+from singax.importers.protobuf.schema import Schema
 
 _BLOBS = {
     "BlobShape": "1 dim int64[packed]",

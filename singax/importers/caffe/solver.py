@@ -7,17 +7,17 @@ from typing import Any
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import MAX_INT
-from singax.importers.caffe.description import State
+from singax.importers.caffe.prototxt import NetState
 from singax.importers.caffe.schema import SCHEMA
-from singax.importers.message import Message
-from singax.importers.settings import (
+from singax.importers.protobuf.fields import (
+    copy_fields,
     keep_every_checkpoint,
-    note_fields,
-    taken,
+    note_ignored,
     training_length,
-    typed,
+    with_type,
 )
-from singax.importers.translation import Reading
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 from singax.job.document import Table
 
 _TRAINING_NETS = ("net", "net_param", "train_net", "train_net_param")
@@ -46,7 +46,7 @@ _POLICIES: dict[str, tuple[str, dict[str, str]]] = {
     "poly": ("polynomial", {"power": "power"}),
     "sigmoid": ("sigmoid", {"gamma": "gamma", "midpoint": "stepsize"}),
 }
-_HINTS = {
+_IGNORED_FIELDS = {
     ("solver_mode", "device_id"): "a hint only; cluster.device chooses the device",
     ("snapshot_prefix", "snapshot_format", "snapshot_diff", "snapshot_after_train"): (
         "checkpoints go to the run folder, and `singax export` writes a .caffemodel"
@@ -58,11 +58,11 @@ _HINTS = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class SolverNet:
     """A net as a solver uses it. ``batches`` is a test's ``test_iter``."""
 
     net: Message
-    state: State
+    state: NetState
     batches: int | None = None
 
 
@@ -72,47 +72,47 @@ class Solver:
 
     updater: Table
     train: Table
-    net: Trial
-    tests: tuple[Trial, ...]
+    net: SolverNet
+    tests: tuple[SolverNet, ...]
     weights: tuple[Path, ...]
 
 
-def read_solver(reading: Reading, problems: Problems) -> Solver | None:
+def read_solver(request: ImportRequest, problems: Problems) -> Solver | None:
     """Mistakes go to ``problems``. The result is None if there is no net to go on with."""
-    solver = SCHEMA.read_text(reading.file, "SolverParameter", problems)
-    updater, train, trials = typed("sgd", Table()), _train(solver, reading), None
+    solver = SCHEMA.read_text(request.file, "SolverParameter", problems)
+    updater, train, solver_nets = with_type("sgd", Table()), _train(solver, request), None
     with problems.gather():
-        updater = _updater(solver, reading, problems)
+        updater = _updater(solver, request, problems)
     with problems.gather():
-        trials = _Nets(solver, reading, problems).trials()
-    if trials and any(solver.test_iter):
+        solver_nets = _NetLoader(solver, request, problems).load()
+    if solver_nets and any(solver.test_iter):
         _add_tests(solver, train, problems)
-    elif trials:
-        idle = ("test_interval", "test_initialization")
-        note_fields(solver, idle, reading, "no effect without a test_iter above 0, as in Caffe")
+    elif solver_nets:
+        unused = ("test_interval", "test_initialization")
+        note_ignored(solver, unused, request, "no effect without a test_iter above 0, as in Caffe")
     names = [name.strip() for given in solver.weights for name in given.split(",")]
-    weights = tuple(reading.path(name) for name in names if name)
-    for fields, cause in _HINTS.items():
-        note_fields(solver, fields, reading, cause)
+    weights = tuple(request.path(name) for name in names if name)
+    for fields, cause in _IGNORED_FIELDS.items():
+        note_ignored(solver, fields, request, cause)
     # Every known field was seen to above, and the nets within report their own.
     for name in solver.given():
-        if not (trials and name.endswith("_state")):
+        if not (solver_nets and name.endswith("_state")):
             solver.pop(name)
     solver.report_unread(problems)
-    return Solver(updater, train, trials[0], trials[1:], weights) if trials else None
+    return Solver(updater, train, solver_nets[0], solver_nets[1:], weights) if solver_nets else None
 
 
-def _updater(solver: Message, reading: Reading, problems: Problems) -> Table:
+def _updater(solver: Message, request: ImportRequest, problems: Problems) -> Table:
     schedule = None
     with problems.gather():
-        schedule = _schedule(solver, reading)
+        schedule = _schedule(solver, request)
     name = _solver_type(solver)
     kind, fields, others = _RULES["SGD" if name == "Nesterov" and not solver.momentum else name]
-    updater = typed(kind, taken(solver, **fields), **others)
-    idle = [field for field in _RULE_FIELDS if field not in fields.values()]
+    updater = with_type(kind, copy_fields(solver, **fields), **others)
+    unused = [field for field in _RULE_FIELDS if field not in fields.values()]
     if name in ("AdaGrad", "RMSProp") and solver.momentum:
         problems.add(f"{name} takes no momentum", solver.at("momentum"), hint="remove the line")
-    note_fields(solver, idle, reading, f"no effect under {name}, as in Caffe")
+    note_ignored(solver, unused, request, f"no effect under {name}, as in Caffe")
     updater.put("lr", solver.base_lr, solver.at("base_lr"))
     if schedule:
         updater.put("schedule", schedule, solver.at("lr_policy"))
@@ -142,22 +142,22 @@ def _solver_type(solver: Message) -> str:
     raise InputError(f'unknown solver type "{name}"', solver.at("type"), hint=suggest(name, _RULES))
 
 
-def _schedule(solver: Message, reading: Reading) -> Table | None:
+def _schedule(solver: Message, request: ImportRequest) -> Table | None:
     policy = solver.lr_policy.lower()
     if policy not in _POLICIES:
         message = f'unknown lr_policy "{policy}"' if policy else "lr_policy is missing"
         raise InputError(message, solver.at("lr_policy"), hint=suggest(policy, _POLICIES))
     kind, fields = _POLICIES[policy]
-    idle = [name for name in _POLICY_FIELDS if name not in fields.values()]
-    note_fields(solver, idle, reading, f'no effect under lr_policy "{policy}", as in Caffe')
-    level = {"fixed": True, "multistep": not solver.stepvalue, "poly": not solver.power}
-    if level.get(policy):
+    unused = [name for name in _POLICY_FIELDS if name not in fields.values()]
+    note_ignored(solver, unused, request, f'no effect under lr_policy "{policy}", as in Caffe')
+    constant = {"fixed": True, "multistep": not solver.stepvalue, "poly": not solver.power}
+    if constant.get(policy):
         return None
     needed = {"step": ("stepsize", "gamma"), "exp": ("gamma",), "multistep": ("gamma",)}
     if missing := [name for name in needed.get(policy, ()) if not solver.has(name)]:
         message = f'lr_policy "{policy}" needs {" and ".join(missing)}'
         raise InputError(message, solver.at("lr_policy"))
-    schedule = typed(kind, taken(solver, **fields))
+    schedule = with_type(kind, copy_fields(solver, **fields))
     if policy == "multistep":
         # Caffe passes them in the order written, and at most one in an iteration.
         due = itertools.accumulate(solver.stepvalue, lambda last, step: max(step, last + 1))
@@ -165,8 +165,8 @@ def _schedule(solver: Message, reading: Reading) -> Table | None:
     return schedule
 
 
-def _train(solver: Message, reading: Reading) -> Table:
-    train = training_length(solver, "max_iter", reading)
+def _train(solver: Message, request: ImportRequest) -> Table:
+    train = training_length(solver, "max_iter", request)
     if solver.iter_size != 1:
         train.put("accumulate", solver.iter_size, solver.at("iter_size"))
     if solver.random_seed >= 0:
@@ -191,14 +191,14 @@ def _add_tests(solver: Message, train: Table, problems: Problems) -> None:
         train.put("test_first", 0, solver.at("test_initialization"))
 
 
-class _Nets:
+class _NetLoader:
     """The training net, and then the test nets in the order that ``test_iter`` counts them."""
 
-    def __init__(self, solver: Message, reading: Reading, problems: Problems) -> None:
-        self._solver, self._reading, self._problems = solver, reading, problems
+    def __init__(self, solver: Message, request: ImportRequest, problems: Problems) -> None:
+        self._solver, self._reading, self._problems = solver, request, problems
         self._files: dict[Path, Message] = {}
 
-    def trials(self) -> tuple[Trial, ...]:
+    def load(self) -> tuple[SolverNet, ...]:
         solver = self._solver
         given = [name for name in _TRAINING_NETS if solver.has(name)]
         if len(given) != 1:
@@ -217,8 +217,8 @@ class _Nets:
                 message = f"there are {len(tests)} test nets and {count} of {field}"
                 named = next(filter(solver.has, (field, "test_net", "test_net_param")))
                 raise InputError(message, solver.at(named), hint="give one for each test net")
-        return Trial(net, State.of(solver.train_state, "TRAIN")), *(
-            Trial(test, State.of(state, "TEST"), batches)
+        return SolverNet(net, NetState.of(solver.train_state, "TRAIN")), *(
+            SolverNet(test, NetState.of(state, "TEST"), batches)
             for test, state, batches in zip(tests, states, solver.test_iter, strict=True)
         )
 

@@ -3,31 +3,33 @@
 from collections.abc import Iterator
 
 from singax.base.errors import Problems
-from singax.importers.caffe.layer_context import Site
+from singax.importers.caffe.layer_context import LayerContext
 from singax.importers.caffe.rules import Rule
-from singax.importers.protobuf import Message
+from singax.importers.protobuf.message import Message
 
 
-def proofread(site: Site, rule: Rule, problems: Problems, *, translated: bool) -> None:
+def check_unused_fields(
+    ctx: LayerContext, rule: Rule, problems: Problems, *, translated: bool
+) -> None:
     """Refuse what Caffe 1.0 does not know, and note what it knows but would not use here."""
-    layer, reading = site.layer, site.reading
+    layer, request = ctx.layer, ctx.request
     for message, block, name in _fields(layer, ""):
-        idle = translated and name in message.unread()
-        value, said = message[name], None
+        unused = translated and name in message.unread()
+        value, note = message[name], None
         if name == "engine":
-            said = "engine is only a hint; singax chooses its own kernels" * (value != "DEFAULT")
-        elif idle:
-            said = f"{block}{name} has no effect on this {layer.type} layer"
-            said += " as it is mapped" if rule.foreign else ", in Caffe too"
+            note = "engine is only a hint; singax chooses its own kernels" * (value != "DEFAULT")
+        elif unused:
+            note = f"{block}{name} has no effect on this {layer.type} layer"
+            note += " as it is mapped" if rule.user_mapped else ", in Caffe too"
             for inner in _messages(value):
                 _read_all(inner)
         # A large net repeats itself, so each note is made once, at its first place.
-        if said and all(note.message != said for note in reading.notes):
-            reading.note(said, message.at(name))
+        if note and all(note.message != note for note in request.notes):
+            request.note(note, message.at(name))
     unknown = layer.unknown
-    if rule.foreign:  # Its own blocks are its options, in the next phase too.
+    if rule.user_mapped:  # Its own blocks are its options, in the next phase too.
         layer.unknown = [entry for entry in unknown if not isinstance(entry.value, tuple)]
-    layer.report_unread(problems, site.subject)
+    layer.report_unread(problems, ctx.subject)
     layer.unknown = unknown
 
 

@@ -17,7 +17,7 @@ from singax.graph import Node
 from singax.graph.shapes import Signature
 from singax.importers.caffe.blobs import Blob, Shape, blobs_of
 from singax.importers.caffe.schema import SCHEMA
-from singax.importers.protobuf import MAX_BINARY_BYTES
+from singax.importers.protobuf.schema import MAX_BINARY_BYTES
 from singax.job.sections.origin import Origin
 from singax.layers import BatchNorm, Conv
 
@@ -38,7 +38,7 @@ _TYPES = {
 }
 _DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
 
-Slots = list[tuple[Node, Blob]]
+LayerBlobs = list[tuple[Node, Blob]]
 """The blobs of one Caffe layer, each with the node that it belongs to."""
 
 
@@ -55,7 +55,7 @@ def read_caffemodel(
 ) -> CaffeWeights:
     """What the file holds for ``net``, but for the stored names that ``fresh`` picks out."""
     at, problems = Position(display_path(path)), Problems()
-    stored, layers = _stored_layers(path, at), _slots(net, origin)
+    stored, layers = _stored_layers(path, at), layer_blobs(net, origin)
     if layers and not stored:
         raise InputError("the file holds no weights: it is cut off, or not a Caffe model", at)
     if origin is None and any(
@@ -72,7 +72,7 @@ def read_caffemodel(
         slots = layers.get(name, [])
         if not all(fresh(node.stored_name(blob.name)) for node, blob in slots):
             with problems.gather(at, f'layer "{name}"'):
-                arrays |= _arrays(slots, blobs)
+                arrays |= _convert_blobs(slots, blobs)
     problems.check()
     if len(stored) < len(layers) and list(stored) == list(layers)[: len(stored)]:
         # The format has no end mark, so a cut between two layers leaves a well-formed file.
@@ -99,7 +99,7 @@ def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.nd
             "only a net that came from Caffe can be written as a .caffemodel",
             hint="such a file is of use only with its prototxt; .onnx and .safetensors suit any net",
         )
-    layers = _slots(net, origin)
+    layers = layer_blobs(net, origin)
     size = sum(4 * math.prod(blob.shape) for slots in layers.values() for _, blob in slots)
     if size > MAX_BINARY_BYTES - 2**20:
         raise InputError(f"a .caffemodel holds at most 2 GiB, and the weights take {size:,} bytes")
@@ -115,13 +115,13 @@ def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.nd
     return bytes(model.SerializeToString())
 
 
-def _slots(net: Net, origin: Origin | None) -> dict[str, Slots]:
+def layer_blobs(net: Net, origin: Origin | None) -> dict[str, LayerBlobs]:
     """By Caffe's layer name. A layer that became several nodes has their blobs in order."""
     names, transposed = (origin.names, origin.transposed) if origin else ({}, ())
     nodes: dict[str, tuple[Node, Signature]] = {}
     for phase, wired in reversed(net.phases.items()):
         nodes |= {node.name: (node, net.signatures[phase][node.name]) for node in wired}
-    layers: dict[str, Slots] = {}
+    layers: dict[str, LayerBlobs] = {}
     for name, (node, signature) in nodes.items():
         for blob in blobs_of(node, signature, name in transposed):
             layers.setdefault(names.get(name, name), []).append((node, blob))
@@ -138,7 +138,7 @@ def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
     return {str(layer.name): layer.blobs for layer in (*model.layer, *old) if layer.blobs}
 
 
-def _arrays(slots: Slots, stored: Sequence[Any]) -> dict[str, np.ndarray]:
+def _convert_blobs(slots: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.ndarray]:
     if len(stored) != len(slots):
         raise InputError(
             f"the file has {len(stored)} blob(s) for it, and the net {len(slots)}",
@@ -152,7 +152,7 @@ def _arrays(slots: Slots, stored: Sequence[Any]) -> dict[str, np.ndarray]:
                 f"its {blob.name} is {list(shape)} in the file, and {list(blob.shape)} in the net",
                 hint="check the input's size; to train the layer anew, rename it",
             )
-        array = blob.to_ours(_values(given))
+        array = blob.to_singax(_values(given))
         found[node.stored_name(blob.name)] = (
             array.swapaxes(-1, -2) if node.options(blob.name).transpose else array
         )
@@ -164,7 +164,7 @@ def _arrays(slots: Slots, stored: Sequence[Any]) -> dict[str, np.ndarray]:
     return found
 
 
-def _as_in_caffe(slots: Slots, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+def _as_in_caffe(slots: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
     if isinstance((node := slots[0][0]).layer, BatchNorm):
         mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
         count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
@@ -193,13 +193,13 @@ def _values(blob: Any) -> np.ndarray:
     if len(shape) > 32 or min(shape, default=1) < 0 or len(given) != math.prod(shape):
         raise InputError(f"a blob of shape {list(shape[:32])} holds {len(given):,} values")
     with np.errstate(over="ignore"):
-        values = np.asarray(given, np.float32) if blob.double_data else _floats(blob)
+        values = np.asarray(given, np.float32) if blob.double_data else _float_data(blob)
     if not np.isfinite(values).all():
         raise InputError("a blob holds values that are not finite numbers")
     return values
 
 
-def _floats(blob: Any) -> np.ndarray:
+def _float_data(blob: Any) -> np.ndarray:
     """Through the binary form, which ends in them; one by one, a large net would take minutes."""
     bare = type(blob)()
     bare.CopyFrom(blob)

@@ -12,8 +12,8 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
+from singax.importers.request import Shape
 from singax.importers.singa.schema import SCHEMA
-from singax.importers.translation import Shape
 from singax.job.sections.origin import Origin
 from singax.runs.folder import RunFolder
 from singax.runs.weights import read_weights
@@ -46,7 +46,7 @@ def singa_weights(
     for name, parts in origin.params.items():
         if name in shapes and not fresh(name) and any(part in stored for part in parts):
             with problems.gather(Position(display_path(path))):
-                arrays[name] = _joined(name, shapes[name], stored, origin)
+                arrays[name] = _concatenate_parts(name, shapes[name], stored, origin)
             used.update(parts)
     problems.check()
     return arrays, [name for name in stored if name not in used]
@@ -76,15 +76,15 @@ def as_singa(arrays: Mapping[str, np.ndarray], origin: Origin) -> Arrays:
         for part, array in zip(parts, np.split(arrays[name], len(parts), -1), strict=True):
             rows_first = array.transpose(_outputs_first(array.ndim))
             flat = rows_first.reshape(_singa_shape(array.shape))
-            found[part] = array if _alike(name, origin) else flat
+            found[part] = array if _has_same_layout(name, origin) else flat
     return found
 
 
-def _joined(name: str, shape: Shape, stored: Arrays, origin: Origin) -> np.ndarray:
+def _concatenate_parts(name: str, shape: Shape, stored: Arrays, origin: Origin) -> np.ndarray:
     """One of our arrays. Its parts, which are the gates of a GRU, lie side by side."""
-    parts, alike = origin.params[name], _alike(name, origin)
+    parts, same_layout = origin.params[name], _has_same_layout(name, origin)
     each = (*shape[:-1], shape[-1] // len(parts))
-    wanted, order = each if alike else _singa_shape(each), _outputs_first(len(each))
+    wanted, order = each if same_layout else _singa_shape(each), _outputs_first(len(each))
     pieces = []
     for part in parts:
         if part not in stored:
@@ -99,11 +99,11 @@ def _joined(name: str, shape: Shape, stored: Arrays, origin: Origin) -> np.ndarr
         if not np.isfinite(array).all():
             raise InputError(f'param "{part}" holds values that are not finite')
         spread = array.reshape([each[axis] for axis in order]).transpose(np.argsort(order))
-        pieces.append(array.reshape(each) if alike else spread)
+        pieces.append(array.reshape(each) if same_layout else spread)
     return np.concatenate(pieces, -1)
 
 
-def _alike(name: str, origin: Origin) -> bool:
+def _has_same_layout(name: str, origin: Origin) -> bool:
     return name.rpartition(".")[0] in origin.transposed
 
 

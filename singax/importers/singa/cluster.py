@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from singax.base.errors import InputError
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields
-from singax.importers.translation import Reading, table
+from singax.importers.protobuf.fields import note_ignored
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, table
 from singax.job.document import Table
 
 _COUNTS = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group")
-_HINTS = {
+_IGNORED_FIELDS = {
     ("workspace", "log_dir"): "logs and checkpoints go to the run folder, --out",
     ("nworkers_per_procs", "nservers_per_procs", "hostfile"): (
         "`singax launch` and cluster.scheduler decide where processes run"
@@ -21,10 +21,10 @@ _HINTS = {
 }
 
 
-def translate_cluster(cluster: Message, entries: Sequence[Table], reading: Reading) -> Table:
+def translate_cluster(cluster: Message, entries: Sequence[Table], request: ImportRequest) -> Table:
     """A worker is a device, so the mesh is that of one worker group."""
-    for fields, cause in _HINTS.items():
-        note_fields(cluster, fields, reading, cause)
+    for fields, cause in _IGNORED_FIELDS.items():
+        note_ignored(cluster, fields, request, cause)
     for name in (*_COUNTS, "sync_freq"):
         if cluster[name] < 1:
             raise InputError(f"{name} should be 1 or more", cluster.at(name))
@@ -42,7 +42,7 @@ def translate_cluster(cluster: Message, entries: Sequence[Table], reading: Readi
         section.put("shard_state", True, cluster.at("nservers_per_group"))
     elif cluster.nservers_per_group > 1:
         cause = "no effect here: a copy of the params is not divided among servers"
-        note_fields(cluster, ["nservers_per_group"], reading, cause)
+        note_ignored(cluster, ["nservers_per_group"], request, cause)
     return section
 
 

@@ -10,13 +10,13 @@ from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.readers.kvfile import row_shape
 from singax.data.sources.singa_stores import read_vocabulary
-from singax.importers.inputs import settle_inputs
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields, taken, typed
-from singax.importers.singa.builder import Value
-from singax.importers.singa.kinds import INPUTS, LABELLED, STORES, kind_of, subject
-from singax.importers.singa.schema import choice
-from singax.importers.translation import Inputs, Reading, Shape, table
+from singax.importers.inputs import resolve_data
+from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportedData, ImportRequest, Shape, table
+from singax.importers.singa.layer_context import Value
+from singax.importers.singa.layer_types import INPUTS, LABELLED, STORES, kind_of, subject
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 from singax.layers.layer import Phase
 
@@ -25,7 +25,7 @@ _MNIST_SHAPE = (1, 28, 28)
 
 
 @dataclass
-class Feed:
+class DataFeed:
     """The input layers of one phase: a store, and the layers that parse or prepare its rows.
 
     Attributes:
@@ -39,7 +39,7 @@ class Feed:
     shape: Shape | None = None
     batch: int | None = None
     steps: int = 1
-    sound: bool = False
+    valid: bool = False
     transforms: list[Table] = field(default_factory=list)
     roles: dict[str, Literal["raw", "values", "labels"]] = field(default_factory=dict)
     paths: dict[Path, Position] = field(default_factory=dict)
@@ -52,7 +52,7 @@ class Feed:
 
 
 @dataclass(frozen=True)
-class Data:
+class TranslatedData:
     """The section, the fields that the net reads with their shapes, and the number of tokens."""
 
     section: Table | None
@@ -61,7 +61,9 @@ class Data:
     vocabulary: int | None
 
 
-def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -> Feed | None:
+def read_feed(
+    layers: Sequence[Message], request: ImportRequest, problems: Problems
+) -> DataFeed | None:
     """None if the phase has no layer that reads data."""
     stores = [layer for layer in layers if kind_of(layer) in STORES]
     for extra in stores[1:]:
@@ -70,7 +72,7 @@ def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -
         extra.skip()
     if not stores:
         return None
-    reader = _Reader(Feed(stores[0], sound=len(stores) == 1), reading)
+    reader = _FeedReader(DataFeed(stores[0], valid=len(stores) == 1), request)
     reader.feed.roles.update(dict.fromkeys((layer.name for layer in stores), "values"))
     parsers = [layer for layer in layers if kind_of(layer) in set(INPUTS) - set(STORES)]
     for layer in (stores[0], *parsers):
@@ -79,14 +81,14 @@ def read_feed(layers: Sequence[Message], reading: Reading, problems: Problems) -
             reader.add(layer)
         if len(problems.found) > before:
             reader.feed.roles.setdefault(layer.name, "values")
-            reader.feed.sound = False
+            reader.feed.valid = False
             layer.skip()
     return reader.feed
 
 
-class _Reader:
-    def __init__(self, feed: Feed, reading: Reading) -> None:
-        self.feed, self._reading = feed, reading
+class _FeedReader:
+    def __init__(self, feed: DataFeed, request: ImportRequest) -> None:
+        self.feed, self._reading = feed, request
 
     def add(self, layer: Message) -> None:
         kind, roles = kind_of(layer), self.feed.roles
@@ -121,15 +123,15 @@ class _Reader:
     def _rows(self, kind: str, conf: Message) -> None:
         if conf.given() or not self._reading.data:
             self.feed.batch = conf.batchsize
-            self.feed.source = typed(kind, table(conf.position, path=self._path(conf, "path")))
-        note_fields(conf, ["random_skip"], self._reading, "reading starts at the first record")
+            self.feed.source = with_type(kind, table(conf.position, path=self._path(conf, "path")))
+        note_ignored(conf, ["random_skip"], self._reading, "reading starts at the first record")
 
     def _transform(self, kind: str, at: Position, **options: object) -> None:
-        self.feed.transforms.append(typed(kind, table(at, **options)))
+        self.feed.transforms.append(with_type(kind, table(at, **options)))
 
     def _store(self, conf: Message, *, text: bool) -> None:
         if conf.has("backend"):
-            choice(conf, "backend", {"textfile" if text else "kvfile": True})
+            read_enum(conf, "backend", {"textfile" if text else "kvfile": True})
         self._rows("singa_csv" if text else "singa_records", conf)
         if conf.shape:
             if min(conf.shape) < 1:
@@ -140,14 +142,14 @@ class _Reader:
         if text:
             labelled = None if conf.has_label else False
             self.feed.source.update(table(None, separator=separator, labelled=labelled))
-        idle = ["encoded", "prefetching"] + ["separator", "has_label"] * (not text)
-        note_fields(conf, idle, self._reading, "no effect on these records")
+        unused = ["encoded", "prefetching"] + ["separator", "has_label"] * (not text)
+        note_ignored(conf, unused, self._reading, "no effect on these records")
         self._normalise(conf, separator)
 
     def _normalise(self, conf: Message, separator: str | None) -> None:
         """``(x - mean) / std``, where a file wins over a value."""
         files = {k: self._path(conf, f"{k}_file") for k in ("mean", "std") if conf.has(f"{k}_file")}
-        note_fields(
+        note_ignored(
             conf, [f"{k}_value" for k in files], self._reading, "the file wins, as in SINGA"
         )
         mean = 0.0 if "mean" in files else conf.mean_value
@@ -168,7 +170,7 @@ class _Reader:
 
     def _text(self, conf: Message) -> None:
         files = {"path": self._path(conf, "path"), "vocab": self._path(conf, "vocab_path")}
-        self.feed.source = typed("singa_text", taken(conf, length="unroll_len"), **files)
+        self.feed.source = with_type("singa_text", copy_fields(conf, length="unroll_len"), **files)
         if conf.unroll_len < 2:
             raise InputError("unroll_len should be 2 or more", conf.at("unroll_len"))
         self.feed.batch, self.feed.steps = conf.batchsize, conf.unroll_len
@@ -178,7 +180,7 @@ class _Reader:
         conf = layer.mnist_conf
         if not conf.norm_a:
             raise InputError("norm_a cannot be 0", conf.at("norm_a"))
-        note_fields(conf, _DISTORTIONS, self._reading, "no effect, as in SINGA")
+        note_ignored(conf, _DISTORTIONS, self._reading, "no effect, as in SINGA")
         self.feed.shape = self.feed.shape or _MNIST_SHAPE
         self._scale(conf.position, 1 / conf.norm_a, -conf.norm_b)
 
@@ -196,9 +198,12 @@ class _Reader:
         self._scale(conf.at("scale"), conf.scale or 1.0)
 
 
-def settle_data(
-    feeds: Mapping[Phase, Feed], layers: Sequence[Message], reading: Reading, problems: Problems
-) -> Data:
+def translate_data(
+    feeds: Mapping[Phase, DataFeed],
+    layers: Sequence[Message],
+    request: ImportRequest,
+    problems: Problems,
+) -> TranslatedData:
     """``feeds`` are those of the phases that the job runs, and ``layers`` all that it uses."""
     train = feeds["train"]
     text, fields = train.steps > 1, _fields(train, layers)
@@ -208,27 +213,27 @@ def settle_data(
             named = {} if text or fields == ("data", "label") else {"fields": list(fields)}
             feed.source.update(named)
             section.put(phase, feed.source, feed.store.position)
-        if _fixed(feed) != _fixed(train):
+        if _eval_transforms(feed) != _eval_transforms(train):
             message = f"{subject(feed.store)}: its rows are prepared otherwise than in training"
             hint = "give each phase the same mean, std, scale and crop"
             problems.add(message, feed.store.position, hint=hint)
     if train.transforms:
         section.put("transforms", train.transforms, train.transforms[0].position)
-    vocabulary = _vocabulary(train, layers, reading, problems) if text else None
-    if not all(feed.sound for feed in feeds.values()) or len(problems.found) > before:
-        return Data(None, fields, {}, vocabulary)
+    vocabulary = _vocabulary(train, layers, request, problems) if text else None
+    if not all(feed.valid for feed in feeds.values()) or len(problems.found) > before:
+        return TranslatedData(None, fields, {}, vocabulary)
     shapes = dict(zip(fields, (train.shape, train.shape if text else ()), strict=False))
     paths = {path: at for feed in feeds.values() for path, at in feed.paths.items()}
-    settled, found = settle_inputs(Inputs(section, shapes, paths), reading, problems)
-    return Data(settled, fields, found or {}, vocabulary)
+    settled, found = resolve_data(ImportedData(section, shapes, paths), request, problems)
+    return TranslatedData(settled, fields, found or {}, vocabulary)
 
 
-def _fixed(feed: Feed) -> list[Table]:
+def _eval_transforms(feed: DataFeed) -> list[Table]:
     """The transforms that act outside training too."""
     return [transform for transform in feed.transforms if transform["type"] != "mirror"]
 
 
-def _fields(train: Feed, layers: Sequence[Message]) -> tuple[str, ...]:
+def _fields(train: DataFeed, layers: Sequence[Message]) -> tuple[str, ...]:
     """The values have the store's name, and the labels that of the layer that parses them."""
     if train.steps > 1:
         return "x", "y"
@@ -242,11 +247,11 @@ def _fields(train: Feed, layers: Sequence[Message]) -> tuple[str, ...]:
 
 
 def _vocabulary(
-    feed: Feed, layers: Sequence[Message], reading: Reading, problems: Problems
+    feed: DataFeed, layers: Sequence[Message], request: ImportRequest, problems: Problems
 ) -> int | None:
     """The size of the vocabulary file; without that file, the number of scores in the end."""
     path = Path(feed.source["vocab"])
-    if not reading.data and os.path.isfile(path):  # noqa: PTH113 (it never raises)
+    if not request.data and os.path.isfile(path):  # noqa: PTH113 (it never raises)
         with problems.gather():
             return len(read_vocabulary(path))
     sizes = [layer.innerproduct_conf.num_output for layer in layers if kind_of(layer) == "dense"]

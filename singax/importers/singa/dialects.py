@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from singax.base.errors import InputError, Problems
-from singax.importers.protobuf import Message
-from singax.importers.singa.schema import SCHEMA, choice, known
-from singax.importers.text_format import read_entries
-from singax.importers.translation import Reading
+from singax.importers.protobuf.message import Message
+from singax.importers.protobuf.text_format import read_entries
+from singax.importers.request import ImportRequest
+from singax.importers.singa.schema import SCHEMA, lookup_enum, read_enum
 
 # Today's name of a field, which may lie in a block, and its earlier names.
 _JOB = {
@@ -24,7 +24,7 @@ _JOB = {
     "train_one_batch.alg": "alg",
     "train_one_batch.cd_conf": "cd_conf",
 }
-CHANGE_BLOCKS = {
+SCHEDULE_BLOCKS = {
     "kFixedStep": "fixedstep_conf",
     "kStep": "step_conf",
     "kLinear": "linear_conf",
@@ -37,9 +37,9 @@ _UPDATER = {
     "learning_rate.type": "lr_change learning_rate_change_method",
     "learning_rate.base_lr": "base_lr base_learning_rate",
     "rmsprop_conf.rho": "rho",
-    **{f"learning_rate.{block}": block for block in CHANGE_BLOCKS.values()},
+    **{f"learning_rate.{block}": block for block in SCHEDULE_BLOCKS.values()},
 }
-_CHANGE = {
+_SCHEDULE = {
     "change_freq": "learning_rate_change_frequency",
     "final_lr": "final_learning_rate",
     **{name: name for name in ("gamma", "pow", "step", "step_lr")},
@@ -67,11 +67,11 @@ _PARAM = {
 _PARTITION_TYPES = {"kDataPartition": 0, "kLayerPartition": 1, "kNone": -1}
 
 
-def read_job(reading: Reading, problems: Problems) -> tuple[Message, bool]:
+def read_job(request: ImportRequest, problems: Problems) -> tuple[Message, bool]:
     """The job in today's dialect, with its cluster, and whether it was written in an earlier one."""
-    job = SCHEMA.read_text(reading.file, "Job", problems)
+    job = SCHEMA.read_text(request.file, "Job", problems)
     if any(entry.name.startswith(("nworker", "nserver")) for entry in job.unknown):
-        hint = f"give the model file, and this one as --cluster {reading.file.name}"
+        hint = f"give the model file, and this one as --cluster {request.file.name}"
         raise InputError("this is only the cluster half of a SINGA job", job.position, hint=hint)
     for model, _ in job.pop("model"):
         job.unknown += model.unknown
@@ -81,15 +81,15 @@ def read_job(reading: Reading, problems: Problems) -> tuple[Message, bool]:
         job.skip(*job.given() or ["name"])
         job.report_unread(problems)
         raise InputError("the job has no neuralnet with layers", job.at("neuralnet"))
-    early = not job.has("train_one_batch")
-    if reading.cluster:
+    early_dialect = not job.has("train_one_batch")
+    if request.cluster:
         if job.pop("cluster"):
-            reading.note(f"{reading.cluster.name} takes the place of the job's own cluster")
-        job.put("cluster", cluster := _read_cluster(reading.cluster, problems), cluster.position)
+            request.note(f"{request.cluster.name} takes the place of the job's own cluster")
+        job.put("cluster", cluster := _read_cluster(request.cluster, problems), cluster.position)
     _rename(job, _JOB, problems)
     _upgrade_updater(job.updater, problems)
     _upgrade_net(job.neuralnet, problems)
-    return job, early
+    return job, early_dialect
 
 
 def _read_cluster(path: Path, problems: Problems) -> Message:
@@ -122,13 +122,13 @@ def _rename(message: Message, names: Mapping[str, str], problems: Problems) -> N
 
 def _upgrade_updater(updater: Message, problems: Problems) -> None:
     _rename(updater, _UPDATER, problems)
-    block = known(updater.learning_rate.type, CHANGE_BLOCKS) or "step_conf"
-    _rename(updater, {f"learning_rate.{block}.{k}": old for k, old in _CHANGE.items()}, problems)
+    block = lookup_enum(updater.learning_rate.type, SCHEDULE_BLOCKS) or "step_conf"
+    _rename(updater, {f"learning_rate.{block}.{k}": old for k, old in _SCHEDULE.items()}, problems)
 
 
 def _upgrade_net(net: Message, problems: Problems) -> None:
     _upgrade_partition(net, problems)
-    layers = [inner for layer, _ in net.pop("layer") for inner in _upgraded(layer, problems)]
+    layers = [inner for layer, _ in net.pop("layer") for inner in _upgrade_layer(layer, problems)]
     for layer in layers:
         net.put("layer", layer, layer.position)
 
@@ -136,11 +136,11 @@ def _upgrade_net(net: Message, problems: Problems) -> None:
 def _upgrade_partition(message: Message, problems: Problems) -> None:
     if message.has("partition_type"):
         with problems.gather():
-            dim = choice(message, "partition_type", _PARTITION_TYPES)
+            dim = read_enum(message, "partition_type", _PARTITION_TYPES)
             message.put("partition_dim", dim, message.at("partition_type"))
 
 
-def _upgraded(layer: Message, problems: Problems) -> Iterator[Message]:
+def _upgrade_layer(layer: Message, problems: Problems) -> Iterator[Message]:
     """The layer, after those that it holds if it prefetches; it then stands for their outputs."""
     _rename(layer, _LAYER, problems)
     _upgrade_partition(layer, problems)
@@ -155,5 +155,5 @@ def _upgraded(layer: Message, problems: Problems) -> Iterator[Message]:
             for index, phase in enumerate(layer[rule]):
                 inner.put(rule, phase, layer.at(rule, index))
         layer.put("srclayers", inner.name, inner.position)
-        yield from _upgraded(inner, problems)
+        yield from _upgrade_layer(inner, problems)
     yield layer

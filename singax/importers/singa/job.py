@@ -2,54 +2,60 @@
 
 from singax.base.errors import Problems
 from singax.graph.shapes import ShapeInference
-from singax.importers.protobuf import Message
-from singax.importers.singa.builder import Shared
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 from singax.importers.singa.cluster import translate_cluster
-from singax.importers.singa.data import Feed, read_feed, settle_data
+from singax.importers.singa.data import DataFeed, read_feed, translate_data
 from singax.importers.singa.dialects import read_job
-from singax.importers.singa.kinds import subject
+from singax.importers.singa.layer_context import NetContext
+from singax.importers.singa.layer_types import subject
 from singax.importers.singa.net import translate_net
-from singax.importers.singa.params import Params
-from singax.importers.singa.selection import in_phase, usable_layers
+from singax.importers.singa.params import ParamTranslator
+from singax.importers.singa.phases import in_phase, usable_layers
 from singax.importers.singa.train import EVALUATIONS, algorithm_of, translate_train
 from singax.importers.singa.updater import translate_updater
-from singax.importers.translation import Reading
 from singax.job.document import Table
 from singax.layers.layer import PHASES, Phase
 
 
-def translate(reading: Reading, problems: Problems) -> Table:
+def translate_job(request: ImportRequest, problems: Problems) -> Table:
     """The job's document. Its mistakes, and the fields that are not supported, go to ``problems``."""
-    job, early = read_job(reading, problems)
-    variants, feeds = _phases(job, reading, problems)
-    layers = list({id(layer): layer for phase in PHASES for layer in variants[phase]}.values())
+    job, early_dialect = read_job(request, problems)
+    phase_layers, feeds = _phases(job, request, problems)
+    layers = list({id(layer): layer for phase in PHASES for layer in phase_layers[phase]}.values())
     run = {
         k: feed for k, feed in feeds.items() if k == "train" or job[f"{EVALUATIONS[k]}_steps"] > 0
     }
-    data, algorithm = settle_data(run, layers, reading, problems), "bp"
+    data, algorithm = translate_data(run, layers, request, problems), "bp"
     with problems.gather():
         algorithm = algorithm_of(job)
-    params = Params(layers, reading, loaded=job.has("checkpoint_path"))
+    params = ParamTranslator(layers, request, loaded=job.has("checkpoint_path"))
     names = {*data.fields, *(layer.name for layer in layers)}
-    shared = Shared(
-        reading, params, names, early, algorithm == "cd", data.vocabulary, ShapeInference({})
+    shared = NetContext(
+        request,
+        params,
+        names,
+        early_dialect,
+        algorithm == "cd",
+        data.vocabulary,
+        ShapeInference({}),
     )
     inputs = {
         phase: feeds.get(phase, feeds.get("test", feeds["train"])).values(data.fields, data.shapes)
         for phase in PHASES
     }
-    entries = translate_net(job.neuralnet, variants, inputs, shared, problems)
+    entries = translate_net(job.neuralnet, phase_layers, inputs, shared, problems)
     document, groups = Table(job.position), max(job.cluster.nworker_groups, 1)
     if job.name.strip():
         document.put("name", job.name, job.at("name"))
     document.put("origin", params.origin(), job.position)
     document.put("data", data.section, feeds["train"].store.position)
     document.put("net", entries, job.at("neuralnet"))
-    document.put("updater", translate_updater(job, groups, reading, problems), job.at("updater"))
-    document.put("train", translate_train(job, algorithm, run, layers, reading), job.position)
+    document.put("updater", translate_updater(job, groups, request, problems), job.at("updater"))
+    document.put("train", translate_train(job, algorithm, run, layers, request), job.position)
     before = len(problems.found)
     with problems.gather():
-        if cluster := translate_cluster(job.cluster, entries, reading):
+        if cluster := translate_cluster(job.cluster, entries, request):
             document.put("cluster", cluster, job.at("cluster"))
     if len(problems.found) > before:
         job.skip("cluster")
@@ -59,27 +65,27 @@ def translate(reading: Reading, problems: Problems) -> Table:
 
 
 def _phases(
-    job: Message, reading: Reading, problems: Problems
-) -> tuple[dict[Phase, list[Message]], dict[Phase, Feed]]:
+    job: Message, request: ImportRequest, problems: Problems
+) -> tuple[dict[Phase, list[Message]], dict[Phase, DataFeed]]:
     """The layers of each phase, and the input of those that have one.
 
     The test phase also serves to predict, so it is built even if the job tests nothing.
     """
-    layers = usable_layers(job.neuralnet, reading, problems)
+    layers = usable_layers(job.neuralnet, request, problems)
     phases = [phase for phase in PHASES if phase != "validation" or job.validate_steps > 0]
-    variants = {phase: in_phase(layers, phase, problems) for phase in phases}
-    used = {id(layer) for selected in variants.values() for layer in selected}
+    phase_layers = {phase: in_phase(layers, phase, problems) for phase in phases}
+    used = {id(layer) for selected in phase_layers.values() for layer in selected}
     for layer in layers:
         if id(layer) not in used:
             layer.skip()
-            reading.note(f"{subject(layer)} is in no phase that the job runs", layer.position)
-    feeds = {k: feed for k in phases if (feed := read_feed(variants[k], reading, problems))}
+            request.note(f"{subject(layer)} is in no phase that the job runs", layer.position)
+    feeds = {k: feed for k in phases if (feed := read_feed(phase_layers[k], request, problems))}
     if "train" not in feeds:
         problems.add(
             "the net has no supported input layer for training",
             job.at("neuralnet"),
             hint="--data FRAGMENT takes the place of a layer that has no srclayers",
         )
-        feeds = {"train": Feed(job.neuralnet.layer[0])}  # so that the other layers are checked
-    variants.setdefault("validation", variants["test"])
-    return variants, feeds
+        feeds = {"train": DataFeed(job.neuralnet.layer[0])}  # so that the other layers are checked
+    phase_layers.setdefault("validation", phase_layers["test"])
+    return phase_layers, feeds

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from singax.base.errors import InputError
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields, taken, typed
-from singax.importers.singa.builder import Builder, Value
-from singax.importers.singa.schema import choice
-from singax.importers.translation import table
+from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.protobuf.message import Message
+from singax.importers.request import table
+from singax.importers.singa.layer_context import LayerContext, Value
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 
 Translator = Callable[..., Value | None]
@@ -16,7 +16,7 @@ Translator = Callable[..., Value | None]
 TRANSLATORS: dict[str, tuple[Translator, int | None]] = {}
 """For each kind, a function of the builder, the layer and its sources, and how many those are."""
 
-_IDLE = "no effect, as in SINGA"
+_NO_EFFECT = "no effect, as in SINGA"
 _ACTIVATIONS = {"RELU": "relu", "SIGMOID": "sigmoid", "TANH": "tanh", "STANH": "scaled_tanh"}
 
 
@@ -45,7 +45,7 @@ def _size(conf: Message, name: str, default: int) -> int | list[int]:
     return sizes if sizes[0] != sizes[1] else int(sizes[0])
 
 
-def _image(x: Value) -> Value:
+def _require_images(x: Value) -> Value:
     if x.steps > 1:
         raise InputError("it cannot be unrolled", hint="give it unroll_len: 1")
     if x.shape is not None and len(x.shape) != 3:
@@ -56,185 +56,191 @@ def _image(x: Value) -> Value:
     return x
 
 
-def _biased(net: Builder, conf: Message, options: Table, biased: bool) -> Table:
+def _with_bias_option(ctx: LayerContext, conf: Message, options: Table, biased: bool) -> Table:
     """In SINGA the listed params decide whether there is a bias."""
     if conf.has("bias_term") and conf.bias_term != biased:
-        note_fields(conf, ["bias_term"], net.reading, "the layer's params decide, as in SINGA")
+        note_ignored(conf, ["bias_term"], ctx.request, "the layer's params decide, as in SINGA")
     if not biased:
         options["bias"] = False
     return options
 
 
 @_translates("conv")
-def _convolution(net: Builder, layer: Message, x: Value) -> Value:
+def _convolution(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.convolution_conf
-    note_fields(conf, ["workspace_byte_limit"], net.reading, "a hint only; see train.workspace")
-    options = typed("conv", taken(conf, filters="num_filters"))
+    note_ignored(conf, ["workspace_byte_limit"], ctx.request, "a hint only; see train.workspace")
+    options = with_type("conv", copy_fields(conf, filters="num_filters"))
     window = _window(conf, stride=1)
     options.update(window)
     options.positions.update(window.positions)
-    return net.add(_biased(net, conf, options, len(layer.param) > 1), _image(x), images=True)
+    return ctx.add(
+        _with_bias_option(ctx, conf, options, len(layer.param) > 1), _require_images(x), images=True
+    )
 
 
 @_translates("pool")
-def _pooling(net: Builder, layer: Message, x: Value) -> Value:
-    conf, variant = layer.pooling_conf, layer.type.lower()
-    kind = choice(conf, "pool", {"MAX": "max_pool", "AVG": "avg_pool", "AVE": "avg_pool"})
-    stride = 1 if net.shared.early or conf.pool == "AVE" else 2
+def _pooling(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    conf, implementation = layer.pooling_conf, layer.type.lower()
+    kind = read_enum(conf, "pool", {"MAX": "max_pool", "AVG": "avg_pool", "AVE": "avg_pool"})
+    stride = 1 if ctx.shared.early_dialect or conf.pool == "AVE" else 2
     if not any(map(conf.has, ("stride", "stride_x", "stride_y"))):
         cause = f"taking a stride of {stride}: the default was 1 up to SINGA 0.1, and then 2"
-        net.reading.note(cause, conf.position)
-    options = typed(kind, _window(conf, stride))
-    if (padding := options.get("padding")) and variant == "kpooling":
+        ctx.request.note(cause, conf.position)
+    options = with_type(kind, _window(conf, stride))
+    if (padding := options.get("padding")) and implementation == "kpooling":
         # It gives as many windows as with padding, but starts them at the image's corner.
         sizes = padding if isinstance(padding, list) else [padding] * 2
         options["padding"] = [[0, 2 * size] for size in sizes]
-    elif padding and variant == "kcudnnpool" and kind == "avg_pool":
+    elif padding and implementation == "kcudnnpool" and kind == "avg_pool":
         options["count_padding"] = False
-    return net.add(options, _image(x), images=True)
+    return ctx.add(options, _require_images(x), images=True)
 
 
 @_translates("lrn")
-def _local_response(net: Builder, layer: Message, x: Value) -> Value:
+def _local_response(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.lrn_conf
-    if choice(conf, "norm_region", {"ACROSS_CHANNELS": False, "WITHIN_CHANNEL": True}):
+    if read_enum(conf, "norm_region", {"ACROSS_CHANNELS": False, "WITHIN_CHANNEL": True}):
         cause = "SINGA normalises across channels whatever this says, and so does the import"
-        note_fields(conf, ["norm_region"], net.reading, cause)
-    options = taken(conf, size="local_size", alpha="alpha", beta="beta", k="knorm")
-    return net.add(typed("lrn", options), _image(x), images=True)
+        note_ignored(conf, ["norm_region"], ctx.request, cause)
+    options = copy_fields(conf, size="local_size", alpha="alpha", beta="beta", k="knorm")
+    return ctx.add(with_type("lrn", options), _require_images(x), images=True)
 
 
 @_translates("batch_norm")
-def _batch_norm(net: Builder, layer: Message, x: Value) -> Value:
+def _batch_norm(ctx: LayerContext, layer: Message, x: Value) -> Value:
     layer.skip("bm_conf")
     # SINGA evaluates with the statistics of the last training batch.
-    return net.add(net.options("batch_norm", momentum=0.0), _image(x), images=True)
+    return ctx.add(ctx.options("batch_norm", momentum=0.0), _require_images(x), images=True)
 
 
 @_translates("dense")
-def _inner_product(net: Builder, layer: Message, x: Value) -> Value:
+def _inner_product(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.innerproduct_conf
-    options = typed("dense", taken(conf, units="num_output"))
-    return net.add(_biased(net, conf, options, len(layer.param) > 1), net.flat(x))
+    options = with_type("dense", copy_fields(conf, units="num_output"))
+    return ctx.add(_with_bias_option(ctx, conf, options, len(layer.param) > 1), ctx.flat(x))
 
 
 @_translates("dropout")
-def _dropout(net: Builder, layer: Message, x: Value) -> Value:
-    return net.add(typed("dropout", taken(layer.dropout_conf, rate="dropout_ratio")), x)
+def _dropout(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.add(with_type("dropout", copy_fields(layer.dropout_conf, rate="dropout_ratio")), x)
 
 
 @_translates("relu")
-def _relu(net: Builder, layer: Message, x: Value) -> Value:
-    note_fields(layer.relu_conf, ["negative_slope"], net.reading, _IDLE)
-    return net.add(net.options("relu"), x)
+def _relu(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    note_ignored(layer.relu_conf, ["negative_slope"], ctx.request, _NO_EFFECT)
+    return ctx.add(ctx.options("relu"), x)
 
 
 @_translates("scaled_tanh")
-def _scaled_tanh(net: Builder, layer: Message, x: Value) -> Value:
-    note_fields(layer.tanh_conf, ["outer_scale", "inner_scale"], net.reading, _IDLE)
-    return net.add(net.options("scaled_tanh"), x)
+def _scaled_tanh(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    note_ignored(layer.tanh_conf, ["outer_scale", "inner_scale"], ctx.request, _NO_EFFECT)
+    return ctx.add(ctx.options("scaled_tanh"), x)
 
 
 @_translates("sigmoid")
-def _sigmoid(net: Builder, layer: Message, x: Value) -> Value:
-    return net.add(net.options("sigmoid"), x)
+def _sigmoid(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.add(ctx.options("sigmoid"), x)
 
 
 @_translates("activation")
-def _activation(net: Builder, layer: Message, x: Value) -> Value:
-    return net.add(net.options(choice(layer.activation_conf, "type", _ACTIVATIONS)), x)
+def _activation(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.add(ctx.options(read_enum(layer.activation_conf, "type", _ACTIVATIONS)), x)
 
 
 @_translates("softmax")
-def _softmax(net: Builder, layer: Message, x: Value) -> Value:
-    note_fields(layer.softmax_conf, ["num_softmax_per_instance"], net.reading, _IDLE)
-    return net.add(net.options("softmax"), net.flat(x))
+def _softmax(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    note_ignored(layer.softmax_conf, ["num_softmax_per_instance"], ctx.request, _NO_EFFECT)
+    return ctx.add(ctx.options("softmax"), ctx.flat(x))
 
 
-def _vocabulary(net: Builder, conf: Message) -> int:
-    if not (size := conf.vocab_size or net.shared.vocabulary):
+def _vocabulary(ctx: LayerContext, conf: Message) -> int:
+    if not (size := conf.vocab_size or ctx.shared.vocabulary):
         raise InputError("it needs a vocab_size", conf.position)
     return int(size)
 
 
 @_translates("one_hot")
-def _one_hot(net: Builder, layer: Message, x: Value) -> Value:
-    return net.add(net.options("one_hot", classes=_vocabulary(net, layer.onehot_conf)), x)
+def _one_hot(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.add(ctx.options("one_hot", classes=_vocabulary(ctx, layer.onehot_conf)), x)
 
 
 @_translates("embed")
-def _embedding(net: Builder, layer: Message, x: Value) -> Value:
+def _embedding(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.embedding_conf
-    options = typed("embed", taken(conf, units="feature_dim"), vocab=_vocabulary(net, conf))
-    return net.flat(net.add(options, x))
+    options = with_type(
+        "embed", copy_fields(conf, units="feature_dim"), vocab=_vocabulary(ctx, conf)
+    )
+    return ctx.flat(ctx.add(options, x))
 
 
 @_translates("gru")
-def _gru(net: Builder, layer: Message, x: Value) -> Value:
-    conf, x, biased = layer.gru_conf, net.flat(x), len(layer.param) > 6
-    _biased(net, conf, Table(), biased)
-    options = typed("gru", taken(conf, units="dim_hidden"))
-    y = net.add(options, x if x.steps > 1 else net.repeated(x, 1))
-    params = net.entries[layer.name].setdefault("params", Table(layer.position))
+def _gru(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    conf, x, biased = layer.gru_conf, ctx.flat(x), len(layer.param) > 6
+    _with_bias_option(ctx, conf, Table(), biased)
+    options = with_type("gru", copy_fields(conf, units="dim_hidden"))
+    y = ctx.add(options, x if x.steps > 1 else ctx.repeated(x, 1))
+    params = ctx.entries[layer.name].setdefault("params", Table(layer.position))
     for name in ["hidden_bias"] + ["bias"] * (not biased):  # these stay 0, as SINGA has none
         params[name] = table(layer.position, frozen=True)
-    return y if x.steps > 1 else net.last(y)
+    return y if x.steps > 1 else ctx.last(y)
 
 
 @_translates("visible")
-def _visible(net: Builder, layer: Message, x: Value) -> Value:
-    return net.flat(x)
+def _visible(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.flat(x)
 
 
 @_translates("hidden")
-def _hidden(net: Builder, layer: Message, x: Value) -> Value:
+def _hidden(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.rbm_conf
-    if not net.shared.contrastive or x.steps > 1:
+    if not ctx.shared.contrastive or x.steps > 1:
         raise InputError("an RBM is trained by kCD, and is not unrolled")
     units = {"hidden": "gaussian"} if conf.gaussian else {}
-    options = typed("rbm", taken(conf, units="hdim"), **units)
-    y = net.add(_biased(net, conf, options, True), x)
+    options = with_type("rbm", copy_fields(conf, units="hdim"), **units)
+    y = ctx.add(_with_bias_option(ctx, conf, options, True), x)
     # Twice our loss, so that the objective is the squared error that SINGA shows.
     rebuilt = Value(f"{y.edge}:1", x.shape)
-    net.helper(f"{layer.srclayers[0]}_error", "euclidean_loss", rebuilt, x, weight=2.0)
+    ctx.helper(f"{layer.srclayers[0]}_error", "euclidean_loss", rebuilt, x, weight=2.0)
     return y
 
 
 @_translates("softmax_loss", sources=2)
-def _softmax_loss(net: Builder, layer: Message, x: Value, labels: Value) -> None:
-    conf, x = layer.softmaxloss_conf, net.flat(x)
+def _softmax_loss(ctx: LayerContext, layer: Message, x: Value, labels: Value) -> None:
+    conf, x = layer.softmaxloss_conf, ctx.flat(x)
     # SINGA adds up the losses of the unrolled copies, and ours is their mean.
     weight = conf.scale * x.steps
-    net.add(net.options("softmax_loss", weight=None if weight == 1 else weight), x, labels)
+    ctx.add(ctx.options("softmax_loss", weight=None if weight == 1 else weight), x, labels)
     name = "accuracy" if layer.name == "loss" else f"{layer.name}_accuracy"
-    net.helper(name, "accuracy", x, labels, top_k=None if conf.topk == 1 else conf.topk)
+    ctx.helper(name, "accuracy", x, labels, top_k=None if conf.topk == 1 else conf.topk)
 
 
 @_translates("euclidean_loss", sources=2)
-def _euclidean_loss(net: Builder, layer: Message, x: Value, target: Value) -> None:
-    pair = (x, target) if x.shape == target.shape else (net.flat(x), net.flat(target))
-    net.add(net.options("euclidean_loss"), *pair)
+def _euclidean_loss(ctx: LayerContext, layer: Message, x: Value, target: Value) -> None:
+    pair = (x, target) if x.shape == target.shape else (ctx.flat(x), ctx.flat(target))
+    ctx.add(ctx.options("euclidean_loss"), *pair)
 
 
 @_translates("accuracy", sources=2)
-def _accuracy(net: Builder, layer: Message, x: Value, labels: Value) -> None:
-    net.add(typed("accuracy", taken(layer.argsort_conf, top_k="topk")), net.flat(x), labels)
+def _accuracy(ctx: LayerContext, layer: Message, x: Value, labels: Value) -> None:
+    ctx.add(
+        with_type("accuracy", copy_fields(layer.argsort_conf, top_k="topk")), ctx.flat(x), labels
+    )
 
 
 @_translates("argsort")
-def _argsort(net: Builder, layer: Message, x: Value) -> Value:
-    return net.add(typed("argmax", taken(layer.argsort_conf, top_k="topk")), net.flat(x))
+def _argsort(ctx: LayerContext, layer: Message, x: Value) -> Value:
+    return ctx.add(with_type("argmax", copy_fields(layer.argsort_conf, top_k="topk")), ctx.flat(x))
 
 
 @_translates("output", sources=None)
-def _output(net: Builder, layer: Message, *sources: Value) -> None:
+def _output(ctx: LayerContext, layer: Message, *sources: Value) -> None:
     layer.skip("store_conf", "char_rnn_conf")
     cause = f'layer "{layer.name}" is left out: `singax predict` and `generate` write results'
-    net.reading.note(cause, layer.position)
+    ctx.request.note(cause, layer.position)
 
 
 @_translates("copy")
-def _copy(net: Builder, layer: Message, x: Value) -> Value:
+def _copy(ctx: LayerContext, layer: Message, x: Value) -> Value:
     layer.split_conf.skip("num_splits", "split_num")
     layer.dummy_conf.skip("output")
     return x
@@ -251,17 +257,19 @@ def _axis(conf: Message, name: str, x: Value) -> int:
 
 
 @_translates("slice")
-def _slice(net: Builder, layer: Message, x: Value) -> Value:
+def _slice(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.slice_conf
     if conf.num_slices == 1:
         conf.skip("slice_dim")
         return x
-    options = typed("split", taken(conf, parts="num_slices"), axis=_axis(conf, "slice_dim", x))
-    return net.add(options, x)
+    options = with_type(
+        "split", copy_fields(conf, parts="num_slices"), axis=_axis(conf, "slice_dim", x)
+    )
+    return ctx.add(options, x)
 
 
 @_translates("concat", sources=None)
-def _concatenation(net: Builder, layer: Message, *sources: Value) -> Value:
+def _concatenation(ctx: LayerContext, layer: Message, *sources: Value) -> Value:
     conf = layer.concate_conf
     if conf.has("num_concates") and conf.num_concates != len(sources):
         cause = f"num_concates is {conf.num_concates}, and it has {len(sources)} srclayers"
@@ -269,4 +277,4 @@ def _concatenation(net: Builder, layer: Message, *sources: Value) -> Value:
     if len(sources) == 1:
         conf.skip("concate_dim")
         return replace(sources[0], label=None)
-    return net.add(net.options("concat", axis=_axis(conf, "concate_dim", sources[0])), *sources)
+    return ctx.add(ctx.options("concat", axis=_axis(conf, "concate_dim", sources[0])), *sources)

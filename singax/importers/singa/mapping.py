@@ -2,21 +2,21 @@
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
-from singax.importers.protobuf import Message
-from singax.importers.singa.kinds import KINDS
-from singax.importers.translation import Reading, table
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, table
+from singax.importers.singa.layer_types import KINDS
 from singax.job.document import Table, parse_value
 from singax.layers import LAYERS
 
 
-def mapped_layer(layer: Message, reading: Reading) -> Table | None:
+def mapped_layer(layer: Message, request: ImportRequest) -> Table | None:
     """The entry that the user put in the place of this layer."""
     keys = (layer.name, layer.user_type, layer.type)
-    if (key := next((key for key in keys if key in reading.layers), None)) is None:
+    if (key := next((key for key in keys if key in request.layers), None)) is None:
         return None
-    reading.mapped.add(key)
-    problems, origin = Problems(), f"--map-layer {key}={reading.layers[key]}"
-    given = parse_value(reading.layers[key], origin, problems)
+    request.mapped.add(key)
+    problems, origin = Problems(), f"--map-layer {key}={request.layers[key]}"
+    given = parse_value(request.layers[key], origin, problems)
     problems.check()
     entry = given if isinstance(given, Table) else table(layer.position, type=given)
     if not isinstance(kind := entry.get("type"), str) or LAYERS.find(kind) is None:

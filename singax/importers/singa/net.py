@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.graph.node import edge
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields
-from singax.importers.singa.builder import Builder, Shared, Value
-from singax.importers.singa.kinds import INPUTS, LABELLED, kind_of, subject
+from singax.importers.protobuf.fields import note_ignored
+from singax.importers.protobuf.message import Message
+from singax.importers.singa.layer_context import LayerContext, NetContext, Value
+from singax.importers.singa.layer_types import INPUTS, LABELLED, kind_of, subject
 from singax.importers.singa.layers import TRANSLATORS
 from singax.importers.singa.mapping import mapped_layer, unsupported
-from singax.importers.singa.schema import choice
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 from singax.layers.layer import PHASES, Phase
 
@@ -23,17 +23,17 @@ _TOKEN_READERS = ("one_hot", "embed")
 
 def translate_net(
     net: Message,
-    variants: Mapping[Phase, Sequence[Message]],
+    phase_layers: Mapping[Phase, Sequence[Message]],
     inputs: Mapping[Phase, Mapping[str, Value]],
-    shared: Shared,
+    shared: NetContext,
     problems: Problems,
 ) -> list[Table]:
     """The entries, from each phase's layers and from what the input layers give, by their names."""
     entries: dict[str, list[tuple[Table, list[Phase]]]] = {}
-    for phase, layers in variants.items():
+    for phase, layers in phase_layers.items():
         computing = [layer for layer in layers if kind_of(layer) not in INPUTS]
-        variant = _Variant(net, computing, inputs[phase], shared, problems)
-        for name, entry in variant.entries().items():
+        translator = _PhaseTranslator(net, computing, inputs[phase], shared, problems)
+        for name, entry in translator.entries().items():
             namesakes = entries.setdefault(name, [])
             if not any(entry == other for other, _ in namesakes):
                 namesakes.append((entry, []))
@@ -49,7 +49,7 @@ def _line(entry: Table) -> int:
     return (entry.position and entry.position.line) or 0
 
 
-class _Variant:
+class _PhaseTranslator:
     """The layers of one phase."""
 
     def __init__(
@@ -57,31 +57,31 @@ class _Variant:
         net: Message,
         layers: Sequence[Message],
         inputs: Mapping[str, Value],
-        shared: Shared,
+        shared: NetContext,
         problems: Problems,
     ) -> None:
         self._net, self._shared, self._problems = net, shared, problems
         self._layers = {layer.name: layer for layer in layers}
         self._values: dict[str, Value | None] = dict(inputs)
-        self._builder = Builder(shared, net)
+        self._builder = LayerContext(shared, net)
         self._readers: dict[str, list[tuple[str, int]]] = {}
         for layer in layers:
             for index, name in enumerate(layer.srclayers):
                 self._readers.setdefault(name, []).append((layer.name, index))
 
     def entries(self) -> dict[str, Table]:
-        for layer in self._in_order():
+        for layer in self._topological_order():
             before = len(self._problems.found)
             steps = layer.unroll_len if layer.has("unroll_len") else self._net.unroll_len
             # After a mistake, its readers are still checked.
             self._values[layer.name] = Value(layer.name, None, steps)
             with self._problems.gather(layer.position, subject(layer)):
-                self._values[layer.name] = self._translated(layer, steps)
+                self._values[layer.name] = self._translate_layer(layer, steps)
             if len(self._problems.found) > before:
                 layer.skip()
         return self._builder.entries
 
-    def _in_order(self) -> list[Message]:
+    def _topological_order(self) -> list[Message]:
         sources = {k: set(layer.srclayers) - {k} for k, layer in self._layers.items()}
         try:
             order = list(graphlib.TopologicalSorter(sources).static_order())
@@ -95,19 +95,19 @@ class _Variant:
             return []
         return [self._layers[name] for name in order if name in self._layers]
 
-    def _translated(self, layer: Message, steps: int) -> Value | None:
-        net, kind, reading = self._builder, kind_of(layer), self._shared.reading
+    def _translate_layer(self, layer: Message, steps: int) -> Value | None:
+        net, kind, request = self._builder, kind_of(layer), self._shared.request
         net.layer, before = layer, len(net.entries)
-        mapped = mapped_layer(layer, reading)
+        mapped = mapped_layer(layer, request)
         if mapped is None and kind is None:
             raise unsupported(layer)
         if steps < 1:
             raise InputError("unroll_len should be 1 or more")
-        note_fields(layer, ["share_src_blobs"], reading, "XLA decides what shares memory")
+        note_ignored(layer, ["share_src_blobs"], request, "XLA decides what shares memory")
         sources = self._sources(layer, steps)
         if mapped is not None:
             if layer.pop("param"):
-                reading.note(f"{subject(layer)} is mapped, so its params are ours", layer.position)
+                request.note(f"{subject(layer)} is mapped, so its params are ours", layer.position)
             layer.skip()
             result: Value | None = net.add(mapped, *sources)
         else:
@@ -118,7 +118,7 @@ class _Variant:
                 parts = max(len(self._readers.get(layer.name, ())), 1)
                 layer.child("slice_conf").put("num_slices", parts, layer.position)
             result = translate(net, layer, *sources)
-        self._place(layer, list(net.entries.values())[before:])
+        self._add_placement(layer, list(net.entries.values())[before:])
         return result
 
     def _sources(self, layer: Message, steps: int) -> list[Value]:
@@ -133,7 +133,7 @@ class _Variant:
                 raise InputError(f'it reads another step of "{name}"', hint=hint)
             value = self._source(layer, index)
             value = (value.label or value) if kind in LABELLED and index else value
-            sources.append(self._connected(layer, index, value, steps))
+            sources.append(self._unrolled_source(layer, index, value, steps))
         if not sources:
             raise InputError("it has no srclayers", hint="--data gives a net its input")
         return sources
@@ -154,11 +154,11 @@ class _Variant:
             return replace(value, edge=edge(name, self._readers[name].index((layer.name, index))))
         return value
 
-    def _connected(self, layer: Message, index: int, x: Value, steps: int) -> Value:
+    def _unrolled_source(self, layer: Message, index: int, x: Value, steps: int) -> Value:
         """A source as the ``steps`` copies of a layer see it. A sequence stands for the copies."""
         how = "kUnrollOneToOne"
         if index < len(layer.unroll_conn_type):
-            how = choice(layer, "unroll_conn_type", _CONNECTIONS, index)
+            how = read_enum(layer, "unroll_conn_type", _CONNECTIONS, index)
         in_step = how == "kUnrollOneToOne" or steps == 1 or kind_of(layer) in _TOKEN_READERS
         if x.steps == steps and in_step:
             return x
@@ -172,7 +172,7 @@ class _Variant:
             hint="copies connect one to one, one to all copies, or the last to a single layer",
         )
 
-    def _place(self, layer: Message, entries: list[Table]) -> None:
+    def _add_placement(self, layer: Message, entries: list[Table]) -> None:
         holder = layer if layer.has("partition_dim") else self._net
         if (partition := _PARTITIONS.get(holder.partition_dim)) is None:
             raise InputError("partition_dim should be 0, 1 or -1", holder.at("partition_dim"))

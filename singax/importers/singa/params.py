@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from singax.base.errors import InputError, suggest
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields, typed
-from singax.importers.singa.kinds import kind_of
-from singax.importers.singa.schema import choice
-from singax.importers.translation import Reading, Shape, table
+from singax.importers.protobuf.fields import note_ignored, with_type
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, Shape, table
+from singax.importers.singa.layer_types import kind_of
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 
 # For each of our arrays, the places of the layer's params that make it up. A bias may be left out.
 _AFFINE = {"weight": (0,), "bias": (1,)}
-_PLACES: dict[str | None, Mapping[str, tuple[int, ...]]] = {
+_PARAM_INDICES: dict[str | None, Mapping[str, tuple[int, ...]]] = {
     "conv": _AFFINE,
     "dense": _AFFINE,
     "embed": {"weight": (0,)},
@@ -34,7 +34,7 @@ _COUNTS: dict[str | None, tuple[int, ...]] = {
 }
 _STATISTICS = ("mean", "var")
 # The distribution, and what its variance is multiplied by in a matrix of these rows and columns.
-_METHODS: dict[str, tuple[str, Callable[[int, int], float] | None]] = {
+_INIT_METHODS: dict[str, tuple[str, Callable[[int, int], float] | None]] = {
     "kConstant": ("constant", None),
     "kGaussian": ("gaussian", None),
     "kUniform": ("uniform", None),
@@ -54,19 +54,19 @@ class _Array:
     layer: Message
     short_name: str
     parts: tuple[Message, ...]
-    plain: bool
+    same_layout: bool
 
     @property
     def name(self) -> str:
         return f"{self.layer.name}.{self.short_name}"
 
 
-class Params:
+class ParamTranslator:
     """The params of all the layers of a net."""
 
-    def __init__(self, layers: Iterable[Message], reading: Reading, *, loaded: bool) -> None:
+    def __init__(self, layers: Iterable[Message], request: ImportRequest, *, loaded: bool) -> None:
         """``loaded`` says that the job names checkpoints, from which a param may come."""
-        self._reading, self._loaded = reading, loaded
+        self._reading, self._loaded = request, loaded
         self._arrays = [array for layer in layers for array in _arrays(layer)]
         self._named: dict[str, list[tuple[_Array, int]]] = {}
         for array in self._arrays:
@@ -96,14 +96,16 @@ class Params:
             for name, array in owned.items()
             if all(part.name and uses[part.name] == 1 for part in array.parts)
         }
-        plain = [a.layer.name for a in owned.values() if a.plain and a.short_name == "weight"]
-        return table(None, format="singa", params=names, transposed=plain or None)
+        same_layout = [
+            a.layer.name for a in owned.values() if a.same_layout and a.short_name == "weight"
+        ]
+        return table(None, format="singa", params=names, transposed=same_layout or None)
 
     def _options(self, array: _Array, shape: Shape | None) -> Table:
         if any(part.share_from for part in array.parts):
-            return self._shared(array)
+            return self._sharing_options(array)
         each = shape and (*shape[:-1], shape[-1] // len(array.parts))
-        first, *others = (self._own(part, each, array.plain) for part in array.parts)
+        first, *others = (self._part_options(part, each, array.same_layout) for part in array.parts)
         if any(other != first for other in others):
             names = ", ".join(f'"{part.name}"' for part in array.parts)
             raise InputError(
@@ -113,13 +115,13 @@ class Params:
             )
         return first
 
-    def _own(self, param: Message, shape: Shape | None, plain: bool) -> Table:
+    def _part_options(self, param: Message, shape: Shape | None, same_layout: bool) -> Table:
         if param.has("user_type") or param.init.has("user_type"):
             raise InputError(f'param "{param.name}" has a user_type, which is C++', param.position)
-        choice(param, "type", {"kParam": True})
-        note_fields(param, ["split_threshold"], self._reading, "no effect here")
+        read_enum(param, "type", {"kParam": True})
+        note_ignored(param, ["split_threshold"], self._reading, "no effect here")
         options = Table(param.position)
-        if param.has("init") and (init := self._init(param.init, shape, plain)):
+        if param.has("init") and (init := self._init(param.init, shape, same_layout)):
             options.put("init", init, param.at("init"))
         elif not self._loaded:
             cause = (
@@ -131,11 +133,11 @@ class Params:
                 options.put(key, param[name], param.at(name))
         return options
 
-    def _init(self, init: Message, shape: Shape | None, plain: bool) -> Table | None:
-        kind, fan = choice(init, "type", _METHODS)
+    def _init(self, init: Message, shape: Shape | None, same_layout: bool) -> Table | None:
+        kind, fan = read_enum(init, "type", _INIT_METHODS)
         used = (*_INIT_FIELDS[kind], "value") if kind else ()
-        idle = [name for name in ("value", "mean", "std", "low", "high") if name not in used]
-        note_fields(init, idle, self._reading, f"no effect with {init.type}, as in SINGA")
+        unused = [name for name in ("value", "mean", "std", "low", "high") if name not in used]
+        note_ignored(init, unused, self._reading, f"no effect with {init.type}, as in SINGA")
         if not kind:
             return None
         numbers = {name: init[name] for name in _INIT_FIELDS[kind]} or {"value": 1.0}
@@ -144,15 +146,15 @@ class Params:
             if len(shape) < 2:
                 raise InputError(f"{init.type} is for weights, not for a bias", init.at("type"))
             ins, outs = math.prod(shape[:-1]), shape[-1]
-            factor *= math.sqrt(fan(ins, outs) if plain else fan(outs, ins))
+            factor *= math.sqrt(fan(ins, outs) if same_layout else fan(outs, ins))
         scaled = {name: float(f"{factor * number:.7g}") + 0.0 for name, number in numbers.items()}
         if factor < 0 and kind == "uniform":
             scaled = {"low": scaled["high"], "high": scaled["low"]}
         elif factor < 0 and kind == "gaussian":
             scaled["std"] *= -1
-        return typed(kind, Table(init.position), **scaled)
+        return with_type(kind, Table(init.position), **scaled)
 
-    def _shared(self, array: _Array) -> Table:
+    def _sharing_options(self, array: _Array) -> Table:
         owners = [self._owner(array, place) for place in range(len(array.parts))]
         owner, at = owners[0][0], array.parts[0].at("share_from")
         whole = owners == [(owner, place) for place in range(len(owner.parts))]
@@ -162,8 +164,8 @@ class Params:
         for part in array.parts:
             part.skip("name")
             cause = "a shared param takes the settings of its owner, as in SINGA"
-            note_fields(part, ("init", "lr_scale", "wd_scale"), self._reading, cause)
-        return table(at, share=owner.name, transpose=array.plain != owner.plain or None)
+            note_ignored(part, ("init", "lr_scale", "wd_scale"), self._reading, cause)
+        return table(at, share=owner.name, transpose=array.same_layout != owner.same_layout or None)
 
     def _owner(self, array: _Array, place: int) -> tuple[_Array, int]:
         """The array that a part stands for in the end, and its place among that one's parts."""
@@ -183,9 +185,9 @@ class Params:
 
 def _arrays(layer: Message) -> list[_Array]:
     kind, params = kind_of(layer), layer.param
-    turned = kind == "embed" or (kind == "dense" and layer.innerproduct_conf.transpose)
+    in_out = kind == "embed" or (kind == "dense" and layer.innerproduct_conf.transpose)
     return [
-        _Array(layer, name, tuple(params[place] for place in places), turned and name == "weight")
-        for name, places in _PLACES.get(kind, {}).items()
+        _Array(layer, name, tuple(params[place] for place in places), in_out and name == "weight")
+        for name, places in _PARAM_INDICES.get(kind, {}).items()
         if max(places) < len(params)
     ]

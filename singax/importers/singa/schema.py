@@ -1,13 +1,14 @@
 """The fields of SINGA 0.1 to 0.3. The three dialects are one schema, since no name changed meaning.
 
-Enums are words here: the dialects quote some and spell others differently, and `choice` reads them.
+Enums are words here: the dialects quote some and spell others differently, and `read_enum` reads them.
 """
 
 from collections.abc import Mapping
 from typing import TypeVar
 
 from singax.base.errors import InputError, suggest
-from singax.importers.protobuf import Message, Schema
+from singax.importers.protobuf.message import Message
+from singax.importers.protobuf.schema import Schema
 
 T = TypeVar("T")
 
@@ -141,15 +142,15 @@ SCHEMA = Schema(
 )
 
 
-def known(word: str, names: Mapping[str, T]) -> T | None:
+def lookup_enum(word: str, names: Mapping[str, T]) -> T | None:
     """What an enum's word stands for, in whichever letter case."""
     return next((value for name, value in names.items() if name.lower() == word.lower()), None)
 
 
-def choice(message: Message, field: str, names: Mapping[str, T], index: int = 0) -> T:
+def read_enum(message: Message, field: str, names: Mapping[str, T], index: int = 0) -> T:
     """The same for the word in a field, which must be among ``names``."""
     word = message[field] if isinstance(message[field], str) else message[field][index]
-    if (value := known(word, names)) is None:
+    if (value := lookup_enum(word, names)) is None:
         cause = f'{field} "{word[:60]}" is not supported'
         raise InputError(cause, message.at(field, index), hint=suggest(word, names))
     return value

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from singax.base.errors import InputError
-from singax.importers.protobuf import Message
-from singax.importers.settings import (
+from singax.importers.protobuf.fields import (
+    copy_fields,
     keep_every_checkpoint,
-    note_fields,
-    taken,
+    note_ignored,
     training_length,
-    typed,
+    with_type,
 )
-from singax.importers.singa.data import Feed
-from singax.importers.singa.kinds import kind_of
-from singax.importers.singa.schema import choice
-from singax.importers.translation import Reading, table
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, table
+from singax.importers.singa.data import DataFeed
+from singax.importers.singa.layer_types import kind_of
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 from singax.layers.layer import Phase
 
@@ -30,7 +30,7 @@ _ALGORITHMS = {
     "kCD": "cd",
     "kContrastiveDivergence": "cd",
 }
-_HINTS = {
+_IGNORED_FIELDS = {
     ("gpu",): "a hint only; cluster.device chooses the device",
     ("resume", "step", "reset_param_version"): "a run counts from step 0, and resumes by itself",
     ("warmup_steps", "num_openblas_threads", "prefetch", "id"): "no effect here",
@@ -43,20 +43,20 @@ def algorithm_of(job: Message) -> str:
         given.skip()
         hint = "choose a built-in alg, and then override it: see singax.register_algorithm"
         raise InputError(f'"{given.user_alg}" is C++ code', given.at("user_alg"), hint=hint)
-    return choice(given, "alg", _ALGORITHMS)
+    return read_enum(given, "alg", _ALGORITHMS)
 
 
 def translate_train(
     job: Message,
     algorithm: str,
-    feeds: Mapping[Phase, Feed],
+    feeds: Mapping[Phase, DataFeed],
     layers: Sequence[Message],
-    reading: Reading,
+    request: ImportRequest,
 ) -> Table:
     """``feeds`` are those of the phases that the job runs."""
-    for fields, cause in _HINTS.items():
-        note_fields(job, fields, reading, cause)
-    train = _intervals(job, feeds, reading)
+    for fields, cause in _IGNORED_FIELDS.items():
+        note_ignored(job, fields, request, cause)
+    train = _intervals(job, feeds, request)
     for phase, feed in reversed([*feeds.items()]):
         key = "batch_size" if phase == "train" else "eval_batch_size"
         if feed.batch is not None and key not in train:
@@ -65,22 +65,22 @@ def translate_train(
         train.put("debug", True, job.at("debug"))
     given, at = job.train_one_batch, job.at("train_one_batch")
     if algorithm == "cd":
-        train.put("algorithm", typed("cd", taken(given.cd_conf, k="cd_k")), at)
+        train.put("algorithm", with_type("cd", copy_fields(given.cd_conf, k="cd_k")), at)
     else:
-        note_fields(given, ["cd_conf"], reading, "no effect without kCD, as in SINGA")
+        note_ignored(given, ["cd_conf"], request, "no effect without kCD, as in SINGA")
     if feeds["train"].steps > 1 and any(kind_of(layer) == "gru" for layer in layers):
         train.put("algorithm", table(at, type="bptt", carry=False), at)
     else:
         train.update(shuffle=False, wrap_around=True)
-    if paths := [str(_checkpoint(written, reading)) for written in job.checkpoint_path]:
+    if paths := [str(_checkpoint(written, request)) for written in job.checkpoint_path]:
         at = job.at("checkpoint_path")
         train.put("init_from", table(at, path=paths if paths[1:] else paths[0]), at)
     return train
 
 
-def _intervals(job: Message, feeds: Mapping[Phase, Feed], reading: Reading) -> Table:
+def _intervals(job: Message, feeds: Mapping[Phase, DataFeed], request: ImportRequest) -> Table:
     """SINGA counts the steps of one worker group, and we count those of all."""
-    train, groups = training_length(job, "train_steps", reading), max(job.cluster.nworker_groups, 1)
+    train, groups = training_length(job, "train_steps", request), max(job.cluster.nworker_groups, 1)
 
     def put(key: str, name: str) -> None:
         train.put(key, job[name] * groups, job.at(name))
@@ -98,18 +98,18 @@ def _intervals(job: Message, feeds: Mapping[Phase, Feed], reading: Reading) -> T
         if verb not in evaluated:
             cause = f"no effect without {verb}_steps and data, as in SINGA"
             job.skip(f"{verb}_steps")
-            note_fields(job, (f"{verb}_freq", f"{verb}_after"), reading, cause)
+            note_ignored(job, (f"{verb}_freq", f"{verb}_after"), request, cause)
     if evaluated:
         train["eval_batches"] = max(job[f"{verb}_steps"] for verb in evaluated)
     keep_every_checkpoint(train)
     return train
 
 
-def _checkpoint(written: str, reading: Reading) -> Path:
+def _checkpoint(written: str, request: ImportRequest) -> Path:
     """The file; or, if its workspace is one of our runs, that run."""
-    path = reading.path(written)
+    path = request.path(written)
     run = path.parent.parent
     if not os.path.exists(path) and os.path.exists(run / "run.json"):  # noqa: PTH110 (never raises)
-        reading.note(f"{written} does not exist; using the run in its workspace")
+        request.note(f"{written} does not exist; using the run in its workspace")
         return run
     return path

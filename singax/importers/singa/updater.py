@@ -4,11 +4,11 @@ from typing import Any
 
 from singax.base.errors import InputError, Problems
 from singax.base.options import MAX_INT
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields, taken, typed
-from singax.importers.singa.dialects import CHANGE_BLOCKS
-from singax.importers.singa.schema import choice
-from singax.importers.translation import Reading
+from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
+from singax.importers.singa.dialects import SCHEDULE_BLOCKS
+from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 
 _MOMENTUM = {"momentum": "momentum"}
@@ -27,7 +27,7 @@ _RULES: dict[str, tuple[str, dict[str, str], str, dict[str, str], dict[str, Any]
 }
 _RULE_FIELDS = ("momentum", "delta", "rmsprop_conf", "adadelta_conf", "adam_conf", "adammax_conf")
 _CLIPPING = ("sgd", "adagrad", "rmsprop")
-_CHANGE_FIELDS = {
+_SCHEDULE_FIELDS = {
     "fixedstep_conf": ("step", "step_lr"),
     "step_conf": ("change_freq", "gamma"),
     "linear_conf": ("change_freq", "final_lr"),
@@ -35,12 +35,14 @@ _CHANGE_FIELDS = {
     "inverse_conf": ("gamma", "pow"),
     "inverset_conf": ("final_lr",),
 }
-_IDLE = "no effect with this type, as in SINGA"
+_NO_EFFECT = "no effect with this type, as in SINGA"
 
 
-def translate_updater(job: Message, groups: int, reading: Reading, problems: Problems) -> Table:
+def translate_updater(
+    job: Message, groups: int, request: ImportRequest, problems: Problems
+) -> Table:
     """``groups`` is how many of our steps, which count every group's updates, make one of SINGA's."""
-    given, updater = job.updater, typed("sgd", Table(job.at("updater")))
+    given, updater = job.updater, with_type("sgd", Table(job.at("updater")))
     for part in (given, given.learning_rate):
         if part.has("user_type"):
             hint = "choose a built-in type, and then override it: see singax.register_updater"
@@ -49,63 +51,63 @@ def translate_updater(job: Message, groups: int, reading: Reading, problems: Pro
             return updater
     before = len(problems.found)
     with problems.gather():
-        updater = _rule(given, reading)
+        updater = _optimizer(given, request)
     with problems.gather():
-        rate = _rate(given.learning_rate, job.train_steps, groups, reading)
+        rate = _learning_rate(given.learning_rate, job.train_steps, groups, request)
         for key, value in rate.items():
             updater.put(key, value, rate.at(key))
-    note_fields(given, ["param_type"], reading, "no effect here")
+    note_ignored(given, ["param_type"], request, "no effect here")
     if len(problems.found) > before:
         given.skip()
     return updater
 
 
-def _rule(given: Message, reading: Reading) -> Table:
-    kind, fields, block, inner, others = choice(given, "type", _RULES)
-    updater = typed(kind, taken(given, **fields), **others)
+def _optimizer(given: Message, request: ImportRequest) -> Table:
+    kind, fields, block, inner, others = read_enum(given, "type", _RULES)
+    updater = with_type(kind, copy_fields(given, **fields), **others)
     if not updater.get("momentum"):
         updater.pop("nesterov", None)
     if kind == "rmsprop" and not given.rmsprop_conf.has("rho"):
         raise InputError("kRMSProp needs rmsprop_conf { rho: ... }", given.at("type"))
     for key, name in inner.items():
         updater.put(key, given[block][name], given[block].at(name))
-    idle = [name for name in _RULE_FIELDS if name not in (block, *fields.values())]
+    unused = [name for name in _RULE_FIELDS if name not in (block, *fields.values())]
     if given.weight_decay > 0:
         updater.put("weight_decay", given.weight_decay, given.at("weight_decay"))
     if kind not in _CLIPPING:
-        idle += ["clip_low", "clip_high"]
+        unused += ["clip_low", "clip_high"]
     elif (low := given.clip_low) < (high := given.clip_high):
         updater.put("clip_value", high if low == -high else [low, high], given.at("clip_high"))
-    note_fields(given, idle, reading, _IDLE)
+    note_ignored(given, unused, request, _NO_EFFECT)
     return updater
 
 
-def _rate(rate: Message, steps: int, groups: int, reading: Reading) -> Table:
-    block = choice(rate, "type", {"kFixed": "", **CHANGE_BLOCKS})
-    note_fields(rate, [name for name in _CHANGE_FIELDS if name != block], reading, _IDLE)
-    keys = taken(rate, lr="base_lr")
+def _learning_rate(rate: Message, steps: int, groups: int, request: ImportRequest) -> Table:
+    block = read_enum(rate, "type", {"kFixed": "", **SCHEDULE_BLOCKS})
+    note_ignored(rate, [name for name in _SCHEDULE_FIELDS if name != block], request, _NO_EFFECT)
+    keys = copy_fields(rate, lr="base_lr")
     if not block:
         return keys
-    change, used = rate[block], _CHANGE_FIELDS[block]
-    note_fields(change, [name for name in change.given() if name not in used], reading, _IDLE)
+    change, used = rate[block], _SCHEDULE_FIELDS[block]
+    note_ignored(change, [name for name in change.given() if name not in used], request, _NO_EFFECT)
     if missing := [name for name in used if not change.has(name) and name not in ("gamma", "pow")]:
         raise InputError(f"{rate.type} needs {' and '.join(missing)} in {block}", rate.at("type"))
     if "change_freq" in used and change.change_freq < 1:
         raise InputError("change_freq should be 1 or more", change.at("change_freq"))
     if block == "fixedstep_conf":
-        note_fields(rate, ["base_lr"], reading, _IDLE)
-        lr, schedule = _listed_rates(change, groups)
+        note_ignored(rate, ["base_lr"], request, _NO_EFFECT)
+        lr, schedule = _piecewise_schedule(change, groups)
         keys.put("lr", lr, change.at("step_lr"))
     elif block == "linear_conf":
-        schedule = _line(change, rate.base_lr, steps, groups, reading)
+        schedule = _linear_schedule(change, rate.base_lr, steps, groups, request)
     else:
-        schedule = _formula(block, change, groups)
+        schedule = _formula_schedule(block, change, groups)
     kind = schedule.pop("type")
-    keys.put("schedule", typed(kind, Table(change.position), **schedule), rate.at("type"))
+    keys.put("schedule", with_type(kind, Table(change.position), **schedule), rate.at("type"))
     return keys
 
 
-def _formula(block: str, change: Message, groups: int) -> dict[str, Any]:
+def _formula_schedule(block: str, change: Message, groups: int) -> dict[str, Any]:
     if block == "inverse_conf":
         return {"type": "inverse", "gamma": change.gamma / groups, "power": change.pow}
     if block == "inverset_conf":
@@ -116,7 +118,7 @@ def _formula(block: str, change: Message, groups: int) -> dict[str, Any]:
     return {"type": "step", "every": every, "gamma": change.gamma}
 
 
-def _listed_rates(change: Message, groups: int) -> tuple[float, dict[str, Any]]:
+def _piecewise_schedule(change: Message, groups: int) -> tuple[float, dict[str, Any]]:
     steps, rates = change.step, change.step_lr
     if len(steps) != len(rates):
         message = f"there are {len(steps)} of step and {len(rates)} of step_lr"
@@ -127,11 +129,13 @@ def _listed_rates(change: Message, groups: int) -> tuple[float, dict[str, Any]]:
     return lr, {"type": "piecewise", "steps": starts, "factors": factors}
 
 
-def _line(change: Message, lr: float, steps: int, groups: int, reading: Reading) -> dict[str, Any]:
+def _linear_schedule(
+    change: Message, lr: float, steps: int, groups: int, request: ImportRequest
+) -> dict[str, Any]:
     """SINGA's line goes on past ``change_freq``, and ours levels off, so it ends with the run."""
     end = max(steps, change.change_freq)
     final = lr + (change.final_lr - lr) * end / change.change_freq
     if final < 0 < lr and change.final_lr >= 0:
         end, final = round(lr * end / (lr - final)), 0.0
-        reading.note(f"the rate stays 0 from step {end}; SINGA's turns negative", change.position)
+        request.note(f"the rate stays 0 from step {end}; SINGA's turns negative", change.position)
     return {"type": "linear", "steps": end * groups, "final_lr": float(f"{final:.7g}")}

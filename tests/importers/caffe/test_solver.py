@@ -13,7 +13,7 @@ import singax
 from singax.base.errors import Problems
 from singax.graph.variables import Parameter
 from singax.importers.caffe.solver import read_solver
-from singax.importers.translation import Reading
+from singax.importers.request import ImportRequest
 from singax.layers.initializers import Constant
 
 NET = """
@@ -33,7 +33,7 @@ def job(text):
 
 def solver(text):
     problems = Problems()
-    found = read_solver(Reading(write("solver.prototxt", text)), problems)
+    found = read_solver(ImportRequest(write("solver.prototxt", text)), problems)
     problems.check()
     return found
 

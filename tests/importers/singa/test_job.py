@@ -12,7 +12,7 @@ from small_jobs import ROOT, cli, records, refusal, write
 
 import singax
 from singax.graph.variables import Parameter
-from singax.importers.singa.kinds import KINDS
+from singax.importers.singa.layer_types import KINDS
 from singax.layers.initializers import Constant
 
 SPLIT = """

@@ -1,6 +1,12 @@
-"""How each of Caffe's computing layers is written with ours. Importing a family registers it."""
+"""x"""
 
-from singax.importers.caffe.rules import learned, measures, rearranging, values, windows
-from singax.importers.caffe.rules.rule import RULES, Rule
+from singax.importers.caffe.rules import (  # noqa: F401 (they register their rules)
+    activations,
+    convolution,
+    losses,
+    shapes,
+    trainable,
+)
+from singax.importers.caffe.rules.registry import RULES, Rule
 
-__all__ = ["RULES", "Rule", "learned", "measures", "rearranging", "values", "windows"]
+__all__ = ["RULES", "Rule"]

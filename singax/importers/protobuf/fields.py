@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from singax.base.options import MAX_INT
-from singax.importers.message import Message
-from singax.importers.translation import Reading
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 from singax.job.document import Table
 
 
-def taken(message: Message, /, **fields: str) -> Table:
+def copy_fields(message: Message, /, **fields: str) -> Table:
     """A part of a job. Each keyword is one of our keys, and its value names the field to copy."""
     result = Table(message.position)
     for key, name in fields.items():
@@ -17,7 +17,7 @@ def taken(message: Message, /, **fields: str) -> Table:
     return result
 
 
-def typed(kind: str, options: Table, /, **more: Any) -> Table:
+def with_type(kind: str, options: Table, /, **more: Any) -> Table:
     """``{type: kind, ...}``, with the places that ``options`` knows."""
     result = Table(options.position)
     result.update({"type": kind, **options, **more})
@@ -25,18 +25,20 @@ def typed(kind: str, options: Table, /, **more: Any) -> Table:
     return result
 
 
-def note_fields(message: Message, names: Iterable[str], reading: Reading, cause: str) -> None:
+def note_ignored(
+    message: Message, names: Iterable[str], request: ImportRequest, cause: str
+) -> None:
     """Accept those of these fields that are set, and tell the user ``cause`` of them."""
     if given := [name for name in names if message.has(name)]:
         message.skip(*given)
-        reading.note(f"{', '.join(given)}: {cause}", message.at(given[0]))
+        request.note(f"{', '.join(given)}: {cause}", message.at(given[0]))
 
 
-def training_length(message: Message, name: str, reading: Reading) -> Table:
+def training_length(message: Message, name: str, request: ImportRequest) -> Table:
     """A ``train`` section with its steps. A file that a program drove step by step has none."""
-    train = taken(message, steps=name)
+    train = copy_fields(message, steps=name)
     if not train["steps"]:
-        reading.note(f"the job has no {name}, so it gets one step; --set train.steps=N gives more")
+        request.note(f"the job has no {name}, so it gets one step; --set train.steps=N gives more")
         train["steps"] = 1
     return train
 

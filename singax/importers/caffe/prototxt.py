@@ -5,8 +5,8 @@ from typing import Literal
 
 from singax.base.errors import Problems
 from singax.importers.caffe.schema import SCHEMA
-from singax.importers.protobuf import Message
-from singax.importers.translation import Reading
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 
 CaffePhase = Literal["TRAIN", "TEST"]
 
@@ -34,7 +34,7 @@ _OLD_PARAM_FIELDS = {
 
 
 @dataclass(frozen=True)
-class State:
+class NetState:
     """What chooses a variant of a net. Without a ``level``, the net's own holds."""
 
     phase: CaffePhase
@@ -42,12 +42,12 @@ class State:
     stages: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, state: Message, phase: CaffePhase) -> "State":
+    def of(cls, state: Message, phase: CaffePhase) -> "NetState":
         """A ``NetState`` as it applies to one phase."""
         state.skip("phase")
         return cls(phase, state.level if state.has("level") else None, state.stage)
 
-    def meets(self, rule: Message) -> bool:
+    def matches(self, rule: Message) -> bool:
         level, stages = self.level or 0, set(self.stages)
         conditions = {
             "phase": rule.phase == self.phase,
@@ -60,47 +60,47 @@ class State:
 
 
 @dataclass(frozen=True)
-class Description:
+class NetDefinition:
     """A net as its file describes it. Declared inputs have become an ``Input`` layer."""
 
     name: str
-    state: State
+    state: NetState
     layers: tuple[Message, ...]
 
-    def select(self, state: State) -> tuple[Message, ...]:
+    def select(self, state: NetState) -> tuple[Message, ...]:
         """The layers whose rules admit ``state``, to which the net's own stages are added."""
         level = self.state.level if state.level is None else state.level
-        merged = State(state.phase, level, self.state.stages + state.stages)
+        merged = NetState(state.phase, level, self.state.stages + state.stages)
 
         def admitted(layer: Message) -> bool:
-            included, excluded = ([*map(merged.meets, layer[k])] for k in ("include", "exclude"))
+            included, excluded = ([*map(merged.matches, layer[k])] for k in ("include", "exclude"))
             return any(included) if included else not any(excluded)
 
         return tuple(filter(admitted, self.layers))
 
 
-def read_net(net: Message, reading: Reading, problems: Problems) -> Description:
+def read_net(net: Message, request: ImportRequest, problems: Problems) -> NetDefinition:
     """Take a ``NetParameter`` apart, and report what is wrong outside its layers."""
     if net.has("layer") and net.has("layers"):
         hint = "write all of them in one syntax"
         problems.add('the net has both "layer" and the old "layers"', net.at("layers"), hint=hint)
     layers = [*_declared_inputs(net, problems), *(layer for layer, _ in net.pop("layer"))]
-    layers += filter(None, (_upgraded(old, problems) for old, _ in net.pop("layers")))
+    layers += filter(None, (_upgrade_v1_layer(old, problems) for old, _ in net.pop("layers")))
     for layer in layers:
         if layer.has("include") and layer.has("exclude"):
             message = f'layer "{layer.name}": it has both include and exclude rules'
             problems.add(message, layer.at("exclude"), hint="keep one kind")
     for hint in ("force_backward", "debug_info"):
         if net[hint]:
-            reading.note(f"{hint} has no effect here", net.at(hint))
-    description = Description(net.name, State.of(net.state, "TEST"), tuple(layers))
+            request.note(f"{hint} has no effect here", net.at(hint))
+    definition = NetDefinition(net.name, NetState.of(net.state, "TEST"), tuple(layers))
     net.report_unread(problems)
-    return description
+    return definition
 
 
-def is_data(layer: Message, reading: Reading | None = None) -> bool:
+def is_data(layer: Message, request: ImportRequest | None = None) -> bool:
     """Whether its tops are data fields. Other data may replace any layer that has no bottom."""
-    replaced = reading is not None and reading.data is not None and not layer.has("bottom")
+    replaced = request is not None and request.data is not None and not layer.has("bottom")
     return layer.type in _DATA_TYPES or (replaced and layer.type != "Parameter")
 
 
@@ -130,7 +130,7 @@ def _declared_inputs(net: Message, problems: Problems) -> list[Message]:
     return [layer]
 
 
-def _upgraded(old: Message, problems: Problems) -> Message | None:
+def _upgrade_v1_layer(old: Message, problems: Problems) -> Message | None:
     if old.has("layer"):
         hint = "Caffe's upgrade_net_proto_text rewrites it"
         problems.add("Caffe's first syntax, from 2013, is not supported", old.position, hint=hint)

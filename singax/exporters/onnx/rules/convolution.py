@@ -4,8 +4,17 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from singax.exporters.onnx import tensors
-from singax.exporters.onnx.tensors import Tensor, Unsupported, constant, node, reshape
+from singax.exporters.onnx.tensors import (
+    Tensor,
+    Unsupported,
+    constant,
+    flip,
+    node,
+    pad,
+    reshape,
+    strided_slice,
+    transpose,
+)
 from singax.exporters.onnx.translation import Equation, rule
 from singax.exporters.onnx.views import View, view
 
@@ -17,7 +26,7 @@ def _pads(margins: Margins) -> tuple[int, ...]:
 
 
 def _padded(x: Tensor, margins: Margins, value: float = 0) -> Tensor:
-    return tensors.pad(x, [(0, 0), (0, 0), *margins], constant(value, x.dtype))
+    return pad(x, [(0, 0), (0, 0), *margins], constant(value, x.dtype))
 
 
 @rule("conv_general_dilated")
@@ -37,7 +46,7 @@ def _convolution(equation: Equation, x: View, weight: View) -> View:
             images, filters, given["lhs_dilation"], given["padding"], settings
         )
         steps = zip(y.shape, (1, 1, *given["window_strides"]), strict=True)
-        return view(tensors.cut(y, [(0, size, step) for size, step in steps]), order)
+        return view(strided_slice(y, [(0, size, step) for size, step in steps]), order)
     images = _padded(images, [(min(low, 0), min(high, 0)) for low, high in given["padding"]])
     settings["pads"] = tuple(max(size, 0) for size in _pads(given["padding"]))
     shape = tuple(equation.outvars[0].aval.shape[axis] for axis in order)
@@ -51,9 +60,9 @@ def _transposed_convolution(
     """JAX spreads the input out and pads it. ONNX adds up copies of a flipped filter, and cuts."""
     (outputs, inputs, *kernel), groups = filters.shape, settings["group"]
     grouped = reshape(filters, (groups, outputs // groups, inputs, *kernel))
-    swapped = tensors.transpose(grouped, (0, 2, 1, *range(3, len(grouped.shape))))
+    swapped = transpose(grouped, (0, 2, 1, *range(3, len(grouped.shape))))
     filters = reshape(swapped, (groups * inputs, outputs // groups, *kernel))
-    filters = tensors.flip(filters, range(2, len(filters.shape)))
+    filters = flip(filters, range(2, len(filters.shape)))
     shape, cuts, extra, left = [x.shape[0], outputs], [], [], []
     for axis, (stride, (low, high)) in enumerate(zip(strides, margins, strict=True)):
         reach = (kernel[axis] - 1) * settings["dilations"][axis]
@@ -70,12 +79,12 @@ def _pool(equation: Equation, x: View) -> View:
     given, kind = equation.params, equation.primitive.name.rpartition("_")[2]
     keys = ("window_dimensions", "window_strides", "padding", "window_dilation")
     windows = list(zip(*(given[key] for key in keys), strict=True))
-    idle = [axis for axis in x.order if windows[axis][:3] == (1, 1, (0, 0))]
-    if len(idle) == x.ndim:
+    unpooled = [axis for axis in x.order if windows[axis][:3] == (1, 1, (0, 0))]
+    if len(unpooled) == x.ndim:
         return x
     # ONNX wants a batch and channels in front. A window across the channels gets an axis of 1.
-    ends = [axis for axis in (0, x.ndim - 1) if axis in idle]
-    front = list(x.order[:2]) if idle[:2] == list(x.order[:2]) else ends
+    ends = [axis for axis in (0, x.ndim - 1) if axis in unpooled]
+    front = list(x.order[:2]) if unpooled[:2] == list(x.order[:2]) else ends
     spatial = [axis for axis in x.order if axis not in front]
     dilated = max(given["base_dilation"] + given["window_dilation"] * (kind == "sum")) > 1
     if dilated or len(spatial) > 3 or x.dtype.kind != "f":

@@ -2,8 +2,16 @@
 
 import numpy as np
 
-from singax.exporters.onnx.rearranging import squeezed
-from singax.exporters.onnx.tensors import Shape, Unsupported, cast, constant, integers, node, parts
+from singax.exporters.onnx.rules.shapes import squeezed
+from singax.exporters.onnx.tensors import (
+    Shape,
+    Unsupported,
+    cast,
+    constant,
+    integers,
+    multi_output_node,
+    node,
+)
 from singax.exporters.onnx.translation import Equation, rule
 from singax.exporters.onnx.views import View, view
 
@@ -28,38 +36,43 @@ def _reduce(equation: Equation, x: View) -> View:
         raise Unsupported("a bitwise reduction")
     if not axes:
         return x
-    numbers = cast(x.unmoved, np.int32 if x.dtype == bool else x.dtype)
-    places = integers(sorted(map(x.place, axes)))
+    numbers = cast(x.untransposed, np.int32 if x.dtype == bool else x.dtype)
+    places = integers(sorted(map(x.tensor_axis, axes)))
     y = node(_REDUCTIONS[name], numbers, places, shape=_resized(x, axes, 1))
     return squeezed(view(cast(y, x.dtype), x.order), axes)
 
 
 @rule("argmax", "argmin")
-def _position(equation: Equation, x: View) -> View:
+def _argmax(equation: Equation, x: View) -> View:
     op = "ArgMax" if equation.primitive.name == "argmax" else "ArgMin"
     (axis,) = axes = equation.params["axes"]
-    numbers = cast(x.unmoved, np.int32 if x.dtype == bool else x.dtype)
-    y = node(op, numbers, shape=_resized(x, axes, 1), dtype=np.int64, axis=x.place(axis))
+    numbers = cast(x.untransposed, np.int32 if x.dtype == bool else x.dtype)
+    y = node(op, numbers, shape=_resized(x, axes, 1), dtype=np.int64, axis=x.tensor_axis(axis))
     return squeezed(view(cast(y, equation.params["index_dtype"]), x.order), axes)
 
 
 @rule("cumsum")
-def _running_sum(equation: Equation, x: View) -> View:
-    axis, reverse = constant(x.place(equation.params["axis"]), np.int64), equation.params["reverse"]
-    return view(node("CumSum", x.unmoved, axis, reverse=int(reverse)), x.order)
+def _cumsum(equation: Equation, x: View) -> View:
+    axis, reverse = (
+        constant(x.tensor_axis(equation.params["axis"]), np.int64),
+        equation.params["reverse"],
+    )
+    return view(node("CumSum", x.untransposed, axis, reverse=int(reverse)), x.order)
 
 
-def _ranked(x: View, axis: int, count: int, *, largest: bool) -> list[View]:
+def _top_k_node(x: View, axis: int, count: int, *, largest: bool) -> list[View]:
     """Values and their positions. As in JAX, the earlier of equal values comes first."""
     shape = _resized(x, (axis,), count)
-    inputs, results = (x.unmoved, integers([count])), [(shape, x.dtype), (shape, np.int64)]
-    values, positions = parts("TopK", inputs, results, axis=x.place(axis), largest=int(largest))
+    inputs, results = (x.untransposed, integers([count])), [(shape, x.dtype), (shape, np.int64)]
+    values, positions = multi_output_node(
+        "TopK", inputs, results, axis=x.tensor_axis(axis), largest=int(largest)
+    )
     return [view(values, x.order), view(cast(positions, np.int32), x.order)]
 
 
 @rule("top_k")
 def _top_k(equation: Equation, x: View) -> list[View]:
-    return _ranked(x, equation.params["axis"], equation.params["k"], largest=True)
+    return _top_k_node(x, equation.params["axis"], equation.params["k"], largest=True)
 
 
 @rule("sort")
@@ -67,9 +80,9 @@ def _sort(equation: Equation, keys: View, *others: View) -> list[View]:
     if equation.params["num_keys"] != 1:
         raise Unsupported("sorting by several keys")
     axis, order = equation.params["dimension"], keys.order
-    values, positions = _ranked(keys, axis, keys.shape[axis], largest=False)
+    values, positions = _top_k_node(keys, axis, keys.shape[axis], largest=False)
     moved = (
-        node("GatherElements", x.full(order), positions.tensor, axis=keys.place(axis))
+        node("GatherElements", x.full(order), positions.tensor, axis=keys.tensor_axis(axis))
         for x in others
     )
     return [values, *(view(y, order) for y in moved)]

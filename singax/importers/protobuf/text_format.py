@@ -84,13 +84,13 @@ class _Parser:
         return self._kind == "mark" and self._text in marks and bool(self._advance())
 
     @property
-    def _here(self) -> Position:
+    def _position(self) -> Position:
         return Position(self._name, self._line + 1, self._lines[self._line])
 
     def fields(self, opened: Entry | None, depth: int) -> tuple[Entry, ...]:
         """The fields up to the closing brace that ``opened.value`` is, or to the end."""
         if depth > MAX_DEPTH:
-            raise InputError(f"fields are nested more than {MAX_DEPTH} deep", self._here)
+            raise InputError(f"fields are nested more than {MAX_DEPTH} deep", self._position)
         entries: list[Entry] = []
         while self._kind or opened:
             if opened and self._take(str(opened.value)):
@@ -98,7 +98,7 @@ class _Parser:
             if opened and not self._kind:
                 message = f'the file ends inside "{opened.name}": it is cut off, or lacks a brace'
                 raise InputError(message, opened.position)
-            at, name = self._here, self._field_name()
+            at, name = self._position, self._field_name()
             entries += self._values(name, at, depth)
             self._take(",", ";")
         return tuple(entries)
@@ -122,7 +122,7 @@ class _Parser:
         while not self._take("]"):
             if entries and not self._take(","):
                 raise self._expected('"," or "]"')
-            entries.append(self._value(name, self._here, depth))
+            entries.append(self._value(name, self._position, depth))
         return entries
 
     def _value(self, name: str, at: Position, depth: int) -> Entry:
@@ -149,7 +149,9 @@ class _Parser:
 
     def _expected(self, what: str) -> InputError:
         if not self._kind:
-            return InputError(f"the file ends where {what} should be: it is cut off", self._here)
+            return InputError(
+                f"the file ends where {what} should be: it is cut off", self._position
+            )
         hints = {
             **dict.fromkeys("\"'", "close the quote on the same line"),
             **dict.fromkeys("\u201c\u201d\u2018\u2019", 'use plain quotes: "'),
@@ -159,4 +161,4 @@ class _Parser:
             "}": "there may be one closing brace too many",
         }
         message = f"expected {what}, not {self._text[:60]!r}"
-        return InputError(message, self._here, hint=hints.get(self._text))
+        return InputError(message, self._position, hint=hints.get(self._text))

@@ -11,7 +11,7 @@ from singax.data import SOURCES, Source
 from singax.data.sources.adapters import Joined
 from singax.data.sources.synthetic import Declared
 from singax.graph import select_phase
-from singax.importers.translation import Inputs, Reading, Shape, table
+from singax.importers.request import ImportedData, ImportRequest, Shape, table
 from singax.job import Job, build_net
 from singax.job.document import Table
 from singax.job.load import build_job, read_job
@@ -23,7 +23,7 @@ log = logging.getLogger("singax")
 _INTERVALS = {"test": "test", "validation": "validate"}
 
 
-def fit_to_data(document: Table, reading: Reading) -> Table:
+def fit_to_data(document: Table, request: ImportRequest) -> Table:
     """The document with a ``train`` section that suits the data that it has in the end."""
     data, train = document.get("data"), document.get("train")
     if not isinstance(data, Mapping) or not isinstance(train, Table):
@@ -31,14 +31,14 @@ def fit_to_data(document: Table, reading: Reading) -> Table:
     train = document["train"] = train.pick(train)
     for name, verb in _INTERVALS.items():
         if name not in data and (keys := train.keys() & {f"{verb}_every", f"{verb}_first"}):
-            reading.note(
+            request.note(
                 f"there is no {name} data, so nothing is evaluated on it", train.at(min(keys))
             )
             for key in keys:
                 del train[key]
     source = _inner(data.get("train"))
     if source.get("type") in ("images", "tar") and train.get("shuffle") is False:
-        reading.note("the rows are shuffled, since a folder of images is sorted by class")
+        request.note("the rows are shuffled, since a folder of images is sorted by class")
         del train["shuffle"]
     rows = None if train.get("wrap_around") else train.get("batch_size")
     if source.get("type") == "declared" and isinstance(rows, int):
@@ -52,7 +52,7 @@ def _inner(source: Any) -> Any:
     return _inner(source.get("source")) if source.get("type") == "adapted" else source
 
 
-def inputs_of(document: Table) -> Inputs | None:
+def inputs_of(document: Table) -> ImportedData | None:
     """What the net of a converted job reads; None for a job whose net is our own."""
     section = document.get("data")
     if "origin" not in document or not isinstance(section, Table):
@@ -61,7 +61,7 @@ def inputs_of(document: Table) -> Inputs | None:
     if source is None:
         return None
     stored: Any = "bgr" if source.type_name == "datums" else "rgb"
-    return Inputs(section, _fields(source), pixels=getattr(source, "pixels", stored))
+    return ImportedData(section, _fields(source), pixels=getattr(source, "pixels", stored))
 
 
 def _fields(source: Source) -> dict[str, Shape | None]:

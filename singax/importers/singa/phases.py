@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.importers.protobuf import Message
-from singax.importers.settings import note_fields
-from singax.importers.singa.kinds import STORES, kind_of, subject
-from singax.importers.singa.schema import choice
-from singax.importers.translation import Reading
+from singax.importers.protobuf.fields import note_ignored
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
+from singax.importers.singa.layer_types import STORES, kind_of, subject
+from singax.importers.singa.schema import read_enum
 from singax.layers.layer import Phase
 
 _PHASES = {"kTrain": "train", "kVal": "validation", "kValidation": "validation", "kTest": "test"}
 _PHASES |= dict.fromkeys(("kDeploy", "kPositive", "kNegative", "kLoss"), "other")
 
 
-def usable_layers(net: Message, reading: Reading, problems: Problems) -> list[Message]:
+def usable_layers(net: Message, request: ImportRequest, problems: Problems) -> list[Message]:
     """The layers without those that ``--until`` cuts off, and with each RBM in one piece."""
     layers = []
     for layer in net.layer:
@@ -22,17 +22,17 @@ def usable_layers(net: Message, reading: Reading, problems: Problems) -> list[Me
             problems.add("a layer needs a name", layer.position)
             layer.skip()
             continue
-        if reading.data and not layer.srclayers and kind_of(layer) not in (*STORES, "prefetch"):
-            _stand_for_store(layer)
+        if request.data and not layer.srclayers and kind_of(layer) not in (*STORES, "prefetch"):
+            _replace_with_input(layer)
         layers.append(layer)
     for layer in layers:
         if kind_of(layer) == "visible":
             before = len(problems.found)
             with problems.gather(layer.position, subject(layer)):
-                _join_machine(layer, layers, reading)
+                _merge_rbm_pair(layer, layers, request)
             if len(problems.found) > before:
-                _pass_over_machine(layer, layers)
-    return _needed(layers, reading.until) if reading.until else layers
+                _bypass_rbm(layer, layers)
+    return _layers_until(layers, request.until) if request.until else layers
 
 
 def in_phase(layers: Sequence[Message], phase: Phase, problems: Problems) -> list[Message]:
@@ -57,10 +57,10 @@ def in_phase(layers: Sequence[Message], phase: Phase, problems: Problems) -> lis
 
 
 def _phases(layer: Message, rule: str) -> set[str]:
-    return {choice(layer, rule, _PHASES, index) for index in range(len(layer[rule]))}
+    return {read_enum(layer, rule, _PHASES, index) for index in range(len(layer[rule]))}
 
 
-def _stand_for_store(layer: Message) -> None:
+def _replace_with_input(layer: Message) -> None:
     """``--data`` takes the place of any layer that has no source, such as a user's own reader."""
     layer.skip()
     for name in ("store_conf", "user_type"):
@@ -68,7 +68,7 @@ def _stand_for_store(layer: Message) -> None:
     layer.put("type", "kRecordInput", layer.position)
 
 
-def _needed(layers: list[Message], last: str) -> list[Message]:
+def _layers_until(layers: list[Message], last: str) -> list[Message]:
     sources: dict[str, set[str]] = {}
     for layer in layers:
         sources.setdefault(layer.name, set()).update(layer.srclayers)
@@ -85,7 +85,7 @@ def _needed(layers: list[Message], last: str) -> list[Message]:
     return [layer for layer in layers if layer.name in needed]
 
 
-def _pass_over_machine(visible: Message, layers: Sequence[Message]) -> None:
+def _bypass_rbm(visible: Message, layers: Sequence[Message]) -> None:
     """After a mistake in an RBM its layers hand their input on, so that no other follows from it."""
     hidden = [k for k in layers if kind_of(k) == "hidden" and visible.name in k.srclayers]
     for layer in (visible, *hidden):
@@ -99,7 +99,7 @@ def _pass_over_machine(visible: Message, layers: Sequence[Message]) -> None:
         layer.skip()
 
 
-def _join_machine(visible: Message, layers: Sequence[Message], reading: Reading) -> None:
+def _merge_rbm_pair(visible: Message, layers: Sequence[Message], request: ImportRequest) -> None:
     """Give the hidden layer all three params, and cut the connection that leads back from it."""
     partners = [
         layer for layer in layers if kind_of(layer) == "hidden" and layer.name in visible.srclayers
@@ -118,7 +118,7 @@ def _join_machine(visible: Message, layers: Sequence[Message], reading: Reading)
     if visible.rbm_conf.hdim != hidden.rbm_conf.hdim:
         raise InputError(f'its hdim differs from that of "{hidden.name}"')
     cause = "no effect on the visible layer, as in SINGA"
-    note_fields(visible.rbm_conf, ["gaussian", "bias_term"], reading, cause)
+    note_ignored(visible.rbm_conf, ["gaussian", "bias_term"], request, cause)
     for layer in (visible, hidden):
         layer.pop("param")
     for param in (weight, visible_bias, bias):

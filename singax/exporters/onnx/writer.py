@@ -10,11 +10,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+import singax.exporters.onnx.rules  # noqa: F401 (it registers the rules)
 from singax.base.errors import InputError, import_extra
 from singax.base.files import replacing, writing
 from singax.base.version import __version__
-from singax.exporters.onnx.fusion import fused
-from singax.exporters.onnx.tensors import Body, Tensor, is_static, ordered, placeholder
+from singax.exporters.onnx.fusion import fuse_operators
+from singax.exporters.onnx.tensors import Body, Tensor, is_static, placeholder, topological_order
 from singax.exporters.onnx.translation import translate
 from singax.exporters.onnx.views import view
 from singax.exporters.portable import Portable
@@ -32,7 +33,7 @@ def write_onnx(model: Portable, path: Path) -> list[Path]:
     results = translate(model.jaxpr, map(view, inputs.values()), outermost=True)
     outputs = [result.full() for result in results]
     _check_supported(model, outputs)
-    writer = _Writer(onnx, inputs, dict(zip(model.outputs, fused(outputs), strict=True)))
+    writer = _Writer(onnx, inputs, dict(zip(model.outputs, fuse_operators(outputs), strict=True)))
     proto = onnx.helper.make_model(
         writer.graph(model.name),
         opset_imports=[onnx.helper.make_opsetid("", OPSET)],
@@ -59,7 +60,7 @@ def write_onnx(model: Portable, path: Path) -> list[Path]:
 
 def _check_supported(model: Portable, outputs: Sequence[Tensor]) -> None:
     missing: dict[str, str] = {}
-    for tensor in ordered(outputs):
+    for tensor in topological_order(outputs):
         if tensor.op == "Unsupported":
             missing.setdefault(tensor.scope or "", tensor.attributes["what"])
     hint = "export .stablehlo, or only the layers before it with --layer"
@@ -93,12 +94,12 @@ class _Writer:
         self._taken, self._counts = {*inputs, *outputs}, Counter[str]()
         self._seen: dict[Any, str] = {}
         self._nodes: dict[Body | None, list[Any]] = defaultdict(list)
-        tensors = list(ordered(outputs.values()))
+        tensors = list(topological_order(outputs.values()))
         self._bodies = [tensor.body for tensor in tensors if tensor.body]  # inner ones first
-        self._within: dict[Tensor, set[Body]] = defaultdict(set)
+        self._loop_bodies: dict[Tensor, set[Body]] = defaultdict(set)
         for body in self._bodies:
             for tensor in body.inputs:
-                self._names[tensor], self._within[tensor] = self._fresh("turn"), {body}
+                self._names[tensor], self._loop_bodies[tensor] = self._unique_name("turn"), {body}
         for tensor in tensors:
             if tensor not in self._names:
                 self._add(tensor)
@@ -107,8 +108,12 @@ class _Writer:
         return self._graph(name, None, self._inputs, self._outputs)
 
     def _add(self, tensor: Tensor) -> None:
-        within = {body for read in tensor.reads for body in self._within[read]} - {tensor.body}
-        self._within.update((each, set(filter(None, within))) for each in (tensor, *tensor.parts))
+        loop_bodies = {body for read in tensor.reads for body in self._loop_bodies[read]} - {
+            tensor.body
+        }
+        self._loop_bodies.update(
+            (each, set(filter(None, loop_bodies))) for each in (tensor, *tensor.parts)
+        )
         if tensor.value is not None:
             digest = hashlib.sha256(np.ascontiguousarray(tensor.value).data).digest()
             key: Any = tensor.shape, tensor.dtype, digest
@@ -121,19 +126,19 @@ class _Writer:
         self._names[tensor] = self._seen[key]
 
     def _new(self, tensor: Tensor) -> str:
-        name = self._fresh(f"{tensor.scope}/{tensor.op}" if tensor.scope else tensor.op)
+        name = self._unique_name(f"{tensor.scope}/{tensor.op}" if tensor.scope else tensor.op)
         if tensor.value is not None:
             self.constants[name] = tensor.value
             return name
         results = [self._wanted.get(tensor, name)]
         if tensor.parts:
-            results = [self._wanted.get(part) or self._fresh(name) for part in tensor.parts]
+            results = [self._wanted.get(part) or self._unique_name(name) for part in tensor.parts]
             self._names.update(zip(tensor.parts, results, strict=True))
         op, reads = tensor.op, [self._names[x] for x in tensor.inputs]
         attributes = {key: self._attribute(value, name) for key, value in tensor.attributes.items()}
         if op == "Batch":
             op, reads, attributes = "Shape", list(self._inputs)[:1], {"end": 1}
-        home = next((body for body in self._bodies if body in self._within[tensor]), None)
+        home = next((body for body in self._bodies if body in self._loop_bodies[tensor]), None)
         self._nodes[home].append(self._helper.make_node(op, reads, results, name, **attributes))
         return results[0]
 
@@ -145,7 +150,7 @@ class _Writer:
         made, outputs = {name for n in self._nodes[value] for name in n.output}, {}
         for tensor in value.outputs:
             own = self._names[tensor] in made and self._names[tensor] not in outputs
-            outputs[self._names[tensor] if own else self._fresh("turn")] = tensor
+            outputs[self._names[tensor] if own else self._unique_name("turn")] = tensor
         return self._graph(owner, value, {self._names[x]: x for x in value.inputs}, outputs)
 
     def _graph(
@@ -159,15 +164,15 @@ class _Writer:
         copies = [
             self._helper.make_node("Identity", [v], [k]) for k, v in sources.items() if k != v
         ]
-        ends = ([self._described(*pair) for pair in side.items()] for side in (inputs, outputs))
+        ends = ([self._value_info(*pair) for pair in side.items()] for side in (inputs, outputs))
         return self._helper.make_graph(self._nodes[body] + copies, name, *ends)
 
-    def _described(self, name: str, tensor: Tensor) -> Any:
+    def _value_info(self, name: str, tensor: Tensor) -> Any:
         shape = [int(size) if is_static([size]) else str(size) for size in tensor.shape]
         dtype = self._helper.np_dtype_to_tensor_dtype(tensor.dtype)
         return self._helper.make_tensor_value_info(name, dtype, shape)
 
-    def _fresh(self, stem: str) -> str:
+    def _unique_name(self, stem: str) -> str:
         name = stem
         while name in self._taken:
             self._counts[stem] += 1

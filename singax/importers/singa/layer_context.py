@@ -9,10 +9,10 @@ import pydantic
 from singax.base.errors import InputError
 from singax.graph import Node
 from singax.graph.shapes import ShapeInference, Signature
-from singax.importers.protobuf import Message
-from singax.importers.settings import typed
-from singax.importers.singa.params import Params
-from singax.importers.translation import Reading, Shape, table
+from singax.importers.protobuf.fields import with_type
+from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest, Shape, table
+from singax.importers.singa.params import ParamTranslator
 from singax.job.document import Table
 from singax.job.sections.net import ENTRY_KEYS
 from singax.layers import LAYERS
@@ -41,7 +41,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Shared:
+class NetContext:
     """What the phases of a net have in common.
 
     Attributes:
@@ -51,20 +51,20 @@ class Shared:
         vocabulary: The number of different tokens, where the data tells.
     """
 
-    reading: Reading
-    params: Params
+    request: ImportRequest
+    params: ParamTranslator
     names: Collection[str]
-    early: bool
+    early_dialect: bool
     contrastive: bool
     vocabulary: int | None
     inference: ShapeInference
 
 
-class Builder:
+class LayerContext:
     """The entries of one phase. ``layer`` is the one being translated."""
 
-    def __init__(self, shared: Shared, layer: Message) -> None:
-        self.shared, self.reading = shared, shared.reading
+    def __init__(self, shared: NetContext, layer: Message) -> None:
+        self.shared, self.request = shared, shared.request
         self.layer = layer
         self.entries: dict[str, Table] = {}
 
@@ -85,7 +85,7 @@ class Builder:
         return Value(name, _row(found), sources[0].steps)
 
     def options(self, kind: str, **options: object) -> Table:
-        return typed(kind, table(self.layer.position, **options))
+        return with_type(kind, table(self.layer.position, **options))
 
     def flat(self, x: Value) -> Value:
         """``x`` with one axis of features, in each copy."""

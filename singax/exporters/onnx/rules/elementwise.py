@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from singax.exporters.onnx.tensors import Tensor, cast, constant, node, reshape, with_rank
-from singax.exporters.onnx.translation import Equation, evaluated, rule, stored_type
+from singax.exporters.onnx.translation import Equation, fold_constants, onnx_dtype, rule
 from singax.exporters.onnx.views import View, common_order
 
 Formula: TypeAlias = Callable[..., Tensor]
@@ -31,25 +31,25 @@ _COMPARISONS = {
 
 def formula(*primitives: str) -> Callable[[Formula], Formula]:
     def register(function: Formula) -> Formula:
-        rule(*primitives, folds=True)(functools.partial(_applied, function))
+        rule(*primitives, folds=True)(functools.partial(_apply_formula, function))
         return function
 
     return register
 
 
-def _applied(function: Formula, equation: Equation, *operands: View) -> View:
+def _apply_formula(function: Formula, equation: Equation, *operands: View) -> View:
     order = common_order(operands)
-    tensors = [_least(x.compact(order if x.ndim else ())) for x in operands]
+    tensors = [_smallest_constant(x.compact(order if x.ndim else ())) for x in operands]
     if all(x.is_constant for x in operands):
         arrays: list[Any] = [x.value for x in tensors]
-        (result,) = evaluated(equation, np.broadcast_arrays(*arrays))
+        (result,) = fold_constants(equation, np.broadcast_arrays(*arrays))
     else:
         result = function(*tensors, **{k: v for k, v in equation.params.items() if k in _SETTINGS})
     result = reshape(result, with_rank(result.shape, len(order)))
     return View(result, order, equation.outvars[0].aval.shape)
 
 
-def _least(x: Tensor) -> Tensor:
+def _smallest_constant(x: Tensor) -> Tensor:
     """The smallest constant that broadcasts to the same values."""
     if (value := x.value) is None or not value.size:
         return x
@@ -154,7 +154,7 @@ def _select(which: Tensor, first: Tensor, *others: Tensor) -> Tensor:
 
 @rule("convert_element_type", folds=True)
 def _convert(equation: Equation, x: View) -> View:
-    return replace(x, tensor=cast(x.tensor, stored_type(equation.params["new_dtype"])))
+    return replace(x, tensor=cast(x.tensor, onnx_dtype(equation.params["new_dtype"])))
 
 
 @rule("stop_gradient", "copy", "name", "device_put", "optimization_barrier", folds=True)

@@ -10,7 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from singax.base.errors import Problems, suggest
 from singax.base.position import Position
-from singax.importers.text_format import Entry, Quoted
+from singax.importers.protobuf.text_format import Entry, Quoted
 
 _RANGES = {
     Field.TYPE_INT32: range(-(2**31), 2**31),
@@ -28,11 +28,11 @@ class Message:
     that a translator cannot drop a setting by forgetting it.
     """
 
-    def __init__(self, descriptor: Any, position: Position, words: frozenset[str]) -> None:
+    def __init__(self, descriptor: Any, position: Position, word_fields: frozenset[str]) -> None:
         self.position = position
         self.unknown: list[Entry] = []
         """The fields that the schema lacks, as they were written."""
-        self._descriptor, self._words = descriptor, words
+        self._descriptor, self._word_fields = descriptor, word_fields
         self._values: dict[str, list[tuple[Any, Position]]] = {}
         self._read: set[str] = set()
 
@@ -45,12 +45,12 @@ class Message:
         field = self._descriptor.fields_by_name[name]
         self._read.add(name)
         values = [value for value, _ in self._values.get(name, ())]
-        if _repeated(field):
+        if _is_repeated(field):
             return tuple(values)
         if values:
             return values[0]
         if field.message_type:
-            return Message(field.message_type, self.position, self._words)
+            return Message(field.message_type, self.position, self._word_fields)
         if field.enum_type:
             return field.enum_type.values_by_number[field.default_value].name
         default = field.default_value
@@ -74,7 +74,7 @@ class Message:
             name: [v.content() if isinstance(v, Message) else v for v, _ in values]
             for name, values in self._values.items()
         }
-        return known, list(map(_written, self.unknown))
+        return known, list(map(_entry_content, self.unknown))
 
     def at(self, name: str, index: int = 0) -> Position:
         """Where a field was written, or else where this message starts."""
@@ -84,7 +84,9 @@ class Message:
     def put(self, name: str, value: Any, position: Position) -> None:
         """Set a field, or append to a repeated one: for bringing old syntax up to date."""
         kept = (
-            self._values.get(name, []) if _repeated(self._descriptor.fields_by_name[name]) else []
+            self._values.get(name, [])
+            if _is_repeated(self._descriptor.fields_by_name[name])
+            else []
         )
         self._values[name] = [*kept, (value, position)]
         self._read.discard(name)
@@ -96,8 +98,10 @@ class Message:
     def child(self, name: str) -> "Message":
         """The message in a field, which is set now if it was not; of a repeated field, a new one."""
         field = self._descriptor.fields_by_name[name]
-        if _repeated(field) or not self.has(name):
-            self.put(name, Message(field.message_type, self.position, self._words), self.position)
+        if _is_repeated(field) or not self.has(name):
+            self.put(
+                name, Message(field.message_type, self.position, self._word_fields), self.position
+            )
         found: Message = self._values[name][-1][0]
         return found
 
@@ -107,7 +111,7 @@ class Message:
             self.unknown = []
         for name in names or self.given():
             self._read.add(name)
-            for inner in self._inner(name):
+            for inner in self._submessages(name):
                 inner.skip()
 
     def report_unread(self, problems: Problems, subject: str = "") -> None:
@@ -121,7 +125,7 @@ class Message:
             if name not in self._read:
                 problems.add(f'{prefix}"{name}" is not supported here', self.at(name))
                 continue
-            for inner in self._inner(name):
+            for inner in self._submessages(name):
                 label = inner._values.get("name")
                 named = f'{name.removesuffix("s")} "{label[0][0]}"' if label else name
                 inner.report_unread(problems, f"{prefix}{named}")
@@ -132,20 +136,26 @@ class Message:
             name, at = entry.name, entry.position
             if (field := self._descriptor.fields_by_name.get(name)) is None:
                 self.unknown.append(entry)
-            elif self.has(name) and not _repeated(field):
+            elif self.has(name) and not _is_repeated(field):
                 detail = f"it is first given at {self.at(name)}"
                 problems.add(f'"{name}" is given twice', at, detail=detail, hint="keep one")
-            elif (value := self._parsed(field, entry, problems)) is not None:
+            elif (value := self._parse_value(field, entry, problems)) is not None:
                 self._values.setdefault(name, []).append((value, at))
         return self
 
-    def _parsed(self, field: Any, entry: Entry, problems: Problems) -> Any:
+    def _parse_value(self, field: Any, entry: Entry, problems: Problems) -> Any:
         value, hint = entry.value, None
         if field.message_type and isinstance(value, tuple):
-            return Message(field.message_type, entry.position, self._words).fill(value, problems)
+            return Message(field.message_type, entry.position, self._word_fields).fill(
+                value, problems
+            )
         if isinstance(value, str) and not field.message_type:
             try:
-                return str(value) if field.full_name in self._words else _scalar(field, value)
+                return (
+                    str(value)
+                    if field.full_name in self._word_fields
+                    else _parse_scalar(field, value)
+                )
             except (ValueError, KeyError, OverflowError):
                 hint = suggest(value, field.enum_type.values_by_name) if field.enum_type else None
         shown = "a block" if isinstance(value, tuple) else value[:60]
@@ -155,22 +165,22 @@ class Message:
         problems.add(message, entry.position, hint=hint)
         return None
 
-    def _inner(self, name: str) -> Iterator["Message"]:
+    def _submessages(self, name: str) -> Iterator["Message"]:
         return (value for value, _ in self._values.get(name, ()) if isinstance(value, Message))
 
 
-def _written(entry: Entry) -> object:
+def _entry_content(entry: Entry) -> object:
     value = entry.value
-    return entry.name, value if isinstance(value, str) else list(map(_written, value))
+    return entry.name, value if isinstance(value, str) else list(map(_entry_content, value))
 
 
-def _repeated(field: Any) -> bool:
+def _is_repeated(field: Any) -> bool:
     if hasattr(field, "is_repeated"):  # protobuf 7 dropped `label`, and 5 has nothing else
         return bool(field.is_repeated)
     return bool(field.label == Field.LABEL_REPEATED)
 
 
-def _scalar(field: Any, text: str) -> Any:
+def _parse_scalar(field: Any, text: str) -> Any:
     if isinstance(text, Quoted) != (field.type in (Field.TYPE_STRING, Field.TYPE_BYTES)):
         raise ValueError(text)
     if isinstance(text, Quoted):

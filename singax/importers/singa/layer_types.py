@@ -1,7 +1,7 @@
 """SINGA's layer types. Those that differ only in their implementation are one kind."""
 
-from singax.importers.protobuf import Message
-from singax.importers.singa.schema import known
+from singax.importers.protobuf.message import Message
+from singax.importers.singa.schema import lookup_enum
 
 _TYPES = {
     "records": "kRecordInput kProtoRecord",
@@ -49,7 +49,7 @@ LABELLED = ("softmax_loss", "accuracy")
 
 
 def kind_of(layer: Message) -> str | None:
-    return known(layer.type, KINDS)
+    return lookup_enum(layer.type, KINDS)
 
 
 def subject(layer: Message) -> str:

@@ -13,7 +13,7 @@ Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ImportRequest:
     """How to read a foreign file: what the user says beside it, and the notes made on the way."""
 
     file: Path
@@ -65,7 +65,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ImportedData:
     """A file's data layers, as a job's ``data`` section."""
 
     section: Table | None

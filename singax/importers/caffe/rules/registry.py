@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from singax.importers.caffe.layer_context import Site, Value
+from singax.importers.caffe.layer_context import LayerContext, Value
 
-Translate = Callable[[Site], Sequence[Value]]
-Span = tuple[int, int | None]
+Translate = Callable[[LayerContext], Sequence[Value]]
+CountRange = tuple[int, int | None]
 
 
 @dataclass(frozen=True)
@@ -18,10 +18,10 @@ class Rule:
     """
 
     translate: Translate
-    bottoms: Span
-    tops: Span
-    measure: bool
-    foreign: bool = False
+    bottoms: CountRange
+    tops: CountRange
+    is_metric: bool
+    user_mapped: bool = False
 
 
 RULES: dict[str, Rule] = {}
@@ -30,14 +30,14 @@ RULES: dict[str, Rule] = {}
 def rule(
     types: str,
     *,
-    bottoms: Span = (1, 1),
-    tops: Span = (1, 1),
-    measure: bool = False,
+    bottoms: CountRange = (1, 1),
+    tops: CountRange = (1, 1),
+    is_metric: bool = False,
 ) -> Callable[[Translate], Translate]:
     """Register a function for the ``types``, which are names between spaces."""
 
     def register(translate: Translate) -> Translate:
-        RULES.update(dict.fromkeys(types.split(), Rule(translate, bottoms, tops, measure)))
+        RULES.update(dict.fromkeys(types.split(), Rule(translate, bottoms, tops, is_metric)))
         return translate
 
     return register

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from jax import lax
 
-from singax.exporters.onnx.rearranging import counting
-from singax.exporters.onnx.tensors import Body, constant, parts, placeholder
-from singax.exporters.onnx.translation import Equation, rewritten, rule, translate
+from singax.exporters.onnx.rules.shapes import arange
+from singax.exporters.onnx.tensors import Body, constant, multi_output_node, placeholder
+from singax.exporters.onnx.translation import Equation, rule, translate, translate_function
 from singax.exporters.onnx.views import View, view
 
 
@@ -30,7 +30,9 @@ def _platform(equation: Equation) -> View:
 def _branch(equation: Equation, index: View, *operands: View) -> list[View]:
     """All branches are computed and one is kept, as under `jax.vmap`."""
     results = [translate(branch, operands) for branch in equation.params["branches"]]
-    return [rewritten(lax.select_n, index, *cases)[0] for cases in zip(*results, strict=True)]
+    return [
+        translate_function(lax.select_n, index, *cases)[0] for cases in zip(*results, strict=True)
+    ]
 
 
 def _placeholders(like: Sequence[View], *, stacked: bool = False) -> list[View]:
@@ -51,7 +53,7 @@ def _scan(equation: Equation, *operands: View) -> list[View]:
     fixed, start = operands[:first], operands[first : first + carried]
     sequences = operands[first + carried :]
     # ONNX takes the number of turns from a sequence, so there must be one.
-    scanned = sequences or [view(counting(given["length"], np.int32))]
+    scanned = sequences or [view(arange(given["length"], np.int32))]
     inputs = _placeholders(start) + _placeholders(scanned, stacked=True)
     outputs = translate(given["jaxpr"], [*fixed, *inputs[: carried + len(sequences)]])
     shapes = [variable.aval.shape for variable in equation.outvars]
@@ -61,7 +63,10 @@ def _scan(equation: Equation, *operands: View) -> list[View]:
         settings |= {f"scan_{side}_directions": (1,) * n for side, n in counts.items() if n}
     results = zip(shapes, (y.dtype for y in outputs), strict=True)
     return list(
-        map(view, parts("Scan", [x.full() for x in (*start, *scanned)], results, **settings))
+        map(
+            view,
+            multi_output_node("Scan", [x.full() for x in (*start, *scanned)], results, **settings),
+        )
     )
 
 
@@ -71,13 +76,18 @@ def _while(equation: Equation, *operands: View) -> list[View]:
     first, second = given["cond_nconsts"], given["cond_nconsts"] + given["body_nconsts"]
     start = operands[second:]
 
-    def goes_on(carry: Sequence[View]) -> list[View]:
+    def condition(carry: Sequence[View]) -> list[View]:
         return translate(given["cond_jaxpr"], [*operands[:first], *carry])
 
-    heading = [view(constant(np.iinfo(np.int64).max)), *goes_on(start)]
-    inputs = _placeholders([*heading, *start])
+    loop_control = [view(constant(np.iinfo(np.int64).max)), *condition(start)]
+    inputs = _placeholders([*loop_control, *start])
     carry = translate(given["body_jaxpr"], [*operands[first:second], *inputs[2:]])
-    body, results = _body(inputs, [*goes_on(carry), *carry]), [(x.shape, x.dtype) for x in start]
+    body, results = _body(inputs, [*condition(carry), *carry]), [(x.shape, x.dtype) for x in start]
     return list(
-        map(view, parts("Loop", [x.full() for x in (*heading, *start)], results, body=body))
+        map(
+            view,
+            multi_output_node(
+                "Loop", [x.full() for x in (*loop_control, *start)], results, body=body
+            ),
+        )
     )

@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from singax.exporters.onnx.rearranging import squeezed
+from singax.exporters.onnx.rules.shapes import squeezed
 from singax.exporters.onnx.tensors import node
-from singax.exporters.onnx.translation import Equation, rewritten, rule
+from singax.exporters.onnx.translation import Equation, rule, translate_function
 from singax.exporters.onnx.views import View, view
 
 _Mode = lax.GatherScatterMode
@@ -44,15 +44,15 @@ def _gather(equation: Equation, x: View, indices: View) -> View | list[View]:
         or given["slice_sizes"][1:] != x.shape[1:]
         or given["mode"] != _Mode.PROMISE_IN_BOUNDS
     ):
-        return rewritten(functools.partial(_any_gather, **given), x, indices)
-    axis, table, rows = x.place(0), x.unmoved, squeezed(indices, [rank]).full()
+        return translate_function(functools.partial(_general_gather, **given), x, indices)
+    axis, table, rows = x.tensor_axis(0), x.untransposed, squeezed(indices, [rank]).full()
     shape = (*table.shape[:axis], *rows.shape, *table.shape[axis + 1 :])
     others = [rank + a - 1 for a in x.order]
     order = (*others[:axis], *range(rank), *others[axis + 1 :])
     return view(node("Gather", table, rows, shape=shape, axis=axis), order)
 
 
-def _any_gather(
+def _general_gather(
     x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Any, **given: Any
 ) -> Array:
     numbers, sizes, rank = dimension_numbers, slice_sizes, indices.ndim - 1
@@ -91,7 +91,7 @@ def _dynamic_slice(equation: Equation, x: View, *starts: View) -> list[View]:
                 x = _take_along(x, start + lax.iota(np.int32, size), axis)
         return x
 
-    return rewritten(sliced, x, *starts)
+    return translate_function(sliced, x, *starts)
 
 
 @rule("dynamic_update_slice")
@@ -107,7 +107,7 @@ def _dynamic_update_slice(equation: Equation, *operands: View) -> list[View]:
                 inside &= lax.broadcast_in_dim(wanted == nearest, x.shape, [axis])
         return jnp.where(inside, update, x)
 
-    return rewritten(updated, *operands)
+    return translate_function(updated, *operands)
 
 
 @rule("scatter", "scatter-add", "scatter-mul", "scatter-min", "scatter-max")
@@ -121,11 +121,11 @@ def _scatter(equation: Equation, x: View, indices: View, updates: View) -> list[
 
     def flattened(x: Array, indices: Array, updates: Array) -> tuple[Array, Array, Array]:
         places = lax.iota(np.int32, count).reshape(x.shape) + 1
-        reading = lax.GatherDimensionNumbers(*numbers)
-        targets = lax.gather(places, indices, reading, sizes, mode=mode, fill_value=0)
+        gather_numbers = lax.GatherDimensionNumbers(*numbers)
+        targets = lax.gather(places, indices, gather_numbers, sizes, mode=mode, fill_value=0)
         return jnp.pad(x.ravel(), (1, 0)), targets.ravel(), updates.ravel()
 
-    flat = [each.full() for each in rewritten(flattened, x, indices, updates)]
+    flat = [each.full() for each in translate_function(flattened, x, indices, updates)]
     reduction = equation.primitive.name.partition("-")[2] or "none"
     result = node("ScatterElements", *flat, shape=flat[0].shape, reduction=reduction)
-    return rewritten(lambda y: lax.slice(y, [1], y.shape).reshape(x.shape), view(result))
+    return translate_function(lambda y: lax.slice(y, [1], y.shape).reshape(x.shape), view(result))

@@ -13,10 +13,8 @@ from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
-from singax.importers.message import Message
-from singax.importers.text_format import parse_entries, read_entries
-
-__all__ = ["Message", "Schema"]
+from singax.importers.protobuf.message import Message
+from singax.importers.protobuf.text_format import parse_entries, read_entries
 
 MAX_BINARY_BYTES = 2**31 - 1
 """The format's own limit."""
@@ -64,7 +62,7 @@ class Schema:
 
     def new(self, name: str, position: Position) -> Message:
         """An empty message."""
-        return Message(self._descriptor(name), position, self._words)
+        return Message(self._descriptor(name), position, self._word_fields)
 
     def message_class(self, name: str) -> Any:
         """The runtime's own class, for reading and writing the binary form."""
@@ -100,7 +98,7 @@ class Schema:
         return found
 
     @cached_property
-    def _words(self) -> frozenset[str]:
+    def _word_fields(self) -> frozenset[str]:
         return frozenset(
             f"{owner}.{field[2]}" for owner, field in self._fields if field[3] == "word"
         )
