@@ -1,42 +1,46 @@
-"""Opening a job, whoever's format it is in."""
+"""Loading a job from a file of any format: detect the format, then call its reader.
+
+singax's own YAML and JSON go to `singax.job.load`, and other frameworks' files to `singax.importers`.
+The importers are imported only when they are needed, so that an ordinary job starts without them.
+"""
 
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from singax.base.errors import InputError, Problems
+from singax.base.errors import InputError, Problem, Problems
 from singax.base.files import display_path, reading
 from singax.base.position import Position
-from singax.importers.classifier_loss import fit_to_data, inputs_of, with_classifier_loss
-from singax.importers.inputs import overridden, read_fragment, resolve_data
-from singax.importers.request import ImportRequest
-from singax.job import Job
+from singax.job import Job, read_job
 from singax.job.document import Table
+from singax.job.fragment import fit_to_data, override_data, read_fragment
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
 from singax.job.overlay import overlaid, with_override
 
 log = logging.getLogger("singax")
 
 PathLike = str | os.PathLike[str]
-Kind = Literal["caffe net", "caffe solver", "singa"]
+Override = str | tuple[str, Any]
+Format = Literal["singax", "caffe net", "caffe solver", "singa"]
 
-_OUR_SUFFIXES = (".yaml", ".yml", ".json")
-_FOREIGN_SUFFIXES: dict[str, Kind] = {".prototxt": "caffe net", ".conf": "singa"}
-_TELLING_FIELDS: dict[Kind, tuple[str, ...]] = {
+_NATIVE_SUFFIXES = (".yaml", ".yml", ".json")
+_PROTOBUF_SUFFIXES: dict[str, Format] = {".prototxt": "caffe net", ".conf": "singa"}
+_TOP_LEVEL_FIELDS: dict[Format, tuple[str, ...]] = {
     "singa": ("neuralnet", "model", "cluster", "updater", "train_steps", "nworker_groups"),
     "caffe solver": ("net", "net_param", "train_net", "train_net_param", "base_lr", "max_iter"),
     "caffe net": ("layer", "layers", "input"),
 }
-_FLAGS = {"layers": "--map-layer", "stages": "--stage", "input_shape": "--input-shape"}
-_OPTIONS: dict[Kind | None, tuple[str, ...]] = {
-    None: (),
+"""The fields by which a protobuf text file is recognised. The first format that matches wins."""
+_FORMAT_OPTIONS: dict[Format, tuple[str, ...]] = {
+    "singax": (),
     "singa": ("root", "input_shape", "until", "layers", "cluster"),
     "caffe net": ("root", "input_shape", "until", "layers", "stages", "level"),
     "caffe solver": ("root", "input_shape", "until", "layers", "stages", "level"),
 }
+"""The options that each format takes, beside ``data`` and ``weights``."""
+_FLAGS = {"layers": "--map-layer", "stages": "--stage", "input_shape": "--input-shape"}
 
 
 class JobOptions(TypedDict, total=False):
@@ -81,59 +85,43 @@ def load_for_training(
     return job
 
 
+def without_missing_weights(job: Job) -> Job:
+    """Drop an imported job's ``init_from`` if its weight files are missing, and log a note.
+
+    A Caffe solver or SINGA job often names weights that are long gone. Commands that only inspect
+    the job should still work.
+    """
+    paths = job.train.init_from.paths if job.origin and job.train.init_from else ()
+    if not (missing := [path for path in paths if not os.path.exists(path)]):  # noqa: PTH110
+        return job
+    absent = ", ".join(map(display_path, missing))
+    log.info("note: %s cannot be found; training will need --weights in its place", absent)
+    return read_job(job, {"train.init_from": None})
+
+
 def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, training: bool) -> Job:
     given: dict[str, Any] = {k: v for k, v in options.items() if v not in (None, (), [], {})}
-    weights = _paths(given.pop("weights", ()))
     path = Path(source) if isinstance(source, str | os.PathLike) else None
-    kind = _kind(path) if path else None
-    if unfit := [key for key in given if key not in ("data", *_OPTIONS[kind])]:
-        flags = ", ".join(_FLAGS.get(key, f"--{key}") for key in unfit)
-        raise InputError(f"{flags} cannot be used with a {(kind or 'singax').split()[0]} job")
-    changes = listed_overrides(overrides)
-    if kind or given or weights:
-        early = [change for change in changes if (kind or given) and _is_of_data(change)]
-        how = _reading(path or Path("job"), given, training, early)
-        late = [change for change in changes if not any(change is other for other in early)]
-        job = build_job(lambda problems: _document(source, kind, how, weights, problems), late)
-        for note in how.notes:
-            log.info("note: %s%s", f"{note.position}: " if note.position else "", note.message)
-        job = with_classifier_loss(job) if how.data else job
-    elif isinstance(source, Job) and not changes:
-        job = source
-    else:
-        job = build_job(lambda problems: job_document(source, problems), changes)
+    file_format = _detect_format(path) if path else "singax"
+    _check_options(given, file_format)
+    if file_format == "singax" and not given:
+        return read_job(source, listed_overrides(overrides))
+    reader = _DocumentReader(source, file_format, given, listed_overrides(overrides), training)
+    job = build_job(reader.read, reader.remaining_overrides)
+    for note in reader.notes:
+        log.info("note: %s%s", f"{note.position}: " if note.position else "", note.message)
+    if job.origin and "data" in given:
+        from singax.importers.classifier_loss import with_classifier_loss
+
+        return with_classifier_loss(job)
     return job
 
 
-def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    several = [given] if isinstance(given, str | os.PathLike) else given
-    return [Path(path).absolute() for path in several]
-
-
-def _is_of_data(override: str | tuple[str, Any]) -> bool:
-    key = override.partition("=")[0] if isinstance(override, str) else override[0]
-    return key.strip().partition(".")[0] == "data"
-
-
-def _reading(
-    file: Path, given: dict[str, Any], training: bool, overrides: list[Any]
-) -> ImportRequest:
-    fields: dict[str, Any] = given | {
-        key: Path(given[key]) for key in given.keys() & {"data", "root", "cluster"}
-    }
-    if isinstance(fields.get("stages"), str):
-        fields["stages"] = [fields["stages"]]
-    fields |= {key: tuple(fields[key]) for key in given.keys() & {"input_shape", "stages"}}
-    if "root" in fields and not os.path.isdir(fields["root"]):  # noqa: PTH112 (it never raises)
-        raise InputError(f"--root {fields['root']}: there is no such folder")
-    return ImportRequest(file, training=training, data_overrides=tuple(overrides), **fields)
-
-
-def _kind(path: Path) -> Kind | None:
-    """Whose file this is, by its content where the name does not say that it is ours."""
+def _detect_format(path: Path) -> Format:
+    """The format of a job file: by its suffix if that is YAML's or JSON's, otherwise by content."""
     suffix, at = path.suffix.lower(), Position(display_path(path))
-    if suffix in _OUR_SUFFIXES or os.path.isdir(path):  # noqa: PTH112
-        return None
+    if suffix in _NATIVE_SUFFIXES or os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        return "singax"
     if {".caffemodel", ".solverstate"} & {part.lower() for part in path.suffixes}:
         hint = "give the net's or solver's .prototxt, and a .caffemodel with --weights"
         raise InputError("this holds a model's numbers, and is not its definition", at, hint=hint)
@@ -144,53 +132,128 @@ def _kind(path: Path) -> Kind | None:
     try:
         names = {entry.name for entry in read_entries(path)}
     except InputError:
-        if any(part.lower() in _FOREIGN_SUFFIXES for part in path.suffixes):
+        if any(part.lower() in _PROTOBUF_SUFFIXES for part in path.suffixes):
             raise
-        return None
-    if not names and suffix in _FOREIGN_SUFFIXES:
+        return "singax"
+    if not names and suffix in _PROTOBUF_SUFFIXES:
         raise InputError("the file is empty", at)
-    found = (kind for kind, fields in _TELLING_FIELDS.items() if names.intersection(fields))
-    return next(found, _FOREIGN_SUFFIXES.get(suffix))
+    for file_format, fields in _TOP_LEVEL_FIELDS.items():
+        if names.intersection(fields):
+            return file_format
+    return _PROTOBUF_SUFFIXES.get(suffix, "singax")
 
 
-def _document(
-    source: JobLike, kind: Kind | None, how: ImportRequest, weights: list[Path], problems: Problems
-) -> Table:
-    document = _translated(kind, how, problems) if kind else _ours(source, how, problems)
-    problems.check()
-    if unused := [key for key in how.layers if key not in how.mapped]:
-        raise InputError(f'--map-layer: no layer of the net has the name or type "{unused[0]}"')
-    if kind or how.data:
-        document = fit_to_data(document, how)
-    if how.data:
-        fragment = read_fragment(how.data)
-        document = overlaid(document, fragment.pick(key for key in fragment if key != "data"))
-    if weights:
-        path = weights[0] if len(weights) == 1 else weights
-        document = with_override(document, ("train.init_from.path", path), problems, "--weights")
-        document["train"]["init_from"].pop("hub", None)
-    return document
+def _check_options(given: Mapping[str, Any], file_format: Format) -> None:
+    allowed = ("data", "weights", *_FORMAT_OPTIONS[file_format])
+    if refused := [key for key in given if key not in allowed]:
+        flags = ", ".join(_FLAGS.get(key, f"--{key}") for key in refused)
+        raise InputError(f"{flags} cannot be used with a {file_format.split()[0]} job")
 
 
-def _translated(kind: Kind, how: ImportRequest, problems: Problems) -> Table:
-    if kind == "singa":
-        from singax.importers.singa.job import translate_job
+class _DocumentReader:
+    """Reads a job's document from a source of any format, and applies ``--data`` and ``--weights``.
 
-        return translate_job(how, problems)
-    from singax.importers.caffe.job import translate_net_file, translate_solver_file
+    Attributes:
+        remaining_overrides: The overrides that `read` does not apply. It takes those of new data,
+            since that data is opened, to learn its shapes, before the document is complete.
+        notes: What the user should know of the translation, although it is no error.
+    """
 
-    return (translate_net_file if kind == "caffe net" else translate_solver_file)(how, problems)
+    def __init__(
+        self,
+        source: JobLike,
+        file_format: Format,
+        options: Mapping[str, Any],
+        overrides: Sequence[Override],
+        training: bool,
+    ) -> None:
+        self._source, self._format, self._options = source, file_format, options
+        self._training = training
+        self._fragment = Path(options["data"]) if "data" in options else None
+        self._new_data = file_format != "singax" or self._fragment is not None
+        self._data_overrides: list[Override] = []
+        self.remaining_overrides: list[Override] = []
+        for override in overrides:
+            if self._new_data and _changes_data(override):
+                self._data_overrides.append(override)
+            else:
+                self.remaining_overrides.append(override)
+        self.notes: list[Problem] = []
 
-
-def _ours(source: JobLike, how: ImportRequest, problems: Problems) -> Table:
-    """One of our own jobs, with the fragment's data in the place of its own."""
-    document = job_document(source, problems)
-    if not how.data:
+    def read(self, problems: Problems) -> Table:
+        if self._format == "singax":
+            document = self._read_native(problems)
+        else:
+            document = self._import(problems)
+        if self._new_data:
+            self.notes.extend(fit_to_data(document))
+        if self._fragment:
+            fragment = read_fragment(self._fragment)
+            document = overlaid(document, fragment.pick(key for key in fragment if key != "data"))
+        if "weights" in self._options:
+            document = _with_weights(document, self._options["weights"], problems)
         return document
-    document = document.pick(document)
-    if inputs := inputs_of(document):
-        section, _ = resolve_data(inputs, replace(how, file=how.data), problems)
-    else:
-        section = overridden(read_fragment(how.data)["data"], how)
-    document.put("data", section, section.position if section else None)
+
+    def _import(self, problems: Problems) -> Table:
+        """Translate another framework's file, with the importer for its format."""
+        from singax.importers.request import ImportRequest
+
+        if self._format == "singa":
+            from singax.importers.singa.job import translate_job as translate
+        elif self._format == "caffe solver":
+            from singax.importers.caffe.job import translate_solver_file as translate
+        else:
+            from singax.importers.caffe.job import translate_net_file as translate
+
+        assert isinstance(self._source, str | os.PathLike)
+        request = ImportRequest.from_options(
+            Path(self._source),
+            self._options,
+            training=self._training,
+            data_overrides=self._data_overrides,
+            notes=self.notes,
+        )
+        document = translate(request, problems)
+        problems.check()
+        request.layer_map.check_all_used()
+        return document
+
+    def _read_native(self, problems: Problems) -> Table:
+        """Read a singax job, with the ``--data`` fragment's data in the place of its own."""
+        document = job_document(self._source, problems)
+        if self._fragment:
+            document = document.pick(document)
+            section = self._fragment_data(self._fragment, document, problems)
+            document.put("data", section, section.position if section else None)
+        problems.check()
+        return document
+
+    def _fragment_data(self, fragment: Path, document: Table, problems: Problems) -> Table | None:
+        """The fragment's ``data`` section. For a converted net it is adapted to the net's inputs."""
+        if "origin" in document:
+            from singax.importers.inputs import converted_job_data, resolve_data
+            from singax.importers.request import ImportRequest
+
+            if imported := converted_job_data(document):
+                request = ImportRequest(
+                    fragment, data=fragment, data_overrides=self._data_overrides, notes=self.notes
+                )
+                return resolve_data(imported, request, problems)[0]
+        return override_data(read_fragment(fragment)["data"], self._data_overrides)
+
+
+def _changes_data(override: Override) -> bool:
+    key = override.partition("=")[0] if isinstance(override, str) else override[0]
+    return key.strip().partition(".")[0] == "data"
+
+
+def _with_weights(
+    document: Table, weights: PathLike | Sequence[PathLike], problems: Problems
+) -> Table:
+    """A copy of a job's document whose ``train.init_from`` names the ``--weights`` files."""
+    several = [weights] if isinstance(weights, str | os.PathLike) else weights
+    paths = [Path(path).absolute() for path in several]
+    override = ("train.init_from.path", paths[0] if len(paths) == 1 else paths)
+    document = with_override(document, override, problems, "--weights")
+    document["train"]["init_from"].pop("hub", None)
     return document

@@ -11,11 +11,12 @@ import numpy as np
 from compare_caffe.real import run_in_caffe
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
+from singax.exporters.caffemodel import caffemodel_bytes
 from singax.importers.caffe.net import translate_net
 from singax.importers.caffe.prototxt import NetState, read_net
 from singax.importers.caffe.schema import SCHEMA
 from singax.importers.caffe.translator import PhaseNet
-from singax.importers.caffe.weights import caffemodel_bytes, read_caffemodel
+from singax.importers.caffe.weights import read_caffemodel
 from singax.importers.request import ImportRequest
 from singax.job.sections import net as net_section
 from singax.job.sections.origin import Origin

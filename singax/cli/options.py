@@ -84,8 +84,7 @@ class JobSource:
 
     def load(self, training: bool = False) -> "Job":
         """Load the job. Except for ``training``, an imported net's data and weights may be absent."""
-        from singax.importers.completion import without_missing_weights
-        from singax.loading import load_for_training, load_job
+        from singax.loading import load_for_training, load_job, without_missing_weights
 
         if training:
             return load_for_training(self.job, self.set or (), **self.options())

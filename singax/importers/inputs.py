@@ -3,8 +3,9 @@
 import math
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,17 +13,39 @@ from pydantic import BaseModel
 from singax.base.errors import InputError, Problems
 from singax.base.files import display_path
 from singax.base.position import Position
-from singax.data import DataSection, Schema
+from singax.data import SOURCES, DataSection, Schema, Source
 from singax.data.encodings.base import Pixels
 from singax.data.load import preview_data as glance
 from singax.data.rows import Rows
-from singax.importers.request import ImportedData, ImportRequest, Shape, table
-from singax.job.document import Table, read_document
-from singax.job.overlay import with_bases, with_override
+from singax.data.sources.adapters import Joined
+from singax.data.sources.synthetic import Declared
+from singax.importers.builder import table
+from singax.importers.request import ImportRequest, Shape
+from singax.job.document import Table
+from singax.job.fragment import override_data, read_fragment
 from singax.job.validation import validate
 
 _SETS = ("train", "validation", "test")
-_JOB_ONLY = ("net", "blocks")
+
+
+@dataclass(frozen=True)
+class ImportedData:
+    """What an imported file says about its data, before the user's options are applied.
+
+    Attributes:
+        section: Its data layers as a ``data`` section, whose fields have the names that the net
+            reads. None if the file only declares its inputs.
+        shapes: One example of each field, channel-first, or None where the file does not tell.
+            Inputs come before labels.
+        paths: The files and folders that the section needs, and the line that names each.
+        pixels: The channel order in which the net takes images with values from 0 to 255, or None
+            if its first field is not such pixels.
+    """
+
+    section: Table | None
+    shapes: Mapping[str, Shape | None]
+    paths: Mapping[Path, Position] = field(default_factory=dict)
+    pixels: Literal["bgr", "rgb"] | None = "rgb"
 
 
 def resolve_data(
@@ -40,32 +63,30 @@ def resolve_data(
         if request.input_shape and request.input_shape not in found:
             message = f"--input-shape is {list(request.input_shape)}, but the data's rows are"
             raise InputError(f"{message} {list(found[0])}", hint="leave the option out")
-        return section, {name: field.shape for name, field in schema.fields.items()}
+        return section, {name: spec.shape for name, spec in schema.fields.items()}
     return None, None
 
 
-def read_fragment(path: Path) -> Table:
-    """What ``--data`` names: some sections of a job, the inside of ``data``, or a whole job."""
-    problems = Problems()
-    fragment = with_bases(read_document(path, problems), problems, (os.path.realpath(path),))
-    problems.check()
-    if "data" not in fragment and "train" in fragment:
-        return table(fragment.position, data=fragment)
-    if not isinstance(fragment.get("data"), Table):
-        hint = "write, for example, data: {train: {type: npz, path: train.npz}}"
-        raise InputError("this fragment has no data section", fragment.position, hint=hint)
-    return fragment.pick(["data"]) if fragment.keys() & _JOB_ONLY else fragment
+def converted_job_data(document: Table) -> ImportedData | None:
+    """What the net of a converted job reads; None for a job whose net is our own."""
+    section = document.get("data")
+    if "origin" not in document or not isinstance(section, Table):
+        return None
+    source = validate(SOURCES.parse, section.get("train"), "data.train", None, Problems())
+    if source is None:
+        return None
+    stored: Any = "bgr" if source.type_name == "datums" else "rgb"
+    return ImportedData(section, _field_shapes(source), pixels=getattr(source, "pixels", stored))
 
 
-def overridden(section: Table, request: ImportRequest) -> Table:
-    """The section with the user's changes, which come before it is judged or adapted."""
-    problems, document = Problems(), table(section.position, data=section)
-    for override in request.data_overrides:
-        document = with_override(document, override, problems)
-    problems.check()
-    if not isinstance(document.get("data"), Table):
-        raise InputError("data should be a mapping of keys", document.at("data"))
-    return document["data"]
+def _field_shapes(source: Source) -> dict[str, Shape | None]:
+    if isinstance(source, Joined):
+        return {
+            name: shape for part in source.sources for name, shape in _field_shapes(part).items()
+        }
+    if isinstance(source, Declared):
+        return dict(source.fields)
+    return dict.fromkeys(getattr(source, "fields", None) or ("x", "y"))
 
 
 def _parse_section(section: Table) -> DataSection:
@@ -101,8 +122,10 @@ def _missing_paths(value: Any) -> Iterator[Path]:
 def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
     own = imported.section or Table(Position(display_path(request.file)))
     if "train" not in own:
-        return overridden(_placeholder_data(own, imported.shapes, imported, request), request)
-    section = _parse_section(own := overridden(own, request))
+        placeholder = _placeholder_data(own, imported.shapes, imported, request)
+        return override_data(placeholder, request.data_overrides)
+    own = override_data(own, request.data_overrides)
+    section = _parse_section(own)
     if not (missing := list(dict.fromkeys(_missing_paths(section)))):
         return own
     if request.training:
@@ -114,7 +137,7 @@ def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
         problems.check()
     shapes, absent = imported.shapes, ", ".join(map(display_path, missing))
     if not any(_missing_paths(section.train)):
-        shapes = {name: field.shape for name, field in _preview(own.pick(["train"]))[1].raw.items()}
+        shapes = {name: spec.shape for name, spec in _preview(own.pick(["train"]))[1].raw.items()}
     at = imported.paths.get(missing[0], own.position)
     result = _placeholder_data(own, shapes, imported, request, f"{absent} cannot be found", at)
     row = list(next(iter(result["train"]["fields"].values())))
@@ -162,7 +185,7 @@ def _placeholder_data(
 def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
     """The fragment's data under the net's names. Plain pixels get the file's own preparation."""
     assert request.data
-    given = overridden(read_fragment(request.data)["data"], request)
+    given = override_data(read_fragment(request.data)["data"], request.data_overrides)
     given = _with_image_size(
         given, request.input_shape or next(iter(imported.shapes.values()), None), request
     )
@@ -214,7 +237,8 @@ def _layout_options(row: Shape, wanted: Shape | None, request: ImportRequest) ->
     if wanted == (*row[-1:], *row[:-1]):
         return {}
     fits = wanted is not None and math.prod(wanted) == math.prod(row)
-    if len(row) == 3 and (row == wanted if fits else row[0] in (1, 3) and row[2] > 4):
+    looks_channel_first = len(row) == 3 and row[0] in (1, 3) and row[2] > 4
+    if (len(row) == 3 and row == wanted) or (looks_channel_first and not fits):
         request.note(f"x has rows of {list(row)}, which are taken to be channel-first already")
         return {"channels": "first"}
     if fits:
@@ -227,7 +251,12 @@ def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, s
     spare = [name for name in ("x", "x2", "y") if name in schema.encodings and name not in wanted]
     fields = {name: name for name in wanted if name in schema.encodings}
     for place, name in enumerate(wanted):
-        choices = ["x"] if place == 0 else ["y"] if place == len(wanted) - 1 else ["x2", "y"]
+        if place == 0:
+            choices = ["x"]
+        elif place == len(wanted) - 1:
+            choices = ["y"]
+        else:
+            choices = ["x2", "y"]
         if name not in fields and (found := next((c for c in choices if c in spare), None)):
             fields[name] = spare.pop(spare.index(found))
     if not wanted or len(fields) < len(wanted):

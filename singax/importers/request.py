@@ -1,92 +1,86 @@
-"""What a translator of another system's files is given, and what it gives back."""
+"""`ImportRequest`: the file to import, the user's options for it, and the notes made on the way."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 from singax.base.errors import InputError, Problem
 from singax.base.position import Position
-from singax.job.document import Table
+from singax.importers.layer_map import LayerMap
 
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class ImportRequest:
-    """How to read a foreign file: what the user says beside it, and the notes made on the way."""
+    """The file that an importer is to translate, and the user's options for it.
+
+    Attributes:
+        root: Where the file's relative paths start; by default the working folder.
+        data: A job fragment whose data replaces the file's data layers.
+        input_shape: The shape of one example of the first input, channel-first.
+        until: The last output that is wanted; the layers that it does not need are left out.
+        layer_map: The ``--map-layer`` options.
+        cluster: The cluster file of an early SINGA job, which came as two files.
+        stages: The stages that select a Caffe net's layers.
+        level: The level that selects a Caffe net's layers.
+        training: Whether the data must exist. Otherwise zeros of its shapes may stand in for it.
+        data_overrides: The ``--set data...`` overrides, which apply before the data is opened.
+        notes: What the user should know although it is no error. `note` adds to it.
+    """
 
     file: Path
     root: Path | None = None
-    """Where the file's relative paths start; by default the working folder."""
     data: Path | None = None
-    """A job fragment whose data replaces the file's data layers."""
     input_shape: Shape | None = None
-    """One row of the first input, channel-first."""
     until: str | None = None
-    """The last blob that is wanted; the layers that it does not need are left out."""
-    layers: Mapping[str, str] = field(default_factory=dict)
-    """From a foreign layer's name, type or Python class to one of our types, or to the YAML of an
-    entry such as ``{type: leaky_relu, slope: 0.1}``."""
+    layer_map: LayerMap = field(default_factory=LayerMap, compare=False)
     cluster: Path | None = None
-    """The cluster half of SINGA's early pair of files."""
     stages: tuple[str, ...] = ()
     level: int | None = None
     training: bool = False
-    """Whether the data must be there. Otherwise zeros of its shapes may stand in for it."""
-    data_overrides: tuple[str | tuple[str, Any], ...] = ()
-    mapped: set[str] = field(default_factory=set, compare=False)
-    """The keys of ``layers`` that some layer has answered to."""
+    data_overrides: Sequence[str | tuple[str, Any]] = ()
     notes: list[Problem] = field(default_factory=list, compare=False)
-    """What the user should know, though it is no mistake."""
+
+    @classmethod
+    def from_options(cls, file: Path, options: Mapping[str, Any], **fields: Any) -> Self:
+        """Make a request from the keyword options of `singax.load_job`, and any other ``fields``."""
+        paths = {key: Path(options[key]) for key in ("data", "root", "cluster") if key in options}
+        if "root" in paths and not os.path.isdir(paths["root"]):  # noqa: PTH112 (it never raises)
+            raise InputError(f"--root {paths['root']}: there is no such folder")
+        stages = options.get("stages", ())
+        return cls(
+            file,
+            input_shape=tuple(options["input_shape"]) if "input_shape" in options else None,
+            until=options.get("until"),
+            layer_map=LayerMap(options.get("layers")),
+            stages=(stages,) if isinstance(stages, str) else tuple(stages),
+            level=options.get("level"),
+            **(paths | fields),
+        )
 
     @property
     def folder(self) -> Path:
-        """Where the file's relative paths start."""
+        """The absolute folder from which the imported file's relative paths start."""
         return (self.root or Path.cwd()).absolute()
 
     def path(self, written: str) -> Path:
-        """A path of the file, resolved as the original did.
+        """Resolve a path that the imported file names, as the original framework would.
 
-        What is not there, but lies under its own name beside the file, is taken from there.
+        If nothing is there but a file of that name lies beside the imported file, that one is used.
         """
         if "\0" in written:
             raise InputError(f"{written!r} is not the path of a file")
         path = self.folder / written
         beside = self.file.absolute().parent / path.name
-        if not _exists(path) and _exists(beside):
+        if not os.path.exists(path) and os.path.exists(beside):  # noqa: PTH110 (it never raises)
             self.note(f"{written} does not exist; using {path.name} beside {self.file.name}")
             return beside
         return path
 
     def note(self, message: str, position: Position | None = None) -> None:
+        """Add a note for the user, unless the same one was made already."""
         if (note := Problem(message, position)) not in self.notes:
             self.notes.append(note)
-
-
-@dataclass(frozen=True)
-class ImportedData:
-    """A file's data layers, as a job's ``data`` section."""
-
-    section: Table | None
-    """None if the file only declares its inputs. The fields have the names that the net reads."""
-    shapes: Mapping[str, Shape | None]
-    """One row of each field, channel-first, where the file tells. Data comes before labels."""
-    paths: Mapping[Path, Position] = field(default_factory=dict)
-    """The files and folders that the section needs, and where each is named."""
-    pixels: Literal["bgr", "rgb"] | None = "rgb"
-    """The order of the channels, if the first field is pixels from 0 to 255 where it is images."""
-
-
-def table(position: Position | None, /, **values: Any) -> Table:
-    """A part of a job whose keys all come from one place. Keys that are None are left out."""
-    result = Table(position)
-    result.update((key, value) for key, value in values.items() if value is not None)
-    return result
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except (OSError, ValueError):
-        return False

@@ -11,8 +11,9 @@ from singax.compiler import Net
 from singax.data.encodings.channels_first import ChannelOrder
 from singax.data.readers.mean_files import read_mean
 from singax.data.sources.synthetic import Declared
+from singax.importers.builder import table
 from singax.importers.classifier_loss import with_classifier_loss
-from singax.importers.request import Shape, table
+from singax.importers.request import Shape
 from singax.inference.converted import check_empty, save_model
 from singax.job import Job, build_net, job_data
 from singax.job.load import build_job

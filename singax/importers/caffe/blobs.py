@@ -6,9 +6,8 @@ import numpy as np
 
 from singax.graph import Node
 from singax.graph.shapes import Signature
+from singax.importers.request import Shape
 from singax.layers import BatchNorm, Bias, Conv, ConvTranspose, Dense, Lstm, Prelu, Rnn, Scale
-
-Shape = tuple[int, ...]
 
 _RECURRENT = ("weight", "bias", "static_weight", "hidden_weight")
 

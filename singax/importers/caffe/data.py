@@ -11,9 +11,11 @@ from typing import Any
 from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.readers.mean_files import read_mean
+from singax.importers.builder import table
+from singax.importers.inputs import ImportedData
 from singax.importers.protobuf.fields import note_ignored
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportedData, ImportRequest, Shape, table
+from singax.importers.request import ImportRequest, Shape
 from singax.job.document import Table
 
 _DUMMY_VALUES = 1 << 22

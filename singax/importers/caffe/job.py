@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
+from singax.importers.builder import table
 from singax.importers.caffe.data import DataFeed, data_section, read_feed
 from singax.importers.caffe.net import translate_net
 from singax.importers.caffe.prototxt import NetDefinition, NetState, is_data, read_net
@@ -13,7 +14,7 @@ from singax.importers.caffe.solver import read_solver
 from singax.importers.caffe.translator import PhaseNet
 from singax.importers.inputs import resolve_data
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, Shape, table
+from singax.importers.request import ImportRequest, Shape
 from singax.job.document import Table
 from singax.layers.layer import Phase
 

@@ -1,20 +1,17 @@
 """One Caffe layer while it is translated: what it reads, and the entries that it becomes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
 
-from singax.base.errors import InputError, Problems
-from singax.graph import Node
+from singax.base.errors import InputError
 from singax.graph.node import edge
-from singax.graph.shapes import ShapeInference, Signature
+from singax.importers.builder import EmittedNode, InputCountError, NetBuilder, table
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, Shape, table
-from singax.job.document import Table
-from singax.job.sections.net import read_net
+from singax.importers.request import ImportRequest, Shape
 from singax.layers.layer import Phase, Spec
 
 
@@ -27,13 +24,13 @@ class Value:
     """A blob at one moment: the edge that carries it, and its shape if that is known."""
 
     edge: str
-    known: Shape | None = None
+    known_shape: Shape | None = None
 
     @property
     def shape(self) -> Shape:
-        if self.known is None:
+        if self.known_shape is None:
             raise UnknownShape
-        return self.known
+        return self.known_shape
 
     @property
     def ndim(self) -> int:
@@ -47,37 +44,30 @@ class Value:
 
 
 @dataclass
-class EmittedNode:
-    """One entry of the job, with what is known of it."""
-
-    entry: Table
-    node: Node
-    signature: Signature
-    fillers: Mapping[str, Message] = field(default_factory=dict)
-    transposed: bool = False
-
-
-@dataclass
 class LayerContext:
-    """What a rule gets. It adds pieces, and returns a value for each top.
+    """One Caffe layer while its rule translates it: its bottoms, and the nodes emitted so far.
 
     Attributes:
-        kind: The type that it is translated as: its own, unless the user mapped it to another.
-        name: The name of the piece that gives the first top.
-        fresh_name: Gives an unused name that is like the one passed.
-        any_field: Some data field, for a layer that has no bottom.
+        layer: The ``LayerParameter`` message.
+        kind: The type that it is translated as: its own, unless ``--map-layer`` gave another.
+        name: The name of the node that gives the first top.
+        any_field: Some data field, as the input of a layer that has no bottom.
+        nodes: The nodes that `add` has emitted.
+        fillers: The filler of each parameter, by the node's name and then the parameter's.
+        transposed: Whether Caffe stores the layer's dense weight as ``[in, out]``.
     """
 
     layer: Message
     kind: str
     name: str
-    bottoms: Sequence[Value]
     phase: Phase
     request: ImportRequest
-    infer: ShapeInference
-    fresh_name: Callable[[str], str]
+    builder: NetBuilder
     any_field: Value
+    bottoms: Sequence[Value] = ()
     nodes: list[EmittedNode] = field(default_factory=list)
+    fillers: dict[str, Mapping[str, Message]] = field(default_factory=dict)
+    transposed: bool = False
 
     @property
     def x(self) -> Value:
@@ -97,24 +87,21 @@ class LayerContext:
     ) -> tuple[Value, ...]:
         """Add an entry, by default on all bottoms. One with a ``role`` only helps the named one."""
         inputs = inputs or tuple(self.bottoms)
-        name = self.fresh_name(f"{self.name}_{role}") if role else self.name
-        specs = tuple(Spec(value.shape, jnp.float32) for value in inputs)
-        entry = table(self.layer.position, **{"name": name, "type": kind, **options})
-        entry["from"] = [value.edge for value in inputs]
-        problems = Problems()
-        (node,) = read_net([entry], {}, entry.position, problems)
-        problems.check()
-        fewest, most = node.layer.arity
-        if not fewest <= len(inputs) <= (most or len(inputs)):
-            raise InputError(f"{kind} cannot take {len(inputs)} bottom(s)")
-        signature = self.infer.signature(node, specs, self.phase)
-        self.nodes.append(EmittedNode(entry, node, signature))
-        shapes = (getattr(y, "shape", None) for y in signature.outputs)
+        name = self.builder.unique_name(f"{self.name}_{role}") if role else self.name
+        specs = [Spec(value.shape, jnp.float32) for value in inputs]
+        edges, at = [value.edge for value in inputs], self.layer.position
+        entry = self.builder.add(name, table(at, type=kind, **options), edges, at)
+        try:
+            emitted = self.builder.infer(entry, specs, self.phase)
+        except InputCountError:
+            raise InputError(f"{kind} cannot take {len(inputs)} bottom(s)") from None
+        self.nodes.append(emitted)
+        shapes = (getattr(y, "shape", None) for y in emitted.signature.outputs)
         return tuple(Value(edge(name, index), shape) for index, shape in enumerate(shapes))
 
     def fill(self, **fillers: Message) -> None:
         """Say how the parameters of the last piece start."""
-        self.nodes[-1].fillers = fillers
+        self.fillers[self.nodes[-1].name] = fillers
 
     def reshaped(self, value: Value, shape: Sequence[int], role: str | None = "reshape") -> Value:
         """``value`` in another shape, in which one size may be -1."""
@@ -125,19 +112,20 @@ class LayerContext:
         if not sizes or sizes[:1] != value.shape[:1]:
             return self.add("reshape", value, role=role, shape=list(shape), whole_batch=True)[0]
         if len(sizes) == 2:
-            return self.add("flatten", value, role=role and "flatten")[0]
+            return self.add("flatten", value, role="flatten" if role else None)[0]
         return self.add("reshape", value, role=role, shape=list(shape[1:]))[0]
 
-    def required(self, within: Message, name: str) -> Any:
-        if not within[name]:
-            self.refuse(f"it needs {name}" + " above 0" * within.has(name), within, name)
-        return within[name]
+    def required(self, message: Message, name: str) -> Any:
+        if not message[name]:
+            cause = f"it needs {name} above 0" if message.has(name) else f"it needs {name}"
+            self.refuse(cause, message, name)
+        return message[name]
 
-    def note(self, message: str, within: Message | None = None, name: str = "") -> None:
-        self.request.note(f"{self.subject}: {message}", (within or self.layer).at(name))
+    def note(self, text: str, message: Message | None = None, name: str = "") -> None:
+        self.request.note(f"{self.subject}: {text}", (message or self.layer).at(name))
 
-    def refuse(self, message: str, within: Message, name: str, hint: str | None = None) -> NoReturn:
-        raise InputError(f"{self.subject}: {message}", within.at(name), hint=hint)
+    def refuse(self, text: str, message: Message, name: str, hint: str | None = None) -> NoReturn:
+        raise InputError(f"{self.subject}: {text}", message.at(name), hint=hint)
 
 
 def along(value: Value, axis: int) -> dict[str, Any]:

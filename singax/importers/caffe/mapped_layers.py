@@ -7,6 +7,7 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Scalar
 from singax.importers.caffe.layer_context import LayerContext, Value, channels
 from singax.importers.caffe.rules import RULES, Rule
+from singax.importers.layer_map import parse_target
 from singax.importers.protobuf.message import Message
 from singax.importers.request import ImportRequest
 from singax.job.document import parse_value
@@ -25,14 +26,12 @@ _MAPPING_HINT = "map it with --map-layer {}=TYPE, or cut the net above it with -
 
 def find_rule(layer: Message, request: ImportRequest) -> tuple[str, Rule]:
     """The type that a layer is translated as, and the rule for it."""
-    target = next(
-        (request.layers[key] for key in mapping_keys(layer) if key in request.layers), None
-    )
-    kind = layer.type if target is None else target
+    if mapping := request.layer_map.find(mapping_keys(layer)):
+        _, target = mapping
+        return target, RULES.get(target) or _rule_for_mapping(target)
+    kind = layer.type
     if kind in RULES:
         return kind, RULES[kind]
-    if target is not None:
-        return kind, _rule_for_mapping(target)
     if not kind:
         raise InputError("it needs a type")
     key = layer.python_param.layer if kind == "Python" else kind
@@ -55,12 +54,9 @@ def mapping_keys(layer: Message) -> list[str]:
 
 
 def _rule_for_mapping(target: str) -> Rule:
-    problems = Problems()
-    given = parse_value(target, f"--map-layer {target}", problems)
-    problems.check()
-    options = dict(given) if isinstance(given, dict) else {"type": given}
+    options, layer_class = parse_target(target, f"--map-layer {target}")
     kind = str(options.pop("type", ""))
-    if (layer_class := LAYERS.find(kind)) is None:
+    if layer_class is None:
         hint = suggest(kind, [*LAYERS, *RULES])
         raise InputError(f'it is mapped to "{kind}", which is no layer type', hint=hint)
     # Our layers look for the channels last, unless they are told of axes. A user's own port of a
@@ -72,10 +68,9 @@ def _rule_for_mapping(target: str) -> Rule:
         own = _options_from_file(ctx, replaced=bool(options))
         if issubclass(layer_class, Loss) and ctx.layer.loss_weight:
             own["weight"] = ctx.layer.loss_weight[0]
-        for key in sorted((own | options).keys() & {"name", "type", "from", "role"}):
-            raise InputError(
-                f'"{key}" cannot be one of its options', hint="give others in the mapping"
-            )
+        if reserved := (own | options).keys() & {"name", "type", "from", "role"}:
+            message = f'"{min(reserved)}" cannot be one of its options'
+            raise InputError(message, hint="give others in the mapping")
         keys = channels(ctx.x) if channels_last and "whole_batch" not in options else {}
         return ctx.add(kind, **keys | own | options)
 
@@ -111,4 +106,4 @@ def _as_options(value: Any) -> Any:
     found: dict[str, list[Any]] = {}
     for entry in value:
         found.setdefault(entry.name, []).append(_as_options(entry.value))
-    return {name: values if values[1:] else values[0] for name, values in found.items()}
+    return {name: values if len(values) > 1 else values[0] for name, values in found.items()}

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from singax.base.errors import InputError
+from singax.importers.builder import EmittedNode
 from singax.importers.caffe.blobs import Blob, blobs_of
 from singax.importers.caffe.fillers import initializer
-from singax.importers.caffe.layer_context import EmittedNode, LayerContext
+from singax.importers.caffe.layer_context import LayerContext
 from singax.importers.protobuf.message import Message
 from singax.layers import INITIALIZERS, BatchNorm
 from singax.layers.layer import Phase
@@ -24,7 +25,7 @@ class _Owner:
 
     def holds(self, emitted: EmittedNode, blob: Blob) -> bool:
         """Whether it is this blob, in this phase or in an earlier one."""
-        return (self.emitted.node.name, self.blob.name) == (emitted.node.name, blob.name)
+        return (self.emitted.name, self.blob.name) == (emitted.name, blob.name)
 
     def apply_multipliers(self, ctx: LayerContext, spec: Message) -> None:
         """Take the multipliers that ``spec`` gives. Any sharer may give them, but all alike."""
@@ -33,9 +34,7 @@ class _Owner:
             return
         for key in filter(spec.has, _MULTIPLIERS):
             if self.multipliers.setdefault(key, spec[key]) != spec[key]:
-                cause = (
-                    f'its {key} differs from that of "{self.emitted.node.name}", which it shares'
-                )
+                cause = f'its {key} differs from that of "{self.emitted.name}", which it shares'
                 ctx.refuse(cause, spec, key)
         if self.multipliers.get("lr_mult") == 0:
             settings: dict[str, Any] = {"frozen": True}
@@ -59,7 +58,7 @@ class ParamTranslator:
             (emitted, blob)
             for emitted in ctx.nodes
             if not emitted.node.share
-            for blob in blobs_of(emitted.node, emitted.signature, emitted.transposed)
+            for blob in blobs_of(emitted.node, emitted.signature, ctx.transposed)
         ]
         specs = ctx.layer.param
         if len(specs) > len(blobs):
@@ -74,8 +73,9 @@ class ParamTranslator:
                 _add_initializer(ctx, emitted, blob)
             else:
                 _param_options(emitted, blob).update(_sharing_options(ctx, owner, blob, spec))
-                if blob.name in emitted.fillers:
-                    initializer(emitted.fillers[blob.name], blob)  # Caffe fills it, then shares.
+                # Caffe fills a blob before it shares it, so a wrong filler is an error here too.
+                if filler := ctx.fillers.get(emitted.name, {}).get(blob.name):
+                    initializer(filler, blob)
             if spec is not None:
                 owner.apply_multipliers(ctx, spec)
 
@@ -95,7 +95,7 @@ class ParamTranslator:
         if spec is not None and not owner.holds(emitted, blob):
             if (owner.blob, type(owner.emitted.node.layer)) != (blob, BatchNorm):
                 ctx.refuse(f'"{spec.name}" is not the {blob.name} of a like layer', spec, "name")
-            emitted.entry["share"] = owner.emitted.node.name
+            emitted.entry["share"] = owner.emitted.name
 
 
 def _param_options(emitted: EmittedNode, blob: Blob) -> dict[str, Any]:
@@ -104,7 +104,7 @@ def _param_options(emitted: EmittedNode, blob: Blob) -> dict[str, Any]:
 
 
 def _add_initializer(ctx: LayerContext, emitted: EmittedNode, blob: Blob) -> None:
-    if (filler := emitted.fillers.get(blob.name)) is None:
+    if (filler := ctx.fillers.get(emitted.name, {}).get(blob.name)) is None:
         return
     try:
         init = initializer(filler, blob)
@@ -122,15 +122,12 @@ def _add_initializer(ctx: LayerContext, emitted: EmittedNode, blob: Blob) -> Non
 
 def _sharing_options(ctx: LayerContext, owner: _Owner, blob: Blob, spec: Message) -> dict[str, Any]:
     """Both read the same blob, so ours must be the owner's array, or that with two axes swapped."""
-    owned, share = owner.blob, {"share": f"{owner.emitted.node.name}.{owner.blob.name}"}
+    owned, share = owner.blob, {"share": f"{owner.emitted.name}.{owner.blob.name}"}
     if spec.share_mode == "PERMISSIVE" and owned.shape != blob.shape:
         ctx.refuse("sharing between blobs of different shapes is not supported", spec, "share_mode")
     if owned.shape == blob.shape:
-        if (owned.singax_shape, owned.order, owned.gates) == (
-            blob.singax_shape,
-            blob.order,
-            blob.gates,
-        ):
+        same_layout = (owned.order, owned.gates) == (blob.order, blob.gates)
+        if same_layout and owned.singax_shape == blob.singax_shape:
             return share
         swapped = (*owned.singax_shape[:-2], *owned.singax_shape[-2:][::-1]) == blob.singax_shape
         ungrouped = all(len(b.split) < 4 or b.split[0] == 1 for b in (owned, blob))
@@ -138,7 +135,7 @@ def _sharing_options(ctx: LayerContext, owner: _Owner, blob: Blob, spec: Message
             return share
         if swapped and ungrouped and not (blob.gates or owned.gates):
             return share | {"transpose": True}
-    sizes = f"{list(blob.shape)} here and {list(owned.shape)} in {owner.emitted.node.name}"
+    sizes = f"{list(blob.shape)} here and {list(owned.shape)} in {owner.emitted.name}"
     ctx.refuse(
         f'the shared "{spec.name}" must have one shape and meaning; it is {sizes}', spec, "name"
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import MAX_INT
+from singax.importers.builder import with_type
 from singax.importers.caffe.prototxt import NetState
 from singax.importers.caffe.schema import SCHEMA
 from singax.importers.protobuf.fields import (
@@ -14,7 +15,6 @@ from singax.importers.protobuf.fields import (
     keep_every_checkpoint,
     note_ignored,
     training_length,
-    with_type,
 )
 from singax.importers.protobuf.message import Message
 from singax.importers.request import ImportRequest
@@ -195,7 +195,7 @@ class _NetLoader:
     """The training net, and then the test nets in the order that ``test_iter`` counts them."""
 
     def __init__(self, solver: Message, request: ImportRequest, problems: Problems) -> None:
-        self._solver, self._reading, self._problems = solver, request, problems
+        self._solver, self._request, self._problems = solver, request, problems
         self._files: dict[Path, Message] = {}
 
     def load(self) -> tuple[SolverNet, ...]:
@@ -225,7 +225,7 @@ class _NetLoader:
     def _net(self, given: Message | str, field: str, index: int = 0) -> Message:
         if isinstance(given, Message):
             return given
-        path, found = self._reading.path(given), Problems()
+        path, found = self._request.path(given), Problems()
         with found.gather(self._solver.at(field, index), field):
             if path not in self._files:
                 self._files[path] = SCHEMA.read_text(path, "NetParameter", self._problems)

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,28 +15,14 @@ from singax.base.position import Position
 from singax.compiler import Net
 from singax.graph import Node
 from singax.graph.shapes import Signature
-from singax.importers.caffe.blobs import Blob, Shape, blobs_of
+from singax.importers.caffe.blobs import Blob, blobs_of
 from singax.importers.caffe.schema import SCHEMA
-from singax.importers.protobuf.schema import MAX_BINARY_BYTES
+from singax.importers.request import Shape
 from singax.job.sections.origin import Origin
 from singax.layers import BatchNorm, Conv
 
 log = logging.getLogger("singax")
 
-_TYPES = {
-    "batch_norm": "BatchNorm",
-    "bias": "Bias",
-    "conv": "Convolution",
-    "conv_transpose": "Deconvolution",
-    "dense": "InnerProduct",
-    "embed": "Embed",
-    "lstm": "LSTM",
-    "parameter": "Parameter",
-    "prelu": "PReLU",
-    "rnn": "RNN",
-    "scale": "Scale",
-}
-_DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
 
 LayerBlobs = list[tuple[Node, Blob]]
 """The blobs of one Caffe layer, each with the node that it belongs to."""
@@ -69,10 +55,10 @@ def read_caffemodel(
         raise InputError("no layer in the file has a namesake in the net", at, detail=detail)
     arrays: dict[str, np.ndarray] = {}
     for name, blobs in stored.items():
-        slots = layers.get(name, [])
-        if not all(fresh(node.stored_name(blob.name)) for node, blob in slots):
+        expected = layers.get(name, [])
+        if not all(fresh(node.stored_name(blob.name)) for node, blob in expected):
             with problems.gather(at, f'layer "{name}"'):
-                arrays |= _convert_blobs(slots, blobs)
+                arrays |= _convert_blobs(expected, blobs)
     problems.check()
     if len(stored) < len(layers) and list(stored) == list(layers)[: len(stored)]:
         # The format has no end mark, so a cut between two layers leaves a well-formed file.
@@ -90,29 +76,6 @@ def read_blob(path: Path) -> np.ndarray:
         values = _values(blob).reshape(_shape(blob))
     problems.check()
     return values
-
-
-def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
-    """The parameters and statistics in ``arrays``, as Caffe loads them into the net's prototxt."""
-    if origin is None or origin.format != "caffe":
-        raise InputError(
-            "only a net that came from Caffe can be written as a .caffemodel",
-            hint="such a file is of use only with its prototxt; .onnx and .safetensors suit any net",
-        )
-    layers = layer_blobs(net, origin)
-    size = sum(4 * math.prod(blob.shape) for slots in layers.values() for _, blob in slots)
-    if size > MAX_BINARY_BYTES - 2**20:
-        raise InputError(f"a .caffemodel holds at most 2 GiB, and the weights take {size:,} bytes")
-    model = SCHEMA.message_class("NetParameter")()
-    for name, slots in layers.items():
-        kind = slots[0][0].layer.type_name
-        layer = model.layer.add(name=name, type=_TYPES.get(kind, kind))
-        for (_, blob), array in zip(slots, _as_in_caffe(slots, arrays), strict=True):
-            written = layer.blobs.add()
-            written.shape.SetInParent()
-            written.shape.dim.extend(blob.shape)
-            written.MergeFromString(_packed(array))
-    return bytes(model.SerializeToString())
 
 
 def layer_blobs(net: Net, origin: Origin | None) -> dict[str, LayerBlobs]:
@@ -138,14 +101,14 @@ def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
     return {str(layer.name): layer.blobs for layer in (*model.layer, *old) if layer.blobs}
 
 
-def _convert_blobs(slots: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.ndarray]:
-    if len(stored) != len(slots):
+def _convert_blobs(expected: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.ndarray]:
+    if len(stored) != len(expected):
         raise InputError(
-            f"the file has {len(stored)} blob(s) for it, and the net {len(slots)}",
+            f"the file has {len(stored)} blob(s) for it, and the net {len(expected)}",
             hint="check bias_term; to train the layer anew, rename it",
         )
     found = {}
-    for (node, blob), given in zip(slots, stored, strict=True):
+    for (node, blob), given in zip(expected, stored, strict=True):
         shape = _shape(given)
         if _without_leading_ones(shape) != _without_leading_ones(blob.shape):
             raise InputError(
@@ -156,24 +119,12 @@ def _convert_blobs(slots: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.nda
         found[node.stored_name(blob.name)] = (
             array.swapaxes(-1, -2) if node.options(blob.name).transpose else array
         )
-    if isinstance((node := slots[0][0]).layer, BatchNorm):
+    if isinstance((node := expected[0][0]).layer, BatchNorm):
         # Caffe stores weighted sums, and the sum of the weights.
         (count,) = found[node.stored_name("count")]
         for name in map(node.stored_name, ("mean", "var")):
             found[name] = found[name] / count if count else np.zeros_like(found[name])
     return found
-
-
-def _as_in_caffe(slots: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
-    if isinstance((node := slots[0][0]).layer, BatchNorm):
-        mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
-        count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
-        count = np.where(count == 0, var.any(), count)  # statistics that came from elsewhere
-        yield from (mean * count, var * count, count)
-        return
-    for node, blob in slots:
-        array = np.asarray(arrays[node.stored_name(blob.name)])
-        yield blob.to_caffe(array.swapaxes(-1, -2) if node.options(blob.name).transpose else array)
 
 
 def _shape(blob: Any) -> Shape:
@@ -209,10 +160,3 @@ def _float_data(blob: Any) -> np.ndarray:
             bare.ClearField(field.name)
     raw = bare.SerializeToString()
     return np.frombuffer(raw, "<f4", offset=len(raw) - 4 * len(blob.data)).astype(np.float32)
-
-
-def _packed(array: np.ndarray) -> bytes:
-    """The ``data`` field in its binary form, for the same reason."""
-    raw = np.ascontiguousarray(array, "<f4").tobytes()
-    groups = [len(raw) >> shift & 0x7F for shift in range(0, len(raw).bit_length(), 7)]
-    return _DATA_TAG + bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]]) + raw

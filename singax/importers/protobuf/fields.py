@@ -1,7 +1,6 @@
 """Carrying a message's fields into a job's keys, each with its line."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from singax.base.options import MAX_INT
 from singax.importers.protobuf.message import Message
@@ -14,14 +13,6 @@ def copy_fields(message: Message, /, **fields: str) -> Table:
     result = Table(message.position)
     for key, name in fields.items():
         result.put(key, message[name], message.at(name))
-    return result
-
-
-def with_type(kind: str, options: Table, /, **more: Any) -> Table:
-    """``{type: kind, ...}``, with the places that ``options`` knows."""
-    result = Table(options.position)
-    result.update({"type": kind, **options, **more})
-    result.positions.update(options.positions)
     return result
 
 

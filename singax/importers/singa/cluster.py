@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from singax.base.errors import InputError
+from singax.importers.builder import table
 from singax.importers.protobuf.fields import note_ignored
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, table
+from singax.importers.request import ImportRequest
 from singax.job.document import Table
 
 _COUNTS = ("nworker_groups", "nserver_groups", "nworkers_per_group", "nservers_per_group")

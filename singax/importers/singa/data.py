@@ -10,10 +10,11 @@ from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.readers.kvfile import row_shape
 from singax.data.sources.singa_stores import read_vocabulary
-from singax.importers.inputs import resolve_data
-from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.builder import table, with_type
+from singax.importers.inputs import ImportedData, resolve_data
+from singax.importers.protobuf.fields import copy_fields, note_ignored
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportedData, ImportRequest, Shape, table
+from singax.importers.request import ImportRequest, Shape
 from singax.importers.singa.layer_context import Value
 from singax.importers.singa.layer_types import INPUTS, LABELLED, STORES, kind_of, subject
 from singax.importers.singa.schema import read_enum
@@ -88,7 +89,7 @@ def read_feed(
 
 class _FeedReader:
     def __init__(self, feed: DataFeed, request: ImportRequest) -> None:
-        self.feed, self._reading = feed, request
+        self.feed, self._request = feed, request
 
     def add(self, layer: Message) -> None:
         kind, roles = kind_of(layer), self.feed.roles
@@ -116,15 +117,15 @@ class _FeedReader:
     def _path(self, conf: Message, name: str) -> str:
         if not conf[name] or "\0" in conf[name]:
             raise InputError(f"it needs a {name}")
-        path = Path(os.path.normpath(self._reading.path(conf[name])))
+        path = Path(os.path.normpath(self._request.path(conf[name])))
         self.feed.paths[path] = conf.at(name)
         return str(path)
 
     def _rows(self, kind: str, conf: Message) -> None:
-        if conf.given() or not self._reading.data:
+        if conf.given() or not self._request.data:
             self.feed.batch = conf.batchsize
             self.feed.source = with_type(kind, table(conf.position, path=self._path(conf, "path")))
-        note_ignored(conf, ["random_skip"], self._reading, "reading starts at the first record")
+        note_ignored(conf, ["random_skip"], self._request, "reading starts at the first record")
 
     def _transform(self, kind: str, at: Position, **options: object) -> None:
         self.feed.transforms.append(with_type(kind, table(at, **options)))
@@ -143,14 +144,14 @@ class _FeedReader:
             labelled = None if conf.has_label else False
             self.feed.source.update(table(None, separator=separator, labelled=labelled))
         unused = ["encoded", "prefetching"] + ["separator", "has_label"] * (not text)
-        note_ignored(conf, unused, self._reading, "no effect on these records")
+        note_ignored(conf, unused, self._request, "no effect on these records")
         self._normalise(conf, separator)
 
     def _normalise(self, conf: Message, separator: str | None) -> None:
         """``(x - mean) / std``, where a file wins over a value."""
         files = {k: self._path(conf, f"{k}_file") for k in ("mean", "std") if conf.has(f"{k}_file")}
         note_ignored(
-            conf, [f"{k}_value" for k in files], self._reading, "the file wins, as in SINGA"
+            conf, [f"{k}_value" for k in files], self._request, "the file wins, as in SINGA"
         )
         mean = 0.0 if "mean" in files else conf.mean_value
         std = 1.0 if "std" in files else conf.std_value
@@ -180,7 +181,7 @@ class _FeedReader:
         conf = layer.mnist_conf
         if not conf.norm_a:
             raise InputError("norm_a cannot be 0", conf.at("norm_a"))
-        note_ignored(conf, _DISTORTIONS, self._reading, "no effect, as in SINGA")
+        note_ignored(conf, _DISTORTIONS, self._request, "no effect, as in SINGA")
         self.feed.shape = self.feed.shape or _MNIST_SHAPE
         self._scale(conf.position, 1 / conf.norm_a, -conf.norm_b)
 

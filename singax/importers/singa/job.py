@@ -1,7 +1,9 @@
 """A whole SINGA job as one of ours."""
 
+from collections.abc import Sequence
+
 from singax.base.errors import Problems
-from singax.graph.shapes import ShapeInference
+from singax.importers.builder import NetBuilder
 from singax.importers.protobuf.message import Message
 from singax.importers.request import ImportRequest
 from singax.importers.singa.cluster import translate_cluster
@@ -21,50 +23,53 @@ from singax.layers.layer import PHASES, Phase
 def translate_job(request: ImportRequest, problems: Problems) -> Table:
     """The job's document. Its mistakes, and the fields that are not supported, go to ``problems``."""
     job, early_dialect = read_job(request, problems)
-    phase_layers, feeds = _phases(job, request, problems)
+    phase_layers, feeds = _layers_and_feeds(job, request, problems)
     layers = list({id(layer): layer for phase in PHASES for layer in phase_layers[phase]}.values())
-    run = {
+    active_feeds = {
         k: feed for k, feed in feeds.items() if k == "train" or job[f"{EVALUATIONS[k]}_steps"] > 0
     }
-    data, algorithm = translate_data(run, layers, request, problems), "bp"
+    data, algorithm = translate_data(active_feeds, layers, request, problems), "bp"
     with problems.gather():
         algorithm = algorithm_of(job)
     params = ParamTranslator(layers, request, loaded=job.has("checkpoint_path"))
-    names = {*data.fields, *(layer.name for layer in layers)}
-    shared = NetContext(
-        request,
-        params,
-        names,
-        early_dialect,
-        algorithm == "cd",
-        data.vocabulary,
-        ShapeInference({}),
+    builder = NetBuilder("singa", [*data.fields, *(layer.name for layer in layers)])
+    params.record_origin(builder)
+    context = NetContext(
+        request, builder, params, early_dialect, algorithm == "cd", data.vocabulary
     )
     inputs = {
         phase: feeds.get(phase, feeds.get("test", feeds["train"])).values(data.fields, data.shapes)
         for phase in PHASES
     }
-    entries = translate_net(job.neuralnet, phase_layers, inputs, shared, problems)
+    entries = translate_net(job.neuralnet, phase_layers, inputs, data.fields, context, problems)
     document, groups = Table(job.position), max(job.cluster.nworker_groups, 1)
     if job.name.strip():
         document.put("name", job.name, job.at("name"))
-    document.put("origin", params.origin(), job.position)
+    document.put("origin", builder.origin(), job.position)
     document.put("data", data.section, feeds["train"].store.position)
     document.put("net", entries, job.at("neuralnet"))
     document.put("updater", translate_updater(job, groups, request, problems), job.at("updater"))
-    document.put("train", translate_train(job, algorithm, run, layers, request), job.position)
-    before = len(problems.found)
-    with problems.gather():
-        if cluster := translate_cluster(job.cluster, entries, request):
-            document.put("cluster", cluster, job.at("cluster"))
-    if len(problems.found) > before:
-        job.skip("cluster")
+    document.put(
+        "train", translate_train(job, algorithm, active_feeds, layers, request), job.position
+    )
+    if cluster := _cluster(job, entries, request, problems):
+        document.put("cluster", cluster, job.at("cluster"))
     job.neuralnet.skip("unroll_len", "partition_dim")
     job.report_unread(problems)
     return document
 
 
-def _phases(
+def _cluster(
+    job: Message, entries: Sequence[Table], request: ImportRequest, problems: Problems
+) -> Table | None:
+    """The job's ``cluster`` section, or None after a mistake."""
+    with problems.gather():
+        return translate_cluster(job.cluster, entries, request)
+    job.skip("cluster")  # so that its unread fields are not reported too
+    return None
+
+
+def _layers_and_feeds(
     job: Message, request: ImportRequest, problems: Problems
 ) -> tuple[dict[Phase, list[Message]], dict[Phase, DataFeed]]:
     """The layers of each phase, and the input of those that have one.

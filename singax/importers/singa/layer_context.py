@@ -1,22 +1,20 @@
 """Writing one phase's entries, and following the shapes that some of their options depend on."""
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import jax.numpy as jnp
-import pydantic
 
 from singax.base.errors import InputError
-from singax.graph import Node
-from singax.graph.shapes import ShapeInference, Signature
-from singax.importers.protobuf.fields import with_type
+from singax.graph.shapes import Signature
+from singax.importers.builder import NetBuilder, table, with_type
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, Shape, table
+from singax.importers.request import ImportRequest, Shape
 from singax.importers.singa.params import ParamTranslator
 from singax.job.document import Table
-from singax.job.sections.net import ENTRY_KEYS
-from singax.layers import LAYERS
 from singax.layers.layer import Spec
+
+_ANY_BATCH = 2
 
 
 @dataclass(frozen=True)
@@ -37,52 +35,53 @@ class Value:
 
     @property
     def time_axes(self) -> int:
-        return int(self.steps > 1)
+        return 1 if self.steps > 1 else 0
 
 
 @dataclass(frozen=True)
 class NetContext:
-    """What the phases of a net have in common.
+    """What the translation of every layer of a SINGA net needs, in every phase.
 
     Attributes:
-        names: All that are taken by its layers and data fields.
-        early: The file is in one of the dialects before SINGA 0.1's.
-        contrastive: It is trained by contrastive divergence.
+        early_dialect: The file is in one of the dialects before SINGA 0.1's.
+        contrastive: The net is trained by contrastive divergence.
         vocabulary: The number of different tokens, where the data tells.
     """
 
     request: ImportRequest
+    builder: NetBuilder
     params: ParamTranslator
-    names: Collection[str]
     early_dialect: bool
     contrastive: bool
     vocabulary: int | None
-    inference: ShapeInference
 
 
 class LayerContext:
-    """The entries of one phase. ``layer`` is the one being translated."""
+    """One SINGA layer while its rule translates it, with the means to emit job entries for it."""
 
-    def __init__(self, shared: NetContext, layer: Message) -> None:
-        self.shared, self.request = shared, shared.request
-        self.layer = layer
-        self.entries: dict[str, Table] = {}
+    def __init__(self, net: NetContext, layer: Message) -> None:
+        self.net, self.layer = net, layer
+        self.request, self.builder = net.request, net.builder
 
     def add(self, options: Table, *sources: Value, images: bool = False) -> Value:
-        """The entry that is the layer itself, with its params. It has the copies of its first source."""
-        name = self.layer.name
-        found = self._put(name, options, sources, images)
-        shapes = {k: p.shape for k, p in found.parameters.items()} if found else {}
-        if params := self.shared.params.settings(self.layer, shapes):
-            self.entries[name].put("params", params, params.position)
-        return Value(name, _row(found), sources[0].steps)
+        """Emit the layer's own entry, with its name and its params, and return its output.
 
-    def helper(self, name: str, kind: str, *sources: Value, **options: object) -> Value:
-        """An entry for what SINGA does within a layer."""
-        while name in self.shared.names:
-            name += "_"
-        found = self._put(name, self.options(kind, **options), sources, False)
-        return Value(name, _row(found), sources[0].steps)
+        Args:
+            sources: The inputs. The output is unrolled as the first of them is.
+            images: Whether the layer takes channel-first images.
+        """
+        name = self.layer.name
+        signature = self._emit(name, options, sources, images=images)
+        shapes = {k: p.shape for k, p in signature.parameters.items()} if signature else {}
+        if params := self.net.params.settings(self.layer, shapes):
+            self.builder.entries[name].put("params", params, params.position)
+        return Value(name, _example_shape(signature), sources[0].steps)
+
+    def add_extra(self, stem: str, kind: str, *sources: Value, **options: object) -> Value:
+        """Emit an entry for a step that SINGA takes inside a layer, such as flattening its input."""
+        name = self.builder.reusable_name(stem)
+        signature = self._emit(name, self.options(kind, **options), sources)
+        return Value(name, _example_shape(signature), sources[0].steps)
 
     def options(self, kind: str, **options: object) -> Table:
         return with_type(kind, table(self.layer.position, **options))
@@ -93,45 +92,41 @@ class LayerContext:
             return x
         name = f"{_stem(x)}_flat"
         if x.time_axes:
-            return self.helper(name, "reshape", x, shape=[0, -1])
-        return self.helper(name, "flatten", x)
+            return self.add_extra(name, "reshape", x, shape=[0, -1])
+        return self.add_extra(name, "flatten", x)
 
     def last(self, x: Value) -> Value:
         """The last of the unrolled copies."""
-        return replace(self.helper(f"{_stem(x)}_last", "last", x), steps=1)
+        return replace(self.add_extra(f"{_stem(x)}_last", "last", x), steps=1)
 
     def repeated(self, x: Value, steps: int) -> Value:
         """``x`` as a sequence, which is the same at each step."""
-        once = self.helper(f"{_stem(x)}_step", "reshape", x, shape=[1, *(x.shape or ())])
+        once = self.add_extra(f"{_stem(x)}_step", "reshape", x, shape=[1, *(x.shape or ())])
         if steps == 1:
             return once
-        tiled = self.helper(f"{_stem(x)}_{steps}_steps", "tile", once, repeats=steps, axis=1)
+        tiled = self.add_extra(f"{_stem(x)}_{steps}_steps", "tile", once, repeats=steps, axis=1)
         return replace(tiled, steps=steps)
 
-    def _put(
-        self, name: str, options: Table, sources: tuple[Value, ...], images: bool
+    def _emit(
+        self, name: str, options: Table, sources: Sequence[Value], *, images: bool = False
     ) -> Signature | None:
-        entry = table(self.layer.position, name=name)
-        entry.update(options, name=name)
-        entry.positions.update(options.positions)
-        entry.put("from", [x.edge for x in sources], self.layer.at("srclayers"))
+        """Add an entry and infer its shapes. Returns None for a loss or metric, or after a mistake."""
+        entry = self.builder.add(name, options, [x.edge for x in sources], self.layer.position)
+        entry.positions["from"] = self.layer.at("srclayers")
         if images:
             entry["channels"] = "first"
-        self.entries[name] = entry
-        specs = tuple(Spec((2, *x.shape), jnp.float32) for x in sources if x.shape is not None)
+        specs = [Spec((_ANY_BATCH, *x.shape), jnp.float32) for x in sources if x.shape is not None]
+        if len(specs) < len(sources):
+            return None
         try:
-            layer = LAYERS.parse({k: v for k, v in options.items() if k not in ENTRY_KEYS})
-            node = Node(name, layer, entry["from"], channels=entry.get("channels", "last"))
-            fewest, most = layer.arity
-            if node.measures or not fewest <= len(specs) == len(sources) <= (most or len(specs)):
-                return None
-            return self.shared.inference.signature(node, specs, "test")
-        except (InputError, pydantic.ValidationError):
-            return None  # loading the job says what is wrong, at the same line
+            emitted = self.builder.infer(entry, specs, "test")
+        except InputError:
+            return None  # loading the job reports the mistake, at the same line
+        return None if emitted.node.measures else emitted.signature
 
 
-def _row(found: Signature | None) -> Shape | None:
-    return tuple(found.outputs[0].shape[1:]) if found else None
+def _example_shape(signature: Signature | None) -> Shape | None:
+    return tuple(signature.outputs[0].shape[1:]) if signature else None
 
 
 def _stem(x: Value) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from singax.base.errors import InputError
-from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.builder import table, with_type
+from singax.importers.protobuf.fields import copy_fields, note_ignored
 from singax.importers.protobuf.message import Message
-from singax.importers.request import table
 from singax.importers.singa.layer_context import LayerContext, Value
 from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
@@ -82,7 +82,7 @@ def _convolution(ctx: LayerContext, layer: Message, x: Value) -> Value:
 def _pooling(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf, implementation = layer.pooling_conf, layer.type.lower()
     kind = read_enum(conf, "pool", {"MAX": "max_pool", "AVG": "avg_pool", "AVE": "avg_pool"})
-    stride = 1 if ctx.shared.early_dialect or conf.pool == "AVE" else 2
+    stride = 1 if ctx.net.early_dialect or conf.pool == "AVE" else 2
     if not any(map(conf.has, ("stride", "stride_x", "stride_y"))):
         cause = f"taking a stride of {stride}: the default was 1 up to SINGA 0.1, and then 2"
         ctx.request.note(cause, conf.position)
@@ -154,7 +154,7 @@ def _softmax(ctx: LayerContext, layer: Message, x: Value) -> Value:
 
 
 def _vocabulary(ctx: LayerContext, conf: Message) -> int:
-    if not (size := conf.vocab_size or ctx.shared.vocabulary):
+    if not (size := conf.vocab_size or ctx.net.vocabulary):
         raise InputError("it needs a vocab_size", conf.position)
     return int(size)
 
@@ -179,7 +179,7 @@ def _gru(ctx: LayerContext, layer: Message, x: Value) -> Value:
     _with_bias_option(ctx, conf, Table(), biased)
     options = with_type("gru", copy_fields(conf, units="dim_hidden"))
     y = ctx.add(options, x if x.steps > 1 else ctx.repeated(x, 1))
-    params = ctx.entries[layer.name].setdefault("params", Table(layer.position))
+    params = ctx.builder.entries[layer.name].setdefault("params", Table(layer.position))
     for name in ["hidden_bias"] + ["bias"] * (not biased):  # these stay 0, as SINGA has none
         params[name] = table(layer.position, frozen=True)
     return y if x.steps > 1 else ctx.last(y)
@@ -193,14 +193,14 @@ def _visible(ctx: LayerContext, layer: Message, x: Value) -> Value:
 @_translates("hidden")
 def _hidden(ctx: LayerContext, layer: Message, x: Value) -> Value:
     conf = layer.rbm_conf
-    if not ctx.shared.contrastive or x.steps > 1:
+    if not ctx.net.contrastive or x.steps > 1:
         raise InputError("an RBM is trained by kCD, and is not unrolled")
     units = {"hidden": "gaussian"} if conf.gaussian else {}
     options = with_type("rbm", copy_fields(conf, units="hdim"), **units)
     y = ctx.add(_with_bias_option(ctx, conf, options, True), x)
     # Twice our loss, so that the objective is the squared error that SINGA shows.
     rebuilt = Value(f"{y.edge}:1", x.shape)
-    ctx.helper(f"{layer.srclayers[0]}_error", "euclidean_loss", rebuilt, x, weight=2.0)
+    ctx.add_extra(f"{layer.srclayers[0]}_error", "euclidean_loss", rebuilt, x, weight=2.0)
     return y
 
 
@@ -211,7 +211,7 @@ def _softmax_loss(ctx: LayerContext, layer: Message, x: Value, labels: Value) ->
     weight = conf.scale * x.steps
     ctx.add(ctx.options("softmax_loss", weight=None if weight == 1 else weight), x, labels)
     name = "accuracy" if layer.name == "loss" else f"{layer.name}_accuracy"
-    ctx.helper(name, "accuracy", x, labels, top_k=None if conf.topk == 1 else conf.topk)
+    ctx.add_extra(name, "accuracy", x, labels, top_k=None if conf.topk == 1 else conf.topk)
 
 
 @_translates("euclidean_loss", sources=2)

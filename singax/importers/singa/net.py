@@ -5,16 +5,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from singax.base.errors import InputError, Problems, suggest
+from singax.base.position import Position
 from singax.graph.node import edge
+from singax.importers.layer_map import parse_target
 from singax.importers.protobuf.fields import note_ignored
 from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 from singax.importers.singa.layer_context import LayerContext, NetContext, Value
-from singax.importers.singa.layer_types import INPUTS, LABELLED, kind_of, subject
+from singax.importers.singa.layer_types import INPUTS, KINDS, LABELLED, kind_of, subject
 from singax.importers.singa.layers import TRANSLATORS
-from singax.importers.singa.mapping import mapped_layer, unsupported
 from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
-from singax.layers.layer import PHASES, Phase
+from singax.layers import LAYERS
+from singax.layers.layer import Phase
 
 _PARTITIONS = {0: "data", 1: "model", -1: "none"}
 _CONNECTIONS = {name: name for name in ("kUnrollOneToOne", "kUnrollOneToAll", "kUnrollFirstToLast")}
@@ -25,24 +28,21 @@ def translate_net(
     net: Message,
     phase_layers: Mapping[Phase, Sequence[Message]],
     inputs: Mapping[Phase, Mapping[str, Value]],
-    shared: NetContext,
+    fields: Sequence[str],
+    context: NetContext,
     problems: Problems,
 ) -> list[Table]:
-    """The entries, from each phase's layers and from what the input layers give, by their names."""
-    entries: dict[str, list[tuple[Table, list[Phase]]]] = {}
+    """Translate each phase of a SINGA net, and merge them into job entries in the file's order.
+
+    Args:
+        inputs: For each phase, the output of each input layer by the layer's name.
+        fields: The data fields that those outputs refer to.
+    """
     for phase, layers in phase_layers.items():
+        context.builder.begin_phases([phase], fields)
         computing = [layer for layer in layers if kind_of(layer) not in INPUTS]
-        translator = _PhaseTranslator(net, computing, inputs[phase], shared, problems)
-        for name, entry in translator.entries().items():
-            namesakes = entries.setdefault(name, [])
-            if not any(entry == other for other, _ in namesakes):
-                namesakes.append((entry, []))
-            next(phases for other, phases in namesakes if other == entry).append(phase)
-    merged = [pair for namesakes in entries.values() for pair in namesakes]
-    for entry, phases in merged:
-        if len(phases) < len(PHASES):
-            entry["phases"] = [phase for phase in PHASES if phase in phases]
-    return sorted((entry for entry, _ in merged), key=_line)
+        _PhaseTranslator(net, computing, inputs[phase], context, problems).run()
+    return sorted((merged.entry for merged in context.builder.merge_phases()), key=_line)
 
 
 def _line(entry: Table) -> int:
@@ -57,19 +57,19 @@ class _PhaseTranslator:
         net: Message,
         layers: Sequence[Message],
         inputs: Mapping[str, Value],
-        shared: NetContext,
+        context: NetContext,
         problems: Problems,
     ) -> None:
-        self._net, self._shared, self._problems = net, shared, problems
+        self._net, self._context, self._problems = net, context, problems
         self._layers = {layer.name: layer for layer in layers}
         self._values: dict[str, Value | None] = dict(inputs)
-        self._builder = LayerContext(shared, net)
+        self._builder = context.builder
         self._readers: dict[str, list[tuple[str, int]]] = {}
         for layer in layers:
             for index, name in enumerate(layer.srclayers):
                 self._readers.setdefault(name, []).append((layer.name, index))
 
-    def entries(self) -> dict[str, Table]:
+    def run(self) -> None:
         for layer in self._topological_order():
             before = len(self._problems.found)
             steps = layer.unroll_len if layer.has("unroll_len") else self._net.unroll_len
@@ -79,7 +79,6 @@ class _PhaseTranslator:
                 self._values[layer.name] = self._translate_layer(layer, steps)
             if len(self._problems.found) > before:
                 layer.skip()
-        return self._builder.entries
 
     def _topological_order(self) -> list[Message]:
         sources = {k: set(layer.srclayers) - {k} for k, layer in self._layers.items()}
@@ -96,20 +95,24 @@ class _PhaseTranslator:
         return [self._layers[name] for name in order if name in self._layers]
 
     def _translate_layer(self, layer: Message, steps: int) -> Value | None:
-        net, kind, request = self._builder, kind_of(layer), self._shared.request
-        net.layer, before = layer, len(net.entries)
-        mapped = mapped_layer(layer, request)
+        ctx, kind, request = (
+            LayerContext(self._context, layer),
+            kind_of(layer),
+            self._context.request,
+        )
+        before = len(self._builder.entries)
+        mapped = _mapped_options(layer, request)
         if mapped is None and kind is None:
-            raise unsupported(layer)
+            raise _unsupported_error(layer)
         if steps < 1:
             raise InputError("unroll_len should be 1 or more")
         note_ignored(layer, ["share_src_blobs"], request, "XLA decides what shares memory")
-        sources = self._sources(layer, steps)
+        sources = self._sources(ctx, steps)
         if mapped is not None:
             if layer.pop("param"):
                 request.note(f"{subject(layer)} is mapped, so its params are ours", layer.position)
             layer.skip()
-            result: Value | None = net.add(mapped, *sources)
+            result: Value | None = ctx.add(mapped, *sources)
         else:
             translate, count = TRANSLATORS[str(kind)]
             if count not in (None, len(sources)):
@@ -117,12 +120,12 @@ class _PhaseTranslator:
             if kind == "slice" and not layer.slice_conf.has("num_slices"):
                 parts = max(len(self._readers.get(layer.name, ())), 1)
                 layer.child("slice_conf").put("num_slices", parts, layer.position)
-            result = translate(net, layer, *sources)
-        self._add_placement(layer, list(net.entries.values())[before:])
+            result = translate(ctx, layer, *sources)
+        self._add_placement(layer, list(self._builder.entries.values())[before:])
         return result
 
-    def _sources(self, layer: Message, steps: int) -> list[Value]:
-        kind, sources = kind_of(layer), []
+    def _sources(self, ctx: LayerContext, steps: int) -> list[Value]:
+        layer, kind, sources = ctx.layer, kind_of(ctx.layer), []
         layer.skip("unroll_conn_type", "shift")
         for index, name in enumerate(layer.srclayers):
             shift = layer.shift[index] if index < len(layer.shift) else 0
@@ -132,8 +135,9 @@ class _PhaseTranslator:
                 hint = "of connections between steps, only that within kGRU is supported"
                 raise InputError(f'it reads another step of "{name}"', hint=hint)
             value = self._source(layer, index)
-            value = (value.label or value) if kind in LABELLED and index else value
-            sources.append(self._unrolled_source(layer, index, value, steps))
+            if kind in LABELLED and index > 0:
+                value = value.label or value
+            sources.append(self._unrolled_source(ctx, index, value, steps))
         if not sources:
             raise InputError("it has no srclayers", hint="--data gives a net its input")
         return sources
@@ -154,18 +158,18 @@ class _PhaseTranslator:
             return replace(value, edge=edge(name, self._readers[name].index((layer.name, index))))
         return value
 
-    def _unrolled_source(self, layer: Message, index: int, x: Value, steps: int) -> Value:
+    def _unrolled_source(self, ctx: LayerContext, index: int, x: Value, steps: int) -> Value:
         """A source as the ``steps`` copies of a layer see it. A sequence stands for the copies."""
-        how = "kUnrollOneToOne"
+        layer, how = ctx.layer, "kUnrollOneToOne"
         if index < len(layer.unroll_conn_type):
             how = read_enum(layer, "unroll_conn_type", _CONNECTIONS, index)
         in_step = how == "kUnrollOneToOne" or steps == 1 or kind_of(layer) in _TOKEN_READERS
         if x.steps == steps and in_step:
             return x
         if steps == 1 and how == "kUnrollFirstToLast":
-            return self._builder.last(x)
+            return ctx.last(x)
         if x.steps == 1 and how == "kUnrollOneToAll":
-            return self._builder.repeated(x, steps)
+            return ctx.repeated(x, steps)
         raise InputError(
             f'{how} from the {x.steps} copies of "{layer.srclayers[index]}" to its own {steps} '
             "is not supported",
@@ -183,5 +187,34 @@ class _PhaseTranslator:
                 entry.put("partition", partition, at)
             if layer.has("location"):
                 entry.put("stage", location, layer.at("location"))
-            if self._shared.contrastive and own and layer.param and entry["type"] != "rbm":
+            if self._context.contrastive and own and layer.param and entry["type"] != "rbm":
                 entry["frozen"] = True
+
+
+def _mapped_options(layer: Message, request: ImportRequest) -> Table | None:
+    """The type and options that ``--map-layer`` puts in the place of a layer, if it names it."""
+    mapping = request.layer_map.find((layer.name, layer.user_type, layer.type))
+    if mapping is None:
+        return None
+    key, target = mapping
+    origin = f"--map-layer {key}={target}"
+    options, layer_class = parse_target(target, origin)
+    if layer_class is None:
+        kind = options.get("type")
+        hint = f"{suggest(str(kind), LAYERS)} (--plugin FILE registers your own)"
+        raise InputError(f'unknown layer type "{kind}"', Position(origin), hint=hint)
+    return options
+
+
+def _unsupported_error(layer: Message) -> InputError:
+    if layer.type.lower() == "krnndummy":
+        hint = "train or convert the training job, and sample with `singax generate`"
+        return InputError("feeding the output back is not supported", hint=hint)
+    mapping = f"--map-layer {layer.user_type or layer.name}=TYPE"
+    hint = f"map it to one of our layers with {mapping}, or cut it off with --until"
+    if not layer.srclayers:
+        hint = "give other data with --data"
+    if layer.type.lower() == "kuserlayer":
+        return InputError("it is the user's own C++ code", hint=hint)
+    near = suggest(layer.type, KINDS) or ""
+    return InputError("unknown type", hint=near if near.startswith("did you") else hint)

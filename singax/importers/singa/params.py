@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from singax.base.errors import InputError, suggest
-from singax.importers.protobuf.fields import note_ignored, with_type
+from singax.importers.builder import NetBuilder, table, with_type
+from singax.importers.protobuf.fields import note_ignored
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, Shape, table
+from singax.importers.request import ImportRequest, Shape
 from singax.importers.singa.layer_types import kind_of
 from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
@@ -66,7 +67,7 @@ class ParamTranslator:
 
     def __init__(self, layers: Iterable[Message], request: ImportRequest, *, loaded: bool) -> None:
         """``loaded`` says that the job names checkpoints, from which a param may come."""
-        self._reading, self._loaded = request, loaded
+        self._request, self._loaded = request, loaded
         self._arrays = [array for layer in layers for array in _arrays(layer)]
         self._named: dict[str, list[tuple[_Array, int]]] = {}
         for array in self._arrays:
@@ -87,19 +88,18 @@ class ParamTranslator:
                 settings.put(array.short_name, options, array.parts[0].position)
         return settings
 
-    def origin(self) -> Table:
-        """The names under which a checkpoint has our arrays. A name that repeats finds nothing."""
+    def record_origin(self, builder: NetBuilder) -> None:
+        """Record the names and layouts under which a SINGA checkpoint has the net's arrays.
+
+        A param whose name is empty or used twice is left out, since no checkpoint can identify it.
+        """
         owned = {a.name: a for a in self._arrays if not any(p.share_from for p in a.parts)}
         uses = Counter(part.name for array in owned.values() for part in array.parts)
-        names = {
-            name: [part.name for part in array.parts]
-            for name, array in owned.items()
-            if all(part.name and uses[part.name] == 1 for part in array.parts)
-        }
-        same_layout = [
-            a.layer.name for a in owned.values() if a.same_layout and a.short_name == "weight"
-        ]
-        return table(None, format="singa", params=names, transposed=same_layout or None)
+        for name, array in owned.items():
+            if all(part.name and uses[part.name] == 1 for part in array.parts):
+                builder.record_param(name, [part.name for part in array.parts])
+            if array.same_layout:
+                builder.record_transposed(array.layer.name)
 
     def _options(self, array: _Array, shape: Shape | None) -> Table:
         if any(part.share_from for part in array.parts):
@@ -119,7 +119,7 @@ class ParamTranslator:
         if param.has("user_type") or param.init.has("user_type"):
             raise InputError(f'param "{param.name}" has a user_type, which is C++', param.position)
         read_enum(param, "type", {"kParam": True})
-        note_ignored(param, ["split_threshold"], self._reading, "no effect here")
+        note_ignored(param, ["split_threshold"], self._request, "no effect here")
         options = Table(param.position)
         if param.has("init") and (init := self._init(param.init, shape, same_layout)):
             options.put("init", init, param.at("init"))
@@ -127,7 +127,7 @@ class ParamTranslator:
             cause = (
                 f'param "{param.name}" has no init; unless --weights has it, it starts as ours do'
             )
-            self._reading.note(cause, param.position)
+            self._request.note(cause, param.position)
         for key, name in (("lr_mult", "lr_scale"), ("decay_mult", "wd_scale")):
             if param[name] != 1:
                 options.put(key, param[name], param.at(name))
@@ -137,7 +137,7 @@ class ParamTranslator:
         kind, fan = read_enum(init, "type", _INIT_METHODS)
         used = (*_INIT_FIELDS[kind], "value") if kind else ()
         unused = [name for name in ("value", "mean", "std", "low", "high") if name not in used]
-        note_ignored(init, unused, self._reading, f"no effect with {init.type}, as in SINGA")
+        note_ignored(init, unused, self._request, f"no effect with {init.type}, as in SINGA")
         if not kind:
             return None
         numbers = {name: init[name] for name in _INIT_FIELDS[kind]} or {"value": 1.0}
@@ -164,7 +164,7 @@ class ParamTranslator:
         for part in array.parts:
             part.skip("name")
             cause = "a shared param takes the settings of its owner, as in SINGA"
-            note_ignored(part, ("init", "lr_scale", "wd_scale"), self._reading, cause)
+            note_ignored(part, ("init", "lr_scale", "wd_scale"), self._request, cause)
         return table(at, share=owner.name, transpose=array.same_layout != owner.same_layout or None)
 
     def _owner(self, array: _Array, place: int) -> tuple[_Array, int]:

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from singax.base.errors import InputError
+from singax.importers.builder import table, with_type
 from singax.importers.protobuf.fields import (
     copy_fields,
     keep_every_checkpoint,
     note_ignored,
     training_length,
-    with_type,
 )
 from singax.importers.protobuf.message import Message
-from singax.importers.request import ImportRequest, table
+from singax.importers.request import ImportRequest
 from singax.importers.singa.data import DataFeed
 from singax.importers.singa.layer_types import kind_of
 from singax.importers.singa.schema import read_enum

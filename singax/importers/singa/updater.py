@@ -4,7 +4,8 @@ from typing import Any
 
 from singax.base.errors import InputError, Problems
 from singax.base.options import MAX_INT
-from singax.importers.protobuf.fields import copy_fields, note_ignored, with_type
+from singax.importers.builder import with_type
+from singax.importers.protobuf.fields import copy_fields, note_ignored
 from singax.importers.protobuf.message import Message
 from singax.importers.request import ImportRequest
 from singax.importers.singa.dialects import SCHEDULE_BLOCKS

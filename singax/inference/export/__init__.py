@@ -47,7 +47,7 @@ def _write_program(model: SavedModel, path: Path, layers: Sequence[str]) -> list
 def _write_weights(model: SavedModel, path: Path) -> None:
     arrays = jax.device_get({**model.params, **model.state})
     if path.suffix.lower() == ".caffemodel":
-        from singax.importers.caffe.weights import caffemodel_bytes
+        from singax.exporters.caffemodel import caffemodel_bytes
 
         content = caffemodel_bytes(model.net, model.job.origin, arrays)
     else:

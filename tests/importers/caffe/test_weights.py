@@ -8,8 +8,9 @@ from small_jobs import refusal, write
 
 import singax
 from singax.base.errors import InputError
+from singax.exporters.caffemodel import caffemodel_bytes
 from singax.importers.caffe.schema import SCHEMA
-from singax.importers.caffe.weights import caffemodel_bytes, read_caffemodel
+from singax.importers.caffe.weights import read_caffemodel
 
 SIZES = "convolution_param { num_output: 4 group: 2 kernel_h: 2 kernel_w: 3 }"
 TEXT = (

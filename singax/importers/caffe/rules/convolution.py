@@ -44,7 +44,7 @@ def _convolution(ctx: LayerContext) -> Sequence[Value]:
         "bias": p.bias_term,
     }
     tops = [_emit_convolution(ctx, ctx.x, None, options)]
-    owner = next(emitted.node.name for emitted in ctx.nodes if emitted.signature.parameters)
+    owner = next(emitted.name for emitted in ctx.nodes if emitted.signature.parameters)
     for index, x in enumerate(ctx.bottoms[1:], 2):
         tops.append(_emit_convolution(ctx, x, str(index), options | {"share": owner}))
     return tops

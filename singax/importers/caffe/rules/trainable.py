@@ -16,7 +16,7 @@ def _inner_product(ctx: LayerContext) -> Sequence[Value]:
     rows = ctx.reshaped(ctx.x, (*ctx.x.shape[:axis], -1))
     tops = ctx.add("dense", rows, units=units, bias=p.bias_term, whole_batch=axis == 0)
     ctx.fill(weight=p.weight_filler, bias=p.bias_filler)
-    ctx.nodes[-1].transposed = p.transpose
+    ctx.transposed = p.transpose
     return tops
 
 

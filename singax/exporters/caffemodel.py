@@ -1,0 +1,71 @@
+"""Writing the weights of a net that came from Caffe as a ``.caffemodel``, which Caffe loads."""
+
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.compiler import Net
+from singax.importers.caffe.schema import SCHEMA
+from singax.importers.caffe.weights import LayerBlobs, layer_blobs
+from singax.importers.protobuf.schema import MAX_BINARY_BYTES
+from singax.job.sections.origin import Origin
+from singax.layers import BatchNorm
+
+_CAFFE_TYPES = {
+    "batch_norm": "BatchNorm",
+    "bias": "Bias",
+    "conv": "Convolution",
+    "conv_transpose": "Deconvolution",
+    "dense": "InnerProduct",
+    "embed": "Embed",
+    "lstm": "LSTM",
+    "parameter": "Parameter",
+    "prelu": "PReLU",
+    "rnn": "RNN",
+    "scale": "Scale",
+}
+_DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
+
+
+def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
+    """The parameters and statistics in ``arrays``, as Caffe loads them into the net's prototxt."""
+    if origin is None or origin.format != "caffe":
+        raise InputError(
+            "only a net that came from Caffe can be written as a .caffemodel",
+            hint="such a file is of use only with its prototxt; .onnx and .safetensors suit any net",
+        )
+    layers = layer_blobs(net, origin)
+    size = sum(4 * math.prod(blob.shape) for blobs in layers.values() for _, blob in blobs)
+    if size > MAX_BINARY_BYTES - 2**20:
+        raise InputError(f"a .caffemodel holds at most 2 GiB, and the weights take {size:,} bytes")
+    model = SCHEMA.message_class("NetParameter")()
+    for name, blobs in layers.items():
+        kind = blobs[0][0].layer.type_name
+        layer = model.layer.add(name=name, type=_CAFFE_TYPES.get(kind, kind))
+        for (_, blob), array in zip(blobs, _in_caffe_layout(blobs, arrays), strict=True):
+            written = layer.blobs.add()
+            written.shape.SetInParent()
+            written.shape.dim.extend(blob.shape)
+            written.MergeFromString(_data_field(array))
+    return bytes(model.SerializeToString())
+
+
+def _in_caffe_layout(blobs: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    if isinstance((node := blobs[0][0]).layer, BatchNorm):
+        mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
+        count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
+        count = np.where(count == 0, var.any(), count)  # statistics that came from elsewhere
+        yield from (mean * count, var * count, count)
+        return
+    for node, blob in blobs:
+        array = np.asarray(arrays[node.stored_name(blob.name)])
+        yield blob.to_caffe(array.swapaxes(-1, -2) if node.options(blob.name).transpose else array)
+
+
+def _data_field(array: np.ndarray) -> bytes:
+    """The ``data`` field in its binary form, for the same reason."""
+    raw = np.ascontiguousarray(array, "<f4").tobytes()
+    groups = [len(raw) >> shift & 0x7F for shift in range(0, len(raw).bit_length(), 7)]
+    return _DATA_TAG + bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]]) + raw
