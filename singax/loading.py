@@ -44,7 +44,7 @@ _FLAGS = {"layers": "--map-layer", "stages": "--stage", "input_shape": "--input-
 
 
 class JobOptions(TypedDict, total=False):
-    """What may be said beside a job's file. `singax.load_job` describes each."""
+    """The keyword options of `singax.load_job`, which describes each of them."""
 
     data: PathLike | None
     weights: PathLike | Sequence[PathLike]
@@ -58,15 +58,16 @@ class JobOptions(TypedDict, total=False):
 
 
 def load_job(source: JobLike, overrides: Overrides = (), **options: Unpack[JobOptions]) -> Job:
-    """Read and validate a job, a Caffe net or solver, or a SINGA job.
+    """Read and validate a singax job, a Caffe net or solver, or a SINGA job.
 
     Args:
         source: A file, a folder with a ``job.yaml``, or a dictionary of the same form. In a
             dictionary, ``net`` may be a `Graph`, and sources and updaters may be objects.
         overrides: ``{"updater.lr": 0.1}``, or ``["updater.lr=0.1"]`` as on the command line.
         options: As on the command line: ``data`` (a fragment's file) and ``weights`` (a file, or
-            several); for other systems' files also ``root``, ``input_shape``, ``until``, ``layers``
-            (as ``--map-layer``: from theirs to ours), ``stages``, ``level`` and ``cluster``.
+            several). Caffe's and SINGA's files also take ``root``, ``input_shape``, ``until`` and
+            ``layers`` (as ``--map-layer``: from a layer's name or type to a singax type). Caffe's
+            take ``stages`` and ``level``, and SINGA's ``cluster``.
 
     Raises:
         InputError: With every independent mistake.
@@ -77,7 +78,7 @@ def load_job(source: JobLike, overrides: Overrides = (), **options: Unpack[JobOp
 def load_for_training(
     source: JobLike, overrides: Overrides = (), **options: Unpack[JobOptions]
 ) -> Job:
-    """`load_job` for a job that is about to train, so its data must really be there."""
+    """Load a job as `load_job` does, but refuse it if its training data does not exist."""
     job = _load(source, overrides, options, training=True)
     if job.lacks_data:
         hint = "--data names a file of it, such as: data: {train: {type: npz, path: a.npz}}"
@@ -181,10 +182,8 @@ class _DocumentReader:
         self.notes: list[Problem] = []
 
     def read(self, problems: Problems) -> Table:
-        if self._format == "singax":
-            document = self._read_native(problems)
-        else:
-            document = self._import(problems)
+        is_native = self._format == "singax"
+        document = self._read_native(problems) if is_native else self._import(problems)
         if self._new_data:
             self.notes.extend(fit_to_data(document))
         if self._fragment:

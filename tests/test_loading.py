@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -254,3 +255,23 @@ def test_a_crop_gives_the_shape_of_missing_data():
 def test_the_markers_of_a_merge_are_recognised():
     net = write("net.prototxt", f"<<<<<<< HEAD\n{DEPLOY}")
     assert "resolve the conflict" in refusal(singax.load_job, net)
+
+
+def test_a_plain_job_loads_and_trains_without_the_importers():
+    write_job()
+    write("other.yaml", "data: {train: {type: npz, path: test.npz}}")
+    assert cli("train", "job.yaml", "--out", "first").exit_code == 0
+    singax.load("first").export("first.safetensors")
+    program = textwrap.dedent("""
+        import sys, singax
+        from singax.cli.app import app
+
+        singax.load_job("job.yaml", ["updater.lr=0.2"], data="other.yaml")
+        options = "--data other.yaml --weights first.safetensors --set train.steps=1".split()
+        app(["check", "job.yaml", *options], standalone_mode=False)
+        app(["train", "job.yaml", *options, "--out", "second"], standalone_mode=False)
+        print([name for name in sys.modules if name.startswith("singax.importers")])
+    """)
+    output = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert "starting from first.safetensors" in output and Path("second/run.json").exists()
+    assert output.splitlines()[-1] == "[]"

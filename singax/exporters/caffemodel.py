@@ -30,7 +30,12 @@ _DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
 
 
 def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
-    """The parameters and statistics in ``arrays``, as Caffe loads them into the net's prototxt."""
+    """Serialise a net's weights as a ``.caffemodel`` that fits its original prototxt.
+
+    Args:
+        origin: The job's ``origin`` section, which gives the Caffe names of renamed layers.
+        arrays: The parameters and statistics, under singax's names.
+    """
     if origin is None or origin.format != "caffe":
         raise InputError(
             "only a net that came from Caffe can be written as a .caffemodel",
@@ -53,6 +58,7 @@ def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.nd
 
 
 def _in_caffe_layout(blobs: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Iterator[np.ndarray]:
+    """The arrays of one Caffe layer's blobs, in Caffe's order and layout."""
     if isinstance((node := blobs[0][0]).layer, BatchNorm):
         mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
         count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
@@ -65,7 +71,7 @@ def _in_caffe_layout(blobs: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Ite
 
 
 def _data_field(array: np.ndarray) -> bytes:
-    """The ``data`` field in its binary form, for the same reason."""
+    """Encode an array as a blob's packed ``data`` field. Value by value, it would take minutes."""
     raw = np.ascontiguousarray(array, "<f4").tobytes()
     groups = [len(raw) >> shift & 0x7F for shift in range(0, len(raw).bit_length(), 7)]
     return _DATA_TAG + bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]]) + raw

@@ -1,4 +1,4 @@
-"""A model as one traced function, which is what the ONNX and StableHLO writers take."""
+"""`Portable`: a model traced to one jaxpr, which is what the ONNX and StableHLO exporters take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,15 +11,17 @@ from singax.base.position import Position
 from singax.layers.layer import Spec
 
 FORMAT = 1
-"""The version of what an exported file takes, gives and says about itself."""
+"""The version of the inputs, outputs and metadata of an exported file."""
 
 
 @dataclass(frozen=True)
 class Portable:
-    """A jaxpr with its weights as constants. Its inputs and outputs are in the order given here.
+    """A model as a jaxpr with its weights as constants, ready for export.
 
     Attributes:
-        places: For the outermost named scope of an equation, its line and how a message calls it.
+        inputs: The name, shape and type of each of the jaxpr's inputs, in order.
+        outputs: The name of each of its outputs, in order.
+        places: For each outermost named scope, which is a layer, its line and how errors refer to it.
         metadata: Plain data by key, stored with the model.
     """
 
@@ -31,9 +33,11 @@ class Portable:
     metadata: Mapping[str, Any]
 
     def problem(self, scope: str, cause: str, hint: str | None = None) -> Problem:
+        """An export error located at the layer whose named scope is ``scope``."""
         position, subject = self.places.get(scope, (None, "the net"))
         return Problem(f"{subject}: {cause}", position, hint=hint)
 
 
 def scope_of(equation: core.JaxprEqn) -> str:
+    """The outermost `jax.named_scope` of a jaxpr equation, which is the layer that it came from."""
     return next((scope.name for scope in equation.source_info.name_stack.stack), "")

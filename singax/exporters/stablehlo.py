@@ -1,4 +1,4 @@
-"""StableHLO, as `jax.export` serialises it."""
+"""Exporting a model as StableHLO, serialised by `jax.export`."""
 
 import json
 from pathlib import Path
@@ -14,13 +14,13 @@ from singax.layers.layer import Arrays, Spec
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 MAX_BYTES = 2**31 - 2**24
-"""Of weights: the file is a flatbuffer, whose offsets are 32 bits."""
+"""The most weight bytes that a file holds: it is a flatbuffer, whose offsets are 32 bits."""
 
-_REFUSALS = (NotImplementedError, ValueError)
+_EXPORT_ERRORS = (NotImplementedError, ValueError)
 
 
 def write_stablehlo(model: Portable, path: Path) -> list[Path]:
-    """Write the program, and its metadata in a JSON file beside it. Returns both paths."""
+    """Write a model as StableHLO, and its metadata as JSON beside it. Returns both paths."""
     if (size := sum(constant.nbytes for constant in model.jaxpr.consts)) > MAX_BYTES:
         raise InputError(
             f"the weights take {size / 2**30:.1f} GiB, and a StableHLO file holds less than 2",
@@ -33,22 +33,22 @@ def write_stablehlo(model: Portable, path: Path) -> list[Path]:
 
     try:
         content = _serialised(predict, dict(model.inputs))
-    except _REFUSALS as error:
-        found = [p for equation in model.jaxpr.eqns if (p := _problem(model, equation))]
+    except _EXPORT_ERRORS as error:
+        found = [p for equation in model.jaxpr.eqns if (p := _equation_problem(model, equation))]
         raise InputError.of(found or [model.problem("", _cause(error))]) from error
-    notes = path.with_name(f"{path.name}.json")
-    with writing(path), replacing(path) as scratch, replacing(notes) as notes_scratch:
+    metadata_path = path.with_name(f"{path.name}.json")
+    with writing(path), replacing(path) as scratch, replacing(metadata_path) as metadata_scratch:
         scratch.write_bytes(content)
-        notes_scratch.write_text(json.dumps(model.metadata, indent=2) + "\n", "utf-8")
-    return [path, notes]
+        metadata_scratch.write_text(json.dumps(model.metadata, indent=2) + "\n", "utf-8")
+    return [path, metadata_path]
 
 
 def _serialised(function: Any, *specs: Any) -> bytearray:
     return jax.export.export(jax.jit(function), platforms=PLATFORMS)(*specs).serialize()
 
 
-def _problem(model: Portable, equation: core.JaxprEqn) -> Problem | None:
-    """Why one equation cannot be exported by itself. JAX's own error does not say which it was."""
+def _equation_problem(model: Portable, equation: core.JaxprEqn) -> Problem | None:
+    """Export one equation alone, and return why that fails. JAX's error does not locate it."""
     variables = list(dict.fromkeys(v for v in equation.invars if isinstance(v, core.Var)))
 
     def alone(_: Arrays, *operands: Any) -> Any:  # the model's inputs give the batch size
@@ -65,7 +65,7 @@ def _problem(model: Portable, equation: core.JaxprEqn) -> Problem | None:
     avals: list[Any] = [variable.aval for variable in variables]
     try:
         _serialised(alone, dict(model.inputs), *(Spec(a.shape, a.dtype) for a in avals))
-    except _REFUSALS as error:
+    except _EXPORT_ERRORS as error:
         return model.problem(scope_of(equation), _cause(error))
     return None
 

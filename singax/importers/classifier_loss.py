@@ -1,4 +1,4 @@
-"""What a translated job needs beside the translation, once its data is known."""
+"""Adding a loss to an imported deploy net, so that it can be fine-tuned and evaluated."""
 
 import logging
 
@@ -14,7 +14,10 @@ log = logging.getLogger("singax")
 
 
 def with_classifier_loss(job: Job) -> Job:
-    """A deploy net that ends in a softmax, with the loss and the accuracy that it left behind."""
+    """Add ``softmax_loss`` and ``accuracy`` to an imported net that ends in a softmax.
+
+    The job comes back unchanged if it was not imported, has a loss already, or does not suit one.
+    """
     if not job.origin or job.has_loss or job.net.by_name.keys() & {"loss", "accuracy", "label"}:
         return job
     last = select_phase(job.net, "test", Problems()).by_name.get(job.net.nodes[-1].name)
@@ -33,7 +36,7 @@ def with_classifier_loss(job: Job) -> Job:
     try:
         completed = build_job(lambda _: document)
         build_net(completed)
-    except InputError:  # it scores pixels, say, or the data has no labels
+    except InputError:  # the net classifies each pixel, say, or the data has no labels
         return job
     log.info('note: the net has no loss, so one is added to "%s", with an accuracy', last.inputs[0])
     return completed

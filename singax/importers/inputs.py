@@ -1,4 +1,4 @@
-"""Settling what feeds an imported net: its own data, the user's, or a stand-in with its shapes."""
+"""Choosing an imported net's data: the file's own, the user's ``--data``, or placeholder zeros."""
 
 import math
 import os
@@ -51,7 +51,12 @@ class ImportedData:
 def resolve_data(
     imported: ImportedData, request: ImportRequest, problems: Problems
 ) -> tuple[Table | None, dict[str, Shape] | None]:
-    """The job's ``data``, and one row of each field as the net gets it. None after a mistake."""
+    """Choose the ``data`` section of an imported job, and find the shapes that the net gets.
+
+    Returns:
+        The section, and the shape of one example of each field after its transforms. Both are None
+        after a mistake, which goes to ``problems``.
+    """
     with problems.gather(Position(display_path(request.file))):
         section = (
             _replacement_data(imported, request)
@@ -68,7 +73,7 @@ def resolve_data(
 
 
 def converted_job_data(document: Table) -> ImportedData | None:
-    """What the net of a converted job reads; None for a job whose net is our own."""
+    """The data of a job that ``singax convert`` wrote, or None for any other job."""
     section = document.get("data")
     if "origin" not in document or not isinstance(section, Table):
         return None
@@ -80,6 +85,7 @@ def converted_job_data(document: Table) -> ImportedData | None:
 
 
 def _field_shapes(source: Source) -> dict[str, Shape | None]:
+    """The fields of a data source, each with the shape of one example if that is declared."""
     if isinstance(source, Joined):
         return {
             name: shape for part in source.sources for name, shape in _field_shapes(part).items()
@@ -98,11 +104,12 @@ def _parse_section(section: Table) -> DataSection:
 
 
 def _parse_key(key: str, written: Any, at: Position | None) -> Any:
-    """One key of the section on its own; any source will do for the one that is required."""
+    """Validate one key of a ``data`` section alone. The required ``train`` gets a dummy source."""
     return getattr(_parse_section(table(at, train="digits", **{key: written})), key)
 
 
 def _preview(section: Table) -> tuple[Rows, Schema]:
+    """Open the training data of a ``data`` section just far enough to learn its schema."""
     problems = Problems()
     with problems.gather(section.at("train"), "data"):
         found = glance(_parse_section(section))
@@ -111,7 +118,7 @@ def _preview(section: Table) -> tuple[Rows, Schema]:
 
 
 def _missing_paths(value: Any) -> Iterator[Path]:
-    """The paths among some options that lead nowhere."""
+    """The paths within nested options that do not exist."""
     if isinstance(value, Path) and not os.path.exists(value):  # noqa: PTH110 (it never raises)
         yield value
     elif isinstance(value, BaseModel | Mapping | tuple):
@@ -120,31 +127,36 @@ def _missing_paths(value: Any) -> Iterator[Path]:
 
 
 def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
-    own = imported.section or Table(Position(display_path(request.file)))
-    if "train" not in own:
-        placeholder = _placeholder_data(own, imported.shapes, imported, request)
+    """The imported file's own data. Outside training, zeros stand in for missing files."""
+    original = imported.section or Table(Position(display_path(request.file)))
+    if "train" not in original:
+        placeholder = _placeholder_data(original, imported.shapes, imported, request)
         return override_data(placeholder, request.data_overrides)
-    own = override_data(own, request.data_overrides)
-    section = _parse_section(own)
+    original = override_data(original, request.data_overrides)
+    section = _parse_section(original)
     if not (missing := list(dict.fromkeys(_missing_paths(section)))):
-        return own
+        return original
     if request.training:
         problems = Problems()
         for path in missing:
             hint = "paths start from the working folder, or from --root; --data gives other data"
-            at = imported.paths.get(path, own.position)
+            at = imported.paths.get(path, original.position)
             problems.add(f"{display_path(path)} does not exist", at, hint=hint)
         problems.check()
     shapes, absent = imported.shapes, ", ".join(map(display_path, missing))
     if not any(_missing_paths(section.train)):
-        shapes = {name: spec.shape for name, spec in _preview(own.pick(["train"]))[1].raw.items()}
-    at = imported.paths.get(missing[0], own.position)
-    result = _placeholder_data(own, shapes, imported, request, f"{absent} cannot be found", at)
+        shapes = {
+            name: spec.shape for name, spec in _preview(original.pick(["train"]))[1].raw.items()
+        }
+    at = imported.paths.get(missing[0], original.position)
+    result = _placeholder_data(original, shapes, imported, request, f"{absent} cannot be found", at)
     row = list(next(iter(result["train"]["fields"].values())))
     request.note(f"{absent} cannot be found, so zeros stand in for the data, in rows of {row}", at)
     kept = [
         written
-        for written, transform in zip(own.get("transforms", ()), section.transforms, strict=True)
+        for written, transform in zip(
+            original.get("transforms", ()), section.transforms, strict=True
+        )
         if not any(_missing_paths(transform))
     ]
     result["transforms"] = kept
@@ -154,36 +166,40 @@ def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
 
 
 def _placeholder_data(
-    own: Table,
+    original: Table,
     known: Mapping[str, Shape | None],
     imported: ImportedData,
     request: ImportRequest,
     cause: str = "it declares none",
     at: Position | None = None,
 ) -> Table:
+    """A ``data`` section of zeros with the ``known`` shapes, for a net that has no data.
+
+    ``cause`` and ``at`` explain, in the error for an unknown shape, why there is no data.
+    """
     if not known:
-        raise InputError("the net has no input or data layer", own.position)
-    (name, shape), *_ = known.items()
+        raise InputError("the net has no input or data layer", original.position)
+    name, shape = next(iter(known.items()))
     shapes = {**known, name: request.input_shape or shape}
     if unknown := [name for name, shape in shapes.items() if shape is None]:
-        others = "--root DIR if its paths start elsewhere, or --data FRAGMENT for other data"
-        raise InputError(
-            f'the file gives no shape for "{unknown[0]}", and {cause}',
-            at or own.position,
-            hint=f"give --input-shape CHANNELS,HEIGHT,WIDTH, {others}"
-            if unknown == [name]
-            else f"give {others}",
-        )
+        remedies = "--root DIR if its paths start elsewhere, or --data FRAGMENT for other data"
+        if unknown == [name]:
+            remedies = f"--input-shape CHANNELS,HEIGHT,WIDTH, {remedies}"
+        message = f'the file gives no shape for "{unknown[0]}", and {cause}'
+        raise InputError(message, at or original.position, hint=f"give {remedies}")
     first = shapes[name] or ()
     pixels = imported.pixels if len(first) == 3 and first[0] in (1, 3) else None
-    source = table(own.position, type="declared", fields=shapes, pixels=pixels)
-    result = own.pick(own)
-    result.update({key: source for key in _SETS if key in own or key == "train"})
+    source = table(original.position, type="declared", fields=shapes, pixels=pixels)
+    result = original.pick(original)
+    result.update({key: source for key in _SETS if key in original or key == "train"})
     return result
 
 
 def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
-    """The fragment's data under the net's names. Plain pixels get the file's own preparation."""
+    """The ``--data`` fragment's section, adapted to the imported net's names and layout.
+
+    Plain pixels also get the imported file's own preprocessing, unless the fragment has transforms.
+    """
     assert request.data
     given = override_data(read_fragment(request.data)["data"], request.data_overrides)
     given = _with_image_size(
@@ -200,7 +216,8 @@ def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
         )
         stored = getattr(rows.columns["x"][np.arange(1)], "dtype", None)
         plain = isinstance(images, Pixels) or (stored == np.uint8 and len(images.shape) > 1)
-        if prepared := bool(plain and imported.pixels and "transforms" not in given):
+        prepared = bool(plain and imported.pixels and "transforms" not in given)
+        if prepared:
             result["transforms"] = _original_transforms(imported, request)
             if "channels" not in options:  # channel-first bytes are as the database had them
                 options["pixels"] = imported.pixels
@@ -213,7 +230,7 @@ def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
 
 
 def _with_image_size(given: Table, wanted: Shape | None, request: ImportRequest) -> Table:
-    """Image files are read as the net's input is shaped, unless the fragment says otherwise."""
+    """Make a source of image files read at the net's input size, unless it gives its own."""
     source = given.get("train")
     files = isinstance(source, Table) and source.get("type") in ("images", "image_list", "tar")
     is_image = wanted and len(wanted) == 3 and wanted[0] in (1, 3)
@@ -230,9 +247,9 @@ def _with_image_size(given: Table, wanted: Shape | None, request: ImportRequest)
 
 
 def _layout_options(row: Shape, wanted: Shape | None, request: ImportRequest) -> dict[str, Any]:
-    """How a row of x becomes the net's input, as options of the source ``adapted``.
+    """The options of the ``adapted`` source that turn an example of x into the net's input.
 
-    A row may be larger than the net's input, which is then cropped from it.
+    An example may be larger than the net's input, which is then cropped from it.
     """
     if wanted == (*row[-1:], *row[:-1]):
         return {}
@@ -247,7 +264,7 @@ def _layout_options(row: Shape, wanted: Shape | None, request: ImportRequest) ->
 
 
 def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, str]:
-    """The fragment's field for each of the net's: its namesake, or else x, x2 and y in order."""
+    """Match each input of the net to a field of the data: by name, or else x, x2 and y in order."""
     spare = [name for name in ("x", "x2", "y") if name in schema.encodings and name not in wanted]
     fields = {name: name for name in wanted if name in schema.encodings}
     for place, name in enumerate(wanted):
@@ -272,7 +289,7 @@ def _field_names(wanted: list[str], schema: Schema, given: Table) -> dict[str, s
 
 
 def _original_transforms(imported: ImportedData, request: ImportRequest) -> list[Any]:
-    """The file's transforms. What they read from a file that is gone is fitted on the new data."""
+    """The imported file's transforms, refitted on the new data if their files are missing."""
     if not (written := (imported.section or Table()).get("transforms")):
         return []
     result = []
@@ -288,7 +305,7 @@ def _original_transforms(imported: ImportedData, request: ImportRequest) -> list
 
 
 def _with_adapter(written: Any, options: Mapping[str, Any], at: Position | None) -> Any:
-    """A source wrapped, or each of several by name. A fraction to hold out stays as it is."""
+    """Wrap a source, or each of several named ones, in ``adapted``. A fraction stays as it is."""
     parsed = _parse_key("test", written, at)
     if isinstance(parsed, Mapping):
         return table(

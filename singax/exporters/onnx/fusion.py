@@ -1,4 +1,4 @@
-"""Finding ONNX's larger operators among the primitives, and folding constants into weights."""
+"""Fusing small ONNX nodes into larger operators such as Softmax, and folding constants into weights."""
 
 import math
 from collections import Counter
@@ -18,7 +18,7 @@ from singax.exporters.onnx.tensors import (
 )
 
 Pattern: TypeAlias = str | tuple[Any, ...]
-"""A name, or an operator and a pattern for each input.
+"""A subgraph to match: a name that binds any tensor, or an operator and a pattern for each input.
 
 A name that starts with # stands for a constant, and is bound to its value. ``Op=name`` names an
 operator's output, and ``Op!`` must have no other reader. ``A|B`` is either.
@@ -29,7 +29,7 @@ _FUSERS: list[tuple[Pattern, Fuser]] = []
 
 
 def fuse_operators(outputs: Sequence[Tensor]) -> list[Tensor]:
-    """Equal outputs from fewer nodes. The given graph is used up."""
+    """Apply every fusion pattern to a graph, and return its new outputs. It changes the graph."""
     tensors = list(topological_order(outputs))
     readers = Counter([*outputs, *(read for tensor in tensors for read in tensor.reads)])
     new: dict[Tensor, Tensor] = {}
@@ -46,6 +46,7 @@ def fuse_operators(outputs: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _simplified(tensor: Tensor, readers: Counter[Tensor]) -> Any:
+    """The replacement for a tensor from the first fusion that applies to it, or None."""
     for pattern, fuse in _FUSERS:
         found: dict[str, Any] = {}
         if _matches(tensor, pattern, readers, found) and (result := fuse(**found)):
@@ -54,6 +55,7 @@ def _simplified(tensor: Tensor, readers: Counter[Tensor]) -> Any:
 
 
 def _matches(x: Tensor, pattern: Pattern, readers: Counter[Tensor], found: dict[str, Any]) -> bool:
+    """Whether the subgraph that ends in ``x`` matches a `Pattern`. Its names are bound in ``found``."""
     if isinstance(pattern, str):
         if not pattern.startswith("#"):
             return found.setdefault(pattern, x) is x
@@ -69,6 +71,8 @@ def _matches(x: Tensor, pattern: Pattern, readers: Counter[Tensor], found: dict[
 
 
 def _fuses(*patterns: Pattern) -> Callable[[Fuser], Fuser]:
+    """Register a fusion: it takes a pattern's bound names, and returns a tensor or None to decline."""
+
     def register(function: Fuser) -> Fuser:
         _FUSERS.extend((pattern, function) for pattern in patterns)
         return function
@@ -85,7 +89,7 @@ def _merge_reshapes(y: Tensor, x: Tensor) -> Tensor:
 def _merge_pool_factors(
     y: Tensor, x: Tensor, first: np.ndarray, second: np.ndarray
 ) -> Tensor | None:
-    """An average pool is a sum that is divided again."""
+    """Merge the factors after an AveragePool, which was written as a sum and a division."""
     if x.op != "AveragePool":
         return None
     factor = constant(first * second if y.op == "Mul" else first / second)
@@ -127,7 +131,7 @@ def _layer_norm(x: Tensor, axes: np.ndarray, eps: np.ndarray, centred: Tensor) -
 
 @_fuses(("Sub", "#one", ("Erf!", ("Mul!", ("Neg", "x"), "#factor"))))
 def _gelu_gate(one: np.ndarray, x: Tensor, factor: np.ndarray) -> Tensor | None:
-    """The same number, spelled as runtimes recognise it in a GELU."""
+    """Rewrite ``1 - erf(-x * c)`` as ``erf(x / (1 / c)) + 1``, which runtimes recognise as GELU."""
     if not factor.all():
         return None
     return node("Add", node("Erf", node("Div", x, constant(1 / factor, x.dtype))), constant(one))
@@ -137,11 +141,9 @@ def _gelu_gate(one: np.ndarray, x: Tensor, factor: np.ndarray) -> Tensor | None:
 def _leaky_relu(y: Tensor, x: Tensor, zero: np.ndarray, slope: np.ndarray) -> Tensor | None:
     if zero.any() or x.shape != y.shape or x.dtype.kind != "f":
         return None
-    return (
-        node("PRelu", x, constant(slope))
-        if slope.ndim
-        else node("LeakyRelu", x, alpha=float(slope))
-    )
+    if slope.ndim:
+        return node("PRelu", x, constant(slope))
+    return node("LeakyRelu", x, alpha=float(slope))
 
 
 _WINDOW_SUM = ("Reshape", ("Mul", ("AveragePool=pool", ("Reshape", ("Mul", "x", "x"))), "#size"))
@@ -163,7 +165,7 @@ def _lrn(x: Tensor, pool: Tensor, **numbers: np.ndarray) -> Tensor | None:
 def _fold_transpose_into_gemm(
     y: Tensor, moved: Tensor, x: Tensor, weight: np.ndarray
 ) -> Tensor | None:
-    """Reorder the weight's rows once, rather than every image."""
+    """Drop the transpose before a flatten and Gemm, by reordering the weight's rows."""
     perm, flat = moved.attributes["perm"], y.inputs[0].shape
     if perm[0] != 0 or flat[0] != x.shape[0]:
         return None
@@ -177,7 +179,7 @@ def _fold_transpose_into_gemm(
 def _fold_add_into_gemm(
     y: Tensor, other: Tensor, product: Tensor, x: Tensor, weight: Tensor
 ) -> Tensor | None:
-    """A recurrent step adds the input's share to the state's."""
+    """Make a tensor that is added to a Gemm its third input, as in a recurrent step."""
     fits = len(product.inputs) == 2 and y.shape == product.shape
     return node("Gemm", x, weight, other, shape=y.shape) if fits else None
 
@@ -189,7 +191,7 @@ _WEIGHTED = "Conv|ConvTranspose|Gemm|LayerNormalization!=layer"
 def _fold_into_weights(
     y: Tensor, layer: Tensor, x: Tensor, weight: np.ndarray, values: np.ndarray
 ) -> Tensor | None:
-    """A bias, a batch norm or any other constant for each channel goes into the layer before it."""
+    """Fold a per-channel constant, such as a bias or batch norm, into the layer before it."""
     rank = len(layer.shape)
     axis = 1 if layer.op.startswith("Conv") else rank - 1
     channels = layer.shape[axis]
@@ -198,7 +200,7 @@ def _fold_into_weights(
     if not np.isfinite(values).all() or (y.op == "Div" and not values.all()):
         return None
     values = np.broadcast_to(values.ravel(), channels)
-    bias: Any = layer.inputs[2].value if layer.inputs[2:] else np.zeros(channels, y.dtype)
+    bias: Any = layer.inputs[2].value if len(layer.inputs) > 2 else np.zeros(channels, y.dtype)
     if bias is None:
         return None
     if y.op in ("Add", "Sub"):
@@ -210,6 +212,7 @@ def _fold_into_weights(
 
 
 def _scaled(layer: Tensor, weight: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """A layer's weight with each output channel multiplied by its ``gain``."""
     if layer.op == "Conv":
         return (weight.T * gain).T
     if layer.op == "ConvTranspose":  # its weight is [groups * in, out / groups, *kernel]

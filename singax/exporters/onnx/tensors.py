@@ -1,4 +1,4 @@
-"""An ONNX graph as immutable expressions. What no output reads is never written."""
+"""An ONNX graph as `Tensor` expressions, with constant folding. Unread tensors are never written."""
 
 import ast
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -9,22 +9,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Shape: TypeAlias = tuple[Any, ...]
-"""Whole numbers, and JAX's expressions of the batch size. Those can be told equal, but not ordered."""
+"""A shape of integers and of JAX's symbolic expressions of the batch size, which cannot be ordered."""
 
 
 class Unsupported(Exception):
-    """A rule has no ONNX form for its case. The argument names the case."""
+    """A JAX operation has no ONNX form. The argument describes it for the error message."""
 
 
 @dataclass(eq=False)
 class Tensor:
-    """The output of an operator.
+    """The output of an ONNX operator, which is also a node of the graph being built.
 
-    Beside ONNX's own operators there are ``Input``, ``Batch`` (the number of rows), ``Part`` (one
-    output of an operator that has ``parts``) and ``Unsupported``.
+    Beside ONNX's own operators there are ``Input``, ``Batch`` (the batch size), ``Part`` (one output of
+    an operator that has several) and ``Unsupported``.
 
     Attributes:
-        value: That of a constant.
+        value: The array, if it is a constant.
+        parts: The outputs, if the operator has several.
         scope: The layer that it comes from.
     """
 
@@ -43,16 +44,17 @@ class Tensor:
 
     @property
     def reads(self) -> tuple["Tensor", ...]:
+        """The tensors that this one depends on directly: its inputs, and a loop body's outputs."""
         return self.inputs + (self.body.outputs if self.body else ())
 
     def equals(self, number: float) -> bool:
-        """Whether it is a constant that holds only this number."""
+        """Whether the tensor is a constant that holds only this number."""
         return self.value is not None and bool((self.value == number).all())
 
 
 @dataclass(eq=False)
 class Body:
-    """One turn of a loop. It may read any tensor from outside."""
+    """The subgraph for one iteration of an ONNX ``Scan`` or ``Loop``. It may read any outer tensor."""
 
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
@@ -70,7 +72,7 @@ def placeholder(shape: Shape, dtype: DTypeLike) -> Tensor:
 def node(
     op: str, *inputs: Tensor, shape: Shape | None = None, dtype: Any = None, **attributes: Any
 ) -> Tensor:
-    """By default it has the broadcast shape of its inputs, and the type of the first."""
+    """Make an ONNX node, by default with its inputs' broadcast shape and the first one's dtype."""
     shape = broadcast_shapes(x.shape for x in inputs) if shape is None else tuple(shape)
     return Tensor(op, inputs, shape, np.dtype(dtype or inputs[0].dtype), attributes)
 
@@ -78,14 +80,17 @@ def node(
 def multi_output_node(
     op: str, inputs: Sequence[Tensor], results: Iterable[tuple[Shape, Any]], **attributes: Any
 ) -> tuple[Tensor, ...]:
-    """The outputs of an operator that has several, given the shape and type of each."""
+    """Make an ONNX node with several outputs, given the shape and dtype of each."""
     whole = node(op, *inputs, shape=(), **attributes)
     whole.parts = tuple(node("Part", whole, shape=shape, dtype=dtype) for shape, dtype in results)
     return whole.parts
 
 
 def topological_order(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
-    """All that the outputs depend on, each after what it reads. A deep net would exhaust recursion."""
+    """Yield every tensor that the outputs depend on, each after those that it reads.
+
+    It keeps its own stack, since a deep net would exceed Python's recursion limit.
+    """
     seen, stack = set(), [(tensor, False) for tensor in outputs][::-1]
     while stack:
         tensor, ready = stack.pop()
@@ -97,6 +102,7 @@ def topological_order(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
 
 
 def is_static(shape: Iterable[Any]) -> bool:
+    """Whether no size in a shape depends on the symbolic batch size."""
     return all(isinstance(size, int | np.integer) for size in shape)
 
 
@@ -108,11 +114,12 @@ def broadcast_shapes(shapes: Iterable[Shape]) -> Shape:
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
+    """Pad a shape with leading 1s to ``rank`` axes."""
     return (1,) * (rank - len(shape)) + shape
 
 
 def integers(values: Iterable[Any]) -> Tensor:
-    """A vector of sizes or axes. Those that depend on the batch are worked out as the model runs."""
+    """An int64 vector of sizes or axes. Those that depend on the batch are computed at run time."""
     values = list(values)
     if is_static(values):
         return constant(values, np.int64)
@@ -125,7 +132,10 @@ _FUNCTIONS = {"mod": "Mod", "max": "Max", "min": "Min"}
 
 
 def _size_tensor(size: ast.expr) -> Tensor:
-    """A size such as ``4*batch + 1``, whose text is the one form of it that JAX makes public."""
+    """The nodes that compute a symbolic size such as ``4*batch + 1``, from its parsed text.
+
+    The text is the only form of such a size that JAX makes public.
+    """
     match size:
         case ast.Constant(value=int(number)):
             return integers([number])
@@ -184,7 +194,7 @@ def expand(x: Tensor, shape: Shape) -> Tensor:
 
 
 def strided_slice(x: Tensor, ranges: Sequence[tuple[Any, Any, int]]) -> Tensor:
-    """``x[start:stop:step]`` on each axis, all three positive."""
+    """Take ``x[start:stop:step]`` on each axis, where none of the three is negative."""
     axes = [axis for axis, kept in enumerate(ranges) if kept != (0, x.shape[axis], 1)]
     if not axes:
         return x
@@ -201,7 +211,7 @@ def flip(x: Tensor, axes: Sequence[int]) -> Tensor:
 
 
 def pad(x: Tensor, margins: Sequence[tuple[Any, Any]], value: Tensor) -> Tensor:
-    """A negative margin cuts."""
+    """Pad each axis by its ``(before, after)`` margins. A negative margin crops."""
     if not is_static(size for pair in margins for size in pair):
         raise Unsupported("padding that depends on the batch size")
     before, after = ([max(pair[side], 0) for pair in margins] for side in (0, 1))

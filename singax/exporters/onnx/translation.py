@@ -1,4 +1,4 @@
-"""Walking a jaxpr. A primitive has a rule, or is worked out now if its operands are constants."""
+"""Translating a jaxpr to ONNX tensors: each primitive by its rule, or by folding constant operands."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from singax.exporters.onnx.views import View, view
 from singax.exporters.portable import scope_of
 
 Rule: TypeAlias = Callable[..., View | Sequence[View]]
-"""Takes the equation and a view of each operand."""
+"""Translates one jaxpr equation: takes it and a `View` of each operand, and returns its results."""
 Equation: TypeAlias = Any
 R = TypeVar("R", bound=Rule)
 
@@ -23,7 +23,11 @@ _FOLDING: set[str] = set()
 
 
 def rule(*primitives: str, folds: bool = False) -> Callable[[R], R]:
-    """Register a rule. One that ``folds`` is also given operands that are all constants."""
+    """Register a function as the ONNX rule for some JAX primitives.
+
+    Args:
+        folds: Call the rule even when all operands are constants. Otherwise JAX computes that case.
+    """
 
     def register(function: R) -> R:
         _RULES.update(dict.fromkeys(primitives, function))
@@ -34,13 +38,17 @@ def rule(*primitives: str, folds: bool = False) -> Callable[[R], R]:
 
 
 def onnx_dtype(dtype: Any) -> np.dtype[Any]:
-    """Runtimes have few operators for half precision on a CPU, so it is widened."""
+    """The dtype to export: half precision is widened, as runtimes have few CPU operators for it."""
     floating = jnp.issubdtype(dtype, jnp.floating)
     return np.dtype(np.float32 if floating and dtype.itemsize < 4 else dtype)
 
 
 def translate(program: Any, operands: Iterable[View], *, outermost: bool = False) -> list[View]:
-    """The outputs of a jaxpr, closed or not. The scopes of the ``outermost`` are the layers."""
+    """Translate a jaxpr, closed or not, and return its outputs.
+
+    Args:
+        outermost: It is the whole model, so its named scopes are layers, and label the new tensors.
+    """
     jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
     known = dict(zip(jaxpr.invars, operands, strict=True))
     for variable, value in zip(jaxpr.constvars, constants, strict=True):
@@ -58,12 +66,13 @@ def translate(program: Any, operands: Iterable[View], *, outermost: bool = False
 
 
 def translate_function(function: Callable[..., Any], *operands: View) -> list[View]:
-    """The outputs of a JAX function, for a rule that puts its primitive in terms of simpler ones."""
+    """Trace a JAX function and translate it, to write a rule in terms of simpler primitives."""
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
     return translate(jax.make_jaxpr(function)(*specs), operands)
 
 
 def fold_constants(equation: Equation, arrays: Iterable[Any]) -> list[Tensor]:
+    """Compute an equation on constant operands with JAX, and return constant tensors."""
     typed = [np.asarray(a, v.aval.dtype) for a, v in zip(arrays, equation.invars, strict=True)]
     results = equation.primitive.bind(*typed, **equation.params)
     results = results if equation.primitive.multiple_results else [results]
@@ -98,25 +107,26 @@ def _literal(value: Any, aval: Any) -> View:
 
 
 def _empty(aval: Any) -> View:
-    """To ONNX's Reshape a size of 0 means another thing, so no operator gets to see one."""
+    """A stand-in for an array of size 0, since to ONNX's Reshape a 0 means "copy this size"."""
     nothing = constant(np.zeros((1,) * aval.ndim), onnx_dtype(aval.dtype))
     return replace(view(nothing), shape=aval.shape)
 
 
 def _is_real(aval: Any) -> bool:
+    """Whether a value is an array of booleans, integers or real floats."""
     kinds = (jnp.bool_, jnp.integer, jnp.floating)
     return hasattr(aval, "dtype") and any(jnp.issubdtype(aval.dtype, kind) for kind in kinds)
 
 
 def _unsupported(what: str, aval: Any, operands: Iterable[View]) -> View:
-    """It is a mistake only if an output turns out to need it, and then all are reported at once."""
+    """A marker for a result that ONNX cannot express. It is an error only if an output needs it."""
     dtype = onnx_dtype(aval.dtype) if _is_real(aval) else np.float32
     inputs, shape = (x.tensor for x in operands), getattr(aval, "shape", ())
     return view(node("Unsupported", *inputs, shape=shape, dtype=dtype, what=what))
 
 
 def _assign_scope(results: Iterable[View], scope: str) -> None:
-    """Mark the tensors that no earlier layer made."""
+    """Label with a layer's name the tensors behind ``results`` that no earlier layer made."""
     stack = [result.tensor for result in results]
     while stack:
         if (tensor := stack.pop()).scope is None:

@@ -1,4 +1,4 @@
-"""From tensors to the ONNX file."""
+"""Writing a model as an ONNX file: translate its jaxpr, fuse operators and serialise the graph."""
 
 import hashlib
 import json
@@ -22,12 +22,13 @@ from singax.exporters.portable import Portable
 
 OPSET, IR_VERSION = 18, 8
 MAX_BYTES = 2**31 - 2**26
-"""Of constants in the file itself: a protobuf message holds less than 2 GiB."""
-_SMALL, _ALIGNMENT = 1024, 2**16
+"""The most weight bytes kept in the ``.onnx`` file itself, which protobuf limits to 2 GiB."""
+_MAX_INLINE_BYTES = 1024
+_ALIGNMENT = 2**16
 
 
 def write_onnx(model: Portable, path: Path) -> list[Path]:
-    """Write the model, and if its weights are too large for it, ``<name>.data``. Returns the paths."""
+    """Write a model as ONNX, with weights over 2 GiB in ``<name>.data``. Returns the paths."""
     onnx = import_extra("onnx", "onnx", "ONNX export")
     inputs = {name: placeholder(spec.shape, spec.dtype) for name, spec in model.inputs.items()}
     results = translate(model.jaxpr, map(view, inputs.values()), outermost=True)
@@ -41,15 +42,15 @@ def write_onnx(model: Portable, path: Path) -> list[Path]:
         producer_name="singax",
         producer_version=__version__,
     )
-    notes = {k: v if isinstance(v, str) else json.dumps(v) for k, v in model.metadata.items()}
-    onnx.helper.set_model_props(proto, notes)
+    properties = {k: v if isinstance(v, str) else json.dumps(v) for k, v in model.metadata.items()}
+    onnx.helper.set_model_props(proto, properties)
     large = sum(array.nbytes for array in writer.constants.values()) > MAX_BYTES
     paths = [path, path.with_name(f"{path.name}.data")] if large else [path]
     with writing(path), ExitStack() as stack:
         scratch = [stack.enter_context(replacing(each)) for each in paths]
         data = stack.enter_context(scratch[1].open("wb")) if large else None
         for name, array in writer.constants.items():
-            if data and array.nbytes > _SMALL:
+            if data and array.nbytes > _MAX_INLINE_BYTES:
                 stored = _external(onnx, name, array, data, paths[1].name)
             else:
                 stored = onnx.numpy_helper.from_array(array, name)
@@ -59,6 +60,7 @@ def write_onnx(model: Portable, path: Path) -> list[Path]:
 
 
 def _check_supported(model: Portable, outputs: Sequence[Tensor]) -> None:
+    """Raise one `InputError` that lists every layer with an operation that ONNX lacks."""
     missing: dict[str, str] = {}
     for tensor in topological_order(outputs):
         if tensor.op == "Unsupported":
@@ -72,6 +74,7 @@ def _check_supported(model: Portable, outputs: Sequence[Tensor]) -> None:
 
 
 def _external(onnx: Any, name: str, array: np.ndarray, file: BinaryIO, location: str) -> Any:
+    """Append an array to the external data file, and return the ``TensorProto`` that points at it."""
     file.write(bytes(-file.tell() % _ALIGNMENT))  # so that a runtime can map it into memory
     stored = onnx.TensorProto(name=name, dims=array.shape, data_location=onnx.TensorProto.EXTERNAL)
     stored.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
@@ -82,7 +85,10 @@ def _external(onnx: Any, name: str, array: np.ndarray, file: BinaryIO, location:
 
 
 class _Writer:
-    """Names each distinct tensor, and puts its node in the outermost graph that can compute it."""
+    """Turns tensors into a ``GraphProto``, with equal nodes and constants written once.
+
+    Each node goes in the outermost graph that can compute it, which hoists it out of loops.
+    """
 
     def __init__(
         self, onnx: Any, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
@@ -138,8 +144,12 @@ class _Writer:
         attributes = {key: self._attribute(value, name) for key, value in tensor.attributes.items()}
         if op == "Batch":
             op, reads, attributes = "Shape", list(self._inputs)[:1], {"end": 1}
-        home = next((body for body in self._bodies if body in self._loop_bodies[tensor]), None)
-        self._nodes[home].append(self._helper.make_node(op, reads, results, name, **attributes))
+        graph_of_node = next(
+            (body for body in self._bodies if body in self._loop_bodies[tensor]), None
+        )
+        self._nodes[graph_of_node].append(
+            self._helper.make_node(op, reads, results, name, **attributes)
+        )
         return results[0]
 
     def _attribute(self, value: Any, owner: str) -> Any:

@@ -1,4 +1,4 @@
-"""The blobs that Caffe keeps for a layer: their order, their shapes and their layout."""
+"""The learned blobs of each Caffe layer: their order, shapes and layout, against singax's arrays."""
 
 from dataclasses import dataclass
 
@@ -14,14 +14,15 @@ _RECURRENT = ("weight", "bias", "static_weight", "hidden_weight")
 
 @dataclass(frozen=True)
 class Blob:
-    """One of Caffe's blobs, and the array of ours that holds the same values.
+    """One learned blob of a Caffe layer, and how to convert it to and from singax's array.
 
     Attributes:
-        name: The array's short name.
+        name: The array's short name, such as ``weight``.
         shape: The shape in Caffe.
-        ours: The array's shape.
-        split: A finer division of ``shape``, whose axes ``order`` puts into our order.
-        gates: Its first axis has an LSTM's four gates, of which Caffe swaps the last two.
+        singax_shape: The shape in singax.
+        split: ``shape`` divided into the axes that the conversion permutes.
+        order: The permutation of ``split`` that gives singax's layout.
+        gates: The first axis has an LSTM's four gates, of which Caffe swaps the last two.
     """
 
     name: str
@@ -48,7 +49,11 @@ class Blob:
 
 
 def blobs_of(node: Node, signature: Signature, transposed: bool = False) -> list[Blob]:
-    """In Caffe's order. ``transposed`` is the ``transpose`` of an ``InnerProduct``."""
+    """The blobs that Caffe keeps for a node, in Caffe's order.
+
+    Args:
+        transposed: The ``transpose`` setting of an ``InnerProduct`` layer.
+    """
     layer, shapes = node.layer, {name: p.shape for name, p in signature.parameters.items()}
     if isinstance(layer, BatchNorm):
         channels = signature.state["mean"].shape
@@ -70,6 +75,7 @@ def blobs_of(node: Node, signature: Signature, transposed: bool = False) -> list
 
 
 def _transposed_blob(name: str, singax_shape: Shape, gates: bool = False) -> Blob:
+    """A blob whose axes in Caffe are the reverse of singax's, as a dense weight's are."""
     return Blob(
         name,
         singax_shape[::-1],
@@ -81,6 +87,7 @@ def _transposed_blob(name: str, singax_shape: Shape, gates: bool = False) -> Blo
 
 
 def _conv_blob(layer: Conv | ConvTranspose, singax_shape: Shape) -> Blob:
+    """A convolution's weight: ``[out, in, *kernel]`` in Caffe, or ``[in, out, ...]`` if transposed."""
     *kernel, inputs, filters = singax_shape
     taps, groups = int(np.prod(kernel)), layer.groups
     if isinstance(layer, Conv):

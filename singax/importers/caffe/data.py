@@ -1,4 +1,4 @@
-"""Caffe's data layers as our sources, and their ``transform_param`` as our transforms."""
+"""Translating Caffe's data layers to data sources, and their ``transform_param`` to transforms."""
 
 import functools
 import math
@@ -28,7 +28,15 @@ _FILLERS = {
 
 @dataclass(frozen=True)
 class DataFeed:
-    """What one data layer gives, or all those of a net. ``source`` is None for a mere input."""
+    """The data that one Caffe data layer, or all those of a phase, feed to the net.
+
+    Attributes:
+        shapes: One example of each top, or None where the file does not tell.
+        source: The job's data source; None for a layer that only declares an input.
+        paths: The files that it needs, and the line that names each.
+        pixels: Whether it gives BGR images with values from 0 to 255.
+        single_row: Whether one example holds a whole blob, since the inputs share no batch size.
+    """
 
     position: Position
     shapes: Mapping[str, Shape | None]
@@ -39,13 +47,12 @@ class DataFeed:
     shuffle: bool = False
     pixels: bool = False
     single_row: bool = False
-    """Whether a row is all of Caffe's blob, since the inputs have no first size in common."""
 
 
 def read_feed(
     layers: Sequence[Message], request: ImportRequest, problems: Problems
 ) -> DataFeed | None:
-    """The data layers of one phase together. It is None if there are none, or after a mistake."""
+    """Join the data layers of one phase. Returns None if there are none, or after a mistake."""
     feeds = []
     for layer in layers:
         with problems.gather(layer.position, f'layer "{layer.name}"'):
@@ -59,7 +66,7 @@ def read_feed(
         return None
     if any(feed.single_row for feed in feeds) or len({feed.batch_size for feed in feeds}) > 1:
         return _as_single_row(feeds, request, problems)
-    # Made-up fields go last, so that the first field is the one that --input-shape means.
+    # DummyData goes last, so that the first field is the one that --input-shape means.
     first, *others = sorted(feeds, key=lambda feed: (feed.source or Table()).get("type") == "dummy")
     return functools.reduce(_join_feeds, others, first)
 
@@ -67,6 +74,7 @@ def read_feed(
 def _as_single_row(
     feeds: Sequence[DataFeed], request: ImportRequest, problems: Problems
 ) -> DataFeed | None:
+    """Join inputs that differ in batch size, as a batch of one example that holds each blob."""
     shapes: dict[str, Shape] = {}
     for feed in feeds:
         if feed.paths or None in feed.shapes.values():
@@ -83,7 +91,10 @@ def _as_single_row(
 def data_section(
     train: DataFeed, tests: Mapping[str, DataFeed], request: ImportRequest, problems: Problems
 ) -> ImportedData:
-    """One list of transforms serves all sets, so the tests' must be those of training."""
+    """The ``data`` section for a net's training data and its test data by name.
+
+    A job has one list of transforms, so the test data must be preprocessed as the training data is.
+    """
     section, paths = Table(train.position), dict(train.paths)
     readable = {name: feed for name, feed in tests.items() if feed.source and train.source}
     if train.source:
@@ -119,7 +130,7 @@ def _join_feeds(first: DataFeed, other: DataFeed) -> DataFeed:
     if first.source and other.source:
         sources = [*first.source.get("sources", [first.source]), other.source]
         source = table(first.position, type="joined", sources=sources)
-    (name, *_), transforms = other.shapes, list(first.transforms)
+    name, transforms = next(iter(other.shapes)), list(first.transforms)
     transforms += [table(t.position, **t, fields=[name]) for t in other.transforms]
     return replace(
         first,
@@ -150,15 +161,15 @@ def _tops(layer: Message, least: int = 1) -> tuple[str, ...]:
 
 def _data(layer: Message, request: ImportRequest) -> DataFeed:
     options, transform, tops = layer.data_param, layer.transform_param, _tops(layer)
-    options.skip("backend")  # the folder tells
+    options.skip("backend")  # the database folder shows whether it is LMDB or LevelDB
     note_ignored(options, ("rand_skip", "prefetch"), request, "no effect here")
     colour = options.force_encoded_color | transform.force_color
     if transform.force_gray and colour:
         raise InputError("give force_color or force_gray, not both", transform.at("force_gray"))
-    channels, path = (
-        3 if colour else 1 if transform.force_gray else None,
-        _source_path(options, request),
-    )
+    channels = None
+    if colour or transform.force_gray:
+        channels = 3 if colour else 1
+    path = _source_path(options, request)
     at = options.at("source")
     source = table(at, type="datums", path=path, fields=list(tops), channels=channels)
     return _image_feed(layer, options, source, {path: at}, channels, None, request)
@@ -174,11 +185,8 @@ def _image_data(layer: Message, request: ImportRequest) -> DataFeed:
     size = (options.new_height, options.new_width)
     if any(size) and not all(size):
         raise InputError("give both new_height and new_width, or neither", options.position)
-    channels, path, at = (
-        3 if options.is_color else 1,
-        _source_path(options, request),
-        options.at("source"),
-    )
+    channels = 3 if options.is_color else 1
+    path, at = _source_path(options, request), options.at("source")
     images = table(at, type="image_list", path=path, root=request.folder / options.root_folder)
     images.update(table(at, size=list(size) if all(size) else None, channels=channels))
     images["resize"] = "opencv"
@@ -199,12 +207,13 @@ def _image_feed(
     size: Shape | None,
     request: ImportRequest,
 ) -> DataFeed:
-    """Caffe subtracts the mean, crops, mirrors and then scales."""
+    """A feed of images with Caffe's preprocessing: subtract the mean, crop, mirror, then scale."""
     transform, transforms = layer.transform_param, []
     if transform.mean_file and transform.mean_value:
         raise InputError("give mean_file or mean_value, not both", transform.at("mean_value"))
     if transform.mean_file:
-        paths[mean := request.path(transform.mean_file)] = transform.at("mean_file")
+        mean = request.path(transform.mean_file)
+        paths[mean] = transform.at("mean_file")
         transforms.append(table(paths[mean], type="mean", path=mean))
         with suppress(InputError):  # the transform says what is wrong with it
             channels, *mean_size = read_mean(mean).shape
@@ -219,7 +228,7 @@ def _image_feed(
         transforms.append(table(transform.at("mirror"), type="mirror"))
     if transform.scale != 1:
         transforms.append(table(transform.at("scale"), type="scale", factor=transform.scale))
-    # The size of a crop comes without its channels. The notes show what was assumed.
+    # A crop gives no channel count, so 3 is assumed; the note on placeholder data shows the shape.
     row = (channels or 3, *size) if size else None
     shapes = dict(zip(layer.top, (row, ()), strict=False))
     batch_size = _batch_size(options)
@@ -278,12 +287,14 @@ def _dummy_data(layer: Message, request: ImportRequest) -> DataFeed:
 
 
 def _per_top(layer: Message, values: Sequence[Any], name: str) -> Sequence[Any]:
+    """The values of a field that is given once for all tops, or once for each, as one for each."""
     if len(values) not in (1, len(layer.top)):
         raise InputError(f"it has {len(layer.top)} tops; give {name} once, or once for each")
     return values if len(values) > 1 else [values[0]] * len(layer.top)
 
 
 def _feed_from_shapes(layer: Message, given: Sequence[Shape]) -> DataFeed:
+    """A feed without a source, from the tops' shapes with their batch axis."""
     shapes = dict(zip(layer.top, _per_top(layer, given, "shape"), strict=True))
     for top, shape in shapes.items():
         if not shape or min(shape) < 1:
@@ -296,7 +307,7 @@ def _feed_from_shapes(layer: Message, given: Sequence[Shape]) -> DataFeed:
 
 
 def _replaced_layer(layer: Message, request: ImportRequest) -> DataFeed:
-    """A data layer that we cannot read, whose place the user's data takes."""
+    """The feed of an unsupported data layer, whose place the ``--data`` fragment takes."""
     batch_size = layer.window_data_param.batch_size or layer.data_param.batch_size
     if not batch_size:
         request.note("the batch size is 64, unless you --set train.batch_size", layer.position)

@@ -1,4 +1,4 @@
-"""Caffe's fillers as initialisers. Caffe takes its fans from the blob, whose layout is not ours."""
+"""Translating Caffe's fillers to initializers, with fans computed from the blob as Caffe lays it out."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ _FANS = {"FAN_IN": "in", "FAN_OUT": "out", "AVERAGE": "average"}
 
 
 def initializer(filler: Message, blob: Blob) -> dict[str, Any]:
-    """What a job gives as ``init``, so that ``blob`` is drawn as Caffe draws it."""
+    """The ``init`` option under which a blob's values have the distribution of a Caffe filler."""
     kind = filler.type
     if kind not in _TYPES:
         raise InputError(f'unknown filler "{kind}"', hint=suggest(kind, _TYPES))
@@ -40,10 +40,12 @@ def _gaussian(filler: Message, blob: Blob) -> dict[str, Any]:
         return drawn
     if filler.sparse == 0:
         return {"type": "constant"}
-    return drawn | {"sparse": filler.sparse * blob.singax_shape[-1] / (*blob.shape, 1)[0]}
+    outputs = blob.shape[0] if blob.shape else 1
+    return drawn | {"sparse": filler.sparse * blob.singax_shape[-1] / outputs}
 
 
 def _fan_scaled(kind: str, fan: str, blob: Blob) -> dict[str, Any]:
+    """A Xavier or MSRA initializer with Caffe's fan, or else its distribution written out."""
     first, second, *_ = (*blob.shape, 1, 1)
     fan_in, fan_out = (math.prod(blob.shape) / size for size in (first, second))
     n = {"in": fan_in, "out": fan_out, "average": (fan_in + fan_out) / 2}[fan]

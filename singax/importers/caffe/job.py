@@ -1,4 +1,4 @@
-"""A Caffe net, or a solver with its nets, as a whole job."""
+"""The Caffe importer's entry points: a net, or a solver with its nets, to a job document."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,26 +18,27 @@ from singax.importers.request import ImportRequest, Shape
 from singax.job.document import Table
 from singax.layers.layer import Phase
 
-_EPOCHS = 10
+_DEFAULT_EPOCHS = 10
 
 Layers = Sequence[Message]
 
 
 def translate_net_file(request: ImportRequest, problems: Problems) -> Table:
-    """Without a solver, the updater is our default one."""
+    """Translate a net's prototxt to a job, with default training settings."""
     message = SCHEMA.read_text(request.file, "NetParameter", problems)
     net = read_net(message, request, problems)
     training, testing = (
         _select_layers(net, state, request) for state in (NetState("TRAIN"), NetState("TEST"))
     )
-    train = table(message.position, epochs=_EPOCHS)
+    train = table(message.position, epochs=_DEFAULT_EPOCHS)
     document = _translate_job(net, training, {"test": testing}, train, request, problems)
     if request.training:
-        request.note(f"without a solver, the defaults are Adam and {_EPOCHS} epochs")
+        request.note(f"without a solver, the defaults are Adam and {_DEFAULT_EPOCHS} epochs")
     return document
 
 
 def translate_solver_file(request: ImportRequest, problems: Problems) -> Table:
+    """Translate a solver's prototxt, and the nets that it names, to a job."""
     if (solver := read_solver(request, problems)) is None:
         return Table()
     messages = {id(solver_net.net): solver_net.net for solver_net in (solver.net, *solver.tests)}
@@ -57,6 +58,7 @@ def translate_solver_file(request: ImportRequest, problems: Problems) -> Table:
 
 
 def _select_layers(net: NetDefinition, state: NetState, request: ImportRequest) -> Layers:
+    """The layers of a net in a state, to which ``--stage`` and ``--level`` are applied."""
     level = state.level if request.level is None else request.level
     return net.select(replace(state, level=level, stages=(*state.stages, *request.stages)))
 
@@ -69,6 +71,11 @@ def _translate_job(
     request: ImportRequest,
     problems: Problems,
 ) -> Table:
+    """The job document for a net's training layers and its test nets' layers by name.
+
+    The batch sizes are added to ``train`` in place.
+    """
+
     def data_layers(layers: Layers) -> list[Message]:
         return [layer for layer in layers if is_data(layer, request)]
 
@@ -81,19 +88,24 @@ def _translate_job(
     elif data_layers(training) and not data_layers(testing):
         request.note("no data layer is in the TEST phase; --stage or --level may choose one")
         testing, tests = [*data_layers(training), *testing], {}
-    found = Problems()
-    feed = read_feed(data_layers(training), request, found)
-    read = {name: read_feed(data_layers(layers), request, found) for name, layers in tests.items()}
-    fed = {name: one for name, one in read.items() if one}
+    data_problems = Problems()
+    feed = read_feed(data_layers(training), request, data_problems)
+    read = {
+        name: read_feed(data_layers(layers), request, data_problems)
+        for name, layers in tests.items()
+    }
+    test_feeds = {name: one for name, one in read.items() if one}
     data = shapes = None
-    if feed and not found.found:
-        data, shapes = resolve_data(data_section(feed, fed, request, found), request, found)
-    test_feed = next(iter(fed.values()), feed)
+    if feed and not data_problems.found:
+        data, shapes = resolve_data(
+            data_section(feed, test_feeds, request, data_problems), request, data_problems
+        )
+    test_feed = next(iter(test_feeds.values()), feed)
     phase_nets: dict[Phase, PhaseNet] = {
         "train": _phase_net(training, shapes, feed),
         "test": _phase_net(testing, shapes, test_feed),
     }
-    problems.found += found.found
+    problems.found += data_problems.found
     translated = translate_net(phase_nets, request, problems)
     if feed and test_feed:
         _add_batch_settings(train, feed, test_feed)
@@ -113,7 +125,7 @@ def _check_stages(net: NetDefinition, request: ImportRequest, problems: Problems
 
 
 def _tests_like_first(tests: Mapping[str, Layers], request: ImportRequest) -> dict[str, Layers]:
-    """A job has one test net, so only those that differ in their data alone can stay."""
+    """The test nets that differ from the first only in data. A job has one test net."""
     computing = {
         name: [layer.content() for layer in layers if not is_data(layer, request)]
         for name, layers in tests.items()

@@ -1,4 +1,4 @@
-"""Layers that Caffe 1.0 lacks, which the user maps to one of its types or to one of ours."""
+"""Finding the rule for a Caffe layer: that of its type, or one made from a ``--map-layer`` option."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,7 +25,11 @@ _MAPPING_HINT = "map it with --map-layer {}=TYPE, or cut the net above it with -
 
 
 def find_rule(layer: Message, request: ImportRequest) -> tuple[str, Rule]:
-    """The type that a layer is translated as, and the rule for it."""
+    """The type that a Caffe layer is translated as, and the rule for it.
+
+    Raises:
+        InputError: If the type is unknown or unsupported, and no ``--map-layer`` names the layer.
+    """
     if mapping := request.layer_map.find(mapping_keys(layer)):
         _, target = mapping
         return target, RULES.get(target) or _rule_for_mapping(target)
@@ -47,20 +51,21 @@ def find_rule(layer: Message, request: ImportRequest) -> tuple[str, Rule]:
 
 
 def mapping_keys(layer: Message) -> list[str]:
-    """What a mapping may call the layer, the most particular first."""
+    """The names by which ``--map-layer`` may refer to a Caffe layer, the most specific first."""
     python = layer.python_param if layer.type == "Python" else None
     classes = [f"{python.module}.{python.layer}", python.layer] if python else []
     return [layer.name, *classes, layer.type]
 
 
 def _rule_for_mapping(target: str) -> Rule:
+    """A rule that emits the singax layer which a ``--map-layer`` target names."""
     options, layer_class = parse_target(target, f"--map-layer {target}")
     kind = str(options.pop("type", ""))
     if layer_class is None:
         hint = suggest(kind, [*LAYERS, *RULES])
         raise InputError(f'it is mapped to "{kind}", which is no layer type', hint=hint)
-    # Our layers look for the channels last, unless they are told of axes. A user's own port of a
-    # Caffe layer gets the arrays as Caffe has them.
+    # Built-in layers expect channels last, unless they take explicit axes. A user's own port of a
+    # Caffe layer gets the arrays channel-first, as in Caffe.
     positional = layer_class.model_fields.keys() & {"axis", "order", "shape"} or kind == "flatten"
     channels_last = layer_class.__module__.startswith("singax.") and not positional
 
@@ -78,7 +83,10 @@ def _rule_for_mapping(target: str) -> Rule:
 
 
 def _options_from_file(ctx: LayerContext, *, replaced: bool) -> dict[str, Any]:
-    """What the file says of the layer becomes its options, unless the mapping gives options."""
+    """A mapped layer's options, from its unknown blocks and its Python ``param_str``.
+
+    They are dropped, with a note, if the options of ``--map-layer`` have ``replaced`` them.
+    """
     layer, settings = ctx.layer, dict[str, Any]()
     blocks = [entry for entry in layer.unknown if isinstance(entry.value, tuple)]
     text = layer.python_param.param_str
@@ -101,6 +109,7 @@ def _options_from_file(ctx: LayerContext, *, replaced: bool) -> dict[str, Any]:
 
 
 def _as_options(value: Any) -> Any:
+    """Convert protobuf text entries to nested options. A field that repeats becomes a list."""
     if not isinstance(value, tuple):
         return Scalar(value)
     found: dict[str, list[Any]] = {}

@@ -1,4 +1,4 @@
-"""A Caffe net as the ``net`` section of a job."""
+"""Translating a Caffe net, with all its phases, to the ``net`` and ``origin`` sections of a job."""
 
 import itertools
 from collections import defaultdict
@@ -61,7 +61,7 @@ def translate_net(
 
 
 def _layers_until(layers: Sequence[Message], request: ImportRequest) -> Sequence[Message]:
-    """The data layers, and those that the blob (or else the layer) ``reading.until`` depends on."""
+    """Apply ``--until``: keep the data layers, and those that its blob or layer depends on."""
     if request.until is None:
         return layers
     ends = [layer for layer in layers if request.until in layer.top]
@@ -75,6 +75,7 @@ def _layers_until(layers: Sequence[Message], request: ImportRequest) -> Sequence
 
 
 def _check_options(layers: Sequence[Message], request: ImportRequest, problems: Problems) -> None:
+    """Check that ``--until`` names a layer or blob, and mark each ``--map-layer`` that does."""
     computing = [layer for layer in layers if not is_data(layer, request)]
     names = {name for layer in computing for name in (layer.name, *layer.top)}
     if request.until is not None and request.until not in names:

@@ -1,4 +1,4 @@
-"""A layer's ``param`` blocks and fillers, as the ``params`` of its entries."""
+"""Translating a Caffe layer's ``param`` blocks and fillers to the ``params`` of its job entries."""
 
 import itertools
 from dataclasses import dataclass, field
@@ -18,17 +18,19 @@ _MULTIPLIERS = ("lr_mult", "decay_mult")
 
 @dataclass
 class _Owner:
+    """The blob that first used a ``param`` name, which later blobs of that name share."""
+
     emitted: EmittedNode
     blob: Blob
     phase: Phase
     multipliers: dict[str, float] = field(default_factory=dict)
 
     def holds(self, emitted: EmittedNode, blob: Blob) -> bool:
-        """Whether it is this blob, in this phase or in an earlier one."""
+        """Whether the owner is this blob of this node, in this phase or in an earlier one."""
         return (self.emitted.name, self.blob.name) == (emitted.name, blob.name)
 
     def apply_multipliers(self, ctx: LayerContext, spec: Message) -> None:
-        """Take the multipliers that ``spec`` gives. Any sharer may give them, but all alike."""
+        """Set the owner's ``lr_mult`` and ``decay_mult``, which all who share it must agree on."""
         if ctx.phase != self.phase:
             spec.skip(*_MULTIPLIERS)
             return
@@ -47,13 +49,17 @@ class _Owner:
 
 
 class ParamTranslator:
-    """The named parameters of a net. The first layer to give a name, training first, is the owner."""
+    """Translates the parameter settings of a Caffe net: fillers, multipliers and sharing.
+
+    Blobs with the same ``param`` name are shared. The first layer to use a name, with the training
+    phase first, owns the array.
+    """
 
     def __init__(self) -> None:
         self._owners: dict[str, _Owner] = {}
 
     def add(self, ctx: LayerContext) -> None:
-        """Write the settings into the entries of a translated layer."""
+        """Write a translated layer's parameter settings into the entries that it emitted."""
         blobs = [
             (emitted, blob)
             for emitted in ctx.nodes
@@ -88,7 +94,7 @@ class ParamTranslator:
     def _add_statistic(
         self, ctx: LayerContext, emitted: EmittedNode, blob: Blob, spec: Message | None
     ) -> None:
-        """Caffe never applies a rate to these, whatever the file says."""
+        """Handle the sharing of a batch-norm statistic. As in Caffe, its multipliers are ignored."""
         owner = self._owner(ctx, emitted, blob, spec)
         if spec is not None:
             spec.skip(*_MULTIPLIERS)
@@ -99,11 +105,13 @@ class ParamTranslator:
 
 
 def _param_options(emitted: EmittedNode, blob: Blob) -> dict[str, Any]:
+    """The mutable ``params`` options of one blob in an emitted entry, created if absent."""
     found: dict[str, Any] = emitted.entry.setdefault("params", {}).setdefault(blob.name, {})
     return found
 
 
 def _add_initializer(ctx: LayerContext, emitted: EmittedNode, blob: Blob) -> None:
+    """Write a blob's filler as its ``init`` option, unless that is the layer's default."""
     if (filler := ctx.fillers.get(emitted.name, {}).get(blob.name)) is None:
         return
     try:
@@ -115,13 +123,12 @@ def _add_initializer(ctx: LayerContext, emitted: EmittedNode, blob: Blob) -> Non
         ctx.refuse(cause, filler, "type", first.hint if first else None)
     if parsed != emitted.signature.parameters[blob.name].init:
         given = parsed.model_dump(mode="json", exclude_defaults=True)
-        _param_options(emitted, blob)["init"] = (
-            {"type": init["type"], **given} if given else init["type"]
-        )
+        written = {"type": init["type"], **given} if given else init["type"]
+        _param_options(emitted, blob)["init"] = written
 
 
 def _sharing_options(ctx: LayerContext, owner: _Owner, blob: Blob, spec: Message) -> dict[str, Any]:
-    """Both read the same blob, so ours must be the owner's array, or that with two axes swapped."""
+    """The options with which a blob uses its owner's array, as it is or transposed."""
     owned, share = owner.blob, {"share": f"{owner.emitted.name}.{owner.blob.name}"}
     if spec.share_mode == "PERMISSIVE" and owned.shape != blob.shape:
         ctx.refuse("sharing between blobs of different shapes is not supported", spec, "share_mode")

@@ -1,4 +1,4 @@
-"""A net's prototxt in today's syntax, and the layers that each of its variants has."""
+"""Reading a Caffe net's prototxt: upgrading old syntax, and selecting the layers of a phase."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,7 +24,7 @@ _OLD_TYPES = {
     "SOFTMAX_LOSS": "SoftmaxWithLoss",
     "TANH": "TanH",
 }
-"""Those whose new name is not simply the old one in title case."""
+"""The V1 layer types whose current name is not simply the old one in title case."""
 _OLD_PARAM_FIELDS = {
     "param": "name",
     "blob_share_mode": "share_mode",
@@ -35,7 +35,10 @@ _OLD_PARAM_FIELDS = {
 
 @dataclass(frozen=True)
 class NetState:
-    """What chooses a variant of a net. Without a ``level``, the net's own holds."""
+    """Caffe's ``NetState``: the phase, level and stages that select a net's layers.
+
+    Without a ``level``, the net's own applies.
+    """
 
     phase: CaffePhase
     level: int | None = None
@@ -43,11 +46,12 @@ class NetState:
 
     @classmethod
     def of(cls, state: Message, phase: CaffePhase) -> "NetState":
-        """A ``NetState`` as it applies to one phase."""
+        """Read the level and stages of a ``NetState`` message, for the given phase."""
         state.skip("phase")
         return cls(phase, state.level if state.has("level") else None, state.stage)
 
     def matches(self, rule: Message) -> bool:
+        """Whether the state meets every condition of an ``include`` or ``exclude`` rule."""
         level, stages = self.level or 0, set(self.stages)
         conditions = {
             "phase": rule.phase == self.phase,
@@ -61,7 +65,7 @@ class NetState:
 
 @dataclass(frozen=True)
 class NetDefinition:
-    """A net as its file describes it. Declared inputs have become an ``Input`` layer."""
+    """A Caffe net in current syntax, whose declared inputs have become an ``Input`` layer."""
 
     name: str
     state: NetState
@@ -80,7 +84,7 @@ class NetDefinition:
 
 
 def read_net(net: Message, request: ImportRequest, problems: Problems) -> NetDefinition:
-    """Take a ``NetParameter`` apart, and report what is wrong outside its layers."""
+    """Read a ``NetParameter`` message, and report the mistakes that lie outside its layers."""
     if net.has("layer") and net.has("layers"):
         hint = "write all of them in one syntax"
         problems.add('the net has both "layer" and the old "layers"', net.at("layers"), hint=hint)
@@ -99,12 +103,13 @@ def read_net(net: Message, request: ImportRequest, problems: Problems) -> NetDef
 
 
 def is_data(layer: Message, request: ImportRequest | None = None) -> bool:
-    """Whether its tops are data fields. Other data may replace any layer that has no bottom."""
+    """Whether a Caffe layer's tops are data fields. With ``--data``, any without a bottom counts."""
     replaced = request is not None and request.data is not None and not layer.has("bottom")
     return layer.type in _DATA_TYPES or (replaced and layer.type != "Parameter")
 
 
 def _declared_inputs(net: Message, problems: Problems) -> list[Message]:
+    """The old ``input``, ``input_shape`` and ``input_dim`` fields as an ``Input`` layer."""
     names, shapes, sizes = (net.pop(key) for key in ("input", "input_shape", "input_dim"))
     if (sizes and shapes) or len(sizes) not in (0, 4 * len(names)):
         hint = "give four input_dim, or one input_shape, for each input"
@@ -116,13 +121,15 @@ def _declared_inputs(net: Message, problems: Problems) -> list[Message]:
         shapes = []
     if not names:
         return []
-    layer = SCHEMA.new("LayerParameter", at := names[0][1])
+    at = names[0][1]
+    layer = SCHEMA.new("LayerParameter", at)
     layer.put("name", "input", at)
     layer.put("type", "Input", at)
     for name in names:
         layer.put("top", *name)
     for start in range(0, len(sizes), 4):
-        shapes.append((shape := SCHEMA.new("BlobShape", sizes[start][1]), sizes[start][1]))
+        shape = SCHEMA.new("BlobShape", sizes[start][1])
+        shapes.append((shape, shape.position))
         for size in sizes[start : start + 4]:
             shape.put("dim", *size)
     for placed in shapes:
@@ -131,6 +138,7 @@ def _declared_inputs(net: Message, problems: Problems) -> list[Message]:
 
 
 def _upgrade_v1_layer(old: Message, problems: Problems) -> Message | None:
+    """Convert a layer of the old ``layers`` syntax to a ``LayerParameter`` message."""
     if old.has("layer"):
         hint = "Caffe's upgrade_net_proto_text rewrites it"
         problems.add("Caffe's first syntax, from 2013, is not supported", old.position, hint=hint)

@@ -1,4 +1,4 @@
-"""The fields of Caffe 1.0's files, with the numbers and defaults that Caffe gives them."""
+"""The protobuf schema of Caffe 1.0's files, with Caffe's own field numbers and defaults."""
 
 from singax.importers.protobuf.schema import Schema
 

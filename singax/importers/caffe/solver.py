@@ -1,4 +1,4 @@
-"""A Caffe solver file: its update rule, its intervals and the nets that it names."""
+"""Reading a Caffe solver file: its optimizer, learning-rate policy, intervals and nets."""
 
 import itertools
 from dataclasses import dataclass
@@ -21,10 +21,10 @@ from singax.importers.request import ImportRequest
 from singax.job.document import Table
 
 _TRAINING_NETS = ("net", "net_param", "train_net", "train_net_param")
-_RULE_FIELDS = ("momentum", "momentum2", "delta", "rms_decay")
+_OPTIMIZER_FIELDS = ("momentum", "momentum2", "delta", "rms_decay")
 _POLICY_FIELDS = ("gamma", "power", "stepsize", "stepvalue")
-# Each solver as our updater: its type, the field behind each of its keys, and its other keys.
-_RULES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
+# For each solver type: the updater's type, the solver field behind each key, and fixed keys.
+_OPTIMIZERS: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
     "SGD": ("sgd", {"momentum": "momentum"}, {"momentum_rule": "caffe"}),
     "Nesterov": ("sgd", {"momentum": "momentum"}, {"momentum_rule": "caffe", "nesterov": True}),
     "AdaGrad": ("adagrad", {"eps": "delta"}, {"eps_in_sqrt": False}),
@@ -36,7 +36,7 @@ _RULES: dict[str, tuple[str, dict[str, str], dict[str, Any]]] = {
         {"bias_correction": "rate"},
     ),
 }
-# Each policy as our schedule, and the field behind each of its keys.
+# For each lr_policy: the schedule's type, and the solver field behind each of its keys.
 _POLICIES: dict[str, tuple[str, dict[str, str]]] = {
     "fixed": ("constant", {}),
     "step": ("step", {"every": "stepsize", "gamma": "gamma"}),
@@ -59,7 +59,11 @@ _IGNORED_FIELDS = {
 
 @dataclass(frozen=True)
 class SolverNet:
-    """A net as a solver uses it. ``batches`` is a test's ``test_iter``."""
+    """A net that a solver names, with the state that selects its layers.
+
+    Attributes:
+        batches: For a test net, its ``test_iter``.
+    """
 
     net: Message
     state: NetState
@@ -68,7 +72,10 @@ class SolverNet:
 
 @dataclass(frozen=True)
 class Solver:
-    """The job's ``updater``, its ``train`` without the batch sizes, and the files named."""
+    """A Caffe solver, as a job's ``updater`` and ``train`` sections and the nets and weights named.
+
+    ``train`` lacks the batch sizes, which come from the nets' data layers.
+    """
 
     updater: Table
     train: Table
@@ -78,7 +85,7 @@ class Solver:
 
 
 def read_solver(request: ImportRequest, problems: Problems) -> Solver | None:
-    """Mistakes go to ``problems``. The result is None if there is no net to go on with."""
+    """Read a solver file, with mistakes going to ``problems``. Returns None if it gives no net."""
     solver = SCHEMA.read_text(request.file, "SolverParameter", problems)
     updater, train, solver_nets = with_type("sgd", Table()), _train(solver, request), None
     with problems.gather():
@@ -94,7 +101,7 @@ def read_solver(request: ImportRequest, problems: Problems) -> Solver | None:
     weights = tuple(request.path(name) for name in names if name)
     for fields, cause in _IGNORED_FIELDS.items():
         note_ignored(solver, fields, request, cause)
-    # Every known field was seen to above, and the nets within report their own.
+    # Every known field was handled above, and inline nets report their own unread fields.
     for name in solver.given():
         if not (solver_nets and name.endswith("_state")):
             solver.pop(name)
@@ -107,9 +114,11 @@ def _updater(solver: Message, request: ImportRequest, problems: Problems) -> Tab
     with problems.gather():
         schedule = _schedule(solver, request)
     name = _solver_type(solver)
-    kind, fields, others = _RULES["SGD" if name == "Nesterov" and not solver.momentum else name]
+    kind, fields, others = _OPTIMIZERS[
+        "SGD" if name == "Nesterov" and not solver.momentum else name
+    ]
     updater = with_type(kind, copy_fields(solver, **fields), **others)
-    unused = [field for field in _RULE_FIELDS if field not in fields.values()]
+    unused = [field for field in _OPTIMIZER_FIELDS if field not in fields.values()]
     if name in ("AdaGrad", "RMSProp") and solver.momentum:
         problems.add(f"{name} takes no momentum", solver.at("momentum"), hint="remove the line")
     note_ignored(solver, unused, request, f"no effect under {name}, as in Caffe")
@@ -136,13 +145,16 @@ def _solver_type(solver: Message) -> str:
         raise InputError("give type or the older solver_type, not both", solver.at("solver_type"))
     else:
         name = solver.solver_type
-    for known in _RULES:
+    for known in _OPTIMIZERS:
         if known.lower() == name.lower():
             return known
-    raise InputError(f'unknown solver type "{name}"', solver.at("type"), hint=suggest(name, _RULES))
+    raise InputError(
+        f'unknown solver type "{name}"', solver.at("type"), hint=suggest(name, _OPTIMIZERS)
+    )
 
 
 def _schedule(solver: Message, request: ImportRequest) -> Table | None:
+    """The learning-rate schedule for a solver's ``lr_policy``, or None if the rate is constant."""
     policy = solver.lr_policy.lower()
     if policy not in _POLICIES:
         message = f'unknown lr_policy "{policy}"' if policy else "lr_policy is missing"
@@ -192,13 +204,14 @@ def _add_tests(solver: Message, train: Table, problems: Problems) -> None:
 
 
 class _NetLoader:
-    """The training net, and then the test nets in the order that ``test_iter`` counts them."""
+    """Loads the nets that a solver names or holds inline, reading each file once."""
 
     def __init__(self, solver: Message, request: ImportRequest, problems: Problems) -> None:
         self._solver, self._request, self._problems = solver, request, problems
         self._files: dict[Path, Message] = {}
 
     def load(self) -> tuple[SolverNet, ...]:
+        """The training net, and then the test nets in the order that ``test_iter`` counts them."""
         solver = self._solver
         given = [name for name in _TRAINING_NETS if solver.has(name)]
         if len(given) != 1:

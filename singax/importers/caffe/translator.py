@@ -1,4 +1,4 @@
-"""One variant of a net, layer by layer: from blobs that are overwritten to edges that are not."""
+"""Translating one phase of a Caffe net, whose blobs can be overwritten, to immutable graph edges."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,10 +19,11 @@ from singax.layers.layer import Phase
 
 @dataclass(frozen=True)
 class PhaseNet:
-    """The layers of one phase, and the shape of each data top with its batch, if that is known.
+    """The layers that a Caffe net has in one phase, and the shapes of its data.
 
-    Inputs that differ in their first size have no rows in common. Then the data is ``whole``: its
-    batch is one row, which holds Caffe's whole blob.
+    Attributes:
+        shapes: The shape of each data top with its batch axis; None after a mistake in the data.
+        single_row: The inputs share no batch size, so a batch is one example that holds each blob.
     """
 
     layers: Sequence[Message]
@@ -32,6 +33,9 @@ class PhaseNet:
 
 class NetTranslator:
     """Translates the layers of one phase of a Caffe net, in the order of the file.
+
+    Args:
+        phases: The phases that the result serves. The layers act as in the last of them.
 
     Attributes:
         nodes: The nodes emitted so far.
@@ -45,7 +49,6 @@ class NetTranslator:
         params: ParamTranslator,
         problems: Problems,
     ) -> None:
-        """The result serves all of ``phases``, and the last of them is the one translated."""
         self.nodes: list[EmittedNode] = []
         self._phases, self._request, self._builder = phases, request, builder
         self._params, self._problems = params, problems
@@ -87,6 +90,7 @@ class NetTranslator:
         return blob
 
     def _translate_layer(self, layer: Message) -> Sequence[Value] | None:
+        """Translate a computing layer. Returns its tops, or None if a bottom's shape is unknown."""
         kind, rule = find_rule(layer, self._request)
         ctx = self._context(layer, kind, self._name(layer, rule))
         tops = None
@@ -131,6 +135,7 @@ class NetTranslator:
         self._weight_names |= claimed
 
     def _bottoms(self, ctx: LayerContext, rule: Rule) -> list[Value]:
+        """Look up a layer's bottoms, with a ``stop_gradient`` where ``propagate_down`` is false."""
         layer = ctx.layer
         _check_counts(layer, rule)
         values = []
@@ -149,14 +154,14 @@ class NetTranslator:
         return values
 
     def _name(self, layer: Message, rule: Rule) -> str:
-        """A result goes by its top, as in Caffe's log, and any other layer by its name."""
+        """Name a layer's entry: a loss or metric by its top, as Caffe's log does, others by name."""
         choices = [layer.name, *layer.top, layer.type.lower()]
         if rule.is_metric:
             choices = [*layer.top[:1], *choices]
         return self._builder.layer_name(next(name for name in choices if name.strip()))
 
     def _add_aliases(self) -> None:
-        """Each blob's name goes to the entry that gives its final value."""
+        """Make each blob's name an alias of the entry that gives its final value."""
         entries = {emitted.name: emitted.entry for emitted in self.nodes}
         for blob, value in self._blobs.items():
             name = producer(value.edge)
@@ -168,6 +173,7 @@ class NetTranslator:
 
 
 def _check_counts(layer: Message, rule: Rule) -> None:
+    """Check a layer's number of bottoms and tops, and of the settings given for each."""
     for what, (fewest, most) in {"bottom": rule.bottoms, "top": rule.tops}.items():
         count = len(layer[what])
         if count < fewest or (most is not None and count > most):
@@ -187,7 +193,7 @@ def _check_counts(layer: Message, rule: Rule) -> None:
 
 
 def _add_loss(ctx: LayerContext, name: str, value: Value, weight: float) -> None:
-    """Caffe adds the weighted sum of all values of any top to the objective."""
+    """Emit the loss for a ``loss_weight`` on an ordinary top: the weighted sum of its values."""
     rows = value.shape[0] if value.shape else 1
     ctx.name = name
     ctx.add("mean_loss", value, average_over="rows", scale=rows, weight=weight)

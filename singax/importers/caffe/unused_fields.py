@@ -1,4 +1,4 @@
-"""What is left of a layer after its rule has read it. None of that is dropped in silence."""
+"""Reporting the fields of a Caffe layer that its rule did not read, so that none is lost silently."""
 
 from collections.abc import Iterator
 
@@ -11,41 +11,49 @@ from singax.importers.protobuf.message import Message
 def check_unused_fields(
     ctx: LayerContext, rule: Rule, problems: Problems, *, translated: bool
 ) -> None:
-    """Refuse what Caffe 1.0 does not know, and note what it knows but would not use here."""
+    """Refuse a layer's fields that Caffe 1.0 lacks, and note those that have no effect.
+
+    Args:
+        translated: Whether the rule ran to its end. If it did not, unread fields get no note.
+    """
     layer, request = ctx.layer, ctx.request
-    for message, block, name in _fields(layer, ""):
+    for message, block, name in _set_fields(layer, ""):
         unused = translated and name in message.unread()
-        value, note = message[name], None
+        value, text = message[name], None
         if name == "engine":
-            note = "engine is only a hint; singax chooses its own kernels" * (value != "DEFAULT")
+            if value != "DEFAULT":
+                text = "engine is only a hint; singax chooses its own kernels"
         elif unused:
-            note = f"{block}{name} has no effect on this {layer.type} layer"
-            note += " as it is mapped" if rule.user_mapped else ", in Caffe too"
+            text = f"{block}{name} has no effect on this {layer.type} layer"
+            text += " as it is mapped" if rule.user_mapped else ", in Caffe too"
             for inner in _messages(value):
-                _read_all(inner)
+                _mark_read(inner)
         # A large net repeats itself, so each note is made once, at its first place.
-        if note and all(note.message != note for note in request.notes):
-            request.note(note, message.at(name))
+        if text and all(note.message != text for note in request.notes):
+            request.note(text, message.at(name))
     unknown = layer.unknown
-    if rule.user_mapped:  # Its own blocks are its options, in the next phase too.
+    if rule.user_mapped:  # its unknown blocks are its options, and the next phase needs them too
         layer.unknown = [entry for entry in unknown if not isinstance(entry.value, tuple)]
     layer.report_unread(problems, ctx.subject)
     layer.unknown = unknown
 
 
-def _fields(message: Message, block: str) -> Iterator[tuple[Message, str, str]]:
-    """Each field that is set, before those within it. Weights in a text stay unread, and refused."""
+def _set_fields(message: Message, block: str) -> Iterator[tuple[Message, str, str]]:
+    """Yield each set field, nested ones too, as its message, its block's name and its name.
+
+    Weights written in the text (``blobs``) are passed over, so they stay unread and are refused.
+    """
     for name in message.given():
         if name != "blobs":
             yield message, block, name
             for inner in _messages(message[name]):
-                yield from _fields(inner, f"{name}.")
+                yield from _set_fields(inner, f"{name}.")
 
 
 def _messages(value: object) -> list[Message]:
     return [v for v in (value if isinstance(value, tuple) else (value,)) if isinstance(v, Message)]
 
 
-def _read_all(message: Message) -> None:
-    for inner, _, name in _fields(message, ""):
-        inner[name]
+def _mark_read(message: Message) -> None:
+    for inner, _, name in _set_fields(message, ""):
+        _ = inner[name]  # reading a field marks it

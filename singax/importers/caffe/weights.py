@@ -1,4 +1,4 @@
-"""``.caffemodel`` files, in and out. As in Caffe, blobs are matched by their layer's name."""
+"""Reading ``.caffemodel`` and ``.binaryproto`` files. As in Caffe, blobs are matched by layer name."""
 
 import logging
 import math
@@ -25,12 +25,17 @@ log = logging.getLogger("singax")
 
 
 LayerBlobs = list[tuple[Node, Blob]]
-"""The blobs of one Caffe layer, each with the node that it belongs to."""
+"""The blobs of one Caffe layer, each with the graph node that holds its values."""
 
 
 @dataclass(frozen=True)
 class CaffeWeights:
-    """Arrays by our names and in our layout, and the file's layers that the net has no use for."""
+    """The weights read from a ``.caffemodel``.
+
+    Attributes:
+        arrays: Parameters and statistics, under singax's names and in its layout.
+        unused: The file's layers that the net does not have.
+    """
 
     arrays: dict[str, np.ndarray]
     unused: list[str]
@@ -39,7 +44,12 @@ class CaffeWeights:
 def read_caffemodel(
     path: Path, net: Net, origin: Origin | None, fresh: Callable[[str], bool] = lambda _: False
 ) -> CaffeWeights:
-    """What the file holds for ``net``, but for the stored names that ``fresh`` picks out."""
+    """Read the weights that a ``.caffemodel`` has for the layers of ``net``.
+
+    Args:
+        origin: The job's ``origin`` section, which gives the Caffe names of renamed layers.
+        fresh: Says, given an array's name, whether to leave it out so that it is trained anew.
+    """
     at, problems = Position(display_path(path)), Problems()
     stored, layers = _stored_layers(path, at), layer_blobs(net, origin)
     if layers and not stored:
@@ -70,7 +80,7 @@ def read_caffemodel(
 
 
 def read_blob(path: Path) -> np.ndarray:
-    """A ``.binaryproto`` file's array."""
+    """Read the array in a ``.binaryproto`` file."""
     blob, problems = SCHEMA.read_binary(path, "BlobProto", "a Caffe blob"), Problems()
     with problems.gather(Position(display_path(path))):
         values = _values(blob).reshape(_shape(blob))
@@ -79,7 +89,7 @@ def read_blob(path: Path) -> np.ndarray:
 
 
 def layer_blobs(net: Net, origin: Origin | None) -> dict[str, LayerBlobs]:
-    """By Caffe's layer name. A layer that became several nodes has their blobs in order."""
+    """The blobs of a net by Caffe's layer name. A layer that became several nodes has all theirs."""
     names, transposed = (origin.names, origin.transposed) if origin else ({}, ())
     nodes: dict[str, tuple[Node, Signature]] = {}
     for phase, wired in reversed(net.phases.items()):
@@ -92,6 +102,7 @@ def layer_blobs(net: Net, origin: Origin | None) -> dict[str, LayerBlobs]:
 
 
 def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
+    """The blob messages in a ``.caffemodel`` of any generation, by layer name."""
     with reading(path), path.open("rb") as file:
         if file.read(4) == b"\x89HDF":
             hint = "have Caffe save it with snapshot_format: BINARYPROTO"
@@ -102,6 +113,7 @@ def _stored_layers(path: Path, at: Position) -> dict[str, Sequence[Any]]:
 
 
 def _convert_blobs(expected: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.ndarray]:
+    """Check one layer's stored blobs against the net's, and convert them to singax's arrays."""
     if len(stored) != len(expected):
         raise InputError(
             f"the file has {len(stored)} blob(s) for it, and the net {len(expected)}",
@@ -135,11 +147,12 @@ def _shape(blob: Any) -> Shape:
 
 
 def _without_leading_ones(shape: Shape) -> Shape:
-    """Early files give every blob four axes."""
+    """A shape without its leading 1s, with which early files pad every blob to 4 axes."""
     return shape[next((i for i, size in enumerate(shape) if size != 1), len(shape)) :]
 
 
 def _values(blob: Any) -> np.ndarray:
+    """A blob message's values as a flat float32 array, checked for their count and finiteness."""
     given, shape = blob.double_data or blob.data, _shape(blob)
     if len(shape) > 32 or min(shape, default=1) < 0 or len(given) != math.prod(shape):
         raise InputError(f"a blob of shape {list(shape[:32])} holds {len(given):,} values")
@@ -151,7 +164,10 @@ def _values(blob: Any) -> np.ndarray:
 
 
 def _float_data(blob: Any) -> np.ndarray:
-    """Through the binary form, which ends in them; one by one, a large net would take minutes."""
+    """A blob's ``data`` field as an array, taken from the end of its serialised bytes.
+
+    Reading the values one by one would take minutes for a large net.
+    """
     bare = type(blob)()
     bare.CopyFrom(blob)
     bare.DiscardUnknownFields()

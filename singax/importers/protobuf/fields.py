@@ -1,4 +1,4 @@
-"""Carrying a message's fields into a job's keys, each with its line."""
+"""Copying the fields of a protobuf message to the keys of a job, each with its source line."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from singax.job.document import Table
 
 
 def copy_fields(message: Message, /, **fields: str) -> Table:
-    """A part of a job. Each keyword is one of our keys, and its value names the field to copy."""
+    """A job mapping of a message's fields: ``copy_fields(conf, units="num_output")``."""
     result = Table(message.position)
     for key, name in fields.items():
         result.put(key, message[name], message.at(name))
@@ -19,14 +19,14 @@ def copy_fields(message: Message, /, **fields: str) -> Table:
 def note_ignored(
     message: Message, names: Iterable[str], request: ImportRequest, cause: str
 ) -> None:
-    """Accept those of these fields that are set, and tell the user ``cause`` of them."""
+    """Accept those of the named fields that are set, with a note of why they have no effect."""
     if given := [name for name in names if message.has(name)]:
         message.skip(*given)
         request.note(f"{', '.join(given)}: {cause}", message.at(given[0]))
 
 
 def training_length(message: Message, name: str, request: ImportRequest) -> Table:
-    """A ``train`` section with its steps. A file that a program drove step by step has none."""
+    """A ``train`` section whose ``steps`` come from the field ``name``, or are 1 without it."""
     train = copy_fields(message, steps=name)
     if not train["steps"]:
         request.note(f"the job has no {name}, so it gets one step; --set train.steps=N gives more")
@@ -35,6 +35,6 @@ def training_length(message: Message, name: str, request: ImportRequest) -> Tabl
 
 
 def keep_every_checkpoint(train: Table) -> None:
-    """Neither Caffe nor SINGA deletes any."""
+    """Set ``keep_checkpoints`` so that none is deleted, as in Caffe and SINGA."""
     if (every := train.get("checkpoint_every", 0)) > 0 and (count := train["steps"] // every) > 2:
         train.put("keep_checkpoints", min(count + 1, MAX_INT), train.at("checkpoint_every"))

@@ -1,4 +1,4 @@
-"""A protobuf message that was read from text, which knows its lines and what was read of it."""
+"""`Message`: a protobuf message parsed from text, which knows its lines and which fields were read."""
 
 import math
 import re
@@ -22,10 +22,11 @@ _FLOAT32_MAX = 3.4028236e38
 
 
 class Message:
-    """Fields are attributes. An unset one is its default, an empty tuple or an empty message.
+    """A parsed protobuf message whose fields are attributes, and which tracks those that are read.
 
-    Enums are their names. Reading a field marks it, and `report_unread` refuses the unmarked, so
-    that a translator cannot drop a setting by forgetting it.
+    An unset field is its default, an empty tuple or an empty message, and an enum is its name.
+    `report_unread` reports each field that was set but never read, so that an importer cannot drop a
+    setting by forgetting it.
     """
 
     def __init__(self, descriptor: Any, position: Position, word_fields: frozenset[str]) -> None:
@@ -69,7 +70,7 @@ class Message:
         return tuple(name for name in self._values if name not in self._read)
 
     def content(self) -> object:
-        """What the file says here, without its lines. It is equal for messages that say the same."""
+        """The message's values without their lines, for comparing two messages."""
         known = {
             name: [v.content() if isinstance(v, Message) else v for v, _ in values]
             for name, values in self._values.items()
@@ -77,26 +78,23 @@ class Message:
         return known, list(map(_entry_content, self.unknown))
 
     def at(self, name: str, index: int = 0) -> Position:
-        """Where a field was written, or else where this message starts."""
+        """The position of a field's value, or of the message if the field is not set."""
         found = self._values.get(name, ())
         return found[index][1] if index < len(found) else self.position
 
     def put(self, name: str, value: Any, position: Position) -> None:
-        """Set a field, or append to a repeated one: for bringing old syntax up to date."""
-        kept = (
-            self._values.get(name, [])
-            if _is_repeated(self._descriptor.fields_by_name[name])
-            else []
-        )
+        """Set a field, or append to a repeated one. Importers use it to upgrade old syntax."""
+        repeated = _is_repeated(self._descriptor.fields_by_name[name])
+        kept = self._values.get(name, []) if repeated else []
         self._values[name] = [*kept, (value, position)]
         self._read.discard(name)
 
     def pop(self, name: str) -> list[tuple[Any, Position]]:
-        """Remove a field, and return each of its values with its place."""
+        """Remove a field, and return each of its values with its position."""
         return self._values.pop(name, [])
 
     def child(self, name: str) -> "Message":
-        """The message in a field, which is set now if it was not; of a repeated field, a new one."""
+        """The submessage in a field, created if it is unset. A repeated field gets a new one."""
         field = self._descriptor.fields_by_name[name]
         if _is_repeated(field) or not self.has(name):
             self.put(
@@ -106,7 +104,7 @@ class Message:
         return found
 
     def skip(self, *names: str) -> None:
-        """Count these fields as read, with all within them; without names, the whole message."""
+        """Mark the named fields, or else all, as read, together with their submessages."""
         if not names:
             self.unknown = []
         for name in names or self.given():
@@ -131,7 +129,7 @@ class Message:
                 inner.report_unread(problems, f"{prefix}{named}")
 
     def fill(self, entries: Iterable[Entry], problems: Problems) -> "Message":
-        """Take the fields of a file. A wrong value goes to ``problems``, and its field stays unset."""
+        """Set the fields from parsed entries. A wrong value goes to ``problems``, and stays unset."""
         for entry in entries:
             name, at = entry.name, entry.position
             if (field := self._descriptor.fields_by_name.get(name)) is None:
@@ -181,6 +179,7 @@ def _is_repeated(field: Any) -> bool:
 
 
 def _parse_scalar(field: Any, text: str) -> Any:
+    """Convert the text of a scalar or enum field to its value. Wrong text raises."""
     if isinstance(text, Quoted) != (field.type in (Field.TYPE_STRING, Field.TYPE_BYTES)):
         raise ValueError(text)
     if isinstance(text, Quoted):
@@ -204,6 +203,7 @@ def _parse_scalar(field: Any, text: str) -> Any:
 
 
 def _expected(field: Any) -> str:
+    """How an error message describes the values that a field takes."""
     if field.type in _RANGES:
         span = _RANGES[field.type]
         return f"a whole number from {span.start:,} to {span.stop - 1:,}"

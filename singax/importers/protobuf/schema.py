@@ -1,4 +1,4 @@
-"""Protobuf schemas that are declared in Python, so that nobody needs protoc, and their files."""
+"""Protobuf schemas declared in Python, so that no protoc is needed, and reading files with them."""
 
 import re
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from singax.importers.protobuf.message import Message
 from singax.importers.protobuf.text_format import parse_entries, read_entries
 
 MAX_BINARY_BYTES = 2**31 - 1
-"""The format's own limit."""
+"""The largest message that protobuf's binary format can hold."""
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = ("int32", "int64", "uint32", "uint64", "float", "double", "bool", "string", "bytes")
@@ -25,10 +25,10 @@ _DECLARATION = re.compile(r"(\d+) (\w+) (\w+)(\[\]|\[packed\])?(?: = (.*))?")
 
 
 class Schema:
-    """Messages and enums, each as a short text.
+    """A protobuf schema, whose messages and enums are each declared in a short text.
 
     A field is ``NUMBER NAME TYPE``, then ``[]`` or ``[packed]`` if it repeats, or ``= DEFAULT``.
-    Semicolons or line breaks part the fields. The type ``word`` is a string that may be written
+    Semicolons or line breaks separate the fields. The type ``word`` is a string that may be written
     with or without quotes. An enum's values count up from 0, or from the last number given.
 
     >>> schema = Schema(
@@ -43,16 +43,10 @@ class Schema:
     def __init__(self, messages: Mapping[str, str], enums: Mapping[str, str] | None = None) -> None:
         self._messages, self._enums = dict(messages), dict(enums or {})
 
-    def extended(
-        self, messages: Mapping[str, str], enums: Mapping[str, str] | None = None
-    ) -> "Schema":
-        """A schema with more messages and enums; those of the same name are replaced."""
-        return Schema({**self._messages, **messages}, {**self._enums, **(enums or {})})
-
     def read_text(self, path: Path, name: str, problems: Problems) -> Message:
-        """A text file as the message ``name``.
+        """Read a protobuf text file as a message of the type ``name``.
 
-        Wrong values go to ``problems``, and a mistake of syntax raises. Unknown fields wait for
+        Wrong values go to ``problems``, and a syntax error raises. Unknown fields wait for
         `Message.report_unread`, since they are no mistake in a layer that is left out.
         """
         return self.new(name, Position(display_path(path))).fill(read_entries(path), problems)
@@ -61,15 +55,19 @@ class Schema:
         return self.new(name, Position("<text>")).fill(parse_entries(text, "<text>"), problems)
 
     def new(self, name: str, position: Position) -> Message:
-        """An empty message."""
+        """An empty message of the type ``name``."""
         return Message(self._descriptor(name), position, self._word_fields)
 
     def message_class(self, name: str) -> Any:
-        """The runtime's own class, for reading and writing the binary form."""
+        """The protobuf runtime's class for a message type, for the binary format."""
         return message_factory.GetMessageClass(self._descriptor(name))
 
     def read_binary(self, path: Path, name: str, what: str) -> Any:
-        """A binary file as a `message_class`. ``what`` it should be is, say, "a Caffe model"."""
+        """Read a binary protobuf file as an instance of `message_class`.
+
+        Args:
+            what: How errors describe what the file should be, such as "a Caffe model".
+        """
         at = Position(display_path(path))
         with reading(path):
             if path.stat().st_size > MAX_BINARY_BYTES:

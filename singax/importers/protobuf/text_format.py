@@ -1,6 +1,6 @@
-"""The syntax of protobuf's text format: fields that remember their lines, before any schema.
+"""A parser of protobuf's text format that needs no schema and keeps the line of each field.
 
-The runtime's own parser stops at the first unknown field and keeps no lines, hence this one.
+The protobuf runtime's own parser stops at the first unknown field and keeps no lines.
 """
 
 import re
@@ -31,12 +31,12 @@ _CLOSERS = {"{": "}", "<": ">"}
 
 
 class Quoted(str):
-    """A value that was written in quotes."""
+    """A field's value that was written in quotes, as opposed to a number or an enum's name."""
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One field as it was written: a word, a `Quoted` text, or the entries within braces."""
+    """One field of a protobuf text file. Its value is a bare word, `Quoted` text or nested entries."""
 
     name: str
     value: "str | tuple[Entry, ...]"
@@ -44,24 +44,25 @@ class Entry:
 
 
 def read_entries(path: Path) -> tuple[Entry, ...]:
-    """The fields of a file. A mistake of syntax, or a file past the limits, raises."""
+    """Parse a protobuf text file. A syntax error, or a file over the size limits, raises."""
     name = display_path(path)
     with reading(path), path.open("rb") as file:
         raw = file.read(MAX_BYTES + 1)
     check_not_placeholder(raw, path)
-    text = decode_text(raw, path) if len(raw) <= MAX_BYTES else None
-    if text is None:
-        raise InputError(
-            f"a text definition may hold at most {MAX_BYTES >> 20} MiB", Position(name)
-        )
-    return parse_entries(text, name)
+    if len(raw) > MAX_BYTES:
+        message = f"a text definition may hold at most {MAX_BYTES >> 20} MiB"
+        raise InputError(message, Position(name))
+    return parse_entries(decode_text(raw, path), name)
 
 
 def parse_entries(text: str, name: str) -> tuple[Entry, ...]:
+    """Parse protobuf text, whose errors name the file ``name``."""
     return _Parser(text, name).fields(None, 0)
 
 
 class _Parser:
+    """A recursive-descent parser of protobuf text, with one token of lookahead."""
+
     def __init__(self, text: str, name: str) -> None:
         text = re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
         self._name, self._lines = name, text.split("\n")
@@ -81,14 +82,18 @@ class _Parser:
         return passed
 
     def _take(self, *marks: str) -> bool:
-        return self._kind == "mark" and self._text in marks and bool(self._advance())
+        """Consume the current token if it is one of these punctuation marks, and say if it was."""
+        if self._kind != "mark" or self._text not in marks:
+            return False
+        self._advance()
+        return True
 
     @property
     def _position(self) -> Position:
         return Position(self._name, self._line + 1, self._lines[self._line])
 
     def fields(self, opened: Entry | None, depth: int) -> tuple[Entry, ...]:
-        """The fields up to the closing brace that ``opened.value`` is, or to the end."""
+        """Parse fields up to the closing brace ``opened.value``, or to the end of the text."""
         if depth > MAX_DEPTH:
             raise InputError(f"fields are nested more than {MAX_DEPTH} deep", self._position)
         entries: list[Entry] = []
@@ -104,7 +109,7 @@ class _Parser:
         return tuple(entries)
 
     def _field_name(self) -> str:
-        """A name, or an extension's, which is in brackets."""
+        """Parse the name of a field, or of an extension in square brackets."""
         extension = self._take("[")
         if not all(map(_NAME.fullmatch, self._text.split(".") if extension else [self._text])):
             raise self._expected("the name of a field")

@@ -1,4 +1,4 @@
-"""SINGA's checkpoints, and runs of SINGA jobs, as weights: both are matched by param name.
+"""Reading weights for a SINGA net, by param name, from a SINGA checkpoint or another SINGA job's run.
 
 In SINGA a weight is a matrix with a row for each output, unless its layer says ``transpose``.
 """
@@ -29,9 +29,16 @@ def singa_weights(
     origin: Origin,
     fresh: Callable[[str], bool] = lambda _: False,
 ) -> tuple[Arrays, list[str]] | None:
-    """The arrays that ``path`` has for a net of these ``shapes``, and the names that it has no use for.
+    """Read the weights that a SINGA checkpoint, or the run of a SINGA job, has for a net.
 
-    The result is None if ``path`` is neither a checkpoint of SINGA nor the run of a SINGA job.
+    Args:
+        shapes: The shape of each of the net's arrays.
+        origin: The job's ``origin`` section, which gives the SINGA params behind each array.
+        fresh: Says, given an array's name, whether to leave it out so that it is trained anew.
+
+    Returns:
+        The arrays, and the stored names that the net does not use. None if ``path`` is some other
+        kind of weights, which are matched by singax's own names.
     """
     if path.is_dir():
         theirs = RunFolder(path).trained_job().origin
@@ -53,7 +60,7 @@ def singa_weights(
 
 
 def read_checkpoint(path: Path) -> Arrays:
-    """The arrays of one of SINGA's checkpoint files, by param name."""
+    """Read the arrays of a SINGA checkpoint file, by param name."""
     with reading(path):
         checkpoint = SCHEMA.read_binary(path, "Checkpoint", "a SINGA checkpoint")
     at = Position(display_path(path))
@@ -70,7 +77,7 @@ def read_checkpoint(path: Path) -> Arrays:
 
 
 def as_singa(arrays: Mapping[str, np.ndarray], origin: Origin) -> Arrays:
-    """Our arrays under SINGA's names, and in its layout."""
+    """Convert a run's arrays to SINGA's param names and layout."""
     found = {}
     for name, parts in origin.params.items():
         for part, array in zip(parts, np.split(arrays[name], len(parts), -1), strict=True):
@@ -81,7 +88,7 @@ def as_singa(arrays: Mapping[str, np.ndarray], origin: Origin) -> Arrays:
 
 
 def _concatenate_parts(name: str, shape: Shape, stored: Arrays, origin: Origin) -> np.ndarray:
-    """One of our arrays. Its parts, which are the gates of a GRU, lie side by side."""
+    """Build one singax array from its SINGA params. A GRU's three gates lie side by side."""
     parts, same_layout = origin.params[name], _has_same_layout(name, origin)
     each = (*shape[:-1], shape[-1] // len(parts))
     wanted, order = each if same_layout else _singa_shape(each), _outputs_first(len(each))
@@ -104,13 +111,15 @@ def _concatenate_parts(name: str, shape: Shape, stored: Arrays, origin: Origin) 
 
 
 def _has_same_layout(name: str, origin: Origin) -> bool:
+    """Whether SINGA stores this array as ``[in, out]``, as singax does."""
     return name.rpartition(".")[0] in origin.transposed
 
 
 def _outputs_first(ndim: int) -> list[int]:
-    """From ``[..., in, out]`` to ``[out, in, ...]``."""
+    """The permutation of axes from ``[..., in, out]`` to ``[out, in, ...]``."""
     return [ndim - 1, ndim - 2, *range(ndim - 2)] if ndim > 1 else [0]
 
 
 def _singa_shape(shape: Shape) -> Shape:
+    """The shape of the ``[out, in]`` matrix in which SINGA stores a singax weight."""
     return (shape[-1], math.prod(shape[:-1])) if len(shape) > 1 else shape

@@ -1,4 +1,4 @@
-"""SINGA's workers and servers as a job's ``cluster`` section."""
+"""Translating SINGA's workers and parameter servers to a job's ``cluster`` section."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ _IGNORED_FIELDS = {
 
 
 def translate_cluster(cluster: Message, entries: Sequence[Table], request: ImportRequest) -> Table:
-    """A worker is a device, so the mesh is that of one worker group."""
+    """The ``cluster`` section for a SINGA cluster, where each worker becomes one device."""
     for fields, cause in _IGNORED_FIELDS.items():
         note_ignored(cluster, fields, request, cause)
     for name in (*_COUNTS, "sync_freq"):
@@ -48,7 +48,10 @@ def translate_cluster(cluster: Message, entries: Sequence[Table], request: Impor
 
 
 def _mesh(cluster: Message, entries: Sequence[Table]) -> Table:
-    """On the model axis, the layers that are not split by feature are still split by batch."""
+    """The device mesh of one worker group, from its size and the layers' partitions and locations.
+
+    With a ``model`` axis, the layers that are not split by feature are still split by batch along it.
+    """
     workers, at = cluster.nworkers_per_group, cluster.at("nworkers_per_group")
     stages = len({0, *(entry["stage"] for entry in entries if "stage" in entry)})
     if workers == 1:

@@ -1,4 +1,4 @@
-"""SINGA's input layers as a job's ``data`` section."""
+"""Translating SINGA's input layers to a job's ``data`` section."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -27,12 +27,13 @@ _MNIST_SHAPE = (1, 28, 28)
 
 @dataclass
 class DataFeed:
-    """The input layers of one phase: a store, and the layers that parse or prepare its rows.
+    """The input layers of one phase of a SINGA net: a store, and the layers that parse its records.
 
     Attributes:
-        roles: What each of them gives. ``raw`` is the values before a later layer prepares them.
+        store: The layer that reads the files.
         steps: The length of a row of text, and otherwise 1.
-        sound: Its layers were read without a mistake.
+        valid: The layers were read without a mistake.
+        roles: What each layer gives. ``raw`` is the values before a later layer preprocesses them.
     """
 
     store: Message
@@ -46,7 +47,7 @@ class DataFeed:
     paths: dict[Path, Position] = field(default_factory=dict)
 
     def values(self, fields: Sequence[str], shapes: Mapping[str, Shape]) -> dict[str, Value]:
-        """What the computing layers find under each name."""
+        """The output of each input layer, by the layer's name, for the layers that read it."""
         x, y = (Value(name, shapes.get(name), self.steps) for name in (fields[0], fields[-1]))
         given = {"values": replace(x, label=y), "raw": replace(x, edge="", label=y), "labels": y}
         return {name: given[role] for name, role in self.roles.items()}
@@ -54,7 +55,7 @@ class DataFeed:
 
 @dataclass(frozen=True)
 class TranslatedData:
-    """The section, the fields that the net reads with their shapes, and the number of tokens."""
+    """A SINGA job's ``data`` section, with the fields' names and shapes and the vocabulary size."""
 
     section: Table | None
     fields: tuple[str, ...]
@@ -65,7 +66,7 @@ class TranslatedData:
 def read_feed(
     layers: Sequence[Message], request: ImportRequest, problems: Problems
 ) -> DataFeed | None:
-    """None if the phase has no layer that reads data."""
+    """Read the input layers among one phase's layers. Returns None if none of them reads files."""
     stores = [layer for layer in layers if kind_of(layer) in STORES]
     for extra in stores[1:]:
         message = f'{subject(extra)}: "{stores[0].name}" reads the data of this phase already'
@@ -88,6 +89,8 @@ def read_feed(
 
 
 class _FeedReader:
+    """Fills a `DataFeed` from the input layers of a phase, one layer at a time."""
+
     def __init__(self, feed: DataFeed, request: ImportRequest) -> None:
         self.feed, self._request = feed, request
 
@@ -112,7 +115,10 @@ class _FeedReader:
             raise InputError(f'"{layer.srclayers[0]}" is prepared by another layer already')
         else:
             roles.update({layer.srclayers[0]: "raw", layer.name: "values"})
-            (self._mnist if kind == "mnist" else self._image)(layer)
+            if kind == "mnist":
+                self._mnist(layer)
+            else:
+                self._image(layer)
 
     def _path(self, conf: Message, name: str) -> str:
         if not conf[name] or "\0" in conf[name]:
@@ -143,12 +149,14 @@ class _FeedReader:
         if text:
             labelled = None if conf.has_label else False
             self.feed.source.update(table(None, separator=separator, labelled=labelled))
-        unused = ["encoded", "prefetching"] + ["separator", "has_label"] * (not text)
+        unused = ["encoded", "prefetching"]
+        if not text:
+            unused += ["separator", "has_label"]
         note_ignored(conf, unused, self._request, "no effect on these records")
         self._normalise(conf, separator)
 
     def _normalise(self, conf: Message, separator: str | None) -> None:
-        """``(x - mean) / std``, where a file wins over a value."""
+        """Add the transforms for a store's ``(x - mean) / std``. A file wins over a value."""
         files = {k: self._path(conf, f"{k}_file") for k in ("mean", "std") if conf.has(f"{k}_file")}
         note_ignored(
             conf, [f"{k}_value" for k in files], self._request, "the file wins, as in SINGA"
@@ -205,7 +213,11 @@ def translate_data(
     request: ImportRequest,
     problems: Problems,
 ) -> TranslatedData:
-    """``feeds`` are those of the phases that the job runs, and ``layers`` all that it uses."""
+    """Join the feeds of the phases that a SINGA job runs into its ``data`` section.
+
+    Args:
+        layers: The layers of all phases, which decide whether labels are needed.
+    """
     train = feeds["train"]
     text, fields = train.steps > 1, _fields(train, layers)
     section, before = Table(train.store.position), len(problems.found)
@@ -230,12 +242,12 @@ def translate_data(
 
 
 def _eval_transforms(feed: DataFeed) -> list[Table]:
-    """The transforms that act outside training too."""
+    """A feed's transforms without the random mirror, which acts only in training."""
     return [transform for transform in feed.transforms if transform["type"] != "mirror"]
 
 
 def _fields(train: DataFeed, layers: Sequence[Message]) -> tuple[str, ...]:
-    """The values have the store's name, and the labels that of the layer that parses them."""
+    """Name the data fields: the values after the store, and the labels after their parser layer."""
     if train.steps > 1:
         return "x", "y"
     label = next((name for name, role in train.roles.items() if role == "labels"), None)
@@ -250,7 +262,7 @@ def _fields(train: DataFeed, layers: Sequence[Message]) -> tuple[str, ...]:
 def _vocabulary(
     feed: DataFeed, layers: Sequence[Message], request: ImportRequest, problems: Problems
 ) -> int | None:
-    """The size of the vocabulary file; without that file, the number of scores in the end."""
+    """The number of tokens in the vocabulary file, or without it the last dense layer's width."""
     path = Path(feed.source["vocab"])
     if not request.data and os.path.isfile(path):  # noqa: PTH113 (it never raises)
         with problems.gather():

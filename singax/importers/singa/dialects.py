@@ -1,4 +1,4 @@
-"""Bringing the two earlier dialects of a job up to that of SINGA 0.3."""
+"""Reading a SINGA job file, and upgrading its two earlier dialects to the syntax of SINGA 0.3."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,7 +9,7 @@ from singax.importers.protobuf.text_format import read_entries
 from singax.importers.request import ImportRequest
 from singax.importers.singa.schema import SCHEMA, lookup_enum, read_enum
 
-# Today's name of a field, which may lie in a block, and its earlier names.
+# The SINGA 0.3 name of each field, with dots for nested blocks, and its earlier names.
 _JOB = {
     "disp_freq": "display_frequency",
     "disp_after": "display_after display_after_steps",
@@ -68,7 +68,7 @@ _PARTITION_TYPES = {"kDataPartition": 0, "kLayerPartition": 1, "kNone": -1}
 
 
 def read_job(request: ImportRequest, problems: Problems) -> tuple[Message, bool]:
-    """The job in today's dialect, with its cluster, and whether it was written in an earlier one."""
+    """Read a SINGA job and its cluster. Returns it in 0.3's syntax, and whether it was upgraded."""
     job = SCHEMA.read_text(request.file, "Job", problems)
     if any(entry.name.startswith(("nworker", "nserver")) for entry in job.unknown):
         hint = f"give the model file, and this one as --cluster {request.file.name}"
@@ -85,7 +85,8 @@ def read_job(request: ImportRequest, problems: Problems) -> tuple[Message, bool]
     if request.cluster:
         if job.pop("cluster"):
             request.note(f"{request.cluster.name} takes the place of the job's own cluster")
-        job.put("cluster", cluster := _read_cluster(request.cluster, problems), cluster.position)
+        cluster = _read_cluster(request.cluster, problems)
+        job.put("cluster", cluster, cluster.position)
     _rename(job, _JOB, problems)
     _upgrade_updater(job.updater, problems)
     _upgrade_net(job.neuralnet, problems)
@@ -93,7 +94,7 @@ def read_job(request: ImportRequest, problems: Problems) -> tuple[Message, bool]
 
 
 def _read_cluster(path: Path, problems: Problems) -> Message:
-    """The fields of a cluster, bare or within ``cluster { }``."""
+    """Read a ``--cluster`` file, whose fields are bare or within ``cluster { }``."""
     if [entry.name for entry in read_entries(path)] == ["cluster"]:
         found: Message = SCHEMA.read_text(path, "Job", problems).cluster
         return found
@@ -101,6 +102,7 @@ def _read_cluster(path: Path, problems: Problems) -> Message:
 
 
 def _move(source: Message, old: str, target: Message, new: str, problems: Problems) -> None:
+    """Move a field's values to another name or message, and report it if both are set."""
     values = source.pop(old)
     if target.has(new):
         detail = f"the other is at {target.at(new)}"
@@ -111,6 +113,7 @@ def _move(source: Message, old: str, target: Message, new: str, problems: Proble
 
 
 def _rename(message: Message, names: Mapping[str, str], problems: Problems) -> None:
+    """Move each field that is set under an earlier name to its current, possibly nested, one."""
     for new, earlier in names.items():
         for old in filter(message.has, earlier.split()):
             *blocks, name = new.split(".")
@@ -141,7 +144,7 @@ def _upgrade_partition(message: Message, problems: Problems) -> None:
 
 
 def _upgrade_layer(layer: Message, problems: Problems) -> Iterator[Message]:
-    """The layer, after those that it holds if it prefetches; it then stands for their outputs."""
+    """Upgrade a layer's field names and yield it, after its sublayers if it is a prefetcher."""
     _rename(layer, _LAYER, problems)
     _upgrade_partition(layer, problems)
     for block, names in _IN_BLOCKS.items():

@@ -1,4 +1,4 @@
-"""A whole SINGA job as one of ours."""
+"""The SINGA importer's entry point: a job file to a job document."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,7 @@ from singax.layers.layer import PHASES, Phase
 
 
 def translate_job(request: ImportRequest, problems: Problems) -> Table:
-    """The job's document. Its mistakes, and the fields that are not supported, go to ``problems``."""
+    """Translate a SINGA job file. Mistakes and unsupported fields go to ``problems``."""
     job, early_dialect = read_job(request, problems)
     phase_layers, feeds = _layers_and_feeds(job, request, problems)
     layers = list({id(layer): layer for phase in PHASES for layer in phase_layers[phase]}.values())
@@ -72,7 +72,7 @@ def _cluster(
 def _layers_and_feeds(
     job: Message, request: ImportRequest, problems: Problems
 ) -> tuple[dict[Phase, list[Message]], dict[Phase, DataFeed]]:
-    """The layers of each phase, and the input of those that have one.
+    """The layers of each phase of a SINGA job, and the data feed of each phase that has one.
 
     The test phase also serves to predict, so it is built even if the job tests nothing.
     """

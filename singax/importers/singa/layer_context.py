@@ -1,4 +1,4 @@
-"""Writing one phase's entries, and following the shapes that some of their options depend on."""
+"""`LayerContext`, through which a rule emits the job entries for a SINGA layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +19,11 @@ _ANY_BATCH = 2
 
 @dataclass(frozen=True)
 class Value:
-    """What a SINGA layer gives to those that list it as a source.
+    """The output of a SINGA layer, as seen by the layers that list it in ``srclayers``.
 
     Attributes:
-        edge: Its name in our net.
-        shape: One row; None after a mistake.
+        edge: Its name in the translated net.
+        shape: The shape of one example; None after a mistake.
         steps: If above 1, it stands for so many unrolled copies, and its first axis counts them.
         label: The labels that an input layer gives beside its values.
     """
@@ -84,10 +84,11 @@ class LayerContext:
         return Value(name, _example_shape(signature), sources[0].steps)
 
     def options(self, kind: str, **options: object) -> Table:
+        """The options ``{type: kind, ...}`` of an entry, at the layer's line."""
         return with_type(kind, table(self.layer.position, **options))
 
     def flat(self, x: Value) -> Value:
-        """``x`` with one axis of features, in each copy."""
+        """Flatten ``x`` to one feature axis, in each unrolled step, unless it is flat already."""
         if x.shape is None or len(x.shape) == 1 + x.time_axes:
             return x
         name = f"{_stem(x)}_flat"
@@ -96,11 +97,11 @@ class LayerContext:
         return self.add_extra(name, "flatten", x)
 
     def last(self, x: Value) -> Value:
-        """The last of the unrolled copies."""
+        """Emit an entry that takes the last step of the unrolled ``x``."""
         return replace(self.add_extra(f"{_stem(x)}_last", "last", x), steps=1)
 
     def repeated(self, x: Value, steps: int) -> Value:
-        """``x`` as a sequence, which is the same at each step."""
+        """Emit entries that repeat ``x`` as a sequence of ``steps`` equal steps."""
         once = self.add_extra(f"{_stem(x)}_step", "reshape", x, shape=[1, *(x.shape or ())])
         if steps == 1:
             return once

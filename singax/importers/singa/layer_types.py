@@ -1,4 +1,4 @@
-"""SINGA's layer types. Those that differ only in their implementation are one kind."""
+"""SINGA's layer types, grouped into kinds: types that differ only in implementation are one kind."""
 
 from singax.importers.protobuf.message import Message
 from singax.importers.singa.schema import lookup_enum
@@ -41,16 +41,18 @@ _TYPES = {
 KINDS = {name: kind for kind, names in _TYPES.items() for name in names.split()}
 
 STORES = ("records", "csv", "shard", "lmdb", "text")
-"""The kinds that read files."""
+"""The kinds of input layer that read files, which SINGA calls stores."""
 INPUTS = (*STORES, "mnist", "image", "label", "prefetch")
-"""The kinds that become the job's ``data``."""
+"""The kinds of layer that become the job's ``data`` section."""
 LABELLED = ("softmax_loss", "accuracy")
-"""The kinds whose second source gives labels."""
+"""The kinds of layer whose second source gives labels."""
 
 
 def kind_of(layer: Message) -> str | None:
+    """The kind of a SINGA layer, such as ``conv`` for ``kCudnnConv``, or None if it is unknown."""
     return lookup_enum(layer.type, KINDS)
 
 
 def subject(layer: Message) -> str:
+    """How an error message refers to a SINGA layer."""
     return f'layer "{layer.name}" ({layer.user_type or layer.type})'

@@ -1,4 +1,4 @@
-"""Each kind of SINGA's computing layers as ours."""
+"""The rules that translate each kind of SINGA's computing layers to singax layers."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,13 +14,15 @@ from singax.job.document import Table
 Translator = Callable[..., Value | None]
 
 TRANSLATORS: dict[str, tuple[Translator, int | None]] = {}
-"""For each kind, a function of the builder, the layer and its sources, and how many those are."""
+"""For each layer kind: its rule, ``rule(ctx, layer, *sources)``, and how many sources it takes."""
 
 _NO_EFFECT = "no effect, as in SINGA"
 _ACTIVATIONS = {"RELU": "relu", "SIGMOID": "sigmoid", "TANH": "tanh", "STANH": "scaled_tanh"}
 
 
 def _translates(kind: str, sources: int | None = 1) -> Callable[[Translator], Translator]:
+    """Register the rule for a layer kind that takes so many ``sources``; None is any number."""
+
     def register(function: Translator) -> Translator:
         TRANSLATORS[kind] = function, sources
         return function
@@ -29,16 +31,17 @@ def _translates(kind: str, sources: int | None = 1) -> Callable[[Translator], Tr
 
 
 def _window(conf: Message, stride: int) -> Table:
-    """The square forms win over those for each axis."""
+    """The ``kernel``, ``stride`` and ``padding`` options of a SINGA convolution or pooling layer."""
     window = Table(conf.position)
-    for key, name, default in (("kernel", "kernel", 3), ("stride", "stride", stride)):
-        window.put(key, _size(conf, name, default), conf.at(name))
+    for name, default in (("kernel", 3), ("stride", stride)):
+        window.put(name, _size(conf, name, default), conf.at(name))
     if padding := _size(conf, "pad", 0):
         window.put("padding", padding, conf.at("pad"))
     return window
 
 
 def _size(conf: Message, name: str, default: int) -> int | list[int]:
+    """Read a window size, for which ``name`` wins over ``<name>_y`` and ``<name>_x``."""
     sizes = [conf[key] if conf.has(key) else default for key in (f"{name}_y", f"{name}_x")]
     if conf.has(name):
         return int(conf[name])
@@ -57,7 +60,7 @@ def _require_images(x: Value) -> Value:
 
 
 def _with_bias_option(ctx: LayerContext, conf: Message, options: Table, biased: bool) -> Table:
-    """In SINGA the listed params decide whether there is a bias."""
+    """Add ``bias: false`` unless ``biased``. In SINGA the params decide, not ``bias_term``."""
     if conf.has("bias_term") and conf.bias_term != biased:
         note_ignored(conf, ["bias_term"], ctx.request, "the layer's params decide, as in SINGA")
     if not biased:
@@ -88,7 +91,7 @@ def _pooling(ctx: LayerContext, layer: Message, x: Value) -> Value:
         ctx.request.note(cause, conf.position)
     options = with_type(kind, _window(conf, stride))
     if (padding := options.get("padding")) and implementation == "kpooling":
-        # It gives as many windows as with padding, but starts them at the image's corner.
+        # kPooling makes as many windows as with padding, but starts them at the image's corner.
         sizes = padding if isinstance(padding, list) else [padding] * 2
         options["padding"] = [[0, 2 * size] for size in sizes]
     elif padding and implementation == "kcudnnpool" and kind == "avg_pool":
@@ -180,7 +183,8 @@ def _gru(ctx: LayerContext, layer: Message, x: Value) -> Value:
     options = with_type("gru", copy_fields(conf, units="dim_hidden"))
     y = ctx.add(options, x if x.steps > 1 else ctx.repeated(x, 1))
     params = ctx.builder.entries[layer.name].setdefault("params", Table(layer.position))
-    for name in ["hidden_bias"] + ["bias"] * (not biased):  # these stay 0, as SINGA has none
+    absent = ["hidden_bias"] if biased else ["hidden_bias", "bias"]
+    for name in absent:  # SINGA has no such params, so they stay 0
         params[name] = table(layer.position, frozen=True)
     return y if x.steps > 1 else ctx.last(y)
 
@@ -198,7 +202,7 @@ def _hidden(ctx: LayerContext, layer: Message, x: Value) -> Value:
     units = {"hidden": "gaussian"} if conf.gaussian else {}
     options = with_type("rbm", copy_fields(conf, units="hdim"), **units)
     y = ctx.add(_with_bias_option(ctx, conf, options, True), x)
-    # Twice our loss, so that the objective is the squared error that SINGA shows.
+    # Twice euclidean_loss, so that the objective is the squared error that SINGA shows.
     rebuilt = Value(f"{y.edge}:1", x.shape)
     ctx.add_extra(f"{layer.srclayers[0]}_error", "euclidean_loss", rebuilt, x, weight=2.0)
     return y
@@ -207,7 +211,7 @@ def _hidden(ctx: LayerContext, layer: Message, x: Value) -> Value:
 @_translates("softmax_loss", sources=2)
 def _softmax_loss(ctx: LayerContext, layer: Message, x: Value, labels: Value) -> None:
     conf, x = layer.softmaxloss_conf, ctx.flat(x)
-    # SINGA adds up the losses of the unrolled copies, and ours is their mean.
+    # SINGA adds up the losses of the unrolled copies, and softmax_loss takes their mean.
     weight = conf.scale * x.steps
     ctx.add(ctx.options("softmax_loss", weight=None if weight == 1 else weight), x, labels)
     name = "accuracy" if layer.name == "loss" else f"{layer.name}_accuracy"
@@ -247,6 +251,7 @@ def _copy(ctx: LayerContext, layer: Message, x: Value) -> Value:
 
 
 def _axis(conf: Message, name: str, x: Value) -> int:
+    """The axis along which a slice or concat layer works, counting the time axis if there is one."""
     if conf[name] < 1:
         raise InputError(
             f"{name} {conf[name]} would cut or join batches by hand",

@@ -1,4 +1,4 @@
-"""A SINGA ``neuralnet`` as a job's ``net``: its phases, connections, unrolling and placement."""
+"""Translating a SINGA ``neuralnet`` to a job's ``net``: connections, unrolling and placement."""
 
 import graphlib
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ def _line(entry: Table) -> int:
 
 
 class _PhaseTranslator:
-    """The layers of one phase."""
+    """Translates the computing layers of one phase of a SINGA net into the builder."""
 
     def __init__(
         self,
@@ -125,6 +125,7 @@ class _PhaseTranslator:
         return result
 
     def _sources(self, ctx: LayerContext, steps: int) -> list[Value]:
+        """The inputs of the layer being translated, each unrolled to its number of ``steps``."""
         layer, kind, sources = ctx.layer, kind_of(ctx.layer), []
         layer.skip("unroll_conn_type", "shift")
         for index, name in enumerate(layer.srclayers):
@@ -143,6 +144,7 @@ class _PhaseTranslator:
         return sources
 
     def _source(self, layer: Message, index: int) -> Value:
+        """Look up the output of one of a layer's ``srclayers``."""
         name, at = layer.srclayers[index], layer.at("srclayers", index)
         name = f"{name}/{layer.datablob}" if f"{name}/{layer.datablob}" in self._values else name
         if name not in self._values:
@@ -159,7 +161,7 @@ class _PhaseTranslator:
         return value
 
     def _unrolled_source(self, ctx: LayerContext, index: int, x: Value, steps: int) -> Value:
-        """A source as the ``steps`` copies of a layer see it. A sequence stands for the copies."""
+        """Connect a source to the ``steps`` unrolled copies of a layer, which become a sequence."""
         layer, how = ctx.layer, "kUnrollOneToOne"
         if index < len(layer.unroll_conn_type):
             how = read_enum(layer, "unroll_conn_type", _CONNECTIONS, index)
@@ -177,6 +179,10 @@ class _PhaseTranslator:
         )
 
     def _add_placement(self, layer: Message, entries: list[Table]) -> None:
+        """Add a layer's ``partition`` and pipeline ``stage`` to the entries that it became.
+
+        Under contrastive divergence, a layer with params is also frozen unless it is the RBM.
+        """
         holder = layer if layer.has("partition_dim") else self._net
         if (partition := _PARTITIONS.get(holder.partition_dim)) is None:
             raise InputError("partition_dim should be 0, 1 or -1", holder.at("partition_dim"))
@@ -207,6 +213,7 @@ def _mapped_options(layer: Message, request: ImportRequest) -> Table | None:
 
 
 def _unsupported_error(layer: Message) -> InputError:
+    """The error for a SINGA layer that has no rule, with a hint at how to go on."""
     if layer.type.lower() == "krnndummy":
         hint = "train or convert the training job, and sample with `singax generate`"
         return InputError("feeding the output back is not supported", hint=hint)

@@ -1,4 +1,4 @@
-"""A SINGA net's params: which of ours each is, how it starts, and whose it shares."""
+"""Translating a SINGA net's params: their initializers, multipliers, sharing and checkpoint names."""
 
 import math
 from collections import Counter
@@ -14,7 +14,7 @@ from singax.importers.singa.layer_types import kind_of
 from singax.importers.singa.schema import read_enum
 from singax.job.document import Table
 
-# For each of our arrays, the places of the layer's params that make it up. A bias may be left out.
+# For each singax array, the indices of the layer's params that make it up. A bias may be absent.
 _AFFINE = {"weight": (0,), "bias": (1,)}
 _PARAM_INDICES: dict[str | None, Mapping[str, tuple[int, ...]]] = {
     "conv": _AFFINE,
@@ -22,7 +22,7 @@ _PARAM_INDICES: dict[str | None, Mapping[str, tuple[int, ...]]] = {
     "embed": {"weight": (0,)},
     "hidden": {"weight": (0,), "visible_bias": (1,), "bias": (2,)},
     "batch_norm": {"scale": (0,), "bias": (1,), "mean": (2,), "var": (3,)},
-    # SINGA's gates are update, reset and candidate; ours begin with reset.
+    # SINGA's gates are update, reset and candidate; singax's begin with reset.
     "gru": {"weight": (1, 0, 2), "hidden_weight": (4, 3, 5), "bias": (7, 6, 8)},
 }
 _COUNTS: dict[str | None, tuple[int, ...]] = {
@@ -34,7 +34,7 @@ _COUNTS: dict[str | None, tuple[int, ...]] = {
     "gru": (6, 9),
 }
 _STATISTICS = ("mean", "var")
-# The distribution, and what its variance is multiplied by in a matrix of these rows and columns.
+# For each init type: the distribution, and the factor on its variance given the matrix's size.
 _INIT_METHODS: dict[str, tuple[str, Callable[[int, int], float] | None]] = {
     "kConstant": ("constant", None),
     "kGaussian": ("gaussian", None),
@@ -50,7 +50,11 @@ _INIT_FIELDS = {"constant": (), "gaussian": ("mean", "std"), "uniform": ("low", 
 
 @dataclass(frozen=True, eq=False)
 class _Array:
-    """One of our parameters or statistics. ``plain`` says that SINGA lays it out as we do."""
+    """A singax parameter or statistic, and the SINGA params that are its ``parts``.
+
+    Attributes:
+        same_layout: SINGA stores it as ``[in, out]``, as singax does.
+    """
 
     layer: Message
     short_name: str
@@ -63,10 +67,10 @@ class _Array:
 
 
 class ParamTranslator:
-    """The params of all the layers of a net."""
+    """Translates the params of all the layers of a SINGA net to the ``params`` of job entries."""
 
     def __init__(self, layers: Iterable[Message], request: ImportRequest, *, loaded: bool) -> None:
-        """``loaded`` says that the job names checkpoints, from which a param may come."""
+        """Index the params. ``loaded`` says that the job names checkpoints, which may fill them."""
         self._request, self._loaded = request, loaded
         self._arrays = [array for layer in layers for array in _arrays(layer)]
         self._named: dict[str, list[tuple[_Array, int]]] = {}
@@ -75,7 +79,7 @@ class ParamTranslator:
                 self._named.setdefault(part.name, []).append((array, place))
 
     def settings(self, layer: Message, shapes: Mapping[str, Shape]) -> Table:
-        """An entry's ``params``. ``shapes`` are ours, and are absent after a mistake."""
+        """The ``params`` of a layer's entry. ``shapes`` are singax's, and are empty after a mistake."""
         counts = _COUNTS.get(kind_of(layer), (0,))
         if len(layer.param) not in counts:
             wanted = " or ".join(map(str, counts))
@@ -134,6 +138,7 @@ class ParamTranslator:
         return options
 
     def _init(self, init: Message, shape: Shape | None, same_layout: bool) -> Table | None:
+        """The initializer for a param's ``init`` block, or None for ``kPretrained``."""
         kind, fan = read_enum(init, "type", _INIT_METHODS)
         used = (*_INIT_FIELDS[kind], "value") if kind else ()
         unused = [name for name in ("value", "mean", "std", "low", "high") if name not in used]
@@ -147,6 +152,7 @@ class ParamTranslator:
                 raise InputError(f"{init.type} is for weights, not for a bias", init.at("type"))
             ins, outs = math.prod(shape[:-1]), shape[-1]
             factor *= math.sqrt(fan(ins, outs) if same_layout else fan(outs, ins))
+        # Adding 0.0 turns -0.0 into 0.0.
         scaled = {name: float(f"{factor * number:.7g}") + 0.0 for name, number in numbers.items()}
         if factor < 0 and kind == "uniform":
             scaled = {"low": scaled["high"], "high": scaled["low"]}
@@ -168,7 +174,7 @@ class ParamTranslator:
         return table(at, share=owner.name, transpose=array.same_layout != owner.same_layout or None)
 
     def _owner(self, array: _Array, place: int) -> tuple[_Array, int]:
-        """The array that a part stands for in the end, and its place among that one's parts."""
+        """Follow ``share_from`` from a part of an array. Returns the owning array and part's index."""
         passed, at = set(), array.parts[place].at("share_from")
         while name := array.parts[place].share_from:
             if name in passed:

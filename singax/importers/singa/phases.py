@@ -1,4 +1,4 @@
-"""Which of a SINGA net's layers there are in each phase."""
+"""Selecting a SINGA net's layers for each phase, after applying ``--until`` and joining RBMs."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ _PHASES |= dict.fromkeys(("kDeploy", "kPositive", "kNegative", "kLoss"), "other"
 
 
 def usable_layers(net: Message, request: ImportRequest, problems: Problems) -> list[Message]:
-    """The layers without those that ``--until`` cuts off, and with each RBM in one piece."""
+    """A SINGA net's layers, without those that ``--until`` cuts and with each RBM joined."""
     layers = []
     for layer in net.layer:
         if not layer.name:
@@ -36,6 +36,7 @@ def usable_layers(net: Message, request: ImportRequest, problems: Problems) -> l
 
 
 def in_phase(layers: Sequence[Message], phase: Phase, problems: Problems) -> list[Message]:
+    """The SINGA layers whose ``include`` and ``exclude`` rules admit ``phase``."""
     found: dict[str, Message] = {}
     for layer in layers:
         with problems.gather():
@@ -61,7 +62,7 @@ def _phases(layer: Message, rule: str) -> set[str]:
 
 
 def _replace_with_input(layer: Message) -> None:
-    """``--data`` takes the place of any layer that has no source, such as a user's own reader."""
+    """Turn a layer without sources, such as a custom reader, into an input for ``--data``."""
     layer.skip()
     for name in ("store_conf", "user_type"):
         layer.pop(name)
@@ -69,6 +70,7 @@ def _replace_with_input(layer: Message) -> None:
 
 
 def _layers_until(layers: list[Message], last: str) -> list[Message]:
+    """The layers that the layer ``last`` depends on, itself included."""
     sources: dict[str, set[str]] = {}
     for layer in layers:
         sources.setdefault(layer.name, set()).update(layer.srclayers)
@@ -86,7 +88,7 @@ def _layers_until(layers: list[Message], last: str) -> list[Message]:
 
 
 def _bypass_rbm(visible: Message, layers: Sequence[Message]) -> None:
-    """After a mistake in an RBM its layers hand their input on, so that no other follows from it."""
+    """Make the layers of a faulty RBM pass their input on, so that no further errors follow."""
     hidden = [k for k in layers if kind_of(k) == "hidden" and visible.name in k.srclayers]
     for layer in (visible, *hidden):
         sources = [
@@ -100,7 +102,7 @@ def _bypass_rbm(visible: Message, layers: Sequence[Message]) -> None:
 
 
 def _merge_rbm_pair(visible: Message, layers: Sequence[Message], request: ImportRequest) -> None:
-    """Give the hidden layer all three params, and cut the connection that leads back from it."""
+    """Give an RBM's hidden layer all three params, and cut its edge back to the visible one."""
     partners = [
         layer for layer in layers if kind_of(layer) == "hidden" and layer.name in visible.srclayers
     ]
@@ -110,7 +112,7 @@ def _merge_rbm_pair(visible: Message, layers: Sequence[Message], request: Import
     if len(visible.param) != 2 or len(hidden.param) != 2:
         raise InputError("it and its kRBMHid each take 2 of param: the weight and a bias")
     (weight, visible_bias), (copy, bias) = visible.param, hidden.param
-    if weight.share_from == copy.name != "":
+    if copy.name and weight.share_from == copy.name:
         weight, copy = copy, weight
     elif not copy.share_from or copy.share_from != weight.name:
         hint = f'write share_from: "{weight.name}" in the first param of "{hidden.name}"'

@@ -1,6 +1,7 @@
-"""The fields of SINGA 0.1 to 0.3. The three dialects are one schema, since no name changed meaning.
+"""The protobuf schema of SINGA 0.1 to 0.3. One serves all three dialects: no name changed meaning.
 
-Enums are words here: the dialects quote some and spell others differently, and `read_enum` reads them.
+Enums are declared as words, which `read_enum` interprets, since the dialects quote some and spell
+others differently.
 """
 
 from collections.abc import Mapping
@@ -128,7 +129,7 @@ _TEXT = {
 
 
 def _numbered(fields: str) -> str:
-    """Text needs no field numbers, and SINGA's changed between releases."""
+    """Number field declarations in order. Text needs no true numbers, and SINGA's kept changing."""
     declared = filter(str.strip, fields.replace("\n", ";").split(";"))
     return ";".join(f"{number} {field}" for number, field in enumerate(declared, 1))
 
@@ -143,12 +144,12 @@ SCHEMA = Schema(
 
 
 def lookup_enum(word: str, names: Mapping[str, T]) -> T | None:
-    """What an enum's word stands for, in whichever letter case."""
+    """The value that ``names`` has for an enum's word, in any letter case, or None."""
     return next((value for name, value in names.items() if name.lower() == word.lower()), None)
 
 
 def read_enum(message: Message, field: str, names: Mapping[str, T], index: int = 0) -> T:
-    """The same for the word in a field, which must be among ``names``."""
+    """The value that ``names`` has for the word in an enum field. An unknown word raises."""
     word = message[field] if isinstance(message[field], str) else message[field][index]
     if (value := lookup_enum(word, names)) is None:
         cause = f'{field} "{word[:60]}" is not supported'

@@ -1,4 +1,4 @@
-"""A SINGA job's length, intervals, algorithm and checkpoints as a job's ``train`` section."""
+"""Translating a SINGA job's length, intervals, algorithm and checkpoints to a ``train`` section."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from singax.job.document import Table
 from singax.layers.layer import Phase
 
 EVALUATIONS: dict[Phase, str] = {"validation": "validate", "test": "test"}
-"""Each phase that evaluates, and the word for it in both systems' keys."""
+"""Each evaluation phase, and the prefix of its keys in both SINGA's files and singax's."""
 
 _ALGORITHMS = {
     "kBP": "bp",
@@ -38,6 +38,7 @@ _IGNORED_FIELDS = {
 
 
 def algorithm_of(job: Message) -> str:
+    """The training algorithm that a SINGA job names: ``bp``, ``bptt`` or ``cd``."""
     given = job.train_one_batch
     if given.has("user_alg"):
         given.skip()
@@ -53,7 +54,7 @@ def translate_train(
     layers: Sequence[Message],
     request: ImportRequest,
 ) -> Table:
-    """``feeds`` are those of the phases that the job runs."""
+    """The ``train`` section for a SINGA job, given the feeds of the phases that it runs."""
     for fields, cause in _IGNORED_FIELDS.items():
         note_ignored(job, fields, request, cause)
     train = _intervals(job, feeds, request)
@@ -74,12 +75,15 @@ def translate_train(
         train.update(shuffle=False, wrap_around=True)
     if paths := [str(_checkpoint(written, request)) for written in job.checkpoint_path]:
         at = job.at("checkpoint_path")
-        train.put("init_from", table(at, path=paths if paths[1:] else paths[0]), at)
+        train.put("init_from", table(at, path=paths if len(paths) > 1 else paths[0]), at)
     return train
 
 
 def _intervals(job: Message, feeds: Mapping[Phase, DataFeed], request: ImportRequest) -> Table:
-    """SINGA counts the steps of one worker group, and we count those of all."""
+    """The number of steps and the display, checkpoint and evaluation intervals of a SINGA job.
+
+    SINGA counts the steps of one worker group and singax those of all, so each is multiplied.
+    """
     train, groups = training_length(job, "train_steps", request), max(job.cluster.nworker_groups, 1)
 
     def put(key: str, name: str) -> None:
@@ -106,7 +110,7 @@ def _intervals(job: Message, feeds: Mapping[Phase, DataFeed], request: ImportReq
 
 
 def _checkpoint(written: str, request: ImportRequest) -> Path:
-    """The file; or, if its workspace is one of our runs, that run."""
+    """Resolve a ``checkpoint_path``. A missing file within a singax run stands for that run."""
     path = request.path(written)
     run = path.parent.parent
     if not os.path.exists(path) and os.path.exists(run / "run.json"):  # noqa: PTH110 (never raises)

@@ -1,4 +1,4 @@
-"""A SINGA job's ``updater``, with its rate changes."""
+"""Translating a SINGA job's optimizer and learning-rate schedule to an ``updater`` section."""
 
 from typing import Any
 
@@ -16,8 +16,9 @@ _MOMENTUM = {"momentum": "momentum"}
 _EPS = {"eps": "delta"}
 _RHO = {"rho": "rho"}
 _BETAS = {"beta1": "beta1", "beta2": "beta2"}
-# Our type, our keys from the updater's fields, its block, our keys from that, and our other keys.
-_RULES: dict[str, tuple[str, dict[str, str], str, dict[str, str], dict[str, Any]]] = {
+# For each SINGA updater: the singax type, the keys taken from the updater's own fields, the name of
+# its block of settings, the keys taken from that block, and fixed keys.
+_OPTIMIZERS: dict[str, tuple[str, dict[str, str], str, dict[str, str], dict[str, Any]]] = {
     "kSGD": ("sgd", _MOMENTUM, "", {}, {"momentum_rule": "caffe"}),
     "kNesterov": ("sgd", _MOMENTUM, "", {}, {"momentum_rule": "caffe", "nesterov": True}),
     "kAdaGrad": ("adagrad", _EPS, "", {}, {}),
@@ -26,7 +27,14 @@ _RULES: dict[str, tuple[str, dict[str, str], str, dict[str, str], dict[str, Any]
     "kAdam": ("adam", _EPS, "adam_conf", _BETAS, {"eps_in_sqrt": True, "bias_correction": "none"}),
     "kAdamMax": ("adamax", _EPS, "adammax_conf", _BETAS, {"bias_correction": "none"}),
 }
-_RULE_FIELDS = ("momentum", "delta", "rmsprop_conf", "adadelta_conf", "adam_conf", "adammax_conf")
+_OPTIMIZER_FIELDS = (
+    "momentum",
+    "delta",
+    "rmsprop_conf",
+    "adadelta_conf",
+    "adam_conf",
+    "adammax_conf",
+)
 _CLIPPING = ("sgd", "adagrad", "rmsprop")
 _SCHEDULE_FIELDS = {
     "fixedstep_conf": ("step", "step_lr"),
@@ -42,7 +50,12 @@ _NO_EFFECT = "no effect with this type, as in SINGA"
 def translate_updater(
     job: Message, groups: int, request: ImportRequest, problems: Problems
 ) -> Table:
-    """``groups`` is how many of our steps, which count every group's updates, make one of SINGA's."""
+    """The ``updater`` section for a SINGA job.
+
+    Args:
+        groups: The number of worker groups. singax counts the updates of every group as steps, so one
+            of SINGA's steps is so many of its own.
+    """
     given, updater = job.updater, with_type("sgd", Table(job.at("updater")))
     for part in (given, given.learning_rate):
         if part.has("user_type"):
@@ -64,7 +77,7 @@ def translate_updater(
 
 
 def _optimizer(given: Message, request: ImportRequest) -> Table:
-    kind, fields, block, inner, others = read_enum(given, "type", _RULES)
+    kind, fields, block, inner, others = read_enum(given, "type", _OPTIMIZERS)
     updater = with_type(kind, copy_fields(given, **fields), **others)
     if not updater.get("momentum"):
         updater.pop("nesterov", None)
@@ -72,7 +85,7 @@ def _optimizer(given: Message, request: ImportRequest) -> Table:
         raise InputError("kRMSProp needs rmsprop_conf { rho: ... }", given.at("type"))
     for key, name in inner.items():
         updater.put(key, given[block][name], given[block].at(name))
-    unused = [name for name in _RULE_FIELDS if name not in (block, *fields.values())]
+    unused = [name for name in _OPTIMIZER_FIELDS if name not in (block, *fields.values())]
     if given.weight_decay > 0:
         updater.put("weight_decay", given.weight_decay, given.at("weight_decay"))
     if kind not in _CLIPPING:
@@ -84,6 +97,7 @@ def _optimizer(given: Message, request: ImportRequest) -> Table:
 
 
 def _learning_rate(rate: Message, steps: int, groups: int, request: ImportRequest) -> Table:
+    """The updater's ``lr`` and ``schedule`` keys, for SINGA's ``learning_rate`` block."""
     block = read_enum(rate, "type", {"kFixed": "", **SCHEDULE_BLOCKS})
     note_ignored(rate, [name for name in _SCHEDULE_FIELDS if name != block], request, _NO_EFFECT)
     keys = copy_fields(rate, lr="base_lr")
@@ -120,6 +134,7 @@ def _formula_schedule(block: str, change: Message, groups: int) -> dict[str, Any
 
 
 def _piecewise_schedule(change: Message, groups: int) -> tuple[float, dict[str, Any]]:
+    """The base learning rate and the ``piecewise`` schedule for SINGA's ``kFixedStep``."""
     steps, rates = change.step, change.step_lr
     if len(steps) != len(rates):
         message = f"there are {len(steps)} of step and {len(rates)} of step_lr"
@@ -133,7 +148,10 @@ def _piecewise_schedule(change: Message, groups: int) -> tuple[float, dict[str, 
 def _linear_schedule(
     change: Message, lr: float, steps: int, groups: int, request: ImportRequest
 ) -> dict[str, Any]:
-    """SINGA's line goes on past ``change_freq``, and ours levels off, so it ends with the run."""
+    """The ``linear`` schedule for SINGA's ``kLinear``.
+
+    SINGA's line goes on past ``change_freq`` and singax's levels off, so it is drawn to the last step.
+    """
     end = max(steps, change.change_freq)
     final = lr + (change.final_lr - lr) * end / change.change_freq
     if final < 0 < lr and change.final_lr >= 0:

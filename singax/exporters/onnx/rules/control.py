@@ -1,4 +1,4 @@
-"""Rules for calls, branches and loops."""
+"""ONNX rules for JAX's calls, branches and loops."""
 
 from collections.abc import Sequence
 
@@ -20,7 +20,7 @@ def _call(equation: Equation, *operands: View) -> list[View]:
 
 @rule("platform_index", folds=True)
 def _platform(equation: Equation) -> View:
-    """The branch that suits any platform, or else the CPU's."""
+    """Resolve ``platform_index`` to the branch that suits any platform, or else to the CPU's."""
     branches = list(equation.params["platforms"])
     on_cpu = (i for i, names in enumerate(branches) if "cpu" in names)
     return view(constant(branches.index(None) if None in branches else next(on_cpu, 0), np.int32))
@@ -28,7 +28,7 @@ def _platform(equation: Equation) -> View:
 
 @rule("cond", folds=True)
 def _branch(equation: Equation, index: View, *operands: View) -> list[View]:
-    """All branches are computed and one is kept, as under `jax.vmap`."""
+    """Translate ``cond`` by computing every branch and selecting one result, as `jax.vmap` does."""
     results = [translate(branch, operands) for branch in equation.params["branches"]]
     return [
         translate_function(lax.select_n, index, *cases)[0] for cases in zip(*results, strict=True)
@@ -36,7 +36,8 @@ def _branch(equation: Equation, index: View, *operands: View) -> list[View]:
 
 
 def _placeholders(like: Sequence[View], *, stacked: bool = False) -> list[View]:
-    return [view(placeholder(x.shape[stacked:], x.dtype)) for x in like]
+    """Loop-body inputs shaped like these views, without the leading axis if ``stacked``."""
+    return [view(placeholder(x.shape[1:] if stacked else x.shape, x.dtype)) for x in like]
 
 
 def _body(inputs: Sequence[View], outputs: Sequence[View]) -> Body:
@@ -52,7 +53,7 @@ def _scan(equation: Equation, *operands: View) -> list[View]:
         first, carried = given["num_consts"], given["num_carry"]
     fixed, start = operands[:first], operands[first : first + carried]
     sequences = operands[first + carried :]
-    # ONNX takes the number of turns from a sequence, so there must be one.
+    # ONNX takes the number of iterations from a sequence, so there must be one.
     scanned = sequences or [view(arange(given["length"], np.int32))]
     inputs = _placeholders(start) + _placeholders(scanned, stacked=True)
     outputs = translate(given["jaxpr"], [*fixed, *inputs[: carried + len(sequences)]])

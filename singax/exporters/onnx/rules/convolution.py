@@ -1,4 +1,4 @@
-"""Rules for convolution and pooling."""
+"""ONNX rules for JAX's convolution and pooling primitives."""
 
 import math
 from collections.abc import Sequence
@@ -57,7 +57,10 @@ def _convolution(equation: Equation, x: View, weight: View) -> View:
 def _transposed_convolution(
     x: Tensor, filters: Tensor, strides: Sequence[int], margins: Margins, settings: dict[str, Any]
 ) -> Tensor:
-    """JAX spreads the input out and pads it. ONNX adds up copies of a flipped filter, and cuts."""
+    """Write a convolution with input dilation as ``ConvTranspose``.
+
+    JAX spreads the input out and pads it; ONNX adds up copies of a flipped filter, and crops.
+    """
     (outputs, inputs, *kernel), groups = filters.shape, settings["group"]
     grouped = reshape(filters, (groups, outputs // groups, inputs, *kernel))
     swapped = transpose(grouped, (0, 2, 1, *range(3, len(grouped.shape))))
@@ -86,7 +89,9 @@ def _pool(equation: Equation, x: View) -> View:
     ends = [axis for axis in (0, x.ndim - 1) if axis in unpooled]
     front = list(x.order[:2]) if unpooled[:2] == list(x.order[:2]) else ends
     spatial = [axis for axis in x.order if axis not in front]
-    dilated = max(given["base_dilation"] + given["window_dilation"] * (kind == "sum")) > 1
+    dilated = max(given["base_dilation"]) > 1
+    if kind == "sum":  # MaxPool dilates its window, and AveragePool cannot
+        dilated = dilated or max(given["window_dilation"]) > 1
     if dilated or len(spatial) > 3 or x.dtype.kind != "f":
         raise Unsupported("pooling of integers, with dilation or over more than three axes")
 

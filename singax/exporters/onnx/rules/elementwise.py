@@ -1,4 +1,4 @@
-"""Rules for the primitives that work value by value, and so in any order of the axes."""
+"""ONNX rules for JAX's elementwise primitives, which work in any order of the axes."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from singax.exporters.onnx.translation import Equation, fold_constants, onnx_dty
 from singax.exporters.onnx.views import View, common_order
 
 Formula: TypeAlias = Callable[..., Tensor]
-"""Takes tensors that broadcast together, and by keyword the primitive's `_SETTINGS`."""
+"""An elementwise operation on tensors that broadcast together, with `_SETTINGS` as keywords."""
 
 _SETTINGS = ("y", "rounding_method")  # the others are hints, such as the accuracy to aim at
 _SAME_NAME = """abs acos acosh asin asinh atan atanh ceil cos cosh div erf exp floor log min neg
@@ -30,6 +30,8 @@ _COMPARISONS = {
 
 
 def formula(*primitives: str) -> Callable[[Formula], Formula]:
+    """Register a `Formula` on tensors as the rule for some elementwise primitives."""
+
     def register(function: Formula) -> Formula:
         rule(*primitives, folds=True)(functools.partial(_apply_formula, function))
         return function
@@ -38,6 +40,7 @@ def formula(*primitives: str) -> Callable[[Formula], Formula]:
 
 
 def _apply_formula(function: Formula, equation: Equation, *operands: View) -> View:
+    """Bring the operands to one order of axes and apply a formula, or fold it if all are constant."""
     order = common_order(operands)
     tensors = [_smallest_constant(x.compact(order if x.ndim else ())) for x in operands]
     if all(x.is_constant for x in operands):
@@ -50,7 +53,7 @@ def _apply_formula(function: Formula, equation: Equation, *operands: View) -> Vi
 
 
 def _smallest_constant(x: Tensor) -> Tensor:
-    """The smallest constant that broadcasts to the same values."""
+    """Shrink a constant to the smallest array that broadcasts to the same values."""
     if (value := x.value) is None or not value.size:
         return x
     for axis in range(value.ndim):
@@ -62,7 +65,7 @@ def _smallest_constant(x: Tensor) -> Tensor:
 
 
 def _op(op: str, *operands: Tensor | float, **attributes: Any) -> Tensor:
-    """A node, some of whose operands may be plain numbers."""
+    """Make an ONNX node whose operands may include plain Python numbers."""
     dtype = next(x.dtype for x in operands if isinstance(x, Tensor))
     tensors = (x if isinstance(x, Tensor) else constant(x, dtype) for x in operands)
     return node(op, *tensors, **attributes)
@@ -73,13 +76,13 @@ def _direct(op: str, *operands: Tensor) -> Tensor:
 
 
 def _commutative(op: str, a: Tensor, b: Tensor) -> Tensor:
-    """A constant comes second, which is where `fusion` and the runtimes look for it."""
+    """Make an Add, Mul or Max with any constant second, where `fusion` and runtimes expect it."""
     a, b = (b, a) if a.value is not None else (a, b)
     if b.equals({"Add": 0, "Mul": 1, "Max": -math.inf}[op]):
         return a
-    return (
-        node("Relu", a) if op == "Max" and b.equals(0) and a.dtype.kind == "f" else node(op, a, b)
-    )
+    if op == "Max" and b.equals(0) and a.dtype.kind == "f":
+        return node("Relu", a)
+    return node(op, a, b)
 
 
 def _compare(op: str, a: Tensor | float, b: Tensor | float) -> Tensor:
@@ -123,9 +126,9 @@ for _name, _function in _FORMULAS.items():
 
 @formula("integer_pow")
 def _integer_pow(x: Tensor, *, y: int) -> Tensor:
-    return (
-        functools.reduce(functools.partial(node, "Mul"), [x] * y) if 0 < y < 4 else _op("Pow", x, y)
-    )
+    if 0 < y < 4:
+        return functools.reduce(functools.partial(node, "Mul"), [x] * y)
+    return _op("Pow", x, y)
 
 
 @formula("round")
@@ -145,11 +148,11 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 
 @formula("select_n")
 def _select(which: Tensor, first: Tensor, *others: Tensor) -> Tensor:
+    result = first
     for number, case in enumerate(others, 1):
-        first = _where(
-            which if which.dtype == bool else _compare("Equal", which, number), case, first
-        )
-    return first
+        chosen = which if which.dtype == bool else _compare("Equal", which, number)
+        result = _where(chosen, case, result)
+    return result
 
 
 @rule("convert_element_type", folds=True)

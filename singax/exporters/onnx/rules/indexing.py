@@ -1,4 +1,4 @@
-"""Rules for reading and writing at computed positions.
+"""ONNX rules for JAX's gather, scatter and dynamic slices.
 
 XLA's gather is far more general than ONNX's. Each case is rewritten, in JAX, as arithmetic on the
 indices and then `_take`, the one gather that ONNX has too.
@@ -27,7 +27,7 @@ def _take_numbers(table_rank: int, index_rank: int) -> lax.GatherDimensionNumber
 
 
 def _take(table: Array, rows: Array) -> Array:
-    """``table[rows]``, for rows that exist."""
+    """Gather ``table[rows]`` for indices that are in range, which is what ONNX's ``Gather`` does."""
     numbers, sizes = _take_numbers(table.ndim, rows.ndim), (1, *table.shape[1:])
     return lax.gather(table, rows[..., None], numbers, sizes, mode=_Mode.PROMISE_IN_BOUNDS)
 
@@ -55,6 +55,7 @@ def _gather(equation: Equation, x: View, indices: View) -> View | list[View]:
 def _general_gather(
     x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: Any, **given: Any
 ) -> Array:
+    """Any `lax.gather`, written as index arithmetic and one `_take` from a flattened table."""
     numbers, sizes, rank = dimension_numbers, slice_sizes, indices.ndim - 1
     columns = lax.split(indices.astype(np.int32), [1] * indices.shape[-1], rank)
     starts = {a: c.squeeze(rank) for a, c in zip(numbers.start_index_map, columns, strict=True)}
@@ -66,7 +67,8 @@ def _general_gather(
     pairs = zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
     for axis, place in [*pairs, *((axis, rank + i) for i, axis in enumerate(moving))]:
         rows = rows * x.shape[axis] + lax.broadcasted_iota(np.int32, grid, place)
-        rows += lax.broadcast_in_dim(clipped[axis], grid, range(rank)) if axis in moving else 0
+        if axis in moving:
+            rows += lax.broadcast_in_dim(clipped[axis], grid, range(rank))
     flat = [*numbers.operand_batching_dims, *moving]
     rest = [axis for axis in range(x.ndim) if axis not in flat]
     x = lax.slice(x, [0] * x.ndim, [x.shape[a] if a in flat else sizes[a] for a in range(x.ndim)])
@@ -112,7 +114,11 @@ def _dynamic_update_slice(equation: Equation, *operands: View) -> list[View]:
 
 @rule("scatter", "scatter-add", "scatter-mul", "scatter-min", "scatter-max")
 def _scatter(equation: Equation, x: View, indices: View, updates: View) -> list[View]:
-    """Gathering from an array of places tells where each update goes. A spare place takes strays."""
+    """Translate a scatter as ``ScatterElements`` on the flattened array.
+
+    A gather from an array of positions tells where each update goes. An extra element at the front
+    takes the updates that are out of range.
+    """
     numbers, count = equation.params["dimension_numbers"], math.prod(x.shape)
     single = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     window = (updates.shape[axis] for axis in numbers.update_window_dims)

@@ -1,4 +1,4 @@
-"""The rule for matrix products."""
+"""The ONNX rule for JAX's ``dot_general``, the matrix product."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from singax.exporters.onnx.views import View, view
 
 
 class _Operand(NamedTuple):
-    """An operand and the parts that its axes play. The free ones are in the order that they lie in."""
+    """An operand of ``dot_general``, with its batch and contracting axes."""
 
     x: View
     batch: Sequence[int]
@@ -18,24 +18,26 @@ class _Operand(NamedTuple):
 
     @property
     def free(self) -> list[int]:
+        """The axes that are neither batch nor contracting ones, in the tensor's order."""
         return [axis for axis in self.x.order if axis not in (*self.batch, *self.contracting)]
 
     @property
     def fits_on_left(self) -> bool:
-        wide = [axis for axis in self.x.order if self.x.shape[axis] != 1]
-        return not self.x.is_constant and any(axis in self.contracting for axis in wide[-1:])
+        """Whether its last axis is contracted, so that as the left factor it needs no transpose."""
+        nontrivial = [axis for axis in self.x.order if self.x.shape[axis] != 1]
+        return not self.x.is_constant and any(axis in self.contracting for axis in nontrivial[-1:])
 
     def sizes(self, axes: Sequence[int]) -> tuple[int, ...]:
         return tuple(self.x.shape[axis] for axis in axes)
 
     def places(self, first: int) -> list[int]:
-        """Where the free axes are in the result, in which they begin at ``first``."""
+        """The axes of the result that its free axes become, given that they begin at ``first``."""
         return [first + sorted(self.free).index(axis) for axis in self.free]
 
 
 @rule("dot_general")
 def _dot(equation: Equation, *operands: View) -> View:
-    """``[*batch, rows, summed] @ [*batch, summed, columns]``, whichever way round moves less."""
+    """Translate ``dot_general`` as Gemm or MatMul, swapping the operands if that saves a transpose."""
     contracting_axes, batch_axes = equation.params["dimension_numbers"]
     a, b = map(_Operand, operands, batch_axes, contracting_axes)
     a_places, b_places = a.places(len(a.batch)), b.places(len(a.batch) + len(a.free))

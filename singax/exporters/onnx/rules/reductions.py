@@ -1,4 +1,4 @@
-"""Rules for the primitives that work along whole axes."""
+"""ONNX rules for JAX's reductions, cumulative sum, top-k and sort."""
 
 import numpy as np
 
@@ -26,6 +26,7 @@ _REDUCTIONS = {
 
 
 def _resized(x: View, axes: tuple[int, ...], size: int) -> Shape:
+    """The shape of a view's tensor, with ``size`` on the given axes of the array."""
     return tuple(size if axis in axes else x.shape[axis] for axis in x.order)
 
 
@@ -61,7 +62,7 @@ def _cumsum(equation: Equation, x: View) -> View:
 
 
 def _top_k_node(x: View, axis: int, count: int, *, largest: bool) -> list[View]:
-    """Values and their positions. As in JAX, the earlier of equal values comes first."""
+    """The top values along an axis and their indices. As in JAX, ties go to the earlier index."""
     shape = _resized(x, (axis,), count)
     inputs, results = (x.untransposed, integers([count])), [(shape, x.dtype), (shape, np.int64)]
     values, positions = multi_output_node(

@@ -1,4 +1,4 @@
-"""Rules for the primitives that move values. Most leave the tensor in the order that it has."""
+"""ONNX rules for JAX's reshaping, slicing, joining and padding. Most need no transpose."""
 
 import itertools
 import operator
@@ -28,12 +28,13 @@ from singax.exporters.onnx.views import View, common_order, view
 
 
 def transposed(x: View, permutation: Any) -> View:
+    """Permute the axes of a view, which changes only its order and adds no node."""
     order = tuple(list(permutation).index(axis) for axis in x.order)
     return View(x.tensor, order, tuple(x.shape[axis] for axis in permutation))
 
 
 def broadcast(x: View, shape: Shape, axes: Any) -> View:
-    """``x`` along ``axes`` of ``shape``. A new axis lies behind the one before it."""
+    """Broadcast a view to ``shape``, where its axes become ``axes``, without copying values."""
     sizes = {axes[axis]: size for axis, size in zip(x.order, x.tensor.shape, strict=True)}
     order = list(sizes)
     for axis in range(len(shape)):
@@ -43,6 +44,7 @@ def broadcast(x: View, shape: Shape, axes: Any) -> View:
 
 
 def squeezed(x: View, axes: Any) -> View:
+    """Remove axes of size 1 from a view."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     sizes = [size for axis, size in zip(x.order, x.tensor.shape, strict=True) if axis in kept]
     order = tuple(kept.index(axis) for axis in x.order if axis in kept)
@@ -66,21 +68,21 @@ def _squeeze(equation: Equation, x: View) -> View:
 
 @rule("reshape", folds=True)
 def _reshape(equation: Equation, x: View) -> View:
-    """No transpose is needed if the axes that merge are neighbours in the tensor too."""
+    """Translate ``reshape``, with no transpose if the axes that merge are adjacent in the tensor."""
     shape = equation.outvars[0].aval.shape
     if equation.params["dimensions"] is not None:
         x = transposed(x, equation.params["dimensions"])
     old, new = _groups(x.shape, shape), _groups(shape, x.shape)
-    wide = [axis for axis in x.order if x.shape[axis] != 1]
-    place = {group: i for i, group in enumerate(dict.fromkeys(old[axis] for axis in wide))}
-    if x.is_constant or wide != sorted(wide, key=lambda axis: (place[old[axis]], axis)):
+    nontrivial = [axis for axis in x.order if x.shape[axis] != 1]
+    place = {group: i for i, group in enumerate(dict.fromkeys(old[axis] for axis in nontrivial))}
+    if x.is_constant or nontrivial != sorted(nontrivial, key=lambda axis: (place[old[axis]], axis)):
         return view(reshape(x.full(), shape))
     order = sorted(range(len(shape)), key=lambda axis: place.get(new[axis], len(place)))
     return view(reshape(x.untransposed, (shape[axis] for axis in order)), order)
 
 
 def _groups(shape: Shape, other: Shape) -> list[int]:
-    """For each axis, which it is in of the runs of axes that hold the same values in both shapes."""
+    """Number each axis of ``shape`` by its group: a run of axes that reshapes to a run of ``other``."""
     before, cuts = (list(itertools.accumulate(s, operator.mul, initial=1)) for s in (shape, other))
     return [len({size for size in before[: i + 1] if size in cuts}) for i in range(len(shape))]
 
@@ -159,13 +161,14 @@ def _pad(equation: Equation, x: View, value: View) -> View:
 
 
 def _interior_pad(x: Array, value: Array, axis: int, gap: int) -> Array:
-    """With ``gap`` values between neighbours."""
+    """Insert ``gap`` copies of ``value`` between neighbouring elements along an axis."""
     config = [(0, gap if a == axis + 1 else 0, 0) for a in range(x.ndim + 1)]
     wide = lax.collapse(lax.pad(jnp.expand_dims(x, axis + 1), value, config), axis, axis + 2)
     return lax.slice_in_dim(wide, 0, wide.shape[axis] - gap, axis=axis)
 
 
 def arange(size: Any, dtype: Any) -> Tensor:
+    """The tensor ``0, 1, ..., size - 1``, where the size may depend on the batch."""
     if is_static([size]):
         return constant(np.arange(size), dtype)
     start, step = constant(0, np.int64), constant(1, np.int64)

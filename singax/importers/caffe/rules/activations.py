@@ -1,4 +1,4 @@
-"""Activations, and other layers that learn nothing and keep the shape."""
+"""Rules for Caffe's activations, and its other layers that have no weights and keep the shape."""
 
 from collections.abc import Sequence
 
@@ -65,8 +65,9 @@ def _dropout(ctx: LayerContext) -> Sequence[Value]:
     rate = ctx.layer.dropout_param.dropout_ratio
     if ctx.training and ctx.phase != "train":
         ctx.refuse("dropout outside training is not supported", ctx.layer, "phase")
-    never = ctx.phase == "train" and not ctx.training
-    return ctx.add("identity") if never else ctx.add("dropout", rate=rate)
+    if ctx.phase == "train" and not ctx.training:
+        return ctx.add("identity")
+    return ctx.add("dropout", rate=rate)
 
 
 @rule("Eltwise", bottoms=(2, None))
@@ -95,5 +96,5 @@ def _mvn(ctx: LayerContext) -> Sequence[Value]:
     p = ctx.layer.mvn_param
     options = {key: p[key] for key in ("across_channels", "normalize_variance", "eps")}
     missing = (1,) * (4 - ctx.x.ndim)  # Its top always has four axes.
-    (y,) = ctx.add("mvn", role="mvn" * bool(missing), **options, **channels(ctx.x))
+    (y,) = ctx.add("mvn", role="mvn" if missing else None, **options, **channels(ctx.x))
     return [ctx.reshaped(y, y.shape + missing, None) if missing else y]

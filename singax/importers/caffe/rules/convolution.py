@@ -1,4 +1,4 @@
-"""Convolution and pooling."""
+"""Rules for Caffe's convolution and pooling layers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +14,10 @@ _POOLS = {"MAX": "max", "AVE": "avg"}
 def _sizes(
     ctx: LayerContext, p: Message, stem: str, name: str, default: int | None
 ) -> int | list[int]:
-    """A size that is given as ``name``, once or for each axis, or as ``stem_h`` and ``stem_w``."""
-    given = p[name] if isinstance(p[name], tuple) else (p[name],) * p.has(name)
+    """Read a window size given as ``name``, once or per axis, or as ``<stem>_h`` and ``<stem>_w``."""
+    given = p[name]
+    if not isinstance(given, tuple):  # Convolution's fields repeat, and Pooling's do not
+        given = (given,) if p.has(name) else ()
     pair = [key for key in (f"{stem}_h", f"{stem}_w") if p.has(key)]
     if pair and given:
         ctx.refuse(f"it gives both {name} and {pair[0]}", p, pair[0], "keep one")
@@ -44,7 +46,7 @@ def _convolution(ctx: LayerContext) -> Sequence[Value]:
         "bias": p.bias_term,
     }
     tops = [_emit_convolution(ctx, ctx.x, None, options)]
-    owner = next(emitted.name for emitted in ctx.nodes if emitted.signature.parameters)
+    owner = next(emitted.name for emitted in ctx.nodes if emitted.has_weights)
     for index, x in enumerate(ctx.bottoms[1:], 2):
         tops.append(_emit_convolution(ctx, x, str(index), options | {"share": owner}))
     return tops
@@ -53,6 +55,7 @@ def _convolution(ctx: LayerContext) -> Sequence[Value]:
 def _emit_convolution(
     ctx: LayerContext, x: Value, role: str | None, options: dict[str, Any]
 ) -> Value:
+    """Emit the convolution of one bottom, with reshapes if its channels are not on axis 1."""
     p = ctx.layer.convolution_param
     kind, axis = "conv" if ctx.kind == "Convolution" else "conv_transpose", x.axis(p.axis)
     # The axes before the channels all count as the batch.
@@ -91,7 +94,7 @@ def _pooling(ctx: LayerContext) -> Sequence[Value]:
 def _check_last_window(
     sizes: Sequence[int], counts: Sequence[int], *window: int | list[int]
 ) -> None:
-    """Without padding Caffe keeps a window that lies wholly outside, and fills it with rubbish."""
+    """Refuse unpadded pooling whose last window lies outside the image: Caffe gives garbage."""
     kernel, stride = (v if isinstance(v, list) else [v] * len(sizes) for v in window)
     for size, count, k, s in zip(sizes, counts, kernel, stride, strict=True):
         if (count - 1) * s + k < size:

@@ -1,4 +1,4 @@
-"""Losses, and accuracy."""
+"""Rules for Caffe's losses and its ``Accuracy`` layer."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ _DIVISORS = {"VALID": "counted", "FULL": "all", "BATCH_SIZE": "rows", "NONE": "r
 
 
 def _class_inputs(ctx: LayerContext, axis: int) -> tuple[list[Value], dict[str, Any]]:
-    """The scores and labels in a form that our class losses take, and the key that says so."""
+    """The logits and labels in the layout that a classification loss takes, and its options."""
     scores, labels = ctx.bottoms[:2]
     if (axis := scores.axis(axis)) == 0:
         raise InputError("classes along axis 0, the batch, are not supported")
@@ -34,11 +34,12 @@ def _class_inputs(ctx: LayerContext, axis: int) -> tuple[list[Value], dict[str, 
 
 
 def _squeezed(shape: Sequence[int]) -> list[int]:
+    """A shape without its axes of size 1, apart from the batch."""
     return [*shape[:1], *(size for size in shape[1:] if size != 1)]
 
 
 def _flat_class_inputs(ctx: LayerContext) -> tuple[list[Value], dict[str, Any]]:
-    """For the losses that take all of a row's values for its classes."""
+    """The inputs and options of a loss that takes all of an example's values as its classes."""
     scores, labels = ctx.bottoms
     if math.prod(scores.shape[2:]) > 1 or scores.ndim < 2:
         ctx.bottoms = [ctx.reshaped(scores, (scores.shape[0], -1)), labels]
@@ -46,6 +47,7 @@ def _flat_class_inputs(ctx: LayerContext) -> tuple[list[Value], dict[str, Any]]:
 
 
 def _reshaped_like(ctx: LayerContext, value: Value, other: Value) -> Value:
+    """Reshape ``value`` to the shape of ``other``, if they hold equally many values."""
     if math.prod(value.shape) != math.prod(other.shape) or _squeezed(value.shape) == _squeezed(
         other.shape
     ):
@@ -54,21 +56,24 @@ def _reshaped_like(ctx: LayerContext, value: Value, other: Value) -> Value:
 
 
 def _weight(ctx: LayerContext) -> float:
-    return float((*ctx.layer.loss_weight, 1.0)[0])
+    return float(ctx.layer.loss_weight[0]) if ctx.layer.loss_weight else 1.0
 
 
 def _normalization(ctx: LayerContext, default: str, axis: int = 1) -> dict[str, Any]:
-    """The keys for a ``loss_param``. Caffe's batch is every axis before the classes."""
+    """A loss's options for Caffe's ``loss_param``, whose batch is all axes before the classes."""
     p, shape = ctx.layer.loss_param, ctx.x.shape
-    legacy = ("VALID" if p.normalize else "BATCH_SIZE") if p.has("normalize") else default
-    mode = p.normalization if p.has("normalization") else legacy
+    mode = default
+    if p.has("normalize"):
+        mode = "VALID" if p.normalize else "BATCH_SIZE"
+    if p.has("normalization"):
+        mode = p.normalization
     scale = {"NONE": math.prod(shape[:1]), "BATCH_SIZE": 1 / math.prod(shape[1:axis])}.get(mode, 1)
     ignore = p.ignore_label if p.has("ignore_label") else None
     return {"ignore": ignore, "average_over": _DIVISORS[mode], "scale": scale}
 
 
 def _probabilities(ctx: LayerContext, axis: int) -> Sequence[Value]:
-    """The optional second top of a loss that takes a softmax."""
+    """Emit the softmax that is a loss's optional second top."""
     if len(ctx.layer.top) < 2:
         return []
     return ctx.add("softmax", ctx.x, role="softmax", **along(ctx.x, axis))
@@ -89,7 +94,7 @@ def _infogain_loss(ctx: LayerContext) -> Sequence[Value]:
     inputs, keys = _class_inputs(ctx, p.axis)
     keys |= _normalization(ctx, "VALID", p.axis)
     classes = ctx.x.shape[p.axis]
-    if ctx.bottoms[2:]:
+    if len(ctx.bottoms) > 2:
         inputs.append(ctx.reshaped(ctx.bottoms[2], (classes, -1)))
     elif (matrix := read_blob(ctx.request.path(ctx.required(p, "source")))).size == classes**2:
         keys["matrix"] = [[float(str(v)) for v in row] for row in matrix.reshape(classes, classes)]
@@ -145,4 +150,5 @@ def _accuracy(ctx: LayerContext) -> Sequence[Value]:
     inputs, keys = _class_inputs(ctx, p.axis)
     ignore = p.ignore_label if p.has("ignore_label") else None
     keys |= {"top_k": p.top_k, "ignore": ignore, "ties": "last"}
-    return ctx.add("accuracy", *inputs, **keys) * len(ctx.layer.top)
+    (accuracy,) = ctx.add("accuracy", *inputs, **keys)
+    return [accuracy for _ in ctx.layer.top]

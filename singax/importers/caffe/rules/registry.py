@@ -1,4 +1,4 @@
-"""The table of rules: for each of Caffe's layer types, a function that translates it."""
+"""The registry of Caffe rules: for each layer type, the function that translates it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,13 @@ CountRange = tuple[int, int | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """A span is the fewest and the most; an end of None is no limit.
+    """How one Caffe layer type is translated.
 
-    A ``measure`` is a loss or metric: its first top is a result, and names its entry. A ``foreign``
-    rule stands for a mapping by the user.
+    Attributes:
+        bottoms: The fewest and the most bottoms that it takes; None is no limit.
+        tops: Likewise for its tops.
+        is_metric: It is a loss or a metric, whose entry is named after its first top.
+        user_mapped: The rule was made from a ``--map-layer`` option.
     """
 
     translate: Translate
@@ -34,7 +37,7 @@ def rule(
     tops: CountRange = (1, 1),
     is_metric: bool = False,
 ) -> Callable[[Translate], Translate]:
-    """Register a function for the ``types``, which are names between spaces."""
+    """Register a function as the `Rule` for Caffe layer ``types``, which are separated by spaces."""
 
     def register(translate: Translate) -> Translate:
         RULES.update(dict.fromkeys(types.split(), Rule(translate, bottoms, tops, is_metric)))

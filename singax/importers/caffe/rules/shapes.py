@@ -1,4 +1,4 @@
-"""Layers that rearrange, select and sum up. In Caffe any of them may work along the batch."""
+"""Rules for Caffe's layers that reshape, join, select and reduce, along the batch axis too."""
 
 import math
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ _REDUCTIONS = {"SUM": "sum", "ASUM": "abs_sum", "SUMSQ": "square_sum", "MEAN": "
 
 
 def _axis(ctx: LayerContext, p: Message, old_name: str) -> int:
+    """Read a layer's ``axis``, which older files give under ``old_name``."""
     if p.has(old_name) and p.has("axis"):
         ctx.refuse(f"it gives both axis and {old_name}", p, old_name, "keep one")
     return int(p[old_name if p.has(old_name) else "axis"])
@@ -31,7 +32,7 @@ def _split(ctx: LayerContext) -> Sequence[Value]:
 @rule("Concat", bottoms=(1, None))
 def _concat(ctx: LayerContext) -> Sequence[Value]:
     keys = along(ctx.x, _axis(ctx, ctx.layer.concat_param, "concat_dim"))
-    return ctx.add("concat", **keys) if ctx.bottoms[1:] else ctx.add("identity")
+    return ctx.add("concat", **keys) if len(ctx.bottoms) > 1 else ctx.add("identity")
 
 
 @rule("Slice", tops=(1, None))
@@ -85,7 +86,8 @@ def _reshape(ctx: LayerContext) -> Sequence[Value]:
 def _crop(ctx: LayerContext) -> Sequence[Value]:
     p, (x, like) = ctx.layer.crop_param, ctx.bottoms
     axes, offsets = range(x.axis(p.axis), x.ndim), p.offset or (0,)
-    offsets *= len(axes) if len(offsets) == 1 else 1
+    if len(offsets) == 1:
+        offsets *= len(axes)
     if like.ndim != x.ndim or len(offsets) != len(axes):
         raise InputError("it needs bottoms with equally many axes, and one offset or one for each")
     if axes.start == 2:
@@ -114,8 +116,8 @@ def _argmax(ctx: LayerContext) -> Sequence[Value]:
     options = {"top_k": top_k, "ties": "last"}
     if p.has("axis"):
         options |= along(x, p.axis)
-        _, values = found = ctx.add("argmax", role="found" * with_values, **options)
+        _, values = found = ctx.add("argmax", role="found" if with_values else None, **options)
         return ctx.add("identity", values) if with_values else found[:1]
     found = ctx.add("argmax", ctx.reshaped(x, (x.shape[0], -1)), role="found", **options)
     y = ctx.add("concat", *found, role="pairs")[0] if with_values else found[0]
-    return ctx.add("reshape", y, shape=[1 + with_values, top_k, *[1] * (x.ndim - 3)])
+    return ctx.add("reshape", y, shape=[2 if with_values else 1, top_k, *[1] * (x.ndim - 3)])

@@ -1,4 +1,4 @@
-"""The other layers that keep blobs."""
+"""Rules for Caffe's layers with weights, other than convolutions: dense, embedding, norm, recurrent."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -70,11 +70,18 @@ def _bias(ctx: LayerContext) -> Sequence[Value]:
 
 
 def _broadcast_options(ctx: LayerContext, p: Message, *, per_row: bool) -> dict[str, Any]:
-    """The axes that the operand spans. ``per_row`` says that no blob would have to span the batch."""
+    """The options that say which axes the operand of a ``Scale`` or ``Bias`` layer spans.
+
+    Args:
+        per_row: The layer has no learned blob that would have to span the batch axis.
+    """
     x, axis, count = ctx.x, p.axis, p.num_axes
-    operand = ctx.bottoms[1].shape if ctx.bottoms[1:] else None
+    operand = ctx.bottoms[1].shape if len(ctx.bottoms) > 1 else None
     start = 0 if operand == () else x.axis(axis)
-    count = len(operand) if operand is not None else x.ndim - start if count == -1 else count
+    if operand is not None:
+        count = len(operand)
+    elif count == -1:
+        count = x.ndim - start
     axes = range(start, start + count)
     if count < 0 or axes.stop > x.ndim or operand not in (None, x.shape[start : axes.stop]):
         what = f"num_axes: {count}" if operand is None else f"a second bottom of {list(operand)}"
@@ -88,9 +95,11 @@ def _broadcast_options(ctx: LayerContext, p: Message, *, per_row: bool) -> dict[
 
 @rule("LSTM RNN", bottoms=(2, 5), tops=(1, 3))
 def _recurrent(ctx: LayerContext) -> Sequence[Value]:
-    """Caffe has time on axis 0, so the batch is swapped to the front and back again."""
+    """Translate ``LSTM`` and ``RNN``, whose blobs are ``[time, batch, ...]``, to batch-first layers."""
     p = ctx.layer.recurrent_param
-    units, states = ctx.required(p, "num_output"), (1 + (ctx.kind == "LSTM")) * p.expose_hidden
+    units, states = ctx.required(p, "num_output"), 0
+    if p.expose_hidden:
+        states = 2 if ctx.kind == "LSTM" else 1
     if p.debug_info:
         ctx.note("debug_info has no effect here", p, "debug_info")
     x, continues, *more = ctx.bottoms
@@ -130,5 +139,5 @@ def _swap_time_and_batch(ctx: LayerContext, value: Value, role: str | None) -> V
 
 
 def _given_fillers(p: Message, **fields: str) -> dict[str, Message]:
-    """Without its filler, such a parameter starts in Caffe as it does here."""
+    """The fillers that the file sets, by parameter. The others' defaults are singax's too."""
     return {name: p[field] for name, field in fields.items() if p.has(field)}
