@@ -25,7 +25,7 @@ SOLVER = "examples/mnist/lenet_solver.prototxt"
 
 
 def lay_out(examples, folder, iterations):
-    """The files where the solver expects them, with the databases of Caffe's own example."""
+    """Copy Caffe's LeNet example to where its solver expects it, and write its two LMDBs."""
     target = folder / "examples/mnist"
     target.mkdir(parents=True)
     for name in ("lenet_solver.prototxt", "lenet_train_test.prototxt"):

@@ -1,1 +1,1 @@
-"""Holds singax to real Caffe. scripts/compare-caffe runs it."""
+"""Checks the Caffe importer against real Caffe. ``scripts/compare-caffe`` runs it."""

@@ -14,7 +14,7 @@ PARTS = ("layers", "nets", "fillers", "solvers", "data")
 
 
 def results(part, folder, options):
-    """Each case's name, and its largest error."""
+    """Run one part of the comparison, and yield each case's name and its largest error."""
     if part not in ("layers", "nets"):
         return importlib.import_module(f"compare_caffe.{part}").compare(folder)
     cases = layers.cases(options.seed, options.draws) if part == "layers" else families.cases()

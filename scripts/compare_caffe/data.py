@@ -1,4 +1,4 @@
-"""Caffe's data layers: the same batches in the same order, past the end of the rows."""
+"""Checks that imported data layers give Caffe's batches in Caffe's order, past the end of an epoch."""
 
 import itertools
 from pathlib import Path

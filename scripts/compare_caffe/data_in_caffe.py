@@ -1,4 +1,4 @@
-"""Runs in Caffe's Python. It makes databases with Caffe's tools, and reads nets' first batches."""
+"""Caffe's side of data.py: makes databases with Caffe's tools, and saves each net's first batches."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""The random choices behind one case."""
+"""The random choices of shapes, options and inputs from which a test case for a layer is made."""
 
 import random
 
@@ -8,7 +8,7 @@ from compare_caffe.prototxt import layer
 
 
 class Draw(random.Random):
-    """Random choices for one case, which gathers the net's inputs and settings."""
+    """A random generator for one test case, which also collects the net's inputs and extra layers."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -29,9 +29,9 @@ class Draw(random.Random):
         return [self.randint(low, high) for _ in range(axes or self.choice([2, 3, 4, 4]))]
 
     def axis(self, shape, first=0):
-        """An axis, and how the file says it."""
+        """A random axis, and that axis as the prototxt gives it, which is sometimes negative."""
         axis = self.randrange(first, len(shape))
-        return axis, axis - len(shape) * (self.random() < 0.3)
+        return axis, axis - len(shape) if self.random() < 0.3 else axis
 
     def add(self, *links, **fields):
         self.before += layer(*links, **fields)
@@ -44,7 +44,10 @@ class Draw(random.Random):
         return self.given(self.numpy.integers(count, size=shape))
 
     def array(self, shape=None):
-        """Half of the images come from a convolution, and so are channel-last inside."""
+        """Add a random input and return its blob's name.
+
+        Half of the images pass through a convolution first, so that singax holds them channel-last.
+        """
         shape = self.shape() if shape is None else shape
         name = self.given(self.numpy.normal(size=shape))
         if len(shape) < 3 or self.flip():

@@ -1,4 +1,4 @@
-"""Whole nets: the samples beside the checkout, and small ones in the manner of well-known families."""
+"""Test cases of whole nets: the sample prototxts, and small nets like well-known architectures."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Fillers. The two sides draw different random numbers, so it is their statistics that must agree."""
+"""Checks Caffe's fillers by their statistics, since the two sides draw different random numbers."""
 
 import itertools
 
@@ -42,7 +42,7 @@ def cases():
 
 
 def compare(parent):
-    """For a random filler, the error is how far the statistics differ beyond that of sampling."""
+    """Yield each filler's name and error. For a random one, sampling error is subtracted."""
     folders = [(case, case.write(parent)) for case in cases()]
     run_in_caffe(IN_CAFFE, "fill", *(folder for _, folder in folders))
     for case, folder in folders:

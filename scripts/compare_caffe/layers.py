@@ -1,4 +1,4 @@
-"""Every supported layer type with random options, as small nets."""
+"""Test cases for every supported Caffe layer type: small nets with random options."""
 
 import math
 
@@ -79,7 +79,7 @@ def _(d, kind):
 @draws("Eltwise")
 def _(d, kind):
     shape, count, operation = d.shape(), d.randint(2, 3), d.choice(["SUM", "SUM", "PROD", "MAX"])
-    coefficients = [d.number(-2, 2) for _ in range(count * (operation == "SUM"))]
+    coefficients = [d.number(-2, 2) for _ in range(count)] if operation == "SUM" else []
     options = {"operation": operation, "coeff": d.maybe(coefficients)}
     stops = d.maybe([index != 1 for index in range(count)])
     d.backward = stops is None

@@ -1,4 +1,4 @@
-"""Runs a prototxt on both sides: its blobs, gradients and statistics, and the weights' way back."""
+"""Runs a prototxt in Caffe and singax, and compares blobs, gradients, statistics and exports."""
 
 import json
 import math
@@ -26,7 +26,7 @@ IN_CAFFE = Path(__file__).with_name("nets_in_caffe.py")
 
 @dataclass
 class Case:
-    """A prototxt with arrays for its inputs. ``files`` lie beside it; ``{folder}`` names that place."""
+    """A test case: a prototxt, arrays for its inputs, and ``files`` to write in its ``{folder}``."""
 
     name: str
     text: str
@@ -65,7 +65,7 @@ class Case:
 
 
 def compare(cases, parent):
-    """Each case's name, with what differs most, and the error there."""
+    """Run the cases on both sides. Yields each one's name with its worst array, and that error."""
     folders, errors = [case.write(parent) for case in cases], []
     run_in_caffe(IN_CAFFE, "first", *folders)
     for case, folder in zip(cases, folders, strict=True):
@@ -113,7 +113,7 @@ def _statistics(net):
 
 
 def _run(case, net, params, state, blobs):
-    """The blobs come from one program, and the rest from another, whose layers are all fused."""
+    """Run a case in singax: its blobs in one program, and its gradients in a fully fused one."""
     phase, inputs = case.phase.lower(), {k: np.float32(v) for k, v in case.inputs.items()}
     metrics = net.metrics(phase)
     names = [name for name in blobs if name not in {*inputs, *metrics, "the objective"}]
@@ -135,7 +135,7 @@ def _differences(ours, theirs, what):
 
 
 def difference(ours, theirs):
-    """The largest one, relative to Caffe's largest value where that is above 1."""
+    """The largest absolute difference, relative to Caffe's largest value where that is above 1."""
     if np.shape(ours) != np.shape(theirs) or not np.isfinite(ours - theirs).all():
         return math.inf
     return float(np.abs(ours - theirs).max() / max(1, np.abs(theirs).max()))

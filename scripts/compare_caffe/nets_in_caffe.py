@@ -13,7 +13,7 @@ from google.protobuf import text_format
 
 
 def write_with_inputs(source, target, shapes):
-    """The net in today's syntax, with an Input layer in place of each database."""
+    """Copy a prototxt in current syntax, with an Input layer in place of each database."""
     net = caffe_pb2.NetParameter()
     text_format.Merge(source.read_text(), net)
     databases = [layer for layer in net.layer if layer.type == "Data"]
@@ -41,7 +41,7 @@ def forward(net, folder):
 
 
 def randomise(net):
-    """Values that keep a deep net's activations near 1, and hide no mistake behind a 0 or 1."""
+    """Set random weights that keep activations near 1, and hide no mistake behind a 0 or a 1."""
     rng = np.random.RandomState(0)
     for layer in net.layers:
         for index, blob in enumerate(layer.blobs):

@@ -1,10 +1,10 @@
-"""Writing prototxt."""
+"""Writing prototxt text from Python values, for the test cases."""
 
 import numpy as np
 
 
 def fields(**values):
-    """Lists repeat a field, dictionaries nest, None is left out, and text stands as it is."""
+    """Prototxt for keyword fields. Lists repeat, dictionaries nest, and None is left out."""
     lines = []
     for name, given in values.items():
         for value in given if isinstance(given, list | tuple) else [given]:
@@ -16,7 +16,7 @@ def fields(**values):
 
 
 def layer(kind, name, bottoms, tops=None, **values):
-    """``bottoms`` and ``tops`` are names between spaces. The top is by default the layer's name."""
+    """Prototxt for a layer. ``bottoms`` and ``tops`` are space-separated; ``name`` is the default top."""
     tops = name if tops is None else tops
     links = {"bottom": quoted(bottoms), "top": quoted(tops)}
     return fields(layer={"name": f'"{name}"', "type": f'"{kind}"', **links, **values}) + "\n"

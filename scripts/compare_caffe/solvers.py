@@ -1,4 +1,4 @@
-"""Trains with each solver under each rate policy on both sides, from the same first weights."""
+"""Trains with each solver and learning-rate policy in Caffe and singax, from the same weights."""
 
 import itertools
 import math
@@ -14,7 +14,7 @@ from singax.runs.weights import read_weights
 IN_CAFFE = Path(__file__).with_name("solvers_in_caffe.py")
 STEPS = 20
 LEAST_MOVE = 0.02
-"""Weights that hardly moved would agree under any rule."""
+"""How far the weights must move for a case to count: unmoved ones would agree under any solver."""
 
 # A large delta shows on which side of the root it is added.
 SOLVERS = {
@@ -34,7 +34,7 @@ POLICIES = {
     "poly": "power: 0.5",
     "sigmoid": "gamma: -0.4 stepsize: 10",
 }
-# There are four, and seven policies, so each solver meets them all.
+# Four extras against seven policies, so that each solver meets every extra.
 EXTRAS = [
     "weight_decay: 0.02",
     'weight_decay: 0.01 regularization_type: "L1"',
@@ -56,7 +56,7 @@ layer { name: "loss" type: "SoftmaxWithLoss" bottom: "ip2" bottom: "label" top: 
 
 
 def write_net(folder):
-    """The 22 rows are no whole number of batches, so reading wraps around."""
+    """Write the net and its data, whose 22 rows do not fill the last batch, so reading wraps."""
     labels = np.arange(22) % 3
     with h5py.File(folder / "rows.h5", "w") as file:
         file["data"] = np.float32(np.random.default_rng(0).normal(np.eye(5)[labels]))
@@ -78,7 +78,7 @@ def write_solvers(folder):
 
 
 def compare(folder):
-    """Each case's name, and the largest difference between two weights at the end."""
+    """Yield each solver case's name, and the largest difference between the final weights."""
     write_net(folder)
     cases = dict(write_solvers(folder))
     run_in_caffe(IN_CAFFE, *cases.values())

@@ -6,5 +6,5 @@ jaxpr, so they know nothing of layers and a user's own layer exports with no cod
 
 To add an exporter, write a module with ``write_<format>(model: Portable, path: Path)`` that returns
 the files written, or for weights alone a function from the net and its arrays to bytes. Then add its
-suffix to ``singax/inference/export.py``, which imports each exporter when it is asked for.
+suffix to ``singax/inference/export/__init__.py``, which imports each exporter when it is asked for.
 """

@@ -26,7 +26,7 @@ _CAFFE_TYPES = {
     "rnn": "RNN",
     "scale": "Scale",
 }
-_DATA_TAG = b"\x2a"  # field 5 of a blob, with a length
+_DATA_TAG = b"\x2a"  # the wire tag of BlobProto.data: field 5, length-delimited
 
 
 def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
@@ -62,7 +62,8 @@ def _in_caffe_layout(blobs: LayerBlobs, arrays: Mapping[str, np.ndarray]) -> Ite
     if isinstance((node := blobs[0][0]).layer, BatchNorm):
         mean, var = (np.asarray(arrays[node.stored_name(name)]) for name in ("mean", "var"))
         count = np.asarray(arrays.get(node.stored_name("count"), np.zeros(1)))
-        count = np.where(count == 0, var.any(), count)  # statistics that came from elsewhere
+        # Statistics that were loaded from another format have no count, so they get a count of 1.
+        count = np.where(count == 0, var.any(), count)
         yield from (mean * count, var * count, count)
         return
     for node, blob in blobs:

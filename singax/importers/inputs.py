@@ -219,7 +219,9 @@ def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
         prepared = bool(plain and imported.pixels and "transforms" not in given)
         if prepared:
             result["transforms"] = _original_transforms(imported, request)
-            if "channels" not in options:  # channel-first bytes are as the database had them
+            if (
+                "channels" not in options
+            ):  # channel-first bytes already have the net's channel order
                 options["pixels"] = imported.pixels
     if not prepared and (imported.section or Table()).get("transforms"):
         request.note("the data is used as the fragment gives it, without the file's preparation")

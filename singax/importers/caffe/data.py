@@ -215,7 +215,7 @@ def _image_feed(
         mean = request.path(transform.mean_file)
         paths[mean] = transform.at("mean_file")
         transforms.append(table(paths[mean], type="mean", path=mean))
-        with suppress(InputError):  # the transform says what is wrong with it
+        with suppress(InputError):  # the mean transform reports a bad file when the data opens
             channels, *mean_size = read_mean(mean).shape
             size = size or tuple(mean_size)
     if values := list(transform.mean_value):

@@ -76,22 +76,14 @@ def _translate_job(
     The batch sizes are added to ``train`` in place.
     """
 
-    def data_layers(layers: Layers) -> list[Message]:
-        return [layer for layer in layers if is_data(layer, request)]
-
     _check_stages(net, request, problems)
-    tests = _tests_like_first(tests, request)
-    testing = next(iter(tests.values()), training)
-    if not data_layers(training) and data_layers(testing):
-        request.note("the net has data only in its TEST phase, which stands for both")
-        training = testing
-    elif data_layers(training) and not data_layers(testing):
-        request.note("no data layer is in the TEST phase; --stage or --level may choose one")
-        testing, tests = [*data_layers(training), *testing], {}
+    training, testing, tests = _with_data_layers(
+        training, _tests_like_first(tests, request), request
+    )
     data_problems = Problems()
-    feed = read_feed(data_layers(training), request, data_problems)
+    feed = read_feed(_data_layers(training, request), request, data_problems)
     read = {
-        name: read_feed(data_layers(layers), request, data_problems)
+        name: read_feed(_data_layers(layers, request), request, data_problems)
         for name, layers in tests.items()
     }
     test_feeds = {name: one for name, one in read.items() if one}
@@ -114,6 +106,29 @@ def _translate_job(
     name = net.name.strip() or None
     parts = {"data": data, "net": translated.entries, "train": train, "origin": translated.origin}
     return table(train.position, name=name, **parts)
+
+
+def _data_layers(layers: Layers, request: ImportRequest) -> list[Message]:
+    return [layer for layer in layers if is_data(layer, request)]
+
+
+def _with_data_layers(
+    training: Layers, tests: Mapping[str, Layers], request: ImportRequest
+) -> tuple[Layers, Layers, Mapping[str, Layers]]:
+    """Let a phase that has no data layer use the other's.
+
+    Returns:
+        The training layers, the test phase's layers, and the test nets that have data to run on.
+    """
+    testing = next(iter(tests.values()), training)
+    train_data, test_data = _data_layers(training, request), _data_layers(testing, request)
+    if test_data and not train_data:
+        request.note("the net has data only in its TEST phase, which stands for both")
+        return testing, testing, tests
+    if train_data and not test_data:
+        request.note("no data layer is in the TEST phase; --stage or --level may choose one")
+        return training, [*train_data, *testing], {}
+    return training, testing, tests
 
 
 def _check_stages(net: NetDefinition, request: ImportRequest, problems: Problems) -> None:
@@ -152,6 +167,6 @@ def _add_batch_settings(train: Table, feed: DataFeed, test_feed: DataFeed) -> No
     train.put("batch_size", feed.batch_size * train.get("accumulate", 1), feed.position)
     if test_feed.batch_size != feed.batch_size:
         train.put("eval_batch_size", test_feed.batch_size, test_feed.position)
-    if feed.source or "epochs" not in train:  # a deploy file alone says nothing of an order
+    if feed.source or "epochs" not in train:  # a deploy file alone does not say whether to shuffle
         train.put("shuffle", feed.shuffle, feed.position)
         train.put("wrap_around", True, feed.position)

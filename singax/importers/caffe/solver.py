@@ -132,7 +132,7 @@ def _updater(solver: Message, request: ImportRequest, problems: Problems) -> Tab
     elif solver.weight_decay:
         updater.put(decay, solver.weight_decay, solver.at("weight_decay"))
     if solver.clip_gradients >= 0:
-        # Caffe clips the sum over the accumulated batches, and we clip their mean.
+        # Caffe clips the sum over the accumulated batches, and singax their mean.
         limit = solver.clip_gradients / max(solver.iter_size, 1)
         updater.put("clip_norm", limit, solver.at("clip_gradients"))
     return updater
@@ -171,7 +171,7 @@ def _schedule(solver: Message, request: ImportRequest) -> Table | None:
         raise InputError(message, solver.at("lr_policy"))
     schedule = with_type(kind, copy_fields(solver, **fields))
     if policy == "multistep":
-        # Caffe passes them in the order written, and at most one in an iteration.
+        # Caffe reaches the step values in the order written, and at most one in an iteration.
         due = itertools.accumulate(solver.stepvalue, lambda last, step: max(step, last + 1))
         schedule["steps"] = list(due)
     return schedule

@@ -132,7 +132,7 @@ def _convert_blobs(expected: LayerBlobs, stored: Sequence[Any]) -> dict[str, np.
             array.swapaxes(-1, -2) if node.options(blob.name).transpose else array
         )
     if isinstance((node := expected[0][0]).layer, BatchNorm):
-        # Caffe stores weighted sums, and the sum of the weights.
+        # Caffe stores the statistics as weighted sums, and the sum of the weights as a third blob.
         (count,) = found[node.stored_name("count")]
         for name in map(node.stored_name, ("mean", "var")):
             found[name] = found[name] / count if count else np.zeros_like(found[name])

@@ -58,7 +58,7 @@ class Message:
         return float(f"{default:.7g}") if field.type == Field.TYPE_FLOAT else default
 
     def has(self, name: str) -> bool:
-        """Whether the file sets this field. Asking does not count as reading."""
+        """Whether the file sets a field. Asking does not mark the field as read."""
         return name in self._values
 
     def given(self) -> tuple[str, ...]:

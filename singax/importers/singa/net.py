@@ -73,7 +73,7 @@ class _PhaseTranslator:
         for layer in self._topological_order():
             before = len(self._problems.found)
             steps = layer.unroll_len if layer.has("unroll_len") else self._net.unroll_len
-            # After a mistake, its readers are still checked.
+            # A placeholder, so that after a mistake the layers that read this one are still checked.
             self._values[layer.name] = Value(layer.name, None, steps)
             with self._problems.gather(layer.position, subject(layer)):
                 self._values[layer.name] = self._translate_layer(layer, steps)

@@ -86,7 +86,9 @@ class ParamTranslator:
             raise InputError(f"it takes {wanted} of param, not {len(layer.param)}")
         settings = Table(layer.position)
         for array in _arrays(layer):
-            if array.short_name in _STATISTICS:  # the first batch replaces whatever they start as
+            if (
+                array.short_name in _STATISTICS
+            ):  # the first batch overwrites them, whatever init says
                 array.parts[0].skip()
             elif options := self._options(array, shapes.get(array.short_name)):
                 settings.put(array.short_name, options, array.parts[0].position)

@@ -9,7 +9,7 @@ from layers.examples import EXAMPLES, TIME
 
 from singax import Graph, Net, Node
 from singax.graph.node import edge
-from singax.inference.portable import portable_net
+from singax.inference.export.tracing import trace_net
 from singax.kernels import Kernels
 from singax.layers import Mask, Metric
 from singax.layers.layer import Spec
@@ -39,7 +39,7 @@ def exported_with(example, *first):
     state = {k: np.float32(rng.uniform(1, 2, s.shape)) for k, s in net.state.items() if not s.carry}
     names = [edge("layer", i) for i in range(len(net.signatures["test"]["layer"].outputs))]
     rows = {name: Spec(x.shape[1:], x.dtype) for name, x in batch.items()}
-    return written(portable_net(net, (params, state), names, rows)), net, (params, state), batch
+    return written(trace_net(net, (params, state), names, rows)), net, (params, state), batch
 
 
 @pytest.mark.parametrize("example", PREDICTING, ids=repr)

@@ -73,7 +73,7 @@ def _dropout(ctx: LayerContext) -> Sequence[Value]:
 @rule("Eltwise", bottoms=(2, None))
 def _eltwise(ctx: LayerContext) -> Sequence[Value]:
     p = ctx.layer.eltwise_param
-    p.skip("stable_prod_grad")  # Both of its settings give the same gradient.
+    p.skip("stable_prod_grad")  # both settings give the same gradient
     operation = {"SUM": "sum", "PROD": "product", "MAX": "max"}[p.operation]
     if operation == "max":
         return ctx.add("eltwise", operation=operation)
@@ -95,6 +95,6 @@ def _lrn(ctx: LayerContext) -> Sequence[Value]:
 def _mvn(ctx: LayerContext) -> Sequence[Value]:
     p = ctx.layer.mvn_param
     options = {key: p[key] for key in ("across_channels", "normalize_variance", "eps")}
-    missing = (1,) * (4 - ctx.x.ndim)  # Its top always has four axes.
+    missing = (1,) * (4 - ctx.x.ndim)  # MVN's top always has four axes
     (y,) = ctx.add("mvn", role="mvn" if missing else None, **options, **channels(ctx.x))
     return [ctx.reshaped(y, y.shape + missing, None) if missing else y]

@@ -33,7 +33,7 @@ def _sizes(
 @rule("Convolution Deconvolution", bottoms=(1, None), tops=(1, None))
 def _convolution(ctx: LayerContext) -> Sequence[Value]:
     p = ctx.layer.convolution_param
-    p.skip("force_nd_im2col")  # It chooses between two routes to one result.
+    p.skip("force_nd_im2col")  # it only chooses an implementation
     if len(ctx.layer.top) != len(ctx.bottoms):
         raise InputError("it needs as many tops as bottoms")
     options = {
