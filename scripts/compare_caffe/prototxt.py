@@ -16,7 +16,7 @@ def fields(**values):
 
 
 def layer(kind, name, bottoms, tops=None, **values):
-    """Prototxt for a layer. ``bottoms`` and ``tops`` are space-separated; ``name`` is the default top."""
+    """Prototxt for a layer with space-separated ``bottoms`` and ``tops`` (by default ``name``)."""
     tops = name if tops is None else tops
     links = {"bottom": quoted(bottoms), "top": quoted(tops)}
     return fields(layer={"name": f'"{name}"', "type": f'"{kind}"', **links, **values}) + "\n"

@@ -53,12 +53,15 @@ class ImportRequest:
         stages = options.get("stages", ())
         return cls(
             file,
+            root=paths.get("root"),
+            data=paths.get("data"),
+            cluster=paths.get("cluster"),
             input_shape=tuple(options["input_shape"]) if "input_shape" in options else None,
             until=options.get("until"),
             layer_map=LayerMap(options.get("layers")),
             stages=(stages,) if isinstance(stages, str) else tuple(stages),
             level=options.get("level"),
-            **(paths | fields),
+            **fields,
         )
 
     @property
