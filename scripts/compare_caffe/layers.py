@@ -24,7 +24,7 @@ def cases(seed, count):
             bottoms, settings = DRAWS[kind](d, kind)
             tops = settings.pop("tops", "out")
             text = d.before + layer(kind, "tested", " ".join(bottoms), tops, **settings)
-            if not RULES[kind].measure and kind not in ("ArgMax", "Threshold"):
+            if not RULES[kind].is_metric and kind not in ("ArgMax", "Threshold"):
                 text += "".join(layer("TanH", f"{t}_t", t, loss_weight=0.5) for t in tops.split())
             text = "force_backward: true\n" * d.backward + declared(d.inputs) + text
             yield Case(f"{kind} {number}", text, d.inputs, d.phase, files=d.files)
