@@ -42,6 +42,13 @@ def test_a_moved_folder_exports_the_weights_that_it_predicts_with(moved):
         )
 
 
+def test_parameters_that_are_assigned_to_a_run_are_predicted_with_and_exported(moved):
+    run, x = singax.load(moved), blobs(5)["x"]
+    run.params = doubled = {name: 2 * np.asarray(array) for name, array in run.params.items()}
+    assert_close(run.predict(x), {"logits": forward(doubled, x)[1]})
+    assert_close(load_file(*run.export("w.safetensors")), doubled)
+
+
 def test_a_csv_has_the_class_and_probabilities_and_an_npz_has_layers(moved):
     np.save("x.npy", x := blobs(5)["x"])
     hidden, logits = forward(singax.load(moved).params, x)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_jobs import refusal
+from small_jobs import refusal, train, write_job
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import singax
@@ -64,3 +64,10 @@ def test_new_folders_are_numbered_after_the_highest():
 def test_a_manifest_that_cannot_be_read_is_refused(content, expected):
     Path("run.json").write_text(content)
     assert expected in refusal(singax.load, ".")
+
+
+def test_a_run_still_opens_after_every_format_version_is_raised(monkeypatch):
+    step = train(write_job()).step
+    for module in ("runs.folder", "runs.checkpoints", "data.schema"):
+        monkeypatch.setattr(f"singax.{module}.FORMAT", 2)
+    assert singax.load("run").step == step
