@@ -47,9 +47,7 @@ def convert(
         classes: A text file with the name of one class on each line.
     """
     check_empty(folder)
-    overrides = (
-        _preprocessing_overrides(job, preprocessing) if preprocessing != Preprocessing() else {}
-    )
+    overrides = _preprocessing_overrides(job, preprocessing)
     if classes:
         overrides["data.class_names"] = classes, "--classes"
     document = job.document
@@ -68,6 +66,8 @@ def convert(
 
 def _preprocessing_overrides(job: Job, given: Preprocessing) -> dict[str, tuple[Any, str]]:
     """The job keys that the preprocessing flags set, each with its value and the flag to blame."""
+    if given == Preprocessing():
+        return {}
     if not isinstance(source := job.data.train, Declared):
         raise InputError(
             "--mean, --scale, --channel-order and --size are for a net without data",

@@ -136,4 +136,5 @@ def _data_settings(job: Job, folder: Path) -> str:
     """The job's data settings that the schema depends on, as JSON with relative paths."""
     settings = without_defaults(dump(job.data), job.data)
     settings.pop("test", None)
-    return json.dumps(settings).replace(json.dumps(str(folder.absolute()))[:-1], '".')
+    path_start = json.dumps(str(folder.absolute())).removesuffix('"')
+    return json.dumps(settings).replace(path_start, '".')

@@ -1,7 +1,7 @@
 """Comparing jobs setting by setting, to refuse changes that a stored run cannot take."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,24 @@ from singax.graph import Node
 from singax.job import Job
 from singax.runs.folder import START_AFRESH_HINT, RunFolder
 
-# The keys of `train` that a resumed run may change, and those that only inference may.
+# The keys of `train` that a resumed run may change.
 _RESUMABLE_KEYS = {
-    *("epochs", "steps"),
-    *(
-        f"{what}_{when}"
-        for what in ("display", "validate", "test", "checkpoint")
-        for when in ("every", "first")
-    ),
-    *("checkpoint_minutes", "keep_checkpoints", "eval_batch_size", "debug"),
+    "epochs",
+    "steps",
+    "display_every",
+    "display_first",
+    "validate_every",
+    "validate_first",
+    "test_every",
+    "test_first",
+    "checkpoint_every",
+    "checkpoint_first",
+    "checkpoint_minutes",
+    "keep_checkpoints",
+    "eval_batch_size",
+    "debug",
 }
+# Further keys of `train` that may change when a trained model is loaded.
 _INFERENCE_KEYS = ("batch_size", "eval_batch_size", "kernels", "workspace", "precision")
 _PLACEMENT_KEYS = ("partition", "stage")
 _MAX_SHOWN = 12
@@ -90,12 +98,11 @@ def flat_settings(job: Job) -> dict[str, str]:
 def describe_differences(first: Mapping[str, str], other: Mapping[str, str]) -> str:
     """A line of ``key: old -> new`` for each difference between two jobs' `flat_settings`."""
     before, after = ({(key,): value for key, value in one.items()} for one in (first, other))
-    return _change_lines(
-        [k for k in before | after if before.get(k) != after.get(k)], before, after
-    )
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    return _change_lines(changed, before, after)
 
 
-def _change_lines(keys: list[Key], before: Mapping[Any, Any], after: Mapping[Any, Any]) -> str:
+def _change_lines(keys: Sequence[Key], before: Mapping[Any, Any], after: Mapping[Any, Any]) -> str:
     lines = [
         f"{'.'.join(k)}: {_as_text(before.get(k))[:80]} -> {_as_text(after.get(k))[:80]}"
         for k in keys
@@ -141,14 +148,9 @@ def _flatten_node(key: Key, node: Node) -> Iterator[tuple[Key, Any]]:
     yield from _flatten(key, node.layer)
     yield (*key, "from"), list(node.inputs)
     yield (*key, "phases"), sorted(node.phases)
+    skipped = ("name", "layer", "inputs", "phases", *_PLACEMENT_KEYS)
     for field in dataclasses.fields(node):
-        if field.compare and field.name not in (
-            "name",
-            "layer",
-            "inputs",
-            "phases",
-            *_PLACEMENT_KEYS,
-        ):
+        if field.compare and field.name not in skipped:
             yield from _flatten((*key, field.name), getattr(node, field.name))
 
 

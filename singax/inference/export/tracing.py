@@ -107,10 +107,9 @@ def _run_graph(
         return call.run_node(node, *weights, inputs)[0]
 
     for node in graph:
+        inputs = [values[name] for name in node.inputs]
         with problems.gather(node.position, node.subject), jax.named_scope(node.name):
-            outputs = _call_with_symbolic_batch(
-                functools.partial(run, node), [values[e] for e in node.inputs]
-            )
+            outputs = _call_with_symbolic_batch(functools.partial(run, node), inputs)
         problems.check()
         values.update((edge(node.name, index), value) for index, value in enumerate(outputs))
     return [values[name].array for name in graph.outputs]
