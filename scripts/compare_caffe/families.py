@@ -67,7 +67,7 @@ def dense(name, bottom, units, param=None, **options):
     return layer("InnerProduct", name, bottom, param=param, inner_product_param=options)
 
 
-def judged(scores, weight=None, **options):
+def with_loss(scores, weight=None, **options):
     bottoms, testing = f"{scores} label", {"phase": "TEST"}
     text = layer("SoftmaxWithLoss", f"{scores}/loss", bottoms, loss_weight=weight, **options)
     return text + layer("Accuracy", f"{scores}/top-1", bottoms, include=testing)
@@ -82,7 +82,7 @@ def resnet():
     text += pool("squeezed", "res", pool="AVE", global_pooling=True) + dense("gate", "squeezed", 16)
     text += layer("Sigmoid", "gate/sigmoid", "gate", "gate")
     text += layer("Scale", "excited", "res gate", scale_param={"axis": 0})
-    return text + dense("fc", "excited", 5) + judged("fc")
+    return text + dense("fc", "excited", 5) + with_loss("fc")
 
 
 def inception():
@@ -92,15 +92,15 @@ def inception():
     for name, bottom, kernel in [("3a/1", "norm", 1), ("3a/5", "norm", 5), ("3a/p", "3a/pool", 1)]:
         text += conv(name, bottom, 4, kernel) + relu(name)
     text += layer("Concat", "3a/output", "3a/1 3a/5 3a/p") + dense("side", "3a/output", 5)
-    text += judged("side", 0.3) + pool("mean", "3a/output", pool="AVE", kernel_size=5, stride=3)
-    return text + dense("main", "mean", 5) + judged("main")
+    text += with_loss("side", 0.3) + pool("mean", "3a/output", pool="AVE", kernel_size=5, stride=3)
+    return text + dense("main", "mean", 5) + with_loss("main")
 
 
 def squeezenet():
     text = conv("squeeze", "data", 4, 3, stride=2) + relu("squeeze")
     text += "".join(conv(f"e{k}", "squeeze", 6, k) + relu(f"e{k}") for k in (1, 3))
     text += layer("Concat", "fire", "e1 e3") + conv("conv10", "fire", 5, 1, pad=1) + relu("conv10")
-    return text + pool("pool10", "conv10", pool="AVE", global_pooling=True) + judged("pool10")
+    return text + pool("pool10", "conv10", pool="AVE", global_pooling=True) + with_loss("pool10")
 
 
 def mobilenet():
@@ -108,7 +108,7 @@ def mobilenet():
     text += normed("dw", "conv1", 8, 3, group=8, engine="CAFFE") + layer("PReLU", "p", "dw", "dw")
     text += normed("sep", "dw", 16, 1) + relu("sep")
     text += pool("pool6", "sep", pool="AVE", global_pooling=True)
-    return text + conv("fc7", "pool6", 5, 1) + judged("fc7")
+    return text + conv("fc7", "pool6", 5, 1) + with_loss("fc7")
 
 
 def fcn():
@@ -119,12 +119,12 @@ def fcn():
     fixed = {"param": {"lr_mult": 0}, "bias_term": False}
     text += conv("up", "score", 3, 4, "Deconvolution", stride=2, pad=0, **fixed)
     text += layer("Crop", "cut", "up data", crop_param={"axis": 2, "offset": 5})
-    return text + judged("cut", loss_param={"ignore_label": 255, "normalize": False})
+    return text + with_loss("cut", loss_param={"ignore_label": 255, "normalize": False})
 
 
 def tied():
     filters, matrix = {"name": '"filters"'}, {"name": '"matrix"'}
     text = conv("down", "data", 4, 3, param=filters) + dense("code", "down", 6)
     text += conv("up", "down", 3, 3, "Deconvolution", filters) + dense("in", "code", 5, matrix)
-    text += dense("out", "in", 6, matrix, transpose=True) + judged("out")
+    text += dense("out", "in", 6, matrix, transpose=True) + with_loss("out")
     return text + layer("EuclideanLoss", "error", "up data", loss_weight=0.01)

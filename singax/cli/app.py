@@ -14,7 +14,7 @@ import typer
 from singax.base.errors import InputError
 from singax.base.trust import set_trust
 from singax.base.version import __version__
-from singax.cli import converting, drawing, jobs, plan, profiling, reporting, runs, sweep, train
+from singax.cli import convert, draw, jobs, plan, profile, report, runs, sweep, train
 from singax.cli.output import command
 from singax.processes.children import set_plugins
 
@@ -36,12 +36,12 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": runs.evaluate,
     "predict": runs.predict,
     "export": runs.export,
-    "convert": converting.convert,
+    "convert": convert.convert,
     "generate": runs.generate,
     "bench": jobs.bench,
-    "profile": profiling.profile,
-    "draw": drawing.draw,
-    "report": reporting.report,
+    "profile": profile.profile,
+    "draw": draw.draw,
+    "report": report.report,
     "runs": sweep.runs,
     "sweep": sweep.sweep,
     "schema": jobs.schema,
