@@ -15,7 +15,7 @@ from singax.base.files import display_path
 from singax.base.position import Position
 from singax.data import SOURCES, DataSection, Schema, Source
 from singax.data.encodings.base import Pixels
-from singax.data.load import preview_data as glance
+from singax.data.load import preview_data
 from singax.data.rows import Rows
 from singax.data.sources.adapters import Joined
 from singax.data.sources.synthetic import Declared
@@ -112,7 +112,7 @@ def _preview(section: Table) -> tuple[Rows, Schema]:
     """Open the training data of a ``data`` section just far enough to learn its schema."""
     problems = Problems()
     with problems.gather(section.at("train"), "data"):
-        found = glance(_parse_section(section))
+        found = preview_data(_parse_section(section))
     problems.check()
     return found
 
