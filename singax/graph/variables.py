@@ -78,7 +78,7 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
                 hint="layers of one name share their parameters; rename one, or match their sizes",
             )
         if name in node.params and first != own:
-            raise InputError(f"the settings of its {name} differ from those of its namesake")
+            raise InputError(f"the settings of its {name} differ from those in another phase")
 
 
 def _draw(init: Initializer, shape: tuple[int, ...]) -> jax.Array:

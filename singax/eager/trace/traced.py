@@ -113,7 +113,7 @@ class Traced:
         if name in graph.by_name:
             raise InputError(f'the model has a "{name}" already', hint='give this one a "name" key')
         if not self.outputs:
-            raise InputError(f"the model returns no prediction for {layer.type_name} to judge")
+            raise InputError(f"the model returns no prediction for {layer.type_name} to read")
         prediction, shape = next(iter(self.outputs.items()))
         inputs = (prediction, "y")[: layer.arity[1]]
         node = Node(name, layer, inputs, channels="first" if len(shape) > 2 else "last")

@@ -110,7 +110,9 @@ class _PhaseTranslator:
         sources = self._sources(ctx, steps)
         if mapped is not None:
             if layer.pop("param"):
-                request.note(f"{subject(layer)} is mapped, so its params are ours", layer.position)
+                request.note(
+                    f"{subject(layer)} is mapped, so its params are ignored", layer.position
+                )
             layer.skip()
             result: Value | None = ctx.add(mapped, *sources)
         else:

@@ -131,7 +131,7 @@ class ParamTranslator:
             options.put("init", init, param.at("init"))
         elif not self._loaded:
             cause = (
-                f'param "{param.name}" has no init; unless --weights has it, it starts as ours do'
+                f'param "{param.name}" has no init; unless --weights has it, it gets the default'
             )
             self._request.note(cause, param.position)
         for key, name in (("lr_mult", "lr_scale"), ("decay_mult", "wd_scale")):
