@@ -23,7 +23,7 @@ _warned: set[str] = set()
 
 @contextmanager
 def compilation_cache() -> Iterator[None]:
-    """Enable JAX's on-disk compilation cache, in the user's own folder if JAX has one set.
+    """Enable JAX's on-disk compilation cache, in singax's cache folder unless the user has set one.
 
     JAX warns about every entry that it cannot read or write, and never replaces a damaged one,
     which a kill during a write can leave. Here only the first failure is logged, and damaged

@@ -114,7 +114,7 @@ def arrange(figures: Sequence[Figure], leaving: Collection[str], padding: float 
 
 
 def _assign_rows(figures: Sequence[Figure], inlets: list[_Vertex]) -> list[_Vertex]:
-    """Put each figure one row below its last input, or a source one above its first reader."""
+    """Assign each figure a row: below its lowest input, or if it has none, above its first reader."""
     row_of = {value: 0 for vertex in inlets for value in vertex.figure.outlets}
     vertices = []
     first_read: dict[str, int] = {}

@@ -101,7 +101,7 @@ def _path_or_url(folder: RunFolder) -> Path | str:
 
 
 def _inference_job(stored: JobLike, overrides: Overrides) -> Job:
-    """Read a stored job without its ``cluster`` section, which describes the training machines."""
+    """Read a stored job for inference: of its ``cluster`` settings, only ``device: cpu`` is kept."""
 
     def read(problems: Problems) -> Table:
         document = job_document(stored, problems)

@@ -100,7 +100,7 @@ def _differences_section(runs: Mapping[str, RunView], names: Mapping[str, Markup
 
 
 def _really_differs(name: str, values: Mapping[str, list[str]]) -> bool:
-    """Whether a setting's values differ, and not only because its layer or updater does.
+    """Whether runs differ in a setting, other than through a different type of layer or updater.
 
     Where a run lacks a layer or has another type of updater, the ``type`` key already shows that.
     """

@@ -19,7 +19,7 @@ MAX_MISTAKES = 18
 
 
 def supervised_outputs(model: SavedModel) -> dict[str, tuple[str, Head]]:
-    """For each target field, the output that predicts it and its head; of several, the last."""
+    """Map each target field to the last output of the net that predicts it, with its `Head`."""
     resolve = model.net.phases["test"].plain
     found = ((resolve(name), head_of(model.net, name)) for name in model.net.predictions())
     return {head.target: (edge, head) for edge, head in found if head.target}

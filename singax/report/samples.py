@@ -101,7 +101,7 @@ def _gallery(images: np.ndarray, labels: list[str], versions: list[str]) -> Mark
 
 
 def _rbm_reconstruction(subset: EvalSubset, top: Node) -> tuple[np.ndarray, str]:
-    """Pass the top RBM's reconstruction down the stack; also name the lowest RBM's input."""
+    """Reconstruct the input of a stack of RBMs from its top. Returns that and the input's name."""
     model, node = subset.model, top
     output, by_name = subset.edge(f"{top.name}:1"), model.net.phases["test"].by_name
     while (below := by_name.get(node.inputs[0])) and isinstance(below.layer, Rbm):

@@ -208,7 +208,7 @@ class Checkpoints:
         """Publish a written checkpoint. On a local disk, Orbax has done so by renaming its folder."""
 
     def _prune(self, keep: int, best: int | None) -> None:
-        """Delete all checkpoints but the newest ``keep`` and those that they name as the best."""
+        """Delete old checkpoints, sparing the newest ``keep`` and the best one as of each of those."""
         steps = self.steps()
         kept = {*steps[:keep], best}
         # A run that falls back to an older checkpoint needs the best one as of that step.

@@ -80,7 +80,7 @@ class Capture:
         return value
 
     def symbol(self, tensor: TensorBase) -> Symbol:
-        """The symbol of a tensor's current value."""
+        """The `Symbol` that stands for a tensor in the trace. Raises if an earlier trace made it."""
         if tensor._value.is_concrete:
             return Symbol(tensor._value, "unbatched", tensor=tensor)
         if tensor._value not in self._symbols:

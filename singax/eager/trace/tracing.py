@@ -184,7 +184,7 @@ def _add_objective(scalars: Sequence[Symbol], translator: Translator, problems: 
 
 @contextmanager
 def _reporting_at(step: Step, translator: Translator, problems: Problems) -> Iterator[None]:
-    """Give new nodes the step's line of code, and collect errors with that line."""
+    """Attribute the nodes and errors of a ``with`` block to the user's line that ran ``step``."""
     translator.builder.position = step.position
     with problems.gather(step.position, f"{step.operation.name} cannot be traced here"):
         yield

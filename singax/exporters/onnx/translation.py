@@ -126,7 +126,7 @@ def _unsupported(what: str, aval: Any, operands: Iterable[View]) -> View:
 
 
 def _assign_scope(results: Iterable[View], scope: str) -> None:
-    """Label with a layer's name the tensors behind ``results`` that no earlier layer made."""
+    """Record a layer's name on the tensors that ``results`` depend on, unless they have one already."""
     stack = [result.tensor for result in results]
     while stack:
         if (tensor := stack.pop()).scope is None:

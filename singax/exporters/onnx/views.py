@@ -43,7 +43,7 @@ class View:
         return self.order.index(axis)
 
     def in_tensor_order(self, per_axis: Sequence[Any]) -> list[Any]:
-        """Reorder one value for each axis of the array to the tensor's order of axes."""
+        """Permute per-axis values, such as sizes, from JAX's order of axes to the ONNX tensor's."""
         return [per_axis[axis] for axis in self.order]
 
     def compact(self, order: Iterable[int] | None = None) -> Tensor:

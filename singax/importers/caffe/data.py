@@ -287,7 +287,7 @@ def _dummy_data(layer: Message, request: ImportRequest) -> DataFeed:
 
 
 def _per_top(layer: Message, values: Sequence[Any], name: str) -> Sequence[Any]:
-    """The values of a field that is given once for all tops, or once for each, as one for each."""
+    """Expand a repeated field to one value for each top. A single value applies to all tops."""
     if len(values) not in (1, len(layer.top)):
         raise InputError(f"it has {len(layer.top)} tops; give {name} once, or once for each")
     return values if len(values) > 1 else [values[0]] * len(layer.top)

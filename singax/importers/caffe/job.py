@@ -115,7 +115,7 @@ def _data_layers(layers: Layers, request: ImportRequest) -> list[Message]:
 def _with_data_layers(
     training: Layers, tests: Mapping[str, Layers], request: ImportRequest
 ) -> tuple[Layers, Layers, Mapping[str, Layers]]:
-    """Let a phase that has no data layer use the other's.
+    """If only one of Caffe's TRAIN and TEST phases has data layers, let both use them.
 
     Returns:
         The training layers, the test phase's layers, and the test nets that have data to run on.

@@ -83,9 +83,10 @@ def _rule_for_mapping(target: str) -> Rule:
 
 
 def _options_from_file(ctx: LayerContext, *, replaced: bool) -> dict[str, Any]:
-    """A mapped layer's options, from its unknown blocks and its Python ``param_str``.
+    """Read the options of a ``--map-layer`` layer from its custom blocks and its ``param_str``.
 
-    They are dropped, with a note, if the options of ``--map-layer`` have ``replaced`` them.
+    Args:
+        replaced: Whether ``--map-layer`` gives options too. If so, the file's are dropped with a note.
     """
     layer, settings = ctx.layer, dict[str, Any]()
     blocks = [entry for entry in layer.unknown if isinstance(entry.value, tuple)]

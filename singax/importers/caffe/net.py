@@ -114,7 +114,7 @@ def _use_weights_of(first: Table, entry: Table) -> None:
 def _in_running_order(
     merged: Sequence[MergedEntry], nodes: Mapping[Phase, Sequence[EmittedNode]]
 ) -> list[MergedEntry]:
-    """Order the entries by the first phase, with a later phase's own after their predecessors."""
+    """Sort entries as the first phase runs them. Any other goes after the one before it in its phase."""
     by_key = {(phase, one.entry["name"]): one for one in merged for phase in one.phases}
     ordered: list[MergedEntry] = []
     for phase, emitted_nodes in nodes.items():

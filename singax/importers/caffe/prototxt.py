@@ -72,7 +72,7 @@ class NetDefinition:
     layers: tuple[Message, ...]
 
     def select(self, state: NetState) -> tuple[Message, ...]:
-        """The layers whose rules admit ``state``, to which the net's own stages are added."""
+        """The layers whose ``include`` and ``exclude`` rules admit ``state`` plus the net's stages."""
         level = self.state.level if state.level is None else state.level
         merged = NetState(state.phase, level, self.state.stages + state.stages)
 

@@ -23,7 +23,7 @@ class _Operand(NamedTuple):
 
     @property
     def fits_on_left(self) -> bool:
-        """Whether its last axis is contracted, so that as the left factor it needs no transpose."""
+        """Whether the operand's last axis is contracted, so it needs no transpose as the left factor."""
         nontrivial = [axis for axis in self.x.order if self.x.shape[axis] != 1]
         return not self.x.is_constant and any(axis in self.contracting for axis in nontrivial[-1:])
 
@@ -31,7 +31,7 @@ class _Operand(NamedTuple):
         return tuple(self.x.shape[axis] for axis in axes)
 
     def places(self, first: int) -> list[int]:
-        """The axes of the result that its free axes become, given that they begin at ``first``."""
+        """The axes of the product that the operand's free axes become, counting from ``first``."""
         return [first + sorted(self.free).index(axis) for axis in self.free]
 
 

@@ -139,5 +139,5 @@ def _swap_time_and_batch(ctx: LayerContext, value: Value, role: str | None) -> V
 
 
 def _given_fillers(p: Message, **fields: str) -> dict[str, Message]:
-    """The fillers that the file sets, by parameter. The others' defaults are singax's too."""
+    """The fillers that the file sets, by parameter. For the rest, singax's defaults equal Caffe's."""
     return {name: p[field] for name, field in fields.items() if p.has(field)}
