@@ -78,10 +78,7 @@ def prepare_run(job: Job, lock: FolderLock, group: ProcessGroup) -> PreparedJob:
     prepared, shared = None, None
     with group.propagate_errors():
         if group.is_primary:
-            earlier = _earlier_run(job, lock)
-            schema = Schema.from_json(earlier.schema) if earlier else None
-            kernels = earlier.kernels if earlier else {}
-            prepared = prepare(job, schema=schema, pinned=kernels, processes=group.size)
+            prepared, kernels = _prepare_primary(job, lock, group.size)
             if group.size == 1:
                 return prepared
             data = prepared.data
@@ -108,12 +105,21 @@ def find_resume_point(prepared: PreparedJob, lock: FolderLock, group: ProcessGro
     return start if start and group.size == 1 else _broadcast(start, lock.folder, group)
 
 
-def _earlier_run(job: Job, lock: FolderLock) -> Manifest | None:
-    """The manifest of the run that ``job`` resumes, if there is one. Its folder is then locked."""
-    if lock.folder is None:
-        return None
-    lock.folder.check_usable()
-    return _read_run(job, lock.acquire())[0] if lock.folder.started else None
+def _prepare_primary(
+    job: Job, lock: FolderLock, processes: int
+) -> tuple[PreparedJob, dict[str, str]]:
+    """The prepared job and the kernels that it must repeat. A run that resumes is locked first."""
+    folder = lock.folder
+    if folder:
+        folder.check_usable()
+    if not (folder and folder.started):
+        prepared = prepare(job, processes=processes)
+        # Opening the data can take long enough for another process to train in the folder.
+        if not (folder and folder.started):
+            return prepared, {}
+    manifest, _ = _read_run(job, lock.acquire())
+    schema, kernels = Schema.from_json(manifest.schema), manifest.kernels
+    return prepare(job, schema=schema, pinned=kernels, processes=processes), kernels
 
 
 def _read_run(job: Job, folder: RunFolder) -> tuple[Manifest, Job]:

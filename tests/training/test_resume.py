@@ -18,6 +18,7 @@ from small_jobs import (
 
 import singax
 from singax.runs.folder import RunFolder
+from singax.training import resume
 
 
 @pytest.fixture(scope="module")
@@ -164,6 +165,20 @@ def test_a_run_records_its_kernels_and_a_resume_repeats_them():
         )
         train(path)
     assert manifest.kernels in pinned
+
+
+def test_a_run_that_began_while_the_data_was_opened_is_resumed_with_its_kernels(monkeypatch):
+    path, prepare, pinned = write_job(), resume.prepare, []
+    train(path, "other", callbacks=[StopAt(3)])
+
+    def overtaken(job, **options):
+        shutil.copytree("other", "run", dirs_exist_ok=True)
+        pinned.append(options.get("pinned"))
+        return prepare(job, **options)
+
+    monkeypatch.setattr(resume, "prepare", overtaken)
+    assert train(path, callbacks=[StopAt(4)]).summary.resumed_from == 3
+    assert pinned[-1] and pinned[-1] == RunFolder("other").manifest().kernels
 
 
 def test_a_full_disk_is_a_clear_failure_that_keeps_the_earlier_checkpoints(straight, monkeypatch):
