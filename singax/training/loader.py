@@ -64,7 +64,7 @@ class Loader:
             transfer: Let that thread also copy each batch to the devices, where a copy is needed.
         """
         dataset, names, placement = self._dataset, self.fields, self._placement
-        if self.data_on_device:
+        if self.device_data:  # loaded here, so that a failure comes before the run has begun
             numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
             dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
         own = placement.local_rows(self._batch_size)

@@ -9,6 +9,7 @@ from small_jobs import JOB, arrays, assert_close, blobs, records, saved_steps, t
 import singax
 from singax.runs.folder import RunFolder
 from singax.training.console import progress_display
+from singax.training.loader import Loader
 
 
 class Watcher(singax.Callback):
@@ -122,6 +123,16 @@ def test_how_a_batch_is_computed_changes_only_the_rounding(change):
     assert_close(changed.params, whole.params)
     for ours, theirs in zip(records("changed"), records("whole"), strict=True):
         assert_close(ours["metrics"], theirs["metrics"])
+
+
+def test_data_that_cannot_be_put_on_the_device_fails_before_the_run_begins(monkeypatch):
+    def unreadable(loader):
+        raise singax.InputError("row 3 is damaged")
+
+    monkeypatch.setattr(Loader, "device_data", property(unreadable))
+    with pytest.raises(singax.InputError, match="row 3"):
+        train(write_job(), overrides={"train.data_on_device": True})
+    assert not RunFolder("run").exists
 
 
 def test_there_is_one_trace_for_training_and_one_for_evaluation():
