@@ -4,6 +4,7 @@ import ast
 import configparser
 import graphlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -54,14 +55,26 @@ def test_modules_are_imported_by_name_only_where_that_is_the_point(syntax):
         for name, nodes in syntax.items()
         for node in nodes
         if {getattr(node, field, None) for field in ("attr", "id", "name")}
-        & {"import_module", "__import__"}
+        & {"import_module", "__import__", "resolve_name"}
     }
     # The lazy public names, optional dependencies, and --plugin.
     assert found == {"singax/__init__.py", "singax/base/errors.py", "singax/cli/app.py"}
 
 
+def test_no_part_of_singax_is_imported_as_an_optional_dependency(syntax):
+    modules = [
+        ast.unparse(node.args[0])
+        for nodes in syntax.values()
+        for node in nodes
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("import_extra")
+    ]
+    assert modules and [module for module in modules if "singax" in module] == []
+
+
 def test_one_file_uses_the_private_parts_of_jax(syntax):
-    def imported(node):
+    def used(node):
+        if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            return [f"{node.value.id}.{node.attr}"]
         if isinstance(node, ast.ImportFrom):
             return [f"{node.module}.{alias.name}" for alias in node.names]
         return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
@@ -70,7 +83,7 @@ def test_one_file_uses_the_private_parts_of_jax(syntax):
         name
         for name, nodes in syntax.items()
         for node in nodes
-        if any(module.startswith(("jax._", "jaxlib._")) for module in imported(node))
+        if any(re.match(r"jax(lib)?\._(?!_)", dotted) for dotted in used(node))
     }
     assert found == {"singax/distributed/jax_internals.py"}
 
