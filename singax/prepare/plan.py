@@ -21,12 +21,12 @@ log = logging.getLogger("singax")
 
 
 def with_plan(
-    job: Job, net: Net, everything: Mesh, pinned: Mapping[str, str] | None
+    job: Job, net: Net, available: Mesh, pinned: Mapping[str, str] | None
 ) -> tuple[Job, Net, Mesh]:
-    """Resolve ``mesh: auto``: the job, net and mesh of the best plan for ``everything``."""
-    devices = list(everything.devices.flat)
+    """Resolve ``mesh: auto``: the job, net and mesh of the best plan for the available devices."""
+    devices = list(available.devices.flat)
     shared = 1 if devices[0].platform == "cpu" else len(devices)
-    memory = job.cluster.memory or memory_bytes(everything) // shared
+    memory = job.cluster.memory or memory_bytes(available) // shared
     job = planned(job, plan := plan_job(job, net, len(devices), memory))
     axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
     mesh = build_mesh(devices, axes, len({device.process_index for device in devices}))

@@ -84,7 +84,7 @@ class LayerInput(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LayerProfile:
+class LayerWorkload:
     """A layer's FLOPs and array sizes for a whole batch, which do not depend on the mesh.
 
     Attributes:
@@ -138,7 +138,7 @@ class CostModel:
         devices = self.data * self.model
         return Layout(self.data if self.rows % devices else devices)
 
-    def cost(self, layer: LayerProfile, partition: Partition, inputs: Sequence[Partition]) -> Cost:
+    def cost(self, layer: LayerWorkload, partition: Partition, inputs: Sequence[Partition]) -> Cost:
         """A layer's cost on one device, given its partition and those of the layers that it reads."""
         own = self.layout(partition)
         compute = Cost(layer.flops / own.parts, memory=layer.activation_bytes / own.parts)
@@ -148,7 +148,7 @@ class CostModel:
         ]
         return total([compute, self._internal(layer, own), self._weights(layer, own), *resharding])
 
-    def _resharding(self, layer: LayerProfile, x: LayerInput, held: Layout, own: Layout) -> Cost:
+    def _resharding(self, layer: LayerWorkload, x: LayerInput, held: Layout, own: Layout) -> Cost:
         """The cost of bringing an input from the layout ``held``, and sending its gradient back."""
         # A tensor-parallel layer reads every feature, and has a partial sum of each gradient.
         gathers = own.features > 1 and layer.width > 0
@@ -164,14 +164,14 @@ class CostModel:
         copy = x.size / wanted.parts if forward and layer.width else 0
         return Cost(0, x.size * sum(shares), sum(share > 0 for share in shares), copy)
 
-    def _internal(self, layer: LayerProfile, own: Layout) -> Cost:
+    def _internal(self, layer: LayerWorkload, own: Layout) -> Cost:
         """The cost of the collectives inside a tensor-parallel layer, forward and backward."""
         if own.features == 1 or not (layer.inner_steps or layer.mixes_features):
             return Cost()
         share = _ring(own.features) / (own.parts if layer.mixes_features else own.rows)
         return Cost(0, 2 * share * layer.output_bytes, 2 * max(layer.inner_steps, 1))
 
-    def _weights(self, layer: LayerProfile, own: Layout) -> Cost:
+    def _weights(self, layer: LayerWorkload, own: Layout) -> Cost:
         """The cost of storing a layer's parameters, all-reducing their gradients, and FSDP's gather."""
         weights, trained = layer.weight_bytes / own.features, layer.trained_bytes / own.features
         shards = self.data * self.model // own.features if self.shard_state else 1
@@ -186,15 +186,15 @@ def _ring(devices: int) -> float:
     return 1 - 1 / devices
 
 
-def profile_layers(net: Net, stages: int) -> list[LayerProfile]:
-    """A `LayerProfile` for each layer that a training step runs, in order of execution."""
+def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
+    """A `LayerWorkload` for each layer that a training step runs, in order of execution."""
     signatures = net.signatures["train"]
     graph = remove_dead_layers(replace(net.phases["train"], outputs=tuple(net.metrics("train"))))
     indices = stage_indices(net, stages)
     placed = spell_out_placement(graph, signatures)
     stage_of = {node.name: indices.get(node.stage or 0, 0) for node in placed}
     kept, value_bytes = _kept_outputs(net), 4 if net.precision == "f32" else 2
-    with_gradient, counted, profiles = set[str](), set[str](), []
+    with_gradient, counted, workloads = set[str](), set[str](), []
     for node in graph:
         signature, stage = signatures[node.name], stage_of[node.name]
         inputs = []
@@ -212,7 +212,7 @@ def profile_layers(net: Net, stages: int) -> list[LayerProfile]:
             with_gradient.add(node.name)
         output_bytes = value_bytes * _size(signature.outputs)
         field_bytes = 4 * _size([net.fields[name] for name in fields])
-        profile = LayerProfile(
+        workload = LayerWorkload(
             node,
             stage,
             tuple(inputs),
@@ -226,8 +226,8 @@ def profile_layers(net: Net, stages: int) -> list[LayerProfile]:
             inner_steps=_inner_steps(signature),
             mixes_features=node.layer.moves_only and not used and _changes_features(signature),
         )
-        profiles.append(profile)
-    return profiles
+        workloads.append(workload)
+    return workloads
 
 
 def feature_width(node: Node, signature: Signature) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from singax.graph.node import Partition
-from singax.sharding.costs import Cost, CostModel, LayerProfile
+from singax.sharding.costs import Cost, CostModel, LayerWorkload
 
 BEAM_WIDTH = 32
 """The search is exact up to this many states after a layer; beyond that it keeps the cheapest."""
@@ -24,7 +24,7 @@ _State: TypeAlias = tuple[Partition, ...]
 class LayerPlan(NamedTuple):
     """The partition chosen for one layer, and what the layer then costs each device."""
 
-    layer: LayerProfile
+    layer: LayerWorkload
     partition: Partition
     cost: Cost
 
@@ -39,7 +39,7 @@ class _Transition(NamedTuple):
         added: The number of live values that it appends, all with its own partition.
     """
 
-    layer: LayerProfile
+    layer: LayerWorkload
     inputs: list[int | None]
     tie: int | None
     kept: list[int]
@@ -54,7 +54,7 @@ class PartitionSearch:
             Those must take the same partition.
     """
 
-    def __init__(self, layers: Sequence[LayerProfile], ties: Mapping[str, str]) -> None:
+    def __init__(self, layers: Sequence[LayerWorkload], ties: Mapping[str, str]) -> None:
         self._transitions = list(_transitions(layers, ties))
         self._mesh: CostModel | None = None
         self._cache: dict[tuple[Any, ...], LayerPlan] = {}
@@ -99,13 +99,13 @@ class PartitionSearch:
             yield self._cache[key]
 
 
-def _transitions(layers: Sequence[LayerProfile], ties: Mapping[str, str]) -> Iterator[_Transition]:
+def _transitions(layers: Sequence[LayerWorkload], ties: Mapping[str, str]) -> Iterator[_Transition]:
     """Work out which values are live at each layer, and where they stand in the search state."""
 
-    def tie(layer: LayerProfile) -> tuple[str, str]:
+    def tie(layer: LayerWorkload) -> tuple[str, str]:
         return "tie", ties.get(layer.node.name, layer.node.name)
 
-    def reads(layer: LayerProfile) -> list[tuple[str, str]]:
+    def reads(layer: LayerWorkload) -> list[tuple[str, str]]:
         return [("edge", x.edge) for x in layer.inputs]
 
     last_use = {key: i for i, layer in enumerate(layers) for key in [*reads(layer), tie(layer)]}
