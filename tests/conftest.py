@@ -33,6 +33,7 @@ ALLOWED_SKIPS = {
     "PyTorch is not installed",
     "`singax check configs/resnet18.yaml` fetches the weights",
     "Fashion-MNIST is not installed",
+    "Caffe's examples are not at hand",
     "SINGA's examples are not at hand",
     "there is no C++ compiler to build the native kernels",
     "the native kernels are for the CPU",

@@ -108,6 +108,8 @@ def test_the_readme_shows_the_job_that_its_command_trains():
     assert yaml.safe_load(shown) == yaml.safe_load((ROOT / job).read_text())
 
 
+@pytest.mark.optimized
+@pytest.mark.slow
 def test_the_readmes_command_reaches_the_accuracy_that_it_states(in_the_clone):
     arguments, accuracy = readme_training_command()
     assert cli_json(*arguments)["metrics"]["test"]["accuracy"] > accuracy - 0.01
@@ -142,6 +144,7 @@ def test_the_readmes_commands_run():
     assert "setosa" in Path("report.html").read_text() and Path("model.onnx").exists()
 
 
+@pytest.mark.slow
 def test_the_library_guide_runs(in_the_clone):
     assert follow("docs/library.md")["run"].path == Path("runs/student").absolute()
 
@@ -152,6 +155,7 @@ def test_the_jobs_page_overrides_an_inherited_job():
     assert (job.train.epochs, job.train.steps, job.train.batch_size) == (None, 2000, 32)
 
 
+@pytest.mark.slow
 def test_the_pages_on_runs_reports_and_debugging_can_be_followed():
     write_job()
     follow("docs/runs.md")
@@ -192,6 +196,7 @@ def test_the_drawing_page_makes_its_own_picture(in_the_clone):
     assert Path("siamese.svg").read_bytes() == (ROOT / "docs/images/siamese.svg").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_csv_recipe_labels_new_customers():
     follow("docs/how-to/csv.md")
     results = cli_json("eval", "runs/churn")
@@ -201,6 +206,7 @@ def test_the_csv_recipe_labels_new_customers():
     assert {row["customer"]: row["class"] for row in rows} == {"N1": "left", "N2": "stayed"}
 
 
+@pytest.mark.slow
 def test_the_images_recipe_labels_new_files():
     follow("docs/how-to/images.md")
     assert cli_json("eval", "runs/pictures")["metrics"]["test"]["accuracy"] > 0.9
@@ -208,6 +214,7 @@ def test_the_images_recipe_labels_new_files():
     assert labels == {"zero.png": "zero", "one.png": "one", "two.png": "two"}
 
 
+@pytest.mark.slow
 def test_the_custom_layers_learn_a_quantile_as_a_plugin_and_from_python(monkeypatch):
     page = "docs/how-to/custom-layer.md"
     (module, data, program), (job,) = examples(page, "python"), examples(page, "yaml")
@@ -231,6 +238,7 @@ def test_the_custom_layers_learn_a_quantile_as_a_plugin_and_from_python(monkeypa
     assert np.ptp(variables["run"].params["snake.a"]) > 0
 
 
+@pytest.mark.slow
 def test_the_training_loop_recipe_learns_weights_that_a_job_can_start_from(in_the_clone):
     results = follow("docs/how-to/training-loop.md")["results"]
     assert results["accuracy"] > 0.95

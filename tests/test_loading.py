@@ -36,6 +36,8 @@ PREPARED = (IMAGES - 90.0) * 0.01
 FROZEN = ("--weights", "net.caffemodel", "--set", "updater.lr=1e-30", "--out", "run")
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not CORPUS.is_dir(), reason="Caffe's examples are not at hand")
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("*.prototxt")), ids=lambda path: path.stem)
 def test_each_of_caffes_examples_passes_check_without_its_data(path):
     if "--input-shape" in (result := cli("check", path)).stderr:
@@ -210,6 +212,7 @@ def test_our_own_jobs_load_without_protobuf():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
+@pytest.mark.slow
 def test_damaged_files_give_a_job_or_an_input_error():
     solver = write_project(net=NET.replace("mean_value: 90", 'mean_file: "mean"'))
     write_mean("mean", np.zeros((3, 4, 5)))
@@ -225,14 +228,15 @@ def test_damaged_files_give_a_job_or_an_input_error():
         b"crop_size: 9",
         b"\n",
     ]
-    for _ in range(int(os.environ.get("SINGAX_FUZZ_TURNS", 100))):
+    turns = int(os.environ.get("SINGAX_FUZZ_TURNS", 100))
+    for _ in range(turns):
         file = [solver, Path("models/net.prototxt")][random.integers(2)]
         whole = file.read_bytes()
         file.write_bytes(mutated(whole, random, words))
         with suppress(singax.InputError):
             jobs += bool(singax.load_job(solver))
         file.write_bytes(whole)
-    assert jobs
+    assert 0 < jobs < turns
 
 
 @pytest.mark.parametrize("x", [IMAGES, RGB], ids=["first", "last"])
@@ -257,6 +261,7 @@ def test_the_markers_of_a_merge_are_recognised():
     assert "resolve the conflict" in refusal(singax.load_job, net)
 
 
+@pytest.mark.slow
 def test_a_plain_job_loads_and_trains_without_the_importers():
     write_job()
     write("other.yaml", "data: {train: {type: npz, path: test.npz}}")

@@ -53,6 +53,7 @@ def flax_shapes(name):
     return shapes, jax.tree.map(lambda x: np.ones(x.shape, x.dtype), others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_flax_has_as_many_parameters(name):
     shapes, _ = flax_shapes(name)
@@ -65,6 +66,7 @@ def test_torch_has_as_many_parameters(name):
     assert stored("benchmark_sizes")[name] - second_biases == parameter_count(name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMPARABLE_BENCHMARKS)
 def test_flax_gives_the_same_loss_from_the_same_weights(name):
     shapes, statistics = flax_shapes(name)

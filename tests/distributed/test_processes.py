@@ -177,6 +177,7 @@ def test_a_mistake_is_shown_once_and_not_tried_again():
     assert done.stderr.count("does not divide") == 1 and not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_processes_started_by_hand_print_one_json_object_between_them():
     words = [str(write_job()), "--json"]

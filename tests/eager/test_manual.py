@@ -19,7 +19,6 @@ def test_the_examples_run(page):
 
 
 def test_the_reference_is_up_to_date():
-    pytest.importorskip("flax")
     script = runpy.run_path(str(ROOT / "scripts/api-reference"))
     assert script["page"]() == (ROOT / "docs/api.md").read_text("utf-8"), (
         "run scripts/api-reference"

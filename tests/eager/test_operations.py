@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from layers.calling import quick_jit
 
 from singax import autograd, tensor
 from singax import tensor as T
@@ -116,7 +115,7 @@ def parameters(arrays):
 @pytest.mark.parametrize("name", CASES)
 def test_values_follow_numpy_and_gradients_jax(name, training):
     ours, formula, *shapes = CASES[name]
-    slopes = quick_jit(jax.grad(lambda xs, weights: (formula(jnp, *xs) * weights).sum()))
+    slopes = jax.jit(jax.grad(lambda xs, weights: (formula(jnp, *xs) * weights).sum()))
     for seed in range(5):
         rng = np.random.default_rng(seed)
         arrays = [rng.normal(size=shape).astype(np.float32) for shape in shapes]
@@ -130,6 +129,7 @@ def test_values_follow_numpy_and_gradients_jax(name, training):
             np.testing.assert_allclose(found[operand], slope, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_program_with_fan_out_sharing_and_broadcasting(seed, training):
     rng = np.random.default_rng(seed)
@@ -144,7 +144,7 @@ def test_a_random_program_with_fan_out_sharing_and_broadcasting(seed, training):
 
     operands = parameters(arrays)
     pairs = list(autograd.backward(program(operands, tensor.tanh, tensor.sum)))
-    slopes = quick_jit(jax.grad(lambda xs: program(xs, jnp.tanh, jnp.sum)))(arrays)
+    slopes = jax.jit(jax.grad(lambda xs: program(xs, jnp.tanh, jnp.sum)))(arrays)
     assert len(pairs) == 4
     for operand, slope in zip(operands, slopes, strict=True):
         np.testing.assert_allclose(dict(pairs)[operand], slope, rtol=1e-4, atol=1e-4)
@@ -163,7 +163,7 @@ def test_an_image_is_channel_first_whichever_way_it_is_stored(training):
     y = formula(T, stored_last, gain, T.concatenate)
     np.testing.assert_allclose(y, formula(np, *arrays, np.concatenate), rtol=1e-5)
     found = autograd.gradients(T.sum(y * y))
-    slopes = quick_jit(jax.grad(lambda xs: (formula(jnp, *xs, jnp.concatenate) ** 2).sum()))(arrays)
+    slopes = jax.jit(jax.grad(lambda xs: (formula(jnp, *xs, jnp.concatenate) ** 2).sum()))(arrays)
     for operand, slope in zip(operands, slopes, strict=True):
         np.testing.assert_allclose(found[operand], slope, rtol=1e-4, atol=1e-5)
 

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import optax
 import pytest
-from layers.calling import quick_jit
 from small_jobs import refusal
 
 from singax import autograd, opt, optimizer, tensor
@@ -126,7 +125,7 @@ def test_nothing_piles_up_from_step_to_step(use):
 )
 def test_optimizers_follow_optax(ours, theirs):
     w, array, ours = parameter(1, -2), np.float32([1, -2]), ours()
-    state, update = theirs.init(array), quick_jit(theirs.update)
+    state, update = theirs.init(array)(theirs.update)
     for _ in range(4):
         ours(tensor.sum(w * w))
         updates, state = update(2 * array, state, array)

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 import onnxruntime
 import pytest
-from layers.calling import quick_jit
 from sklearn.datasets import load_digits
 from small_jobs import ROOT, arrays, cli_json, records, refusal
 
@@ -110,6 +109,7 @@ def attention():
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [perceptron, recurrence, attention])
 def test_tensor_operations_become_layers_with_the_same_gradients(make, training):
     model = make()
@@ -123,9 +123,7 @@ def test_tensor_operations_become_layers_with_the_same_gradients(make, training)
         outputs, _ = net.apply(params, {}, batch, layers=list(traced.outputs))
         return net.loss(params, {}, batch)[0], outputs
 
-    (theirs, outputs), slopes = quick_jit(jax.value_and_grad(objective, has_aux=True))(
-        traced.params
-    )
+    (theirs, outputs), slopes = jax.jit(jax.value_and_grad(objective, has_aux=True))(traced.params)
     assert float(loss) == pytest.approx(float(theirs), rel=1e-5)
     np.testing.assert_allclose(*outputs.values(), y, rtol=1e-4, atol=1e-6)
     trained = {k: v for k, v in traced.params.items() if not net.parameters[k].frozen}
@@ -213,6 +211,7 @@ def _digits_as_fashion_mnist(tmp_path, monkeypatch):
             path.write_bytes(header + array.astype(np.uint8).tobytes())
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.usefixtures("_digits_as_fashion_mnist")
 def test_the_example_trains_and_saves_its_job(capsys):

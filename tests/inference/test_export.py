@@ -81,6 +81,7 @@ FAMILIES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_each_family_of_examples_exports_to_a_lean_graph(name):
     data, operators, transposes = FAMILIES[name]
@@ -117,6 +118,7 @@ def test_a_channel_first_net_needs_no_transpose():
     ]  # fmt: skip
 
 
+@pytest.mark.optimized
 def test_the_transforms_of_evaluation_are_inside():
     transforms = [
         {"type": "resize", "size": [10, 9]},

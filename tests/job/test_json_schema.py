@@ -18,8 +18,8 @@ def validator():
 
 
 def example(path):
-    """jsonschema tries each layer against every type, so the default tier takes only two jobs."""
-    return path if path.stem in ("digits", "resnet20") else slow(path)
+    """jsonschema tries each layer against every type, so the default tier takes only one job."""
+    return path if path.stem == "digits" else slow(path)
 
 
 @pytest.mark.parametrize(

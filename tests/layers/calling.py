@@ -1,28 +1,11 @@
 """Running one layer on arrays, without a net around it."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import yaml
 
 from singax.layers import LAYERS, Context
-
-
-@functools.cache
-def _quick_options():
-    """The cases are tiny, so nearly all of the time goes into compiling them."""
-    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
-    try:
-        jax.jit(abs, compiler_options=options)(1.0)
-    except jax.errors.JaxRuntimeError:  # XLA renames its flags now and then.
-        return {}
-    return options
-
-
-def quick_jit(function):
-    return jax.jit(function, compiler_options=_quick_options())
 
 
 def parse(text):
@@ -62,13 +45,13 @@ def run(text, *inputs, params=None, phase="test", masks=()):
 
 def compiled(text, *inputs, **settings):
     """As `run`, in one program and with the result in NumPy."""
-    return jax.device_get(quick_jit(lambda *xs: run(text, *xs, **settings))(*inputs))
+    return jax.device_get(jax.jit(lambda *xs: run(text, *xs, **settings))(*inputs))
 
 
 def measured(text, *inputs, batch_size):
     """A metric over batches as evaluation makes them: the last one is filled with padding rows."""
     layer, parts = parse(text), []
-    sums = quick_jit(lambda xs, weights: call(layer, {}, {}, xs, weights=weights)[0][0])
+    sums = jax.jit(lambda xs, weights: call(layer, {}, {}, xs, weights=weights)[0][0])
     for start in range(0, len(inputs[0]), batch_size):
         rows = np.arange(start, start + batch_size)
         batch = tuple(x.take(rows, 0, mode="wrap") for x in inputs)

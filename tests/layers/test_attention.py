@@ -1,7 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from layers.calling import parse, quick_jit, run, variables
+from layers.calling import parse, run, variables
 
 X = np.float32(np.random.default_rng(0).normal(size=(2, 5, 4)))
 
@@ -13,7 +13,7 @@ def test_float16_comes_close_to_float32_in_its_gradient():
     def total(params, x):
         return run(layer, x, params=params).sum(dtype=jnp.float32)
 
-    gradient = quick_jit(jax.grad(total, 1))
+    gradient = jax.jit(jax.grad(total, 1))
     narrow = gradient(*jax.tree.map(np.float16, (params, X)))
     assert narrow.dtype == np.float16
     np.testing.assert_allclose(narrow, gradient(params, X), atol=0.02)

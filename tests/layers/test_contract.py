@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from layers.calling import call, quick_jit, specs, variables
+from layers.calling import call, specs, variables
 from layers.definitions import DEFINITIONS
 from layers.examples import BATCH, EXAMPLES, FIRST_EXAMPLES, TIME
-from small_jobs import slow
 
 from singax.base.errors import InputError
 from singax.graph.shapes import trace_layer
@@ -42,7 +41,7 @@ class Case:
         self.state = {
             k: v if k in carried else rng.uniform(1, 2, v.shape) for k, v in state.items()
         }
-        self._compiled = quick_jit(jax.value_and_grad(self._probe, (0, 1), True, allow_int=True))
+        self._compiled = jax.jit(jax.value_and_grad(self._probe, (0, 1), True, allow_int=True))
 
     def _probe(self, params, inputs, weights, masks):
         """A number that depends on every real output value in a way of its own."""
@@ -129,6 +128,7 @@ def test_gradients_match_finite_differences(case):
             assert slope == pytest.approx((gradient * direction).sum(), rel=2 * step, abs=2 * step)
 
 
+@pytest.mark.slow
 @over(FIRST_EXAMPLES.values())
 def test_eager_equals_jit(case):
     params, state, inputs = jax.device_put((case.params, case.state, case.inputs))
@@ -136,7 +136,8 @@ def test_eager_equals_jit(case):
     case.assert_close(case.results(outputs), case.results(case.outputs()))
 
 
-@over([e if FIRST_EXAMPLES[e.type] is e else slow(e) for e in EXAMPLES])
+@pytest.mark.slow
+@every_example
 def test_bfloat16_stays_bfloat16_and_comes_close(case):
     def cast(arrays, dtype):
         return jax.tree.map(lambda x: x if x.dtype.kind == "i" else x.astype(dtype), arrays)
@@ -146,7 +147,7 @@ def test_bfloat16_stays_bfloat16_and_comes_close(case):
     params, inputs = cast(narrow, np.float64)
     expected = case.results(case.outputs(params=params, inputs=inputs, masks=masks))
     with jax.enable_x64(False):
-        function = quick_jit(lambda p, xs: call(case.layer, p, state, xs, case.phase, masks)[0])
+        function = jax.jit(lambda p, xs: call(case.layer, p, state, xs, case.phase, masks)[0])
         outputs = jax.device_get(function(*narrow))
     if not isinstance(case.layer, Metric) and case.example.type != "one_hot":
         assert {y.dtype.name for y in outputs} <= {"bfloat16", "int32"}

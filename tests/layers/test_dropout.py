@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from layers.calling import compiled, parse, quick_jit, run
+from layers.calling import compiled, parse, run
 
 from singax.base.errors import InputError
 from singax.layers import Context
@@ -14,7 +14,7 @@ def test_each_output_is_zero_or_doubled_and_so_is_its_gradient():
         y = run("dropout, rate: 0.5", x, phase="train")
         return y.sum(), y
 
-    gradient, y = jax.device_get(quick_jit(jax.grad(dropped, has_aux=True))(X))
+    gradient, y = jax.device_get(jax.jit(jax.grad(dropped, has_aux=True))(X))
     assert set((y / X).ravel()) == {0, 2}
     np.testing.assert_array_equal(gradient, y / X)
 
@@ -27,7 +27,7 @@ def test_rate_is_the_share_that_is_dropped():
 
 
 def test_a_row_is_dropped_by_its_place_in_the_global_batch():
-    @quick_jit
+    @jax.jit
     def dropped(rows):
         context = Context("train", lambda: jax.random.key(0), rows=rows)
         return parse("dropout")({}, {}, (X.repeat(2, 0),), context)[0][0]

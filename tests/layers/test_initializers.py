@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 import yaml
-from layers.calling import compiled, quick_jit
+from layers.calling import compiled
 
 from singax.base.errors import InputError
 from singax.layers import INITIALIZERS
@@ -12,7 +12,7 @@ FILTER = (3, 2, 50, 100)  # fan in 300, fan out 600
 
 def draw(text, shape=FILTER):
     initializer = INITIALIZERS.parse(yaml.safe_load(f"{{type: {text}}}"))
-    values = quick_jit(lambda: initializer(jax.random.key(0), shape))()
+    values = jax.jit(lambda: initializer(jax.random.key(0), shape))()
     assert (values.shape, values.dtype) == (shape, np.float32)
     return np.asarray(values)
 

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from layers.calling import measured, parse, quick_jit, run, specs
+from layers.calling import measured, parse, run, specs
 
 from singax.layers import Indices
 
@@ -12,7 +12,7 @@ def total_and_gradient(layer, prediction, *others, masks=()):
         sums = run(layer, prediction, *map(np.asarray, others), masks=masks)
         return sums["total"], sums
 
-    gradient, sums = quick_jit(jax.grad(total, has_aux=True))(np.float32(prediction))
+    gradient, sums = jax.jit(jax.grad(total, has_aux=True))(np.float32(prediction))
     return parse(layer).value(sums), np.asarray(gradient)
 
 
@@ -75,7 +75,7 @@ def test_a_nan_target_in_the_padding_reaches_no_gradient():
 )
 def test_a_loss_says_how_to_present_its_prediction(layer, kind, shown):
     assert parse(layer).predicts == kind
-    readout = quick_jit(parse(layer).readout)
+    readout = jax.jit(parse(layer).readout)
     np.testing.assert_allclose(readout(jnp.array([0, np.log(3)])), shown, rtol=1e-6)
 
 

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from layers.calling import call, compiled, parse, quick_jit, specs, variables
+from layers.calling import call, compiled, parse, specs, variables
 
 from singax.base.errors import InputError
 from singax.compiler import Net
@@ -25,7 +25,7 @@ def loss(net, batch):
     rng = np.random.default_rng(1)
     params = {name: np.float32(rng.normal(0, 0.5, p.shape)) for name, p in net.parameters.items()}
     state = {name: np.ones(s.shape, "f") for name, s in net.state.items() if not s.carry}
-    return float(quick_jit(lambda batch: net.loss(params, state, batch)[0])(batch))
+    return float(jax.jit(lambda batch: net.loss(params, state, batch)[0])(batch))
 
 
 def test_a_token_tagger_has_the_same_loss_alone_and_padded():
@@ -82,7 +82,7 @@ def test_positions_are_not_taken_for_classes():
 def test_the_mask_ends_with_the_time_axis_even_if_the_sizes_agree(layer):
     x = np.ones((1, 4) if layer in ("flatten", "dense, units: 4") else (1, 4, 4), "f")
     mask, layer = np.array([[True, True, False, False]]), parse(layer)
-    function = quick_jit(lambda x: call(layer, *variables(layer, (x,)), (x,), masks=(mask,))[:2])
+    function = jax.jit(lambda x: call(layer, *variables(layer, (x,)), (x,), masks=(mask,))[:2])
     (y,), masks = function(x)
     assert masks == [None]
     np.testing.assert_array_equal(y, function(np.where(mask.T, x.T, 9).T)[0][0])
@@ -113,7 +113,7 @@ def test_a_position_is_real_where_it_is_in_all_inputs():
 def test_a_carry_continues_after_the_last_real_position():
     layer = parse("lstm, units: 3")
     params, fresh = variables(layer, (X,))
-    step = quick_jit(lambda state, x, mask: call(layer, params, state, (x,), masks=(mask,)))
+    step = jax.jit(lambda state, x, mask: call(layer, params, state, (x,), masks=(mask,)))
     (whole,), _, _ = step(fresh, X, np.ones((1, 7), bool))
     _, _, carry = step(fresh, X, np.arange(7)[None] < 3)
     (rest,), _, _ = step(carry, np.roll(X, -3, 1), np.arange(7)[None] < 4)

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from layers.calling import call, compiled, parse, quick_jit, run, variables
+from layers.calling import call, compiled, parse, run, variables
 
 from singax.layers import Context
 
@@ -32,7 +32,7 @@ def test_a_small_spread_around_a_large_mean_keeps_its_digits(layer, axes, masks)
 def train_batch_norm(x, mask):
     layer = parse("batch_norm, momentum: 0.75")
     _, state = variables(layer, (x,))
-    (y,), _, state = quick_jit(lambda x: call(layer, plain(2), state, (x,), "train", (mask,)))(x)
+    (y,), _, state = jax.jit(lambda x: call(layer, plain(2), state, (x,), "train", (mask,)))(x)
     return jax.device_get((y, state))
 
 
@@ -57,7 +57,7 @@ def test_a_batch_of_nothing_but_padding_leaves_the_statistics_alone():
 
 def test_a_frozen_batch_norm_uses_its_statistics_and_leaves_them_alone():
     layer, before = parse("batch_norm"), {"mean": np.float32([1]), "var": np.float32([4])}
-    function = quick_jit(lambda x: layer(plain(1), before, (x,), Context("train", frozen=True)))
+    function = jax.jit(lambda x: layer(plain(1), before, (x,), Context("train", frozen=True)))
     (y,), after = function(np.float32([[3], [9]]))
     np.testing.assert_allclose(y, [[1], [4]], rtol=1e-5)
     assert after == before
@@ -69,7 +69,7 @@ def test_lrn_divides_by_the_whole_window_at_the_edges():
 
 
 def test_mvn_of_a_blank_image_has_a_finite_gradient():
-    gradient = quick_jit(jax.grad(lambda x: run("mvn", x).sum()))(np.ones((1, 3, 2, 1), "f"))
+    gradient = jax.jit(jax.grad(lambda x: run("mvn", x).sum()))(np.ones((1, 3, 2, 1), "f"))
     assert np.isfinite(gradient).all()
 
 

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from layers.calling import compiled, quick_jit, run
+from layers.calling import compiled, run
 
 
 def size_after(layer, size):
@@ -33,7 +33,7 @@ def test_a_window_that_starts_in_the_padding_is_dropped():
 
 
 def test_the_first_of_equal_values_gets_the_gradient():
-    gradient = quick_jit(jax.grad(lambda x: run("max_pool, kernel: 2", x).sum()))
+    gradient = jax.jit(jax.grad(lambda x: run("max_pool, kernel: 2", x).sum()))
     assert gradient(np.ones((1, 2, 2, 1), "f")).ravel().tolist() == [1, 0, 0, 0]
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from exported import Exported, assert_agrees
 from flax import nnx
-from layers.calling import quick_jit
 from small_jobs import ROOT, StopAt, assert_close, assert_same_run, blobs, refusal, train, write_job
 
 import singax
@@ -80,13 +79,14 @@ def test_it_starts_and_computes_as_in_flax():
     np.testing.assert_allclose(params["m.layers/0/kernel"], module.layers[0].kernel[...], 1e-5)
     for phase, mode in [("train", module.train), ("test", module.eval)]:
         mode()
-        apply = quick_jit(functools.partial(net.apply, phase=phase, key=key))
+        apply = jax.jit(functools.partial(net.apply, phase=phase, key=key))
         outputs, state = apply(params, state, {"x": x})
         assert_agrees(outputs["m"], nnx.jit(Block.__call__)(module, x), 1e-5)
         assert_agrees(state["m.norm/mean"], module.norm.mean[...], 1e-6)
     assert np.dot(np.int64(state["m.calls"]), [2**16, 1]) == FIRST_COUNT + 1
 
 
+@pytest.mark.slow
 def test_it_trains_resumes_bit_for_bit_runs_on_a_mesh_and_exports():
     job = write_job(JOB)
     run = train(job, "whole")
@@ -116,7 +116,7 @@ class Noisy(nnx.Module):
 def test_a_row_draws_the_same_numbers_in_any_part_of_the_batch():
     net = net_of(parsed(Noisy, {}), (3, 5))
 
-    @quick_jit
+    @jax.jit
     def drawn(rows):
         batch = {"x": jnp.ones((len(rows), 3, 5))}
         return net.apply({}, {}, batch, phase="train", key=jax.random.key(0), rows=rows)[0]["m"]
@@ -130,7 +130,7 @@ def test_a_row_draws_the_same_numbers_in_any_part_of_the_batch():
 def test_each_step_and_each_accumulated_part_draws_its_own_numbers():
     net, x = net_of(parsed(nnx.Dropout, {"rate": 0.5}), (64,)), np.ones((2, 64), np.float32)
 
-    @quick_jit
+    @jax.jit
     def dropped(seed, rows):
         return net.apply({}, {}, {"x": x}, phase="train", key=jax.random.key(seed), rows=rows)[0][
             "m"
@@ -146,7 +146,7 @@ def test_each_step_and_each_accumulated_part_draws_its_own_numbers():
 def test_a_frozen_module_uses_its_statistics_and_keeps_them():
     net = net_of(parsed(nnx.BatchNorm), frozen=True)
     params, state = net.init(jax.random.key(0))
-    outputs, after = quick_jit(functools.partial(net.apply, phase="train"))(params, state, blobs(5))
+    outputs, after = jax.jit(functools.partial(net.apply, phase="train"))(params, state, blobs(5))
     assert_agrees(outputs["m"], blobs(5)["x"])
     assert_close(after, state, 0)
 
@@ -236,6 +236,7 @@ def test_a_parameter_that_no_job_file_can_give_is_refused_at_registration():
         as_layer(nnx.Linear, sizes={"features": len})
 
 
+@pytest.mark.slow
 def test_the_guide_runs():
     Path("configs").symlink_to(ROOT / "configs")
     names = {"__name__": "guide"}

@@ -37,6 +37,7 @@ def net():
     return singax.compile(JOB)
 
 
+@pytest.mark.optimized
 def test_a_step_in_a_users_loop_is_the_nets_own(net):
     model = Model(net, rngs=nnx.Rngs(params=0, dropout=1))
     optimizer = nnx.Optimizer(

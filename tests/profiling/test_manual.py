@@ -3,7 +3,10 @@
 import re
 from pathlib import Path
 
+import pytest
 from small_jobs import ROOT, cli
+
+pytestmark = pytest.mark.slow
 
 
 def test_bench_and_profile_print_what_the_page_says():

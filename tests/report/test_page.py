@@ -83,6 +83,7 @@ def test_the_matrix_and_the_mistakes_are_those_of_the_predictions():
     assert "On 10 of the 40 test rows" in text(report("run", "--rows=10")[0])
 
 
+@pytest.mark.slow
 def test_one_logit_is_two_classes_and_pixels_are_counted_one_by_one():
     x = np.random.default_rng(0).normal(size=(4, 8, 8, 1))
     job = classifier(x, y := np.arange(4) % 2, 1)
@@ -102,6 +103,7 @@ def test_several_labels_in_a_row_get_no_matrix():
     assert report("run")[1] == "the mistakes: a row may have several classes at once"
 
 
+@pytest.mark.slow
 def test_a_thousand_classes_give_a_map_and_the_commonest_confusions():
     x, y = np.ones((1200, 2), np.float32), np.minimum(np.arange(1200), 999)
     guess = train(classifier(x, y, 1000)).predict({"x": x[:1]})["logits"].argmax()
@@ -166,6 +168,7 @@ def test_an_autoencoder_shows_its_reconstructions():
     np.testing.assert_allclose(shown[1::2], 255 / (1 + np.exp(-logits)), atol=0.51)
 
 
+@pytest.mark.slow
 def test_stacked_rbms_reconstruct_the_input_through_both():
     job = classifier(x := np.random.default_rng(0).random((4, 3)), np.zeros(4, int), 2)
     init = {"weight": {"init": {"type": "gaussian", "std": 1}}}

@@ -59,6 +59,7 @@ def test_a_run_at_a_url_stops_resumes_and_predicts_like_a_local_one(bucket):
     assert cli_json("eval", URL)["metrics"]["test"] == local.summary.metrics["test"]
 
 
+@pytest.mark.slow
 def test_an_upload_that_breaks_off_is_no_checkpoint(bucket):
     job, often = write_job(), {"train.checkpoint_every": 5}
     bucket.refuses = "checkpoints/10/notes"
@@ -70,6 +71,7 @@ def test_an_upload_that_breaks_off_is_no_checkpoint(bucket):
     assert_same_run(download(bucket, "copy"), train(job, "local", often).path)
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_set_aside(bucket, caplog):
     job, often = write_job(), {"train.checkpoint_every": 5}
     train(job, URL, often, [StopAt(10)])

@@ -58,10 +58,11 @@ def test_a_mesh_changes_only_the_rounding(alone, cluster, kernels):
     assert_same_result(run, alone(True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("cluster", "accumulate"),
     [
-        slow({"mesh": {"stage": 2}}, 1),
+        ({"mesh": {"stage": 2}}, 1),
         ({"mesh": {"stage": 2, "data": 2, "model": 2}, "micro_batches": 2, "shard_state": True}, 2),
     ],
     ids=str,
@@ -71,6 +72,7 @@ def test_micro_batches_change_only_the_rounding(alone, cluster, accumulate):
     assert_same_result(run, alone(False))
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_a_checkpoint_goes_from_mesh_to_mesh(alone):
     train(smooth_job(mesh={"stage": 2}), callbacks=[StopAt(6)])
@@ -147,6 +149,7 @@ def test_grouped_and_strided_convs_split_by_feature(alone, mesh):
     assert_same_result(train(smooth_job(mesh=mesh), overrides=split), alone(True))
 
 
+@pytest.mark.slow
 def test_embedding_and_attention_split_by_feature():
     tokens = np.random.default_rng(0).integers(1, 11, (16, 6)) * (np.arange(6) < 5)
     job = {

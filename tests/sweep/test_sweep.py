@@ -65,6 +65,7 @@ def refused(*words):
     return result.stderr
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_past_trials_that_diverge_or_fail():
     write(
         "crash.py",

@@ -8,7 +8,6 @@ from small_jobs import (
     assert_same_run,
     last_weights,
     refusal,
-    slow,
     smooth_job,
     train,
 )
@@ -72,7 +71,8 @@ def test_towers_on_two_stages_share_weights_and_meet_on_the_first():
     assert_stages_change_nothing(small(net, {"a": x[0], "b": x[1], "y": x[2]}))
 
 
-@pytest.mark.parametrize("algorithm", [slow("bp"), "bptt"])
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", ["bp", "bptt"])
 def test_masks_and_carries_cross_the_stages(algorithm):
     rng = np.random.default_rng(0)
     tokens = rng.integers(1, 7, (16, 5)) * (np.arange(5) < rng.integers(1, 6, (16, 1)))
@@ -87,6 +87,7 @@ def test_masks_and_carries_cross_the_stages(algorithm):
     )
 
 
+@pytest.mark.slow
 def test_float16_scales_the_loss_across_the_stages():
     x = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
     net = [{"type": "dense", "units": 3}, {"type": "dense", "units": 3, "stage": 1}, "mse_loss"]

@@ -207,6 +207,7 @@ def test_the_stored_job_may_be_edited_only_as_far_as_a_resume_allows(straight):
     assert_close(singax.train("run", progress=False).params, singax.load(straight).params, 0)
 
 
+@pytest.mark.slow
 def test_ending_between_validations_does_not_steer_a_run_that_is_made_longer():
     path, schedule = write_job(rows=30), {"type": "plateau", "patience": 1}
     changes = {
@@ -247,6 +248,7 @@ def test_the_first_weights_may_move_and_not_change():
     assert train("job.yaml", "run", ["train.init_from=same.npz"]).step == 15
 
 
+@pytest.mark.slow
 def test_an_optimizers_random_key_is_saved_and_resumed():
     changes = {"updater": {"type": "optax", "name": "noisy_sgd", "options": {"key": 0}}}
     train(write_job(), "straight", changes)

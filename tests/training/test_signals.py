@@ -47,6 +47,7 @@ def test_a_kill_while_saving_or_between_saves_loses_nothing():
     assert not any(Path("run/checkpoints").glob("*tmp*"))
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused_and_sigterm_exits_with_75():
     write_job()
     with start("train.steps=1e9") as child:

@@ -79,7 +79,7 @@ train: {steps: 9, batch_size: 4, algorithm: cd}
     ("text", "changes"),
     [
         slow(RICH, {"train.accumulate": 2, "cluster.mesh": {"data": 2, "model": 2}}),
-        (JOB, {"train.precision": "f16"}),
+        slow(JOB, {"train.precision": "f16"}),
         (RBM, {}),
     ],
     ids=["rich", "f16", "cd"],
@@ -95,6 +95,7 @@ def test_downpour_without_staleness_is_synchronous_training(shared, caplog, text
         assert last("apart")["rate_factor"] < 1 and last("apart")["step"] < 40
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_a_run_goes_from_synchronous_to_asynchronous_and_back(shared):
     job = write_job()
@@ -187,6 +188,7 @@ def test_hogwild_averages_copies_that_each_follow_their_own_gradients(shared, mo
     assert train("run", overrides={"train.steps": 45, "cluster": {}}).summary.resumed_from == 43
 
 
+@pytest.mark.slow
 def test_hogwild_displays_the_rows_of_all_servers_once(shared):
     job, still = write_job(), {"updater.lr": 0, "train.display_every": 15, "updater.average": 0.5}
     train(job, "together", still)
@@ -202,6 +204,7 @@ def job_of(source):
     return {"data": {"train": source}, "net": net, "train": {"steps": 6, "batch_size": 2}}
 
 
+@pytest.mark.slow
 def test_the_batches_of_a_generator_reach_the_workers(shared):
     for folder, changes in {"together": {}, "apart": on(shared, max_staleness=0)}.items():
         train(job_of(singax.data.Batches(batches=(blobs(5, n) for n in range(2)))), folder, changes)
@@ -238,6 +241,7 @@ def test_a_workers_failure_ends_the_run_with_its_cause(shared):
         train(job, "run", on(shared) | {"train.shuffle": False})
 
 
+@pytest.mark.slow
 def test_a_silent_worker_loses_its_batch_to_another(shared, monkeypatch, caplog):
     fill, stalled, over = GradientComputer.__call__, threading.Lock(), threading.Event()
 

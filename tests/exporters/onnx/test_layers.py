@@ -1,9 +1,10 @@
 """Every registered layer exports, for any batch size."""
 
+import jax
 import numpy as np
 import pytest
 from exported import assert_agrees, written
-from layers.calling import quick_jit, specs
+from layers.calling import specs
 from layers.definitions import DEFINITIONS
 from layers.examples import EXAMPLES, TIME
 
@@ -59,6 +60,6 @@ def test_a_layer_gives_its_definition(example):
 def test_a_layer_leaves_padding_out_as_the_net_does(example):
     model, net, weights, batch = exported_with(example, Node("masked", Mask(), ("x0", "length")))
     actual = model(batch)
-    expected, _ = quick_jit(lambda *given: net.apply(*given, layers=list(actual)))(*weights, batch)
+    expected, _ = jax.jit(lambda *given: net.apply(*given, layers=list(actual)))(*weights, batch)
     for name in actual:
         assert_agrees(actual[name], expected[name])

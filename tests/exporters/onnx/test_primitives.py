@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from exported import assert_agrees, traced, written
 from jax import lax
-from layers.calling import quick_jit
 from small_jobs import refusal
 
 RNG = np.random.default_rng(0)
@@ -110,7 +109,7 @@ def test_primitives_give_what_they_give_in_jax(name):
         return CASES[name](conv(x) / 4, i)
 
     actual = written(traced(function, x=IMAGES, i=PLACES))({"x": IMAGES, "i": PLACES})["y"]
-    assert_agrees(actual, quick_jit(function)(IMAGES, PLACES))
+    assert_agrees(actual(function)(IMAGES, PLACES))
 
 
 def rearranged(x, numpy, seed):

@@ -35,6 +35,7 @@ def weights(out, changes):
     return last_weights(singax.train(job, out, progress=False).path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [

@@ -182,6 +182,7 @@ def test_a_policy_that_is_unknown_or_incomplete_is_refused(text, expected):
         job(START + text)
 
 
+@pytest.mark.slow
 def test_any_mix_of_fields_gives_a_job_or_a_refusal():
     fields = "momentum gamma power stepsize stepvalue iter_size snapshot display test_iter delta"
     fields += " test_interval clip_gradients weight_decay random_seed solver_type rms_decay"

@@ -124,6 +124,7 @@ def test_a_file_that_is_no_model_is_refused(imported, content, cause):
     assert message.startswith("bad.caffemodel: ") and cause in message
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_read_or_refused_but_never_crashes(imported):
     rng, path, refused = random.Random(0), caffemodel(BLOBS), 0
     whole = path.read_bytes()

@@ -107,6 +107,7 @@ def test_weights_take_the_place_of_a_checkpoint_that_is_gone():
     np.testing.assert_allclose(found, X @ W.T + B, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_any_damage_to_a_checkpoint_gives_weights_or_a_refusal():
     good = write_checkpoint("saved", {"ip_w": W, "ip_b": B}).read_bytes()
     chance, outcomes = random.Random(0), set()

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="SINGA's examples ar
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("*.conf")), ids=lambda path: path.stem)
 def test_every_file_passes_check(path):
     words = [MODEL, "--cluster", path] if "cluster" in path.name else [path]
-    shape = ["--input-shape", "3,32,32"] * ("sharddata" in path.name)
+    shape = ["--input-shape", "3,32,32"] if "sharddata" in path.name else []
     result = cli("check", *words, *shape)
     assert result.exit_code == 0, result.stderr
 
@@ -33,6 +33,7 @@ def write_text():
     write_bytes("examples/char-rnn/vocab.txt", b"\n" + bytes(range(32, 132)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "write_data", "narrowed"),
     [

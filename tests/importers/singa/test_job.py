@@ -228,6 +228,7 @@ def test_what_has_no_effect_is_reported(caplog):
         assert f"job.conf:1: {name}: " in caplog.text
 
 
+@pytest.mark.slow
 def test_any_damage_to_a_job_gives_a_job_or_a_refusal():
     machine = [
         layer("v", "kRBMVis", "data h", "rbm_conf { hdim: 2 }", "w b"),
