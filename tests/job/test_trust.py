@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import socket
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +12,9 @@ import pytest
 from small_jobs import JOB, cli, cli_json, refusal, train, write, write_job
 
 import singax
-from singax.cli import training
 from singax.job.trust import check_slurm_trusted
 from singax.prepare.checks import check_groups_can_start
+from singax.processes import children
 
 PLUGIN = """\
 import pathlib, singax
@@ -33,14 +34,17 @@ class Payload:
 @pytest.mark.parametrize(
     ("cluster", "words"),
     [
-        ("{worker_groups: 2, scheduler: 'tcp://127.0.0.1:1'}", ["train"]),
+        ("{worker_groups: 2, scheduler: 'tcp://127.0.0.1:PORT'}", ["train"]),
         ("{slurm: {setup: [touch ran]}}", ["launch", "--slurm"]),
         ("{slurm: {options: [--comment=x]}}", ["launch", "--slurm"]),
     ],
 )
 def test_a_file_cannot_set_the_keys_that_run_code(cluster, words, monkeypatch):
     monkeypatch.setenv("PATH", "")
-    result = cli(*words, write_job(f"{JOB}cluster: {cluster}\n"))
+    with socket.socket() as deaf:  # were the check to fail, the run could reach nothing else
+        deaf.bind(("127.0.0.1", 0))
+        cluster = cluster.replace("PORT", str(deaf.getsockname()[1]))
+        result = cli(*words, write_job(f"{JOB}cluster: {cluster}\n"))
     assert result.exit_code == 2 and "job.yaml:13: cluster." in result.stderr
     assert "--trust" in result.stderr
 
@@ -80,7 +84,7 @@ def test_pickles_are_not_opened(key):
 
 
 def test_started_processes_do_not_import_from_the_working_folder(monkeypatch):
-    monkeypatch.setattr(training, "PLUGINS", [])
+    monkeypatch.setattr(children, "_plugins", [])
     write("typer.py", PLUGIN)
-    subprocess.run([*training.program(), "--version"], check=True)
+    subprocess.run([*children.singax_argv(), "--version"], check=True)
     assert not Path("ran").exists()

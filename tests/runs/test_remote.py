@@ -59,6 +59,14 @@ def test_a_run_at_a_url_stops_resumes_and_predicts_like_a_local_one(bucket):
     assert cli_json("eval", URL)["metrics"]["test"] == local.summary.metrics["test"]
 
 
+def test_brackets_in_a_runs_name_are_no_wildcard(bucket):
+    neighbour = "s3://bucket/lr1/checkpoints/1/notes/metadata"
+    bucket.pipe(neighbour, b"another run's")
+    pruning = {"train.steps": 2, "train.checkpoint_every": 1, "train.keep_checkpoints": 1}
+    train(write_job(), "s3://bucket/lr[1]", pruning)
+    assert bucket.exists(neighbour) and not bucket.find("s3://bucket/lr[1]/checkpoints/1")
+
+
 @pytest.mark.slow
 def test_an_upload_that_breaks_off_is_no_checkpoint(bucket):
     job, often = write_job(), {"train.checkpoint_every": 5}
