@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import urllib.error
+import urllib.request
 from pathlib import Path
 
 import jax
@@ -126,6 +128,16 @@ def pytest_runtest_makereport():
 @pytest.fixture(autouse=True)
 def _scratch_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_downloads(monkeypatch):
+    """Loading a job with a mistake opens its data, which for MNIST would fetch it."""
+
+    def urlopen(*args, **kwargs):
+        raise urllib.error.URLError("the tests are offline")
+
+    monkeypatch.setattr(urllib.request, "urlopen", urlopen)
 
 
 @pytest.fixture(autouse=True)

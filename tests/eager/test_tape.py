@@ -125,7 +125,7 @@ def test_nothing_piles_up_from_step_to_step(use):
 )
 def test_optimizers_follow_optax(ours, theirs):
     w, array, ours = parameter(1, -2), np.float32([1, -2]), ours()
-    state, update = theirs.init(array)(theirs.update)
+    state, update = theirs.init(array), jax.jit(theirs.update)
     for _ in range(4):
         ours(tensor.sum(w * w))
         updates, state = update(2 * array, state, array)

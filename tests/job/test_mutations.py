@@ -15,6 +15,7 @@ import pytest
 from small_jobs import ROOT, cli, example_shapes, write
 
 import singax
+from singax.data.sources import mnist
 from singax.prepare import prepare
 
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
@@ -49,7 +50,8 @@ def mutant(text, rng):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_a_mutant_is_a_job_or_a_located_error(path):
+def test_a_mutant_is_a_job_or_a_located_error(path, monkeypatch):
+    monkeypatch.setattr(mnist, "SYSTEM_FOLDER", Path("absent"))  # or each mutant would read it
     shutil.copytree(ROOT / "configs", "configs")
     original, rng = singax.load_job(path), random.Random(path.name)
     offline = original.data.train.type_name in ("digits", "random")

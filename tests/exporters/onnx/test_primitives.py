@@ -109,7 +109,7 @@ def test_primitives_give_what_they_give_in_jax(name):
         return CASES[name](conv(x) / 4, i)
 
     actual = written(traced(function, x=IMAGES, i=PLACES))({"x": IMAGES, "i": PLACES})["y"]
-    assert_agrees(actual(function)(IMAGES, PLACES))
+    assert_agrees(actual, jax.jit(function)(IMAGES, PLACES))
 
 
 def rearranged(x, numpy, seed):
