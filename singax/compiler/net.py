@@ -189,7 +189,7 @@ class Net:
     def results(self, sums: Mapping[str, Sums], phase: Phase) -> dict[str, float]:
         """Turn partial ``sums`` into numbers by name: the total loss, then each loss and metric."""
         metrics = {name: layer for name, layer in self.metrics(phase).items() if name in sums}
-        values = {name: layer.value(sums[name]) for name, layer in metrics.items()}
+        values = {name: float(layer.value(sums[name])) for name, layer in metrics.items()}
         losses = [m.weight * values[name] for name, m in metrics.items() if isinstance(m, Loss)]
         return ({self.objective_name(phase): sum(losses)} if losses else {}) | values
 

@@ -132,6 +132,10 @@ def trace_layer(
     layer.check(*inputs)
     parameters, state = layer.parameters(*inputs), layer.state(*inputs)
     indices = layer.indices(*inputs)
+    for name, param in parameters.items():
+        if not callable(param.init):
+            hint = "give its Param an object such as singax.layers.Xavier()"
+            raise InputError(f"its {name} has {param.init!r} in place of an initializer", hint=hint)
     _check_sizes((f"its {name}", param.shape) for name, param in parameters.items())
     seen = tuple(
         x if i in indices or layer.moves_only else Spec(x.shape, jnp.float32)
