@@ -32,7 +32,7 @@ _TOP_LEVEL_FIELDS: dict[Format, tuple[str, ...]] = {
     "caffe solver": ("net", "net_param", "train_net", "train_net_param", "base_lr", "max_iter"),
     "caffe net": ("layer", "layers", "input"),
 }
-"""The fields by which a protobuf text file is recognised. The first format that matches wins."""
+"""The fields by which a protobuf text file is recognized. The first format that matches wins."""
 _FORMAT_OPTIONS: dict[Format, tuple[str, ...]] = {
     "singax": (),
     "singa": ("root", "input_shape", "until", "layers", "cluster"),

@@ -1,4 +1,4 @@
-"""Training algorithms: back-propagation, truncated BPTT and contrastive divergence.
+"""Training algorithms: backpropagation, truncated BPTT and contrastive divergence.
 
 An algorithm computes the gradients of one batch. To add one, subclass `Algorithm`, define
 ``gradients`` and register it with ``register_algorithm``.

@@ -1,4 +1,4 @@
-"""Back-propagation, and truncated back-propagation through time."""
+"""Backpropagation, and truncated backpropagation through time."""
 
 import logging
 from dataclasses import replace
@@ -18,7 +18,7 @@ log = logging.getLogger("singax")
 
 @register_algorithm("bp")
 class BackPropagation(Algorithm):
-    """Back-propagation of the weighted sum of the losses, the default training algorithm.
+    """Backpropagation of the weighted sum of the losses, the default training algorithm.
 
     Recurrent layers start each batch from a zero state.
     """
@@ -48,7 +48,7 @@ class BackPropagation(Algorithm):
 
 @register_algorithm("bptt")
 class TruncatedBptt(BackPropagation):
-    """Truncated back-propagation through time (BPTT), for recurrent nets on long sequences.
+    """Truncated backpropagation through time (BPTT), for recurrent nets on long sequences.
 
     Recurrent layers start each batch from their state after the previous one, and gradients stop at
     that boundary. The state is reset to zero at the start of each epoch.

@@ -6,7 +6,7 @@ from typing import Any
 
 
 def to_json(value: Any) -> str:
-    """Serialise ``value`` as one line of JSON, with null in place of NaN and infinity."""
+    """Serialize ``value`` as one line of JSON, with null in place of NaN and infinity."""
     return json.dumps(_finite(value), allow_nan=False)
 
 

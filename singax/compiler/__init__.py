@@ -1,4 +1,4 @@
-"""The compiler: graph optimisation passes, and lowering a graph to pure JAX functions."""
+"""The compiler: graph optimization passes, and lowering a graph to pure JAX functions."""
 
 from singax.compiler.net import Net
 

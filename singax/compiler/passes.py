@@ -1,4 +1,4 @@
-"""Graph optimisation passes. Each maps a wired graph to one with equal outputs and gradients.
+"""Graph optimization passes. Each maps a wired graph to one with equal outputs and gradients.
 
 Passes match exact layer types, because a user's subclass may compute something else.
 """
@@ -19,7 +19,7 @@ _STATISTICS = ("mean", "var", "count")
 
 
 def optimize(graph: Graph, phase: Phase) -> Graph:
-    """Apply every optimisation pass that is valid in this phase, in order."""
+    """Apply every optimization pass that is valid in this phase, in order."""
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)

@@ -14,7 +14,7 @@ from singax.base.errors import InputError
 class Device:
     """A CPU or GPU that tensors live on. Get one from `get_default_device` or `create_cuda_gpu`.
 
-    Its random stream feeds random fills, parameter initialisation and dropout. It starts with the
+    Its random stream feeds random fills, parameter initialization and dropout. It starts with the
     seed 0.
     """
 

@@ -30,7 +30,7 @@ _DATA_TAG = b"\x2a"  # the wire tag of BlobProto.data: field 5, length-delimited
 
 
 def caffemodel_bytes(net: Net, origin: Origin | None, arrays: Mapping[str, np.ndarray]) -> bytes:
-    """Serialise a net's weights as a ``.caffemodel`` that fits its original prototxt.
+    """Serialize a net's weights as a ``.caffemodel`` that fits its original prototxt.
 
     Args:
         origin: The job's ``origin`` section, which gives the Caffe names of renamed layers.

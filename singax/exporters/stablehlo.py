@@ -1,4 +1,4 @@
-"""Exporting a model as StableHLO, serialised by `jax.export`."""
+"""Exporting a model as StableHLO, serialized by `jax.export`."""
 
 import json
 from pathlib import Path

@@ -62,7 +62,7 @@ def read_schema(folder: Path, job: Job) -> Schema:
 
 
 def read_weights(folder: Path, job: Job, net: Net) -> tuple[Arrays, Arrays]:
-    """A converted model's parameters and state. Missing ones are initialised, with a warning."""
+    """A converted model's parameters and state. Missing ones are initialized, with a warning."""
     arrays: Mapping[str, Any] = initial_weights(job, net, quiet=True)
     state_names = [name for name, state in net.state.items() if not state.carry]
     if missing := [name for name in (*net.parameters, *state_names) if name not in arrays]:

@@ -1,4 +1,4 @@
-"""The native CPU kernel for batch normalisation, synchronised across devices."""
+"""The native CPU kernel for batch normalisation, synchronized across devices."""
 
 from collections.abc import Iterator
 from math import prod

@@ -36,7 +36,7 @@ class _Operation:
     reference: partial[Any]
     operands: tuple[Any, ...]
     candidates: Callable[[Library | None, Shape], Iterable[Candidate]]
-    """Lists the optimised implementations, given the first operand's shape on one device."""
+    """Lists the optimized implementations, given the first operand's shape on one device."""
     specs: tuple[PartitionSpec, ...]
     """How each operand is sharded over a mesh."""
     result_specs: Any = _BY_BATCH
@@ -318,7 +318,7 @@ class Kernels:
         return chosen
 
     def _optimized_candidates(self, operation: _Operation) -> Iterable[Candidate]:
-        """The optimised candidates for an operation. There are none unless it is float32 on a CPU."""
+        """The optimized candidates for an operation. There are none unless it is float32 on a CPU."""
         x, arrays = operation.operands[0], jax.tree.leaves(operation.operands)
         if (
             (self._platform or jax.default_backend()) != "cpu"

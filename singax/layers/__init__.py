@@ -15,6 +15,8 @@ To add a layer:
    ``DEFINITIONS`` in ``tests/layers/definitions.py``. ``tests/layers/test_contract.py`` then checks
    its shapes, values, gradients, masks and bfloat16.
 4. Run ``scripts/layer-reference``. A new file must be listed in that script's ``FAMILIES``.
+5. Add its type and keys to the promised surface:
+   ``SINGAX_EXTEND_SURFACE=1 scripts/test tests/promises``.
 
 A layer of your own project needs only the class and the decorator.
 """

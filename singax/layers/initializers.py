@@ -40,7 +40,7 @@ def _sample(sampler: Callable[..., Array], key: Array, shape: Shape, *options: A
 
 @register_initializer("constant")
 class Constant(Initializer):
-    """Constant initialisation: sets every element to ``value``."""
+    """Constant initialization: sets every element to ``value``."""
 
     value: float = 0.0
     """The initial value of every element."""
@@ -77,7 +77,7 @@ class Gaussian(Initializer):
     std: NonNegative = 1.0
     """The standard deviation of the normal distribution."""
     sparse: Positive | None = None
-    """Caffe's sparse initialisation: keep each weight with probability ``sparse / out``, where
+    """Caffe's sparse initialization: keep each weight with probability ``sparse / out``, where
     ``out`` is the size of the last axis, and zero the rest.
     """
 
@@ -104,7 +104,7 @@ class _FanScaled(Initializer):
 
 @register_initializer("xavier")
 class Xavier(_FanScaled):
-    """Xavier initialisation: uniform on ``[-sqrt(3 / n), sqrt(3 / n)]``, so of variance ``1 / n``.
+    """Xavier initialization: uniform on ``[-sqrt(3 / n), sqrt(3 / n)]``, so of variance ``1 / n``.
 
     ``n`` is the fan-in by default, as in Caffe. Glorot's original rule is ``fan: average``.
     """
@@ -116,7 +116,7 @@ class Xavier(_FanScaled):
 
 @register_initializer("msra")
 class Msra(_FanScaled):
-    """He (Kaiming, MSRA) initialisation, for ReLU nets: normal with variance ``2 / n``.
+    """He (Kaiming, MSRA) initialization, for ReLU nets: normal with variance ``2 / n``.
 
     ``n`` is the fan-in by default.
     """
@@ -160,7 +160,7 @@ class Bilinear(Initializer):
 
 @register_initializer("orthogonal")
 class Orthogonal(Initializer):
-    """Orthogonal initialisation of the weight, viewed as a ``[fan_in, out]`` matrix.
+    """Orthogonal initialization of the weight, viewed as a ``[fan_in, out]`` matrix.
 
     The columns are orthonormal, or the rows if there are fewer of them.
     """

@@ -263,7 +263,7 @@ class HuberLoss(_ValueLoss):
 
 @register_layer("mean_loss")
 class MeanLoss(_Averaged):
-    """Uses the mean of its one input as a loss, so that any layer's output can be minimised."""
+    """Uses the mean of its one input as a loss, so that any layer's output can be minimized."""
 
     arity: ClassVar = (1, 1)
 

@@ -51,7 +51,7 @@ class Metric(Layer):
 
 
 class Loss(Metric):
-    """Base class for losses: metrics that training minimises.
+    """Base class for losses: metrics that training minimizes.
 
     The first input is the net's prediction and the second its target. `sums` must return ``total``
     and ``count``, and the loss is their quotient.

@@ -106,7 +106,7 @@ class ModuleSpec:
 
 
 class ModuleInitializer(JointInitializer):
-    """Initialises one array as the NNX module's constructor does; XLA prunes the rest."""
+    """Initializes one array as the NNX module's constructor does; XLA prunes the rest."""
 
     module_spec: InstanceOf[ModuleSpec]
     name: str

@@ -128,7 +128,7 @@ class _PlanCompiler:
         mesh = make_mesh(job.cluster)
         net = build_net(job, self._fields, mesh)
         lowered = CompiledStep(PreparedJob(job, self._data, net, place(job, net, mesh))).lowered()
-        # The code never runs, and buffers and collectives are settled before it is optimised.
+        # The code never runs, and buffers and collectives are settled before it is optimized.
         options: dict[str, Any] = {"xla_backend_optimization_level": 0}
         program = lowered.compile(options)
         sizes = program.memory_analysis()

@@ -68,7 +68,7 @@ def _curves_section(
 ) -> Markup:
     drawn = []
     for title, series in charts[:MAX_CHARTS]:
-        # A learning rate schedule is recognised by its shape, which a log scale would bend.
+        # A learning rate schedule is recognized by its shape, which a log scale would bend.
         allow_log = title not in _TITLES.values() or len(series) > 1
         drawn.append(line_chart(shortened(title, 80), series, last_step, allow_log=allow_log))
     notes = []

@@ -91,7 +91,7 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
 
 
 def safetensors_bytes(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> bytes:
-    """Serialise arrays as a safetensors file, with singax's format version in its metadata."""
+    """Serialize arrays as a safetensors file, with singax's format version in its metadata."""
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     return safetensors.numpy.save(tensors, {"singax_format": str(EXPORT_FORMAT), **metadata})
 

@@ -66,7 +66,7 @@ class Vocabulary(TextEncoding):
         return tokens[np.minimum(values.astype(np.int64), len(self.tokens))]
 
     def encode_text(self, text: str) -> np.ndarray:
-        """Tokenise a text of any length, and return its int32 token ids."""
+        """Tokenize a text of any length, and return its int32 token ids."""
         tokens = tokenise(text, self.unit)
         numbers = self._look_up(tokens)
         if (numbers < 0).any():

@@ -15,6 +15,8 @@ To add a source:
 4. Import a new module below, which registers it. Import a heavy or optional library inside
    ``read``, with ``import_extra``. Add a test to ``tests/data/sources/`` and an entry to
    ``docs/data.md``.
+5. Add its type and keys to the promised surface:
+   ``SINGAX_EXTEND_SURFACE=1 scripts/test tests/promises``.
 """
 
 from singax.data.sources import (  # noqa: F401

@@ -64,12 +64,12 @@ class Random(Source):
 
 @register_source("dummy")
 class Dummy(Source):
-    """Fields that are filled by parameter initialisers, like Caffe's DummyData layer."""
+    """Fields that are filled by parameter initializers, like Caffe's DummyData layer."""
 
     fields: RowShapes
     """The shape of one row of each field."""
     fill: Mapping[Name, Initializer] = {}
-    """The initialiser of each field that is not all zeros. Its values are drawn once."""
+    """The initializer of each field that is not all zeros. Its values are drawn once."""
     rows: Count = 256
     """The number of rows."""
 
@@ -126,7 +126,7 @@ class Declared(Source):
 
 @dataclass(frozen=True, eq=False)
 class _Filled(LazyColumn):
-    """A column of zeros, or of values from an initialiser.
+    """A column of zeros, or of values from an initializer.
 
     The values are drawn on the first read, since JAX's devices are fixed once it has computed
     anything.

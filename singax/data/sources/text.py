@@ -46,7 +46,7 @@ class Text(Source):
     path: Location
     """The text file."""
     unit: Unit = "character"
-    """The unit of tokenisation. Punctuation marks and line ends count as words."""
+    """The unit of tokenization. Punctuation marks and line ends count as words."""
     length: Count = 64
     """The number of tokens in a row."""
     vocab: Annotated[Count, pydantic.Field(ge=2)] | None = None

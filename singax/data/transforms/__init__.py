@@ -15,6 +15,8 @@ To add a transform:
 3. Write ``fit`` if it needs statistics, and ``apply_to_others`` if the labels must change with it.
 4. Import a new module below, which registers it. Add a test to ``tests/data/test_transforms.py``
    and an entry to ``docs/data.md``.
+5. Add its type and keys to the promised surface:
+   ``SINGAX_EXTEND_SURFACE=1 scripts/test tests/promises``.
 """
 
 from singax.data.transforms import cutout_mixup, geometry, normalization

@@ -144,7 +144,7 @@ class RegisteredLayer(Layer):
             raise operation_error(self._call.name, error, inputs) from None
 
     def _build(self, specs: list[Spec], device: Device | None = None) -> None:
-        """Initialise the parameters and statistics, except any that the user has already set."""
+        """Initialize the parameters and statistics, except any that the user has already set."""
         layer, device = self._call.layer, device or get_default_device()
         params = layer.parameters(*specs)
         state = {name: s for name, s in layer.state(*specs).items() if not s.carry}

@@ -146,7 +146,7 @@ class Capture:
             )
 
     def on_random_fill(self, tensor: TensorBase, action: str) -> None:
-        """Refuse a random fill, unless it initialises a parameter."""
+        """Refuse a random fill, unless it initializes a parameter."""
         if not tensor.stores_grad:
             raise self.error(
                 f"{action} would be drawn once, and then stay the same for every batch",

@@ -131,7 +131,7 @@ def _layer_norm(x: Tensor, axes: np.ndarray, eps: np.ndarray, centred: Tensor) -
 
 @_fuses(("Sub", "#one", ("Erf!", ("Mul!", ("Neg", "x"), "#factor"))))
 def _gelu_gate(one: np.ndarray, x: Tensor, factor: np.ndarray) -> Tensor | None:
-    """Rewrite ``1 - erf(-x * c)`` as ``erf(x / (1 / c)) + 1``, which runtimes recognise as GELU."""
+    """Rewrite ``1 - erf(-x * c)`` as ``erf(x / (1 / c)) + 1``, which runtimes recognize as GELU."""
     if not factor.all():
         return None
     return node("Add", node("Erf", node("Div", x, constant(1 / factor, x.dtype))), constant(one))

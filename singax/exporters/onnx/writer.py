@@ -1,4 +1,4 @@
-"""Writing a model as an ONNX file: translate its jaxpr, fuse operators and serialise the graph."""
+"""Writing a model as an ONNX file: translate its jaxpr, fuse operators and serialize the graph."""
 
 import hashlib
 import json

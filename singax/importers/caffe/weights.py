@@ -164,7 +164,7 @@ def _values(blob: Any) -> np.ndarray:
 
 
 def _float_data(blob: Any) -> np.ndarray:
-    """A blob's ``data`` field as an array, taken from the end of its serialised bytes.
+    """A blob's ``data`` field as an array, taken from the end of its serialized bytes.
 
     Reading the values one by one would take minutes for a large net.
     """

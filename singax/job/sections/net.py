@@ -313,7 +313,7 @@ def _copies(name: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
 
 
 def write_net(graph: Graph) -> list[dict[str, Any]]:
-    """Serialise a graph as the entries of a ``net`` section, which read back as the same graph."""
+    """Serialize a graph as the entries of a ``net`` section, which read back as the same graph."""
     return [_written(node) for node in graph]
 
 

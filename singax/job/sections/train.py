@@ -1,4 +1,4 @@
-"""The ``train`` section of a job, and the serialisation of any section to plain data."""
+"""The ``train`` section of a job, and the serialization of any section to plain data."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -67,7 +67,7 @@ class InitFrom(Options):
     first match applies.
     """
     fresh: tuple[Name, ...] = ()
-    """Names in the net, with ``*`` as a wildcard, that are initialised afresh instead of loaded,
+    """Names in the net, with ``*`` as a wildcard, that are initialized afresh instead of loaded,
     such as a new classifier head.
     """
 
@@ -118,7 +118,7 @@ class TrainSection(Options):
     wrap_around: bool = False
     """Fill an epoch's last batch from the next epoch, as Caffe and SINGA do, instead of dropping it."""
     algorithm: Algorithm = BackPropagation()
-    """How gradients are computed: back-propagation (``bp``), truncated BPTT (``bptt``) or
+    """How gradients are computed: backpropagation (``bp``), truncated BPTT (``bptt``) or
     contrastive divergence (``cd``).
     """
     init_from: Annotated[InitFrom | None, short_for("path", InitFrom | str | list[str] | None)] = (
@@ -219,7 +219,7 @@ class TrainSection(Options):
 
 
 def dump(section: Options) -> dict[str, Any]:
-    """Serialise a job's section to plain data, with defaults filled in and unset keys left out."""
+    """Serialize a job's section to plain data, with defaults filled in and unset keys left out."""
     to_dict = getattr(section, "to_dict", None)
     return _without_nulls(to_dict() if to_dict else section.model_dump(mode="json"), section)
 
