@@ -131,6 +131,7 @@ def test_the_readmes_speed_figures_are_those_of_the_performance_page():
         assert f"| {peer} | {' | '.join(figures)} |" in readme
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run():
     iris = load_iris()
     rows = [
@@ -247,6 +248,7 @@ def test_the_training_loop_recipe_learns_weights_that_a_job_can_start_from(in_th
     assert run.summary.metrics["test"] == pytest.approx(results, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_the_memory_recipes_estimates_are_true_and_remat_keeps_fewer_activations():
     follow("docs/how-to/out-of-memory.md")
 

@@ -204,6 +204,7 @@ def test_the_options_can_be_spelled_again_for_another_process():
     assert source.argv() == expected
 
 
+@pytest.mark.slow
 def test_our_own_jobs_load_without_protobuf():
     program = (
         "import singax, sys; singax.load_job('job.yaml'); print('google.protobuf' in sys.modules)"
@@ -239,6 +240,7 @@ def test_damaged_files_give_a_job_or_an_input_error():
     assert 0 < jobs < turns
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("x", [IMAGES, RGB], ids=["first", "last"])
 def test_a_fragments_bytes_are_cropped_and_scaled_in_either_layout(x):
     solver = write_project(net=NET.replace("mean_value", "crop_size: 2 mean_value"), data=False)

@@ -52,6 +52,7 @@ def test_cd_samples_the_hidden_units_by_their_probabilities():
     np.testing.assert_allclose(found["rbm.visible_bias"], expected, atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_rbms_stack_greedily_and_unroll_into_an_autoencoder():
     patterns = RNG.uniform(size=(4, 12)) < 0.5
@@ -126,6 +127,7 @@ def test_bptt_sees_each_stretch_as_one_long_sequence_and_starts_each_epoch_afres
     )
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_carried_state_goes_into_checkpoints():
     train(sequence_job(lr=0.5), "straight")

@@ -22,6 +22,7 @@ def test_a_damaged_cache_warns_once_and_mends_itself():
     assert all(entry.stat().st_size > 50 for entry in entries if entry.exists())
 
 
+@pytest.mark.slow
 def test_a_cache_that_cannot_be_written_warns_once():
     Path("file").touch()  # permissions would not stop root
     assert len(warnings_of_a_run("file/cache")) == 1

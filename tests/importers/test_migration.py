@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from caffe_files import DEPLOY, IMAGES, LABELS, write_model, write_project
 from data.shorthand import image, write
 from small_jobs import ROOT, cli
@@ -19,6 +20,7 @@ def run_commands(page):
         assert result.exit_code == 0, (line, result.stderr)
 
 
+@pytest.mark.slow
 def test_the_examples_run():
     write_project()
     write_model()

@@ -265,6 +265,7 @@ def test_stablehlo_is_read_back_by_jax_alone_for_any_batch_and_platform():
     assert json.loads(notes.read_text())["inputs"] == {"x": {"kind": "numbers"}}
 
 
+@pytest.mark.slow
 def test_the_guide_runs():
     Path("configs").symlink_to(ROOT / "configs")
     page, names = (ROOT / "docs/export.md").read_text(), {}

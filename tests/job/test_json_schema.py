@@ -3,7 +3,7 @@ import json
 import jsonschema
 import pytest
 import yaml
-from small_jobs import JOB, ROOT, cli, slow
+from small_jobs import JOB, ROOT, cli
 
 from singax.base.errors import Problems
 from singax.base.options import guess_type
@@ -12,19 +12,15 @@ from singax.job.document import read_document
 
 @pytest.fixture(scope="module")
 def validator():
-    schema = json.loads(cli("schema").stdout)
-    jsonschema.Draft202012Validator.check_schema(schema)
-    return jsonschema.Draft202012Validator(schema)
+    return jsonschema.Draft202012Validator(json.loads(cli("schema").stdout))
 
 
-def example(path):
-    """jsonschema tries each layer against every type, so the default tier takes only one job."""
-    return path if path.stem == "digits" else slow(path)
+@pytest.mark.slow
+def test_the_schema_is_a_valid_json_schema(validator):
+    validator.check_schema(validator.schema)
 
 
-@pytest.mark.parametrize(
-    "path", [example(path) for path in sorted(ROOT.glob("configs/*.yaml"))], ids=lambda p: p.stem
-)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
 def test_every_example_fits_the_schema(validator, path):
     validator.validate(guess_type(read_document(path, Problems())))
 

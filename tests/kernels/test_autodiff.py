@@ -47,6 +47,7 @@ def assert_close(found, expected):
         np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
 
 
+@pytest.mark.slow
 def test_vmap_works_inside_and_outside_grad():
     params, xs = example(2, 3, 8, 8)
     function, single = partial(loss, Kernels()), step(Kernels())

@@ -10,6 +10,7 @@ import pytest
 from layers.calling import call, specs, variables
 from layers.definitions import DEFINITIONS
 from layers.examples import BATCH, EXAMPLES, FIRST_EXAMPLES, TIME
+from small_jobs import slow
 
 from singax.base.errors import InputError
 from singax.graph.shapes import trace_layer
@@ -21,7 +22,10 @@ MASK = np.arange(TIME) < LENGTHS[:, None]
 
 
 def over(examples):
-    return pytest.mark.parametrize("case", examples, ids=repr, indirect=True)
+    """Run a test on these examples; in the default tier, on the first of each layer type."""
+    first = {example.type: example for example in reversed(examples)}
+    cases = [e if first[e.type] is e else slow(e) for e in examples]
+    return pytest.mark.parametrize("case", cases, ids=repr, indirect=True)
 
 
 every_example = over(EXAMPLES)

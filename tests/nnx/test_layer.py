@@ -113,6 +113,7 @@ class Noisy(nnx.Module):
         return self.shared(self.dropout(tokens)) + jax.random.normal(rngs.noise(), x.shape)
 
 
+@pytest.mark.slow
 def test_a_row_draws_the_same_numbers_in_any_part_of_the_batch():
     net = net_of(parsed(Noisy, {}), (3, 5))
 

@@ -21,6 +21,7 @@ def earlier(tmp_path_factory):
     return train(write_job(folder=folder), folder / "run")
 
 
+@pytest.mark.slow
 def test_a_run_and_its_export_are_both_starting_points(earlier):
     earlier.export("weights.safetensors")
     np.savez("weights.npz", **earlier.params)

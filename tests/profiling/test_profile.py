@@ -73,11 +73,13 @@ def test_the_sum_is_of_the_layers_and_the_updater(found):
     assert found.sum_ms == pytest.approx(layers + found.update_ms)
 
 
+@pytest.mark.slow
 def test_accumulated_parts_count_together(found):
     parts = profile(singax.load_job(JOB, {"train.accumulate": 2}), seconds=0)
     assert parts.step_flops == found.step_flops
 
 
+@pytest.mark.slow
 def test_tokens_and_recurrent_layers_are_profiled():
     data = {"type": "random", "shape": [5], "vocab": 7, "classes": 3, "rows": 8}
     net = [{"type": "embed", "vocab": 7, "units": 2}, {"type": "lstm", "units": 3}, "softmax_loss"]

@@ -113,6 +113,7 @@ def test_a_thousand_classes_give_a_map_and_the_commonest_confusions():
     assert Path("report.html").stat().st_size < 50_000
 
 
+@pytest.mark.slow
 def test_a_channel_first_net_shows_its_images_in_their_colours():
     images = np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)
     for number, image in enumerate(images):
@@ -190,6 +191,7 @@ def test_stacked_rbms_reconstruct_the_input_through_both():
     np.testing.assert_allclose([rows[::2], rows[1::2]], [x, values], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_language_model_gives_samples_also_without_its_text():
     write("text.txt", "a<b&c " * 20)
     net = [{"type": "embed", "vocab": 7, "units": 4}, {"type": "dense", "units": 7}, "softmax_loss"]
@@ -265,6 +267,7 @@ def test_what_is_gone_is_left_out_with_the_reason():
     assert "damaged" in left_out and list(sections(page)) == ["Curves"]
 
 
+@pytest.mark.slow
 def test_a_long_log_keeps_its_spike_and_survives_damaged_lines():
     train(write_job())
     losses = {20_000: 9.0, 30_000: None}
@@ -293,6 +296,7 @@ def test_any_numbers_can_be_drawn(values):
     assert len(paths) > 2 and not re.search("nan|inf", "".join(paths))
 
 
+@pytest.mark.slow
 def test_several_runs_show_their_curves_together_and_what_differs():
     train(write_job(), "runs/a")
     train("job.yaml", "runs/b", ["updater.lr=0.2", "net.dropout=null"])

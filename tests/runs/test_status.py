@@ -17,6 +17,7 @@ def listed(*words):
     return {run.pop("run"): run for run in cli_json("runs", *words)["runs"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("monitor", "choose"), [("loss", min), ("accuracy", max)])
 def test_the_result_is_the_best_validation_also_after_a_resume(monitor, choose):
     job, overrides = write_job(rows=30), [*VALIDATED, f"train.monitor={monitor}"]

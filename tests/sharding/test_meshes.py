@@ -43,7 +43,7 @@ def bytes_on_each(state):
     ("cluster", "kernels"),
     [
         slow({"mesh": {"data": 8}}, "reference"),
-        ({"mesh": {"data": 4, "model": 2}}, "reference"),
+        slow({"mesh": {"data": 4, "model": 2}}, "reference"),
         slow({"mesh": {"model": 8}}, "reference"),
         slow({"mesh": {"data": 4}, "shard_state": True}, "reference"),
         ({"mesh": {"stage": 2}}, "reference"),
@@ -102,11 +102,13 @@ def test_a_data_parallel_step_gathers_nothing(kernels):
     assert "all-reduce" in text and not re.search("all-gather|all-to-all|collective-permute", text)
 
 
+@pytest.mark.slow
 def test_the_program_does_not_grow_with_the_devices():
     two, eight = (program(smooth_job(mesh={"data": n})).lowered().as_text() for n in (2, 8))
     assert len(eight.splitlines()) < 1.1 * len(two.splitlines())
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("instruction_sets")
 def test_the_tuned_kernels_keep_running_in_the_layers_that_are_split_by_batch():
     def chosen(**cluster):

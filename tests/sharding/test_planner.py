@@ -131,6 +131,7 @@ def test_stages_get_equal_shares_of_the_devices():
     assert plan_job(job, net, 1).stage == 1
 
 
+@pytest.mark.slow
 def test_the_work_grows_linearly_with_the_layers(monkeypatch):
     block = [dense("a", 2048), "relu", {"type": "add", "from": ["relu", "input"]}]
     counts, cost = [], CostModel.cost

@@ -21,6 +21,7 @@ from small_jobs import (
     cli,
     cli_json,
     records,
+    slow,
     train,
     write,
     write_job,
@@ -112,7 +113,7 @@ def test_a_killed_sweep_takes_its_trial_along_and_resumes():
     assert [record["step"] for record in records("s/002", "train")] == list(range(1, 201))
 
 
-@pytest.mark.parametrize(("monitor", "sign"), [("loss", 1), ("accuracy", -1)])
+@pytest.mark.parametrize(("monitor", "sign"), [("loss", 1), slow("accuracy", -1)])
 def test_the_ranking_follows_validation_and_never_the_test(monitor, sign):
     wrong = blobs(30, seed=1)
     np.savez("test.npz", x=wrong["x"], y=(wrong["y"] + 1) % 3)
@@ -128,6 +129,7 @@ def test_the_ranking_follows_validation_and_never_the_test(monitor, sign):
     assert '"test"' not in json.dumps(found)
 
 
+@pytest.mark.slow
 def test_text_stays_text_in_the_table():
     trained(*(words := [*SWEEP, "--vary=name==1+1,-2", "--out=@s"]), folder="@s")
     assert "=1+1" in cli(*words, "--output=table.csv").stdout
@@ -168,6 +170,7 @@ def test_different_validation_rows_are_warned_of():
     assert "different validation rows" in result.stderr and not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_changed_sweep_is_refused_but_may_grow():
     draws = [*SWEEP, "--vary=updater.lr=log:0.01:1", "--out=s", "--slurm"]
     trained(*draws, "--trials=2")
@@ -212,6 +215,7 @@ def test_a_second_process_is_refused():
         assert "another process" in refused(*RATES)
 
 
+@pytest.mark.slow
 def test_the_manuals_sweeps_are_sound():
     shutil.copyfile(ROOT / "configs/digits.yaml", "job.yaml")
     manual = (ROOT / "docs/sweeps.md").read_text().replace("\\\n", "")

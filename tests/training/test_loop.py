@@ -4,7 +4,17 @@ import re
 import jax
 import numpy as np
 import pytest
-from small_jobs import JOB, arrays, assert_close, blobs, records, saved_steps, train, write_job
+from small_jobs import (
+    JOB,
+    arrays,
+    assert_close,
+    blobs,
+    records,
+    saved_steps,
+    slow,
+    train,
+    write_job,
+)
 
 import singax
 from singax.runs.folder import RunFolder
@@ -110,6 +120,7 @@ ADAMW = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 @pytest.mark.parametrize(
     "change",
@@ -303,7 +314,7 @@ def test_weights_that_overflow_in_the_last_step_are_not_saved():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("precision", ["bf16", "f16"])
+@pytest.mark.parametrize("precision", ["bf16", slow("f16")])
 def test_half_precision_follows_float32_with_float32_weights(precision):
     path, changes = write_job(rows=60), {"train.batch_size": 20, "updater.lr": 0.03}
     full = train(path, "full", changes)

@@ -58,6 +58,7 @@ def test_batch_statistics_keep_the_batch_whole_and_say_so(caplog):
     assert "the stages take turns" in caplog.text
 
 
+@pytest.mark.slow
 def test_towers_on_two_stages_share_weights_and_meet_on_the_first():
     x = np.random.default_rng(0).normal(size=(3, 8, 5)).astype(np.float32)
     net = [

@@ -104,6 +104,7 @@ def test_a_resume_may_change_length_intervals_cluster_and_paths(straight):
     assert "old/train.npz" in Path("run/job.1.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_new_length_says_what_it_does_to_the_schedule(caplog):
     path = write_job()
     train(path, overrides={"updater.schedule": "cosine", "train.steps": 5})
@@ -181,6 +182,7 @@ def test_a_run_that_began_while_the_data_was_opened_is_resumed_with_its_kernels(
     assert pinned[-1] and pinned[-1] == RunFolder("other").manifest().kernels
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_failure_that_keeps_the_earlier_checkpoints(straight, monkeypatch):
     import orbax.checkpoint as ocp
 

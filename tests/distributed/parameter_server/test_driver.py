@@ -163,6 +163,7 @@ def test_no_gradient_is_staler_than_the_bound(shared):
     assert audited(shared, max_staleness=1) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_hogwild_averages_copies_that_each_follow_their_own_gradients(shared, monkeypatch):
     applied, update = {}, ModelReplica.update

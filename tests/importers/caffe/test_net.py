@@ -243,6 +243,7 @@ def test_a_foreign_layer_is_mapped_with_its_settings():
     assert 'unknown key "scale"' in refusal(graph, text, layers=mapping | {"Upsample": "relu"})
 
 
+@pytest.mark.slow
 def test_random_layers_are_translated_or_refused_but_never_crash():
     rng, fields = random.Random(0), SCHEMA.message_class("LayerParameter").DESCRIPTOR.fields_by_name
     blocks = {name.replace("_", ""): field for name, field in fields.items() if field.message_type}

@@ -59,6 +59,7 @@ def machine(source, number):
     ]
 
 
+@pytest.mark.slow
 def test_a_stack_of_machines_finds_the_run_in_a_workspace_by_param_names():
     write_records("train.bin", X, Y)
     trained(write_conf(store([4]), *machine("data", 1), alg="kCD", steps=2), "rbm1")

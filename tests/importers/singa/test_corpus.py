@@ -11,6 +11,7 @@ MODEL = CORPUS / "2015_split_mnist_mlp_string_types.conf"
 pytestmark = pytest.mark.skipif(not CORPUS.is_dir(), reason="SINGA's examples are not at hand")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(CORPUS.glob("*.conf")), ids=lambda path: path.stem)
 def test_every_file_passes_check(path):
     words = [MODEL, "--cluster", path] if "cluster" in path.name else [path]
