@@ -1,4 +1,4 @@
-"""An on-disk cache of the indexes and hashes of large files, so that a resume rereads none."""
+"""An on-disk cache of what is slow to derive from data files: indexes, hashes and unzipped bytes."""
 
 import hashlib
 import os

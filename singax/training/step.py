@@ -135,7 +135,7 @@ def apply_gradients(
     """
     net, updater, step = prepared.net, prepared.job.updater, state.step + 1
     params, grads = trainable(net, state.params), _mean_over_parts(prepared, gradients.grads)
-    finite = jnp.stack([stage.finite for stage in stages]).all() if stages else _all_finite(grads)
+    finite = _gradients_finite(prepared, grads, stages)
     if stages and updater.clip_norm:
         updater, grads = _clip_across_stages(updater, grads, stages)
     learning_rate = prepared.learning_rate(state.step) * state.rate_factor
@@ -170,7 +170,8 @@ def stage_norm(prepared: PreparedJob, grads: Arrays) -> StageNorm:
 
 
 def _mean_over_parts(prepared: PreparedJob, grads: Arrays) -> Arrays:
-    return jax.tree.map(lambda g: g / prepared.job.train.accumulate, grads)
+    parts = prepared.job.train.accumulate
+    return grads if parts == 1 else jax.tree.map(lambda g: g / parts, grads)
 
 
 def _clip_by_value(updater: Updater, grads: Arrays) -> Arrays:
@@ -187,6 +188,16 @@ def _clip_across_stages(
         jnp.minimum(1, updater.clip_norm / norm), _clip_by_value(updater, grads)
     )
     return updater.model_copy(update={"clip_value": None, "clip_norm": None}), grads
+
+
+def _gradients_finite(
+    prepared: PreparedJob, grads: Arrays, stages: list[StageNorm] | None
+) -> Array:
+    """Whether all gradients are finite. Only float16 and debugging ask; otherwise this is true."""
+    if stages:
+        return jnp.stack([stage.finite for stage in stages]).all()
+    train = prepared.job.train
+    return _all_finite(grads) if train.precision == "f16" or train.debug else jnp.array(True)
 
 
 def _diverged_at(

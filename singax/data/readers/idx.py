@@ -3,6 +3,7 @@
 import gzip
 import math
 import struct
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.files import reading
 from singax.data.columns import Column, FileArray
+from singax.data.index_cache import Index, cached
 from singax.data.rows import file_position
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -23,8 +25,8 @@ def read_idx(path: Path) -> Column:
         content = file.read(_LONGEST_HEADER)
         size = path.stat().st_size
         if zipped := content.startswith(b"\x1f\x8b"):
-            content = _unzip(content + file.read(), path)
-            size = len(content)
+            unzipped = _unzip(path)
+            content, size = unzipped[:_LONGEST_HEADER].tobytes(), len(unzipped)
     dtype, shape, offset = _header(content, path)
     if (needed := math.prod(shape) * dtype.itemsize) != size - offset:
         raise InputError(
@@ -35,18 +37,24 @@ def read_idx(path: Path) -> Column:
         )
     shape = (*shape, 1) if len(shape) == 3 else shape
     if zipped:
-        return np.frombuffer(content, dtype, offset=offset).reshape(shape)
+        return unzipped[offset:].view(dtype).reshape(shape)
     return FileArray(path, dtype, shape, offset).loaded_if_small()
 
 
-def _unzip(content: bytes, path: Path) -> bytes:
-    from isal import igzip, isal_zlib  # Twice as fast as gzip, which delays a run's first step.
+def _unzip(path: Path) -> np.ndarray:
+    """The bytes inside a gzipped file. They are cached, since unzipping MNIST takes half a second."""
 
-    try:
-        return igzip.decompress(content)
-    except (EOFError, isal_zlib.error, gzip.BadGzipFile):  # type: ignore[misc]  # A wrong stub.
-        hint = "copy or download it again"
-        raise InputError("the file is cut off or damaged", file_position(path), hint=hint) from None
+    def unzip() -> Index:
+        try:
+            return {"bytes": np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8)}
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            message, hint = "the file is cut off or damaged", "copy or download it again"
+            raise InputError(message, file_position(path), hint=hint) from None
+
+    with path.open("rb") as file:  # Its last bytes hold the content's checksum and length.
+        file.seek(max(path.stat().st_size - 8, 0))
+        trailer = file.read().hex()
+    return cached(f"unzipped {trailer}", [path], unzip)["bytes"]
 
 
 def _header(content: bytes, path: Path) -> tuple[np.dtype[Any], tuple[int, ...], int]:

@@ -13,6 +13,7 @@ from data.shorthand import arrays, everything, opened, refusal, write
 from singax.base.errors import InputError
 from singax.data import Batches, DataSection, columns, open_data, train_batches
 from singax.data.readers import numpy_files
+from singax.data.readers.idx import read_idx
 
 X = np.random.default_rng(0).integers(0, 256, (9, 4, 5), np.uint8)
 ROWS = np.array([8, 2, 3, 4, 0, 0, 7])
@@ -46,6 +47,23 @@ def test_numpy_files_of_any_layout_give_their_values(x):
     for source in sources:
         taken = opened(source).train.take(ROWS)["x"]
         np.testing.assert_array_equal(taken, X[ROWS].astype(np.float32), strict=True)
+
+
+def test_a_gzipped_idx_file_is_unzipped_again_only_if_it_or_its_cache_has_changed(monkeypatch):
+    monkeypatch.setenv("SINGAX_CACHE", "cache")
+    unzipped, decompress = [], gzip.decompress
+    monkeypatch.setattr(gzip, "decompress", lambda data: unzipped.append(1) or decompress(data))
+    values = np.arange(9, dtype=np.uint8)
+    path = Path(write("y.gz", gzip.compress(idx(values))))
+    for _ in range(2):
+        np.testing.assert_array_equal(read_idx(path), values)
+    assert len(unzipped) == 1
+    (entry,) = Path("cache").rglob("*.npz")
+    entry.write_bytes(entry.read_bytes().replace(values.tobytes(), bytes(9)))
+    np.testing.assert_array_equal(read_idx(path), values)
+    write("y.gz", gzip.compress(idx(values[::-1])))
+    np.testing.assert_array_equal(read_idx(path), values[::-1])
+    assert len(unzipped) == 3
 
 
 @pytest.mark.usefixtures("_both_ways")
