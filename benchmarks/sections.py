@@ -163,7 +163,7 @@ def startup(plan: Plan) -> Table:
     rows: list[Row] = []
     for workload in plan.workloads(("lenet",), only=True):
         _seconds_to_first_step(workload)  # fills the compilation cache
-        seconds = [_seconds_to_first_step(workload) for _ in range(min(plan.rounds, 3))]
+        seconds = [_seconds_to_first_step(workload) for _ in range(plan.rounds)]
         rows.append({"net": workload.name, "seconds": Spread.of(seconds)})
     return Table("From the start of `singax train` to its first step, with a warm cache", rows)
 

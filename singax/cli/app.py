@@ -106,7 +106,7 @@ def _load_plugin(plugin: str) -> None:
 
 def main() -> None:
     # Importing JAX makes a great many objects and no garbage; collecting less often starts sooner.
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's locale may not spell every name
         sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="singax")
