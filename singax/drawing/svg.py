@@ -111,7 +111,7 @@ class _Painter:
 
     def paint(self, parent: Element, figure: Figure, x: float, y: float) -> None:
         """Add a laid-out figure to ``parent``, with its top left corner at ``(x, y)``."""
-        group = _element(parent, "g", transform=f"translate({x:.1f} {y:.1f})")
+        group = _element(parent, "g", transform=f"translate({x:z.1f} {y:z.1f})")
         size = {"width": figure.width, "height": figure.height}
         if isinstance(figure.content, Box):
             self._paint_box(group, figure.content, **size)
@@ -224,22 +224,24 @@ def _estimated_width(text: str, size: float) -> float:
 def _wire_path(wire: Wire) -> str:
     """The SVG path data of a wire: vertical lines joined by cubic curves."""
     (x, y), *rest = wire.points
-    steps = [f"M{x:.1f} {y:.1f}"]
+    steps = [f"M{x:z.1f} {y:z.1f}"]
     for index, (to_x, to_y) in enumerate(rest, 1):
         if wire.arrives and index == len(rest):
             to_y -= 5  # room for the arrowhead
         middle = (y + to_y) / 2
         if abs(to_x - x) > 0.05:
-            steps.append(f"C{x:.1f} {middle:.1f} {to_x:.1f} {middle:.1f} {to_x:.1f} {to_y:.1f}")
+            steps.append(
+                f"C{x:z.1f} {middle:z.1f} {to_x:z.1f} {middle:z.1f} {to_x:z.1f} {to_y:z.1f}"
+            )
         elif to_y != y:
-            steps.append(f"V{to_y:.1f}")
+            steps.append(f"V{to_y:z.1f}")
         x, y = to_x, to_y
     return "".join(steps)
 
 
 def _arrowhead(wire: Wire) -> str:
     x, y = wire.points[-1]
-    return f"M{x:.1f} {y:.1f}l-3.2 -6h6.4z"
+    return f"M{x:z.1f} {y:z.1f}l-3.2 -6h6.4z"
 
 
 def _element(parent: Element | None, tag: str, text: str = "", /, **attributes: Any) -> Element:
@@ -247,7 +249,7 @@ def _element(parent: Element | None, tag: str, text: str = "", /, **attributes: 
     written = {
         key.replace("_", "-"): value
         if isinstance(value, str)
-        else f"{value:.1f}".removesuffix(".0")
+        else f"{value:z.1f}".removesuffix(".0")
         for key, value in attributes.items()
     }
     element = Element(tag, written) if parent is None else SubElement(parent, tag, written)
