@@ -42,6 +42,8 @@ class Random(Source):
     """
     vocab: Count | None = None
     """The vocabulary size. With it, x is token ids instead of floats."""
+    min_length: Count | None = None
+    """Gives each row of tokens a random length of at least this, and pads it with the id 0."""
     rows: Count = 1024
     """The number of rows."""
     seed: Natural = 0
@@ -50,10 +52,21 @@ class Random(Source):
     def read(self) -> Mapping[str, Column]:
         _check_size(self.rows, self.shape)
         label_shape = self.shape if self.vocab and self.classes else ()
-        return {
-            "x": self._draw("x", self.shape, self.vocab),
-            "y": self._draw("y", label_shape, self.classes),
-        }
+        if self.min_length:
+            x = self._padded(self.min_length)
+        else:
+            x = self._draw("x", self.shape, self.vocab)
+        return {"x": x, "y": self._draw("y", label_shape, self.classes)}
+
+    def _padded(self, shortest: int) -> np.ndarray:
+        if len(self.shape) != 1 or not self.vocab or self.vocab < 2:
+            raise InputError("min_length needs a shape of one axis, and a vocab of at least 2")
+        (longest,) = self.shape
+        if shortest > longest:
+            raise InputError(f"min_length is {shortest}, and a row has only {longest} tokens")
+        lengths = shortest + self._draw("length", (1,), longest - shortest + 1)
+        tokens = 1 + self._draw("x", self.shape, self.vocab - 1)
+        return np.where(np.arange(longest) < lengths, tokens, 0)
 
     def _draw(self, name: str, shape: tuple[int, ...], below: int | None) -> np.ndarray:
         values = np.empty(self.rows * math.prod(shape), np.int32 if below else np.float32)

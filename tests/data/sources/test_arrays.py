@@ -202,3 +202,13 @@ def test_random_data_is_seeded_and_in_range():
     assert (set(rows["x"].flat), set(rows["y"].flat)) == (set(range(5)), set(range(3)))
     assert opened(source).fingerprints != opened(source | {"seed": 1}).fingerprints
     assert "too many" in refusal(opened, {"type": "random", "shape": [10**6, 10**6]})
+
+
+def test_random_tokens_are_padded_at_the_end_to_every_allowed_length():
+    source = {"type": "random", "shape": [6], "vocab": 5, "min_length": 2}
+    x = everything(opened(source).train)["x"]
+    lengths = np.count_nonzero(x, axis=1)
+    assert (set(lengths), set(x.flat)) == ({2, 3, 4, 5, 6}, set(range(5)))
+    np.testing.assert_array_equal(x > 0, np.arange(6) < lengths[:, None])
+    assert "only 6 tokens" in refusal(opened, source | {"min_length": 7})
+    assert "needs a shape of one axis" in refusal(opened, source | {"vocab": None})
