@@ -36,4 +36,4 @@ net:
   - {name: logits, type: dense, units: 1000}
   - {name: loss, type: softmax_loss, from: [logits, y]}
 updater: {type: sgd, lr: 0.01, momentum: 0.9}
-train: {epochs: 1, batch_size: 64}
+train: {epochs: 1, batch_size: 4}
