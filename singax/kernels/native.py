@@ -54,7 +54,7 @@ class Library:
             for result in results
         ]
         function = jax.ffi.ffi_call(
-            f"singax_{kernel}_{self.instruction_set}",
+            _register(kernel, self.instruction_set),
             types,
             vmap_method="sequential",
             input_output_aliases=dict(overwrite or {}),
@@ -86,7 +86,7 @@ def library() -> Library | None:
             f'SINGAX_ISA is "{name}", and no such kernels run on this machine',
             hint=suggest(name, available),
         )
-    return _register(name)
+    return Library(name, _open(name).singax_lanes())
 
 
 @functools.cache
@@ -106,17 +106,17 @@ def instruction_sets() -> tuple[str, ...]:
             error,
         )
         return ()
-    return tuple(name for name in _read_names(portable.singax_instruction_sets) if _find(name))
+    portable.singax_instruction_sets.restype = ctypes.c_char_p
+    return tuple(filter(_find, portable.singax_instruction_sets().decode().split()))
 
 
 @functools.cache
-def _register(instruction_set: str) -> Library:
-    """Register one build's kernels as FFI targets, once in each process."""
-    shared = _open(instruction_set)
-    for kernel in _read_names(shared.singax_kernels):
-        handler = jax.ffi.pycapsule(getattr(shared, f"singax_{kernel}"))
-        jax.ffi.register_ffi_target(f"singax_{kernel}_{instruction_set}", handler, platform="cpu")
-    return Library(instruction_set, shared.singax_lanes())
+def _register(kernel: str, instruction_set: str) -> str:
+    """Register a kernel of one build as an FFI target, once in each process, and return its name."""
+    target = f"singax_{kernel}_{instruction_set}"
+    handler = jax.ffi.pycapsule(getattr(_open(instruction_set), f"singax_{kernel}"))
+    jax.ffi.register_ffi_target(target, handler, platform="cpu")
+    return target
 
 
 def _find(instruction_set: str) -> Path | None:
@@ -128,12 +128,6 @@ def _open(instruction_set: str) -> ctypes.CDLL:
     if path := _find(instruction_set):
         return ctypes.CDLL(str(path))
     raise OSError("they were not built when singax was installed")
-
-
-def _read_names(function: Any) -> list[str]:
-    """Call a C function that returns a string of space-separated names, and split it."""
-    function.restype = ctypes.c_char_p
-    return function().decode().split()
 
 
 def _ffi_version() -> tuple[int, ...]:

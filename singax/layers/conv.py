@@ -1,7 +1,9 @@
 """Convolution and transposed convolution, over any number of spatial axes."""
 
 import functools
-from typing import Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,8 +16,8 @@ from singax.layers.initializers import Constant, Xavier
 from singax.layers.layer import (
     Arrays,
     Context,
-    Fusable,
     Inputs,
+    KernelLayer,
     Layer,
     Param,
     Result,
@@ -86,7 +88,7 @@ class _Convolution(Layer):
 
 
 @register_layer("conv")
-class Conv(_Convolution, Fusable):
+class Conv(_Convolution, KernelLayer):
     """Convolution (cross-correlation) over all axes between the batch and the channels.
 
     ``[batch, *sizes, in]`` becomes ``[batch, *new_sizes, filters]``. With ``padding`` summed over
@@ -111,21 +113,13 @@ class Conv(_Convolution, Fusable):
         sizes = spatial(inputs[0])
         check_window(sizes, self._window(len(sizes)), self._padding(sizes))
 
-    def forward(
-        self,
-        params: Arrays,
-        state: Arrays,
-        x: Array,
-        context: Context,
-        *,
-        residual: Array | None = None,
-        relu: bool = False,
-    ) -> tuple[Array, Arrays]:
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
         axes = x.ndim - 2
         if self.padding == "same" and min(self._strides(axes)[0], self._window(axes)[0]) > 1:
             cause = "with a stride, padding: same depends on the length"
             masks.refuse(context.masks[0], cause, f"use padding: {self._window(axes)[0] // 2}")
-        y = context.kernels.conv(
+        return partial(
+            context.kernels.conv,
             context.filled(x),
             params["weight"],
             params.get("bias"),
@@ -133,10 +127,7 @@ class Conv(_Convolution, Fusable):
             padding=self._padding(x.shape[1:-1]),
             dilation=self._dilations(axes),
             groups=self.groups,
-            residual=residual,
-            relu=relu,
         )
-        return y, state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         sizes = inputs[0].shape[1:-1]

@@ -1,15 +1,19 @@
 """The fully connected layer."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from jax import Array
 
 from singax.base.options import Count
 from singax.layers.initializers import Constant, Xavier
-from singax.layers.layer import Arrays, Context, Fusable, Inputs, Param, Spec, register_layer
+from singax.layers.layer import Arrays, Context, Inputs, KernelLayer, Param, Spec, register_layer
 from singax.layers.shapes import check_features
 
 
 @register_layer("dense")
-class Dense(Fusable):
+class Dense(KernelLayer):
     """Fully connected (linear) layer: ``x @ weight + bias``, on the last axis.
 
     ``[batch, ..., in]`` becomes ``[batch, ..., units]``. ``weight`` is ``[in, units]`` and starts
@@ -29,20 +33,11 @@ class Dense(Fusable):
         weight = {"weight": Param((inputs[0].shape[-1], self.units), Xavier())}
         return weight | ({"bias": Param((self.units,), Constant())} if self.bias else {})
 
-    def forward(
-        self,
-        params: Arrays,
-        state: Arrays,
-        x: Array,
-        context: Context,
-        *,
-        residual: Array | None = None,
-        relu: bool = False,
-    ) -> tuple[Array, Arrays]:
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
         weight, bias = params["weight"], params.get("bias")
         if x.ndim == 2:  # a masked [batch, time] input: its padding must not reach the sum
             x = context.filled(x)
-        return context.kernels.dense(x, weight, bias, residual=residual, relu=relu), state
+        return partial(context.kernels.dense, x, weight, bias)
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0] if output.ndim > 2 else None

@@ -187,28 +187,15 @@ class Layer(Component):
         )
 
 
-class Fusable(Layer):
-    """Base class for layers into which the compiler can fuse a residual sum and a ReLU."""
+class KernelLayer(Layer):
+    """Base class for layers that are one call of a kernel, which a compiler pass may add to."""
 
-    def forward(
-        self,
-        params: Arrays,
-        state: Arrays,
-        x: Array,
-        context: Context,
-        *,
-        residual: Array | None = None,
-        relu: bool = False,
-    ) -> tuple[Array, Arrays]:
-        """Compute the layer's output and new state, with the fused operations applied.
-
-        ``residual``, if given, is added to the output. With ``relu``, a ReLU follows that.
-        """
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
+        """The method of ``context.kernels`` with this layer's arguments filled in."""
         raise NotImplementedError
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        y, state = self.forward(params, state, inputs[0], context)
-        return (y,), state
+        return (self.bind(params, state, inputs[0], context)(),), state
 
 
 LAYERS = Registry("layer", Layer)

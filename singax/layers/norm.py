@@ -1,9 +1,10 @@
 """Normalisation layers: batch, layer, RMS, group, mean-variance and local response."""
 
 import math
-from typing import Annotated, Literal, Self
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, Literal, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import Field, model_validator
@@ -15,8 +16,8 @@ from singax.layers.initializers import Constant
 from singax.layers.layer import (
     Arrays,
     Context,
-    Fusable,
     Inputs,
+    KernelLayer,
     Layer,
     Param,
     Result,
@@ -28,7 +29,7 @@ from singax.layers.shapes import check_features, spatial
 
 
 @register_layer("batch_norm")
-class BatchNorm(Fusable):
+class BatchNorm(KernelLayer):
     """Batch normalisation: ``(x - mean) / sqrt(var + eps) * scale + bias`` for each channel.
 
     The channels are the last axis. Training normalises with the batch's statistics, leaving out
@@ -80,40 +81,36 @@ class BatchNorm(Fusable):
         gain = params.get("scale", 1) * lax.rsqrt(statistics["var"] + self.eps)
         return gain, params.get("bias", 0) - statistics["mean"] * gain
 
-    def forward(
-        self,
-        params: Arrays,
-        state: Arrays,
-        x: Array,
-        context: Context,
-        *,
-        residual: Array | None = None,
-        relu: bool = False,
-    ) -> tuple[Array, Arrays]:
-        valid, axes = context.valid(x), tuple(range(x.ndim - 1))
+    def has_kernel(self, x: Array, context: Context) -> bool:
+        """Whether a kernel computes this call: in training, with no padding to leave out."""
+        return context.training and not context.frozen and context.valid(x) is None
+
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
         scale = params["scale"] if self.scale else jnp.ones(x.shape[-1], x.dtype)
         bias = params["bias"] if self.bias else jnp.zeros(x.shape[-1], x.dtype)
+        return partial(context.kernels.batch_norm, x, scale, bias, eps=self.eps)
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x,) = inputs
+        if self.has_kernel(x, context):
+            y, mean, var = self.bind(params, state, x, context)()
+            return (y,), self.updated_statistics(state, mean, var, math.prod(x.shape[:-1]))
+        valid, axes = context.valid(x), tuple(range(x.ndim - 1))
         if self.batch_statistics and not (context.training or context.frozen):
             centred, _, var = moments.centre(x, axes, _unpadded(x, context))
-        elif not context.training or context.frozen:
+        elif valid is None or not context.training or context.frozen:
             centred, var = x - state["mean"], state["var"]
-        elif valid is None:
-            y, mean, var = context.kernels.batch_norm(
-                x, scale, bias, eps=self.eps, residual=residual, relu=relu
-            )
-            return y, self._updated_statistics(state, mean, var, math.prod(x.shape[:-1]))
         else:
             centred, mean, var = moments.centre(x, axes, valid)
             count = jnp.broadcast_to(valid, x.shape).sum(axes)
             moved = lax.stop_gradient(
-                self._updated_statistics(state, mean.ravel(), var.ravel(), count)
+                self.updated_statistics(state, mean.ravel(), var.ravel(), count)
             )
             state = {k: jnp.where(count[: len(v)] > 0, v, state[k]) for k, v in moved.items()}
-        y = (centred * (scale * lax.rsqrt(var + self.eps)) + bias).astype(x.dtype)
-        y = y if residual is None else y + residual
-        return jax.nn.relu(y) if relu else y, state
+        gain = params.get("scale", 1) * lax.rsqrt(var + self.eps)
+        return ((centred * gain + params.get("bias", 0)).astype(x.dtype),), state
 
-    def _updated_statistics(
+    def updated_statistics(
         self, state: Arrays, mean: Array, var: Array, count: Array | int
     ) -> Arrays:
         """The running statistics after a batch with ``count`` values in each channel."""

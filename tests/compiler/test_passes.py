@@ -78,7 +78,7 @@ def groups(graph):
         ),
         (passes.pool_before_relu, "train", "skip pool relu", "relu pool"),
         (passes.fuse_residual, "train", "norm+skip", "norm skip"),
-        (passes.fuse_relu, "train", "norm2+relu2", "norm2 relu2"),
+        (passes.fuse_activation, "train", "norm2+relu2", "norm2 relu2"),
         (
             lambda g: passes.optimize(g, "train"),
             "train",

@@ -20,7 +20,9 @@ pytestmark = pytest.mark.optimized
 )
 def test_batch_norm_agrees(agree, normal, shape, residual, relu):
     def call(kernels, x, scale, bias, residual):
-        return kernels.batch_norm(x, scale, bias, eps=1e-3, residual=residual, relu=relu)
+        return kernels.batch_norm(
+            x, scale, bias, eps=1e-3, residual=residual, activation="relu" if relu else None
+        )
 
     x, scale, bias = 1e4 + 1e-2 * normal(*shape), normal(shape[-1]), normal(shape[-1])
     agree(call, (x, scale, bias, normal(*shape) if residual else None), ["native"])
@@ -30,7 +32,7 @@ def test_batch_norm_agrees(agree, normal, shape, residual, relu):
 def test_nan_takes_its_channel_and_no_other(normal, mode):
     x = normal(9, 3)
     x[4, 1] = np.nan
-    for result in Kernels(mode).batch_norm(x, normal(3), normal(3), eps=1e-5, relu=True):
+    for result in Kernels(mode).batch_norm(x, normal(3), normal(3), eps=1e-5, activation="relu"):
         assert (np.isnan(result) == np.array([False, True, False])).all()
 
 

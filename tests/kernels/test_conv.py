@@ -9,13 +9,15 @@ pytestmark = pytest.mark.optimized
 CHANNELS = [1, 2, 3, 7, 8, 13, 16, 23, 37, 53, 67]
 
 
-def conv(kernel, stride=None, padding=None, dilation=None, groups=1, relu=False):
+def conv(kernel, stride=None, padding=None, dilation=None, groups=1, activation=None):
     ones = (1,) * len(kernel)
     padding = padding or tuple((taps // 2,) * 2 for taps in kernel)
     options = {"stride": stride or ones, "padding": padding, "dilation": dilation or ones}
 
     def call(kernels, x, weight, bias=None, residual=None):
-        return kernels.conv(x, weight, bias, **options, groups=groups, residual=residual, relu=relu)
+        return kernels.conv(
+            x, weight, bias, **options, groups=groups, residual=residual, activation=activation
+        )
 
     return call
 
@@ -28,7 +30,9 @@ def random_case(random, normal, kernel, inputs, filters, groups=1, most_step=3):
         max(random.choice([1, 2, 5, 7, 11, 13]), (taps - 1) * gap + 1 - sum(pad))
         for taps, gap, pad in zip(kernel, dilation, padding, strict=True)
     ]
-    call = conv(kernel, stride, padding, dilation, groups, relu=bool(random.integers(2)))
+    call = conv(
+        kernel, stride, padding, dilation, groups, activation="relu" if random.integers(2) else None
+    )
     x, weight = (
         normal(random.choice([1, 2, 5]), *sizes, inputs * groups),
         normal(*kernel, inputs, filters),
@@ -69,7 +73,7 @@ def test_depthwise_agrees(agree, normal, seed):
     ],
 )
 def test_work_that_is_split_among_threads_agrees(agree, normal, x, weight, names):
-    call = conv((3, 3), groups=x[-1] // weight[2], relu=True)
+    call = conv((3, 3), groups=x[-1] // weight[2], activation="relu")
     agree(call, (normal(*x), normal(*weight), normal(weight[-1])), names)
 
 
@@ -77,7 +81,7 @@ def test_work_that_is_split_among_threads_agrees(agree, normal, x, weight, names
 def test_nan_passes_through_relu_and_stays_in_its_image(forced, normal, name):
     x = normal(2, 6, 6, 1)
     x[1, 2, 3] = np.nan
-    y = forced(conv((3, 3), relu=True), name)(x, normal(3, 3, 1, 1))
+    y = forced(conv((3, 3), activation="relu"), name)(x, normal(3, 3, 1, 1))
     assert np.isnan(y[1, 1:4, 2:5]).all()
     assert np.isfinite(y[0]).all()
 

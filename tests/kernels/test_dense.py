@@ -19,13 +19,17 @@ pytestmark = pytest.mark.optimized
 )
 def test_dense_agrees(agree, normal, x, units, bias, relu):
     operands = normal(*x), normal(x[-1], units), normal(units) if bias else None
-    agree(lambda kernels, *operands: kernels.dense(*operands, relu=relu), operands, ["native"])
+    agree(
+        lambda kernels, *operands: kernels.dense(*operands, activation="relu" if relu else None),
+        operands,
+        ["native"],
+    )
 
 
 def test_nan_passes_through_relu_and_stays_in_its_row(normal):
     x = normal(9, 5)
     x[4, 1] = np.nan
-    y = Kernels().dense(x, normal(5, 3), normal(3), relu=True)
+    y = Kernels().dense(x, normal(5, 3), normal(3), activation="relu")
     assert ((np.arange(9) == 4) == np.isnan(y).T).all()
 
 

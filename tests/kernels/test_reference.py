@@ -35,7 +35,7 @@ def test_conv_sums_each_groups_window_times_its_filters(normal, axes):
     sums = np.concatenate([np.tensordot(*pair, axes + 1) for pair in groups], -1)
     residual = normal(*sums.shape)
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": 2}
-    y = KERNELS.conv(x, weight, bias, **options, residual=residual, relu=True)
+    y = KERNELS.conv(x, weight, bias, **options, residual=residual, activation="relu")
     np.testing.assert_allclose(y, np.maximum(sums + bias + residual, 0), atol=1e-5)
 
 

@@ -42,7 +42,7 @@ struct Affine {
 }  // namespace
 
 // (x) -> moments
-void moments(const Call& call) {
+KERNEL(moments) {
   const float* const x = call.inputs[0].data;
   const Chunks chunks(call.inputs[0]);
   const Int channels = chunks.channels, chunk_size = chunks.step * channels;
@@ -74,7 +74,7 @@ void moments(const Call& call) {
 }
 
 // (x, moments, scale, bias, residual) -> y
-void normalize(const Call& call) {
+KERNEL(normalize) {
   const float *const x = call.inputs[0].data, *const residual = call.inputs[4].data;
   float* const y = call.outputs[0].data;
   const bool rectify = call.integer("relu");
@@ -97,7 +97,7 @@ void normalize(const Call& call) {
 //
 // Where a relu follows the normalisation directly, the attribute `relu` has it computed again,
 // which is cheaper than reading y. After a residual, y is given and the second result is written.
-void normalize_sums(const Call& call) {
+KERNEL(normalize_sums) {
   const float *const x = call.inputs[0].data, *const dy = call.inputs[4].data;
   const float* const y = call.inputs[5].data;
   float *const out = call.outputs[0].data, *const passed = call.outputs[1].data;
@@ -124,7 +124,7 @@ void normalize_sums(const Call& call) {
 }
 
 // (x, moments, scale, bias, dy, sums averaged over the devices) -> dx
-void normalize_gradient(const Call& call) {
+KERNEL(normalize_gradient) {
   const float *const x = call.inputs[0].data, *const dy = call.inputs[4].data;
   const float* const sums = call.inputs[5].data;
   float* const dx = call.outputs[0].data;

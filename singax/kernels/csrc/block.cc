@@ -19,7 +19,8 @@ INLINE inline void finish(const Block& p, Int row, Group<Vectors> group,
     }
   };
   float* const c = p.c;
-  const auto [bias, residual, rectify] = p.epilogue;
+  const float *const bias = p.epilogue.bias, *const residual = p.epilogue.residual;
+  const bool rectify = p.epilogue.activation == Activation::kRelu && p.epilogue.simple();
   const auto add = [&](const float* from) INLINE {
     each([&](Vec& x, Int offset, int v) INLINE { x += group.load(from + offset, v); });
   };
@@ -110,6 +111,7 @@ void multiply(const Block& p) {
     else
       column = left == 1 ? next_panel<1>(p, column) : next_panel<2>(p, column);
   }
+  if (!p.epilogue.simple()) p.epilogue.activate(p.c, p.c_rows, p.rows, p.columns);
 }
 
 void pack(const float* from, const Int* rows, Int step, Int depth, Int columns, float* to) {

@@ -1,7 +1,7 @@
 // The inner loop of every matrix product: one thread, and operands that are in cache.
 #pragma once
 
-#include "call.h"
+#include "epilogue.h"
 
 namespace singax {
 

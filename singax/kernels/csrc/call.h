@@ -5,6 +5,9 @@
 
 #include "team.h"
 
+struct XLA_FFI_CallFrame;
+struct XLA_FFI_Error;
+
 namespace singax {
 
 // A dense, row-major array. An absent operand is an empty one, and its data is null.
@@ -29,36 +32,17 @@ struct Call {
   const Int* integers(const char* name) const;
 };
 
-// What follows a product or a convolution: relu(x + bias + residual), each part optional.
-struct Epilogue {
-  const float* bias = nullptr;      // By channel.
-  const float* residual = nullptr;  // Laid out as the result is.
-  bool relu = false;
+// Runs `kernel` on the operands, results and attributes in XLA's call frame.
+XLA_FFI_Error* handle(void (*kernel)(const Call&), XLA_FFI_CallFrame* frame);
 
-  // For the vector that starts at `channel`, at `offset` in the result.
-  INLINE Vec operator()(Vec x, Int channel, Int offset, int lanes) const {
-    if (bias) x += load(bias + channel, lanes);
-    if (residual) x += load(residual + offset, lanes);
-    return relu ? singax::relu(x) : x;
-  }
+#define EXPORT extern "C" __attribute__((visibility("default")))
 
-  // For a result that starts further along.
-  Epilogue from(Int channel) const {
-    return {bias ? bias + channel : nullptr, residual ? residual + channel : nullptr, relu};
-  }
-};
-
-// The kernels. Each is described where it is defined.
-#define SINGAX_KERNELS(X)                                                   \
-  X(matmul) X(epilogue_gradient)                                            \
-  X(direct_conv) X(direct_input_gradient) X(direct_weight_gradient)         \
-  X(winograd_conv) X(winograd_input_gradient) X(winograd_weight_gradient)   \
-  X(depthwise_conv) X(depthwise_input_gradient) X(depthwise_weight_gradient) \
-  X(max_pool) X(max_pool_gradient) X(avg_pool) X(avg_pool_gradient)         \
-  X(moments) X(normalize) X(normalize_sums) X(normalize_gradient)           \
-  X(lstm) X(lstm_gradient)
-
-#define SINGAX_DECLARE(name) void name(const Call& call);
-SINGAX_KERNELS(SINGAX_DECLARE)
+// KERNEL(name) { ... } defines a function of `call`, which Python finds as singax_name.
+#define KERNEL(name)                                              \
+  static void name(const Call& call);                             \
+  EXPORT XLA_FFI_Error* singax_##name(XLA_FFI_CallFrame* frame) { \
+    return handle(name, frame);                                   \
+  }                                                               \
+  static void name(const Call& call)
 
 }  // namespace singax

@@ -28,7 +28,7 @@ INLINE inline void correlate(const float* x, Int step, const float* dy, Int coun
 }  // namespace
 
 // (x, weight, bias, residual) -> y
-void depthwise_conv(const Call& call) {
+KERNEL(depthwise_conv) {
   const Epilogue epilogue = conv_epilogue(call);
   const Int channels = call.inputs[0].channels();
   sum_links(call, Direction::forward, weighted(call),
@@ -38,12 +38,12 @@ void depthwise_conv(const Call& call) {
 }
 
 // (dy, weight) -> dx
-void depthwise_input_gradient(const Call& call) {
+KERNEL(depthwise_input_gradient) {
   sum_links(call, Direction::backward, weighted(call));
 }
 
 // (x, dy) -> dweight
-void depthwise_weight_gradient(const Call& call) {
+KERNEL(depthwise_weight_gradient) {
   const Array &x = call.inputs[0], &dy = call.inputs[1], &dweight = call.outputs[0];
   const Window w = Window::of(call);
   const Links rows(w.y, Direction::forward);

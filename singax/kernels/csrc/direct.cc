@@ -90,7 +90,7 @@ struct Phase {
 }  // namespace
 
 // (x, weight, bias, residual) -> y
-void direct_conv(const Call& call) {
+KERNEL(direct_conv) {
   const Array &x = call.inputs[0], &weight = call.inputs[1], &y = call.outputs[0];
   const Int in = weight.shape[weight.rank - 2];
   const Int groups = x.channels() / in, out = y.channels() / groups;
@@ -103,7 +103,7 @@ void direct_conv(const Call& call) {
 }
 
 // (x, dy) -> dweight
-void direct_weight_gradient(const Call& call) {
+KERNEL(direct_weight_gradient) {
   const Array &x = call.inputs[0], &dy = call.inputs[1], &dweight = call.outputs[0];
   const Int in = dweight.shape[dweight.rank - 2];
   const Int groups = x.channels() / in, out = dy.channels() / groups;
@@ -115,7 +115,7 @@ void direct_weight_gradient(const Call& call) {
 }
 
 // (dy, weight) -> dx
-void direct_input_gradient(const Call& call) {
+KERNEL(direct_input_gradient) {
   const Array &dy = call.inputs[0], &weight = call.inputs[1], &dx = call.outputs[0];
   const Window w = Window::of(call);
   const Int in = weight.shape[weight.rank - 2];

@@ -1,24 +1,60 @@
-// The gradient of relu(x + bias), in one pass.
+#include "epilogue.h"
+
 #include "columns.h"
 
 namespace singax {
+namespace {
 
-// (dy, y if there was a relu) -> (dx if there was a relu, dbias)
-void epilogue_gradient(const Call& call) {
-  const float *const dy = call.inputs[0].data, *const y = call.inputs[1].data;
-  float* const dx = call.outputs[0].data;
-  const ColumnSums<1> sums(call.team, Chunks(call.inputs[0]), [=](Int, Int, int lanes) INLINE {
-    return [=](Int at) INLINE {
-      Vec gradient = stream(dy + at, lanes);
-      if (y) {
-        gradient = stream(y + at, lanes) > 0 ? gradient : Vec{};
-        store(dx + at, gradient, lanes);
-      }
-      return std::array<Vec, 1>{gradient};
-    };
+template <typename Function>
+INLINE inline Vec apply(const Epilogue& epilogue, Function function, Vec x, Int at, int lanes) {
+  if (epilogue.before) store(epilogue.before + at, x, lanes);
+  x = function(x).value;
+  return epilogue.gate ? x * load(epilogue.gate + at, lanes) : x;
+}
+
+}  // namespace
+
+Vec Epilogue::activate(Vec x, Int offset, int lanes) const {
+  with_activation(activation,
+                  [&](auto function) INLINE { x = apply(*this, function, x, offset, lanes); });
+  return x;
+}
+
+void Epilogue::activate(float* y, const Int* offsets, Int rows, Int columns) const {
+  with_activation(activation, [=, own = *this](auto function) INLINE {
+    for (Int row = 0; row < rows; ++row)
+      each_vector(columns, [&, offset = offsets[row]](Int j, int lanes) INLINE {
+        const Int at = offset + j;
+        store(y + at, apply(own, function, load(y + at, lanes), at, lanes), lanes);
+      });
   });
-  const std::vector<double> total = sums.total(0);
-  std::copy(total.begin(), total.end(), call.outputs[1].data);
+}
+
+// (dy, z, gate) -> (dz, dbias, dgate) for y = activation(z) * gate, where z includes the bias.
+// With neither an activation nor a gate, z and dz are absent.
+KERNEL(epilogue_gradient) {
+  const float *const dy = call.inputs[0].data, *const z = call.inputs[1].data;
+  const float* const gate = call.inputs[2].data;
+  float *const dz = call.outputs[0].data, *const dgate = call.outputs[2].data;
+  with_activation(activation_of(call), [&](auto function) {
+    const ColumnSums<1> sums(call.team, Chunks(call.inputs[0]), [=](Int, Int, int lanes) INLINE {
+      return [=](Int at) INLINE {
+        Vec gradient = stream(dy + at, lanes);
+        if (!z) return std::array<Vec, 1>{gradient};
+        const Vec input = stream(z + at, lanes);
+        if (gate) {
+          const Vec factor = stream(gate + at, lanes);
+          store(dgate + at, gradient * function(input).value, lanes);
+          gradient *= factor;
+        }
+        gradient = function.gradient(input, gradient);
+        store(dz + at, gradient, lanes);
+        return std::array<Vec, 1>{gradient};
+      };
+    });
+    const std::vector<double> total = sums.total(0);
+    std::copy(total.begin(), total.end(), call.outputs[1].data);
+  });
 }
 
 }  // namespace singax

@@ -57,9 +57,10 @@ void advise_huge_pages([[maybe_unused]] const ffi::AnyBuffer& buffer) {
 #endif
 }
 
-struct Kernel {
-  void (*function)(const Call&);
+// All kernels share one binding, since each would be slow to compile. This says which is meant.
+thread_local void (*current_kernel)(const Call&);
 
+struct Handler {
   ffi::Error operator()(ffi::ThreadPool threads, ffi::RemainingArgs inputs,
                         ffi::RemainingRets outputs, ffi::Dictionary values) const try {
     Team::Pool pool{threads};
@@ -73,7 +74,7 @@ struct Kernel {
       advise_huge_pages(output);
       call.outputs.push_back(view(output));
     }
-    function(call);
+    current_kernel(call);
     return ffi::Error::Success();
   } catch (const std::bad_alloc&) {
     return {ffi::ErrorCode::kResourceExhausted, "out of memory for a kernel's workspace"};
@@ -82,25 +83,17 @@ struct Kernel {
   }
 };
 
-const ffi::Ffi* bind(Kernel kernel) {
-  auto binding = ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs();
-  return binding.To(kernel).release();
+}  // namespace
+
+XLA_FFI_Error* handle(void (*kernel)(const Call&), XLA_FFI_CallFrame* frame) {
+  static const ffi::Ffi* const handler =
+      ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().RemainingArgs().RemainingRets().Attrs().To(Handler{})
+          .release();
+  current_kernel = kernel;
+  return handler->Call(frame);
 }
 
-}  // namespace
 }  // namespace singax
-
-#define EXPORT extern "C" __attribute__((visibility("default")))
-
-#define SINGAX_HANDLER(name)                                        \
-  EXPORT XLA_FFI_Error* singax_##name(XLA_FFI_CallFrame* frame) {   \
-    static const ffi::Ffi* handler = singax::bind({singax::name});  \
-    return handler->Call(frame);                                    \
-  }
-SINGAX_KERNELS(SINGAX_HANDLER)
-
-#define SINGAX_NAME(name) #name " "
-EXPORT const char* singax_kernels() { return SINGAX_KERNELS(SINGAX_NAME); }
 
 EXPORT int singax_ffi_major() { return XLA_FFI_API_MAJOR; }
 EXPORT int singax_ffi_minor() { return XLA_FFI_API_MINOR; }

@@ -8,28 +8,6 @@
 namespace singax {
 namespace {
 
-// exp(x) - 1, to a few units in the last place even near 0. It saturates before it would overflow.
-INLINE inline Vec expm1(Vec x) {
-  constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
-  typedef std::uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
-  x = x > 87 ? splat(87) : x;
-  x = x < -87 ? splat(-87) : x;
-  const Vec rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
-  const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, in two exact steps.
-  Vec series = splat(1.0f / 5040);
-  UNROLL for (float term : {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 0.5f})
-    series = series * r + term;
-  const Vec power = Vec((Bits(rounded) + 127) << 23);
-  return power * (series * r * r + r) + (power - 1);
-}
-
-INLINE inline Vec sigmoid(Vec x) { return 1 / (expm1(-x) + 2); }
-
-INLINE inline Vec tanh(Vec x) {
-  const Vec e = expm1(x + x);
-  return e / (e + 2);
-}
-
 // One thread's rows of the batch, with the two sides of their product with the hidden weights.
 struct Rows {
   Int first, count;
@@ -126,7 +104,7 @@ void retreat(Int units, const float* gates, const float* c_before, const float* 
 // (projected inputs, hidden weights, h, c, mask)
 //   -> (gates, ys, h, c, and if wanted the h and the c before each step)
 // The gates may take the place of the projected inputs.
-void lstm(const Call& call) {
+KERNEL(lstm) {
   const auto &in = call.inputs, &out = call.outputs;
   const Int batch = in[0].shape[0], steps = in[0].shape[1], units = in[2].channels();
   const float *const projected = in[0].data, *const mask = in[4].data;
@@ -161,7 +139,7 @@ void lstm(const Call& call) {
 
 // (gates, hidden weights, c before each step, dys, dh, dc, mask) -> (dprojected, dh, dc)
 // The first result may take the place of the gates.
-void lstm_gradient(const Call& call) {
+KERNEL(lstm_gradient) {
   const auto &in = call.inputs, &out = call.outputs;
   const Int batch = in[0].shape[0], steps = in[0].shape[1], units = in[2].channels();
   const float *const gates = in[0].data, *const c_before = in[2].data, *const dys = in[3].data;

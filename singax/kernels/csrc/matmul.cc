@@ -93,8 +93,10 @@ void multiply(Team& team, const Product& p) {
     });
 }
 
-// (a, b, bias) -> relu(a b + bias). Leading axes count as rows; either factor may be transposed.
-void matmul(const Call& call) {
+// (a, b, bias, residual, gate) -> (epilogue(a b), the activation's input if it is wanted)
+//
+// Leading axes count as rows; either factor may be transposed.
+KERNEL(matmul) {
   const Array &a = call.inputs[0], &b = call.inputs[1], &c = call.outputs[0];
   Index a_rows = Index::flat(a.rows(), a.channels()), a_columns = Index::flat(a.channels(), 1);
   Index b_rows = Index::flat(b.rows(), b.channels()), b_columns = Index::flat(b.channels(), 1);
@@ -102,7 +104,8 @@ void matmul(const Call& call) {
   if (call.integer("transpose_b")) std::swap(b_rows, b_columns);
   multiply(call.team, {a.data, a_rows, a_columns, b.data, b_rows, b_columns.inner.step, c.data,
                        Index::flat(c.rows(), c.channels()), c.channels(),
-                       {call.inputs[2].data, nullptr, call.integer("relu") != 0}});
+                       {call.inputs[2].data, call.inputs[3].data, activation_of(call),
+                        call.outputs[1].data, call.inputs[4].data}});
 }
 
 }  // namespace singax

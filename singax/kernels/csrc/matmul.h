@@ -1,7 +1,7 @@
 // Matrix products of any size, on all threads.
 #pragma once
 
-#include "call.h"
+#include "epilogue.h"
 
 namespace singax {
 

@@ -24,7 +24,7 @@ INLINE inline Ints load_taps(const std::uint8_t* from) {
 }  // namespace
 
 // (x) -> (y, winning taps if wanted). The first of equal maxima wins, and NaN beats any number.
-void max_pool(const Call& call) {
+KERNEL(max_pool) {
   const float* const x = call.inputs[0].data;
   float* const y = call.outputs[0].data;
   auto* const winners = reinterpret_cast<std::uint8_t*>(call.outputs[1].data);
@@ -49,7 +49,7 @@ void max_pool(const Call& call) {
 }
 
 // (dy, winning taps) -> dx
-void max_pool_gradient(const Call& call) {
+KERNEL(max_pool_gradient) {
   const float* const dy = call.inputs[0].data;
   const auto* const winners = reinterpret_cast<const std::uint8_t*>(call.inputs[1].data);
   const Int channels = call.inputs[0].channels(), padded = call.inputs[1].channels();
@@ -60,7 +60,7 @@ void max_pool_gradient(const Call& call) {
 }
 
 // (x, one over each output pixel's divisor) -> y
-void avg_pool(const Call& call) {
+KERNEL(avg_pool) {
   const float *const x = call.inputs[0].data, *const shares = call.inputs[1].data;
   const Int channels = call.inputs[0].channels();
   sum_links(
@@ -72,7 +72,7 @@ void avg_pool(const Call& call) {
 }
 
 // (dy, one over each output pixel's divisor) -> dx
-void avg_pool_gradient(const Call& call) {
+KERNEL(avg_pool_gradient) {
   const float *const dy = call.inputs[0].data, *const shares = call.inputs[1].data;
   const Int channels = call.inputs[0].channels();
   sum_links(call, Direction::backward, [=](Int source, Int, auto group, int v) INLINE {

@@ -38,8 +38,19 @@ constexpr Int round_up(Int a, Int b) { return ceil_div(a, b) * b; }
 
 INLINE inline Vec splat(float x) { return x - Vec{}; }
 
-// Written so that NaN passes through.
-INLINE inline Vec relu(Vec x) { return x < 0 ? Vec{} : x; }
+// These let NaN pass. GCC would not make one instruction of a comparison with a constant.
+#if defined(__AVX512F__)
+INLINE inline Vec at_least(float low, Vec x) { return _mm512_maskz_max_ps(-1, splat(low), x); }
+INLINE inline Vec at_most(float high, Vec x) { return _mm512_maskz_min_ps(-1, splat(high), x); }
+#elif defined(__AVX2__)
+INLINE inline Vec at_least(float low, Vec x) { return _mm256_max_ps(splat(low), x); }
+INLINE inline Vec at_most(float high, Vec x) { return _mm256_min_ps(splat(high), x); }
+#else
+INLINE inline Vec at_least(float low, Vec x) { return x < low ? splat(low) : x; }
+INLINE inline Vec at_most(float high, Vec x) { return x > high ? splat(high) : x; }
+#endif
+
+INLINE inline Vec relu(Vec x) { return at_least(0, x); }
 
 // The first `lanes` floats at `from`, and then zeros. Nothing past them is read.
 INLINE inline Vec load(const float* from, int lanes = kLanes) {

@@ -1,7 +1,7 @@
 // The geometry of a window that slides over channels-last images.
 #pragma once
 
-#include "call.h"
+#include "epilogue.h"
 
 namespace singax {
 
@@ -26,9 +26,9 @@ struct Window {
   }
 };
 
-// A convolution's operands are (x, weight, bias, residual).
+// A convolution is (x, weight, bias, residual) -> (y, the activation's input if it is wanted).
 inline Epilogue conv_epilogue(const Call& call) {
-  return {call.inputs[2].data, call.inputs[3].data, call.integer("relu") != 0};
+  return {call.inputs[2].data, call.inputs[3].data, activation_of(call), call.outputs[1].data};
 }
 
 }  // namespace singax

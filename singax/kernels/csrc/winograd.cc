@@ -242,7 +242,7 @@ void with_variant(const Call& call, Images x, Images y, Body body) {
 }  // namespace
 
 // (x, weight, bias, residual) -> y
-void winograd_conv(const Call& call) {
+KERNEL(winograd_conv) {
   const Window w = Window::of(call);
   const Images x = Images::of(call.inputs[0], w.y.pad, w.x.pad), y = Images::of(call.outputs[0]);
   const Filters filters{call.inputs[1].data,     x.channels, y.channels,
@@ -253,7 +253,7 @@ void winograd_conv(const Call& call) {
 }
 
 // (dy, weight) -> dx: a convolution with the filters reversed and transposed.
-void winograd_input_gradient(const Call& call) {
+KERNEL(winograd_input_gradient) {
   const Window w = Window::of(call);
   const Images dy = Images::of(call.inputs[0], w.y.taps - 1 - w.y.pad, w.x.taps - 1 - w.x.pad);
   const Images dx = Images::of(call.outputs[0]);
@@ -266,7 +266,7 @@ void winograd_input_gradient(const Call& call) {
 }
 
 // (x, dy) -> dweight
-void winograd_weight_gradient(const Call& call) {
+KERNEL(winograd_weight_gradient) {
   const Window w = Window::of(call);
   const Images x = Images::of(call.inputs[0], w.y.pad, w.x.pad), dy = Images::of(call.inputs[1]);
   with_variant(call, x, dy, [&](const auto& winograd) {

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from math import prod
 
 from singax.kernels.native import Shape
-from singax.kernels.reference import Padding, Sizes
+
+Sizes = tuple[int, ...]
+Padding = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,86 @@
 """The native CPU kernel for batch normalisation, synchronized across devices."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import prod
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from singax.kernels.autodiff import differentiable
 from singax.kernels.choice import Candidate
 from singax.kernels.native import Library, Shape
+from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, accumulator, shapes_match
+from singax.kernels.operations import epilogue
+from singax.kernels.operations.epilogue import Activation
 
 
-def candidates(
-    library: Library, shape: Shape, *, eps: float, relu: bool, axis: tuple[str, ...] | None
+def operation(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    eps: float,
+    residual: Array | None,
+    activation: Activation | None,
+    axis: tuple[str, ...] | None,
+) -> Operation:
+    """Describe a call of `Kernels.batch_norm`. ``axis`` names the mesh axes that split the batch."""
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        channels = shape[-1:]
+        if activation not in (None, "relu"):
+            return
+        if library and shapes_match((scale, channels), (bias, channels), (residual, x.shape)):
+            yield from _candidates(library, shape, eps=eps, activation=activation, axis=axis)
+
+    plain = partial(reference, eps=eps, activation=activation)
+    operands = x, scale, bias, residual
+    specs = BY_BATCH, REPLICATED, REPLICATED, BY_BATCH
+    result_specs = BY_BATCH, REPLICATED, REPLICATED
+    return Operation("batch_norm", plain, operands, candidates, specs, result_specs)
+
+
+def reference(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    residual: Array | None,
+    *,
+    eps: float,
+    activation: Activation | None,
+) -> tuple[Array, Array, Array]:
+    """The reference form, in plain JAX."""
+    axes = tuple(range(x.ndim - 1))
+    wide = x.astype(accumulator(x))
+    # When the mean is far larger than the deviations, its rounding error can exceed them. Distances
+    # from one of the values are then exact, and their mean is small enough to round harmlessly.
+    pivot = lax.stop_gradient(wide).max(axes, initial=-np.inf)
+    shifted = wide - pivot
+    offset = shifted.mean(axes)
+    centred = shifted - offset
+    variance = jnp.square(centred).mean(axes)
+    y = (centred * (scale * lax.rsqrt(variance + eps)) + bias).astype(x.dtype)
+    return epilogue.reference(y, None, residual, activation), *lax.stop_gradient(
+        (pivot + offset, variance)
+    )
+
+
+def _candidates(
+    library: Library,
+    shape: Shape,
+    *,
+    eps: float,
+    activation: Activation | None,
+    axis: tuple[str, ...] | None,
 ) -> Iterator[Candidate]:
     """Yield the native batch norm kernel for an input of ``shape`` on one device.
 
     ``axis`` names the mesh axes that the batch is split over, or is None if it is not split.
     """
-    channels, eps = shape[-1], float(eps)
+    channels, eps, relu = shape[-1], float(eps), activation == "relu"
 
     def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
         [moments] = library.call("moments", [x], [(3, channels)])

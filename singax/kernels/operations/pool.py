@@ -1,6 +1,6 @@
 """Pooling kernels: native ones, and a max pool in plain JAX for non-overlapping windows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial, reduce
 from math import prod
 from typing import Any
@@ -8,19 +8,74 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from singax.kernels.autodiff import differentiable
 from singax.kernels.choice import Candidate
 from singax.kernels.native import Library, Shape
-from singax.kernels.reference import Padding, Sizes, window_counts
-from singax.kernels.window import Window
+from singax.kernels.operation import BY_BATCH, Operation, accumulator
+from singax.kernels.operations.window import Padding, Sizes, Window
 
 # The tiled form traces one slice for each element of the window.
 _MAX_SLICES = 16
 
 
-def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
+def max_operation(x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Operation:
+    """Describe a call of `Kernels.max_pool`."""
+    window = Window(x.shape[1:-1], kernel, stride, padding, (1,) * len(kernel))
+    plain = partial(max_reference, kernel=kernel, stride=stride, padding=padding)
+    candidates = partial(_max_candidates, window=window)
+    return Operation("max_pool", plain, (x,), candidates, (BY_BATCH,))
+
+
+def avg_operation(
+    x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
+) -> Operation:
+    """Describe a call of `Kernels.avg_pool`."""
+    window = Window(x.shape[1:-1], kernel, stride, padding, (1,) * len(kernel))
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        if library:
+            yield from _avg_candidates(library, shape, window, counted)
+
+    plain = partial(avg_reference, kernel=kernel, stride=stride, padding=padding, counted=counted)
+    return Operation("avg_pool", plain, (x,), candidates, (BY_BATCH,))
+
+
+def max_reference(x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
+    """The reference form, in plain JAX."""
+    return lax.reduce_window(x, -np.inf, lax.max, *_window(kernel, stride, padding))
+
+
+def avg_reference(
+    x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
+) -> Array:
+    """The reference form, in plain JAX."""
+    wide = x.astype(accumulator(x))
+    sums = lax.reduce_window(wide, 0.0, lax.add, *_window(kernel, stride, padding))
+    counts = window_counts(x.shape[1:-1], kernel, stride, padding, counted)
+    return (sums / counts[..., None].astype(sums.dtype)).astype(x.dtype)
+
+
+def window_counts(
+    sizes: Sequence[int], kernel: Sizes, stride: Sizes, padding: Padding, counted: Padding
+) -> np.ndarray:
+    """Average pooling's divisors: each window's cells in the input or in the counted padding."""
+    counts = np.ones(())
+    for size, width, step, (low, high), (before, after) in zip(
+        sizes, kernel, stride, padding, counted, strict=True
+    ):
+        starts = np.arange(-low, size + high - width + 1, step)
+        inside = np.minimum(starts + width, size + after) - np.maximum(starts, -before)
+        counts = np.multiply.outer(counts, np.maximum(inside, 1))
+    return counts
+
+
+def _window(kernel: Sizes, stride: Sizes, padding: Padding) -> tuple[Sizes, Sizes, Padding]:
+    return (1, *kernel, 1), (1, *stride, 1), ((0, 0), *padding, (0, 0))
+
+
+def _max_candidates(library: Library | None, x: Shape, window: Window) -> Iterator[Candidate]:
     """Yield the max pooling kernels that support this window: native, and tiled in plain JAX."""
     if library and window.stencil:
         yield Candidate("native", _max_pool(library, x, window), prod(x) / library.lanes)
@@ -29,7 +84,7 @@ def max_candidates(library: Library | None, x: Shape, window: Window) -> Iterato
         yield Candidate("tiled", partial(_tiled_max_pool, kernel=window.kernel), prod(x))
 
 
-def avg_candidates(
+def _avg_candidates(
     library: Library, x: Shape, window: Window, counted: Padding
 ) -> Iterator[Candidate]:
     """Yield the native average pooling kernel, if it supports this window."""

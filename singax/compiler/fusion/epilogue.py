@@ -1,0 +1,139 @@
+"""Fusing a residual sum and an activation into the kernel of the layer before them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from jax import Array
+from pydantic import InstanceOf
+
+from singax.compiler.fusion.folding import Folded
+from singax.compiler.fusion.rewrite import merge, rewrite_pairs, tied_to_all
+from singax.graph import Graph, Node
+from singax.kernels.operations import epilogue
+from singax.kernels.operations.epilogue import Activation
+from singax.layers import (
+    Add,
+    BatchNorm,
+    Clamp,
+    Conv,
+    Dense,
+    Gelu,
+    Relu,
+    Sigmoid,
+    Silu,
+    Tanh,
+    masks,
+)
+from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, State
+
+
+class Fused(Layer):
+    """A layer fused with a residual sum, an activation or both: ``activation(first(x) + residual)``.
+
+    The residual is an optional second input.
+    """
+
+    arity: ClassVar = (1, 2)
+    first: InstanceOf[Layer]
+    activation: Activation | None = None
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        return self.first.parameters(inputs[0])
+
+    def state(self, *inputs: Spec) -> dict[str, State]:
+        return self.first.state(inputs[0])
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        residual = inputs[1] if len(inputs) > 1 else None
+        form = _FORMS[type(self.first)]
+        return form(
+            self.first,
+            params,
+            state,
+            inputs[0],
+            context,
+            residual=residual,
+            activation=self.activation,
+        )
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return masks.intersection(
+            [self.first.mask(output, inputs[:1], context), *context.masks[1:]]
+        )
+
+
+def _linear(
+    layer: Conv | Dense | Folded,
+    params: Arrays,
+    state: Arrays,
+    x: Array,
+    context: Context,
+    **after: Any,
+) -> Result:
+    return (layer.bind(params, state, x, context)(**after),), state
+
+
+def _batch_norm(
+    layer: BatchNorm, params: Arrays, state: Arrays, x: Array, context: Context, **after: Any
+) -> Result:
+    if not layer.has_kernel(x, context):
+        (y,), state = layer(params, state, (x,), context)
+        return (epilogue.reference(y, None, **after),), state
+    y, mean, var = layer.bind(params, state, x, context)(**after)
+    return (y,), layer.updated_statistics(state, mean, var, x.size // x.shape[-1])
+
+
+# How to run each layer whose kernel takes a residual and an activation.
+_FORMS: dict[type[Layer], Callable[..., Result]] = {
+    Conv: _linear,
+    Dense: _linear,
+    Folded: _linear,
+    BatchNorm: _batch_norm,
+}
+
+
+def activation_of(layer: Layer) -> Activation | None:
+    """The kernels' name for what this layer computes, if it is an activation that they have."""
+    if type(layer) is Gelu:
+        return "gelu_tanh" if layer.approximate else "gelu"
+    if type(layer) is Clamp:
+        return "relu6" if (layer.min, layer.max) == (0, 6) else None
+    plain: dict[type[Layer], Activation] = {
+        Relu: "relu",
+        Silu: "silu",
+        Sigmoid: "sigmoid",
+        Tanh: "tanh",
+    }
+    return plain.get(type(layer))
+
+
+def fuse_residual(graph: Graph) -> Graph:
+    """Fuse a two-input ``add`` into the conv, dense or batch norm layer that makes one input."""
+
+    def fuse(first: Node, second: Node) -> list[Node] | None:
+        if (
+            type(second.layer) is not Add
+            or len(second.inputs) != 2
+            or type(first.layer) not in _FORMS
+        ):
+            return None
+        residual = tuple(name for name in second.inputs if name != first.name)
+        fused = merge(first, second, Fused(first=first.layer), tied_to_all(first))
+        return [replace(fused, inputs=first.inputs + residual)]
+
+    return rewrite_pairs(graph, fuse)
+
+
+def fuse_activation(graph: Graph) -> Graph:
+    """Fuse an activation into the conv, dense or batch norm layer before it."""
+
+    def fuse(first: Node, second: Node) -> list[Node] | None:
+        inner, activation = first.layer, activation_of(second.layer)
+        if type(inner) is Fused and inner.activation is None:
+            inner = inner.first
+        if activation is None or type(inner) not in _FORMS:
+            return None
+        return [merge(first, second, Fused(first=inner, activation=activation), tied_to_all(first))]
+
+    return rewrite_pairs(graph, fuse)

@@ -1,0 +1,80 @@
+"""Folding a batch norm with fixed statistics, or a scale layer, into the layer before it."""
+
+from collections.abc import Callable
+
+from jax import Array
+from pydantic import InstanceOf
+
+from singax.compiler.fusion.rewrite import STATISTICS, merge, rewrite_pairs, tied_to
+from singax.graph import Graph, Node
+from singax.layers import (
+    BatchNorm,
+    Conv,
+    Dense,
+    Scale,
+)
+from singax.layers.layer import Arrays, Context, Inputs, KernelLayer, Param, Spec, State
+
+NORM = "norm_"
+
+
+class Folded(KernelLayer):
+    """A conv or dense layer with the following batch norm folded into its weight and bias."""
+
+    linear: InstanceOf[Conv] | InstanceOf[Dense]
+    norm: InstanceOf[BatchNorm]
+
+    def _channels(self, x: Spec) -> Spec:
+        return Spec((1, self.linear.parameters(x)["weight"].shape[-1]), x.dtype)
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        norm = self.norm.parameters(self._channels(inputs[0]))
+        return self.linear.parameters(*inputs) | {NORM + k: v for k, v in norm.items()}
+
+    def state(self, *inputs: Spec) -> dict[str, State]:
+        return self.norm.state(self._channels(inputs[0]))
+
+    def bind(
+        self, params: Arrays, state: Arrays, x: Array, context: Context
+    ) -> Callable[..., Array]:
+        """The linear layer's kernel with the folded weight and bias, ready to call."""
+        norm = {name: params[NORM + name] for name in ("scale", "bias") if NORM + name in params}
+        gain, offset = self.norm.affine(norm, state)
+        folded = {"weight": params["weight"] * gain, "bias": params.get("bias", 0) * gain + offset}
+        folded = {name: array.astype(x.dtype) for name, array in folded.items()}
+        return self.linear.bind(folded, {}, x, context)
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return self.linear.mask(output, inputs, context)
+
+
+def absorb_scale(graph: Graph) -> Graph:
+    """Merge a parameter-free batch norm and the scale layer after it, as Caffe nets have them."""
+
+    def absorb(first: Node, second: Node) -> list[Node] | None:
+        norm, scale = first.layer, second.layer
+        if type(norm) is not BatchNorm or type(scale) is not Scale or norm.scale or norm.bias:
+            return None
+        if scale.axis != -1 or len(second.inputs) > 1:
+            return None
+        whole = norm.model_copy(update={"scale": True, "bias": scale.bias})
+        names = tied_to(first, STATISTICS) | tied_to(second, ["scale", "bias"])
+        return [merge(first, second, whole, names)]
+
+    return rewrite_pairs(graph, absorb)
+
+
+def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
+    """Fold each batch norm that has fixed statistics into the conv or dense layer before it."""
+
+    def fold(first: Node, second: Node) -> list[Node] | None:
+        linear, norm = first.layer, second.layer
+        if not (type(linear) is Conv or type(linear) is Dense) or type(norm) is not BatchNorm:
+            return None
+        if (only_frozen or norm.batch_statistics) and not second.frozen:
+            return None
+        names = tied_to(first, ["weight", "bias"]) | tied_to(second, STATISTICS)
+        names |= {NORM + k: v for k, v in tied_to(second, ["scale", "bias"]).items()}
+        return [merge(first, second, Folded(linear=linear, norm=norm), names)]
+
+    return rewrite_pairs(graph, fold)

@@ -1,0 +1,103 @@
+"""The dense layer's matrix product, whose native kernels other operations reuse."""
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+from jax import Array
+
+from singax.kernels.autodiff import differentiable
+from singax.kernels.choice import Candidate
+from singax.kernels.native import Library, Shape
+from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, shapes_match
+from singax.kernels.operations import epilogue
+from singax.kernels.operations.epilogue import Activation
+
+# With fewer rows, packing the weights takes longer than XLA's whole product.
+_MIN_ROWS = 2
+
+
+def operation(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    residual: Array | None,
+    activation: Activation | None,
+    gate: Array | None,
+) -> Operation:
+    """Describe a call of `Kernels.dense`."""
+    y = (*x.shape[:-1], weight.shape[-1])
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        fits = weight.ndim == 2 and shapes_match((bias, y[-1:]), (residual, y), (gate, y))
+        if library and fits and prod(shape[:-1]) >= _MIN_ROWS:
+            cost = prod(shape) * library.vectors(y[-1]) / 2
+            yield Candidate("native", _native(library, activation), cost)
+
+    # Stored runs know a product without these two by a key that leaves them out.
+    rest = () if residual is None and gate is None else (residual, gate)
+    specs = BY_BATCH, REPLICATED, REPLICATED, *(BY_BATCH for _ in rest)
+    plain = partial(reference, activation=activation)
+    return Operation("dense", plain, (x, weight, bias, *rest), candidates, specs)
+
+
+def reference(
+    x: Array,
+    weight: Array,
+    bias: Array | None,
+    residual: Array | None = None,
+    gate: Array | None = None,
+    *,
+    activation: Activation | None,
+) -> Array:
+    """The reference form, in plain JAX."""
+    return epilogue.reference(x @ weight, bias, residual, activation, gate)
+
+
+def _native(library: Library, activation: Activation | None) -> Any:
+    def forward(x: Array, weight: Array, bias: Array | None, *rest: Any, saving: bool) -> Any:
+        residual, gate = rest or (None, None)
+        shape = (*x.shape[:-1], weight.shape[1])
+        results = [shape, shape if saving and epilogue.needs_input(activation, gate) else None]
+        y, z = _matmul(library, [x, weight, bias, residual, gate], results, activation)
+        # Of the residual, the backward pass needs to know only whether there was one.
+        added = None if residual is None else ()
+        return y, (x, weight, bias, epilogue.saved(activation, y, z, gate), added, gate)
+
+    def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
+        x, weight, bias, z, added, gate = saved
+        dz, dbias, dgate = epilogue.gradient(library, dy, bias, activation, z, gate)
+        dx, dweight = input_gradient(library, dz, weight), weight_gradient(library, x, dz)
+        return dx, dweight, dbias, None if added is None else dz, dgate
+
+    return differentiable(forward, backward)
+
+
+def affine(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
+    """Compute ``x @ weight + bias`` natively."""
+    shape = (*x.shape[:-1], weight.shape[1])
+    return _matmul(library, [x, weight, bias, None, None], [shape, None])[0]
+
+
+def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
+    """The gradient of a dense layer's input: ``dy @ weight.T``."""
+    shape = (*dy.shape[:-1], len(weight))
+    return _matmul(library, [dy, weight, None, None, None], [shape, None], transpose_b=True)[0]
+
+
+def weight_gradient(library: Library, x: Array, dy: Array) -> Array:
+    """The gradient of a dense layer's weight: ``x.T @ dy``, with leading axes flattened to rows."""
+    shape = (x.shape[-1], dy.shape[-1])
+    return _matmul(library, [x, dy, None, None, None], [shape, None], transpose_a=True)[0]
+
+
+def _matmul(
+    library: Library,
+    operands: list[Array | None],
+    results: list[Shape | None],
+    activation: Activation | None = None,
+    **flags: bool,
+) -> Any:
+    attributes = {"transpose_a": 0, "transpose_b": 0, **flags, **epilogue.attribute(activation)}
+    return library.call("matmul", operands, results, **attributes)
