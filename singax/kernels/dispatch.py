@@ -104,12 +104,14 @@ class Kernels(Selection):
         residual: Array | None = None,
         activation: Activation | None = None,
         gate: Array | None = None,
+        transposed: bool = False,
     ) -> Array:
         """A dense layer and its epilogue: ``activation(x @ weight + bias + residual) * gate``.
 
-        ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``.
+        ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``, or ``[out, in]`` if
+        ``transposed``.
         """
-        return self._run(dense.operation(x, weight, bias, residual, activation, gate))
+        return self._run(dense.operation(x, weight, bias, residual, activation, gate, transposed))
 
     def lstm(
         self,

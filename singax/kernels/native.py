@@ -29,6 +29,8 @@ class Library:
 
     instruction_set: str
     lanes: int
+    fixed_weights: bool = False
+    """Whether calls on the weights alone run once for many batches, so that packing them is free."""
 
     def call(
         self,

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Literal, Self
 
@@ -49,6 +50,13 @@ class Selection:
         """
         view = copy.copy(self)
         view.mesh, view._axes, view._by_feature = mesh, axes, by_feature
+        return view
+
+    def with_fixed_weights(self) -> Self:
+        """A view of these kernels for a caller that does the work on the weights alone only once."""
+        view = copy.copy(self)
+        view._chosen = dict(self._chosen)
+        view._library = self._library and replace(self._library, fixed_weights=True)
         return view
 
     @contextmanager

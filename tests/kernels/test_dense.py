@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from singax.kernels import Kernels
+from singax.kernels.operations.epilogue import ACTIVATIONS
 
 pytestmark = pytest.mark.optimized
 
@@ -24,6 +25,33 @@ def test_dense_agrees(agree, normal, x, units, bias, relu):
         operands,
         ["native"],
     )
+
+
+@pytest.mark.parametrize("activation", [name for name in ACTIVATIONS if name != "relu"])
+def test_the_whole_epilogue_agrees(agree, normal, activation):
+    def call(kernels, x, weight, bias, residual, gate):
+        return kernels.dense(x, weight, bias, residual=residual, activation=activation, gate=gate)
+
+    agree(call, (normal(19, 7), normal(7, 37), normal(37), *normal(2, 19, 37)), ["native"])
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "units"), [(1, 300, 211), (21, 2100, 5)])
+def test_packed_weights_give_the_same_product(
+    instruction_sets, normal, rows, depth, units, transposed
+):
+    x, weight, bias = normal(rows, depth), normal(depth, units), normal(units)
+    kernels, stored = Kernels().with_fixed_weights(), weight.T.copy() if transposed else weight
+    with kernels.recording() as made:
+        y = kernels.dense(x, stored, bias, activation="silu", transposed=transposed)
+    z = x.astype(float) @ weight + bias
+    assert made[0].kernel == "native"
+    np.testing.assert_allclose(y, z / (1 + np.exp(-z)), atol=1e-3)
+
+
+def test_a_transposed_weight_agrees(agree, normal):
+    operands = normal(3, 11, 21), normal(53, 21), normal(53)
+    agree(lambda kernels, *x: kernels.dense(*x, transposed=True), operands, ["native"])
 
 
 def test_nan_passes_through_relu_and_stays_in_its_row(normal):

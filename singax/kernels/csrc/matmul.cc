@@ -28,13 +28,19 @@ void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, f
   for (Int pass = 0; pass < passes; ++pass) {
     const auto [first, count] = share(depth.count, 4, passes, pass);
     p.a_columns.offsets(depth.first + first, count, a_columns);
-    p.b_rows.offsets(depth.first + first, count, b_rows);
-    pack(p.b + columns.first * p.b_step, b_rows, p.b_step, count, columns.count, packed);
+    const float* b = packed;
+    const Int b_vector = (p.packed ? p.a_columns.size() : count) * kLanes;
+    if (p.packed) {
+      b = p.b + columns.first / kLanes * b_vector + (depth.first + first) * kLanes;
+    } else {
+      p.b_rows.offsets(depth.first + first, count, b_rows);
+      pack(p.b + columns.first * p.b_step, b_rows, p.b_step, count, columns.count, packed);
+    }
     const Epilogue epilogue = pass == passes - 1 ? p.epilogue.from(columns.first) : Epilogue{};
     for (Int row = 0; row < rows.count; row += kStrip)
       multiply({std::min(kStrip, rows.count - row), columns.count, count, p.a, a_rows + row,
-                a_columns, packed, kLanes, count * kLanes, p.c + columns.first, c_rows + row,
-                pass > 0, epilogue});
+                a_columns, b, kLanes, b_vector, p.c + columns.first, c_rows + row,
+                p.accumulate || pass > 0, epilogue});
   }
 }
 
@@ -82,20 +88,22 @@ void multiply(Team& team, const Product& p) {
   const Scratch sums(size, parts);
   Product partial = p;
   partial.c = sums.data(), partial.c_rows = Index::flat(rows, p.columns), partial.epilogue = {};
+  partial.accumulate = false;
   multiply_parts(team, partial, parts, size);
   sums.sum(team, parts);
   std::vector<Int> c_rows(rows);
   p.c_rows.offsets(0, rows, c_rows.data());
   for (Int row = 0; row < rows; ++row)
     each_vector(p.columns, [&](Int j, int lanes) INLINE {
-      const Vec sum = load(sums.data() + row * p.columns + j, lanes);
+      Vec sum = load(sums.data() + row * p.columns + j, lanes);
+      if (p.accumulate) sum += load(p.c + c_rows[row] + j, lanes);
       store(p.c + c_rows[row] + j, p.epilogue(sum, j, c_rows[row] + j, lanes), lanes);
     });
 }
 
 // (a, b, bias, residual, gate) -> (epilogue(a b), the activation's input if it is wanted)
 //
-// Leading axes count as rows; either factor may be transposed.
+// Leading axes count as rows. Either factor may be transposed, and b may come from `pack_matrix`.
 KERNEL(matmul) {
   const Array &a = call.inputs[0], &b = call.inputs[1], &c = call.outputs[0];
   Index a_rows = Index::flat(a.rows(), a.channels()), a_columns = Index::flat(a.channels(), 1);
@@ -105,7 +113,21 @@ KERNEL(matmul) {
   multiply(call.team, {a.data, a_rows, a_columns, b.data, b_rows, b_columns.inner.step, c.data,
                        Index::flat(c.rows(), c.channels()), c.channels(),
                        {call.inputs[2].data, call.inputs[3].data, activation_of(call),
-                        call.outputs[1].data, call.inputs[4].data}});
+                        call.outputs[1].data, call.inputs[4].data},
+                       false, call.integer("packed") != 0});
+}
+
+// b -> [vectors, depth, lanes]: all of b, or of its transpose, as `pack` lays it out.
+KERNEL(pack_matrix) {
+  const Array &b = call.inputs[0], &packed = call.outputs[0];
+  const bool transposed = call.integer("transpose");
+  const Int depth = packed.shape[1], columns = b.size / depth, step = transposed ? depth : 1;
+  const std::vector<Int> rows = multiples(depth, transposed ? 1 : columns);
+  call.team.run(ceil_div(columns, kColumns), [&](Int task, int) {
+    const Int first = task * kColumns;
+    pack(b.data + first * step, rows.data(), step, depth, std::min(kColumns, columns - first),
+         packed.data + first * depth);
+  });
 }
 
 }  // namespace singax

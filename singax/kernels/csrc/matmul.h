@@ -30,6 +30,8 @@ struct Product {
   Index c_rows;
   Int columns;
   Epilogue epilogue = {};
+  bool accumulate = false;  // Add to c, before the epilogue.
+  bool packed = false;      // All of b is already as `pack` lays it out; b_rows and b_step go unused.
 };
 
 // The order of each sum depends on the shapes alone, and not on the number of threads.

@@ -25,20 +25,23 @@ def operation(
     residual: Array | None,
     activation: Activation | None,
     gate: Array | None,
+    transposed: bool,
 ) -> Operation:
     """Describe a call of `Kernels.dense`."""
-    y = (*x.shape[:-1], weight.shape[-1])
+    y = (*x.shape[:-1], weight.shape[0 if transposed else -1])
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
         fits = weight.ndim == 2 and shapes_match((bias, y[-1:]), (residual, y), (gate, y))
-        if library and fits and prod(shape[:-1]) >= _MIN_ROWS:
+        if library and fits and (prod(shape[:-1]) >= _MIN_ROWS or library.fixed_weights):
             cost = prod(shape) * library.vectors(y[-1]) / 2
-            yield Candidate("native", _native(library, activation), cost)
+            yield Candidate("native", _native(library, activation, transposed), cost)
 
-    # Stored runs know a product without these two by a key that leaves them out.
+    # Stored runs know a product without these three by a key that leaves them out.
     rest = () if residual is None and gate is None else (residual, gate)
     specs = BY_BATCH, REPLICATED, REPLICATED, *(BY_BATCH for _ in rest)
     plain = partial(reference, activation=activation)
+    if transposed:
+        plain = partial(plain, transposed=True)
     return Operation("dense", plain, (x, weight, bias, *rest), candidates, specs)
 
 
@@ -50,17 +53,20 @@ def reference(
     gate: Array | None = None,
     *,
     activation: Activation | None,
+    transposed: bool = False,
 ) -> Array:
     """The reference form, in plain JAX."""
-    return epilogue.reference(x @ weight, bias, residual, activation, gate)
+    return epilogue.reference(
+        x @ (weight.mT if transposed else weight), bias, residual, activation, gate
+    )
 
 
-def _native(library: Library, activation: Activation | None) -> Any:
+def _native(library: Library, activation: Activation | None, transposed: bool) -> Any:
     def forward(x: Array, weight: Array, bias: Array | None, *rest: Any, saving: bool) -> Any:
         residual, gate = rest or (None, None)
-        shape = (*x.shape[:-1], weight.shape[1])
+        shape = (*x.shape[:-1], weight.shape[0 if transposed else 1])
         results = [shape, shape if saving and epilogue.needs_input(activation, gate) else None]
-        y, z = _matmul(library, [x, weight, bias, residual, gate], results, activation)
+        y, z = _project(library, [x, weight, bias, residual, gate], results, activation, transposed)
         # Of the residual, the backward pass needs to know only whether there was one.
         added = None if residual is None else ()
         return y, (x, weight, bias, epilogue.saved(activation, y, z, gate), added, gate)
@@ -68,7 +74,10 @@ def _native(library: Library, activation: Activation | None) -> Any:
     def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
         x, weight, bias, z, added, gate = saved
         dz, dbias, dgate = epilogue.gradient(library, dy, bias, activation, z, gate)
-        dx, dweight = input_gradient(library, dz, weight), weight_gradient(library, x, dz)
+        if transposed:
+            dx, dweight = affine(library, dz, weight, None), weight_gradient(library, dz, x)
+        else:
+            dx, dweight = input_gradient(library, dz, weight), weight_gradient(library, x, dz)
         return dx, dweight, dbias, None if added is None else dz, dgate
 
     return differentiable(forward, backward)
@@ -77,7 +86,18 @@ def _native(library: Library, activation: Activation | None) -> Any:
 def affine(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
     """Compute ``x @ weight + bias`` natively."""
     shape = (*x.shape[:-1], weight.shape[1])
-    return _matmul(library, [x, weight, bias, None, None], [shape, None])[0]
+    return _project(library, [x, weight, bias, None, None], [shape, None])[0]
+
+
+def packed(library: Library, weight: Array, transposed: bool = False) -> Array:
+    """``weight``, or its transpose, in the layout that a product reads: ``[vectors, in, lanes]``.
+
+    Leading axes of ``weight`` count as rows.
+    """
+    rows, columns = prod(weight.shape[:-1]), weight.shape[-1]
+    depth, units = (columns, rows) if transposed else (rows, columns)
+    shape = library.vectors(units), depth, library.lanes
+    return library.call("pack_matrix", [weight], [shape], transpose=transposed)[0]
 
 
 def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
@@ -92,6 +112,21 @@ def weight_gradient(library: Library, x: Array, dy: Array) -> Array:
     return _matmul(library, [x, dy, None, None, None], [shape, None], transpose_a=True)[0]
 
 
+def _project(
+    library: Library,
+    operands: list[Any],
+    results: list[Shape | None],
+    activation: Activation | None = None,
+    transposed: bool = False,
+) -> Any:
+    """A product whose second operand is a weight, and so can be packed ahead of time."""
+    if not library.fixed_weights:
+        return _matmul(library, operands, results, activation, transpose_b=transposed)
+    x, weight, *rest = operands
+    operands = [x, packed(library, weight, transposed), *rest]
+    return _matmul(library, operands, results, activation, packed=True)
+
+
 def _matmul(
     library: Library,
     operands: list[Array | None],
@@ -99,5 +134,5 @@ def _matmul(
     activation: Activation | None = None,
     **flags: bool,
 ) -> Any:
-    attributes = {"transpose_a": 0, "transpose_b": 0, **flags, **epilogue.attribute(activation)}
-    return library.call("matmul", operands, results, **attributes)
+    flags = {"transpose_a": False, "transpose_b": False, "packed": False} | flags
+    return library.call("matmul", operands, results, **flags, **epilogue.attribute(activation))
