@@ -1,18 +1,51 @@
 """Multi-head self-attention and cross-attention."""
 
 import functools
-from typing import ClassVar
+import math
+from typing import Annotated, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from pydantic import Field, model_validator
 
 from singax.base.errors import InputError
-from singax.base.options import Count
-from singax.layers import masks
+from singax.base.options import Count, Fraction, Options, Positive
+from singax.kernels.operations import attention
 from singax.layers.initializers import Constant, Xavier
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
 from singax.layers.shapes import check_sequence
+
+
+class RotaryScaling(Options):
+    """Slows the rotary frequencies, to stretch a model over longer sequences than it first saw."""
+
+    factor: Positive
+    """The frequencies are divided by this."""
+    original_length: Count | None = None
+    """The length that the model first saw. With it only the low frequencies are slowed, as in
+    Llama 3. Without it all are, which is linear scaling.
+    """
+    turns: tuple[Positive, Positive] = (1, 4)
+    """A frequency that makes fewer turns in ``original_length`` than the first number is slowed in
+    full, and one that makes more than the second not at all. Transformers calls them
+    ``low_freq_factor`` and ``high_freq_factor``.
+    """
+
+    @model_validator(mode="after")
+    def _check_turns(self) -> Self:
+        if self.turns[0] >= self.turns[1]:
+            raise ValueError("the first number of turns should be less than the second")
+        if self.original_length is None and self.turns != (1, 4):
+            raise ValueError("turns needs original_length")
+        return self
+
+    def apply(self, frequencies: np.ndarray) -> np.ndarray:
+        """Scale frequencies that are given in radians per position."""
+        if self.original_length is None:
+            return frequencies / self.factor
+        turns = frequencies * self.original_length / (2 * math.pi)
+        return frequencies * np.interp(turns, self.turns, (1 / self.factor, 1))
 
 
 @register_layer("attention")
@@ -24,8 +57,8 @@ class Attention(Layer):
 
     With one input this is self-attention. With two it is cross-attention: the first input supplies
     the queries, and the second, of any length and width, the keys and values. Masked keys get no
-    attention. The four projection weights start uniform with variance ``1 / fan_in``, and their
-    biases at 0.
+    attention, and a query that sees no key attends to zeros. The four projection weights start
+    uniform with variance ``1 / fan_in``, and their biases at 0.
     """
 
     heads: Count = 1
@@ -38,6 +71,27 @@ class Attention(Layer):
     """The size of one head's queries, keys and values. By default ``units / heads``."""
     bias: bool = True
     """Whether the query, key, value and output projections each add a learned bias."""
+    output_bias: bool | None = None
+    """Whether the output projection adds a bias, if that differs from ``bias``, as in Qwen2."""
+    kv_heads: Count | None = None
+    """The number of key and value heads, each of which serves a group of adjacent query heads
+    (grouped-query attention). By default ``heads``.
+    """
+    rotary: Annotated[bool | Annotated[float, Field(gt=1)], Field(union_mode="left_to_right")] = (
+        False
+    )
+    """Rotary position embedding (RoPE): the base of its frequencies, or ``true`` for 10000. Features
+    ``i`` and ``i + head_units / 2`` of each query and key turn by the angle
+    ``position / base ** (2i / head_units)``, as in Transformers' Llama. Masked positions are skipped
+    in the numbering.
+    """
+    rotary_scaling: RotaryScaling | None = None
+    """Slows the rotary frequencies. ``{factor: 4}`` divides them all by 4. Llama 3.1 has
+    ``{factor: 8, original_length: 8192, turns: [1, 4]}``, which slows those that make less than 1
+    turn in 8192 positions, keeps those that make more than 4, and blends the rest.
+    """
+    dropout: Fraction = 0.0
+    """The probability that an attention weight is dropped in training, after the softmax."""
 
     arity: ClassVar = (1, 2)
 
@@ -55,51 +109,87 @@ class Attention(Layer):
                 "it is causal, and its inputs differ in length",
                 hint="attention to another sequence, such as an encoder's, is not causal",
             )
+        if self.kv_heads and self.heads % self.kv_heads:
+            raise InputError(
+                f"its {self.kv_heads} kv_heads do not divide its {self.heads} heads",
+                hint="each key and value head serves the same number of query heads",
+            )
+        if self.rotary:
+            self._check_rotary(*inputs)
+        elif self.rotary_scaling:
+            raise InputError("it has rotary_scaling without rotary", hint="set rotary: true")
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         own, other = inputs[0].shape[-1], inputs[-1].shape[-1]
-        units = self.units or own
-        inner = self.heads * self.head_units if self.head_units else units
+        size = self._head_size(inputs[0])
+        inner, shared = self.heads * size, (self.kv_heads or self.heads) * size
         shapes = {
             "query": (own, inner),
-            "key": (other, inner),
-            "value": (other, inner),
-            "output": (inner, units),
+            "key": (other, shared),
+            "value": (other, shared),
+            "output": (inner, self.units or own),
         }
         weights = {f"{name}_weight": Param(shape, Xavier()) for name, shape in shapes.items()}
-        biases = {f"{name}_bias": Param(shape[1:], Constant()) for name, shape in shapes.items()}
-        return weights | biases if self.bias else weights
+        biased = dict.fromkeys(shapes, self.bias)
+        if self.output_bias is not None:
+            biased["output"] = self.output_bias
+        return weights | {
+            f"{name}_bias": Param(shape[1:], Constant())
+            for name, shape in shapes.items()
+            if biased[name]
+        }
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         def project(name: str, x: Array) -> Array:
             return context.kernels.dense(x, params[f"{name}_weight"], params.get(f"{name}_bias"))
 
-        def by_head(name: str, x: Array) -> Array:
-            return project(name, x).reshape(*x.shape[:2], self.heads, -1)
-
-        x, source, key_mask = inputs[0], inputs[-1], context.masks[-1]
-        attended = _attend(
-            by_head("query", x),
-            by_head("key", source),
-            # If every key is masked the softmax is uniform, and the output must still be zero.
-            masks.fill(by_head("value", source), key_mask),
-            mask=None if key_mask is None else key_mask[:, None, None, :],
+        x, source = inputs[0], inputs[-1]
+        batch, length, _ = x.shape
+        rotation = seeds = None
+        if self.rotary:
+            base = 10000.0 if self.rotary is True else self.rotary
+            rotation = _rotation(length, self._head_size(x), base, self.rotary_scaling)
+        if context.training and self.dropout:
+            # A flat random array compiles several times as fast as one with more axes.
+            draw = functools.partial(jax.random.bits, shape=(length * self.heads,), dtype=np.uint32)
+            seeds = context.random(draw, batch).reshape(batch, length, self.heads)
+        attended = attention.reference(
+            project("query", x),
+            project("key", source),
+            project("value", source),
+            heads=self.heads,
             causal=self.causal,
+            mask=context.masks[-1],
+            rotation=rotation,
+            dropout=0.0 if seeds is None else self.dropout,
+            seeds=seeds,
         )
-        return (project("output", attended.reshape(*x.shape[:2], -1)),), state
+        return (project("output", attended),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0]
 
+    def _head_size(self, x: Spec | Array) -> int:
+        return self.head_units or (self.units or x.shape[-1]) // self.heads
 
-def _attend(query: Array, key: Array, value: Array, *, mask: Array | None, causal: bool) -> Array:
-    """Scaled dot-product attention on arrays of shape ``[batch, time, heads, head_units]``."""
-    attend = functools.partial(jax.nn.dot_product_attention, mask=mask, is_causal=causal)
-    if query.dtype != jnp.float16:
-        return attend(query, key, value)
+    def _check_rotary(self, *inputs: Spec) -> None:
+        if len(inputs) > 1:
+            raise InputError(
+                "it has rotary positions and two inputs",
+                hint="positions in different sequences cannot be compared; remove rotary",
+            )
+        if (size := self._head_size(inputs[0])) % 2:
+            raise InputError(
+                f"rotary positions turn pairs of features, and its heads have {size}",
+                hint="change heads, or set head_units to an even number",
+            )
 
-    def in_float32(*arrays: Array) -> Array:
-        return attend(*(x.astype(jnp.float32) for x in arrays)).astype(jnp.float16)
 
-    # For float16, JAX asks for a dot algorithm that XLA does not implement on the CPU.
-    return jax.lax.platform_dependent(query, key, value, cpu=in_float32, default=attend)
+@functools.lru_cache(maxsize=8)  # Layers that share the array share one constant in the program.
+def _rotation(length: int, size: int, base: float, scaling: RotaryScaling | None) -> np.ndarray:
+    """``[length, size]``: the cosines of each position's angles, and then their sines."""
+    frequencies = base ** (-np.arange(0, size, 2) / size)
+    if scaling is not None:
+        frequencies = scaling.apply(frequencies)
+    angles = np.outer(np.arange(length), frequencies)
+    return np.concatenate([np.cos(angles), np.sin(angles)], 1).astype(np.float32)

@@ -234,7 +234,7 @@ def feature_width(node: Node, signature: Signature) -> int:
     """The largest degree of tensor parallelism that divides a layer; 0 if it has no parameters."""
     sizes = [param.shape[-1] if param.shape else 1 for param in signature.parameters.values()]
     if isinstance(node.layer, Attention):
-        sizes.append(node.layer.heads)
+        sizes.append(node.layer.kv_heads or node.layer.heads)
     if isinstance(node.layer, Conv | ConvTranspose) and node.layer.groups > 1:
         sizes.append(node.layer.groups)
     return math.gcd(*sizes)

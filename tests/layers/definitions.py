@@ -236,13 +236,33 @@ def recurrent(cell, o, p, x, *more):
     return np.concatenate([forwards, read(reverse, reversed(range(x.shape[1])))], -1)
 
 
+def rotated(o, x):
+    """Rotary positions, with a head's halves as the real and imaginary parts of complex numbers."""
+    half, scaling, frequencies = x.shape[-1] // 2, o.rotary_scaling, []
+    for i in range(half):
+        frequency = (10000 if o.rotary is True else o.rotary) ** (-i / half)
+        if scaling:
+            turns = (scaling.original_length or 0) * frequency / (2 * math.pi)
+            low, high = scaling.turns
+            kept = min(max((turns - low) / (high - low), 0), 1)
+            frequency *= kept + (1 - kept) / scaling.factor
+        frequencies.append(frequency)
+    z = (x[..., :half] + 1j * x[..., half:]) * np.exp(1j * np.outer(range(x.shape[1]), frequencies))
+    return np.concatenate([z.real, z.imag], -1)
+
+
 def attention(o, p, x, *other):
     def project(name, x):
         return x @ p[f"{name}_weight"] + p.get(f"{name}_bias", 0)
 
     source, heads = other[0] if other else x, []
-    projected = project("query", x), project("key", source), project("value", source)
-    for q, k, v in zip(*(np.split(a, o.heads, -1) for a in projected), strict=True):
+    keys, values = (
+        np.split(project(a, source), o.kv_heads or o.heads, -1) for a in ("key", "value")
+    )
+    for head, q in enumerate(np.split(project("query", x), o.heads, -1)):
+        k, v = (a[head * len(a) // o.heads] for a in (keys, values))
+        if o.rotary:
+            q, k = rotated(o, q), rotated(o, k)
         scores = q @ k.mT / math.sqrt(q.shape[-1])
         heads.append(
             softmax(np.where(np.tri(*scores.shape[1:]) + (not o.causal), scores, -np.inf)) @ v

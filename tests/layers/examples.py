@@ -217,6 +217,12 @@ EXAMPLES = [
     Example("attention, heads: 2, causal: true", SEQUENCE, tolerance=FLOAT32),
     Example("attention, heads: 2, bias: false", SEQUENCE, tolerance=FLOAT32),
     Example(
+        "attention, heads: 4, kv_heads: 2, head_units: 6, rotary: true, causal: true, "
+        "output_bias: false, dropout: 0.5",
+        SEQUENCE,
+        tolerance=FLOAT32,
+    ),
+    Example(
         "attention, heads: 2, units: 7, head_units: 5",
         SEQUENCE,
         Field((BATCH, 8, 6)),
