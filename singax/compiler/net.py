@@ -1,5 +1,6 @@
 """The `Net` class: a graph compiled to pure functions over dictionaries of arrays."""
 
+import copy
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -262,6 +263,13 @@ class Net:
             for name, s in self.state.items()
             if s.carry == carry
         }
+
+
+def with_fixed_weights(net: Net) -> Net:
+    """A copy of a net for `Hoisted`, whose kernels do their work on weights in separate calls."""
+    net = copy.copy(net)
+    net.kernels = net.kernels.with_fixed_weights()
+    return net
 
 
 def _initial_value(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:

@@ -12,9 +12,15 @@ from singax.compiler.cache import compilation_cache
 @contextmanager
 def managed_runtime() -> Iterator[None]:
     """Enable the compilation cache, and turn out-of-memory and disk errors into `RunError`."""
+    with resource_errors(), compilation_cache():
+        yield
+
+
+@contextmanager
+def resource_errors() -> Iterator[None]:
+    """Turn out-of-memory and disk errors into `RunError`."""
     try:
-        with compilation_cache():
-            yield
+        yield
     except (MemoryError, jax.errors.JaxRuntimeError, ValueError) as error:
         cause = str(error).partition("\n")[0]
         exhausted = "RESOURCE_EXHAUSTED" in cause or "out of memory" in cause.lower()

@@ -8,11 +8,12 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.compiler import Net
+from singax.compiler.hoisting import Hoisted, Weights
+from singax.compiler.net import with_fixed_weights
 from singax.compiler.runtime import managed_runtime
 from singax.data.encodings.vocabulary import UNKNOWN
 from singax.inference.heads import head_of
 from singax.inference.saved_model import SavedModel
-from singax.layers.layer import Arrays
 
 
 @managed_runtime()
@@ -67,17 +68,21 @@ def _next_token_logits(model: SavedModel) -> Callable[[Sequence[int]], np.ndarra
     """
     layer, field = _logits_and_input(model.net)
     window = model.net.fields[field].shape[1]
+    device = model.evaluator.device
+    net = with_fixed_weights(model.net) if device else model.net
 
-    @jax.jit
-    def logits_at(weights: tuple[Arrays, Arrays], tokens: jax.Array, index: jax.Array) -> jax.Array:
-        outputs, _ = model.net.apply(*weights, {field: tokens[None]}, layers=[layer])
+    def logits_at(layer: str, weights: Weights, given: tuple[jax.Array, jax.Array]) -> jax.Array:
+        tokens, index = given
+        outputs, _ = net.apply(*weights, {field: tokens[None]}, layers=[layer])
         return outputs[layer][0, index]
+
+    run = Hoisted(logits_at, device) if device else jax.jit(logits_at, static_argnums=0)
 
     def next_logits(tokens: Sequence[int]) -> np.ndarray:
         context = np.array(tokens[-window:], np.int32)
         # The model is causal, so the padding after the last token cannot matter.
         padded = np.pad(context, (0, window - len(context)))
-        return np.array(logits_at(model.weights, padded, len(context) - 1), np.float64)
+        return np.array(run(layer, model.weights, (padded, np.int32(len(context) - 1))), np.float64)
 
     return next_logits
 

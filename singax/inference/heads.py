@@ -1,5 +1,6 @@
 """Working out from a net's losses and metrics whether an output holds class scores or values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -49,10 +50,17 @@ class Head:
             return output
         layer = self.criterion.layer
         if isinstance(layer, Loss) and layer.predicts == "probabilities":
-            return np.asarray(layer.readout(jnp.asarray(output)))
+            return _by_rows(layer.readout, output)
         # Scores such as a hinge loss's are no logits, but a softmax keeps their order.
         binary = output.shape[1:] in ((), (1,))
-        return np.asarray(jax.nn.sigmoid(output) if binary else jax.nn.softmax(output))
+        return _by_rows(jax.nn.sigmoid if binary else jax.nn.softmax, output)
+
+
+def _by_rows(function: Callable[[jax.Array], jax.Array], rows: np.ndarray) -> np.ndarray:
+    """Apply a JAX function to rows that are padded to a power of 2, as it compiles for each shape."""
+    count = len(rows)
+    padded = rows[np.minimum(np.arange(1 << (count - 1).bit_length()), count - 1)]
+    return np.asarray(function(jnp.asarray(padded)))[:count]
 
 
 def head_of(net: Net, name: str) -> Head:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
-from singax.data.columns import Column, all_rows, refuse_rows
+from singax.data.columns import Column, InvalidRows, all_rows, refuse_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Numbers, Pixels, look_up
 from singax.data.encodings.channels_first import ChannelsFirst, ChannelsLast
+from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
@@ -31,9 +32,13 @@ from singax.data.sources.tables import Parquet
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import Text
 from singax.data.table import Table, as_text, is_number, is_text
+from singax.layers import Indices
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 LABEL_HEADINGS = ("label", "class", "target", "y")
+# Larger arrays are encoded batch by batch, since the result may be four times their size.
+_ENCODED_AT_ONCE = 1 << 24
+_ARRAY_ENCODINGS = Numbers, Pixels, ChannelsFirst, Vocabulary
 
 
 def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
@@ -60,6 +65,38 @@ def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
     )
     dataset.verify()
     return dataset
+
+
+def encode_arrays(
+    given: Any, schema: Schema, names: tuple[str, ...], indices: Iterable[tuple[str, Indices]]
+) -> dict[str, np.ndarray] | None:
+    """The fields that `read_input` would give, in microseconds, if ``given`` is plain arrays.
+
+    Returns None for any other input, and for one with a mistake, which `read_input` explains.
+
+    Args:
+        indices: The valid range of each field that is read as labels or tokens.
+    """
+    if type(given) is np.ndarray and names == (schema.input_name,) == ("x",):
+        given = {"x": given}
+    if type(given) is not dict:
+        return None
+    fields = {}
+    for name in names:
+        array, encoding = given.get(name), schema.encodings.get(name)
+        if type(array) is not np.ndarray or not isinstance(encoding, _ARRAY_ENCODINGS):
+            return None
+        if array.ndim != len(encoding.shape) + 1 or not 0 < array.size <= _ENCODED_AT_ONCE:
+            return None
+        try:
+            fields[name] = encoding.encode(name, array)
+        except (InputError, InvalidRows):
+            return None
+    for name, valid in indices:
+        numbers = fields[name]
+        if numbers.dtype.kind != "i" or numbers.min() < 0 or numbers.max() >= valid.count:
+            return None
+    return fields if len(set(map(len, fields.values()))) == 1 else None
 
 
 def _input_name(names: list[str]) -> str:

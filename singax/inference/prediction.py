@@ -6,26 +6,30 @@ from typing import Any
 import numpy as np
 
 from singax.compiler import Net
-from singax.compiler.runtime import managed_runtime
+from singax.compiler.runtime import managed_runtime, resource_errors
 from singax.data import Dataset, Schema
-from singax.inference.heads import Head, head_of
-from singax.inference.inputs import read_input
+from singax.inference.heads import Head
+from singax.inference.inputs import encode_arrays, read_input
 from singax.inference.prediction_table import prediction_table
-from singax.inference.saved_model import SavedModel
+from singax.inference.saved_model import OutputSet, SavedModel
 from singax.job.build import check_indices
 from singax.layers import Softmax
 
 
-@managed_runtime()
+@resource_errors()
 def predict(
     model: SavedModel, data: Any, layers: Sequence[str] | None = None
 ) -> dict[str, np.ndarray]:
     """Outputs ``[rows, ...]`` by layer name, with a regression's in its target's original units."""
-    outputs, _ = _forward(model, data, layers or model.net.predictions())
-    return {
-        name: _in_target_units(output, head_of(model.net, name), model.schema)
-        for name, output in outputs.items()
-    }
+    wanted = model.output_set(layers)
+    arrays = None
+    if model.evaluator.takes_arrays:
+        arrays = encode_arrays(data, model.schema, wanted.fields, wanted.indices)
+    if arrays:
+        outputs = model.evaluator.outputs_of_arrays(model.weights, arrays, wanted.names)
+    else:
+        outputs, _ = _forward(model, data, wanted)
+    return {k: _in_target_units(y, wanted.heads[k], model.schema) for k, y in outputs.items()}
 
 
 @managed_runtime()
@@ -36,8 +40,8 @@ def predict_table(
 
     Layers that are asked for by name give their plain values, without a softmax.
     """
-    outputs, dataset = _forward(model, data, layers or _table_layers(model.net))
-    heads = {name: head_of(model.net, name) for name in outputs}
+    wanted = model.output_set(layers or _table_layers(model.net))
+    (outputs, dataset), heads = _forward(model, data, wanted), wanted.heads
     if layers:
         heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
@@ -45,14 +49,14 @@ def predict_table(
     return prediction_table(values, kinds, model.schema, dataset)
 
 
+@managed_runtime()
 def _forward(
-    model: SavedModel, data: Any, layers: Sequence[str]
+    model: SavedModel, data: Any, wanted: OutputSet
 ) -> tuple[dict[str, np.ndarray], Dataset]:
-    """Read the fields that ``layers`` need, and return the raw outputs with the rows read."""
-    names = model.output_names(layers)
-    dataset = read_input(data, model.schema, model.net.optimized_graph("test", names).fields)
+    """Read the fields that the outputs need, and return the raw outputs with the rows read."""
+    dataset = read_input(data, model.schema, wanted.fields)
     check_indices(model.net, "test", dataset)
-    return model.outputs(dataset, names), dataset
+    return model.outputs(dataset, wanted.names), dataset
 
 
 def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarray:
@@ -62,7 +66,7 @@ def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarr
     restored = schema.restore(head.target, output.reshape(len(output), -1))
     if restored.dtype.kind != "f" or restored.size != output.size:
         return output
-    return restored.reshape(output.shape).astype(np.float32)
+    return restored.reshape(output.shape).astype(np.float32, copy=False)
 
 
 def _table_layers(net: Net) -> list[str]:

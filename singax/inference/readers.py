@@ -127,4 +127,4 @@ def _build_on_devices(
     batch_size = job.train.eval_batch_size or job.train.rows_per_part
     net = build_net(job, field_specs(schema, batch_size), mesh)
     placement = place(replace(job, cluster=cluster), net, mesh)
-    return net, placement, Evaluator(net, job.data, schema, placement, batch_size)
+    return net, placement, Evaluator(net, job.data, schema, placement, batch_size, trained=True)

@@ -1,15 +1,18 @@
 """A trained model in memory, whichever kind of folder it was read from."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.data import DataSection, Dataset, Schema
+from singax.inference.heads import Head, head_of
 from singax.job import Job
+from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
 from singax.training.evaluation import Evaluator
 
@@ -25,6 +28,22 @@ class TrainingData:
 
     section: DataSection
     fingerprints: Mapping[str, str]
+
+
+class OutputSet(NamedTuple):
+    """Some outputs of a net, with all that a prediction needs to know of them.
+
+    Attributes:
+        names: The layers.
+        heads: What each one predicts.
+        fields: The data fields that they read.
+        indices: The valid range of those that are read as labels or tokens.
+    """
+
+    names: tuple[str, ...]
+    heads: dict[str, Head]
+    fields: tuple[str, ...]
+    indices: list[tuple[str, Indices]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,6 +72,7 @@ class SavedModel:
     checkpoint: str
     evaluator: Evaluator
     training_data: TrainingData | None
+    _output_sets: dict[tuple[str, ...] | None, OutputSet] = field(default_factory=dict)
 
     @property
     def weights(self) -> tuple[Arrays, Arrays]:
@@ -66,6 +86,17 @@ class SavedModel:
     def outputs(self, dataset: Dataset, layers: tuple[str, ...]) -> dict[str, np.ndarray]:
         """The raw test-phase outputs of ``layers``, each of shape ``[len(dataset), ...]``."""
         return self.evaluator.outputs(self.weights, dataset, layers)
+
+    def output_set(self, layers: Sequence[str] | None) -> OutputSet:
+        """Describe ``layers``, or else the predictions. It takes the compiler's passes only once."""
+        key = ((layers,) if isinstance(layers, str) else tuple(layers)) if layers else None
+        if key not in self._output_sets:
+            names = self.output_names(key)
+            fields = self.net.optimized_graph("test", names).fields
+            heads = {name: head_of(self.net, name) for name in names}
+            indices = [pair for pair in self.net.index_fields("test") if pair[0] in fields]
+            self._output_sets[key] = OutputSet(names, heads, fields, indices)
+        return self._output_sets[key]
 
     def output_names(self, layers: Sequence[str] | None = None) -> tuple[str, ...]:
         """The layers to predict with: ``layers`` without repeats, or else the net's predictions.

@@ -1,7 +1,8 @@
 """Evaluation and prediction over whole data sets. Every row counts once, whatever the batch size."""
 
+import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -9,33 +10,62 @@ import numpy as np
 from jax import Array
 
 from singax.compiler import Net
-from singax.compiler.net import widened
+from singax.compiler.hoisting import Hoisted, Weights
+from singax.compiler.net import widened, with_fixed_weights
 from singax.data import DataSection, Dataset, Schema, augment, eval_batches, prefetch
 from singax.layers.layer import Arrays, Phase
 from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
+from singax.training.batch_sizes import size_chooser
 
 _BATCHES_PER_FETCH = 32
 
 
 class Evaluator:
-    """Runs a net over whole data sets, in batches of one size, so that it is traced once."""
+    """Runs a net over whole data sets, in batches of a few sizes, so that it is seldom traced.
+
+    Args:
+        batch_size: The size for metrics, and the largest for outputs.
+        trained: Whether the weights stay the same from call to call. On one device, the work on
+            the weights alone is then done only once.
+
+    Attributes:
+        device: The device, if there is only one and the weights are trained.
+        takes_arrays: Whether `outputs_of_arrays` can be used.
+    """
 
     def __init__(
-        self, net: Net, section: DataSection, schema: Schema, placement: Placement, batch_size: int
+        self,
+        net: Net,
+        section: DataSection,
+        schema: Schema,
+        placement: Placement,
+        batch_size: int,
+        *,
+        trained: bool = False,
     ) -> None:
-        self._net, self._section, self._schema = net, section, schema
+        device, hoisted = placement.mesh.devices.flat[0], trained and placement.mesh.size == 1
+        self._net = with_fixed_weights(net) if hoisted else net
+        self._section, self._schema = section, schema
         self._placement, self._batch_size = placement, batch_size
+        self._size_for = size_chooser(net, batch_size, device.platform)
+        self._graph = functools.cache(net.optimized_graph)
         self._jit_preprocess = jax.jit(self._preprocess)
         # Where there are other processes, each needs all of the results.
         alone = placement.replicated.is_fully_addressable
         whole: dict[str, Any] = {} if alone else {"out_shardings": placement.replicated}
-        self._run = jax.jit(self._outputs, static_argnums=(0, 1), **whole)
+        self._run: Callable[..., dict[str, Any]] = (
+            Hoisted(self._outputs, device)
+            if hoisted
+            else jax.jit(self._outputs, static_argnums=0, **whole)
+        )
         self._segments: dict[tuple[Phase, tuple[str, ...]], list[Segment]] = {}
+        self.device = device if hoisted else None
+        self.takes_arrays = hoisted and not net.graph.mixes_rows
 
     def metrics(
         self,
-        weights: tuple[Arrays, Arrays],
+        weights: Weights,
         dataset: Dataset,
         phase: Phase,
         limit: int | None = None,
@@ -53,20 +83,37 @@ class Evaluator:
         return self._net.results(sums, phase)
 
     def outputs(
-        self, weights: tuple[Arrays, Arrays], dataset: Dataset, layers: tuple[str, ...]
+        self, weights: Weights, dataset: Dataset, layers: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
         """Run the net in the test phase, and return the outputs of ``layers`` for every row."""
-        if self._net.graph.mixes_rows:  # padding would reach the real rows
-            parts = list(self._batches(weights, dataset, "test", layers, self._batch_size, None))
-            return {k: np.concatenate([np.atleast_1d(part[k]) for part in parts]) for k in layers}
-        # A few rows need no full batch; powers of two keep the number of programs small.
-        size = min(self._batch_size, 1 << (len(dataset) - 1).bit_length())
-        parts = list(self._batches(weights, dataset, "test", layers, size, None))
-        return {k: np.concatenate([part[k] for part in parts])[: len(dataset)] for k in layers}
+        size = self._size_for(len(dataset))
+        parts = self._batches(weights, dataset, "test", layers, size, None)
+        if not self._net.graph.mixes_rows:
+            return _joined(parts, layers, len(dataset))
+        whole = list(parts)  # not padded, since padding would reach the real rows
+        return {k: np.concatenate([np.atleast_1d(part[k]) for part in whole]) for k in layers}
+
+    def outputs_of_arrays(
+        self, weights: Weights, fields: Mapping[str, np.ndarray], layers: tuple[str, ...]
+    ) -> dict[str, np.ndarray]:
+        """Like `outputs`, for encoded fields in memory. It starts no thread and copies no input."""
+        rows = len(next(iter(fields.values())))
+        size = self._size_for(rows)
+        if rows == size:
+            found = self._run(("test", layers), weights, (fields, _counted(size, size)))
+            return {name: np.array(found[name]) for name in layers}
+
+        def run(first: int) -> dict[str, Any]:
+            count = min(size, rows - first)
+            taken = slice(first, first + size) if count == size else _padded(first, count, size)
+            batch = {name: array[taken] for name, array in fields.items()}
+            return self._run(("test", layers), weights, (batch, _counted(count, size)))
+
+        return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
 
     def _batches(
         self,
-        weights: tuple[Arrays, Arrays],
+        weights: Weights,
         dataset: Dataset,
         phase: Phase,
         layers: tuple[str, ...],
@@ -76,7 +123,7 @@ class Evaluator:
         """Yield the outputs of ``layers`` on the host, one batch of ``size`` rows at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
-        graph, staged = self._net.optimized_graph(phase, layers), len(self._placement.stages) > 1
+        graph, staged = self._graph(phase, layers), len(self._placement.stages) > 1
         if staged and (phase, layers) not in self._segments:
             self._segments[phase, layers] = split_into_segments(
                 self._net, self._placement, phase, graph
@@ -84,7 +131,7 @@ class Evaluator:
 
         def run(batch: Arrays, counted: Array) -> Mapping[str, Any]:
             if not staged:
-                return self._run(phase, layers, *weights, batch, counted)
+                return self._run((phase, layers), weights, (batch, counted))
             found = apply_staged(
                 self._segments[phase, layers], *weights, self._jit_preprocess(batch), counted
             )
@@ -111,20 +158,51 @@ class Evaluator:
             yield share if len(own) == size else placement.put_rows(share, size)
 
     def _preprocess(self, batch: Arrays) -> Arrays:
-        batch = self._placement.constrain_batch(batch)
+        if self._placement.mesh.size > 1:
+            batch = self._placement.constrain_batch(batch)
         return augment(self._section, self._schema, batch, training=False)
 
     def _outputs(
-        self,
-        phase: Phase,
-        layers: tuple[str, ...],
-        params: Arrays,
-        state: Arrays,
-        batch: Arrays,
-        weights: Array,
+        self, wanted: tuple[Phase, tuple[str, ...]], weights: Weights, given: tuple[Arrays, Array]
     ) -> dict[str, Any]:
-        batch = self._preprocess(batch)
+        (phase, layers), batch, counted = wanted, self._preprocess(given[0]), given[1]
         outputs, _ = self._net.apply(
-            params, state, batch, phase=phase, layers=layers, weights=weights, key=jax.random.key(0)
+            *weights, batch, phase=phase, layers=layers, weights=counted, key=jax.random.key(0)
         )
         return outputs
+
+
+@functools.lru_cache(64)
+def _counted(count: int, size: int) -> np.ndarray:
+    """The row weights of a batch whose rows after the first ``count`` are padding."""
+    return (np.arange(size) < count).astype(np.float32)
+
+
+def _padded(first: int, count: int, size: int) -> np.ndarray:
+    """The numbers of ``count`` rows from ``first`` on, with the last repeated to make ``size``."""
+    return first + np.minimum(np.arange(size), count - 1)
+
+
+def _one_ahead(batches: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """Yield each batch's results only when the next has been started, so the device never waits."""
+    waiting: list[Mapping[str, Any]] = []
+    for batch in batches:
+        yield from waiting
+        waiting = [batch]
+    yield from waiting
+
+
+def _joined(
+    parts: Iterable[Mapping[str, Any]], layers: tuple[str, ...], rows: int
+) -> dict[str, np.ndarray]:
+    """Copy the outputs of consecutive batches into one array for each layer, without the padding."""
+    joined: dict[str, np.ndarray] = {}
+    first = 0
+    for part in parts:
+        for name in layers:
+            found = np.asarray(part[name])[: rows - first]
+            if not first:
+                joined[name] = np.empty((rows, *found.shape[1:]), found.dtype)
+            joined[name][first : first + len(found)] = found
+        first += len(found)
+    return joined
