@@ -124,10 +124,12 @@ class Call:
 
     def _context(self, node: Node, inputs: list[Value], split: Split) -> Context:
         rows = inputs[0].array.shape[0] if inputs and inputs[0].array.ndim else 1
+        # A fused node draws the random numbers of its first layer.
+        name = node.covers[0] if len(node.covers) > 1 else node.name
         return replace(
             self.context,
             kernels=split.kernels(self.context.kernels, rows),
-            key=None if self.key is None else functools.partial(named_key, self.key, node.name),
+            key=None if self.key is None else functools.partial(named_key, self.key, name),
             masks=tuple(value.mask for value in inputs),
             frozen=node.frozen,
         )

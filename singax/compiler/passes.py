@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_residual
 from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm
+from singax.compiler.fusion.norms import fuse_norms
 from singax.compiler.fusion.rewrite import rewrite_pairs
 from singax.graph import Graph, Node
 from singax.graph.node import producer
@@ -20,7 +21,8 @@ def optimize(graph: Graph, phase: Phase) -> Graph:
     if phase != "train":
         graph = remove_dropout(graph)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
-    return fuse_activation(fuse_residual(pool_before_relu(graph)))
+    graph = fuse_activation(fuse_residual(pool_before_relu(graph)))
+    return fuse_norms(graph)
 
 
 def remove_dead_layers(graph: Graph) -> Graph:

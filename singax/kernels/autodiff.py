@@ -28,7 +28,8 @@ def differentiable(
         forward: ``forward(*operands, saving)`` returns the results, and what ``backward`` needs.
             ``saving`` is false when no gradient will be taken.
         backward: ``backward(saved, cotangents)`` returns a gradient for each operand, and None for
-            an operand that is None. XLA drops the calls whose results go unused.
+            an operand that is None or not floating-point. XLA drops the calls whose results go
+            unused.
     """
 
     @jax.custom_jvp
@@ -47,7 +48,7 @@ def differentiable(
 
         flat_tangents = _derivative.bind(
             *flat_saved,
-            *jax.tree.leaves(tangents),
+            *(each for each in jax.tree.leaves(tangents) if each.dtype != jax.dtypes.float0),
             saved=len(flat_saved),
             transpose=transpose,
             shapes=tuple(result.shape for result in flat_results),

@@ -6,7 +6,17 @@ import jax
 from jax import Array
 
 from singax.kernels.operation import BY_BATCH, REPLICATED
-from singax.kernels.operations import batch_norm, conv, dense, lstm, pool
+from singax.kernels.operations import (
+    batch_norm,
+    bernoulli,
+    channels,
+    conv,
+    dense,
+    group_norm,
+    layer_norm,
+    lstm,
+    pool,
+)
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.lstm import Carry
 from singax.kernels.operations.window import Padding, Sizes, Window
@@ -94,6 +104,66 @@ class Kernels(Selection):
             )
         )
         return y, *jax.lax.stop_gradient(statistics)
+
+    def group_norm(
+        self,
+        x: Array,
+        scale: Array,
+        bias: Array,
+        *,
+        groups: int,
+        eps: float,
+        residual: Array | None = None,
+        activation: Activation | None = None,
+    ) -> Array:
+        """Group norm: ``activation(normalised x * scale + bias + residual)``.
+
+        The statistics are over all positions of one example, and a group of adjacent channels.
+        """
+        return self._run(
+            group_norm.operation(
+                x, scale, bias, residual, groups=groups, eps=eps, activation=activation
+            )
+        )
+
+    def layer_norm(
+        self,
+        x: Array,
+        scale: Array,
+        bias: Array,
+        *,
+        eps: float,
+        centred: bool = True,
+        valid: Array | None = None,
+        residual: Array | None = None,
+        kept: Array | None = None,
+        rate: float = 0.0,
+        return_sum: bool = False,
+    ) -> Array | tuple[Array, Array]:
+        """Layer norm of ``dropout(x) + residual`` over the last axis; RMS norm unless ``centred``.
+
+        Dropout zeroes the values that are not ``kept``, and divides the rest by ``1 - rate``. Where
+        ``valid``, which lacks the last axis, is false, the output is ``bias``.
+
+        Returns:
+            The output, or with ``return_sum`` a pair of it and the sum that was normalised.
+        """
+        options = {"eps": eps, "centred": centred, "rate": rate, "return_sum": return_sum}
+        return self._run(layer_norm.operation(x, scale, bias, residual, kept, valid, **options))
+
+    def bernoulli(self, keys: Array, p: float, size: int) -> Array:
+        """``jax.random.bernoulli(key, p, (size,))`` in float32 for each example's key, stacked."""
+        if not bernoulli.is_standard(keys):
+            return bernoulli.draw(keys, p, size)
+        return self._run(bernoulli.operation(keys, p, size))
+
+    def global_avg_pool(self, x: Array) -> Array:
+        """The mean over all positions: ``[batch, *sizes, channels]`` to ``[batch, channels]``."""
+        return self._run(channels.pool_operation(x))
+
+    def scale(self, x: Array, factor: Array) -> Array:
+        """``x * factor`` at every position, for a factor of ``[channels]`` or ``[batch, channels]``."""
+        return self._run(channels.scale_operation(x, factor))
 
     def dense(
         self,

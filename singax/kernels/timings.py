@@ -65,6 +65,8 @@ def measure(candidates: Sequence[Candidate], operands: Any) -> dict[str, float]:
 
 def _forward_and_backward(function: Callable[..., Any], device: Any) -> Callable[..., Any]:
     def step(*operands: Any) -> Any:
+        if not np.issubdtype(operands[0].dtype, np.floating):  # random keys have no gradient
+            return function(*operands)
         results, pullback = jax.vjp(function, *operands)
         return results, pullback(results)
 

@@ -67,7 +67,12 @@ class Scale(_Broadcast):
         return scale | ({"bias": self._constant_param(inputs[0], 0)} if self.bias else {})
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        y = inputs[0] * self._operand("scale", params, inputs)
+        x = inputs[0]
+        if feature_axes(self.axis, x) == (x.ndim - 1,):
+            factor = inputs[1].reshape(x.shape[0], -1) if inputs[1:] else params["scale"]
+            y = context.kernels.scale(x, factor)
+        else:
+            y = x * self._operand("scale", params, inputs)
         return (y + self._expanded(params["bias"], y) if self.bias else y,), state
 
 

@@ -1,7 +1,7 @@
 """The dropout layer."""
 
-import jax
 import jax.numpy as jnp
+from jax import Array
 
 from singax.base.options import Fraction
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, register_layer
@@ -18,11 +18,14 @@ class Dropout(Layer):
     rate: Fraction = 0.5
     """The probability that a value is dropped."""
 
+    def kept(self, x: Array, context: Context) -> Array | None:
+        """Draw which values of ``x`` stay, or return None if the layer is the identity."""
+        if not context.training or self.rate == 0:
+            return None
+        keys = context.random(lambda key: key, len(x))
+        return context.kernels.bernoulli(keys, 1 - self.rate, x.size // len(x)).reshape(x.shape)
+
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
-        if not context.training or self.rate == 0:
-            return (x,), state
-        # A flat random array compiles several times as fast as one of the input's shape.
-        keep, flat = jnp.float32(1 - self.rate), (x.size // len(x),)
-        kept = context.random(lambda key: jax.random.bernoulli(key, keep, flat), len(x))
-        return (jnp.where(kept.reshape(x.shape), x / (1 - self.rate), 0),), state
+        kept = self.kept(x, context)
+        return (x if kept is None else jnp.where(kept, x / (1 - self.rate), 0),), state

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -86,9 +86,7 @@ class BatchNorm(KernelLayer):
         return context.training and not context.frozen and context.valid(x) is None
 
     def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
-        scale = params["scale"] if self.scale else jnp.ones(x.shape[-1], x.dtype)
-        bias = params["bias"] if self.bias else jnp.zeros(x.shape[-1], x.dtype)
-        return partial(context.kernels.batch_norm, x, scale, bias, eps=self.eps)
+        return partial(context.kernels.batch_norm, x, *_gain_and_shift(params, x), eps=self.eps)
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
@@ -137,7 +135,13 @@ def _scale_and_bias(x: Spec, scale: bool, bias: bool) -> dict[str, Param]:
     return params
 
 
-class _PerExampleNorm(Layer):
+def _gain_and_shift(params: Arrays, x: Array) -> tuple[Array, Array]:
+    """A norm's ``scale`` and ``bias``, with ones or zeros in place of one that it lacks."""
+    scale = params["scale"] if "scale" in params else jnp.ones(x.shape[-1], x.dtype)
+    return scale, params["bias"] if "bias" in params else jnp.zeros(x.shape[-1], x.dtype)
+
+
+class _PerExampleNorm(KernelLayer):
     """Base class for norms that use per-example statistics, and so act alike in every phase."""
 
     eps: Positive = 1e-5
@@ -153,31 +157,55 @@ class _PerExampleNorm(Layer):
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         return _scale_and_bias(inputs[0], self.scale, self.bias)
 
+    def has_kernel(self, x: Array, context: Context) -> bool:
+        """Whether a kernel computes this call: when no statistic must leave out padding."""
+        return context.valid(x) is None
+
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
-        y = self._normalised(x, context.valid(x))
-        y = y * params["scale"] if self.scale else y
-        y = y + params["bias"] if self.bias else y
-        return (y.astype(x.dtype),), state
+        valid = context.valid(x)
+        if valid is None or self.has_kernel(x, context):
+            return super().__call__(params, state, inputs, context)
+        scale, bias = _gain_and_shift(params, x)
+        return ((self._normalised(x, valid) * scale + bias).astype(x.dtype),), state
 
-    def _normalised(self, x: Array, valid: Array | None) -> Array:
+    def _normalised(self, x: Array, valid: Array) -> Array:
+        """The normalised input, with statistics of the ``valid`` values alone."""
         raise NotImplementedError
 
 
+class _LastAxisNorm(_PerExampleNorm):
+    """Base class for norms whose statistics are over the last axis."""
+
+    _centred: ClassVar[bool]
+
+    def has_kernel(self, x: Array, context: Context) -> bool:
+        return context.masks[0] is None or context.masks[0].ndim < x.ndim
+
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
+        valid = context.valid(x)
+        if valid is not None:
+            valid = jnp.broadcast_to(valid[..., 0], x.shape[:-1])
+        kernel = partial(context.kernels.layer_norm, x, *_gain_and_shift(params, x))
+        return partial(kernel, eps=self.eps, centred=self._centred, valid=valid)
+
+
 @register_layer("layer_norm")
-class LayerNorm(_PerExampleNorm):
+class LayerNorm(_LastAxisNorm):
     """Layer normalisation over the last axis: ``(x - mean) / sqrt(var + eps) * scale + bias``.
 
     ``scale`` starts at 1 and ``bias`` at 0.
     """
 
-    def _normalised(self, x: Array, valid: Array | None) -> Array:
+    _centred: ClassVar = True
+
+    def _normalised(self, x: Array, valid: Array) -> Array:
         centred, _, var = moments.centre(x, (-1,), valid)
         return centred * lax.rsqrt(var + self.eps)
 
 
 @register_layer("rms_norm")
-class RmsNorm(_PerExampleNorm):
+class RmsNorm(_LastAxisNorm):
     """RMS normalisation over the last axis: ``x / sqrt(mean(x ** 2) + eps) * scale``.
 
     ``scale`` starts at 1.
@@ -186,7 +214,9 @@ class RmsNorm(_PerExampleNorm):
     bias: bool = False
     """Whether to add a learned ``bias`` for each channel."""
 
-    def _normalised(self, x: Array, valid: Array | None) -> Array:
+    _centred: ClassVar = False
+
+    def _normalised(self, x: Array, valid: Array) -> Array:
         x = moments.widened(x)
         return x * lax.rsqrt(moments.mean(jnp.square(x), (-1,), valid) + self.eps)
 
@@ -212,10 +242,13 @@ class GroupNorm(_PerExampleNorm):
                 hint=f"groups: {math.gcd(channels, self.groups)} would",
             )
 
-    def _normalised(self, x: Array, valid: Array | None) -> Array:
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
+        kernel = partial(context.kernels.group_norm, x, *_gain_and_shift(params, x))
+        return partial(kernel, groups=self.groups, eps=self.eps)
+
+    def _normalised(self, x: Array, valid: Array) -> Array:
         grouped = (*x.shape[:-1], self.groups, x.shape[-1] // self.groups)
-        if valid is not None:
-            valid = jnp.broadcast_to(valid, x.shape).reshape(grouped)
+        valid = jnp.broadcast_to(valid, x.shape).reshape(grouped)
         centred, _, var = moments.centre(x.reshape(grouped), (*range(1, x.ndim - 1), -1), valid)
         return (centred * lax.rsqrt(var + self.eps)).reshape(x.shape)
 

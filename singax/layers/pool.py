@@ -143,8 +143,11 @@ class GlobalAvgPool(_GlobalPool):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), axes = inputs, tuple(range(1, inputs[0].ndim - 1))
-        y = moments.mean(moments.widened(x), axes, context.valid(x))
-        return ((y if self.keep_dims else y.squeeze(axes)).astype(x.dtype),), state
+        if context.masks[0] is None:
+            y = context.kernels.global_avg_pool(x)
+        else:
+            y = moments.mean(moments.widened(x), axes, context.valid(x)).squeeze(axes)
+        return ((jnp.expand_dims(y, axes) if self.keep_dims else y).astype(x.dtype),), state
 
 
 @register_layer("global_max_pool")

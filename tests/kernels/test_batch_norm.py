@@ -28,6 +28,29 @@ def test_batch_norm_agrees(agree, normal, shape, residual, relu):
     agree(call, (x, scale, bias, normal(*shape) if residual else None), ["native"])
 
 
+@pytest.mark.parametrize(
+    ("activation", "residual"),
+    [
+        ("silu", False),
+        ("gelu", True),
+        *(
+            pytest.param(name, residual, marks=pytest.mark.slow)
+            for name in ("relu6", "gelu_tanh", "sigmoid", "tanh")
+            for residual in (False, True)
+        ),
+    ],
+)
+def test_batch_norm_takes_any_activation(agree, normal, activation, residual):
+    def call(kernels, x, scale, bias, residual):
+        return kernels.batch_norm(
+            x, scale, bias, eps=1e-3, residual=residual, activation=activation
+        )
+
+    shape = (3, 5, 7, 21)
+    operands = normal(*shape), 3 * normal(21), normal(21), normal(*shape) if residual else None
+    agree(call, operands, ["native"])
+
+
 @pytest.mark.parametrize("mode", ["reference", "auto"])
 def test_nan_takes_its_channel_and_no_other(normal, mode):
     x = normal(9, 3)

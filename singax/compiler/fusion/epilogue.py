@@ -19,6 +19,7 @@ from singax.layers import (
     Conv,
     Dense,
     Gelu,
+    GroupNorm,
     Relu,
     Sigmoid,
     Silu,
@@ -74,12 +75,19 @@ def _linear(
     return (layer.bind(params, state, x, context)(**after),), state
 
 
-def _batch_norm(
-    layer: BatchNorm, params: Arrays, state: Arrays, x: Array, context: Context, **after: Any
+def _norm(
+    layer: BatchNorm | GroupNorm,
+    params: Arrays,
+    state: Arrays,
+    x: Array,
+    context: Context,
+    **after: Any,
 ) -> Result:
     if not layer.has_kernel(x, context):
         (y,), state = layer(params, state, (x,), context)
         return (epilogue.reference(y, None, **after),), state
+    if isinstance(layer, GroupNorm):
+        return (layer.bind(params, state, x, context)(**after),), state
     y, mean, var = layer.bind(params, state, x, context)(**after)
     return (y,), layer.updated_statistics(state, mean, var, x.size // x.shape[-1])
 
@@ -89,7 +97,8 @@ _FORMS: dict[type[Layer], Callable[..., Result]] = {
     Conv: _linear,
     Dense: _linear,
     Folded: _linear,
-    BatchNorm: _batch_norm,
+    BatchNorm: _norm,
+    GroupNorm: _norm,
 }
 
 
@@ -109,7 +118,7 @@ def activation_of(layer: Layer) -> Activation | None:
 
 
 def fuse_residual(graph: Graph) -> Graph:
-    """Fuse a two-input ``add`` into the conv, dense or batch norm layer that makes one input."""
+    """Fuse a two-input ``add`` into the conv, dense, batch norm or group norm that makes one input."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
         if (
@@ -126,7 +135,7 @@ def fuse_residual(graph: Graph) -> Graph:
 
 
 def fuse_activation(graph: Graph) -> Graph:
-    """Fuse an activation into the conv, dense or batch norm layer before it."""
+    """Fuse an activation into the conv, dense, batch norm or group norm before it."""
 
     def fuse(first: Node, second: Node) -> list[Node] | None:
         inner, activation = first.layer, activation_of(second.layer)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 
 #include "call.h"
 
@@ -11,11 +12,16 @@ namespace singax {
 struct Chunks {
   Int rows, channels, step, count;
 
-  explicit Chunks(const Array& x)
-      : rows(x.rows()),
-        channels(x.channels()),
-        step(std::clamp<Int>(round_up(16384 / channels, 8), 64, 1024)),
-        count(ceil_div(rows, step)) {}
+  // Chunks are of equal height, and even in number, so that threads finish together.
+  Chunks(Int rows, Int channels) : rows(rows), channels(channels) {
+    const Int tallest = std::clamp<Int>(16384 / channels, 64, 1024);
+    step = rows <= tallest ? rows : round_up(ceil_div(rows, 2 * ceil_div(rows, 2 * tallest)), 8);
+    count = ceil_div(rows, step);
+  }
+
+  explicit Chunks(const Array& x) : Chunks(x.rows(), x.channels()) {}
+
+  static Chunks of_example(const Array& x) { return {x.rows() / x.shape[0], x.channels()}; }
 
   Int size(Int chunk) const { return std::min(step, rows - chunk * step); }
 
@@ -31,6 +37,31 @@ struct Chunks {
       });
   }
 };
+
+// Where an example starts, or null if the array is absent.
+inline float* example(const Array& x, Int index) {
+  return x.data ? x.data + index * (x.size / x.shape[0]) : nullptr;
+}
+
+// Calls body(team, index) for examples of `floats` floats each. If they share out evenly, or are
+// small, each stays in the cache of one thread. Otherwise all threads work on one at a time.
+template <typename Body>
+void each_example(Team& team, Int count, Int floats, const Body& body) {
+  if (floats > 32768 && 4 * round_up(count, team.size()) > 5 * count) {
+    for (Int index = 0; index < count; ++index) body(team, index);
+    return;
+  }
+  std::atomic<bool> out_of_memory{false};
+  team.split(count, floats, [&](Int begin, Int end) {
+    Team alone;
+    try {
+      for (Int index = begin; index < end; ++index) body(alone, index);
+    } catch (const std::bad_alloc&) {
+      out_of_memory = true;
+    }
+  });
+  if (out_of_memory) throw std::bad_alloc();
+}
 
 // For each chunk, `Count` sums over its rows for each channel.
 template <int Count>

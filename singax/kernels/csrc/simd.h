@@ -52,6 +52,19 @@ INLINE inline Vec at_most(float high, Vec x) { return x > high ? splat(high) : x
 
 INLINE inline Vec relu(Vec x) { return at_least(0, x); }
 
+// Adds the two halves of a vector, and then the halves of that, until one float is left.
+template <int Count = kLanes, typename Vector>
+INLINE inline float sum_of_lanes(Vector x) {
+  if constexpr (Count == 4) {
+    return (x[0] + x[2]) + (x[1] + x[3]);
+  } else {
+    typedef float Half __attribute__((vector_size(2 * Count)));
+    Half halves[2];
+    __builtin_memcpy(halves, &x, sizeof x);
+    return sum_of_lanes<Count / 2>(halves[0] + halves[1]);
+  }
+}
+
 // The first `lanes` floats at `from`, and then zeros. Nothing past them is read.
 INLINE inline Vec load(const float* from, int lanes = kLanes) {
   if (__builtin_expect(lanes == kLanes, 1)) return *reinterpret_cast<const Unaligned*>(from);

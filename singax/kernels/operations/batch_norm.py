@@ -31,8 +31,6 @@ def operation(
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
         channels = shape[-1:]
-        if activation not in (None, "relu"):
-            return
         if library and shapes_match((scale, channels), (bias, channels), (residual, x.shape)):
             yield from _candidates(library, shape, eps=eps, activation=activation, axis=axis)
 
@@ -80,39 +78,52 @@ def _candidates(
 
     ``axis`` names the mesh axes that the batch is split over, or is None if it is not split.
     """
-    channels, eps, relu = shape[-1], float(eps), activation == "relu"
+    channels = shape[-1]
+
+    def call(kernel: str, activation: Activation | None, *arrays: Any, **options: Any) -> Any:
+        attributes = epilogue.attribute(activation)
+        return library.call(kernel, *arrays, eps=float(eps), **attributes, **options)
 
     def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
         [moments] = library.call("moments", [x], [(3, channels)])
         operands = x, _merge(moments, axis) if axis else moments, scale, bias
-        [y] = library.call("normalize", [*operands, residual], [shape], eps=eps, relu=relu)
+        [y] = call("normalize", activation, [*operands, residual], [shape])
         centre, offset, variance = operands[1]
-        # After a residual, only y can tell which elements the relu let through.
-        added = None if residual is None else (y if relu else None,)
-        return (y, centre + offset, variance), (operands, added)
+        return (y, centre + offset, variance), (operands, saved_residual(activation, residual, y))
 
     def backward(saved: Any, cotangents: Any) -> tuple[Array | None, ...]:
         (operands, added), dy = saved, cotangents[0]
-        y = added[0] if added else None
-        options: dict[str, Any] = {"eps": eps, "relu": relu and not added}
-        results = [(2, channels), None if y is None else shape]
-        reuse = None if y is None else {4: 1}
-        sums, passed = library.call(
-            "normalize_sums", [*operands, dy, y], results, overwrite=reuse, **options
+        # A relu alone is cheaper to apply in both passes than its gradient is to store.
+        stores = activation is not None and (activation != "relu" or bool(added))
+        sums, dz = call(
+            "normalize_sums",
+            activation,
+            [*operands, dy, added[0] if added else None],
+            [(2, channels), shape if stores else None],
+            overwrite={4: 1} if stores else None,
         )
-        dy = dy if y is None else passed
-        [dx] = library.call(
+        dz = dz if stores else dy
+        [dx] = call(
             "normalize_gradient",
-            [*operands, dy, lax.pmean(sums, axis) if axis else sums],
+            None if stores else activation,
+            [*operands, dz, lax.pmean(sums, axis) if axis else sums],
             [shape],
-            overwrite={0: 0},
-            **options,
+            overwrite={4 if stores and not added else 0: 0},
         )
-        return dx, sums[1], sums[0], dy if added else None
+        return dx, sums[1], sums[0], dz if added else None
 
     if shape[:-1]:
         cost = prod(shape[:-1]) * library.vectors(channels)
         yield Candidate("native", differentiable(forward, backward), cost)
+
+
+def saved_residual(
+    activation: Activation | None, residual: Array | None, y: Array
+) -> tuple[Array | None, ...]:
+    """What the activation's gradient needs after a residual, as one item; without one, no item."""
+    if residual is None:
+        return ()
+    return (y if activation == "relu" else residual if activation else None,)
 
 
 def _merge(moments: Array, axis: tuple[str, ...]) -> Array:

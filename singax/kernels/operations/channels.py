@@ -1,0 +1,77 @@
+"""Global average pooling, and scaling by channel. Both sum over positions, which XLA does slowly.
+
+Only the sums are native. The rest is elementwise, and XLA fuses it with its neighbours.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from math import prod
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from singax.kernels.autodiff import differentiable
+from singax.kernels.choice import Candidate
+from singax.kernels.native import Library, Shape
+from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, accumulator
+
+
+def pool_operation(x: Array) -> Operation:
+    """Describe a call of `Kernels.global_avg_pool`."""
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        if library:
+            yield Candidate("native", _native_pool(library, shape), prod(shape))
+
+    return Operation("global_avg_pool", partial(pool_reference), (x,), candidates, (BY_BATCH,))
+
+
+def pool_reference(x: Array) -> Array:
+    """The reference form of pooling, in plain JAX."""
+    return x.astype(accumulator(x)).mean(tuple(range(1, x.ndim - 1))).astype(x.dtype)
+
+
+def scale_operation(x: Array, factor: Array) -> Operation:
+    """Describe a call of `Kernels.scale`."""
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        if library and factor.ndim < x.ndim and factor.shape in (shape[-1:], (len(x), shape[-1])):
+            yield Candidate("native", _native_scale(library), prod(shape))
+
+    specs = BY_BATCH, BY_BATCH if factor.ndim == 2 else REPLICATED
+    return Operation("scale", partial(scale_reference), (x, factor), candidates, specs)
+
+
+def scale_reference(x: Array, factor: Array) -> Array:
+    """The reference form of scaling, in plain JAX."""
+    return x * (_over_positions(factor, x.ndim) if factor.ndim == 2 else factor)
+
+
+def _over_positions(values: Array, ndim: int) -> Array:
+    return jnp.expand_dims(values, range(1, ndim - 1))
+
+
+def _native_pool(library: Library, shape: Shape) -> Any:
+    positions = prod(shape[1:-1])
+
+    def forward(x: Array, saving: bool) -> Any:
+        [sums] = library.call("channel_sums", [x, None], [(shape[0], shape[-1])])
+        return sums / positions, ()
+
+    def backward(_: Any, dy: Array) -> tuple[Array]:
+        return (jnp.broadcast_to(_over_positions(dy / positions, len(shape)), shape),)
+
+    return differentiable(forward, backward)
+
+
+def _native_scale(library: Library) -> Any:
+    def forward(x: Array, factor: Array, saving: bool) -> Any:
+        return scale_reference(x, factor), (x, factor)
+
+    def backward(saved: Any, dy: Array) -> tuple[Array, Array]:
+        x, factor = saved
+        [dfactor] = library.call("channel_sums", [dy, x], [factor.shape])
+        return scale_reference(dy, factor), dfactor
+
+    return differentiable(forward, backward)

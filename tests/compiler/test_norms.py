@@ -1,0 +1,107 @@
+"""The passes that fuse norms with their neighbours."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from small_jobs import assert_close
+
+from singax import Graph, Net, Node
+from singax.compiler import passes
+from singax.compiler.lower import Value
+from singax.kernels import Kernels
+from singax.layers import (
+    Add,
+    Context,
+    Dense,
+    Dropout,
+    Embed,
+    GroupNorm,
+    LayerNorm,
+    RmsNorm,
+    Silu,
+    Tanh,
+)
+
+NODES = [
+    Node("pre", LayerNorm()),
+    Node("fc", Dense(units=6)),
+    Node("drop", Dropout(rate=0.3)),
+    Node("sum", Add(), ("x", "drop")),
+    Node("rms", RmsNorm()),
+    Node("tanh", Tanh()),
+    Node("sum2", Add(), ("tanh", "sum")),
+    Node("post", LayerNorm(bias=False)),
+    Node("group", GroupNorm(groups=2)),
+    Node("sum3", Add(), ("group", "fc")),
+    Node("out", Silu()),
+]
+
+
+def wired(nodes, shape=(2, 5, 6), outputs=("out",), mode="reference"):
+    net = Net(Graph(nodes), {"x": jax.ShapeDtypeStruct(shape, "float32")}, Kernels(mode))
+    return net, replace(net.phases["train"], outputs=outputs)
+
+
+def groups(graph):
+    return " ".join("+".join(node.covers) for node in graph)
+
+
+def behaviour(net, graph, mask=None, phase="train"):
+    """The outputs, the new state and all gradients, at random parameters."""
+    rng = np.random.default_rng(0)
+    shapes = {name: each.shape for name, each in (net.parameters | net.fields).items()}
+    state = {k: rng.uniform(0.5, 2, s.shape).astype("f") for k, s in net.state.items()}
+
+    def score(variables):
+        call = net.call(Context(phase), jax.random.key(0))
+        values, new = call.run_edges(graph, variables, state, {"x": Value(variables["x"], mask)})
+        outputs = {name: values[name].array for name in graph.outputs}
+        return sum(jnp.sin(y).sum() for y in outputs.values()), outputs | new
+
+    variables = {name: rng.normal(size=shape).astype("f") for name, shape in shapes.items()}
+    gradients, results = jax.jit(jax.grad(score, has_aux=True))(variables)
+    return gradients | results
+
+
+@pytest.mark.parametrize(
+    ("shape", "padded"),
+    [
+        ((2, 5, 6), False),
+        pytest.param((2, 5, 6), True, marks=pytest.mark.slow),
+        pytest.param((2, 6), True, marks=pytest.mark.slow),
+    ],
+)
+def test_fused_norms_keep_the_outputs_the_gradients_and_the_dropout_masks(shape, padded):
+    plain, graph = wired(NODES, shape)
+    fused = passes.optimize(graph, "train")
+    assert groups(fused) == "pre fc drop+sum+rms tanh sum2+post group+sum3+out"
+    assert fused.by_name["rms"].inputs == ("fc", "pre:1")
+    assert fused.by_name["post"].inputs == ("tanh", "rms:1")
+    mask = np.arange(shape[1]) < np.array([[3], [5]]) if padded else None
+    native, _ = wired(NODES, shape, mode="auto")
+    assert_close(behaviour(native, fused, mask), behaviour(plain, graph, mask), 2e-4)
+
+
+@pytest.mark.parametrize(
+    ("changed", "outputs", "expected"),
+    [
+        ({}, ("out", "sum"), "drop sum rms"),
+        ({}, ("out", "drop"), "drop sum+rms"),
+        ({"drop": {"remat": "a"}}, ("out",), "drop sum+rms"),
+        ({"drop": {"remat": "a"}, "sum": {"remat": "a"}}, ("out",), "drop sum rms"),
+        ({"sum2": {"stage": 1}}, ("out",), "drop sum rms"),
+    ],
+)
+def test_a_value_that_is_needed_elsewhere_is_not_fused_away(changed, outputs, expected):
+    _, graph = wired(NODES, outputs=outputs)
+    nodes = tuple(replace(node, **changed.get(node.name, {})) for node in graph)
+    assert expected in groups(passes.optimize(replace(graph, nodes=nodes), "train"))
+
+
+def test_token_ids_do_not_pass_through_a_norm():
+    nodes = [Node("norm", LayerNorm(), "x"), Node("embed", Embed(vocab=9, units=2), "x")]
+    graph = Graph(nodes, ("norm", "embed"))
+    assert passes.optimize(graph, "train") == graph

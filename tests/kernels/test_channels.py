@@ -1,0 +1,30 @@
+import numpy as np
+import pytest
+
+pytestmark = pytest.mark.optimized
+
+SHAPES = [
+    (3, 5, 7, 21),
+    pytest.param((1, 1, 1), marks=pytest.mark.slow),
+    pytest.param((1, 47, 45, 19), marks=pytest.mark.slow),
+    pytest.param((4, 3, 9, 11, 130), marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_global_average_pooling_agrees(agree, normal, shape):
+    agree(lambda kernels, x: kernels.global_avg_pool(x), (normal(*shape),), ["native"])
+
+
+@pytest.mark.parametrize("by_example", [False, True])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_scaling_agrees(agree, normal, shape, by_example):
+    factor = normal(shape[0], shape[-1]) if by_example else normal(shape[-1])
+    agree(lambda kernels, *operands: kernels.scale(*operands), (normal(*shape), factor), ["native"])
+
+
+def test_nan_takes_one_channel_of_one_example(forced, normal):
+    x = normal(2, 5, 3)
+    x[1, 4, 2] = np.nan
+    y = forced(lambda kernels, x: kernels.global_avg_pool(x), "native")(x)
+    assert np.argwhere(np.isnan(y)).tolist() == [[1, 2]]
