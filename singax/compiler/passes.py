@@ -5,6 +5,7 @@ Passes match exact layer types, because a user's subclass may compute something 
 
 from dataclasses import replace
 
+from singax.compiler.fusion.attention import join_projections
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_residual
 from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm
 from singax.compiler.fusion.norms import fuse_norms
@@ -20,6 +21,7 @@ def optimize(graph: Graph, phase: Phase) -> Graph:
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
+    graph = join_projections(graph)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     graph = fuse_activation(fuse_residual(pool_before_relu(graph)))
     return fuse_norms(graph)

@@ -3,10 +3,12 @@
 from collections.abc import Callable
 
 import jax
+import numpy as np
 from jax import Array
 
 from singax.kernels.operation import BY_BATCH, REPLICATED
 from singax.kernels.operations import (
+    attention,
     batch_norm,
     bernoulli,
     channels,
@@ -199,6 +201,38 @@ class Kernels(Selection):
         (``[batch, time]``) is false, a step keeps the state and outputs 0.
         """
         return self._run(lstm.operation(x, weight_in, weight_hidden, bias, carry, mask))
+
+    def attention(
+        self,
+        query: Array,
+        key: Array | None = None,
+        value: Array | None = None,
+        *,
+        heads: int,
+        kv_heads: int | None = None,
+        causal: bool = False,
+        mask: Array | None = None,
+        rotation: Array | np.ndarray | None = None,
+        dropout: float = 0.0,
+        seeds: Array | None = None,
+    ) -> Array:
+        """Scaled dot-product attention. A query that sees no key gives zeros.
+
+        Args:
+            query: ``[batch, queries, heads * size]``, which is also the result's shape. Without
+                ``key`` and ``value``, it holds all three side by side.
+            key: ``[batch, keys, kv_heads * size]``, as is ``value``.
+            mask: ``[batch, keys]`` booleans, false for the keys that get no attention.
+            rotation: ``[keys, size]``, the cosines and then the sines of each position's rotary
+                angles. Masked keys take no position. It gets no gradient.
+            seeds: For ``dropout``, random uint32 of shape ``[batch, queries, heads]``.
+        """
+        operands = query, key, value, mask, rotation, seeds
+        return self._run(
+            attention.operation(
+                *operands, heads=heads, kv_heads=kv_heads or heads, causal=causal, dropout=dropout
+            )
+        )
 
     def by_rows(self, function: Callable[[Array, Array], Array], x: Array, weight: Array) -> Array:
         """Compute ``function(x, weight)`` on each device's shard of the batch, with ``shard_map``."""

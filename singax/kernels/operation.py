@@ -38,6 +38,10 @@ class Operation:
     """True if even the reference form needs ``shard_map``. For a grouped conv's gradient XLA would
     all-gather the batch, and it aborts when that is sharded by feature.
     """
+    anywhere: Callable[[Shape], Iterable[Candidate]] = lambda shape: ()
+    """As ``candidates``, for the forms that run on every platform and with every dtype."""
+    reference_workspace: int = 0
+    """Bytes of scratch memory that the reference form needs, for the whole batch."""
 
     def __str__(self) -> str:
         """The operation's key in a `Choice`. Runs store it, so its format must not change."""
@@ -56,7 +60,7 @@ class Operation:
         return " ".join([self.name, str(arrays[0].dtype), *shapes, *options])
 
 
-def shapes_match(*expected: tuple[Array | None, Shape]) -> bool:
+def shapes_match(*expected: tuple[Array | np.ndarray | None, Shape]) -> bool:
     """Whether each array is None or has exactly its expected shape; native kernels cannot broadcast."""
     return all(array is None or array.shape == shape for array, shape in expected)
 

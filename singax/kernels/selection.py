@@ -95,7 +95,8 @@ class Selection:
 
     def _choose(self, operation: Operation) -> Candidate:
         """Select an operation's kernel: the pinned one, or the cheapest that fits the workspace."""
-        plain = Candidate(REFERENCE, operation.reference)
+        workspace = operation.reference_workspace // self._shards
+        plain = Candidate(REFERENCE, operation.reference, workspace=workspace)
         if self.mode == "reference" or self._by_feature:
             return plain
         key = str(operation)
@@ -112,27 +113,25 @@ class Selection:
         allowed = [each for each in candidates if each.workspace <= self.workspace]
         chosen = min(allowed or [plain], key=lambda candidate: candidate.cost)
         # Processes that each timed the candidates could choose different programs.
-        if self.mode == "timed" and len(allowed) > 1 and jax.process_count() == 1:
+        if self.mode == "timed" and len(allowed) > 1 and self._on_cpu and jax.process_count() == 1:
             chosen = self._time(operation, allowed)
         self._chosen[key] = chosen.name
         return chosen
 
     def _optimized_candidates(self, operation: Operation) -> Iterable[Candidate]:
-        """The optimized candidates for an operation. There are none unless it is float32 on a CPU."""
+        """The optimized candidates for an operation. Most are only for float32 on a CPU."""
         x, arrays = operation.operands[0], jax.tree.leaves(operation.operands)
-        floats = [each for each in arrays if not any(each is it for it in operation.integers)]
-        if (
-            (self._platform or jax.default_backend()) != "cpu"
-            or any(array.dtype != np.float32 for array in floats)
-            or x.ndim < 2
-            or len(x) % self._shards
-        ):
+        if x.ndim < 2 or len(x) % self._shards:
             return ()
+        shape = len(x) // self._shards, *x.shape[1:]
+        floats = [each for each in arrays if not any(each is it for it in operation.integers)]
+        if not self._on_cpu or any(array.dtype != np.float32 for array in floats):
+            return operation.anywhere(shape)
         # The native kernels trust their shapes, so the reference form checks them first.
         results = jax.eval_shape(operation.reference, *operation.operands)
         if any(array.size == 0 for array in jax.tree.leaves((arrays, results))):
             return ()
-        return operation.candidates(self._library, (len(x) // self._shards, *x.shape[1:]))
+        return *operation.candidates(self._library, shape), *operation.anywhere(shape)
 
     def _time(self, operation: Operation, candidates: Sequence[Candidate]) -> Candidate:
         """The fastest candidate, timed on operands of the size that one device gets."""
@@ -148,6 +147,10 @@ class Selection:
     @cached_property
     def _library(self) -> Library | None:
         return native.library()
+
+    @property
+    def _on_cpu(self) -> bool:
+        return (self._platform or jax.default_backend()) == "cpu"
 
     @property
     def _shards(self) -> int:

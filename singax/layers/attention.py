@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Fraction, Options, Positive
-from singax.kernels.operations import attention
 from singax.layers.initializers import Constant, Xavier
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
 from singax.layers.shapes import check_sequence
@@ -144,6 +143,11 @@ class Attention(Layer):
             return context.kernels.dense(x, params[f"{name}_weight"], params.get(f"{name}_bias"))
 
         x, source = inputs[0], inputs[-1]
+        projected = project("query", x), project("key", source), project("value", source)
+        return (project("output", self.attend(x, projected, context.masks[-1], context)),), state
+
+    def attend(self, x: Array, projected: Inputs, mask: Array | None, context: Context) -> Array:
+        """All heads' outputs for the queries of ``x``, between the projections."""
         batch, length, _ = x.shape
         rotation = seeds = None
         if self.rotary:
@@ -153,18 +157,16 @@ class Attention(Layer):
             # A flat random array compiles several times as fast as one with more axes.
             draw = functools.partial(jax.random.bits, shape=(length * self.heads,), dtype=np.uint32)
             seeds = context.random(draw, batch).reshape(batch, length, self.heads)
-        attended = attention.reference(
-            project("query", x),
-            project("key", source),
-            project("value", source),
+        return context.kernels.attention(
+            *projected,
             heads=self.heads,
+            kv_heads=self.kv_heads,
             causal=self.causal,
-            mask=context.masks[-1],
+            mask=mask,
             rotation=rotation,
             dropout=0.0 if seeds is None else self.dropout,
             seeds=seeds,
         )
-        return (project("output", attended),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0]

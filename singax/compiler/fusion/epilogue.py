@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from jax import Array
 from pydantic import InstanceOf
 
+from singax.compiler.fusion.attention import JoinedAttention
 from singax.compiler.fusion.folding import Folded
 from singax.compiler.fusion.rewrite import merge, rewrite_pairs, tied_to_all
 from singax.graph import Graph, Node
@@ -97,6 +98,7 @@ _FORMS: dict[type[Layer], Callable[..., Result]] = {
     Conv: _linear,
     Dense: _linear,
     Folded: _linear,
+    JoinedAttention: _linear,
     BatchNorm: _norm,
     GroupNorm: _norm,
 }
@@ -117,6 +119,13 @@ def activation_of(layer: Layer) -> Activation | None:
     return plain.get(type(layer))
 
 
+def _takes_epilogue(layer: Layer, first: Node, second: Node) -> bool:
+    # The fused node has the second's `remat`, and attention would then keep all its inner arrays.
+    if type(layer) is JoinedAttention and first.remat != second.remat:
+        return False
+    return type(layer) in _FORMS
+
+
 def fuse_residual(graph: Graph) -> Graph:
     """Fuse a two-input ``add`` into the conv, dense, batch norm or group norm that makes one input."""
 
@@ -124,7 +133,7 @@ def fuse_residual(graph: Graph) -> Graph:
         if (
             type(second.layer) is not Add
             or len(second.inputs) != 2
-            or type(first.layer) not in _FORMS
+            or not _takes_epilogue(first.layer, first, second)
         ):
             return None
         residual = tuple(name for name in second.inputs if name != first.name)
@@ -141,7 +150,7 @@ def fuse_activation(graph: Graph) -> Graph:
         inner, activation = first.layer, activation_of(second.layer)
         if type(inner) is Fused and inner.activation is None:
             inner = inner.first
-        if activation is None or type(inner) not in _FORMS:
+        if activation is None or not _takes_epilogue(inner, first, second):
             return None
         return [merge(first, second, Fused(first=inner, activation=activation), tied_to_all(first))]
 
