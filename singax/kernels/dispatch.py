@@ -1,18 +1,18 @@
 """`Kernels`: the operations that layers call."""
 
-from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 from jax import Array
 
-from singax.kernels.operation import BY_BATCH, REPLICATED
 from singax.kernels.operations import (
     attention,
     batch_norm,
     bernoulli,
     channels,
     conv,
+    conv_transpose,
     dense,
     group_norm,
     layer_norm,
@@ -64,6 +64,26 @@ class Kernels(Selection):
         """
         window = Window(x.shape[1:-1], weight.shape[:-2], stride, padding, dilation)
         return self._run(conv.operation(x, weight, bias, residual, window, groups, activation))
+
+    def conv_transpose(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None,
+        *,
+        stride: Sizes,
+        crop: Padding,
+        dilation: Sizes,
+        groups: int,
+        residual: Array | None = None,
+        activation: Activation | None = None,
+    ) -> Array:
+        """Transposed convolution, with the epilogue and the layouts of `conv`.
+
+        ``crop`` is cut from each side of the full output. A negative number extends it.
+        """
+        describe = partial(conv_transpose.operation, stride=stride, crop=crop, dilation=dilation)
+        return self._run(describe(x, weight, bias, residual, groups=groups, activation=activation))
 
     def max_pool(self, x: Array, *, kernel: Sizes, stride: Sizes, padding: Padding) -> Array:
         """Max pooling of ``[batch, *sizes, channels]``.
@@ -233,7 +253,3 @@ class Kernels(Selection):
                 *operands, heads=heads, kv_heads=kv_heads or heads, causal=causal, dropout=dropout
             )
         )
-
-    def by_rows(self, function: Callable[[Array, Array], Array], x: Array, weight: Array) -> Array:
-        """Compute ``function(x, weight)`` on each device's shard of the batch, with ``shard_map``."""
-        return self._per_shard(function, (BY_BATCH, REPLICATED), BY_BATCH)(x, weight)

@@ -1,11 +1,9 @@
 """Convolution and transposed convolution, over any number of spatial axes."""
 
-import functools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
@@ -20,7 +18,6 @@ from singax.layers.layer import (
     KernelLayer,
     Layer,
     Param,
-    Result,
     Spec,
     register_layer,
 )
@@ -137,7 +134,7 @@ class Conv(_Convolution, KernelLayer):
 
 
 @register_layer("conv_transpose")
-class ConvTranspose(_Convolution):
+class ConvTranspose(_Convolution, KernelLayer):
     """Transposed convolution, the adjoint of ``conv``. Caffe calls it deconvolution.
 
     ``[batch, *sizes, in]`` becomes ``[batch, *new_sizes, filters]``. With ``padding`` summed over
@@ -184,23 +181,18 @@ class ConvTranspose(_Convolution):
                 hint="padding makes a transposed conv's output smaller; use less",
             )
 
-    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        x, axes = context.filled(inputs[0]), inputs[0].ndim - 2
-        crops = zip(self._window(axes), self._crops(axes), strict=True)
-        channels_last = (0, axes + 1, *range(1, axes + 1))
-        convolve = functools.partial(
-            lax.conv_general_dilated,
-            window_strides=(1,) * axes,
-            padding=[(window - 1 - lo, window - 1 - hi) for window, (lo, hi) in crops],
-            lhs_dilation=self._strides(axes),
-            rhs_dilation=self._dilations(axes),
-            dimension_numbers=lax.ConvDimensionNumbers(
-                channels_last, (axes + 1, axes, *range(axes)), channels_last
-            ),
-            feature_group_count=self.groups,
+    def bind(self, params: Arrays, state: Arrays, x: Array, context: Context) -> Callable[..., Any]:
+        axes = x.ndim - 2
+        return partial(
+            context.kernels.conv_transpose,
+            context.filled(x),
+            params["weight"],
+            params.get("bias"),
+            stride=self._strides(axes),
+            crop=self._crops(axes),
+            dilation=self._dilations(axes),
+            groups=self.groups,
         )
-        y = context.kernels.by_rows(convolve, x, jnp.flip(params["weight"], range(axes)))
-        return (y + params["bias"] if self.bias else y,), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         axes = output.ndim - 2

@@ -9,7 +9,18 @@ from small_jobs import assert_close
 from singax import Graph, Net, Node, ParamOptions
 from singax.compiler import passes
 from singax.kernels import Kernels
-from singax.layers import Add, BatchNorm, Context, Conv, Dense, Dropout, MaxPool, Relu, Tanh
+from singax.layers import (
+    Add,
+    BatchNorm,
+    Context,
+    Conv,
+    ConvTranspose,
+    Dense,
+    Dropout,
+    MaxPool,
+    Relu,
+    Tanh,
+)
 
 KEY = jax.random.key(0)
 NODES = [
@@ -95,6 +106,19 @@ def test_a_pass_rewrites_the_graph_and_keeps_outputs_and_gradients(
     rewritten = rewrite(graph)
     assert expected in groups(rewritten) and gone not in groups(rewritten)
     assert_close(behaviour(net, rewritten, phase), unchanged, 2e-4)
+
+
+def test_a_transposed_conv_takes_in_what_follows_it():
+    up = Node("up", ConvTranspose(filters=3, kernel=3, padding=1))
+    net = Net(
+        Graph([up, *NODES[1:4]]),
+        {"x": jax.ShapeDtypeStruct((2, 4, 6, 3), "float32")},
+        Kernels("reference"),
+    )
+    graph = net.phases["test"]
+    rewritten = passes.optimize(graph, "test")
+    assert groups(rewritten).endswith("up+norm+skip+relu")
+    assert_close(behaviour(net, rewritten, "test"), behaviour(net, graph, "test"), 2e-4)
 
 
 def test_layers_that_are_asked_for_keep_their_values(net):

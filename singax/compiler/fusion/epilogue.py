@@ -18,6 +18,7 @@ from singax.layers import (
     BatchNorm,
     Clamp,
     Conv,
+    ConvTranspose,
     Dense,
     Gelu,
     GroupNorm,
@@ -66,7 +67,7 @@ class Fused(Layer):
 
 
 def _linear(
-    layer: Conv | Dense | Folded,
+    layer: Conv | ConvTranspose | Dense | Folded,
     params: Arrays,
     state: Arrays,
     x: Array,
@@ -96,6 +97,7 @@ def _norm(
 # How to run each layer whose kernel takes a residual and an activation.
 _FORMS: dict[type[Layer], Callable[..., Result]] = {
     Conv: _linear,
+    ConvTranspose: _linear,
     Dense: _linear,
     Folded: _linear,
     JoinedAttention: _linear,

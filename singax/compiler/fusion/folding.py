@@ -10,6 +10,7 @@ from singax.graph import Graph, Node
 from singax.layers import (
     BatchNorm,
     Conv,
+    ConvTranspose,
     Dense,
     Scale,
 )
@@ -21,7 +22,7 @@ NORM = "norm_"
 class Folded(KernelLayer):
     """A conv or dense layer with the following batch norm folded into its weight and bias."""
 
-    linear: InstanceOf[Conv] | InstanceOf[Dense]
+    linear: InstanceOf[Conv] | InstanceOf[ConvTranspose] | InstanceOf[Dense]
     norm: InstanceOf[BatchNorm]
 
     def _channels(self, x: Spec) -> Spec:
@@ -69,7 +70,9 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
 
     def fold(first: Node, second: Node) -> list[Node] | None:
         linear, norm = first.layer, second.layer
-        if not (type(linear) is Conv or type(linear) is Dense) or type(norm) is not BatchNorm:
+        if not (type(linear) is Conv or type(linear) is ConvTranspose or type(linear) is Dense):
+            return None
+        if type(norm) is not BatchNorm:
             return None
         if (only_frozen or norm.batch_statistics) and not second.frozen:
             return None

@@ -2,6 +2,7 @@
 // It covers every stride, dilation and number of groups.
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "matmul.h"
 #include "window.h"
@@ -87,19 +88,28 @@ struct Phase {
   }
 };
 
+// The epilogue of a result that starts `floats` on, at the first channel of another pixel.
+Epilogue further(Epilogue epilogue, Int floats) {
+  const float* const bias = std::exchange(epilogue.bias, nullptr);
+  epilogue = epilogue.from(floats);
+  epilogue.bias = bias;
+  return epilogue;
+}
+
 }  // namespace
 
-// (x, weight, bias, residual) -> y
+// (x, weight, bias, residual) -> y. With one group, the weight may come from `pack_matrix`.
 KERNEL(direct_conv) {
   const Array &x = call.inputs[0], &weight = call.inputs[1], &y = call.outputs[0];
-  const Int in = weight.shape[weight.rank - 2];
-  const Int groups = x.channels() / in, out = y.channels() / groups;
+  const Int groups = call.integer("groups"), in = x.channels() / groups;
+  const Int out = y.channels() / groups;
   const Patches patches(call.team, x, Window::of(call), in);
   for (Int g = 0; g < groups; ++g)
     multiply(call.team,
              {patches.data + g * in, patches.pixels, patches.taps, weight.data + g * out,
               Index::flat(weight.rows(), y.channels()), 1, y.data + g * out,
-              Index::flat(y.rows(), y.channels()), out, conv_epilogue(call).from(g * out)});
+              Index::flat(y.rows(), y.channels()), out, conv_epilogue(call).from(g * out),
+              false, call.integer("packed") != 0});
 }
 
 // (x, dy) -> dweight
@@ -114,7 +124,7 @@ KERNEL(direct_weight_gradient) {
                          Index::flat(dweight.rows(), dy.channels()), out});
 }
 
-// (dy, weight) -> dx
+// (dy, weight, bias, residual) -> dx
 KERNEL(direct_input_gradient) {
   const Array &dy = call.inputs[0], &weight = call.inputs[1], &dx = call.outputs[0];
   const Window w = Window::of(call);
@@ -138,6 +148,7 @@ KERNEL(direct_input_gradient) {
         p.a = padded.at(y.first_output, x.first_output) + g * out;
         p.b = weight.data + (y.first_tap * w.x.taps + x.first_tap) * tap + g * out;
         p.c = dx.data + i * row + j * pixel + g * in;
+        p.epilogue = further(conv_epilogue(call), i * row + j * pixel).from(g * in);
         multiply(call.team, p);
       }
     }

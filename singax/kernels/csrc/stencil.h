@@ -1,4 +1,4 @@
-// Windows that treat each channel alone: pooling and depthwise convolution.
+// Windows that treat each channel alone: pooling, and the rows of a depthwise convolution.
 //
 // Forward and backward are the same loop. Each pixel of the result gathers from the pixels that a
 // tap links it to, so no two threads write to one place and padding needs no copy.

@@ -26,9 +26,17 @@ struct Window {
   }
 };
 
-// A convolution is (x, weight, bias, residual) -> (y, the activation's input if it is wanted).
+// A convolution is (x, weight, bias, residual) -> (y, the activation's input if it is wanted). So
+// is its input gradient, since that is also the forward pass of a transposed convolution.
 inline Epilogue conv_epilogue(const Call& call) {
   return {call.inputs[2].data, call.inputs[3].data, activation_of(call), call.outputs[1].data};
+}
+
+// The part of an epilogue that runs in registers. Unless it is simple, `activate` must follow.
+INLINE inline Vec begin_epilogue(const Epilogue& e, Vec x, Int channel, Int offset, int lanes) {
+  if (e.bias) x += load(e.bias + channel, lanes);
+  if (e.residual) x += load(e.residual + offset, lanes);
+  return e.activation == Activation::kRelu && e.simple() ? relu(x) : x;
 }
 
 }  // namespace singax

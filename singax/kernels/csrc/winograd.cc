@@ -252,7 +252,7 @@ KERNEL(winograd_conv) {
   });
 }
 
-// (dy, weight) -> dx: a convolution with the filters reversed and transposed.
+// (dy, weight, bias, residual) -> dx: a convolution with the filters reversed and transposed.
 KERNEL(winograd_input_gradient) {
   const Window w = Window::of(call);
   const Images dy = Images::of(call.inputs[0], w.y.taps - 1 - w.y.pad, w.x.taps - 1 - w.x.pad);
@@ -261,8 +261,9 @@ KERNEL(winograd_input_gradient) {
   const Int tap = dx.channels * dy.channels;
   const Filters filters{weight.data + weight.size - tap, dy.channels, dx.channels, -tap, 1,
                         dy.channels};
-  with_variant(call, dy, dx,
-               [&](const auto& winograd) { winograd.convolve(call.team, filters, {}); });
+  with_variant(call, dy, dx, [&](const auto& winograd) {
+    winograd.convolve(call.team, filters, conv_epilogue(call));
+  });
 }
 
 // (x, dy) -> dweight

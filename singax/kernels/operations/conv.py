@@ -1,6 +1,7 @@
 """Convolution: its native kernels (direct, depthwise and Winograd) and their cost models."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
@@ -11,7 +12,7 @@ from singax.kernels.autodiff import differentiable
 from singax.kernels.choice import Candidate
 from singax.kernels.native import Library, Shape
 from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, shapes_match
-from singax.kernels.operations import epilogue
+from singax.kernels.operations import dense, epilogue
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.window import Padding, Sizes, Window
 
@@ -33,7 +34,8 @@ def operation(
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
         if library and shapes_match((bias, y[-1:]), (residual, y)):
-            yield from _candidates(library, shape, weight.shape, window, activation=activation)
+            for each in algorithms(library, shape, weight.shape, window):
+                yield each.candidate(activation)
 
     plain = partial(
         reference, stride=window.stride, padding=window.padding, dilation=window.dilation
@@ -57,41 +59,103 @@ def reference(
     activation: Activation | None,
 ) -> Array:
     """The reference form, in plain JAX."""
-    last = x.ndim - 1
-    channels_last = (0, last, *range(1, last))
     y = lax.conv_general_dilated(
         x,
         weight,
         stride,
         padding,
         rhs_dilation=dilation,
-        dimension_numbers=lax.ConvDimensionNumbers(
-            channels_last, (last, last - 1, *range(last - 1)), channels_last
-        ),
+        dimension_numbers=channels_last(x.ndim - 2),
         feature_group_count=groups,
     )
     return epilogue.reference(y, bias, residual, activation)
 
 
-def _candidates(
-    library: Library, x: Shape, weight: Shape, window: Window, *, activation: Activation | None
-) -> Iterator[Candidate]:
+def channels_last(axes: int) -> lax.ConvDimensionNumbers:
+    """The layouts of singax's images and filters, which have ``axes`` spatial axes."""
+    images = (0, axes + 1, *range(1, axes + 1))
+    return lax.ConvDimensionNumbers(images, (axes + 1, axes, *range(axes)), images)
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A native way to convolve: a forward and two gradient kernels, and their estimated cost."""
+
+    library: Library
+    family: str
+    window: Window
+    groups: int
+    cycles: float
+    workspace: int
+    tile: int = 0
+    """The side of Winograd's output tile."""
+
+    def candidate(self, activation: Activation | None, *, transposed: bool = False) -> Candidate:
+        """The differentiable convolution, or if ``transposed`` its adjoint with the same weight."""
+        there, back = (self._adjoint, self._apply) if transposed else (self._apply, self._adjoint)
+
+        def forward(
+            x: Array, weight: Array, bias: Array | None, residual: Array | None, saving: bool
+        ) -> tuple[Array, Any]:
+            keep = saving and epilogue.needs_input(activation)
+            y, z = there(x, weight, bias, residual, activation=activation, keep=keep)
+            # Of the residual, the backward pass needs to know only whether there was one.
+            added = None if residual is None else ()
+            return y, (x, weight, bias, epilogue.saved(activation, y, z), added)
+
+        def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
+            x, weight, bias, z, added = saved
+            dz, dbias, _ = epilogue.gradient(self.library, dy, bias, activation, z)
+            dx, _ = back(dz, weight, None, None)
+            pair = (dz, x) if transposed else (x, dz)
+            dweight, _ = self._call("weight_gradient", pair, weight.shape)
+            return dx, dweight, dbias, None if added is None else dz
+
+        name = f"{self.family}{self.tile or ''}"
+        return Candidate(name, differentiable(forward, backward), self.cycles, self.workspace)
+
+    def _apply(self, x: Array, weight: Array, *added: Array | None, **options: Any) -> Any:
+        shape = self.window.output_shape(x.shape, weight.shape[-1])
+        packed = self.library.fixed_weights and self.groups == 1 and self.family == "direct"
+        operands = x, dense.packed(self.library, weight) if packed else weight, *added
+        return self._call("conv", operands, shape, packed=packed, **options)
+
+    def _adjoint(self, y: Array, weight: Array, *added: Array | None, **options: Any) -> Any:
+        shape = len(y), *self.window.sizes, self.groups * weight.shape[-2]
+        return self._call("input_gradient", (y, weight, *added), shape, **options)
+
+    def _call(
+        self,
+        kernel: str,
+        operands: tuple[Array | None, ...],
+        shape: Shape,
+        *,
+        activation: Activation | None = None,
+        keep: bool = False,
+        packed: bool = False,
+    ) -> Any:
+        """Run one of the kernels. With ``keep``, its second result is the activation's input."""
+        attributes: dict[str, Any] = {"groups": self.groups, "tile": self.tile, "packed": packed}
+        attributes |= self.window.attributes | epilogue.attribute(activation)
+        results = [shape, shape if keep else None]
+        return self.library.call(f"{self.family}_{kernel}", operands, results, **attributes)
+
+
+def algorithms(library: Library, x: Shape, weight: Shape, window: Window) -> Iterator[Algorithm]:
     """Yield the native convolutions that support these input and weight shapes."""
     if not window.native:
         return
     channels, (*_, inputs, filters) = x[-1], weight
-
-    def kernel(algorithm: str, **options: int) -> Any:
-        return _convolution(library, algorithm, window, activation, options)
-
-    yield Candidate("direct", kernel("direct"), *_direct_cost(library, x, weight, window))
-    if inputs == 1 and channels == filters and window.stencil:
-        cost = x[0] * prod(window.outputs) * prod(window.kernel) * library.vectors(filters)
-        yield Candidate("depthwise", kernel("depthwise"), cost, 4 * 32 * prod(weight))
-    if inputs == channels and window.stride == window.dilation == (1, 1):
+    algorithm = partial(Algorithm, library)
+    groups = channels // inputs
+    yield algorithm("direct", window, groups, *_direct_cost(library, x, weight, window))
+    if inputs == 1 and channels == filters:
+        cycles = x[0] * prod(window.outputs) * prod(window.kernel) * library.vectors(filters)
+        yield algorithm("depthwise", window, groups, cycles, 4 * 32 * prod(weight))
+    if groups == 1 and window.stride == window.dilation == (1, 1):
         for tile in _WINOGRAD_TILES.get(window.kernel, ()):
             costs = _winograd_cost(library, x, weight, window, tile)
-            yield Candidate(f"winograd{tile}", kernel("winograd", tile=tile), *costs)
+            yield algorithm("winograd", window, groups, *costs, tile)
 
 
 def _direct_cost(library: Library, x: Shape, weight: Shape, window: Window) -> tuple[float, int]:
@@ -121,34 +185,3 @@ def _winograd_cost(
     transforms = 4 * tiles * (inputs + outputs) + 8 * channels * outputs
     floats = library.lanes * (channels * outputs + min(tiles, 128) * (inputs + outputs))
     return points * (products + transforms), 4 * points * floats
-
-
-def _convolution(
-    library: Library,
-    algorithm: str,
-    window: Window,
-    activation: Activation | None,
-    options: dict[str, int],
-) -> Any:
-    """A differentiable convolution from the forward and the two gradient kernels of ``algorithm``."""
-
-    attributes: dict[str, Any] = {**window.attributes, **options, **epilogue.attribute(activation)}
-
-    def forward(
-        x: Array, weight: Array, bias: Array | None, residual: Array | None, saving: bool
-    ) -> tuple[Array, Any]:
-        shape = window.output_shape(x.shape, weight.shape[-1])
-        results = [shape, shape if saving and epilogue.needs_input(activation) else None]
-        y, z = library.call(f"{algorithm}_conv", [x, weight, bias, residual], results, **attributes)
-        # Of the residual, the backward pass needs to know only whether there was one.
-        added = None if residual is None else ()
-        return y, (x, weight, bias, epilogue.saved(activation, y, z), added)
-
-    def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
-        x, weight, bias, z, added = saved
-        dz, dbias, _ = epilogue.gradient(library, dy, bias, activation, z)
-        [dx] = library.call(f"{algorithm}_input_gradient", [dz, weight], [x.shape], **attributes)
-        [dw] = library.call(f"{algorithm}_weight_gradient", [x, dz], [weight.shape], **attributes)
-        return dx, dw, dbias, None if added is None else dz
-
-    return differentiable(forward, backward)

@@ -31,12 +31,12 @@ class Window:
 
     @property
     def native(self) -> bool:
-        """Whether the native kernels support this window: 1-D or 2-D, with no negative padding."""
-        return len(self.sizes) in (1, 2) and min(map(min, self.padding)) >= 0
+        """Whether the native kernels support this window: 1-D or 2-D, and not cropped in front."""
+        return len(self.sizes) in (1, 2) and all(low >= 0 for low, _ in self.padding)
 
     @property
     def stencil(self) -> bool:
-        """Whether native pooling and depthwise kernels support it: they index a window in a byte."""
+        """Whether the native pooling kernels support it: they index a window in a byte."""
         return self.native and prod(self.kernel) <= 256
 
     @property
