@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from singax.kernels.memory import MemoryKeepingJit
 from singax.layers import Dense
 from singax.layers.layer import Arrays, Spec
 from singax.prepare import PreparedJob
@@ -29,6 +30,7 @@ from singax.training.step import (
     apply_gradients,
     compute_gradients,
     loss_counts,
+    native_library,
     split_batch,
     train_step,
 )
@@ -60,13 +62,14 @@ class CompiledStep:
         self._shardings = self._placement.shardings(self.abstract_state)
         pipelined = len(self._placement.stages) > 1
         self._pipeline = Pipeline(prepared, self.abstract_state) if pipelined else None
-        options: dict[str, Any] = {"donate_argnums": 0, "out_shardings": self._shardings}
-        self._one = jax.jit(self._one_step, **options)
+        options: dict[str, Any] = {"donate_argnums": (0,), "out_shardings": self._shardings}
+        library = native_library(prepared)
+        self._one = MemoryKeepingJit(self._one_step, library, **options)
         self._several = jax.jit(self._several_steps, **options)
         self._update = jax.jit(functools.partial(apply_gradients, prepared), **options)
         self._split = jax.jit(self._split_batch)
-        self._add = jax.jit(
-            self._add_part, donate_argnums=(0, 1), out_shardings=(self._shardings, None)
+        self._add = MemoryKeepingJit(
+            self._add_part, library, donate_argnums=(0, 1), out_shardings=(self._shardings, None)
         )
 
     def initialize(self, given: Mapping[str, np.ndarray]) -> TrainState:
@@ -86,7 +89,7 @@ class CompiledStep:
         state = jax.tree.map(
             lambda x, to: Spec(x.shape, x.dtype, sharding=to), self.abstract_state, self._shardings
         )
-        return self._one.lower(state, self.loader.abstract_batch(), {})
+        return self._one.plain.lower(state, self.loader.abstract_batch(), {})
 
     def advance(self, state: TrainState, batches: list[Arrays]) -> TrainState:
         """Make one step for each of the loader's ``batches``, at most `steps_per_dispatch`."""
@@ -102,6 +105,11 @@ class CompiledStep:
         if not in_one_process(self._placement):
             stacked = self._placement.put_rows(stacked, self._train.batch_size, axis=1)
         return self._several(state, stacked, len(batches), device_data)
+
+    def release_memory(self) -> None:
+        """Free the scratch memory that steps keep, so that an evaluation does not add to it."""
+        self._one.release()
+        self._add.release()
 
     def _one_step(self, state: TrainState, batch: Arrays, device_data: Arrays) -> TrainState:
         return train_step(self.prepared, state, gather_batch(self._placement, batch, device_data))

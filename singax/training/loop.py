@@ -14,8 +14,9 @@ import jax
 import numpy as np
 
 from singax.base.errors import Interrupted
+from singax.data import Dataset
 from singax.job import Job
-from singax.layers.layer import Phase
+from singax.layers.layer import Arrays, Phase
 from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Checkpoint
@@ -102,6 +103,7 @@ class Loop:
     ) -> None:
         self._prepared = prepared = step.prepared
         self._loader, self._runner, self._start = step.loader, runner, start
+        self._release_memory = step.release_memory
         self._group, self._callbacks = group, callbacks
         self._writer: RunWriter | None = None
         train = prepared.job.train
@@ -245,7 +247,7 @@ class Loop:
         limit = None if self.finished else self.job.train.eval_batches
         for name, dataset in self._prepared.data.tests.items():
             if name not in skip:
-                results = self._evaluator.metrics(self.state.weights(), dataset, "test", limit)
+                results = self._evaluate(self.state.weights(), dataset, "test", limit)
                 self._record(Record(self.step, "test", results, set=name))
 
     def _display(self) -> None:
@@ -268,11 +270,21 @@ class Loop:
     def _validate(self) -> None:
         dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
         assert dataset is not None
-        results = self._evaluator.metrics(self.state.weights(), dataset, "validation", limit)
+        results = self._evaluate(self.state.weights(), dataset, "validation", limit)
         regular = self._validations.due(self.step)
         self.progress = after_validation(self.progress, results, self._prepared, regular=regular)
         self._runner.assign(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
+
+    def _evaluate(
+        self,
+        weights: tuple[Arrays, Arrays],
+        dataset: Dataset,
+        phase: Phase,
+        limit: int | None = None,
+    ) -> dict[str, float]:
+        self._release_memory()
+        return self._evaluator.metrics(weights, dataset, phase, limit)
 
     def _record(self, record: Record) -> None:
         if self._writer:
@@ -309,7 +321,7 @@ class Loop:
                 metrics[name] = record.metrics
             elif dataset is not None:
                 phase: Phase = "test" if name in data.tests else "validation"
-                metrics[name] = self._evaluator.metrics(weights, dataset, phase)
+                metrics[name] = self._evaluate(weights, dataset, phase)
         early = self.finished and self.step < self.total_steps
         return Summary(self.step, metrics, None if best is None else step, self._start.step, early)
 

@@ -14,12 +14,14 @@ from jax import Array
 from singax.algorithms import Step
 from singax.compiler.lower import named_key
 from singax.data import augment
+from singax.kernels.native import Library
 from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
 from singax.training.state import LossScale, TrainState, logged_metrics, trainable
 from singax.updaters import Updater
+from singax.updaters.fused import can_fuse, fused_update
 
 _STEPS_BEFORE_GROWTH = 2000
 
@@ -138,11 +140,8 @@ def apply_gradients(
     finite = _gradients_finite(prepared, grads, stages)
     if stages and updater.clip_norm:
         updater, grads = _clip_across_stages(updater, grads, stages)
-    learning_rate = prepared.learning_rate(state.step) * state.rate_factor
-    chain = updater.chain(learning_rate, {name: net.parameters[name] for name in params})
-    updates, optimizer_state = chain.update(grads, state.updater, params)
     diverged_at = _diverged_at(prepared, state, gradients.sums, finite)
-    updated = optax.apply_updates(params, _zero_unless(diverged_at == 0, updates)), optimizer_state
+    updated = _optimizer_step(prepared, updater, state, grads, apply=diverged_at == 0)
     if state.loss_scale is not None:  # float16 skips a step whose gradients overflowed
         updated = optax.tree.where(finite, updated, (params, state.updater))
     return state._replace(
@@ -153,6 +152,13 @@ def apply_gradients(
         loss_scale=state.loss_scale and _adjust_loss_scale(state.loss_scale, finite),
         window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, gradients.sums),
         diverged_at=diverged_at,
+    )
+
+
+def native_library(prepared: PreparedJob) -> Library | None:
+    """The native kernels, if the job uses them and runs on one CPU device."""
+    return (
+        prepared.net.kernels.single_device_library() if prepared.placement.mesh.size == 1 else None
     )
 
 
@@ -167,6 +173,21 @@ def stage_norm(prepared: PreparedJob, grads: Arrays) -> StageNorm:
     clipped = _clip_by_value(prepared.job.updater, _mean_over_parts(prepared, grads))
     squared = sum((jnp.square(g).sum() for g in clipped.values()), jnp.float32(0))
     return StageNorm(squared, _all_finite(grads))
+
+
+def _optimizer_step(
+    prepared: PreparedJob, updater: Updater, state: TrainState, grads: Arrays, *, apply: Array
+) -> tuple[Arrays, optax.OptState]:
+    """The new trainable parameters and optimizer state. Unless ``apply``, the parameters stay."""
+    params = trainable(prepared.net, state.params)
+    parameters = {name: prepared.net.parameters[name] for name in params}
+    rate = prepared.learning_rate(state.step) * state.rate_factor
+    if (library := native_library(prepared)) and can_fuse(updater, params):
+        return fused_update(
+            library, updater, rate, parameters, grads, state.updater, params, apply=apply
+        )
+    updates, optimizer_state = updater.chain(rate, parameters).update(grads, state.updater, params)
+    return optax.apply_updates(params, _zero_unless(apply, updates)), optimizer_state
 
 
 def _mean_over_parts(prepared: PreparedJob, grads: Arrays) -> Arrays:

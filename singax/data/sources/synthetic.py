@@ -52,10 +52,8 @@ class Random(Source):
     def read(self) -> Mapping[str, Column]:
         _check_size(self.rows, self.shape)
         label_shape = self.shape if self.vocab and self.classes else ()
-        if self.min_length:
-            x = self._padded(self.min_length)
-        else:
-            x = self._draw("x", self.shape, self.vocab)
+        shortest = self.min_length
+        x = self._padded(shortest) if shortest else self._draw("x", self.shape, self.vocab)
         return {"x": x, "y": self._draw("y", label_shape, self.classes)}
 
     def _padded(self, shortest: int) -> np.ndarray:

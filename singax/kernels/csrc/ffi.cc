@@ -93,6 +93,10 @@ XLA_FFI_Error* handle(void (*kernel)(const Call&), XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
+// Reads and writes nothing. XLA cannot know that, so it allocates the results, and runs this after
+// whatever makes the operands.
+KERNEL(nothing) { static_cast<void>(call); }
+
 }  // namespace singax
 
 EXPORT int singax_ffi_major() { return XLA_FFI_API_MAJOR; }
