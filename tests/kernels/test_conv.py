@@ -133,11 +133,22 @@ def test_transposed_convolution_agrees_on_any_geometry(agree, normal, seed):
         ((17, 23, 19, 5), (3, 3, 5, 19), ["direct", "winograd2", "winograd4"]),
         ((9, 17, 15, 67), (3, 3, 67, 71), ["direct", "winograd4"]),
         ((7, 19, 23, 37), (3, 3, 1, 37), ["depthwise"]),
+        ((1, 7, 6, 131), (3, 3, 131, 67), ["winograd4"]),
+        pytest.param((3, 31, 30, 259), (3, 3, 259, 227), ["winograd4"], marks=pytest.mark.slow),
     ],
 )
 def test_work_that_is_split_among_threads_agrees(agree, normal, x, weight, names):
     call = conv((3, 3), groups=x[-1] // weight[2], activation="relu")
     agree(call, (normal(*x), normal(*weight), normal(weight[-1])), names)
+
+
+@pytest.mark.slow
+def test_a_batch_that_is_padded_in_parts_agrees(agree, normal):
+    x = normal(5, 170, 171, 9)
+    call = conv((3, 3), activation="silu")
+    agree(call, (x, normal(3, 3, 9, 9) / 8, normal(9), normal(*x.shape)), ["direct"])
+    call = conv_transpose((1, 1), ((1, 1), (1, 1)), (1, 1), activation="silu")
+    agree(call, (x, normal(3, 3, 9, 9) / 8, normal(9), normal(*x.shape)), ["direct"])
 
 
 @pytest.mark.parametrize("name", ["direct", "depthwise", "winograd2", "winograd4"])
@@ -157,7 +168,7 @@ def test_a_first_layer_computes_no_input_gradient(forced, normal):
     assert "singax_direct_input_gradient" not in program
 
 
-@pytest.mark.parametrize(("kernel", "channels"), [(1, 37), (3, 2)])
+@pytest.mark.parametrize(("kernel", "channels"), [(1, 37), (3, 2), (3, 131)])
 def test_fixed_weights_are_packed_apart_and_give_the_same_result(normal, kernel, channels):
     call = conv((kernel, kernel), activation="relu")
     operands = normal(1, 13, 14, channels), normal(kernel, kernel, channels, 53), normal(53)

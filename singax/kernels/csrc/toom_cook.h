@@ -115,19 +115,31 @@ class ToomCook {
   };
 };
 
+// Calls body(i) for each i below Count.
+template <int Count, bool Unrolled, typename Body>
+INLINE inline void repeat(Body body) {
+  if constexpr (Unrolled) {
+    UNROLL for (int i = 0; i < Count; ++i) body(i);
+  } else {
+    _Pragma("GCC unroll 1") for (int i = 0; i < Count; ++i) body(i);
+  }
+}
+
 // Applies a transform down the columns of a square and then along its rows.
 template <typename Transform, typename Read, typename Write>
 INLINE inline void transform_square(Read read, Write write) {
+  // Unrolling is slow to compile, and pays only if `middle` then stays in registers.
+  constexpr bool kSmall = Transform::in <= 3;
   Vec middle[Transform::out][Transform::in], from[Transform::in], to[Transform::out];
-  _Pragma("GCC unroll 1") for (int j = 0; j < Transform::in; ++j) {
+  repeat<Transform::in, kSmall>([&](int j) INLINE {
     UNROLL for (int i = 0; i < Transform::in; ++i) from[i] = read(i, j);
     Transform::apply(from, to);
     UNROLL for (int i = 0; i < Transform::out; ++i) middle[i][j] = to[i];
-  }
-  _Pragma("GCC unroll 1") for (int i = 0; i < Transform::out; ++i) {
+  });
+  repeat<Transform::out, kSmall>([&](int i) INLINE {
     Transform::apply(middle[i], to);
     UNROLL for (int j = 0; j < Transform::out; ++j) write(i, j, to[j]);
-  }
+  });
 }
 
 }  // namespace singax

@@ -116,7 +116,7 @@ class Algorithm:
 
     def _apply(self, x: Array, weight: Array, *added: Array | None, **options: Any) -> Any:
         shape = self.window.output_shape(x.shape, weight.shape[-1])
-        packed = self.library.fixed_weights and self.groups == 1 and self.family == "direct"
+        packed = self.library.fixed_weights and self.groups == 1 and self.family != "depthwise"
         operands = x, dense.packed(self.library, weight) if packed else weight, *added
         return self._call("conv", operands, shape, packed=packed, **options)
 
@@ -170,7 +170,9 @@ def _direct_cost(library: Library, x: Shape, weight: Shape, window: Window) -> t
     inputs = x[-1] * prod(n + sum(pad) for n, pad in zip(window.sizes, window.padding, strict=True))
     reach = zip(window.outputs, window.kernel, window.dilation, strict=True)
     outputs = weight[-1] * prod(n + 2 * (taps - 1) * gap for n, taps, gap in reach)
-    return cycles + 3 * x[0] * inputs / library.lanes, 4 * x[0] * max(inputs, outputs)
+    image = max(inputs, outputs)
+    at_once = min(x[0] * image, image + 2 * max(1 << 19, 4 * prod(weight)))
+    return cycles + 3 * x[0] * inputs / library.lanes, 4 * at_once
 
 
 def _winograd_cost(
@@ -182,6 +184,7 @@ def _winograd_cost(
     tiles = x[0] * prod(-(-size // tile) for size in window.outputs)
     inputs, outputs = library.vectors(channels), library.vectors(filters)
     products = tiles * outputs * (0.55 * channels + 1)
-    transforms = 4 * tiles * (inputs + outputs) + 8 * channels * outputs
-    floats = library.lanes * (channels * outputs + min(tiles, 128) * (inputs + outputs))
-    return points * (products + transforms), 4 * points * floats
+    transforms = 5 * tiles * (inputs + outputs) + 4.5 * channels * outputs * -(-tiles // 128)
+    # A batch of transformed tiles, and the weight gradient's partial sums.
+    floats = points * min(tiles, 128) * inputs * library.lanes + min(16 * prod(weight), 1 << 20)
+    return points * (products + transforms), 4 * floats
