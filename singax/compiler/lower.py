@@ -111,7 +111,7 @@ class Call:
             kept = {k: (node.state_name(k, v), v) for k, v in layer.state(*specs).items()}
             variables = {short: _state(state, *entry) for short, entry in kept.items()}
             context = self._context(node, inputs, split)
-            if own and not node.measures:  # XLA propagates sharding to parameter-free layers
+            if own:  # XLA propagates sharding to parameter-free layers
                 own, arrays = jax.tree.map(split.parameter, own), tuple(map(split.input, arrays))
             outputs, new = layer(own, variables, arrays, context)
             if (own or node.partition == "none") and not node.measures:

@@ -223,7 +223,9 @@ class Net:
                 raise InputError(message, hint=suggest(name, wired.by_name))
         graph = spell_out_placement(replace(wired, outputs=outputs), self.signatures[phase])
         graph = lay_out(remove_dead_layers(graph), self.signatures[phase])
-        return optimize(graph, phase) if fused and self.kernels.mode != "reference" else graph
+        if not fused or self.kernels.mode == "reference":
+            return graph
+        return optimize(graph, phase, native=self.kernels.on_cpu and self.precision == "f32")
 
     def call(self, context: Context, key: Array | None = None) -> Call:
         """A `Call` that runs single nodes or graphs with this net's kernels, precision and mesh."""

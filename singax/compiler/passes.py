@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from singax.compiler.fusion.attention import join_projections
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_residual
-from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm
+from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_transpose
+from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
 from singax.compiler.fusion.rewrite import rewrite_pairs
 from singax.graph import Graph, Node
@@ -16,13 +17,19 @@ from singax.layers import Dropout, MaxPool, Relu
 from singax.layers.layer import Phase
 
 
-def optimize(graph: Graph, phase: Phase) -> Graph:
-    """Apply every optimization pass that is valid in this phase, in order."""
+def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
+    """Apply every optimization pass that is valid in this phase, in order.
+
+    ``native`` says that the net computes in float32 on a CPU, where a fused loss has a kernel.
+    """
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
     graph = join_projections(graph)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
+    graph = fold_transpose(graph)
+    if native:
+        graph = fuse_loss(graph)
     graph = fuse_activation(fuse_residual(pool_before_relu(graph)))
     return fuse_norms(graph)
 

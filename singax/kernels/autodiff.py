@@ -38,13 +38,13 @@ def differentiable(
 
     @function.defjvp
     def _(operands: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-        results, saved = _not_differentiable(partial(forward, saving=True))(*operands)
+        results, saved = not_differentiable(partial(forward, saving=True))(*operands)
         flat_results, results_tree = jax.tree.flatten(results)
         flat_saved, saved_tree = jax.tree.flatten(saved)
 
         def transpose(saved: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
             trees = unflatten(saved_tree, saved), unflatten(results_tree, cotangents)
-            return jax.tree.leaves(_not_differentiable(backward)(*trees))
+            return jax.tree.leaves(not_differentiable(backward)(*trees))
 
         flat_tangents = _derivative.bind(
             *flat_saved,
@@ -65,7 +65,7 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-def _not_differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
+def not_differentiable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap ``function`` so that differentiating it raises a clear `InputError`."""
     guarded = jax.custom_jvp(lambda *operands: function(*operands))
     guarded.defjvp(_refuse)

@@ -18,6 +18,7 @@ from singax.kernels.operations import (
     layer_norm,
     lstm,
     pool,
+    softmax_loss,
 )
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.lstm import Carry
@@ -204,6 +205,31 @@ class Kernels(Selection):
         ``transposed``.
         """
         return self._run(dense.operation(x, weight, bias, residual, activation, gate, transposed))
+
+    def dense_softmax_loss(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None,
+        labels: Array,
+        weights: Array,
+        *,
+        class_weights: Array | None = None,
+        smoothing: float = 0.0,
+        transposed: bool = False,
+        ranked: bool = False,
+    ) -> tuple[Array, softmax_loss.Ranking | None]:
+        """The softmax cross-entropy of `dense`'s output against class indices, summed over rows.
+
+        ``labels`` and ``weights`` are ``[batch, ...]``. A row with a negative label is left out.
+
+        Returns:
+            The weighted sum. If ``ranked``, also what metrics need to know of each row's logits.
+        """
+        operands = x, weight, bias, labels, weights, class_weights
+        options = {"smoothing": smoothing, "transposed": transposed, "ranked": ranked}
+        totals, ranking = self._run(softmax_loss.operation(*operands, **options))
+        return totals.sum(), ranking
 
     def lstm(
         self,

@@ -119,7 +119,7 @@ class Selection:
         allowed = [each for each in candidates if each.workspace <= self.workspace]
         chosen = min(allowed or [plain], key=lambda candidate: candidate.cost)
         # Processes that each timed the candidates could choose different programs.
-        if self.mode == "timed" and len(allowed) > 1 and self._on_cpu and jax.process_count() == 1:
+        if self.mode == "timed" and len(allowed) > 1 and self.on_cpu and jax.process_count() == 1:
             chosen = self._time(operation, allowed)
         self._chosen[key] = chosen.name
         return chosen
@@ -131,7 +131,7 @@ class Selection:
             return ()
         shape = len(x) // self._shards, *x.shape[1:]
         floats = [each for each in arrays if not any(each is it for it in operation.integers)]
-        if not self._on_cpu or any(array.dtype != np.float32 for array in floats):
+        if not self.on_cpu or any(array.dtype != np.float32 for array in floats):
             return operation.anywhere(shape)
         # The native kernels trust their shapes, so the reference form checks them first.
         results = jax.eval_shape(operation.reference, *operation.operands)
@@ -155,7 +155,8 @@ class Selection:
         return native.library()
 
     @property
-    def _on_cpu(self) -> bool:
+    def on_cpu(self) -> bool:
+        """Whether the program will run on a CPU."""
         return (self._platform or jax.default_backend()) == "cpu"
 
     @property

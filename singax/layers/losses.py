@@ -5,9 +5,11 @@ from typing import ClassVar, Literal
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from singax.base.errors import InputError
 from singax.base.options import Fraction, Integer, NonNegative, Positive
+from singax.kernels.operations import softmax_loss
 from singax.layers import moments, targets
 from singax.layers.layer import Context, Indices, Inputs, Spec, register_layer
 from singax.layers.measure import Loss, Sums, counted, mean_of
@@ -97,18 +99,34 @@ class SoftmaxLoss(_CrossEntropy):
             )
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
-        logits, (target_probs, counts) = inputs[0], self._label_distributions(inputs, context)
-        smoothing = self.label_smoothing
-        smoothed = target_probs * (1 - smoothing) + smoothing / logits.shape[-1]
-        if self.class_weights is None:
+        logits, labels, counts = targets.classified(inputs, context, self.ignore)
+        classes, weights = logits.shape[-1], self.weight_of_classes(logits.dtype)
+        if not targets.is_distribution(*inputs):
+            costs = softmax_loss.cross_entropy(logits, labels, weights, self.label_smoothing)
+            total = mean_of(costs, context, counts)["total"]
+            return self.sums_with_total(total, labels, counts, classes, context)
+        smoothed = inputs[1] * (1 - self.label_smoothing) + self.label_smoothing / classes
+        if weights is None:
             sums = mean_of(_cross_entropy(logits, smoothed), context, counts)
         else:
-            weights = jnp.asarray(self.class_weights, logits.dtype)
             costs = _cross_entropy(logits, smoothed * weights)
-            shares = (target_probs * weights).sum(-1)
+            shares = (inputs[1] * weights).sum(-1)
             total, count = (mean_of(terms, context, counts)["total"] for terms in (costs, shares))
             sums = {"total": total, "count": count}
         return self._averaged(sums, counts.shape, context)
+
+    def weight_of_classes(self, dtype: DTypeLike) -> Array | None:
+        """``class_weights`` as an array."""
+        return None if self.class_weights is None else jnp.asarray(self.class_weights, dtype)
+
+    def sums_with_total(
+        self, total: Array, labels: Array, counts: Array, classes: int, context: Context
+    ) -> Sums:
+        """The loss's sums for class indices, given the total cost of the rows in ``counts``."""
+        shares = counted(labels.shape, context, counts)
+        if (weights := self.weight_of_classes(total.dtype)) is not None:
+            shares *= softmax_loss.label_weights(labels, classes, weights)
+        return self._averaged({"total": total, "count": shares.sum()}, labels.shape, context)
 
 
 @register_layer("infogain_loss")

@@ -114,10 +114,16 @@ class _PrecisionRecall(_DecisionMetric):
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         scores, numbers, counts = self._classified(inputs, context)
-        weights, predictions = counted(numbers.shape, context, counts), scores.argmax(-1)
+        return self.tallies(scores.argmax(-1), numbers, counts, scores.shape[-1], context)
 
-        def tally(classes: Array, weights: Array) -> Array:
-            return jnp.zeros(scores.shape[-1], weights.dtype).at[classes].add(weights)
+    def tallies(
+        self, predictions: Array, numbers: Array, counts: Array, classes: int, context: Context
+    ) -> Sums:
+        """The three counts for each class, from the predicted and the true class indices."""
+        weights = counted(numbers.shape, context, counts)
+
+        def tally(indices: Array, weights: Array) -> Array:
+            return jnp.zeros(classes, weights.dtype).at[indices].add(weights)
 
         return {
             "hits": tally(numbers, weights * (predictions == numbers)),

@@ -77,8 +77,13 @@ def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Ar
     if is_distribution(*inputs):
         labels = labels.argmax(-1)
     labels = labels.reshape(scores.shape[:-1]).astype(jnp.int32)
-    counts = jnp.ones(labels.shape, bool) if ignore is None else labels != ignore
+    counts = not_ignored(labels, ignore)
     return scores, jnp.where(counts, labels, 0), counts
+
+
+def not_ignored(labels: Array, ignore: int | None) -> Array:
+    """A mask of the class indices that differ from ``ignore``."""
+    return jnp.ones(labels.shape, bool) if ignore is None else labels != ignore
 
 
 def check_targets(prediction: Spec, target: Spec) -> None:

@@ -173,10 +173,14 @@ class _LayerWork:
             return self.call.flops * (bool(self.trained) + (0 in self.inputs))
         return self.call.flops * min(len(self.inputs), 2)
 
+    def differentiated(self, outputs: list[Any]) -> list[Any]:
+        """The outputs that get a cotangent: all floats, but for the metrics fused with a loss."""
+        return _floats(outputs[:1] if self.call.node.measures else outputs)
+
     def both_passes(self, params: Arrays, state: Arrays, inputs: Any, cotangents: Any) -> Any:
         def outputs(trained: Arrays, varied: dict[int, Any]) -> Any:
             merged = [varied.get(index, x) for index, x in enumerate(inputs)]
-            return _floats(self.call.function({**params, **trained}, state, merged))
+            return self.differentiated(self.call.function({**params, **trained}, state, merged))
 
         wanted = {k: params[k] for k in self.trained}, {i: inputs[i] for i in self.inputs}
         results, pullback = jax.vjp(outputs, *wanted)
@@ -186,7 +190,7 @@ class _LayerWork:
 def _layer_work(net: Net, *, backward: bool) -> Iterator[_LayerWork]:
     """Yield each node with the gradients it needs: those between a trained weight and a loss."""
     losses = [name for name, layer in net.metrics("train").items() if isinstance(layer, Loss)]
-    feeds_loss = net.optimized_graph("train", losses if backward else ()).by_name
+    feeds_loss = net.optimized_graph("train", losses if backward else (), fused=False).by_name
     varying: set[str] = set()
     for call in node_calls(net):
         params, _, specs = call.arguments
@@ -222,7 +226,7 @@ def _measure(net: Net, work: _LayerWork, seconds: float) -> _Measured:
     arguments = _noise(params), _filled(state, 1), inputs
     timers = [_timer(call.function, *arguments)]
     if work.trained or work.inputs:
-        timers.append(_timer(work.both_passes, *arguments, _noise(_floats(outputs))))
+        timers.append(_timer(work.both_passes, *arguments, _noise(work.differentiated(outputs))))
     medians = _medians(timers, seconds)
     return _Measured(kernel, medians[0], max(medians[-1] - medians[0], 0.0))
 

@@ -247,7 +247,9 @@ def _kept_outputs(net: Net) -> set[str]:
     """
     nodes = net.optimized_graph("train").nodes
     pairs = itertools.zip_longest(nodes, nodes[1:])
-    return {a.covers[-1] for a, b in pairs if not (a.remat and b and b.remat == a.remat)}
+    kept = {a.covers[-1] for a, b in pairs if not (a.remat and b and b.remat == a.remat)}
+    # A plan may split an output layer by class, or part it from its loss, and so undo their fusion.
+    return kept | {node.covers[0] for node in nodes if node.measures}
 
 
 def _inner_steps(signature: Signature) -> int:

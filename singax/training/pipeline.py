@@ -54,12 +54,13 @@ class Pipeline:
 
     def __init__(self, prepared: PreparedJob, template: TrainState) -> None:
         self._prepared, self._net, self._placement = prepared, prepared.net, prepared.placement
-        self._logged = logged_metrics(prepared.net)
         self._stage_of = prepared.placement.stage_of
         self._stages = range(len(prepared.placement.stages))
         self._accumulate = prepared.job.train.accumulate
         self._parts = self._accumulate * prepared.micro_batches
-        graph = prepared.net.optimized_graph("train", self._logged)
+        logged = logged_metrics(prepared.net)
+        graph = prepared.net.optimized_graph("train", logged)
+        self._logged = dict(zip(logged, graph.outputs, strict=True))
         self._segments = split_into_segments(prepared.net, prepared.placement, "train", graph)
         self._losses = {
             k for k, layer in prepared.net.metrics("train").items() if isinstance(layer, Loss)
@@ -145,7 +146,7 @@ class Pipeline:
             calls[part, at] = call = _Call(weights[at][0], variables[at], inputs, keys[at], rows)
             made, variables[at] = segment.compiled(*call)
             values[part].update(made)
-        sums = {name: _summed([found[name].array for found in values]) for name in self._logged}
+        sums = {k: _summed([found[e].array for found in values]) for k, e in self._logged.items()}
         return calls, zeros, sums, {name: array for own in variables for name, array in own.items()}
 
     def _backward(

@@ -8,7 +8,7 @@ from jax import Array
 from pydantic import InstanceOf
 
 from singax.compiler.fusion.attention import JoinedAttention
-from singax.compiler.fusion.folding import Folded
+from singax.compiler.fusion.folding import Folded, TransposedDense
 from singax.compiler.fusion.rewrite import merge, rewrite_pairs, tied_to_all
 from singax.graph import Graph, Node
 from singax.kernels.operations import epilogue
@@ -99,6 +99,7 @@ _FORMS: dict[type[Layer], Callable[..., Result]] = {
     Conv: _linear,
     ConvTranspose: _linear,
     Dense: _linear,
+    TransposedDense: _linear,
     Folded: _linear,
     JoinedAttention: _linear,
     BatchNorm: _norm,

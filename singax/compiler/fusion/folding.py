@@ -1,12 +1,14 @@
-"""Folding a batch norm with fixed statistics, or a scale layer, into the layer before it."""
+"""Folding into a layer: a batch norm with fixed statistics, a scale, or its weight's transpose."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from jax import Array
 from pydantic import InstanceOf
 
 from singax.compiler.fusion.rewrite import STATISTICS, merge, rewrite_pairs, tied_to
-from singax.graph import Graph, Node
+from singax.graph import Graph, Node, ParamOptions
 from singax.layers import (
     BatchNorm,
     Conv,
@@ -47,6 +49,34 @@ class Folded(KernelLayer):
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return self.linear.mask(output, inputs, context)
+
+
+class TransposedDense(Dense):
+    """A dense layer whose ``weight`` is ``[units, in]``, as a tied embedding's is."""
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        own = super().parameters(*inputs)
+        return own | {"weight": replace(own["weight"], shape=own["weight"].shape[::-1])}
+
+    def bind(
+        self, params: Arrays, state: Arrays, x: Array, context: Context
+    ) -> Callable[..., Array]:
+        return partial(super().bind(params, state, x, context), transposed=True)
+
+
+def fold_transpose(graph: Graph) -> Graph:
+    """Let each dense layer with a tied, transposed weight read it as it is stored, with no copy."""
+
+    def fold(node: Node) -> Node:
+        # Tensor parallelism splits a parameter's last axis, which must stay the layer's units.
+        tied = node.options("weight").transpose and node.partition != "model"
+        if type(node.layer) is not Dense or not tied:
+            return node
+        layer = TransposedDense(units=node.layer.units, bias=node.layer.bias)
+        weight = ParamOptions(share=node.stored_name("weight"))
+        return replace(node, layer=layer, params={**node.params, "weight": weight})
+
+    return replace(graph, nodes=tuple(map(fold, graph)))
 
 
 def absorb_scale(graph: Graph) -> Graph:
