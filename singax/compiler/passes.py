@@ -6,6 +6,7 @@ Passes match exact layer types, because a user's subclass may compute something 
 from dataclasses import replace
 
 from singax.compiler.fusion.attention import join_projections
+from singax.compiler.fusion.embedding import fuse_embedding
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_residual
 from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_transpose
 from singax.compiler.fusion.loss import fuse_loss
@@ -20,7 +21,7 @@ from singax.layers.layer import Phase
 def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     """Apply every optimization pass that is valid in this phase, in order.
 
-    ``native`` says that the net computes in float32 on a CPU, where a fused loss has a kernel.
+    ``native`` says that the net computes in float32 on a CPU, where some fusions alone pay.
     """
     graph = remove_dead_layers(graph)
     if phase != "train":
@@ -29,7 +30,7 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     graph = fold_transpose(graph)
     if native:
-        graph = fuse_loss(graph)
+        graph = fuse_embedding(fuse_loss(graph))
     graph = fuse_activation(fuse_residual(pool_before_relu(graph)))
     return fuse_norms(graph)
 

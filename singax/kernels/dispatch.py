@@ -16,12 +16,12 @@ from singax.kernels.operations import (
     dense,
     group_norm,
     layer_norm,
-    lstm,
     pool,
+    recurrent,
     softmax_loss,
 )
 from singax.kernels.operations.epilogue import Activation
-from singax.kernels.operations.lstm import Carry
+from singax.kernels.operations.recurrent import Carry
 from singax.kernels.operations.window import Padding, Sizes, Window
 from singax.kernels.selection import Selection
 
@@ -240,13 +240,35 @@ class Kernels(Selection):
         carry: Carry,
         *,
         mask: Array | None = None,
+        table: Array | None = None,
     ) -> tuple[Array, Carry]:
         """Run an LSTM over ``[batch, time, features]``, and return its outputs and final ``(h, c)``.
 
         The weights' columns are the gates i, f, g and o, as in PyTorch. Where ``mask``
-        (``[batch, time]``) is false, a step keeps the state and outputs 0.
+        (``[batch, time]``) is false, a step keeps the state and outputs 0. With an embedding
+        ``table``, ``x`` is ``[batch, time]`` token ids, and the inputs are their rows of it.
         """
-        return self._run(lstm.operation(x, weight_in, weight_hidden, bias, carry, mask))
+        weights = weight_in, weight_hidden, bias
+        return self._run(recurrent.lstm_operation(x, weights, carry, mask, table))
+
+    def gru(
+        self,
+        x: Array,
+        weight_in: Array,
+        weight_hidden: Array,
+        bias: Array,
+        hidden_bias: Array,
+        h: Array,
+        *,
+        mask: Array | None = None,
+        table: Array | None = None,
+    ) -> tuple[Array, Array]:
+        """Run a GRU as `lstm` runs an LSTM, and return its outputs and final ``h``.
+
+        The weights' columns are the gates r, z and n, as in PyTorch. ``hidden_bias`` is that of n.
+        """
+        weights = weight_in, weight_hidden, bias
+        return self._run(recurrent.gru_operation(x, weights, hidden_bias, h, mask, table))
 
     def attention(
         self,

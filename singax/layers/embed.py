@@ -9,6 +9,7 @@ from jax import Array
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Integer
+from singax.kernels.operations.recurrent import lookup
 from singax.layers import masks
 from singax.layers.initializers import Constant, Gaussian
 from singax.layers.layer import (
@@ -59,7 +60,7 @@ class Embed(Layer):
         return (jnp.where(valid[..., None], vectors, 0),), state
 
     def _vectors(self, params: Arrays, tokens: Array) -> Array:
-        vectors = _lookup(params["weight"], tokens)
+        vectors = lookup(params["weight"], tokens)
         return vectors + params["bias"] if self.bias else vectors
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
@@ -153,8 +154,3 @@ def _sinusoids(length: int, features: int) -> np.ndarray:
     feature = np.arange(features)
     angles = np.arange(length)[:, None] / 10000 ** (feature // 2 * 2 / features)
     return np.where(feature % 2, np.cos(angles), np.sin(angles))
-
-
-def _lookup(table: Array, tokens: Array) -> Array:
-    # An out-of-range id that escaped the data checks gives NaN, not another token's vector.
-    return table.at[tokens].get(mode="fill", wrap_negative_indices=False)

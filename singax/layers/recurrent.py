@@ -102,29 +102,42 @@ class _Recurrent(Layer):
         return {} if self.expose_state else dict.fromkeys(self.carried, carry)
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        return self.run(params, state, inputs, context)
+
+    def run(
+        self,
+        params: Arrays,
+        state: Arrays,
+        inputs: Inputs,
+        context: Context,
+        table: Array | None = None,
+    ) -> Result:
+        """Call the layer. An LSTM or GRU can take token ids, and look them up in ``table``."""
         x, mask = context.filled(inputs[0]), context.masks[0]
         given = inputs[-len(self.carried) :] if self.expose_state else map(state.get, self.carried)
-        start = tuple(jnp.asarray(array, x.dtype) for array in given)
+        start = tuple(jnp.asarray(array, (x if table is None else table).dtype) for array in given)
         if self.resets or self.static:
             y, carry = self._steps(params, (x, *inputs[1:]), start, mask, context)
         else:
-            y, carry = self._scan(params, x, start, mask, context)
+            y, carry = self._scan(params, x, start, context, mask=mask, table=table)
         if self.bidirectional:
             # The previous batch's state lies at the wrong end for this direction, so start at 0.
             reverse = {k.removeprefix(_REVERSE): v for k, v in params.items() if _REVERSE in k}
             zeros = tuple(map(jnp.zeros_like, start))
-            flipped_mask = None if mask is None else mask[:, ::-1]
-            backwards, _ = self._scan(reverse, x[:, ::-1], zeros, flipped_mask, context)
+            flipped = None if mask is None else mask[:, ::-1]
+            backwards, _ = self._scan(
+                reverse, x[:, ::-1], zeros, context, mask=flipped, table=table
+            )
             y = jnp.concatenate([y, backwards[:, ::-1]], -1)
         if self.expose_state:
             return (y, *carry), state
         return (y,), dict(zip(self.carried, carry, strict=True))
 
     def _scan(
-        self, params: Arrays, x: Array, carry: Carry, mask: Array | None, context: Context
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
     ) -> tuple[Array, Carry]:
-        """Run one direction over a sequence with no extra inputs. The LSTM has a kernel for this."""
-        return self._steps(params, (x,), carry, mask, context)
+        """Run one direction over a sequence with no extra inputs. The LSTM and GRU have kernels."""
+        return self._steps(params, (x,), carry, options["mask"], context)
 
     def _steps(
         self, params: Arrays, inputs: Inputs, carry: Carry, mask: Array | None, context: Context
@@ -191,6 +204,13 @@ class Gru(_Recurrent):
     def _one_direction(self, features: int) -> dict[str, Param]:
         return super()._one_direction(features) | {"hidden_bias": Param((self.units,), Constant())}
 
+    def _scan(
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
+    ) -> tuple[Array, Carry]:
+        weights = params["weight"], params["hidden_weight"], params["bias"], params["hidden_bias"]
+        y, h = context.kernels.gru(x, *weights, carry[0], **options)
+        return y, (h,)
+
     def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
         (h,) = carry
         x_reset, x_update, x_new = jnp.split(projected, 3, -1)
@@ -219,10 +239,10 @@ class Lstm(_Recurrent):
     carried: ClassVar = ("hidden", "cell")
 
     def _scan(
-        self, params: Arrays, x: Array, carry: Carry, mask: Array | None, context: Context
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
     ) -> tuple[Array, Carry]:
         weights = params["weight"], params["hidden_weight"], params["bias"]
-        return context.kernels.lstm(x, *weights, (carry[0], carry[1]), mask=mask)
+        return context.kernels.lstm(x, *weights, (carry[0], carry[1]), **options)
 
     def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
         i, f, g, o = jnp.split(projected + carry[0] @ params["hidden_weight"], 4, -1)

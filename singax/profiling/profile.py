@@ -170,7 +170,8 @@ class _LayerWork:
     @property
     def backward_flops(self) -> int:
         if self.call.arguments[0]:
-            return self.call.flops * (bool(self.trained) + (0 in self.inputs))
+            embeds = bool(self.trained) and 0 in self.call.indices  # the input is a fused table's
+            return self.call.flops * (bool(self.trained) + (0 in self.inputs or embeds))
         return self.call.flops * min(len(self.inputs), 2)
 
     def differentiated(self, outputs: list[Any]) -> list[Any]:

@@ -83,7 +83,7 @@ def test_accumulated_parts_count_together(found):
 def test_tokens_and_recurrent_layers_are_profiled():
     data = {"type": "random", "shape": [5], "vocab": 7, "classes": 3, "rows": 8}
     net = [{"type": "embed", "vocab": 7, "units": 2}, {"type": "lstm", "units": 3}, "softmax_loss"]
-    _, lstm, _ = profile(singax.load_job(JOB, {"data.train": data, "net": net}), seconds=0).layers
+    lstm, _ = profile(singax.load_job(JOB, {"data.train": data, "net": net}), seconds=0).layers
     assert lstm.backward_flops == 2 * lstm.forward_flops == 2 * 2 * (4 * 5) * (2 + 3) * (4 * 3)
 
 
