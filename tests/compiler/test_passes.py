@@ -17,8 +17,10 @@ from singax.layers import (
     ConvTranspose,
     Dense,
     Dropout,
+    Eltwise,
     MaxPool,
     Relu,
+    Silu,
     Tanh,
 )
 
@@ -134,3 +136,26 @@ def test_a_subclass_is_not_taken_for_its_parent():
 
     graph = Graph([Node("fc", Dense(units=2), "x"), Node("clip", Clipped(), "fc")], ("clip",))
     assert passes.optimize(graph, "test") == graph
+
+
+@pytest.mark.parametrize(
+    ("operation", "factors", "expected"),
+    [
+        ("product", ("up", "silu"), "up gate+silu+out"),
+        ("product", ("silu", "silu"), "gate+silu out"),
+        ("product", ("up", "silu", "up"), "gate+silu up out"),
+        ("max", ("up", "silu"), "gate+silu up out"),
+    ],
+)
+def test_a_gated_unit_is_one_kernel(operation, factors, expected):
+    nodes = [
+        Node("gate", Dense(units=5)),
+        Node("silu", Silu()),
+        Node("up", Dense(units=5), "x"),
+        Node("out", Eltwise(operation=operation), factors),
+    ]
+    net = Net(Graph(nodes), {"x": jax.ShapeDtypeStruct((2, 4, 6, 3), "float32")})
+    plain = replace(net.phases["train"], outputs=("out",))
+    fused = passes.optimize(plain, "train")
+    assert groups(fused) == expected
+    assert_close(behaviour(net, fused, "train"), behaviour(net, plain, "train"), 1e-4)

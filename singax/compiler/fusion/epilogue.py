@@ -1,4 +1,4 @@
-"""Fusing a residual sum and an activation into the kernel of the layer before them."""
+"""Fusing a residual sum, an activation and a gate into the kernel of the layer before them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -20,6 +20,7 @@ from singax.layers import (
     Conv,
     ConvTranspose,
     Dense,
+    Eltwise,
     Gelu,
     GroupNorm,
     Relu,
@@ -64,6 +65,24 @@ class Fused(Layer):
         return masks.intersection(
             [self.first.mask(output, inputs[:1], context), *context.masks[1:]]
         )
+
+
+class Gated(Layer):
+    """A gated unit, such as SwiGLU: ``activation(dense(x)) * gate``. The gate is the second input."""
+
+    arity: ClassVar = (2, 2)
+    dense: InstanceOf[Dense]
+    activation: Activation
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        return self.dense.parameters(inputs[0])
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        x, gate = inputs
+        return _linear(self.dense, params, state, x, context, activation=self.activation, gate=gate)
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return masks.intersection([self.dense.mask(output, inputs[:1], context), context.masks[1]])
 
 
 def _linear(
@@ -156,5 +175,25 @@ def fuse_activation(graph: Graph) -> Graph:
         if activation is None or not _takes_epilogue(inner, first, second):
             return None
         return [merge(first, second, Fused(first=inner, activation=activation), tied_to_all(first))]
+
+    return rewrite_pairs(graph, fuse)
+
+
+def fuse_gate(graph: Graph) -> Graph:
+    """Fuse an elementwise product into the dense layer and activation that make one of its factors."""
+
+    def fuse(first: Node, second: Node) -> list[Node] | None:
+        fused, product = first.layer, second.layer
+        if type(product) is not Eltwise or product.operation != "product":
+            return None
+        if type(fused) is not Fused or type(fused.first) is not Dense or fused.activation is None:
+            return None
+        if len(first.inputs) != 1 or len(second.inputs) != 2:
+            return None
+        gate = tuple(name for name in second.inputs if name != first.name)
+        gated = Gated(dense=fused.first, activation=fused.activation)
+        return [
+            replace(merge(first, second, gated, tied_to_all(first)), inputs=first.inputs + gate)
+        ]
 
     return rewrite_pairs(graph, fuse)

@@ -32,7 +32,8 @@ INLINE inline void finish(const Block& p, Int row, Group<Vectors> group,
 }
 
 // Computes the rows from `row` on in tiles of `Rows`, and what is left in one smaller tile.
-template <int Rows, int Vectors>
+// With `Fetch`, each step of the sum also asks for part of the next block's rows.
+template <int Rows, int Vectors, bool Fetch = false>
 __attribute__((noinline)) void panel(const Block& p, Int row, Group<Vectors> group) {
   const Int depth = p.depth, b_row = p.b_row, b_vector = p.b_vector;
   const Int* const a_columns = p.a_columns;
@@ -41,13 +42,18 @@ __attribute__((noinline)) void panel(const Block& p, Int row, Group<Vectors> gro
     Vec sum[Rows][Vectors];
     UNROLL for (int r = 0; r < Rows; ++r) {
       a[r] = opaque(p.a + p.a_rows[row + r]);
-      prefetch(p.c, p.c_rows[row + r] + group.start);
       UNROLL for (int v = 0; v < Vectors; ++v) sum[r][v] = Vec{};
+      UNROLL for (int j = 0; j < Vectors * kLanes; j += 16) {
+        const Int at = p.c_rows[row + r] + group.start + j;
+        prefetch(p.c, at);
+        if (p.epilogue.residual) prefetch(p.epilogue.residual, at);
+      }
     }
     const float* b = p.b + group.start / kLanes * b_vector;
 #pragma GCC unroll 2
     for (Int k = 0; k < depth; ++k, b += b_row) {
       const Int column = a_columns[k];
+      if constexpr (Fetch) prefetch(p.a, p.next_rows[row + k % 8u] + column);
       Vec factor[Vectors];
       UNROLL for (int v = 0; v < Vectors; ++v) factor[v] = load(b + v * b_vector);
       UNROLL for (int r = 0; r < Rows; ++r)
@@ -62,7 +68,11 @@ __attribute__((noinline)) void panel(const Block& p, Int row, Group<Vectors> gro
 template <int Vectors>
 Int next_panel(const Block& p, Int column) {
   const int last_lanes = std::min<Int>(kLanes, p.columns - column - (Vectors - 1) * kLanes);
-  panel<tile_rows(Vectors)>(p, 0, Group<Vectors>{column, last_lanes});
+  const Group<Vectors> group{column, last_lanes};
+  if (p.next_rows && column == 0)
+    panel<tile_rows(Vectors), Vectors, true>(p, 0, group);
+  else
+    panel<tile_rows(Vectors)>(p, 0, group);
   return column + Vectors * kLanes;
 }
 

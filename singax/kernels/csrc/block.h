@@ -23,6 +23,9 @@ struct Block {
 
   bool accumulate = false;  // Add to c, before the epilogue.
   Epilogue epilogue = {};
+
+  // The rows of the next block, to fetch meanwhile: `rows + 8` offsets from `a`. It may be null.
+  const Int* next_rows = nullptr;
 };
 
 // Each element is summed in the order of k, whatever the block's size.

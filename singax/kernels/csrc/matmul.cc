@@ -6,7 +6,8 @@ namespace singax {
 namespace {
 
 // A task packs kDepth by kColumns of b, which stay in L2, and takes strips of a across them.
-constexpr Int kRows = 384, kColumns = 192, kDepth = 256;
+// Processors with AVX-512 have twice as much L2, or more.
+constexpr Int kRows = kLanes == 16 ? 768 : 384, kColumns = kRows / 2, kDepth = 256;
 // Fewer multiplications than this are not worth another thread.
 constexpr Int kWorkPerTask = 1 << 18;
 
@@ -21,8 +22,10 @@ Range share(Int size, Int unit, Int parts, Int index) {
 }
 
 void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, float* packed) {
-  Int a_rows[kRows], c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
+  Int a_rows[kRows + kStrip + 8], c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
   p.a_rows.offsets(rows.first, rows.count, a_rows);
+  // The last strip fetches nothing new.
+  std::fill_n(a_rows + rows.count, kStrip + 8, a_rows[rows.count - 1]);
   p.c_rows.offsets(rows.first, rows.count, c_rows);
   const Int passes = std::max<Int>(1, ceil_div(depth.count, kDepth));
   for (Int pass = 0; pass < passes; ++pass) {
@@ -40,7 +43,7 @@ void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, f
     for (Int row = 0; row < rows.count; row += kStrip)
       multiply({std::min(kStrip, rows.count - row), columns.count, count, p.a, a_rows + row,
                 a_columns, b, kLanes, b_vector, p.c + columns.first, c_rows + row,
-                p.accumulate || pass > 0, epilogue});
+                p.accumulate || pass > 0, epilogue, a_rows + row + kStrip});
   }
 }
 
