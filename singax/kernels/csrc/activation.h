@@ -35,9 +35,17 @@ INLINE inline Vec expm1(Vec x) {
   return e.power * e.fraction + (e.power - 1);
 }
 
+// It needs no accuracy in exp(x) - 1, and so takes a shorter route than Exponential's.
 INLINE inline Vec sigmoid(Vec x) {
-  const Exponential e(-x);
-  return 1 / (e.power * e.fraction + (e.power + 1));
+  constexpr float kRounder = 0x1.8p23f + 127;  // Leaves a float's biased exponent in the low bits.
+  typedef std::uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
+  x = at_most(87, at_least(-87, x));
+  const Vec rounded = x * -1.44269504f + kRounder, n = rounded - kRounder;
+  const Vec r = x + n * 0.693359375f - n * 2.12194440e-4f;
+  Vec series = splat(-0.00829031478f);  // A minimax fit to exp(-r), within 1e-7.
+  UNROLL for (float term : {0.0418979308f, -0.166676357f, 0.499991502f, -0.999999745f, 1.0f})
+    series = series * r + term;
+  return 1 / (Vec(Bits(rounded) << 23) * series + 1);
 }
 
 INLINE inline Vec tanh(Vec x) {

@@ -10,12 +10,14 @@ namespace singax {
 
 // The rows, cut by the shape alone into one chunk for each task.
 struct Chunks {
+  static constexpr Int kBand = 4;
   Int rows, channels, step, count;
 
   // Chunks are of equal height, and even in number, so that threads finish together.
   Chunks(Int rows, Int channels) : rows(rows), channels(channels) {
     const Int tallest = std::clamp<Int>(16384 / channels, 64, 1024);
-    step = rows <= tallest ? rows : round_up(ceil_div(rows, 2 * ceil_div(rows, 2 * tallest)), 8);
+    const Int parts = rows <= tallest ? 1 : round_up(ceil_div(rows, tallest), 2);
+    step = round_up(ceil_div(rows, parts), kBand);
     count = ceil_div(rows, step);
   }
 
@@ -25,12 +27,15 @@ struct Chunks {
 
   Int size(Int chunk) const { return std::min(step, rows - chunk * step); }
 
+  // How far `stream` should look: into the next band at least, as this one is being read already.
+  Int ahead() const { return std::max<Int>(1024, kBand * channels); }
+
   // Calls body(channel, lanes, begin, end) for each vector of channels in each band of rows, with
   // offsets that advance by `channels`. A band is tall enough to pay for loading what is known
   // about a channel, and short enough for memory to be read almost in order.
   template <typename Body>
   INLINE void each_band(Int chunk, Body body) const {
-    const Int band = 8 * channels, last = (chunk * step + size(chunk)) * channels;
+    const Int band = kBand * channels, last = (chunk * step + size(chunk)) * channels;
     for (Int begin = chunk * step * channels; begin < last; begin += band)
       each_vector(channels, [&](Int c, int lanes) INLINE {
         body(c, lanes, begin + c, std::min(last, begin + band));
@@ -73,7 +78,10 @@ class ColumnSums {
       : chunks_(chunks),
         row_(round_up(chunks.channels, kLanes)),
         sums_(Count * row_, chunks.count) {
-    team.run(chunks.count, [&, prepare](Int chunk, int) {
+    team.run(chunks.count, [&, prepare](Int task, int) {
+      // Backwards: the end of an array that was just written is still in cache, and the pass after
+      // this one will find the start there.
+      const Int chunk = chunks.count - 1 - task;
       float* const sums = sums_.data(chunk);
       const Int channels = chunks.channels, row = row_;
       std::fill_n(sums, Count * row, 0.0f);

@@ -36,14 +36,16 @@ KERNEL(epilogue_gradient) {
   const float *const dy = call.inputs[0].data, *const z = call.inputs[1].data;
   const float* const gate = call.inputs[2].data;
   float *const dz = call.outputs[0].data, *const dgate = call.outputs[2].data;
+  const Chunks chunks(call.inputs[0]);
+  const Int ahead = chunks.ahead();
   with_activation(activation_of(call), [&](auto function) {
-    const ColumnSums<1> sums(call.team, Chunks(call.inputs[0]), [=](Int, Int, int lanes) INLINE {
+    const ColumnSums<1> sums(call.team, chunks, [=](Int, Int, int lanes) INLINE {
       return [=](Int at) INLINE {
-        Vec gradient = stream(dy + at, lanes);
+        Vec gradient = stream(dy + at, lanes, ahead);
         if (!z) return std::array<Vec, 1>{gradient};
-        const Vec input = stream(z + at, lanes);
+        const Vec input = stream(z + at, lanes, ahead);
         if (gate) {
-          const Vec factor = stream(gate + at, lanes);
+          const Vec factor = stream(gate + at, lanes, ahead);
           store(dgate + at, gradient * function(input).value, lanes);
           gradient *= factor;
         }

@@ -165,12 +165,14 @@ struct Backward : Rows {
 // (x, scale, kept, valid, bias, residual) -> (y, sum, statistics)
 KERNEL(layer_norm) {
   const auto &in = call.inputs, &out = call.outputs;
-  float* const sum = out[1].data ? out[1].data : in[2].data || in[5].data ? out[0].data : in[0].data;
+  float* sum = out[1].data;
+  if (!sum) sum = in[2].data || in[5].data ? out[0].data : in[0].data;  // y holds it meanwhile.
   const Forward shared{Rows(call), in[0].data, in[4].data, in[5].data, out[0].data, sum,
                        reinterpret_cast<Statistics*>(out[2].data), float(call.real("eps"))};
   call.team.split(in[0].rows(), shared.width, [&](Int begin, Int end) {
     const Forward pass = shared;  // A local copy stays in registers.
-    for (Int row = begin; row < end; row += pass.band) pass.run(row, std::min(pass.band, end - row));
+    for (Int row = begin; row < end; row += pass.band)
+      pass.run(row, std::min(pass.band, end - row));
   });
 }
 

@@ -16,11 +16,11 @@ Affine::Affine(Int channels, const float* moments, const float* scale, const flo
 }
 
 void column_moments(Team& team, const Chunks& chunks, const float* x, float* moments) {
-  const Int channels = chunks.channels, chunk_size = chunks.step * channels;
+  const Int channels = chunks.channels, chunk_size = chunks.step * channels, ahead = chunks.ahead();
   // Measured from the chunk's first row, the squares do not drown the variance.
   const ColumnSums<2> sums(team, chunks, [=](Int chunk, Int c, int lanes) INLINE {
     return [=, pivot = load(x + chunk * chunk_size + c, lanes)](Int at) INLINE {
-      const Vec distance = stream(x + at, lanes) - pivot;
+      const Vec distance = stream(x + at, lanes, ahead) - pivot;
       return std::array<Vec, 2>{distance, distance * distance};
     };
   });
@@ -46,13 +46,13 @@ void column_moments(Team& team, const Chunks& chunks, const float* x, float* mom
 void Normalization::forward(const float* residual, float* y) const {
   with_activation(activation, [&](auto function) {
     team.run(chunks.count, [&](Int chunk, int) {
-      const Int channels = chunks.channels;
+      const Int channels = chunks.channels, ahead = chunks.ahead();
       chunks.each_band(chunk, [=, x = x](Int c, int lanes, Int begin, Int end) INLINE {
         const auto apply = affine.at(c, lanes);
         for (Int at = begin; at < end; at += channels) {
-          Vec value = apply(stream(x + at, lanes));
-          if (residual) value += stream(residual + at, lanes);
-          prefetch(y + at, 1024);
+          Vec value = apply(stream(x + at, lanes, ahead));
+          if (residual) value += stream(residual + at, lanes, ahead);
+          prefetch(y + at, ahead);
           store(y + at, function(value).value, lanes);
         }
       });
@@ -62,17 +62,18 @@ void Normalization::forward(const float* residual, float* y) const {
 
 void Normalization::gradient_sums(const float* dy, const float* added, float* dz,
                                   float* out) const {
+  const Int ahead = chunks.ahead();
   std::vector<double> plain, weighted;
   with_activation(activation, [&](auto function) {
     const ColumnSums<2> sums(team, chunks, [=, x = x](Int, Int c, int lanes) INLINE {
       return [=, apply = affine.at(c, lanes)](Int at) INLINE {
-        const Vec value = stream(x + at, lanes);
+        const Vec value = stream(x + at, lanes, ahead);
         Vec input = apply(value);
         if (added) {
-          const Vec other = stream(added + at, lanes);
+          const Vec other = stream(added + at, lanes, ahead);
           input = decltype(function)::kind == Activation::kRelu ? other : input + other;
         }
-        const Vec gradient = function.gradient(input, stream(dy + at, lanes));
+        const Vec gradient = function.gradient(input, stream(dy + at, lanes, ahead));
         if (dz) store(dz + at, gradient, lanes);
         return std::array<Vec, 2>{gradient, gradient * (value - apply.centre)};
       };
@@ -86,7 +87,7 @@ void Normalization::gradient_sums(const float* dy, const float* added, float* dz
 }
 
 void Normalization::input_gradient(const float* dz, const float* means, float* dx) const {
-  const Int channels = chunks.channels;
+  const Int channels = chunks.channels, ahead = chunks.ahead();
   const bool rectify = activation == Activation::kRelu;
   // dx = dz * gain - (x - centre) * slope - level
   std::vector<float> slopes(channels), levels(channels);
@@ -100,8 +101,8 @@ void Normalization::input_gradient(const float* dz, const float* means, float* d
       const auto apply = affine.at(c, lanes);
       const Vec slope = load(&slopes[c], lanes), level = load(&levels[c], lanes);
       for (Int at = begin; at < end; at += channels) {
-        const Vec value = stream(x + at, lanes);
-        Vec gradient = stream(dz + at, lanes);
+        const Vec value = stream(x + at, lanes, ahead);
+        Vec gradient = stream(dz + at, lanes, ahead);
         if (rectify) gradient = apply(value) > 0 ? gradient : Vec{};
         store(dx + at, gradient * apply.gain - ((value - apply.centre) * slope + level), lanes);
       }

@@ -107,9 +107,10 @@ INLINE inline void prefetch(const float* from, Int ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
-// A load in a pass through a large array, which also asks for what lies a page on.
-INLINE inline Vec stream(const float* from, int lanes) {
-  prefetch(from, 1024);
+// A load in a pass through a large array, which also asks for what lies further on: a page,
+// by default.
+INLINE inline Vec stream(const float* from, int lanes, Int ahead = 1024) {
+  prefetch(from, ahead);
   return load(from, lanes);
 }
 
