@@ -12,6 +12,7 @@ from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_t
 from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
 from singax.compiler.fusion.rewrite import rewrite_pairs
+from singax.compiler.padding import skip_padding
 from singax.graph import Graph, Node
 from singax.graph.node import producer
 from singax.layers import Dropout, MaxPool, Relu
@@ -26,13 +27,13 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
-    graph = join_projections(graph)
+    unfused, graph = graph, join_projections(graph)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     graph = fold_transpose(graph)
     if native:
         graph = fuse_embedding(fuse_loss(graph))
     graph = fuse_gate(fuse_activation(fuse_residual(pool_before_relu(graph))))
-    return fuse_norms(graph)
+    return skip_padding(fuse_norms(graph), unfused)
 
 
 def remove_dead_layers(graph: Graph) -> Graph:

@@ -1,6 +1,8 @@
 """`Kernels`: the operations that layers call."""
 
+import copy
 from functools import partial
+from typing import Self
 
 import jax
 import numpy as np
@@ -45,6 +47,21 @@ class Kernels(Selection):
         mesh: The device mesh, with the batch sharded over its ``"data"`` axis.
         platform: The platform that the program will run on. By default JAX's default backend.
     """
+
+    _mask: Array | None = None
+
+    def skipping(self, mask: Array | None) -> Self:
+        """A view whose `dense` and `attention` may give zeros where ``[batch, time]`` is masked.
+
+        The caller promises that nothing reads those results, and so that their gradient is zero.
+        """
+        view = copy.copy(self)
+        view._mask = mask
+        return view
+
+    def _needed(self, x: Array) -> Array | None:
+        """The mask of the rows of ``x`` whose results are needed, or None for all."""
+        return self._mask if self._mask is not None and self._mask.shape == x.shape[:-1] else None
 
     def conv(
         self,
@@ -204,7 +221,11 @@ class Kernels(Selection):
         ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``, or ``[out, in]`` if
         ``transposed``.
         """
-        return self._run(dense.operation(x, weight, bias, residual, activation, gate, transposed))
+        return self._run(
+            dense.operation(
+                x, weight, bias, residual, activation, gate, transposed, self._needed(x)
+            )
+        )
 
     def dense_softmax_loss(
         self,
@@ -296,8 +317,9 @@ class Kernels(Selection):
             seeds: For ``dropout``, random uint32 of shape ``[batch, queries, heads]``.
         """
         operands = query, key, value, mask, rotation, seeds
+        kv_heads, skip = kv_heads or heads, mask is not None and mask is self._needed(query)
         return self._run(
             attention.operation(
-                *operands, heads=heads, kv_heads=kv_heads or heads, causal=causal, dropout=dropout
+                *operands, heads=heads, kv_heads=kv_heads, causal=causal, dropout=dropout, skip=skip
             )
         )

@@ -28,6 +28,10 @@ def case(normal, batch, queries, keys, heads, kv_heads, size, flags):
     operands = 2 * normal(batch, queries, heads * size), *normal(2, batch, keys, kv_heads * size)
     if "joined" in flags:
         operands = (np.concatenate(operands, -1),)
+    if "skip" in flags:
+        return (
+            lambda kernels, *x: kernels.skipping(mask).attention(*x, **options) * mask[..., None]
+        ), operands
     return (lambda kernels, *x: kernels.attention(*x, **options)), operands
 
 
@@ -48,6 +52,10 @@ def random_case(seed):
         (2, 1, 1, 2, 2, 1, "causal"),
         (3, 5, 263, 3, 3, 7, "mask"),
         (2, 341, 341, 4, 2, 18, "causal mask rotary dropout joined"),
+        pytest.param(
+            (2, 341, 341, 2, 1, 6, "causal mask rotary dropout skip"), marks=pytest.mark.slow
+        ),
+        pytest.param((9, 90, 90, 2, 2, 5, "mask joined skip"), marks=pytest.mark.slow),
         *(pytest.param(random_case(seed), marks=pytest.mark.slow) for seed in range(12)),
     ],
     ids=str,

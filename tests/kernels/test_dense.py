@@ -66,3 +66,16 @@ def test_denormals_are_flushed_on_every_thread(forced):
     tiny = np.full((2000, 64), 1e-21, np.float32)
     y = forced(lambda kernels, *x: kernels.dense(*x, None), "native")(tiny, tiny[:64])
     assert not np.asarray(y).view(np.int32).any()
+
+
+@pytest.mark.parametrize("transposed", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_rows_that_are_not_needed_are_skipped(agree, forced, normal, transposed):
+    mask = normal(7, 601) > -0.5
+    operands = normal(7, 601, 9), normal(9, 9), normal(9), *normal(2, 7, 601, 9)
+
+    def call(kernels, x, weight, bias, residual, gate):
+        after = {"residual": residual, "activation": "gelu", "gate": gate}
+        return kernels.skipping(mask).dense(x, weight, bias, transposed=transposed, **after)
+
+    agree(lambda *given: call(*given) * mask[..., None], operands, ["native"])
+    assert not forced(call, "native")(*operands)[~mask].any()

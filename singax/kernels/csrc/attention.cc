@@ -133,7 +133,7 @@ class Forward {
 
   // Attends with a block of one head's queries. `saved` is null, or has two floats for each query.
   void attend(Int head, Int first, Rows y, float* saved) {
-    const Int count = std::min(kQueries, a.length - first);
+    const Int count = std::min(kQueries, a.queries(example) - first);
     Softmax softmax[kQueries];
     a.stage_queries(a.in.queries(example, head), example, first, count, queries);
     for (Int i = 0; i < count; ++i) a.copy(start, sums + i * a.pitch);
@@ -143,10 +143,11 @@ class Forward {
     for (Int i = 0, query = first; i < count; ++i, ++query) {
       const bool sees = a.seen(example, query);
       const float share = sees ? 1 / sum_of_lanes(softmax[i].total) : 0;
+      float* const to = y[a.query_position(example, query)];
       if (sees)
-        a.copy(sums + i * a.pitch, y[query], share * a.boost);
+        a.copy(sums + i * a.pitch, to, share * a.boost);
       else
-        std::fill_n(y[query], a.size, 0.f);
+        std::fill_n(to, a.size, 0.f);
       if (saved) saved[2 * query] = softmax[i].top, saved[2 * query + 1] = share;
     }
   }
@@ -198,15 +199,16 @@ class Backward {
   // Adds what a block of one head's queries gives to the keys and values, and writes what these
   // keys give to the queries.
   void add_queries(Int head, Int first, Rows y, Rows dy, const float* saved, Rows dq) {
-    const Int count = std::min(kQueries, a.length - first);
+    const Int count = std::min(kQueries, a.queries(example) - first);
     Query own[kQueries];
     a.stage_queries(a.in.queries(example, head), example, first, count, queries);
     for (Int i = 0, query = first; i < count; ++i, ++query) {
-      a.request(y, query + a.kAhead), a.request(dy, query + a.kAhead);
+      const Int t = a.query_position(example, query);
+      a.request(y, t + a.kAhead), a.request(dy, t + a.kAhead);
       Vec dot = {};
       each_vector(a.size, [&](Int j, int lanes) INLINE {
-        const Vec gradient = load(dy[query] + j, lanes);
-        dot += gradient * load(y[query] + j, lanes);
+        const Vec gradient = load(dy[t] + j, lanes);
+        dot += gradient * load(y[t] + j, lanes);
         store(dys + i * a.pitch + j, gradient);
         store(dqueries + i * a.pitch + j, Vec{});
       });
@@ -215,19 +217,19 @@ class Backward {
     }
     each_block(own[count - 1].seen, [&](const Keys& k) { meet(own, count, k); });
     for (Int i = 0; i < count; ++i)
-      a.copy(dqueries + i * a.pitch, dq[first + i], a.scale, a.query_turn(example, first + i), -1);
+      a.copy(dqueries + i * a.pitch, dq[a.query_position(example, first + i)], a.scale,
+             a.query_turn(example, first + i), -1);
   }
 
   void write_keys(Rows dk, Rows dv) const {
     each_block(a.keys(example), [&](const Keys& k) {
       for (Int j = 0; j < k.count; ++j) {
-        const Int t = a.position(example, k.first + j);
+        const Int t = a.key_position(example, k.first + j);
         a.copy(k.dkeys + j * a.pitch, dk[t], 1, a.key_turn(k.first + j), -1);
         a.copy(k.dvalues + j * a.pitch, dv[t]);
       }
     });
-    for (Int t = 0; part == 0 && t < a.in.keys.length; ++t)
-      if (a.masked(example, t)) std::fill_n(dk[t], a.size, 0.f), std::fill_n(dv[t], a.size, 0.f);
+    if (part == 0) a.clear_masked(dk, example), a.clear_masked(dv, example);
   }
 
  private:
@@ -321,8 +323,10 @@ KERNEL(attention) {
     const Int example = task / parts / a.kv_heads, kv_head = task / parts % a.kv_heads;
     Forward forward(a, products, example, kv_head, memory.data(member));
     for (Int item = task % parts; item < a.group * blocks; item += parts) {
-      const Int head = kv_head * a.group + item / blocks;
-      forward.attend(head, item % blocks * kQueries, y(example, head),
+      const Int head = kv_head * a.group + item / blocks, first = item % blocks * kQueries;
+      if (a.skip && first == 0) a.clear_masked(y(example, head), example);
+      if (first >= a.queries(example)) continue;
+      forward.attend(head, first, y(example, head),
                      saved ? saved + 2 * (example * a.heads + head) * a.length : nullptr);
     }
   });
@@ -343,11 +347,13 @@ KERNEL(attention_gradient) {
     const Int part = task / groups, example = task % groups / a.kv_heads, kv_head = task % a.kv_heads;
     const Heads dq = parts > 1 ? Heads{partial.data(part), a.length, width, a.size} : out.queries;
     Backward backward(a, products, example, kv_head, part, parts, memory.data(member));
-    for (Int head = kv_head * a.group; head < (kv_head + 1) * a.group; ++head)
-      for (Int first = 0; first < a.length; first += kQueries)
+    for (Int head = kv_head * a.group; head < (kv_head + 1) * a.group; ++head) {
+      if (a.skip) a.clear_masked(dq(example, head), example);
+      for (Int first = 0; first < a.queries(example); first += kQueries)
         backward.add_queries(head, first, y(example, head), dy(example, head),
                              call.inputs[7].data + 2 * (example * a.heads + head) * a.length,
                              dq(example, head));
+    }
     backward.write_keys(out.keys(example, kv_head), out.values(example, kv_head));
   });
   if (parts == 1) return;

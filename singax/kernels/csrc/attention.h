@@ -1,7 +1,8 @@
 // What attention's two passes share: their operands, and how rows are staged in scratch memory.
 //
 // Masked keys are left out as the keys are staged, and those that remain are numbered from 0. Every
-// query then sees a first part of them, whether padding or a causal mask is the reason.
+// query then sees a first part of them, whether padding or a causal mask is the reason. With `skip`,
+// the queries at those positions are left out likewise, and give zeros.
 #pragma once
 
 #include "block.h"
@@ -48,7 +49,7 @@ class Attention {
   const Projections in;
   const Int size, length;  // Of a head, and of the queries.
   const Int pitch;         // Between staged rows.
-  const bool causal;
+  const bool causal, skip;
   const float scale, boost;  // Of the scores, and of the probabilities that dropout keeps.
 
   explicit Attention(const Call& call)
@@ -61,6 +62,7 @@ class Attention {
         length(in.queries.length),
         pitch(staggered(size)),
         causal(call.integer("causal")),
+        skip(call.integer("skip")),
         scale(1 / __builtin_sqrt(size)),
         boost(1 / (1 - call.real("dropout"))),
         mask_(reinterpret_cast<const bool*>(call.inputs[3].data)),
@@ -76,19 +78,29 @@ class Attention {
       }
   }
 
-  bool masked(Int example, Int t) const { return mask_ && !mask_[example * in.keys.length + t]; }
-
-  // The number of keys that are not masked, and of those that a query sees.
+  // The numbers of keys and queries that are not left out, and where each lies in its sequence.
   Int keys(Int example) const { return count(example, in.keys.length - 1); }
-  Int seen(Int example, Int query) const { return causal ? count(example, query) : keys(example); }
+  Int queries(Int example) const { return skip ? keys(example) : length; }
+  Int key_position(Int example, Int key) const { return positions_[example * in.keys.length + key]; }
+  Int query_position(Int example, Int query) const {
+    return skip ? key_position(example, query) : query;
+  }
 
-  // Where the key of this number lies in its sequence.
-  Int position(Int example, Int key) const { return positions_[example * in.keys.length + key]; }
+  // The number of keys that a query sees.
+  Int seen(Int example, Int query) const {
+    return causal ? count(example, query_position(example, query)) : keys(example);
+  }
 
   // The cosines and sines that turn a key or a query, or null.
   const float* key_turn(Int key) const { return rotation_ ? rotation_ + key * size : nullptr; }
   const float* query_turn(Int example, Int query) const {
-    return rotation_ ? key_turn(std::max<Int>(count(example, query) - 1, 0)) : nullptr;
+    if (!rotation_) return nullptr;
+    return key_turn(std::max<Int>(count(example, query_position(example, query)) - 1, 0));
+  }
+
+  void clear_masked(Rows rows, Int example) const {
+    for (Int t = 0; mask_ && t < in.keys.length; ++t)
+      if (!mask_[example * in.keys.length + t]) std::fill_n(rows[t], size, 0.f);
   }
 
   // to = factor * from, turned forwards or, with a `direction` of -1, backwards.
@@ -115,7 +127,7 @@ class Attention {
   // Stages `count` keys or values from number `first` on, and zeros up to a whole vector of them.
   void stage_keys(Rows from, Int example, Int first, Int count, bool turned, float* to) const {
     for (Int j = 0; j < count; ++j) {
-      const Int t = position(example, first + j);
+      const Int t = key_position(example, first + j);
       request(from, t + kAhead);
       copy(from[t], to + j * pitch, 1, turned ? key_turn(first + j) : nullptr);
     }
@@ -125,8 +137,9 @@ class Attention {
   // Stages `count` queries, with the scores' scale.
   void stage_queries(Rows from, Int example, Int first, Int count, float* to) const {
     for (Int i = first; i < first + count; ++i, to += pitch) {
-      request(from, i + kAhead);
-      copy(from[i], to, scale, query_turn(example, i));
+      const Int t = query_position(example, i);
+      request(from, t + kAhead);
+      copy(from[t], to, scale, query_turn(example, i));
     }
   }
 
@@ -144,7 +157,8 @@ class Attention {
   };
 
   Dropout dropout(Int example, Int query, Int head) const {
-    return seeds_ ? Dropout{seeds_[(example * length + query) * heads + head], threshold_} : Dropout{};
+    if (!seeds_) return {};
+    return {seeds_[(example * length + query_position(example, query)) * heads + head], threshold_};
   }
 
   static constexpr Int kAhead = 8;

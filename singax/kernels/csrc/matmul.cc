@@ -69,9 +69,27 @@ void multiply_parts(Team& team, const Product& p, Int parts, Int c_part) {
   });
 }
 
+// The rows of an array, without those where `needed`, a bool for each or null, is false.
+Index rows_of(const Array& array, const float* needed, std::vector<Int>& table) {
+  if (!needed) return Index::flat(array.rows(), array.channels());
+  for (Int row = 0, rows = array.rows(); row < rows; ++row)
+    if (reinterpret_cast<const bool*>(needed)[row]) table.push_back(row * array.channels());
+  return {{}, {}, {Int(table.size()), 0}, table.data()};
+}
+
+void clear_other_rows(Team& team, const Array& array, const float* needed) {
+  if (!needed || !array.data) return;
+  team.split(array.rows(), array.channels(), [&](Int begin, Int end) {
+    for (Int row = begin; row < end; ++row)
+      if (!reinterpret_cast<const bool*>(needed)[row])
+        std::fill_n(array.data + row * array.channels(), array.channels(), 0.f);
+  });
+}
+
 }  // namespace
 
 void Index::offsets(Int first, Int count, Int* to) const {
+  if (table) return void(std::copy_n(table + first, count, to));
   for (const Int end = first + count; first < end;) {
     const Int line = first / inner.size, at = first % inner.size;
     const Int base = line / middle.size * outer.step + line % middle.size * middle.step;
@@ -104,17 +122,26 @@ void multiply(Team& team, const Product& p) {
     });
 }
 
-// (a, b, bias, residual, gate) -> (epilogue(a b), the activation's input if it is wanted)
+// (a, b, bias, residual, gate[, needed]) -> (epilogue(a b), the activation's input if it is wanted)
 //
 // Leading axes count as rows. Either factor may be transposed, and b may come from `pack_matrix`.
+// The rows of a that are not `needed` give zeros, or if a is transposed are left out of the sums.
 KERNEL(matmul) {
   const Array &a = call.inputs[0], &b = call.inputs[1], &c = call.outputs[0];
-  Index a_rows = Index::flat(a.rows(), a.channels()), a_columns = Index::flat(a.channels(), 1);
-  Index b_rows = Index::flat(b.rows(), b.channels()), b_columns = Index::flat(b.channels(), 1);
-  if (call.integer("transpose_a")) std::swap(a_rows, a_columns);
+  const float* const needed = call.inputs.size() > 5 ? call.inputs[5].data : nullptr;
+  const bool transposed = call.integer("transpose_a");
+  std::vector<Int> tables[3];
+  Index a_rows = rows_of(a, needed, tables[0]), a_columns = Index::flat(a.channels(), 1);
+  Index b_rows = rows_of(b, transposed ? needed : nullptr, tables[1]);
+  Index b_columns = Index::flat(b.channels(), 1);
+  const Index c_rows = rows_of(c, transposed ? nullptr : needed, tables[2]);
+  if (transposed)
+    std::swap(a_rows, a_columns);
+  else
+    for (const Array& result : call.outputs) clear_other_rows(call.team, result, needed);
   if (call.integer("transpose_b")) std::swap(b_rows, b_columns);
   multiply(call.team, {a.data, a_rows, a_columns, b.data, b_rows, b_columns.inner.step, c.data,
-                       Index::flat(c.rows(), c.channels()), c.channels(),
+                       c_rows, c.channels(),
                        {call.inputs[2].data, call.inputs[3].data, activation_of(call),
                         call.outputs[1].data, call.inputs[4].data},
                        false, call.integer("packed") != 0});

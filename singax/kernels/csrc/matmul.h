@@ -11,6 +11,7 @@ struct Index {
     Int size = 1, step = 0;
   };
   Axis outer, middle, inner;
+  const Int* table = nullptr;  // If given, it lists the offsets, and the steps go unused.
 
   static Index flat(Int size, Int step) { return {{}, {}, {size, step}}; }
   Int size() const { return outer.size * middle.size * inner.size; }

@@ -33,8 +33,9 @@ def operation(
     kv_heads: int,
     causal: bool,
     dropout: float,
+    skip: bool,
 ) -> Operation:
-    """Describe a call of `Kernels.attention`."""
+    """Describe a call of `Kernels.attention`. With ``skip``, masked queries need no result."""
     if (key is None) != (value is None) or (dropout > 0) != (seeds is not None):
         raise TypeError("attention takes key together with value, and dropout together with seeds")
     options = {"heads": heads, "kv_heads": kv_heads, "causal": causal, "dropout": float(dropout)}
@@ -56,7 +57,7 @@ def operation(
             # With few heads in the batch, each task has a gradient of the queries to itself.
             copies = math.ceil(_TASKS / (shape[0] * kv_heads))
             workspace = 4 * copies * shape[0] * length * heads * size if copies > 1 else 0
-            yield Candidate("flash", _flash(library, size, options), 0, workspace)
+            yield Candidate("flash", _flash(library, size, options | {"skip": skip}), 0, workspace)
 
     def anywhere(shape: Shape) -> Iterator[Candidate]:
         if fits and length > _QUERIES_IN_BLOCK and shape[0] * scores >= _MANY_SCORES:

@@ -26,8 +26,9 @@ def operation(
     activation: Activation | None,
     gate: Array | None,
     transposed: bool,
+    needed: Array | None,
 ) -> Operation:
-    """Describe a call of `Kernels.dense`."""
+    """Describe a call of `Kernels.dense`. Rows where ``needed`` is false may be left out."""
     y = (*x.shape[:-1], weight.shape[0 if transposed else -1])
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
@@ -36,13 +37,17 @@ def operation(
             cost = prod(shape) * library.vectors(y[-1]) / 2
             yield Candidate("native", _native(library, activation, transposed), cost)
 
-    # Stored runs know a product without these three by a key that leaves them out.
+    # Stored runs know a product without these four by a key that leaves them out.
+    rest: tuple[Array | None, ...]
     rest = () if residual is None and gate is None else (residual, gate)
+    rest = rest if needed is None else (residual, gate, needed)
     specs = BY_BATCH, REPLICATED, REPLICATED, *(BY_BATCH for _ in rest)
     plain = partial(reference, activation=activation)
     if transposed:
         plain = partial(plain, transposed=True)
-    return Operation("dense", plain, (x, weight, bias, *rest), candidates, specs)
+    return Operation(
+        "dense", plain, (x, weight, bias, *rest), candidates, specs, integers=(needed,)
+    )
 
 
 def reference(
@@ -51,6 +56,7 @@ def reference(
     bias: Array | None,
     residual: Array | None = None,
     gate: Array | None = None,
+    needed: Array | None = None,
     *,
     activation: Activation | None,
     transposed: bool = False,
@@ -63,21 +69,21 @@ def reference(
 
 def _native(library: Library, activation: Activation | None, transposed: bool) -> Any:
     def forward(x: Array, weight: Array, bias: Array | None, *rest: Any, saving: bool) -> Any:
-        residual, gate = rest or (None, None)
+        residual, gate, needed = (*rest, None, None, None)[:3]
         shape = (*x.shape[:-1], weight.shape[0 if transposed else 1])
         results = [shape, shape if saving and epilogue.needs_input(activation, gate) else None]
-        y, z = _project(library, [x, weight, bias, residual, gate], results, activation, transposed)
+        operands = [x, weight, bias, residual, gate, needed]
+        y, z = _project(library, operands, results, activation, transposed)
         # Of the residual, the backward pass needs to know only whether there was one.
         added = None if residual is None else ()
-        return y, (x, weight, bias, epilogue.saved(activation, y, z, gate), added, gate)
+        return y, (x, weight, bias, epilogue.saved(activation, y, z, gate), added, gate, needed)
 
     def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
-        x, weight, bias, z, added, gate = saved
+        x, weight, bias, z, added, gate, needed = saved
         dz, dbias, dgate = epilogue.gradient(library, dy, bias, activation, z, gate)
-        if transposed:
-            dx, dweight = affine(library, dz, weight, None), weight_gradient(library, dz, x)
-        else:
-            dx, dweight = input_gradient(library, dz, weight), weight_gradient(library, x, dz)
+        operands = [dz, weight, None, None, None, needed]
+        dx = _matmul(library, operands, [x.shape, None], transpose_b=not transposed)[0]
+        dweight = weight_gradient(library, *((dz, x) if transposed else (x, dz)), needed)
         return dx, dweight, dbias, None if added is None else dz, dgate
 
     return differentiable(forward, backward)
@@ -106,10 +112,10 @@ def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
     return _matmul(library, [dy, weight, None, None, None], [shape, None], transpose_b=True)[0]
 
 
-def weight_gradient(library: Library, x: Array, dy: Array) -> Array:
+def weight_gradient(library: Library, x: Array, dy: Array, needed: Array | None = None) -> Array:
     """The gradient of a dense layer's weight: ``x.T @ dy``, with leading axes flattened to rows."""
     shape = (x.shape[-1], dy.shape[-1])
-    return _matmul(library, [x, dy, None, None, None], [shape, None], transpose_a=True)[0]
+    return _matmul(library, [x, dy, None, None, None, needed], [shape, None], transpose_a=True)[0]
 
 
 def _project(
