@@ -13,6 +13,7 @@ from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
 from singax.compiler.fusion.rewrite import rewrite_pairs
 from singax.compiler.padding import skip_padding
+from singax.compiler.slicing import slice_early
 from singax.graph import Graph, Node
 from singax.graph.node import producer
 from singax.layers import Dropout, MaxPool, Relu
@@ -27,7 +28,8 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     graph = remove_dead_layers(graph)
     if phase != "train":
         graph = remove_dropout(graph)
-    unfused, graph = graph, join_projections(graph)
+    unfused = slice_early(graph)
+    graph = join_projections(unfused)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     graph = fold_transpose(graph)
     if native:

@@ -1,0 +1,87 @@
+"""Moving a slice of a sequence's first positions above the layers that would compute all of them.
+
+A transformer that is read only at its class token then runs its last block for that token alone.
+"""
+
+from dataclasses import replace
+
+import jax
+
+from singax import layers
+from singax.graph import Graph, Node
+from singax.graph.node import producer
+from singax.layers import Attention, Dropout, Identity, Slice
+
+_BY_POSITION = (
+    *(layers.Dense, layers.Add, layers.Eltwise, layers.LayerNorm, layers.RmsNorm, Dropout),
+    *(layers.Relu, layers.Gelu, layers.Silu, layers.Sigmoid, layers.Tanh),
+)
+
+
+def slice_early(graph: Graph) -> Graph:
+    """Move each slice ``x[:, :stop]`` that follows attention as far up as it can go."""
+    for name in [node.name for node in graph if _takes_first_positions(node)]:
+        graph = _moved(graph, graph.by_name[name])
+    return graph
+
+
+def _takes_first_positions(node: Node) -> bool:
+    layer = node.layer
+    return (
+        type(layer) is Slice
+        and (layer.axis, layer.start, layer.step) == (1, 0, 1)
+        and (layer.stop or 0) > 0
+    )
+
+
+def _moved(graph: Graph, cut: Node) -> Graph:
+    narrowed = _read_only_through(graph, cut)
+    sources = {producer(name) for node in narrowed.values() for name in node.inputs}
+    # Attention shows that axis 1 is time, and not the features of the other layers.
+    if not any(
+        type(n.layer) is Attention for n in graph if n.name in sources or n.name in narrowed
+    ):
+        return graph
+    nodes: dict[str, Node] = {}
+
+    def sliced(name: str, reader: Node) -> str:
+        if name in narrowed:
+            return name
+        new = f"{name.replace(':', '^')}^{cut.name}"
+        nodes.setdefault(
+            new, replace(cut, name=new, inputs=(name,), remat=reader.remat, aliases=())
+        )
+        return new
+
+    for node in graph:
+        if node is cut:
+            node = replace(cut, layer=Identity())
+        elif node.name in narrowed and type(node.layer) is Attention:
+            node = replace(node, inputs=(sliced(node.inputs[0], node), node.inputs[-1]))
+        elif node.name in narrowed:
+            node = replace(node, inputs=tuple(sliced(name, node) for name in node.inputs))
+        nodes[node.name] = node
+    return replace(graph, nodes=tuple(nodes.values()))
+
+
+def _read_only_through(graph: Graph, cut: Node) -> dict[str, Node]:
+    """The layers of which only the positions that ``cut`` takes are needed."""
+    narrowed: dict[str, Node] = {}
+    reads = list(cut.inputs)
+    for node in reversed(graph.nodes):
+        alike = (node.stage, node.partition) == (cut.stage, cut.partition)
+        if alike and reads.count(node.name) == graph.uses[node.name] and _narrows(node):
+            narrowed[node.name] = node
+            # Attention still needs every position of its last input, for the keys.
+            reads += node.inputs[:-1] if type(node.layer) is Attention else node.inputs
+    return narrowed
+
+
+def _narrows(node: Node) -> bool:
+    """Whether a layer's first positions follow from those of its inputs, its keys aside."""
+    layer = node.layer
+    # Under this setting, which is JAX's default, fewer random numbers are the first ones of more.
+    same_masks = jax.config.values.get("jax_threefry_partitionable", True)
+    if type(layer) is Attention:
+        return not (layer.causal or layer.rotary) and (same_masks or not layer.dropout)
+    return type(layer) in _BY_POSITION and (same_masks or type(layer) is not Dropout)

@@ -1,0 +1,75 @@
+import jax
+import numpy as np
+import pytest
+from small_jobs import assert_close
+
+from singax import Graph, Net, Node
+from singax.kernels import Kernels
+from singax.layers import Add, Attention, Dense, Dropout, Flatten, LayerNorm, Mask, Slice, Softmax
+from singax.layers.layer import Spec
+
+FIELDS = {"x": Spec((3, 7, 4), "float32"), "length": Spec((3,), "int32")}
+
+
+def net_of(mode="auto", **changed):
+    nodes = [
+        Node("masked", Mask(), ("x", "length")),
+        Node("self", Attention(heads=2, dropout=0.3)),
+        Node("drop", Dropout()),
+        Node("sum", Add(), ("drop", "masked")),
+        Node("norm", LayerNorm()),
+        Node("up", Dense(units=5)),
+        Node("first", Slice(axis=1, stop=2)),
+        Node("out", Flatten()),
+    ]
+    nodes = [Node(n.name, changed.get(n.name, n.layer), n.inputs) for n in nodes]
+    return Net(Graph(nodes), FIELDS, Kernels(mode))
+
+
+def cut_from(net, *outputs):
+    """The edges that the optimized graph slices."""
+    graph = net.optimized_graph("train", ["out", *outputs])
+    return [node.inputs[0] for node in graph if type(node.layer) is Slice]
+
+
+@pytest.mark.parametrize(
+    ("changed", "outputs", "edges"),
+    [
+        ({}, [], ["masked"]),
+        ({"self": Attention(rotary=True)}, [], ["self", "masked"]),
+        ({}, ["self"], ["self", "masked"]),
+        ({}, ["norm"], ["up"]),
+        ({"norm": Softmax(axis=1)}, [], ["up"]),
+        ({"first": Slice(axis=1, start=1, stop=2)}, [], ["up"]),
+        ({"first": Slice(axis=2, stop=2)}, [], ["up"]),
+    ],
+)
+def test_a_slice_moves_up_while_no_other_position_is_needed(changed, outputs, edges):
+    assert cut_from(net_of(**changed), *outputs) == edges
+
+
+def test_a_slice_of_features_stays():
+    nodes = [
+        Node("flat", Flatten()),
+        Node("up", Dense(units=5)),
+        Node("out", Slice(axis=1, stop=2)),
+    ]
+    assert cut_from(Net(Graph(nodes), FIELDS)) == ["up"]
+
+
+@pytest.mark.slow
+def test_slicing_early_keeps_outputs_gradients_and_dropout_masks():
+    rng, plain = np.random.default_rng(0), net_of("reference")
+    given = {k: rng.normal(0, 0.5, p.shape).astype("f") for k, p in plain.parameters.items()}
+    given["x"] = rng.normal(size=(3, 7, 4)).astype("f")
+
+    def behaviour(net):
+        def score(given):
+            batch = {"x": given["x"], "length": np.int32([7, 1, 0])}
+            outputs, _ = net.apply(given, {}, batch, phase="train", key=jax.random.key(0))
+            return jax.numpy.sin(outputs["out"]).sum(), outputs
+
+        gradients, outputs = jax.jit(jax.grad(score, has_aux=True))(given)
+        return gradients | outputs
+
+    assert_close(behaviour(net_of()), behaviour(plain), 1e-4)
