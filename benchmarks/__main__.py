@@ -1,11 +1,12 @@
-"""Time singax beside hand-written Flax, PyTorch and ONNX Runtime, and print Markdown tables."""
+"""Time singax beside PyTorch, ONNX Runtime and Flax, and print Markdown tables."""
 
 import argparse
 import json
 import os
 import platform
 import sys
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict
 from importlib import metadata
@@ -15,19 +16,23 @@ from benchmarks.plan import Plan
 from benchmarks.sections import SECTIONS
 from benchmarks.tables import Table
 from benchmarks.workers import Pool
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import GROUPS, WORKLOADS, Workload, chosen
 from singax.base.errors import InputError
+from singax.base.files import cache_folder
 
 _PACKAGES = ("singax", "jax", "flax", "torch", "onnxruntime", "onnxruntime-gpu")
 
 
 def main() -> None:
-    options = vars(_parser().parse_args())
+    parser = _parser()
+    options = vars(parser.parse_args())
     names, as_json = options.pop("sections"), options.pop("json")
+    nets = _nets(parser, options["nets"] or ())
     markdown, tables = sys.stderr if as_json else sys.stdout, {}
-    with closing(Pool()) as pool:
+    os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(cache_folder() / "benchmark" / "inductor"))
+    with tempfile.TemporaryDirectory() as scratch, closing(Pool()) as pool:
         options["device"], machine = _machine(pool, options["device"])
-        plan = Plan(**options, pool=pool)
+        plan = Plan(**options | {"nets": nets}, pool=pool, scratch=Path(scratch))
         print(f"{machine}; {plan.rounds} rounds.\n", file=markdown, flush=True)
         for name in names:
             table = _measured(name, plan)
@@ -36,6 +41,13 @@ def main() -> None:
                 print(table.markdown(), file=markdown, flush=True)
     if as_json:
         print(json.dumps({"machine": machine, "options": options, "sections": tables}))
+
+
+def _nets(parser: argparse.ArgumentParser, words: Sequence[str]) -> list[Workload]:
+    try:
+        return list({net.name: net for word in words for net in chosen(word)}.values())
+    except ValueError as error:
+        parser.error(f"argument --nets: {error}")
 
 
 def _measured(section: str, plan: Plan) -> Table:
@@ -50,7 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     add = parser.add_argument
     add("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="by default, all")
-    add("--nets", nargs="+", choices=WORKLOADS, help="by default, each section's usual ones")
+    nets = f"nets ({', '.join(WORKLOADS)}), groups ({', '.join(GROUPS)}) or job files"
+    add("--nets", nargs="+", help=f"{nets}; by default, each section's usual ones")
     add("--rounds", type=_positive(int), default=7, help="turns of each contender (%(default)s)")
     add("--seconds", type=_positive(float), default=0.3, help="length of a turn (%(default)s)")
     add("--batch", type=_positive(int), help="in place of each net's usual training batch")

@@ -2,11 +2,13 @@
 
 import statistics
 from contextlib import closing
+from dataclasses import replace
 
 from benchmarks.plan import Plan
+from benchmarks.speed import torch_training
 from benchmarks.tables import Row, Spread, Table
 from benchmarks.workers import Contender, Pool
-from benchmarks.workloads import Workload
+from benchmarks.workloads import GREY_IMAGES, JOBS, SGD, Workload
 
 _MEMORY_STEPS = 100
 _MEMORY_TURNS = 10
@@ -14,16 +16,13 @@ _MEMORY_TURNS = 10
 
 def eager(plan: Plan) -> Table:
     """Time the training step of an eager model, against PyTorch and the equivalent job file."""
-    workload = Workload("mnist_cnn", plan.batch or 100, (28, 28, 1), 10)
-    peers = {
-        f"PyTorch eager, {layout}": Contender(
-            "torch", "training", workload, {"channels_last": last, "compiled": False}
-        )
-        for layout, last in [("default layout", False), ("channels_last", True)]
-    }
+    workload = plan.sized(Workload("mnist_cnn", JOBS / "mnist_cnn.yaml", SGD | GREY_IMAGES))
+    net = plan.describe(workload)
+    settings = torch_training(workload, net, compile=False)
+    peers = {f"PyTorch {name}": contender for name, contender in settings.items()}
     ours = {
-        "singax eager": Contender("eager", "training", workload),
-        "singax traced": Contender("eager", "traced", workload),
+        "singax eager": Contender("eager", "training", workload, {"net": net}),
+        "singax traced": Contender("eager", "traced", workload, {"net": net}),
         "singax job file": Contender("singax", "training", workload),
     }
     times = plan.measure(ours | peers)
@@ -38,14 +37,14 @@ def eager(plan: Plan) -> Table:
         }
         for name, seconds in times.items()
     ]
-    return Table("Training step of an eager model", rows, [_memory(plan, workload)])
+    return Table("Training step of an eager model", rows, [_memory(plan, ours["singax eager"])])
 
 
-def _memory(plan: Plan, workload: Workload) -> str:
+def _memory(plan: Plan, contender: Contender) -> str:
     """A note with the peak memory over repeated eager steps, which would show a leak."""
     peaks = []
     with closing(Pool()) as fresh:
-        contender = Contender("eager", "training", workload, steps=_MEMORY_STEPS)
+        contender = replace(contender, steps=_MEMORY_STEPS)
         (worker,) = fresh.start({"eager": contender}, plan.device).values()
         for _ in range(_MEMORY_TURNS):
             worker.turn(plan.seconds)

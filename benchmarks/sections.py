@@ -1,6 +1,5 @@
 """The benchmark's sections: each function runs one kind of measurement and returns a table."""
 
-import itertools
 import json
 import math
 import os
@@ -16,87 +15,22 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.eager import eager
-from benchmarks.plan import Plan, Times
-from benchmarks.tables import Row, Spread, Table, geometric_means, one_line
-from benchmarks.workers import Contender, Pool, Worker, alternate, fastest
-from benchmarks.workloads import ACCELERATOR_ONLY, OTHERS, REFERENCE, Workload
+from benchmarks.memory import attention, memory
+from benchmarks.plan import Plan
+from benchmarks.speed import inference, training
+from benchmarks.tables import Row, Spread, Table, compared
+from benchmarks.workers import Contender, Pool
+from benchmarks.workloads import CLASSIC, Workload
 from singax.base.errors import InputError
 from singax.base.files import cache_folder
 
-_MEMORY_STEPS = 10
 _AUGMENTATION = [{"type": "random_crop", "padding": 2}, {"type": "mirror"}]
-
-
-def training(plan: Plan) -> Table:
-    """Time each net's training step in singax, PyTorch's fastest setting and Flax."""
-    usual = REFERENCE + OTHERS + (ACCELERATOR_ONLY if plan.device != "cpu" else ())
-    rows, speeds, peaks = [], [], []
-    for workload in plan.workloads(usual):
-        contenders = {
-            "singax": Contender("singax", "training", workload),
-            **_torch_training(workload, compile=plan.compile),
-            "Flax": Contender("flax", "training", workload),
-        }
-        workers = plan.start(contenders)
-        setting = _keep_best_torch(workers, plan)
-        times = alternate(workers, plan.rounds, plan.seconds)
-        peaks += [workers[k].call("peak", plan.device) for k in workers if k != "Flax"]
-        flops = workers["singax"].call("flops", workload)
-        speeds.append(flops / statistics.median(times["singax"]))
-        rows.append({"net": workload.name, **_compared(times), **setting})
-        print(f"    {one_line(rows[-1])}", file=sys.stderr)
-    for row, speed in zip(rows, speeds, strict=True):
-        row |= {"singax GFLOP/s": speed / 1e9, "% of peak": 100 * speed / max(peaks)}
-    for label, names in [("reference nets", REFERENCE), ("other nets", OTHERS)]:
-        if len(group := [row for row in rows if row["net"] in names]) == len(names):
-            rows.append(geometric_means(f"geometric mean, {label}", group))
-    note = f"The peak, the run's best float32 matrix product, is {max(peaks) / 1e9:,.0f} GFLOP/s."
-    return Table("Training step", rows, [note])
-
-
-def inference(plan: Plan) -> Table:
-    """Time the forward pass at batch sizes 1 and 64 in singax, PyTorch and ONNX Runtime."""
-    rows: list[Row] = []
-    for usual, batch in ((w, batch) for w in plan.workloads(REFERENCE) for batch in (1, 64)):
-        workload = replace(usual, batch=batch)
-        contenders = {"singax": Contender("singax", "inference", workload)}
-        for name, last in _layouts(workload).items():
-            options = {"channels_last": last}
-            contenders[f"PyTorch {name}"] = Contender("torch", "inference", workload, options)
-        contenders["ONNX Runtime"] = Contender("onnxruntime", "inference", workload)
-        workers = plan.start(contenders)
-        _keep_best_torch(workers, plan)
-        times = alternate(workers, plan.rounds, plan.seconds / 3)
-        rows.append({"net": workload.name, "batch": batch, **_compared(times)})
-    return Table("Inference", rows)
-
-
-def memory(plan: Plan) -> Table:
-    """Measure the peak resident memory of training in singax and in PyTorch."""
-    rows = []
-    for workload in plan.workloads(REFERENCE):
-        contenders = {
-            "steps": Contender("singax", "training", workload),
-            "train": Contender("singax", "trainer", workload),
-            **_torch_training(workload, compile=False),
-        }
-        contenders = {k: replace(v, steps=_MEMORY_STEPS) for k, v in contenders.items()}
-        plan.start({"steps": contenders["steps"]})  # fills the compilation cache
-        with closing(Pool()) as fresh:
-            workers = fresh.start(contenders, plan.device)
-            alternate(workers, 1, plan.seconds)
-            ours, whole, *theirs = (worker.peak_memory() / 2**20 for worker in workers.values())
-        row: Row = {"net": workload.name, "singax MiB": ours}
-        if theirs:
-            row |= {"PyTorch MiB": min(theirs), "PyTorch / singax": min(theirs) / ours}
-        rows.append(row | {"singax train, with a checkpoint, MiB": whole})
-    return Table("Peak resident memory of a training process", rows)
 
 
 def scaling(plan: Plan) -> Table:
     """Time singax's training step at the usual batch size and at ten times that."""
     rows: list[Row] = []
-    for workload in plan.workloads(REFERENCE):
+    for workload in plan.workloads(CLASSIC):
         batches = {"usual batch": workload.batch, "10 x batch": 10 * workload.batch}
         times = plan.measure(
             {
@@ -104,7 +38,7 @@ def scaling(plan: Plan) -> Table:
                 for name, batch in batches.items()
             }
         )
-        rows.append({"net": workload.name, "batch": workload.batch, **_compared(times)})
+        rows.append({"net": workload.name, "batch": workload.batch, **compared(times)})
     return Table("Training step at ten times the batch", rows)
 
 
@@ -113,7 +47,7 @@ def devices(plan: Plan) -> Table:
     rows: list[Row] = []
     present = plan.pool.worker("singax").call("device_count")
     counts = [2**power for power in range(present.bit_length())]
-    for usual in plan.workloads(("lenet", "resnet20")):
+    for usual in plan.workloads(_classic("lenet", "resnet20")):
         workload = replace(usual, batch=usual.batch * counts[-1])
         meshes = {
             str(count): Contender("singax", "training", workload, {"cluster.mesh": {"data": count}})
@@ -143,7 +77,7 @@ def devices(plan: Plan) -> Table:
 def epoch(plan: Plan) -> Table:
     """Compare the time of a step in a real epoch of ``singax train`` with a bare step's."""
     rows: list[Row] = []
-    for workload in plan.workloads(("mlp", "lenet"), only=True):
+    for workload in plan.workloads(_classic("mlp", "lenet"), only=True):
         for label, transforms in [("none", []), ("crop, mirror", _AUGMENTATION)]:
             source = {"type": "fashion_mnist", "split": "train"}
             changes = {"data": {"train": source, "transforms": transforms}}
@@ -153,15 +87,15 @@ def epoch(plan: Plan) -> Table:
                 "train": Contender("singax", "trainer", workload, changes, steps),
             }
             longer = replace(plan, rounds=min(plan.rounds, 3), seconds=3 * plan.seconds)
-            compared = _compared(longer.measure(contenders))
-            rows.append({"net": workload.name, "augmentation": label, **compared})
+            times = longer.measure(contenders)
+            rows.append({"net": workload.name, "augmentation": label, **compared(times)})
     return Table("A step in a whole epoch of `train` on Fashion-MNIST, and in `bench`", rows)
 
 
 def startup(plan: Plan) -> Table:
     """Time ``singax train`` from its start to its first step, with a warm compilation cache."""
     rows: list[Row] = []
-    for workload in plan.workloads(("lenet",), only=True):
+    for workload in plan.workloads(_classic("lenet"), only=True):
         _seconds_to_first_step(workload)  # fills the compilation cache
         seconds = [_seconds_to_first_step(workload) for _ in range(plan.rounds)]
         rows.append({"net": workload.name, "seconds": Spread.of(seconds)})
@@ -171,12 +105,12 @@ def startup(plan: Plan) -> Table:
 def compilerless(plan: Plan) -> Table:
     """Time the training step without the native kernels, against Flax."""
     rows: list[Row] = []
-    for workload in plan.workloads(("lenet",)):
+    for workload in plan.workloads(_classic("lenet")):
         contenders = {
             "singax": Contender("singax", "training_without_native_kernels", workload),
-            "Flax": Contender("flax", "training", workload),
+            "Flax": Contender("flax", "training", workload, {"net": plan.describe(workload)}),
         }
-        rows.append({"net": workload.name, **_compared(plan.measure(contenders))})
+        rows.append({"net": workload.name, **compared(plan.measure(contenders))})
     return Table("Training step without the native kernels", rows)
 
 
@@ -184,6 +118,7 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "training": training,
     "inference": inference,
     "memory": memory,
+    "attention": attention,
     "scaling": scaling,
     "devices": devices,
     "epoch": epoch,
@@ -193,39 +128,8 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
 }
 
 
-def _layouts(workload: Workload) -> dict[str, bool]:
-    return {"default": False} | ({"channels_last": True} if workload.convolutional else {})
-
-
-def _torch_training(workload: Workload, *, compile: bool) -> dict[str, Contender]:
-    modes = {"eager": False} | ({"compiled": True} if compile else {})
-    return {
-        f"PyTorch {mode}, {layout}": Contender(
-            "torch", "training", workload, {"channels_last": last, "compiled": compiled}
-        )
-        for (mode, compiled), (layout, last) in itertools.product(
-            modes.items(), _layouts(workload).items()
-        )
-    }
-
-
-def _keep_best_torch(workers: dict[str, Worker], plan: Plan) -> Row:
-    """Keep only the fastest of the PyTorch workers, and return a table cell naming its setting."""
-    settings = {name: workers.pop(name) for name in list(workers) if name.startswith("PyTorch ")}
-    if not settings:
-        return {}
-    best = fastest(settings, plan.seconds / 3)
-    workers["PyTorch"] = settings[best]
-    return {"PyTorch's best setting": best.removeprefix("PyTorch ")}
-
-
-def _compared(times: Times) -> Row:
-    """A table row of the median step times, and of each contender's ratio to the first."""
-    first, *others = times
-    others.sort(reverse=True)
-    medians = {f"{name} ms": 1e3 * statistics.median(times[name]) for name in [first, *others]}
-    ratios = {f"{name} / {first}": Spread.of_ratios(times[name], times[first]) for name in others}
-    return {**medians, **ratios}
+def _classic(*names: str) -> dict[str, Workload]:
+    return {name: CLASSIC[name] for name in names}
 
 
 def _seconds_to_first_step(workload: Workload) -> float:
@@ -247,7 +151,7 @@ def _seconds_to_first_step(workload: Workload) -> float:
 def _launched(workload: Workload, processes: int, steps: int, rounds: int) -> list[float]:
     """The seconds per step in each round of ``singax launch``, after one round that compiles."""
     train = {"steps": steps * (rounds + 1), "display_every": steps, "batch_size": workload.batch}
-    changes = {**workload.sections, "train": train, "cluster": {"mesh": {"data": processes}}}
+    changes = {**workload.changes, "train": train, "cluster": {"mesh": {"data": processes}}}
     with tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "singax", "launch", str(workload.job), f"--out={folder}"]
         command += [f"--set={key}={json.dumps(value)}" for key, value in changes.items()]

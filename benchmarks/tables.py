@@ -2,14 +2,17 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 
 @dataclass(frozen=True)
 class Spread:
-    """A measurement's median, minimum and maximum over the rounds."""
+    """A measurement's median, minimum and maximum over the rounds.
+
+    In a row of `geometric_means`, they are the mean, minimum and maximum over the nets.
+    """
 
     median: float
     low: float
@@ -27,6 +30,8 @@ class Spread:
 
 Cell = Spread | float | str
 Row = dict[str, Cell]
+Times = Mapping[str, Sequence[float]]
+"""Each contender's seconds per step, with one value for each round."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +51,22 @@ class Table:
         return "\n\n".join([f"### {self.title}", *table, *self.notes]) + "\n"
 
 
+def compared(times: Times) -> Row:
+    """A table row of the median step times, and of each contender's ratio to the first."""
+    first, *others = times
+    others.sort(key=lambda name: not name.startswith("PyTorch"))
+    medians = {f"{name} ms": 1e3 * statistics.median(times[name]) for name in [first, *others]}
+    ratios = {f"{name} / {first}": Spread.of_ratios(times[name], times[first]) for name in others}
+    return {**medians, **ratios}
+
+
 def geometric_means(label: str, rows: Sequence[Row]) -> Row:
-    """A summary row with the geometric mean of each ratio column that every row has."""
+    """A summary row with the geometric mean and range of each ratio column that every row has."""
     means: Row = {"net": label}
     for heading in rows[0]:
         medians = [cell.median for row in rows if isinstance(cell := row.get(heading), Spread)]
         if len(medians) == len(rows):
-            means[heading] = statistics.geometric_mean(medians)
+            means[heading] = Spread(statistics.geometric_mean(medians), min(medians), max(medians))
     return means
 
 

@@ -5,21 +5,24 @@ import itertools
 import multiprocessing
 import os
 import resource
-import statistics
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.contenders import Run
 from benchmarks.workloads import Workload
 
 # Thread pools spin for a while after their work, on the cores that the next contender needs.
 _PAUSE_SECONDS = 0.05
+_TRIAL_ROUNDS = 3
+_TRIAL_MARGIN = 1.25
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Contender:
 
     ``mode`` names a context manager in ``contenders/with_<framework>.py``, which also receives
     ``options``. ``steps`` fixes the number of steps in a timed turn; by default a turn lasts a set
-    time.
+    time. ``environment`` holds variables that its process must start with.
     """
 
     framework: str
@@ -36,16 +39,19 @@ class Contender:
     workload: Workload
     options: Mapping[str, Any] = field(default_factory=dict)
     steps: int | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
 
 
 class Worker:
     """A subprocess that hosts one framework, and keeps its compiled step between timed turns."""
 
-    def __init__(self, framework: str) -> None:
+    def __init__(self, framework: str, environment: Mapping[str, str]) -> None:
         self._framework = framework
         spawn = multiprocessing.get_context("spawn")
         # What a framework prints must not end up among the tables.
         self._process = ProcessPoolExecutor(1, spawn, initializer=os.dup2, initargs=(2, 1))
+        with mock.patch.dict(os.environ, environment):
+            self._process.submit(int)  # The first task starts the process.
 
     def start(self, contender: Contender, device: str) -> Future[None]:
         """Start building and warming up a contender in the worker, replacing the previous one."""
@@ -59,6 +65,11 @@ class Worker:
     def call(self, function: str, *arguments: Any) -> Any:
         """Call a function of ``contenders/with_<framework>.py`` in the worker process."""
         return self._process.submit(_call, self._framework, function, *arguments).result()
+
+    def peak_flops(self, device: str) -> float:
+        """The FLOP/s of the framework's fastest float32 matrix product."""
+        time.sleep(_PAUSE_SECONDS)
+        return self.call("peak", device)
 
     def peak_memory(self) -> int:
         """The worker process's peak resident memory, in bytes."""
@@ -74,18 +85,28 @@ class Pool:
     """Reusable worker processes, since importing a framework takes longer than timing it."""
 
     def __init__(self) -> None:
-        self._workers: dict[tuple[str, int], Worker] = {}
+        self._workers: dict[tuple[Any, ...], Worker] = {}
+        self._started: list[Contender] = []
 
-    def worker(self, framework: str, index: int = 0) -> Worker:
-        if (framework, index) not in self._workers:
-            self._workers[framework, index] = Worker(framework)
-        return self._workers[framework, index]
+    def worker(
+        self, framework: str, index: int = 0, environment: Mapping[str, str] | None = None
+    ) -> Worker:
+        key = framework, index, *(environment or {}).items()
+        if key not in self._workers:
+            self._workers[key] = Worker(framework, environment or {})
+        return self._workers[key]
+
+    def has_run(self, contender: Contender) -> bool:
+        """Whether the contender has been started before, for turns of any length."""
+        return any(replace(each, steps=contender.steps) == contender for each in self._started)
 
     def start(self, contenders: Mapping[str, Contender], device: str) -> dict[str, Worker]:
         """Warm up a worker for each contender. Another framework that fails to start is skipped."""
+        self._started += contenders.values()
         places = defaultdict[str, Iterator[int]](itertools.count)
         workers = {
-            k: self.worker(c.framework, next(places[c.framework])) for k, c in contenders.items()
+            name: self.worker(each.framework, next(places[each.framework]), each.environment)
+            for name, each in contenders.items()
         }
         starting = {name: workers[name].start(each, device) for name, each in contenders.items()}
         for name, start in starting.items():
@@ -115,10 +136,17 @@ def alternate(workers: Mapping[str, Worker], rounds: int, seconds: float) -> dic
     return times
 
 
-def fastest(workers: Mapping[str, Worker], seconds: float) -> str:
-    """The name of the worker with the lowest median step time in a short trial."""
-    times = alternate(workers, 3, seconds)
-    return min(times, key=lambda name: statistics.median(times[name]))
+def ranked(workers: Mapping[str, Worker], seconds: float) -> list[str]:
+    """The workers' names, fastest first, by their best turn in a short trial.
+
+    One that is far behind takes no more turns.
+    """
+    best, close = dict.fromkeys(workers, float("inf")), list(workers)
+    for _ in range(_TRIAL_ROUNDS):
+        if len(close) > 1:
+            best |= {name: min(best[name], workers[name].turn(seconds)) for name in close}
+            close = [name for name in close if best[name] < _TRIAL_MARGIN * min(best.values())]
+    return sorted(best, key=best.__getitem__)
 
 
 @dataclass
@@ -165,5 +193,7 @@ def _turn(seconds: float) -> float:
 
 
 def _peak_memory() -> int:
+    with suppress(OSError):  # Linux's ru_maxrss can be that of the parent process.
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

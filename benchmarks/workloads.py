@@ -1,81 +1,78 @@
-"""The benchmark's workloads: the nets, batch sizes and data that all frameworks share."""
+"""The benchmark's workloads. Each is a job file, from which PyTorch's net is built too."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 LEARNING_RATE = 0.01
 MOMENTUM = 0.9
+BATCHES = 8
+"""The number of batches of data that each framework cycles through."""
 
-_BATCHES = 8
+SGD = {"updater": {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM}}
+GREY_IMAGES = {"data": {"train": {"type": "random", "shape": [28, 28, 1], "classes": 10}}}
+
+JOBS = Path(__file__).parent / "jobs"
+_CONFIGS = Path(__file__).parents[1] / "configs"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A net to benchmark, with its batch size, input shape and number of classes.
+    """A net to benchmark: a job file, and ``changes`` to it in the form of ``--set``.
 
-    ``shape`` is one example's: a channels-last image, or a sequence of token ids below ``classes``.
+    A ``batch`` of 0 stands for the job's own batch size.
     """
 
     name: str
-    batch: int
-    shape: tuple[int, ...]
-    classes: int
-
-    @property
-    def job(self) -> Path:
-        here = Path(__file__).parent
-        folder = here.parent / "configs" if self.name in REFERENCE else here / "jobs"
-        return folder / f"{self.name}.yaml"
-
-    @property
-    def tokens(self) -> bool:
-        return len(self.shape) == 1
-
-    @property
-    def convolutional(self) -> bool:
-        return self.name not in ("mlp", "lstm")
-
-    @property
-    def rows(self) -> int:
-        return _BATCHES * self.batch
-
-    @property
-    def sections(self) -> dict[str, Any]:
-        """Job overrides that give singax the same random data and SGD as the other frameworks."""
-        data = {"type": "random", "shape": list(self.shape), "rows": self.rows}
-        data |= dict.fromkeys(["classes", "vocab"] if self.tokens else ["classes"], self.classes)
-        updater = {"type": "sgd", "lr": LEARNING_RATE, "momentum": MOMENTUM}
-        return {"data": {"train": data}, "updater": updater}
-
-    def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Random ``(inputs, labels)`` batches to cycle through."""
-        random, shape = np.random.default_rng(0), (_BATCHES, self.batch, *self.shape)
-        if self.tokens:
-            x, y = random.integers(self.classes, size=(2, *shape), dtype=np.int32)
-        else:
-            x = random.random(shape, np.float32)
-            y = random.integers(self.classes, size=shape[:2], dtype=np.int32)
-        return list(zip(x, y, strict=True))
+    job: Path
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    batch: int = 0
 
 
-REFERENCE = ("mlp", "lenet", "cifar_quick", "resnet20", "lstm")
-OTHERS = ("vgg", "separable", "odd")
-ACCELERATOR_ONLY = ("resnet50",)
+def _named(*workloads: Workload) -> dict[str, Workload]:
+    return {workload.name: workload for workload in workloads}
 
-WORKLOADS = {
-    workload.name: workload
-    for workload in [
-        Workload("mlp", 64, (28, 28, 1), 10),
-        Workload("lenet", 64, (28, 28, 1), 10),
-        Workload("cifar_quick", 100, (32, 32, 3), 10),
-        Workload("resnet20", 64, (32, 32, 3), 10),
-        Workload("lstm", 32, (64,), 100),
-        Workload("vgg", 32, (32, 32, 3), 10),
-        Workload("separable", 32, (64, 64, 3), 10),
-        Workload("odd", 47, (45, 37, 5), 7),
-        Workload("resnet50", 64, (224, 224, 3), 1000),
-    ]
-}
+
+MODERN = _named(
+    Workload("gpt", JOBS / "gpt.yaml"),
+    Workload("gpt_long", JOBS / "gpt_long.yaml"),
+    Workload("gpt_vocab", JOBS / "gpt_vocab.yaml"),
+    Workload("llama", JOBS / "llama.yaml"),
+    Workload("vit", JOBS / "vit.yaml"),
+    Workload("bert", JOBS / "bert.yaml"),
+    Workload("resnet50", JOBS / "resnet50.yaml"),
+    Workload("efficientnet", JOBS / "efficientnet.yaml"),
+    Workload("convnext", JOBS / "convnext.yaml"),
+    Workload("unet", JOBS / "unet.yaml"),
+    Workload("gru", JOBS / "gru.yaml"),
+)
+CLASSIC = _named(
+    Workload("mlp", _CONFIGS / "mlp.yaml", SGD | GREY_IMAGES),
+    Workload("lenet", _CONFIGS / "lenet.yaml", SGD | GREY_IMAGES),
+    Workload("cifar_quick", _CONFIGS / "cifar_quick.yaml", SGD),
+    Workload("resnet20", _CONFIGS / "resnet20.yaml", SGD),
+    Workload("lstm", _CONFIGS / "lstm.yaml", SGD),
+)
+OTHERS = _named(
+    Workload("vgg", JOBS / "vgg.yaml"),
+    Workload("separable", JOBS / "separable.yaml"),
+    Workload("odd", JOBS / "odd.yaml"),
+)
+ACCELERATOR_ONLY = _named(Workload("resnet50_64", JOBS / "resnet50.yaml", batch=64))
+
+GROUPS = {"modern": MODERN, "classic": CLASSIC, "other": OTHERS}
+WORKLOADS = MODERN | CLASSIC | OTHERS | ACCELERATOR_ONLY
+
+
+def chosen(word: str) -> list[Workload]:
+    """The workloads that a word of ``--nets`` stands for: a net, a group of nets or a job file."""
+    if word in GROUPS:
+        return list(GROUPS[word].values())
+    if word in WORKLOADS:
+        return [WORKLOADS[word]]
+    if Path(word).is_file():
+        return [Workload(word, Path(word).absolute())]
+    raise ValueError(
+        f'"{word}" is neither a job file nor one of {", ".join([*GROUPS, *WORKLOADS])}'
+    )

@@ -24,3 +24,9 @@ def timed(step: Callable[[], object], wait: Callable[[], object] = lambda: None)
         return (time.perf_counter() - started) / steps
 
     return run
+
+
+def best_product(product: Callable[[int], Run], device: str) -> float:
+    """The highest FLOP/s of one square matrix product, which ``product(size)`` runs."""
+    runs = {size: product(size) for size in ((512, 1024) if device == "cpu" else (8192,))}
+    return max(2 * size**3 / run(1) for size, run in runs.items() for _ in range(10))

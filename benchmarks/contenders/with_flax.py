@@ -12,6 +12,7 @@ from jax import Array
 
 from benchmarks.contenders import Run, timed
 from benchmarks.contenders.flax_nets import NETS
+from benchmarks.description import Description
 from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
 from singax.compiler.cache import compilation_cache
 
@@ -25,13 +26,15 @@ def objective(name: str, params: Any, statistics: Any, x: Array, y: Array) -> tu
 
 
 @contextmanager
-def training(workload: Workload, device: str) -> Iterator[Run]:
+def training(workload: Workload, device: str, *, net: Description) -> Iterator[Run]:
+    if (name := workload.job.stem) not in NETS:
+        raise LookupError(f"no {name} is written in Flax")
     optimizer = optax.sgd(LEARNING_RATE, MOMENTUM)
-    gradient = jax.grad(functools.partial(objective, workload.name), has_aux=True)
+    gradient = jax.grad(functools.partial(objective, name), has_aux=True)
 
     @jax.jit
     def initial(x: Array) -> Any:
-        variables = dict(NETS[workload.name]().init(jax.random.key(0), x))
+        variables = dict(NETS[name]().init(jax.random.key(0), x))
         params = variables.pop("params")
         return params, variables, optimizer.init(params)
 
@@ -43,7 +46,8 @@ def training(workload: Workload, device: str) -> Iterator[Run]:
         return optax.apply_updates(params, updates), statistics, velocity
 
     with compilation_cache():
-        batches = itertools.cycle(jax.device_put(workload.batches()))
+        pairs = [(batch["x"], batch["y"]) for batch in net.batches(workload.batch)]
+        batches = itertools.cycle(jax.device_put(pairs))
         state = initial(next(batches)[0])
 
         def step() -> None:

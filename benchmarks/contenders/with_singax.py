@@ -5,31 +5,46 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import jax
-import numpy as np
 
 import singax
 from benchmarks.contenders import Run, timed
-from benchmarks.workloads import Workload
+from benchmarks.contenders.describe import describe
+from benchmarks.description import Description
+from benchmarks.workloads import BATCHES, Workload
 from singax.compiler.runtime import managed_runtime
+from singax.data.sources.synthetic import Random
+from singax.inference.converted import save_model
 from singax.kernels import native
 from singax.prepare import prepare
 from singax.profiling.bench import stepper
 from singax.profiling.peak import peak_flops
-from singax.profiling.profile import step_flops
 from singax.training.callbacks import Callback, Training
 
 
 def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
-    """Load a workload's job for one device, with the data and optimizer of the other frameworks."""
-    overrides = workload.sections | {
-        "train.batch_size": workload.batch,
-        "cluster.mesh": {"data": 1},
-    }
-    return singax.load_job(workload.job, {**overrides, **(changes or {})})
+    """Load a workload's job for one device, with as much random data as the other frameworks hold."""
+    changes = {"cluster.mesh": {"data": 1}, **(changes or {})}
+    if workload.batch:
+        changes["train.batch_size"] = workload.batch
+    job = singax.load_job(workload.job, {**workload.changes, **changes})
+    if not isinstance(job.data.train, Random):
+        return job
+    changes["data.train.rows"] = BATCHES * job.train.batch_size
+    return singax.load_job(workload.job, {**workload.changes, **changes})
+
+
+def batch_size(workload: Workload) -> int:
+    return load(workload).train.batch_size
+
+
+def description(workload: Workload, folder: Path) -> Description:
+    with managed_runtime():
+        return describe(load(workload), folder)
 
 
 @contextmanager
@@ -74,17 +89,18 @@ class _Clock(Callback):
 
 
 @contextmanager
-def inference(workload: Workload, device: str) -> Iterator[Run]:
-    """Run the jitted forward pass, copying its logits to the host each time."""
-    with managed_runtime():
-        net, (x, _) = singax.compile(load(workload)), workload.batches()[0]
-        params, state = jax.jit(net.init)(jax.random.key(0))
-        predict = jax.jit(lambda params, state, x: net.apply(params, state, {"x": x})[0]["logits"])
-        yield timed(lambda: np.asarray(predict(params, state, x)))
+def inference(workload: Workload, device: str, *, net: Description) -> Iterator[Run]:
+    """Call `singax.Run.predict` on a loaded model, from a NumPy array to NumPy arrays."""
+    run, batch = loaded(workload, net), {"x": net.batch(workload.batch)["x"]}
+    yield timed(lambda: run.predict(batch))
 
 
-def flops(workload: Workload) -> int:
-    return step_flops(singax.compile(load(workload)))
+def loaded(workload: Workload, net: Description) -> singax.Run:
+    """The net with its initial weights, saved and then loaded as a trained one would be."""
+    if not (folder := net.folder / "model").exists():
+        with net.weights() as weights:
+            save_model(folder, load(workload), dict(weights))
+    return singax.load(folder, overrides={"train.eval_batch_size": workload.batch})
 
 
 def epoch_steps(workload: Workload, changes: Mapping[str, Any]) -> int:

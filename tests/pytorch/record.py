@@ -1,6 +1,6 @@
 """Computes with PyTorch the results that the tests compare with, and stores them in results.npz.
 
-Run `scripts/record-pytorch` after adding a case or changing the benchmark's PyTorch nets. A layer's
+Run `scripts/record-pytorch` after adding a case. A layer's
 case holds its input `x`, its output `y` and its parameters, in singax's names and layouts.
 """
 
@@ -10,10 +10,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from pytorch import stored
-
-from benchmarks.contenders.torch_nets import NETS
-from benchmarks.contenders.with_torch import as_input, objective
-from benchmarks.workloads import WORKLOADS
 
 IMAGE, SEQUENCE = (2, 7, 6, 4), (3, 5, 4)
 
@@ -104,7 +100,8 @@ def resnet18_logits(weights, images):
         names = ("running_mean", "running_var", "weight", "bias")
         return F.batch_norm(x, *(w[f"{norm}.{name}"] for name in names))
 
-    x = F.max_pool2d(unit(as_input(images), "conv1", "bn1", 2).relu(), 3, 2, 1)
+    x = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
+    x = F.max_pool2d(unit(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
     for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
         stride = 2 if f"{block}.downsample.0.weight" in w else 1
         y = unit(x, f"{block}.conv1", f"{block}.bn1", stride).relu()
@@ -113,26 +110,6 @@ def resnet18_logits(weights, images):
             x = unit(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
         x = (x + y).relu()
     return F.linear(x.mean((2, 3)), w["fc.weight"], w["fc.bias"])
-
-
-def benchmark_size(name):
-    with torch.device("meta"):
-        model = NETS[name]()
-    return torch.tensor(sum(parameter.numel() for parameter in model.parameters()))
-
-
-def benchmark_loss(name):
-    model, (x, y) = NETS[name](), stored.benchmark_batch(WORKLOADS[name])
-    out_last = [
-        p.data.permute(2, 3, 1, 0) if p.ndim == 4 else p.data.t() for p in model.parameters()
-    ]
-    weights = stored.benchmark_weights([view.shape for view in out_last])
-    for view, weight in zip(out_last, weights, strict=True):
-        view.copy_(torch.from_numpy(weight))
-    for module in model.modules():
-        if isinstance(module, torch.nn.Flatten):  # singax flattens with the channels last
-            module.register_forward_pre_hook(lambda _, inputs: inputs[0].permute(0, 2, 3, 1))
-    return objective(model, as_input(x), torch.from_numpy(y).long())
 
 
 def results():
@@ -153,8 +130,6 @@ def results():
         "softmax_loss": cross_entropy(),
         "cnn": cnn(),
         "resnet18": {"y": resnet18_logits(stored.resnet18_weights(), stored.resnet18_images())},
-        "benchmark_sizes": {name: benchmark_size(name) for name in WORKLOADS},
-        "benchmark_losses": {name: benchmark_loss(name) for name in stored.COMPARABLE_BENCHMARKS},
     }
     return {
         f"{case}/{name}": tensor.detach().numpy()

@@ -11,28 +11,11 @@ import numpy as np
 
 FILE = Path(__file__).with_name("results.npz")
 
-# Not here: resnet20, whose `same` padding puts a strided window one pixel on from the peers';
-# lstm, whose weights each framework splits differently; and resnet50, for its size.
-COMPARABLE_BENCHMARKS = ["mlp", "lenet", "cifar_quick", "vgg", "separable", "odd"]
-
 
 def stored(case):
     """The arrays of one of record.py's cases, by name."""
     with np.load(FILE) as file:
         return {k.removeprefix(f"{case}/"): file[k] for k in file if k.startswith(f"{case}/")}
-
-
-def benchmark_batch(workload):
-    """Two images and their labels."""
-    random = np.random.RandomState(0)
-    x = random.uniform(size=(2, *workload.shape)).astype(np.float32)
-    return x, random.randint(workload.classes, size=2, dtype=np.int32)
-
-
-def benchmark_weights(shapes):
-    """One array for each shape, in singax's layout, where the last axis is the output's."""
-    random = np.random.RandomState(0)
-    return [np.float32(random.normal(size=s) / math.sqrt(math.prod(s[:-1]))) for s in shapes]
 
 
 def resnet18_images():
