@@ -8,6 +8,7 @@ from dataclasses import replace
 from singax.compiler.fusion.attention import join_projections
 from singax.compiler.fusion.embedding import fuse_embedding
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_gate, fuse_residual
+from singax.compiler.fusion.excitation import fuse_excitation
 from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_transpose
 from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
@@ -34,6 +35,8 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     graph = fold_transpose(graph)
     if native:
         graph = fuse_embedding(fuse_loss(graph))
+    if native and phase == "train":
+        graph = fuse_excitation(graph)
     graph = fuse_gate(fuse_activation(fuse_residual(pool_before_relu(graph))))
     return skip_padding(fuse_norms(graph), unfused)
 

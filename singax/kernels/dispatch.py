@@ -201,9 +201,12 @@ class Kernels(Selection):
         """The mean over all positions: ``[batch, *sizes, channels]`` to ``[batch, channels]``."""
         return self._run(channels.pool_operation(x))
 
-    def scale(self, x: Array, factor: Array) -> Array:
-        """``x * factor`` at every position, for a factor of ``[channels]`` or ``[batch, channels]``."""
-        return self._run(channels.scale_operation(x, factor))
+    def scale(self, x: Array, factor: Array, *, sigmoid: bool = False) -> Array:
+        """``x * factor``, or ``x * sigmoid(factor)``, at every position.
+
+        ``factor`` is ``[channels]``, or ``[batch, channels]`` for each example.
+        """
+        return self._run(channels.scale_operation(x, factor, sigmoid))
 
     def dense(
         self,

@@ -1,4 +1,4 @@
-"""The passes that fuse norms with their neighbours."""
+"""The passes that fuse norms, and squeeze-and-excitation, with their neighbours."""
 
 from dataclasses import replace
 
@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import Mesh
 from small_jobs import assert_close
 
 from singax import Graph, Net, Node
@@ -14,13 +15,17 @@ from singax.compiler.lower import Value
 from singax.kernels import Kernels
 from singax.layers import (
     Add,
+    BatchNorm,
     Context,
     Dense,
     Dropout,
     Embed,
+    GlobalAvgPool,
     GroupNorm,
     LayerNorm,
     RmsNorm,
+    Scale,
+    Sigmoid,
     Silu,
     Tanh,
 )
@@ -38,10 +43,20 @@ NODES = [
     Node("sum3", Add(), ("group", "fc")),
     Node("out", Silu()),
 ]
+EXCITED = [
+    Node("norm", BatchNorm()),
+    Node("silu", Silu()),
+    Node("pool", GlobalAvgPool(keep_dims=True)),
+    Node("fc", Dense(units=6)),
+    Node("gate", Sigmoid()),
+    Node("gated", Scale(), ("silu", "gate")),
+    Node("out", Scale()),
+]
 
 
-def wired(nodes, shape=(2, 5, 6), outputs=("out",), mode="reference"):
-    net = Net(Graph(nodes), {"x": jax.ShapeDtypeStruct(shape, "float32")}, Kernels(mode))
+def wired(nodes, shape=(2, 5, 6), outputs=("out",), mode="reference", mesh=None):
+    fields = {"x": jax.ShapeDtypeStruct(shape, "float32")}
+    net = Net(Graph(nodes), fields, Kernels(mode, mesh=mesh))
     return net, replace(net.phases["train"], outputs=outputs)
 
 
@@ -49,14 +64,14 @@ def groups(graph):
     return " ".join("+".join(node.covers) for node in graph)
 
 
-def behaviour(net, graph, mask=None, phase="train"):
+def behaviour(net, graph, mask=None):
     """The outputs, the new state and all gradients, at random parameters."""
     rng = np.random.default_rng(0)
     shapes = {name: each.shape for name, each in (net.parameters | net.fields).items()}
     state = {k: rng.uniform(0.5, 2, s.shape).astype("f") for k, s in net.state.items()}
 
     def score(variables):
-        call = net.call(Context(phase), jax.random.key(0))
+        call = net.call(Context("train"), jax.random.key(0))
         values, new = call.run_edges(graph, variables, state, {"x": Value(variables["x"], mask)})
         outputs = {name: values[name].array for name in graph.outputs}
         return sum(jnp.sin(y).sum() for y in outputs.values()), outputs | new
@@ -105,3 +120,23 @@ def test_token_ids_do_not_pass_through_a_norm():
     nodes = [Node("norm", LayerNorm(), "x"), Node("embed", Embed(vocab=9, units=2), "x")]
     graph = Graph(nodes, ("norm", "embed"))
     assert passes.optimize(graph, "train") == graph
+
+
+def test_a_fused_excitation_keeps_the_outputs_and_the_gradients():
+    plain, graph = wired(EXCITED)
+    fused = passes.optimize(graph, "train")
+    assert groups(fused) == "norm+silu pool fc gate+gated out"
+    assert_close(behaviour(wired(EXCITED, mode="auto")[0], fused), behaviour(plain, graph), 2e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nodes", [NODES, EXCITED])
+@pytest.mark.parametrize("remat", [None, "all"])
+def test_the_native_kernels_give_the_same_on_a_mesh_and_recomputed(instruction_sets, nodes, remat):
+    shape, mesh = (4, 5, 6), Mesh(np.array(jax.devices()[:2]).reshape(2, 1), ("data", "model"))
+    plain, graph = wired(nodes, shape)
+    net, split = wired([replace(n, remat=remat) for n in nodes], shape, mode="auto", mesh=mesh)
+    with net.kernels.recording() as made:
+        found = behaviour(net, passes.optimize(split, "train"))
+    assert {choice.kernel for choice in made} == {"native"}
+    assert_close(found, behaviour(plain, graph), 2e-4)

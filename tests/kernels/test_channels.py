@@ -16,11 +16,15 @@ def test_global_average_pooling_agrees(agree, normal, shape):
     agree(lambda kernels, x: kernels.global_avg_pool(x), (normal(*shape),), ["native"])
 
 
-@pytest.mark.parametrize("by_example", [False, True])
+@pytest.mark.parametrize(("by_example", "sigmoid"), [(False, False), (True, False), (True, True)])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_scaling_agrees(agree, normal, shape, by_example):
+def test_scaling_agrees(agree, normal, shape, by_example, sigmoid):
+    def call(kernels, x, factor):
+        return kernels.scale(x, factor, sigmoid=sigmoid)
+
     factor = normal(shape[0], shape[-1]) if by_example else normal(shape[-1])
-    agree(lambda kernels, *operands: kernels.scale(*operands), (normal(*shape), factor), ["native"])
+    factor[..., 1:2] = -200  # a shut gate, whose output says nothing of its input
+    agree(call, (normal(*shape), factor), ["native"])
 
 
 def test_nan_takes_one_channel_of_one_example(forced, normal):

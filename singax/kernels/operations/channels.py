@@ -8,6 +8,7 @@ from functools import partial
 from math import prod
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -32,19 +33,21 @@ def pool_reference(x: Array) -> Array:
     return x.astype(accumulator(x)).mean(tuple(range(1, x.ndim - 1))).astype(x.dtype)
 
 
-def scale_operation(x: Array, factor: Array) -> Operation:
+def scale_operation(x: Array, factor: Array, sigmoid: bool) -> Operation:
     """Describe a call of `Kernels.scale`."""
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
         if library and factor.ndim < x.ndim and factor.shape in (shape[-1:], (len(x), shape[-1])):
-            yield Candidate("native", _native_scale(library), prod(shape))
+            yield Candidate("native", _native_scale(library, sigmoid), prod(shape))
 
     specs = BY_BATCH, BY_BATCH if factor.ndim == 2 else REPLICATED
-    return Operation("scale", partial(scale_reference), (x, factor), candidates, specs)
+    plain = partial(scale_reference, sigmoid=sigmoid)
+    return Operation("scale", plain, (x, factor), candidates, specs)
 
 
-def scale_reference(x: Array, factor: Array) -> Array:
+def scale_reference(x: Array, factor: Array, *, sigmoid: bool) -> Array:
     """The reference form of scaling, in plain JAX."""
+    factor = jax.nn.sigmoid(factor) if sigmoid else factor
     return x * (_over_positions(factor, x.ndim) if factor.ndim == 2 else factor)
 
 
@@ -65,13 +68,17 @@ def _native_pool(library: Library, shape: Shape) -> Any:
     return differentiable(forward, backward)
 
 
-def _native_scale(library: Library) -> Any:
+def _native_scale(library: Library, sigmoid: bool) -> Any:
+    scaled = partial(scale_reference, sigmoid=sigmoid)
+
     def forward(x: Array, factor: Array, saving: bool) -> Any:
-        return scale_reference(x, factor), (x, factor)
+        y = scaled(x, factor)
+        # x * sigmoid'(factor) is y * sigmoid(-factor), and the next layer keeps y anyway.
+        return y, (y if sigmoid else x, factor)
 
     def backward(saved: Any, dy: Array) -> tuple[Array, Array]:
-        x, factor = saved
-        [dfactor] = library.call("channel_sums", [dy, x], [factor.shape])
-        return scale_reference(dy, factor), dfactor
+        values, factor = saved
+        [sums] = library.call("channel_sums", [dy, values], [factor.shape])
+        return scaled(dy, factor), sums * jax.nn.sigmoid(-factor) if sigmoid else sums
 
     return differentiable(forward, backward)
