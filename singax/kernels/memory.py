@@ -5,6 +5,7 @@ page fault. But XLA also places intermediate arrays in a donated argument, for a
 else needs it. So the function gets spare buffers that it never reads, and returns them at its end.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -66,12 +67,15 @@ class MemoryKeepingJit:
         if not self._sizes:
             return self.plain(*arguments)
         try:
-            buffers = self._spare.pop()
+            kept = self._spare.pop()
         except IndexError:
-            # From an argument they take its placement, as the buffers that a call returns do.
-            buffers = self._allocate(jax.tree.leaves(arguments)[:1])
-        results, buffers = self._keeping(buffers, *arguments)
+            kept = None
+        # From an argument new buffers take its placement, as those that a call returns do.
+        given = kept or self._allocate(jax.tree.leaves(arguments)[:1])
+        results, buffers = self._keeping(given, *arguments)
         self._spare.append(buffers)
+        if not kept:
+            _return_freed_memory()
         return results
 
     def release(self) -> None:
@@ -86,6 +90,12 @@ class MemoryKeepingJit:
         assert self._library and self._sizes
         types = [jax.ShapeDtypeStruct((size,), np.uint8) for size in self._sizes]
         return list(self._library.call("nothing", jax.tree.leaves(after), types))
+
+
+def _return_freed_memory() -> None:
+    """Give the system what compiling has freed. glibc holds on to it, and it would add to the peak."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 @dataclass(eq=False)

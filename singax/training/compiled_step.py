@@ -78,7 +78,7 @@ class CompiledStep:
         if self._pipeline:
             return self._pipeline.initialize(*weights)
         initialize = functools.partial(init_state, self.prepared)
-        return jax.jit(initialize, out_shardings=self._shardings)(*weights)
+        return jax.jit(initialize, donate_argnums=(0, 1), out_shardings=self._shardings)(*weights)
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
         """The state that a checkpoint's arrays hold, on the devices."""

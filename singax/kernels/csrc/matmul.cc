@@ -22,10 +22,9 @@ Range share(Int size, Int unit, Int parts, Int index) {
 }
 
 void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, float* packed) {
-  Int a_rows[kRows + kStrip + 8], c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
+  Int a_rows[kRows + kStrip + 8] = {};  // With room for the last strip's `next_rows`.
+  Int c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
   p.a_rows.offsets(rows.first, rows.count, a_rows);
-  // The last strip fetches nothing new.
-  std::fill_n(a_rows + rows.count, kStrip + 8, a_rows[rows.count - 1]);
   p.c_rows.offsets(rows.first, rows.count, c_rows);
   const Int passes = std::max<Int>(1, ceil_div(depth.count, kDepth));
   for (Int pass = 0; pass < passes; ++pass) {
