@@ -286,6 +286,11 @@ def _run_initializer(init: Initializer, shape: tuple[int, ...], key: Array) -> A
     return init(key, shape)
 
 
+def free_initializers() -> None:
+    """Free the compiled initializers, which take a few megabytes each."""
+    _run_initializer.clear_cache()
+
+
 def _before_rearranging(graph: Graph, name: str) -> str:
     """Follow an edge back through flatten, reshape and permute layers to its source."""
     while (node := graph.by_name.get(name)) and type(node.layer) in (Flatten, Reshape, Permute):

@@ -13,11 +13,14 @@ from jax.sharding import NamedSharding, PartitionSpec
 from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.compiler.lower import named_key
+from singax.compiler.net import free_initializers
 from singax.layers.layer import Arrays, Spec
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
 
 _INITIAL_LOSS_SCALE = 2.0**15
+_FEW_SHAPES = 8
+"""The initializers of so few shapes stay compiled, for the next of many small runs."""
 
 
 class LossScale(NamedTuple):
@@ -70,6 +73,8 @@ def init_weights(prepared: PreparedJob, given: Mapping[str, Any]) -> tuple[Array
     params: dict[str, Array] = {}
     for name in net.parameters:  # one by one, since all may not fit on one device
         params |= put({name: given[name] if name in given else net.draw(key, name)})
+    if len({array.shape for array in params.values()}) > _FEW_SHAPES:
+        free_initializers()
     return params, put({k: given.get(k, v) for k, v in net.statistics(key).items()})
 
 
