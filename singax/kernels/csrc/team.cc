@@ -1,10 +1,17 @@
 #include "team.h"
 
 #include <atomic>
+#include <chrono>
 #include <thread>
 
 namespace singax {
 namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Waking a thread takes as long as a small kernel, so after one the helpers wait a little for the
+// next. After a long kernel that would gain nothing, and XLA may have work for the threads.
+constexpr std::chrono::microseconds kShortKernel{500}, kLinger{100};
 
 // One turn of a wait loop. Long waits yield, in case the awaited thread needs this core.
 void relax(int& turns) {
@@ -24,10 +31,37 @@ struct Team::Board {
   alignas(64) std::atomic<Int> claimed{0};
   alignas(64) std::atomic<Int> finished{0};
   alignas(64) std::atomic<Int> posted{0};
-  std::atomic<bool> closed{false};
+  std::atomic<bool> open{true};
+  std::atomic<Clock::time_point> wait_until{};
+  Clock::time_point opened;
   Int first = 0;
   const void* body = nullptr;
   Invoke invoke = nullptr;
+
+  struct Helper {
+    Board* board;
+    int member;
+    std::atomic<bool> present;
+  };
+  const int size;
+  const std::unique_ptr<Helper[]> helpers;
+  Board* next = nullptr;
+
+  explicit Board(int members) : size(members), helpers(new Helper[members]()) {
+    for (int member = 0; member < size; ++member)
+      helpers[member].board = this, helpers[member].member = member;
+  }
+
+  // Opens the first board that no kernel is using, or a new one. Boards are never freed, since a
+  // helper may start long after its kernel has returned.
+  static Board* take(int size) {
+    static std::atomic<Board*> all{nullptr};
+    for (Board* board = all; board; board = board->next)
+      if (board->size == size && !board->open.exchange(true)) return board;
+    Board* const board = new Board(size);
+    for (board->next = all; !all.compare_exchange_weak(board->next, board);) continue;
+    return board;
+  }
 
   // Runs tasks until none is unclaimed.
   void work(int member) {
@@ -38,19 +72,23 @@ struct Team::Board {
     }
   }
 
-  struct Helper {
-    std::shared_ptr<Board> board;  // A helper may start after the kernel has returned.
-    int member;
-  };
-
   static void help(void* data) {
-    const std::unique_ptr<Helper> helper(static_cast<Helper*>(data));
-    for (int turns = 0; !helper->board->closed; relax(turns)) helper->board->work(helper->member);
+    Helper& helper = *static_cast<Helper*>(data);
+    Board& board = *helper.board;
+    do {
+      for (int turns = 0; board.open || Clock::now() < board.wait_until.load(); relax(turns))
+        board.work(helper.member);
+      helper.present = false;
+      // A kernel that has just begun may have seen this helper as present.
+    } while (board.open && !helper.present.exchange(true));
   }
 };
 
 Team::~Team() {
-  if (board_) board_->closed = true;
+  if (!board_) return;
+  const Clock::time_point now = Clock::now();
+  board_->wait_until = now - board_->opened < kShortKernel ? now + kLinger : now;
+  board_->open = false;
 }
 
 void Team::run(Int tasks, const void* body, Invoke invoke) {
@@ -58,14 +96,18 @@ void Team::run(Int tasks, const void* body, Invoke invoke) {
     for (Int task = 0; task < tasks; ++task) invoke(body, task, 0);
     return;
   }
-  if (!board_) board_ = std::make_shared<Board>();
-  for (; present_ < std::min<Int>(size_, tasks); ++present_)
-    schedule(pool_, Board::help, new Board::Helper{board_, present_});
+  if (!board_) {
+    board_ = Board::take(size_);
+    board_->opened = Clock::now();
+  }
   Board& board = *board_;
   board.first = board.posted;
   board.body = body;
   board.invoke = invoke;
   board.posted += tasks;
+  for (; present_ < std::min<Int>(size_, tasks); ++present_)
+    if (Board::Helper& helper = board.helpers[present_]; !helper.present.exchange(true))
+      schedule(pool_, Board::help, &helper);
   board.work(0);
   for (int turns = 0; board.finished < board.posted;) relax(turns);
 }

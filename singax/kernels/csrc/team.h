@@ -8,7 +8,8 @@
 
 namespace singax {
 
-// The calling thread, and helpers from XLA's pool that stay for all the loops of one kernel.
+// The calling thread, and helpers from XLA's pool that stay for all the loops of one kernel, and
+// after a short kernel for the next.
 //
 // Tasks go to whichever thread is free, so a result must not depend on who ran what. The caller
 // waits only for tasks that have begun: a busy pool slows a kernel down, and cannot deadlock it.
@@ -49,7 +50,7 @@ class Team {
 
   Pool* pool_ = nullptr;
   int size_ = 1, present_ = 1;
-  std::shared_ptr<Board> board_;
+  Board* board_ = nullptr;
 };
 
 // Runs work(data) on a thread of the pool.
