@@ -16,6 +16,8 @@ from jax.sharding import SingleDeviceSharding
 
 from singax.compiler.cache import compilation_cache
 from singax.compiler.partial_eval import PartialEvaluation
+from singax.kernels.memory import MemoryKeepingJit
+from singax.kernels.native import Library
 from singax.layers.layer import Arrays
 
 Weights: TypeAlias = tuple[Arrays, Arrays]
@@ -33,7 +35,7 @@ class _Program(NamedTuple):
 
     parts: PartialEvaluation
     precompute: Callable[..., list[Array]]
-    run: Callable[..., list[Array]]
+    run: MemoryKeepingJit
     result: Any
 
 
@@ -63,10 +65,16 @@ class Hoisted:
     of ``static`` and shape of the inputs. The programs share equal precomputed values. Those are
     computed again when a weight is replaced, and on every call if a weight is a NumPy array, which
     may have changed in place.
+
+    Args:
+        library: The native kernels, with which the programs keep their scratch memory.
     """
 
-    def __init__(self, function: Callable[[Any, Weights, Any], Any], device: Any) -> None:
-        self._function, self._sharding = function, SingleDeviceSharding(device)
+    def __init__(
+        self, function: Callable[..., Any], device: Any, library: Library | None = None
+    ) -> None:
+        self._function, self._library = function, library
+        self._sharding = SingleDeviceSharding(device)
         self._lock = threading.Lock()
         self._numbers: dict[Hashable, int] = {}
         self._programs: dict[Hashable, _Program] = {}
@@ -77,22 +85,25 @@ class Hoisted:
         key = static, tree, *[(x.shape, x.dtype) for x in leaves]
         (params, state), done = weights, self._precomputed
         entries = *params, *params.values(), *state, *state.values()
-        if not (ready := done.is_from(entries) and done.ready.get(key)):
-            with self._lock, compilation_cache():
-                if not (done := self._precomputed).is_from(entries):
-                    immutable = all(isinstance(x, Array) for x in jax.tree.leaves(weights))
-                    done = self._precomputed = _Precomputed(entries if immutable else None)
-                ready = done.ready[key] = self._prepare(done.values, static, weights, inputs)
-        program, stored = ready
-        return program.result.unflatten(program.run(*stored, *leaves))
+        if ready := done.is_from(entries) and done.ready.get(key):
+            program, stored = ready
+            return program.result.unflatten(program.run(*stored, *leaves))
+        with self._lock, compilation_cache():
+            if not (done := self._precomputed).is_from(entries):
+                immutable = all(isinstance(x, Array) for x in jax.tree.leaves(weights))
+                done = self._precomputed = _Precomputed(entries if immutable else None)
+            program, stored = self._prepare(done.values, static, weights, inputs)
+            results = program.run(*stored, *leaves)  # the first call compiles
+            done.ready[key] = program, stored
+        return program.result.unflatten(results)
 
     def _prepare(
         self, values: dict[int, Array], static: Hashable, weights: Weights, inputs: Any
     ) -> tuple[_Program, list[Array]]:
-        """Compile a program if it is new, and add what it reads to the stored ``values``."""
-        specs, tree = jax.tree.flatten(jax.tree.map(self._spec, (weights, inputs)))
+        """Trace a program if it is new, and add what it reads to the stored ``values``."""
+        specs, tree = jax.tree.flatten(jax.tree.map(_spec, (weights, inputs)))
         if (key := (static, tree, *specs)) not in self._programs:
-            self._programs[key] = self._compile(static, *tree.unflatten(specs))
+            self._programs[key] = self._trace(static, *tree.unflatten(specs))
         program = self._programs[key]
         parts = program.parts
         if not all(number in values for number in parts.weights):
@@ -103,7 +114,7 @@ class Hoisted:
             values.update(zip(missing, jax.block_until_ready(found), strict=True))
         return program, [values[number] for number in parts.stored]
 
-    def _compile(self, static: Hashable, weights: Any, inputs: Any) -> _Program:
+    def _trace(self, static: Hashable, weights: Any, inputs: Any) -> _Program:
         trace = jax.make_jaxpr(lambda *given: self._function(static, *given), return_shape=True)
         traced, result = trace(weights, inputs)
         parts = PartialEvaluation(traced, len(jax.tree.leaves(weights)), self._numbers)
@@ -115,15 +126,13 @@ class Hoisted:
         def predict(*given: Array) -> list[Array]:
             return parts.evaluate(parts.outputs, dict(zip(arguments, given, strict=True)))
 
-        specs = [self._spec(parts.types[number]) for number in arguments]
         return _Program(
             parts,
             jax.jit(precompute, static_argnums=0, out_shardings=self._sharding),
-            jax.jit(predict, out_shardings=self._sharding).lower(*specs).compile(),
+            MemoryKeepingJit(predict, self._library, out_shardings=self._sharding),
             jax.tree.structure(result),
         )
 
-    def _spec(self, x: Any) -> jax.ShapeDtypeStruct:
-        dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
-        weak = getattr(x, "weak_type", False)
-        return jax.ShapeDtypeStruct(x.shape, dtype, sharding=self._sharding, weak_type=weak)
+
+def _spec(x: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(x.shape, jax.dtypes.canonicalize_dtype(x.dtype))

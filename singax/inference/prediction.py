@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from singax.compiler import Net
-from singax.compiler.runtime import managed_runtime, resource_errors
+from singax.compiler.runtime import managed_runtime, raise_resource_error
 from singax.data import Dataset, Schema
 from singax.inference.heads import Head
 from singax.inference.inputs import encode_arrays, read_input
@@ -16,19 +16,12 @@ from singax.job.build import check_indices
 from singax.layers import Softmax
 
 
-@resource_errors()
 def predict(
     model: SavedModel, data: Any, layers: Sequence[str] | None = None
 ) -> dict[str, np.ndarray]:
     """Outputs ``[rows, ...]`` by layer name, with a regression's in its target's original units."""
     wanted = model.output_set(layers)
-    arrays = None
-    if model.evaluator.takes_arrays:
-        arrays = encode_arrays(data, model.schema, wanted.fields, wanted.indices)
-    if arrays:
-        outputs = model.evaluator.outputs_of_arrays(model.weights, arrays, wanted.names)
-    else:
-        outputs, _ = _forward(model, data, wanted)
+    outputs = _forward_arrays(model, data, wanted) or _forward(model, data, wanted)[0]
     return {k: _in_target_units(y, wanted.heads[k], model.schema) for k, y in outputs.items()}
 
 
@@ -47,6 +40,20 @@ def predict_table(
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
     kinds = {name: (head.kind, head.target) for name, head in heads.items()}
     return prediction_table(values, kinds, model.schema, dataset)
+
+
+def _forward_arrays(
+    model: SavedModel, data: Any, wanted: OutputSet
+) -> dict[str, np.ndarray] | None:
+    """The raw outputs if ``data`` is plain, valid arrays, with the least work for each call."""
+    if not model.evaluator.takes_arrays:
+        return None
+    try:  # `managed_runtime` would take as long as a small net
+        arrays = encode_arrays(data, model.schema, wanted.fields, wanted.indices)
+        return arrays and model.evaluator.outputs_of_arrays(model.weights, arrays, wanted.names)
+    except Exception as error:
+        raise_resource_error(error)
+        raise
 
 
 @managed_runtime()

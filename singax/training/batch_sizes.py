@@ -9,6 +9,8 @@ from singax.layers import BatchNorm
 
 # What one more batch costs a CPU, in FLOPs: for the call, and for each weight that it reads again.
 _CALL_FLOPS, _WEIGHT_FLOPS = 4e6, 8
+# A CPU gains nothing from batches whose arrays outgrow its caches, and they take more memory.
+_LARGEST_ARRAY = 8 << 20  # elements
 
 
 def size_chooser(net: Net, limit: int, platform: str) -> Callable[[int], int]:
@@ -28,6 +30,8 @@ def size_chooser(net: Net, limit: int, platform: str) -> Callable[[int], int]:
     ):
         return lambda rows: min(size for size in sizes if size >= min(rows, limit))
     compiled_for = next(iter(net.fields.values())).shape[0]
+    largest = max((getattr(y, "size", 0) for each in signatures for y in each.outputs), default=0)
+    sizes = [size for size in sizes if size * largest <= _LARGEST_ARRAY * compiled_for] or [1]
     per_row = max(sum(signature.flops for signature in signatures) / compiled_for, 1)
     weights = sum(math.prod(parameter.shape) for parameter in net.parameters.values())
     per_batch = _CALL_FLOPS + _WEIGHT_FLOPS * weights

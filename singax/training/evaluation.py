@@ -55,7 +55,7 @@ class Evaluator:
         alone = placement.replicated.is_fully_addressable
         whole: dict[str, Any] = {} if alone else {"out_shardings": placement.replicated}
         self._run: Callable[..., dict[str, Any]] = (
-            Hoisted(self._outputs, device)
+            Hoisted(self._outputs, device, net.kernels.single_device_library())
             if hoisted
             else jax.jit(self._outputs, static_argnums=0, **whole)
         )
@@ -100,13 +100,14 @@ class Evaluator:
         rows = len(next(iter(fields.values())))
         size = self._size_for(rows)
         if rows == size:
-            found = self._run(("test", layers), weights, (fields, _counted(size, size)))
+            batch = {name: _aligned(array) for name, array in fields.items()}
+            found = self._run(("test", layers), weights, (batch, _counted(size, size)))
             return {name: np.array(found[name]) for name in layers}
 
         def run(first: int) -> dict[str, Any]:
             count = min(size, rows - first)
             taken = slice(first, first + size) if count == size else _padded(first, count, size)
-            batch = {name: array[taken] for name, array in fields.items()}
+            batch = {name: _aligned(array[taken]) for name, array in fields.items()}
             return self._run(("test", layers), weights, (batch, _counted(count, size)))
 
         return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
@@ -170,6 +171,19 @@ class Evaluator:
             *weights, batch, phase=phase, layers=layers, weights=counted, key=jax.random.key(0)
         )
         return outputs
+
+
+def _aligned(array: np.ndarray) -> np.ndarray:
+    """A large array, or a copy of it, that XLA can read in place.
+
+    XLA would copy any other on one more thread, and then run the program on yet another.
+    """
+    if array.nbytes < 1 << 16 or (array.flags.c_contiguous and array.ctypes.data % 64 == 0):
+        return array
+    room = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
+    copy[...] = array
+    return copy
 
 
 @functools.lru_cache(64)

@@ -10,6 +10,7 @@ import singax
 from singax.compiler import Net
 from singax.inference.converted import save_model
 from singax.kernels import Kernels
+from singax.training.batch_sizes import size_chooser
 
 CONVS = [
     {"type": "conv", "filters": 17, "kernel": 3, "padding": 1},
@@ -21,15 +22,18 @@ CONVS = [
 RANDOM = np.random.default_rng(0)
 
 
-def loaded(folder, layers, limit=20, **source):
-    """An untrained model with random weights and statistics, and a classifier on ``layers``."""
-    job = {
+def job_of(layers, limit, **source):
+    return {
         "data": {"train": {"type": "random", "shape": [7, 5, 3], "classes": 3, **source}},
         "net": [*layers, {"name": "logits", "type": "dense", "units": 3}, "softmax_loss"],
         "updater": {"type": "sgd", "lr": 0.1},
         "train": {"steps": 1, "batch_size": limit},
     }
-    net = singax.compile(job)
+
+
+def loaded(folder, layers, limit=20, **source):
+    """An untrained model with random weights and statistics, and a classifier on ``layers``."""
+    net = singax.compile(job := job_of(layers, limit, **source))
     weights = {k: RANDOM.normal(0, 0.3, v.shape) for k, v in net.parameters.items()}
     weights |= {k: RANDOM.uniform(0.5, 2, v.shape) for k, v in net.state.items()}
     save_model(folder, job, {k: v.astype(np.float32) for k, v in weights.items()})
@@ -81,6 +85,22 @@ def test_any_number_of_rows_gives_the_plain_results_from_a_few_programs(convs):
     assert first and not later
 
 
+def test_large_inputs_may_lie_anywhere_in_memory(tmp_path):
+    run = loaded(tmp_path / "model", ["flatten"], limit=4, shape=[5000], rows=4)
+    weight, bias = np.asarray(run.params["logits.weight"]), np.asarray(run.params["logits.bias"])
+    x = RANDOM.normal(size=(7, 5001)).astype(np.float32)
+    for given in (x[:4, 1:], x[:, 1:], x.ravel()[1:20001].reshape(4, -1)):
+        assert_close(run.predict(given), {"logits": given @ weight + bias}, 1e-3)
+
+
+def test_a_cpu_cuts_batches_whose_arrays_would_be_huge():
+    layers = [{"type": "conv", "filters": 64, "kernel": 1}]
+    net = singax.compile(job_of([*layers, "global_avg_pool"], 64), {"x": (128, 128, 3), "y": ()})
+    on_cpu, on_gpu = size_chooser(net, 64, "cpu"), size_chooser(net, 64, "gpu")
+    assert [on_cpu(rows) for rows in (1, 4, 64, 1000)] == [1, 4, 4, 4]
+    assert [on_gpu(rows) for rows in (1, 5, 64, 1000)] == [1, 16, 64, 64]
+
+
 def test_a_table_of_another_length_compiles_nothing(convs):
     convs.predict_table(images(5))
     with compilations() as seen:
@@ -90,12 +110,10 @@ def test_a_table_of_another_length_compiles_nothing(convs):
 
 def test_a_call_neither_folds_nor_packs_weights(convs):
     convs.predict(images(1))
-    programs = [
-        program for program, _ in convs.saved_model.evaluator._run._precomputed.ready.values()
-    ]
-    for program in programs:
-        text = program.run.as_text()
-        assert "rsqrt" not in text and "singax_pack" not in text
+    for program, _ in convs.saved_model.evaluator._run._precomputed.ready.values():
+        parts = program.parts
+        traced = program.run.plain.trace(*(parts.types[n] for n in (*parts.stored, *parts.inputs)))
+        assert "rsqrt" not in str(traced.jaxpr) and "singax_pack" not in str(traced.jaxpr)
 
 
 def test_threads_can_share_a_model(convs):

@@ -111,8 +111,10 @@ def _numeric(name: str, values: Any, shape: Shape, *, flat: bool = False) -> np.
 
 def as_float32(name: str, values: np.ndarray) -> np.ndarray:
     """Cast to float32. Rows that hold NaN or infinity afterwards raise `InvalidRows`."""
-    with np.errstate(over="ignore"):
-        floats = values.astype(np.float32, copy=False)
+    floats = values
+    if values.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            floats = values.astype(np.float32)
     if values.dtype.kind == "f" and not np.isfinite(floats).all():
         hint = "NaN and infinity cannot be learned from; correct or remove the row"
         refuse_rows(values, ~np.isfinite(floats), f"{name} holds {{}}, not a finite float32", hint)
@@ -120,6 +122,8 @@ def as_float32(name: str, values: np.ndarray) -> np.ndarray:
 
 
 def _as_int32(name: str, values: np.ndarray) -> np.ndarray:
+    if values.dtype == np.int32:
+        return values
     with np.errstate(invalid="ignore"):
         integers = values.astype(np.int32, copy=False)
     hint = "the field is one of integers; save it as floats everywhere if it holds quantities"
