@@ -139,13 +139,15 @@ void convolve(const Call& call, Direction direction) {
         Vec sum[kPixels] = {};
         strips.each_segment(place, c, lanes, [&](auto taps, Int at, auto each_term) INLINE {
           Vec factor[taps];
-          UNROLL for (int u = 0; u < taps.value; ++u) factor[u] = load(weight + at + u * tap_step, lanes);
+          UNROLL for (int u = 0; u < taps.value; ++u)
+            factor[u] = load(weight + at + u * tap_step, lanes);
           each_term([&](int i, int u, Vec source) INLINE { sum[i] += source * factor[u]; });
         });
         UNROLL for (int i = 0; i < kPixels; ++i) {
           const Int at = place.offset + i * step + c;
           prefetch(y, at + strips.width);
-          if (i < place.pixels) store(y + at, begin_epilogue(epilogue, sum[i], c, at, lanes), lanes);
+          if (i < place.pixels)
+            store(y + at, begin_epilogue(epilogue, sum[i], c, at, lanes), lanes);
         }
       });
       if (epilogue.simple()) continue;

@@ -41,8 +41,8 @@ class Padded {
     for (Int part = 0; part < parts_; ++part) {
       const Int first = batch * part / parts_, count = batch * (part + 1) / parts_ - first;
       team.split(count * y_.padded, row, [&](Int begin, Int end) {
-        for (Int line = begin; line < end; ++line)
-          copy_row(first + line / y_.padded, line % y_.padded - y_.before, copy_.data() + line * row);
+        for (Int i = begin; i < end; ++i)
+          copy_row(first + i / y_.padded, i % y_.padded - y_.before, copy_.data() + i * row);
       });
       body(first, count, copy_.data() + y_.before * row + x_.before * pixel);
     }

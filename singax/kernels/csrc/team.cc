@@ -112,6 +112,15 @@ void Team::run(Int tasks, const void* body, Invoke invoke) {
   for (int turns = 0; board.finished < board.posted;) relax(turns);
 }
 
+float* Scratch::local(int member) const {
+  struct alignas(64) Buffer {
+    float floats[1 << 20];
+  };
+  if (stride_ * sizeof(float) > sizeof(Buffer)) return data(member);
+  thread_local const std::unique_ptr<Buffer> buffer(new (std::nothrow) Buffer);
+  return buffer ? buffer->floats : data(member);
+}
+
 void Scratch::sum(Team& team, Int parts) const {
   if (parts == 1) return;
   team.split(stride_ / 16, 16 * parts, [&](Int begin, Int end) {

@@ -66,6 +66,10 @@ class Scratch {
 
   float* data(Int part = 0) const { return data_ + part * stride_; }
 
+  // A task's working memory: part `member`, or a buffer that the thread keeps if that is enough.
+  // Memory that another core wrote last is slow to take over. A task can use one at a time.
+  float* local(int member) const;
+
   // Adds all of the first `parts` parts into part 0, in order.
   void sum(Team& team, Int parts) const;
 

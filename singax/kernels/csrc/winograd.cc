@@ -3,6 +3,8 @@
 // The output is cut into tiles. Transformed, a tile and a filter meet in one multiplication per
 // point, so the convolution is one matrix product per point: tiles by channels, times channels by
 // filters. Tiles go through in batches small enough for the transformed values to stay in cache.
+// Threads share none of those values: to transform them again is faster than to pass them on.
+#include <atomic>
 #include <stdexcept>
 
 #include "block.h"
@@ -22,10 +24,10 @@ struct Images {
   }
 };
 
-// The filters go through in blocks of this many inputs and outputs.
+// The filters go through in blocks of this many inputs and outputs. A panel is a column of blocks.
 constexpr Int kInputs = 64, kOutputs = 32;
-// The most tiles in a batch. Transforming a block of filters costs as much as 10 to 20 of them.
-constexpr Int kTiles = 128;
+// Batches are multiples of this many tiles, which fill a product's registers.
+constexpr Int kUnit = 8;
 
 struct Range {
   Int first, count;
@@ -35,9 +37,9 @@ struct Range {
     return {index * most, std::min(most, size - index * most)};
   }
 
-  // The `index`th of `parts` nearly equal parts.
-  Range share(Int parts, Int index) const {
-    return {first + count * index / parts, count * (index + 1) / parts - count * index / parts};
+  // The `index`th of `parts` nearly equal ranges that cover `size`.
+  static Range share(Int size, Int parts, Int index) {
+    return {size * index / parts, size * (index + 1) / parts - size * index / parts};
   }
 };
 
@@ -76,85 +78,70 @@ class Winograd {
         zeros_(kSize * std::max(x.channels, y.channels)) {}
 
   void convolve(Team& team, const Filters& filters, const Epilogue& epilogue) const {
-    // Small filters are transformed once. Large ones would then come from main memory, at several
-    // times their size, so each batch of tiles transforms a block of them just before its use.
-    const Planes u(std::min<Int>(kInputs, x_.channels), std::min<Int>(kOutputs, y_.channels));
-    const Int block = kPoints * u.plane;
-    const bool once = block * depth_ * panels_ <= 1 << 18 && tiles_ > 16;
-    const Scratch transformed(block, once ? depth_ * panels_ : team.size());
-    team.run(once ? depth_ * panels_ : 0, [&](Int index, int) {
-      transform_filters(filters, index % depth_, index / depth_, u, transformed.data(index));
-    });
-
-    // Threads take whole batches if there are enough, and otherwise share each.
-    const bool many = tiles_ >= team.size() * (once ? 8 : 48);
-    const Int most = once ? 32 : kTiles;
-    const Int batches = round_up(ceil_div(tiles_, most), many ? team.size() : 1);
-    const Int batch = round_up(ceil_div(tiles_, batches), 8);
-    const Planes v(batch, std::min<Int>(kInputs, x_.channels)), m(batch, u.row);
-    const Scratch inputs(depth_ * kPoints * v.plane, many ? team.size() : 1);
-    const Scratch products(kPoints * m.plane, team.size());
-    const auto v_rows = multiples(batch, v.row), m_rows = multiples(batch, m.row);
-    const auto channels = multiples(v.row, 1);
-    Team alone;
-    Team &outer = many ? team : alone, &inner = many ? alone : team;
-    outer.run(ceil_div(tiles_, batch), [&](Int index, int owner) {
-      const Range tiles = Range::piece(tiles_, batch, index);
-      gather_inputs(inner, tiles, v, inputs.data(owner));
-      inner.run(panels_, [&](Int panel, int helper) {
-        const Int member = owner + helper;  // One of them is 0.
-        const Range out = Range::piece(y_.channels, kOutputs, panel);
-        for (Int k = 0; k < depth_; ++k) {
-          const Range in = Range::piece(x_.channels, kInputs, k);
-          float* const factors = transformed.data(once ? panel * depth_ + k : member);
-          if (!once) transform_filters(filters, k, panel, u, factors);
-          for (Int point = 0; point < kPoints; ++point)
-            multiply({tiles.count, round_up(out.count, kLanes), in.count,
-                      inputs.data(owner) + (k * kPoints + point) * v.plane, v_rows.data(),
-                      channels.data(), factors + point * u.plane, kLanes, in.count * kLanes,
-                      products.data(member) + point * m.plane, m_rows.data(), k > 0});
+    // A thread transforms small filters once. Large ones would then come from main memory, at
+    // several times their size, so each batch of tiles transforms a block just before its use.
+    const bool once = kPoints * x_.channels * round_up(y_.channels, kLanes) <= 1 << 18 &&
+                      tiles_ > 32 * team.size();
+    const Grid grid = share_out(ceil_div(tiles_, once ? 32 : most_tiles()), team.size());
+    const Int tasks = grid.batches * grid.groups, units = ceil_div(tiles_, kUnit);
+    const Int batch = std::min(tiles_, kUnit * ceil_div(units, grid.batches));
+    const Buffers b(*this, batch, once ? depth_ * panels_ : 1, team.size());
+    std::atomic<Int> next{0};
+    team.run(std::min<Int>(tasks, team.size()), [&](Int, int member) {
+      const auto [v, m, blocks] = b.of(member);
+      for (Int task, done = 0; (task = next++) < tasks; ++done) {
+        const auto [first, count] = Range::share(units, grid.batches, task / grid.groups);
+        const Range tiles{kUnit * first, std::min(kUnit * count, tiles_ - kUnit * first)};
+        const Range panels = Range::share(panels_, grid.groups, task % grid.groups);
+        gather_inputs(tiles, b.v, v);
+        for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
+          const Range out = Range::piece(y_.channels, kOutputs, panel);
+          for (Int k = 0; k < depth_; ++k) {
+            const Range in = Range::piece(x_.channels, kInputs, k);
+            float* const u = blocks + (once ? panel * depth_ + k : 0) * kPoints * b.u.plane;
+            if (!once || !done || grid.groups > 1) transform_filters(filters, in, out, b.u, u);
+            for (Int point = 0; point < kPoints; ++point)
+              multiply({tiles.count, round_up(out.count, kLanes), in.count,
+                        v + (k * kPoints + point) * b.v.plane, b.v_rows.data(), b.channels.data(),
+                        u + point * b.u.plane, kLanes, in.count * kLanes, m + point * b.m.plane,
+                        b.m_rows.data(), k > 0});
+          }
+          scatter(m, b.m, tiles, out, epilogue);
         }
-        scatter(products.data(member), m, tiles, out, epilogue);
-      });
+      }
     });
   }
 
   // Here y holds the output's gradient. A batch of tiles is summed before the last transform.
   void weight_gradient(Team& team, const Array& dweight) const {
     // Each part of the tiles has a sum of its own. The shapes alone fix the parts and the batches.
-    const Int most = depth_ * panels_ > 1 ? kTiles : kTiles / 2;
+    const Int most = depth_ * panels_ > 1 ? most_tiles() : 64;
     Int parts = 1;
     while (parts < 16 && parts * most < tiles_ && parts * dweight.size <= 1 << 19) parts *= 2;
-    const Int batches = ceil_div(tiles_, parts * most), batch = ceil_div(tiles_, parts * batches);
-    const bool many = parts >= std::min<Int>(team.size(), panels_ + 1);
-    const Planes u(std::min<Int>(kInputs, x_.channels), std::min<Int>(kOutputs, y_.channels));
-    const Planes v(batch, std::min<Int>(kInputs, x_.channels)), m(batch, u.row);
+    const Int batches = ceil_div(tiles_, parts * most);
+    const Int groups = std::min(panels_, ceil_div(team.size(), parts));
+    const Buffers b(*this, ceil_div(tiles_, parts * batches), 1, team.size());
     const Scratch sums(dweight.size, parts > 1 ? parts : 0);
-    const Scratch inputs(depth_ * kPoints * v.plane, many ? team.size() : 1);
-    const Scratch gradients(kPoints * m.plane, team.size()), products(kPoints * u.plane, team.size());
-    const auto v_rows = multiples(batch, v.row), u_rows = multiples(v.row, u.row);
-    const auto channels = multiples(v.row, 1);
-    Team alone;
-    Team &outer = many ? team : alone, &inner = many ? alone : team;
-    outer.run(parts, [&](Int part, int owner) {
+    team.run(parts * groups, [&](Int task, int member) {
+      const auto [v, m, u] = b.of(member);
+      const Int part = task / groups;
+      const Range panels = Range::share(panels_, groups, task % groups);
       for (Int index = 0; index < batches; ++index) {
-        const Range tiles = Range{0, tiles_}.share(parts * batches, part * batches + index);
-        gather_inputs(inner, tiles, v, inputs.data(owner));
-        inner.run(panels_, [&](Int panel, int helper) {
-          const Int member = owner + helper;  // One of them is 0.
+        const Range tiles = Range::share(tiles_, parts * batches, part * batches + index);
+        gather_inputs(tiles, b.v, v);
+        for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
           const Range out = Range::piece(y_.channels, kOutputs, panel);
-          gather<Evaluate<Tile>>(y_, tiles, out, m, gradients.data(member));
+          gather<Evaluate<Tile>>(y_, tiles, out, b.m, m);
           for (Int k = 0; k < depth_; ++k) {
             const Range in = Range::piece(x_.channels, kInputs, k);
             for (Int point = 0; point < kPoints; ++point)
               multiply({in.count, round_up(out.count, kLanes), tiles.count,
-                        inputs.data(owner) + (k * kPoints + point) * v.plane, channels.data(),
-                        v_rows.data(), gradients.data(member) + point * m.plane, m.row, kLanes,
-                        products.data(member) + point * u.plane, u_rows.data()});
-            restore_filters(products.data(member), u, in, out, index > 0,
-                            parts > 1 ? sums.data(part) : dweight.data);
+                        v + (k * kPoints + point) * b.v.plane, b.channels.data(), b.v_rows.data(),
+                        m + point * b.m.plane, b.m.row, kLanes, u + point * b.u.plane,
+                        b.m_rows.data()});
+            restore_filters(u, b.u, in, out, index > 0, parts > 1 ? sums.data(part) : dweight.data);
           }
-        });
+        }
       }
     });
     if (parts == 1) return;
@@ -164,6 +151,51 @@ class Winograd {
 
  private:
   static float scale(int i, int j) { return Points::kScale[i] * Points::kScale[j]; }
+
+  // Enough to pay for transforming the filters, which costs as much as ten tiles, if memory allows.
+  Int most_tiles() const { return std::clamp<Int>(1024 / depth_, 32, 128); }
+
+  // A thread's transformed values: all inputs of a batch of tiles (v), one panel of its outputs
+  // (m), and some blocks of the filters (u).
+  struct Buffers {
+    const Planes v, m, u;
+    const std::vector<Int> channels, v_rows, m_rows;  // The rows of u lie as those of m.
+    const Int inputs;
+    const Scratch scratch;
+
+    Buffers(const Winograd& w, Int tiles, Int blocks, int threads)
+        : v(tiles, std::min(kInputs, w.x_.channels)),
+          m(tiles, std::min(kOutputs, w.y_.channels)),
+          u(std::min(kInputs, w.x_.channels), m.row),
+          channels(multiples(kInputs, 1)),
+          v_rows(multiples(tiles, v.row)),
+          m_rows(multiples(std::max(tiles, kInputs), m.row)),
+          inputs(kPoints * w.depth_ * v.plane),
+          scratch(inputs + kPoints * (m.plane + blocks * u.plane), threads) {}
+
+    std::array<float*, 3> of(int member) const {
+      float* const first = scratch.local(member);
+      return {first, first + inputs, first + inputs + kPoints * m.plane};
+    }
+  };
+
+  // A task takes one batch of the tiles through one group of the panels.
+  struct Grid {
+    Int batches, groups;
+  };
+
+  // Each batch transforms the filters again, and each group the tiles, so the longer side is split.
+  Grid share_out(Int batches, Int threads) const {
+    Grid grid{batches, 1};
+    for (Int tasks = batches; tasks < 4 * threads && tasks % threads;
+         tasks = grid.batches * grid.groups) {
+      const bool tiles_left = kUnit * grid.batches < tiles_, panels_left = grid.groups < panels_;
+      if (!tiles_left && !panels_left) break;
+      const bool more_tiles = 2 * tiles_ / grid.batches > y_.channels / grid.groups;
+      ++(tiles_left && (more_tiles || !panels_left) ? grid.batches : grid.groups);
+    }
+    return grid;
+  }
 
   // Calls body(tile - tiles.first, image, top, left) for each of the tiles.
   template <typename Body>
@@ -206,14 +238,10 @@ class Winograd {
   }
 
   // Transforms all channels of tiles of x, one block after another.
-  void gather_inputs(Team& team, Range tiles, Planes planes, float* to) const {
-    const Int parts = std::min<Int>(ceil_div(2 * team.size() - 1, depth_), tiles.count);
-    team.run(depth_ * parts, [&](Int task, int) {
-      const Range own = tiles.share(parts, task % parts);
-      gather<Spread>(x_, own, Range::piece(x_.channels, kInputs, task / parts), planes,
-                     to + task / parts * kPoints * planes.plane +
-                         (own.first - tiles.first) * planes.row);
-    });
+  void gather_inputs(Range tiles, Planes planes, float* to) const {
+    for (Int k = 0; k < depth_; ++k)
+      gather<Spread>(x_, tiles, Range::piece(x_.channels, kInputs, k), planes,
+                     to + k * kPoints * planes.plane);
   }
 
   // Turns products into some channels of tiles of y.
@@ -246,11 +274,10 @@ class Winograd {
   }
 
   // Transforms one block of the filters, and meanwhile fetches the next.
-  void transform_filters(const Filters& f, Int k, Int panel, Planes planes, float* to) const {
-    const Range in = Range::piece(x_.channels, kInputs, k);
-    const Range out = Range::piece(y_.channels, kOutputs, panel);
-    const Int ahead = k + 1 < depth_ ? kInputs * f.in_step
-                                     : kOutputs / kLanes * f.vector_step - in.first * f.in_step;
+  void transform_filters(const Filters& f, Range in, Range out, Planes planes, float* to) const {
+    const Int ahead = in.first + kInputs < x_.channels
+                          ? kInputs * f.in_step
+                          : kOutputs / kLanes * f.vector_step - in.first * f.in_step;
     const Int line = std::max(f.in_step, f.out_step), plane = planes.plane;
     Int rows[kLanes];
     for (Int i = 0; i < kLanes; ++i) rows[i] = i * f.in_step;
@@ -288,12 +315,13 @@ class Winograd {
     for (Int k = 0; k < in.count; ++k)
       each_vector(out.count, [&](Int c, int lanes) INLINE {
         const float* const first = from + k * planes.row + c;
+        float* const filter = to + (in.first + k) * row + out.first + c;
         transform_square<Collect<Taps>>(
             [&](int i, int j) INLINE {
               return load(first + (i * kSize + j) * planes.plane) * scale(i, j);
             },
             [&](int i, int j, Vec x) INLINE {
-              float* const at = to + (i * Taps + j) * tap_step + (in.first + k) * row + out.first + c;
+              float* const at = filter + (i * Taps + j) * tap_step;
               prefetch(at, 8 * row);
               store(at, add ? x + load(at, lanes) : x, lanes);
             });
@@ -338,7 +366,8 @@ KERNEL(winograd_input_gradient) {
   const Images dx = Images::of(call.outputs[0]);
   const Array& weight = call.inputs[1];
   const Int tap = dx.channels * dy.channels;
-  const Filters filters{weight.data + weight.size - tap, -tap, 1, dy.channels, kLanes * dy.channels};
+  const float* const last = weight.data + weight.size - tap;
+  const Filters filters{last, -tap, 1, dy.channels, kLanes * dy.channels};
   with_variant(call, dy, dx, [&](const auto& winograd) {
     winograd.convolve(call.team, filters, conv_epilogue(call));
   });
