@@ -9,7 +9,7 @@ from singax.compiler.fusion.attention import join_projections
 from singax.compiler.fusion.embedding import fuse_embedding
 from singax.compiler.fusion.epilogue import fuse_activation, fuse_gate, fuse_residual
 from singax.compiler.fusion.excitation import fuse_excitation
-from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_transpose
+from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_scale, fold_transpose
 from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
 from singax.compiler.fusion.rewrite import rewrite_pairs
@@ -32,6 +32,8 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     unfused = slice_early(graph)
     graph = join_projections(unfused)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
+    if phase != "train":
+        graph = fold_scale(graph)
     graph = fold_transpose(graph)
     if native:
         graph = fuse_embedding(fuse_loss(graph))

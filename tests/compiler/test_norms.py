@@ -140,3 +140,16 @@ def test_the_native_kernels_give_the_same_on_a_mesh_and_recomputed(instruction_s
         found = behaviour(net, passes.optimize(split, "train"))
     assert {choice.kernel for choice in made} == {"native"}
     assert_close(found, behaviour(plain, graph), 2e-4)
+
+
+@pytest.mark.parametrize("bias", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_layer_scale_is_folded_outside_training(bias):
+    nodes = [
+        Node("fc", Dense(units=6, bias=bias)),
+        Node("scale", Scale(bias=bias)),
+        Node("out", Add(), ("scale", "x")),
+    ]
+    net, graph = wired(nodes)
+    folded = passes.optimize(graph, "test")
+    assert groups(folded) == "fc+scale+out"
+    assert_close(behaviour(net, folded), behaviour(net, graph), 2e-4)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import jax.numpy as jnp
 from jax import Array
 from pydantic import InstanceOf
 
@@ -22,10 +23,10 @@ NORM = "norm_"
 
 
 class Folded(KernelLayer):
-    """A conv or dense layer with the following batch norm folded into its weight and bias."""
+    """A conv or dense layer with the following batch norm or scale folded into its weights."""
 
     linear: InstanceOf[Conv] | InstanceOf[ConvTranspose] | InstanceOf[Dense]
-    norm: InstanceOf[BatchNorm]
+    norm: InstanceOf[BatchNorm] | InstanceOf[Scale]
 
     def _channels(self, x: Spec) -> Spec:
         return Spec((1, self.linear.parameters(x)["weight"].shape[-1]), x.dtype)
@@ -42,7 +43,10 @@ class Folded(KernelLayer):
     ) -> Callable[..., Array]:
         """The linear layer's kernel with the folded weight and bias, ready to call."""
         norm = {name: params[NORM + name] for name in ("scale", "bias") if NORM + name in params}
-        gain, offset = self.norm.affine(norm, state)
+        if isinstance(self.norm, BatchNorm):
+            gain, offset = self.norm.affine(norm, state)
+        else:
+            gain, offset = norm["scale"], norm.get("bias", jnp.zeros_like(norm["scale"]))
         folded = {"weight": params["weight"] * gain, "bias": params.get("bias", 0) * gain + offset}
         folded = {name: array.astype(x.dtype) for name, array in folded.items()}
         return self.linear.bind(folded, {}, x, context)
@@ -99,15 +103,31 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
     """Fold each batch norm that has fixed statistics into the conv or dense layer before it."""
 
     def fold(first: Node, second: Node) -> list[Node] | None:
-        linear, norm = first.layer, second.layer
-        if not (type(linear) is Conv or type(linear) is ConvTranspose or type(linear) is Dense):
-            return None
+        norm = second.layer
         if type(norm) is not BatchNorm:
             return None
         if (only_frozen or norm.batch_statistics) and not second.frozen:
             return None
-        names = tied_to(first, ["weight", "bias"]) | tied_to(second, STATISTICS)
-        names |= {NORM + k: v for k, v in tied_to(second, ["scale", "bias"]).items()}
-        return [merge(first, second, Folded(linear=linear, norm=norm), names)]
+        return _folded(first, second)
 
     return rewrite_pairs(graph, fold)
+
+
+def fold_scale(graph: Graph) -> Graph:
+    """Fold each learned scale by channel (layer scale) into the conv or dense layer before it."""
+
+    def fold(first: Node, second: Node) -> list[Node] | None:
+        scale = second.layer
+        if type(scale) is not Scale or scale.axis != -1 or len(second.inputs) > 1:
+            return None
+        return _folded(first, second)
+
+    return rewrite_pairs(graph, fold)
+
+
+def _folded(first: Node, second: Node) -> list[Node] | None:
+    if type(first.layer) not in (Conv, ConvTranspose, Dense):
+        return None
+    names = tied_to(first, ["weight", "bias"]) | tied_to(second, STATISTICS)
+    names |= {NORM + k: v for k, v in tied_to(second, ["scale", "bias"]).items()}
+    return [merge(first, second, Folded(linear=first.layer, norm=second.layer), names)]

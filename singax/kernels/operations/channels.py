@@ -1,6 +1,6 @@
 """Global average pooling, and scaling by channel. Both sum over positions, which XLA does slowly.
 
-Only the sums are native. The rest is elementwise, and XLA fuses it with its neighbours.
+The elementwise steps that XLA can fuse with a neighbouring sum are left to it.
 """
 
 from collections.abc import Iterator
@@ -72,7 +72,12 @@ def _native_scale(library: Library, sigmoid: bool) -> Any:
     scaled = partial(scale_reference, sigmoid=sigmoid)
 
     def forward(x: Array, factor: Array, saving: bool) -> Any:
-        y = scaled(x, factor)
+        if factor.ndim == 1:
+            y = scaled(x, factor)
+        else:
+            operands = [x, jax.nn.sigmoid(factor) if sigmoid else factor]
+            reuse = {0: 0} if sigmoid or not saving else None
+            [y] = library.call("scale_channels", operands, [x.shape], overwrite=reuse)
         # x * sigmoid'(factor) is y * sigmoid(-factor), and the next layer keeps y anyway.
         return y, (y if sigmoid else x, factor)
 

@@ -1,4 +1,4 @@
-// The sums of global average pooling, and of the gradient of a factor for each channel.
+// Scaling by channel, and the sums that its gradient and global average pooling need.
 #include "columns.h"
 
 namespace singax {
@@ -19,6 +19,24 @@ KERNEL(channel_sums) {
     });
     const std::vector<double> total = sums.total(0);
     std::copy(total.begin(), total.end(), out.data + n * chunks.channels);
+  });
+}
+
+// (x, a factor for each channel of each example) -> y
+KERNEL(scale_channels) {
+  const Array &x = call.inputs[0], &factors = call.inputs[1];
+  const Int channels = x.channels(), rows = x.rows() / x.shape[0];
+  call.team.split(x.rows(), channels, [&](Int begin, Int end) {
+    for (Int row = begin; row < end;) {
+      const Int n = row / rows, last = std::min(end, (n + 1) * rows);
+      for (const float* const factor = example(factors, n); row < last; ++row) {
+        const float* const from = x.data + row * channels;
+        float* const to = call.outputs[0].data + row * channels;
+        each_vector(channels, [=](Int c, int lanes) INLINE {
+          store(to + c, stream(from + c, lanes) * load(factor + c, lanes), lanes);
+        });
+      }
+    }
   });
 }
 
