@@ -25,9 +25,12 @@ def net_of(mode="auto", **placement):
 
 
 def optimized(net):
-    return {"+".join(node.covers): node.layer for node in net.optimized_graph("train", ["cross"])}
+    # As an output, the sum is computed in the padding too.
+    graph = net.optimized_graph("train", ["cross", "sum"])
+    return {"+".join(node.covers): node.layer for node in graph}
 
 
+@pytest.mark.slow
 def test_joined_and_fused_attention_computes_the_same():
     rng, plain = np.random.default_rng(0), net_of("reference")
     given = {k: rng.normal(0, 0.5, p.shape).astype("f") for k, p in plain.parameters.items()}
@@ -42,8 +45,13 @@ def test_joined_and_fused_attention_computes_the_same():
         gradients, outputs = jax.jit(jax.grad(score, has_aux=True))(given)
         return gradients | outputs
 
-    assert type(optimized(net_of())["self+sum"].first) is JoinedAttention
     assert_close(behaviour(net_of()), behaviour(plain), 1e-4)
+
+
+def test_self_attention_is_joined_and_takes_the_sum_after_it():
+    found = optimized(net_of())
+    assert type(found["self+sum"].first) is JoinedAttention
+    assert type(found["cross"]) is Attention
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_padding_is_skipped_only_where_nothing_reads_it(head, expected):
     assert skipping(Net(Graph([*ENCODER, *head]), FIELDS)) == expected
 
 
+@pytest.mark.slow
 def test_skipping_changes_neither_the_loss_nor_a_gradient():
     nets = [Net(Graph([*ENCODER, LOSS]), FIELDS, Kernels(mode)) for mode in ("auto", "reference")]
     rng = np.random.default_rng(0)

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import Mesh
 
 from singax.kernels import Kernels
 from singax.kernels.operations import attention
@@ -67,8 +68,8 @@ def test_flash_agrees(agree, normal, shape):
 @pytest.mark.parametrize(
     "shape",
     [
-        (2, 21, 21, 4, 2, 6, "causal mask rotary dropout joined"),
-        pytest.param((2, 17, 5, 2, 1, 3, "mask"), marks=pytest.mark.slow),
+        (2, 17, 5, 2, 1, 3, ""),
+        pytest.param((2, 21, 21, 4, 2, 6, "causal mask rotary dropout"), marks=pytest.mark.slow),
         pytest.param((1, 16, 16, 2, 2, 3, "causal"), marks=pytest.mark.slow),
     ],
     ids=str,
@@ -99,6 +100,20 @@ def test_nan_reaches_the_outputs_that_it_reaches_in_the_reference(forced, normal
         for got, want in zip(gradients, wanted, strict=True):
             # The reference multiplies NaN by the zeros of masked blocks, which the kernel skips.
             assert np.isnan(got).any() and np.isnan(want)[np.isnan(got)].all()
+
+
+@pytest.mark.slow
+def test_flash_works_under_vmap_and_checkpoint_and_on_a_mesh(instruction_sets, normal):
+    call, (x,) = case(normal, 4, 9, 9, 2, 1, 4, "causal mask rotary dropout joined skip")
+
+    def gradient(kernels):
+        return jax.grad(jax.checkpoint(lambda x: jnp.sin(call(kernels, x)).sum()))
+
+    expected = jax.jit(gradient(Kernels("reference")))(x)
+    mesh = Mesh(np.array(jax.devices()[:2]), ("data",))
+    np.testing.assert_allclose(jax.jit(gradient(Kernels(mesh=mesh)))(x), expected, atol=1e-5)
+    mapped = jax.jit(jax.vmap(gradient(Kernels())))(np.stack([0 * x, x]))
+    np.testing.assert_allclose(mapped[1], expected, atol=1e-5)
 
 
 def test_scores_far_apart_do_not_overflow(forced):

@@ -52,16 +52,17 @@ class Products {
   }
 
   // sums += scores staged
-  void sum_keys(const float* scores, const float* staged, float* sums, Int queries, Int keys) const {
-    multiply({queries, size_, keys, scores, scores_.data(), adjacent_.data(), staged, pitch_, kLanes,
-              sums, staged_.data(), true});
+  void sum_keys(const float* scores, const float* staged, float* sums, Int queries,
+                Int keys) const {
+    multiply({queries, size_, keys, scores, scores_.data(), adjacent_.data(), staged, pitch_,
+              kLanes, sums, staged_.data(), true});
   }
 
   // sums += transpose(scores) staged
   void sum_queries(const float* scores, const float* staged, float* sums, Int queries,
                    Int keys) const {
-    multiply({keys, size_, queries, scores, adjacent_.data(), scores_.data(), staged, pitch_, kLanes,
-              sums, staged_.data(), true});
+    multiply({keys, size_, queries, scores, adjacent_.data(), scores_.data(), staged, pitch_,
+              kLanes, sums, staged_.data(), true});
   }
 
  private:
@@ -126,7 +127,8 @@ class Forward {
       each_group(a.size, [&](auto group) INLINE {
         Vec sum[group.size] = {};
         for (Int j = 0; j < count; ++j)
-          UNROLL for (int v = 0; v < group.size; ++v) sum[v] += 0 * group.load(values + j * a.pitch, v);
+          UNROLL for (int v = 0; v < group.size; ++v)
+            sum[v] += 0 * group.load(values + j * a.pitch, v);
         UNROLL for (int v = 0; v < group.size; ++v) group.store(start, v, sum[v]);
       });
   }
@@ -136,7 +138,10 @@ class Forward {
     const Int count = std::min(kQueries, a.queries(example) - first);
     Softmax softmax[kQueries];
     a.stage_queries(a.in.queries(example, head), example, first, count, queries);
-    for (Int i = 0; i < count; ++i) a.copy(start, sums + i * a.pitch);
+    for (Int i = 0; i < count; ++i) {
+      a.copy(start, sums + i * a.pitch);
+      a.request(y, a.query_position(example, first + i));
+    }
     for (Int key = 0; key < a.seen(example, first + count - 1); key += kKeys)
       for (Int i = 0; i < count; i += kStrip)
         add_keys(head, first, i, std::min(i + kStrip, count), key, softmax);
@@ -155,15 +160,18 @@ class Forward {
  private:
   // Adds the block of keys from `key` on to the staged queries from `begin` to `end`.
   void add_keys(Int head, Int first, Int begin, Int end, Int key, Softmax* softmax) {
-    const auto seen = [&](Int i) { return std::clamp<Int>(a.seen(example, first + i) - key, 0, kKeys); };
-    const Int keys = seen(end - 1);
+    const auto seen = [&](Int i) {
+      return std::clamp<Int>(a.seen(example, first + i) - key, 0, kKeys);
+    };
+    const auto row = [&](Int i) { return scores + (i - begin) * kScores; };
+    const Int rows = end - begin, keys = seen(end - 1);
     if (keys == 0) return;
-    products.score(queries + begin * a.pitch, packed_keys + key * a.pitch, scores, end - begin, keys);
+    products.score(queries + begin * a.pitch, packed_keys + key * a.pitch, scores, rows, keys);
     for (Int i = begin; i < end; ++i)
-      softmax[i].raise(scores + (i - begin) * kScores, seen(i), keys, sums + i * a.pitch, a.size, key);
+      softmax[i].raise(row(i), seen(i), keys, sums + i * a.pitch, a.size, key > 0);
     for (Int i = begin; i < end; ++i)
-      softmax[i].weigh(scores + (i - begin) * kScores, key, keys, a.dropout(example, first + i, head));
-    products.sum_keys(scores, values + key * a.pitch, sums + begin * a.pitch, end - begin, keys);
+      softmax[i].weigh(row(i), key, keys, a.dropout(example, first + i, head));
+    products.sum_keys(scores, values + key * a.pitch, sums + begin * a.pitch, rows, keys);
   }
 
   const Attention& a;
@@ -183,9 +191,9 @@ class Backward {
   Backward(const Attention& a, const Products& products, Int example, Int kv_head, Int part,
            Int parts, float* memory)
       : a(a), products(products), example(example), kv_head(kv_head), part(part), parts(parts) {
-    weights = memory, dscores = weights + kQueries * kScores, queries = dscores + kQueries * kScores;
-    dys = queries + kQueries * a.pitch, dqueries = dys + kQueries * a.pitch;
-    blocks = dqueries + kQueries * a.pitch;
+    weights = memory, dscores = weights + kQueries * kScores;
+    queries = dscores + kQueries * kScores, dys = queries + kQueries * a.pitch;
+    dqueries = dys + kQueries * a.pitch, blocks = dqueries + kQueries * a.pitch;
     each_block(a.keys(example), [&](const Keys& k) {
       a.stage_keys(a.in.values(example, kv_head), example, k.first, k.count, false, k.staged);
       products.transpose(k.staged, k.count, k.packed_values);
@@ -259,7 +267,7 @@ class Backward {
             at + 4 * span});
   }
 
-  // All five products of the staged queries with a block of keys, in strips that skip what is masked.
+  // The five products of the staged queries and a block of keys, in strips that skip masked parts.
   void meet(const Query* own, Int count, const Keys& k) {
     const auto seen = [&](Int i) { return std::clamp<Int>(own[i].seen - k.first, 0, k.count); };
     for (Int begin = 0; begin < count; begin += kStrip) {
@@ -290,7 +298,8 @@ class Backward {
     Int j = 0;
     for (; j < seen; j += kLanes) {
       const Vec probability = exp(load(weight + j) - query.top) * query.share;
-      const Vec kept = query.dropout ? query.dropout(probability * boost, numbers(first + j)) : probability;
+      const Vec kept =
+          query.dropout ? query.dropout(probability * boost, numbers(first + j)) : probability;
       store(weight + j, kept);
       store(gradient + j, kept * load(gradient + j) - probability * query.mean);
     }
@@ -307,6 +316,24 @@ class Backward {
   float *weights, *dscores, *queries, *dys, *dqueries, *blocks;
 };
 
+// A part of the work on one head of keys and values.
+struct Task {
+  Int example, kv_head, part;
+};
+
+// Calls body(task, memory) for each task, with the `floats` of scratch memory that its thread has.
+template <typename Body>
+void each_task(Team& team, const Attention& a, Int parts, Int floats, const Body& body) {
+  const Int heads = a.batch * a.kv_heads, threads = team.size(), each = heads / threads;
+  const Scratch memory(floats, threads);
+  team.run(heads * parts, [&](Int task, int member) {
+    // Adjacent heads share pages and even cache lines, so those that run at once lie far apart.
+    const Int turn = task % heads;
+    const Int head = turn < each * threads ? turn % threads * each + turn / threads : turn;
+    body(Task{head / a.kv_heads, head % a.kv_heads, task / heads}, memory.data(member));
+  });
+}
+
 }  // namespace
 
 // (queries, keys, values, mask, rotation, seeds) -> (y, [batch, heads, length, 2] if it is wanted)
@@ -318,11 +345,10 @@ KERNEL(attention) {
   const Int groups = a.batch * a.kv_heads, blocks = ceil_div(a.length, kQueries);
   // Each part stages the keys again, so there are only as many as keep the threads busy.
   const Int parts = std::min(a.group * blocks, ceil_div(3 * call.team.size() - 2, groups));
-  const Scratch memory(Forward::floats(a), call.team.size());
-  call.team.run(groups * parts, [&](Int task, int member) {
-    const Int example = task / parts / a.kv_heads, kv_head = task / parts % a.kv_heads;
-    Forward forward(a, products, example, kv_head, memory.data(member));
-    for (Int item = task % parts; item < a.group * blocks; item += parts) {
+  each_task(call.team, a, parts, Forward::floats(a), [&](Task task, float* memory) {
+    const auto [example, kv_head, part] = task;
+    Forward forward(a, products, example, kv_head, memory);
+    for (Int item = part; item < a.group * blocks; item += parts) {
       const Int head = kv_head * a.group + item / blocks, first = item % blocks * kQueries;
       if (a.skip && first == 0) a.clear_masked(y(example, head), example);
       if (first >= a.queries(example)) continue;
@@ -341,12 +367,11 @@ KERNEL(attention_gradient) {
   const Heads dy{call.inputs[8].data, a.length, width, a.size};
   const Projections out(call.outputs.data(), a.heads, a.kv_heads);
   const Int parts = std::min(ceil_div(a.in.keys.length, kKeys), ceil_div(kTasks, groups));
-  const Scratch memory(Backward::floats(a, parts), call.team.size());
   const Scratch partial(parts > 1 ? a.batch * a.length * width : 0, parts);
-  call.team.run(groups * parts, [&](Int task, int member) {
-    const Int part = task / groups, example = task % groups / a.kv_heads, kv_head = task % a.kv_heads;
+  each_task(call.team, a, parts, Backward::floats(a, parts), [&](Task task, float* memory) {
+    const auto [example, kv_head, part] = task;
     const Heads dq = parts > 1 ? Heads{partial.data(part), a.length, width, a.size} : out.queries;
-    Backward backward(a, products, example, kv_head, part, parts, memory.data(member));
+    Backward backward(a, products, example, kv_head, part, parts, memory);
     for (Int head = kv_head * a.group; head < (kv_head + 1) * a.group; ++head) {
       if (a.skip) a.clear_masked(dq(example, head), example);
       for (Int first = 0; first < a.queries(example); first += kQueries)
@@ -361,7 +386,8 @@ KERNEL(attention_gradient) {
     for (Int row = begin; row < end; ++row)
       each_vector(width, [&](Int j, int lanes) INLINE {
         Vec sum = {};
-        for (Int part = 0; part < parts; ++part) sum += load(partial.data(part) + row * width + j, lanes);
+        for (Int part = 0; part < parts; ++part)
+          sum += load(partial.data(part) + row * width + j, lanes);
         store(out.queries.data + row * out.queries.step + j, sum, lanes);
       });
   });

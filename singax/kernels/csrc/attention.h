@@ -1,8 +1,8 @@
 // What attention's two passes share: their operands, and how rows are staged in scratch memory.
 //
 // Masked keys are left out as the keys are staged, and those that remain are numbered from 0. Every
-// query then sees a first part of them, whether padding or a causal mask is the reason. With `skip`,
-// the queries at those positions are left out likewise, and give zeros.
+// query then sees a first part of them, whether padding or a causal mask is the reason. With
+// `skip`, the queries at those positions are left out likewise, and give zeros.
 #pragma once
 
 #include "block.h"
@@ -36,7 +36,8 @@ struct Projections {
     const Int size = arrays[0].channels() / (joined ? heads + 2 * kv_heads : heads);
     const auto view = [&](int index, Int heads_before) {
       const Array& array = arrays[joined ? 0 : index];
-      return Heads{array.data + joined * heads_before * size, array.shape[1], array.channels(), size};
+      float* const data = array.data + (joined ? heads_before * size : 0);
+      return Heads{data, array.shape[1], array.channels(), size};
     };
     queries = view(0, 0), keys = view(1, heads), values = view(2, heads + kv_heads);
   }
@@ -81,7 +82,9 @@ class Attention {
   // The numbers of keys and queries that are not left out, and where each lies in its sequence.
   Int keys(Int example) const { return count(example, in.keys.length - 1); }
   Int queries(Int example) const { return skip ? keys(example) : length; }
-  Int key_position(Int example, Int key) const { return positions_[example * in.keys.length + key]; }
+  Int key_position(Int example, Int key) const {
+    return positions_[example * in.keys.length + key];
+  }
   Int query_position(Int example, Int query) const {
     return skip ? key_position(example, query) : query;
   }
@@ -121,7 +124,8 @@ class Attention {
 
   // Starts to fetch a head's row. They lie too far apart for a processor to foresee.
   INLINE void request(Rows rows, Int row) const {
-    for (Int j = 0; j < size + 15; j += 16) prefetch(rows.data, row * rows.step + std::min(j, size - 1));
+    for (Int j = 0; j < size + 15; j += 16)
+      prefetch(rows.data, row * rows.step + std::min(j, size - 1));
   }
 
   // Stages `count` keys or values from number `first` on, and zeros up to a whole vector of them.

@@ -24,6 +24,8 @@ PADDED = {
     if e.is_sequence and e.padded == "alone" and e.type in READS_THE_MASK.split()
 }
 
+PADDED["rotary"] = next(e for e in PREDICTING if getattr(e.layer, "rotary", False))
+
 
 def exported_with(example, *first):
     """The file, the net and its weights, and a batch. ``first`` goes between x0 and the layer."""
