@@ -208,6 +208,10 @@ class Kernels(Selection):
         """
         return self._run(channels.scale_operation(x, factor, sigmoid))
 
+    def shift(self, x: Array, offset: Array) -> Array:
+        """``x + offset``, where ``offset`` has the shape of one example."""
+        return self._run(channels.shift_operation(x, offset))
+
     def dense(
         self,
         x: Array,

@@ -108,8 +108,9 @@ class PositionEmbed(Layer):
             table = params["weight"][:length]
         else:
             table = jnp.asarray(_sinusoids(length, features), x.dtype)
-        vectors = table if mask is None else table[jnp.maximum(mask.cumsum(1) - 1, 0)]
-        return (x + vectors,), state
+        if mask is None:
+            return (context.kernels.shift(x, table),), state
+        return (x + table[jnp.maximum(mask.cumsum(1) - 1, 0)],), state
 
 
 @register_layer("parameter")

@@ -32,3 +32,7 @@ def test_nan_takes_one_channel_of_one_example(forced, normal):
     x[1, 4, 2] = np.nan
     y = forced(lambda kernels, x: kernels.global_avg_pool(x), "native")(x)
     assert np.argwhere(np.isnan(y)).tolist() == [[1, 2]]
+
+
+def test_shift_agrees(agree, normal):
+    agree(lambda kernels, *x: kernels.shift(*x), (normal(67, 5, 7), normal(5, 7)), ["native"])

@@ -1,4 +1,4 @@
-"""Global average pooling, and scaling by channel. Both sum over positions, which XLA does slowly.
+"""Global average pooling, scaling and shifting. All sum over leading axes, which XLA does slowly.
 
 The elementwise steps that XLA can fuse with a neighbouring sum are left to it.
 """
@@ -51,6 +51,16 @@ def scale_reference(x: Array, factor: Array, *, sigmoid: bool) -> Array:
     return x * (_over_positions(factor, x.ndim) if factor.ndim == 2 else factor)
 
 
+def shift_operation(x: Array, offset: Array) -> Operation:
+    """Describe a call of `Kernels.shift`."""
+
+    def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
+        if library and offset.shape == shape[1:]:
+            yield Candidate("native", _native_shift(library), prod(shape))
+
+    return Operation("shift", partial(jnp.add), (x, offset), candidates, (BY_BATCH, REPLICATED))
+
+
 def _over_positions(values: Array, ndim: int) -> Array:
     return jnp.expand_dims(values, range(1, ndim - 1))
 
@@ -87,3 +97,12 @@ def _native_scale(library: Library, sigmoid: bool) -> Any:
         return scaled(dy, factor), sums * jax.nn.sigmoid(-factor) if sigmoid else sums
 
     return differentiable(forward, backward)
+
+
+def _native_shift(library: Library) -> Any:
+    def backward(_: Any, dy: Array) -> tuple[Array, Array]:
+        rows = dy.reshape(len(dy), -1)
+        [sums] = library.call("channel_sums", [rows, None], [rows.shape[1:]])
+        return dy, sums.reshape(dy.shape[1:])
+
+    return differentiable(lambda x, offset, saving: (x + offset, ()), backward)
