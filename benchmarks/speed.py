@@ -107,7 +107,7 @@ def _inference_row(plan: Plan, workload: Workload, net: Description) -> Row:
             ours, framework="torch", options={"net": net, "channels_last": last}
         )
         for name, last in torch_layouts(net).items()
-        if not long
+        if workload.name in CLASSIC | OTHERS
     }
     onnx = replace(ours, framework="onnxruntime")
     workers = plan.start({"singax": ours, "ONNX Runtime": onnx, **layouts})

@@ -63,7 +63,7 @@ def test_flax_gives_the_same_loss_from_the_same_weights(name):
     shapes, statistics = flax_shapes(name)
     params = flax.traverse_util.unflatten_dict(dict(zip(shapes, weights.values(), strict=True)))
     loss, _ = jax.jit(with_flax.objective, static_argnums=0)(name, params, statistics, x, y)
-    assert loss == pytest.approx(expected, rel=1e-3)
+    assert float(loss) == pytest.approx(float(expected), rel=1e-3)
 
 
 def test_resnet50_has_its_published_size():
