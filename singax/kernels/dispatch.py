@@ -255,8 +255,11 @@ class Kernels(Selection):
             The weighted sum. If ``ranked``, also what metrics need to know of each row's logits.
         """
         operands = x, weight, bias, labels, weights, class_weights
-        options = {"smoothing": smoothing, "transposed": transposed, "ranked": ranked}
-        totals, ranking = self._run(softmax_loss.operation(*operands, **options))
+        totals, ranking = self._run(
+            softmax_loss.operation(
+                *operands, smoothing=smoothing, transposed=transposed, ranked=ranked
+            )
+        )
         return totals.sum(), ranking
 
     def lstm(

@@ -1,7 +1,7 @@
 """Recurrent layers: Elman RNN, GRU and LSTM, with PyTorch's formulas and gate order."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -134,9 +134,12 @@ class _Recurrent(Layer):
         return (y,), dict(zip(self.carried, carry, strict=True))
 
     def _scan(
-        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Any
     ) -> tuple[Array, Carry]:
-        """Run one direction over a sequence with no extra inputs. The LSTM and GRU have kernels."""
+        """Run one direction over a sequence with no extra inputs, by a kernel if the cell has one.
+
+        ``options`` are the kernel's ``mask`` and ``table``.
+        """
         return self._steps(params, (x,), carry, options["mask"], context)
 
     def _steps(
@@ -205,7 +208,7 @@ class Gru(_Recurrent):
         return super()._one_direction(features) | {"hidden_bias": Param((self.units,), Constant())}
 
     def _scan(
-        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Any
     ) -> tuple[Array, Carry]:
         weights = params["weight"], params["hidden_weight"], params["bias"], params["hidden_bias"]
         y, h = context.kernels.gru(x, *weights, carry[0], **options)
@@ -239,7 +242,7 @@ class Lstm(_Recurrent):
     carried: ClassVar = ("hidden", "cell")
 
     def _scan(
-        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Array | None
+        self, params: Arrays, x: Array, carry: Carry, context: Context, **options: Any
     ) -> tuple[Array, Carry]:
         weights = params["weight"], params["hidden_weight"], params["bias"]
         return context.kernels.lstm(x, *weights, (carry[0], carry[1]), **options)

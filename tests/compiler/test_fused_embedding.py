@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from small_jobs import assert_close, slow
+from small_jobs import assert_close, last_weights, slow, train
 
 from singax import Graph, Net, Node
 from singax.kernels import Kernels
@@ -33,3 +33,23 @@ def test_fusion_keeps_the_loss_the_state_and_the_gradients(embed, recurrent):
 
     assert_close(behaviour(fused), behaviour(plain))
     assert step_flops(fused) == step_flops(plain)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mesh", [{"data": 2}, {"stage": 2}])
+def test_a_mesh_trains_as_the_reference_does(mesh):
+    job = {
+        "data": {"train": {"type": "random", "shape": [9], "vocab": 5, "classes": 5, "rows": 16}},
+        "net": [
+            {"type": "embed", "vocab": 5, "units": 3, "padding": 0},
+            {"type": "gru", "units": 4},
+            {"type": "gru", "units": 5, "stage": 1},
+            "softmax_loss",
+        ],
+        "updater": {"type": "sgd", "lr": 0.5},
+        "train": {"steps": 3, "batch_size": 8},
+        "cluster": {"device": "cpu"},
+    }
+    train(job, "plain", {"train.kernels": "reference"})
+    train(job, "fused", {"cluster.mesh": mesh})
+    assert_close(last_weights("fused"), last_weights("plain"))

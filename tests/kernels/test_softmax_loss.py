@@ -90,6 +90,7 @@ def test_either_gradient_comes_alone_even_if_no_row_counts(forced, normal, wante
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_it_runs_under_vmap_and_refuses_a_second_derivative(instruction_sets, normal):
     weight, xs = normal(3, 200), normal(2, 5, 3)
 

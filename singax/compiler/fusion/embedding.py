@@ -61,7 +61,7 @@ def fuse_embedding(graph: Graph) -> Graph:
         embed, recurrent = first.layer, second.layer
         if type(embed) is not Embed or not (type(recurrent) is Lstm or type(recurrent) is Gru):
             return None
-        if len(second.inputs) > 1:
+        if len(second.inputs) > 1 or first.partition == "model":
             return None
         layer = EmbeddedRecurrent(embed=embed, recurrent=recurrent)
         names = tied_to(second, recurrent.parameters(Spec((1, 1, embed.units), jnp.float32)))

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import InstanceOf
+from pydantic import InstanceOf, SkipValidation
 
 from singax.compiler.fusion.folding import TransposedDense
 from singax.compiler.fusion.rewrite import same_placement, tied_to
@@ -32,7 +32,7 @@ class DenseSoftmaxLoss(Loss):
 
     dense: InstanceOf[Dense]
     loss: InstanceOf[SoftmaxLoss]
-    metrics: tuple[InstanceOf[Metric], ...]
+    metrics: tuple[SkipValidation[Accuracy | Perplexity | Precision | Recall | F1], ...]
 
     @property
     def transposed(self) -> bool:
@@ -56,7 +56,7 @@ class DenseSoftmaxLoss(Loss):
             logits = context.kernels.dense(*operands, transposed=self.transposed)
             return tuple(reader.sums((logits, labels), context) for reader in readers), state
         labels = labels.reshape(x.shape[:-1]).astype(jnp.int32)
-        counts = [targets.not_ignored(labels, reader.ignore) for reader in readers]  # type: ignore[attr-defined]
+        counts = [targets.not_ignored(labels, reader.ignore) for reader in readers]
         weights = [counted(labels.shape, context, each) for each in counts]
         # To the kernel, a negative label marks a row that nothing counts.
         needed = jnp.stack(weights).max(0) > 0
@@ -137,11 +137,8 @@ def _can_fuse(graph: Graph, node: Node, readers: list[Node]) -> bool:
 def _fused(graph: Graph, node: Node, readers: list[Node]) -> Graph:
     """The graph with one node, in the loss's place and under its name, for all of these."""
     loss, *metrics = readers
-    layer = DenseSoftmaxLoss(
-        dense=node.layer,
-        loss=loss.layer,
-        metrics=tuple(each.layer for each in metrics),
-    )
+    parts: list[Any] = [each.layer for each in (node, *readers)]
+    layer = DenseSoftmaxLoss(dense=parts[0], loss=parts[1], metrics=tuple(parts[2:]))
     fused = replace(
         node,
         name=loss.name,

@@ -86,26 +86,20 @@ class Share {
   // result = left * weights, or result += left * weights, for the included rows.
   void multiply(Team& team, bool accumulate) {
     team.run(count_ ? ceil_div(columns_, width_) : 0, [&](Int part, int) {
-      const Int first = part * width_, end = std::min(columns_, first + width_);
-      const Int bands = ceil_div(end - first, kBand);
-      for (Int band = 0; band < bands; ++band) {
-        const Int j = first + (backwards_ ? bands - 1 - band : band) * kBand;
-        for (Int k = 0; k < depth_; k += kDepth)
-          singax::multiply({count_, std::min(kBand, end - j), std::min(kDepth, depth_ - k),
-                            left(0) + k, left_rows_.data(), left_columns_.data(),
-                            weights_ + j * depth_ + k * kLanes, kLanes, depth_ * kLanes,
-                            result(0) + j, result_rows_.data(), accumulate || k > 0});
-      }
+      const Int j = part * width_;
+      // A panel of this depth stays in cache while all the rows pass over it.
+      for (Int k = 0; k < depth_; k += 256)
+        singax::multiply({count_, std::min(width_, columns_ - j), std::min<Int>(256, depth_ - k),
+                          left(0) + k, left_rows_.data(), left_columns_.data(),
+                          weights_ + j * depth_ + k * kLanes, kLanes, depth_ * kLanes,
+                          result(0) + j, result_rows_.data(), accumulate || k > 0});
     });
-    // The weights may not fit in cache. The next step starts with those that are still there.
-    count_ = 0, backwards_ = !backwards_;
+    count_ = 0;
   }
 
  private:
-  static constexpr Int kBand = 12 * kLanes, kDepth = 256;
   const float* weights_;
   Int depth_, columns_, width_, count_ = 0;
-  bool backwards_ = false;
   Scratch left_, result_;
   std::vector<Int> left_rows_, result_rows_, left_columns_;
 };
