@@ -18,7 +18,7 @@ from singax.compiler.slicing import slice_early
 from singax.graph import Graph, Node
 from singax.graph.node import producer
 from singax.layers import Dropout, MaxPool, Relu
-from singax.layers.layer import Phase
+from singax.layers.layer import Layer, Phase
 
 
 def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
@@ -39,6 +39,8 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
         graph = fuse_embedding(fuse_loss(graph))
     if native and phase == "train":
         graph = fuse_excitation(graph)
+    if phase != "train":  # with no gradient to take, a ReLU is free in the kernel before the pool
+        graph = fuse_activation(fuse_residual(relu_before_pool(graph)))
     graph = fuse_gate(fuse_activation(fuse_residual(pool_before_relu(graph))))
     return skip_padding(fuse_norms(graph), unfused)
 
@@ -67,9 +69,17 @@ def remove_dropout(graph: Graph) -> Graph:
 
 def pool_before_relu(graph: Graph) -> Graph:
     """Move a ReLU after the max pool that follows it: they commute, and fewer values remain."""
+    return _swap_pairs(graph, Relu, MaxPool)
 
+
+def relu_before_pool(graph: Graph) -> Graph:
+    """Move a ReLU ahead of the max pool before it, where it may fuse with the pool's producer."""
+    return _swap_pairs(graph, MaxPool, Relu)
+
+
+def _swap_pairs(graph: Graph, earlier: type[Layer], later: type[Layer]) -> Graph:
     def swap(first: Node, second: Node) -> list[Node] | None:
-        if type(first.layer) is not Relu or type(second.layer) is not MaxPool:
+        if type(first.layer) is not earlier or type(second.layer) is not later:
             return None
         return [
             replace(second, name=first.name, inputs=first.inputs, stage=first.stage),

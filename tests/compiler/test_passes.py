@@ -110,6 +110,18 @@ def test_a_pass_rewrites_the_graph_and_keeps_outputs_and_gradients(
     assert_close(behaviour(net, rewritten, phase), unchanged, 2e-4)
 
 
+@pytest.mark.parametrize(
+    ("first", "expected"), [(NODES[0], "conv+relu pool"), (Node("tanh", Tanh()), "tanh pool relu")]
+)
+def test_outside_training_a_relu_goes_before_a_pool_only_to_be_fused(first, expected):
+    fields = {"x": jax.ShapeDtypeStruct((2, 4, 6, 3), "float32")}
+    net = Net(Graph([first, NODES[4], NODES[3]]), fields, Kernels("reference"))
+    graph = net.phases["test"]
+    rewritten = passes.optimize(graph, "test")
+    assert groups(rewritten) == expected
+    assert_close(behaviour(net, rewritten, "test"), behaviour(net, graph, "test"), 2e-4)
+
+
 def test_a_transposed_conv_takes_in_what_follows_it():
     up = Node("up", ConvTranspose(filters=3, kernel=3, padding=1))
     net = Net(

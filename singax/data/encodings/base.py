@@ -115,7 +115,8 @@ def as_float32(name: str, values: np.ndarray) -> np.ndarray:
     if values.dtype != np.float32:
         with np.errstate(over="ignore"):
             floats = values.astype(np.float32)
-    if values.dtype.kind == "f" and not np.isfinite(floats).all():
+    # For a single row, a search of the bytes takes a fraction of the time of `all`.
+    if values.dtype.kind == "f" and 0 in np.isfinite(floats).tobytes():
         hint = "NaN and infinity cannot be learned from; correct or remove the row"
         refuse_rows(values, ~np.isfinite(floats), f"{name} holds {{}}, not a finite float32", hint)
     return floats

@@ -11,7 +11,7 @@ using Clock = std::chrono::steady_clock;
 
 // Waking a thread takes as long as a small kernel, so after one the helpers wait a little for the
 // next. After a long kernel that would gain nothing, and XLA may have work for the threads.
-constexpr std::chrono::microseconds kShortKernel{500}, kLinger{100};
+constexpr std::chrono::microseconds kShortKernel{500}, kLinger{250};
 
 // One turn of a wait loop. Long waits yield, in case the awaited thread needs this core.
 void relax(int& turns) {
