@@ -122,6 +122,7 @@ def test_token_ids_do_not_pass_through_a_norm():
     assert passes.optimize(graph, "train") == graph
 
 
+@pytest.mark.slow
 def test_a_fused_excitation_keeps_the_outputs_and_the_gradients():
     plain, graph = wired(EXCITED)
     fused = passes.optimize(graph, "train")

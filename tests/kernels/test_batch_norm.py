@@ -32,7 +32,7 @@ def test_batch_norm_agrees(agree, normal, shape, residual, relu):
     ("activation", "residual"),
     [
         ("silu", False),
-        ("gelu", True),
+        pytest.param("gelu", True, marks=pytest.mark.slow),
         *(
             pytest.param(name, residual, marks=pytest.mark.slow)
             for name in ("relu6", "gelu_tanh", "sigmoid", "tanh")

@@ -9,7 +9,7 @@ def expected(keys, p, size):
     return jax.jit(jax.vmap(lambda key: jax.random.bernoulli(key, np.float32(p), (size,))))(keys)
 
 
-@pytest.mark.parametrize(("p", "size"), [(0.5, 1), (0.9, 8195)])
+@pytest.mark.parametrize(("p", "size"), [pytest.param(0.5, 1, marks=pytest.mark.slow), (0.9, 8195)])
 def test_the_native_kernel_draws_the_bits_of_jax(instruction_sets, forced, p, size):
     keys = jax.random.split(jax.random.key(7), 3)
     wanted = expected(keys, p, size)
@@ -18,6 +18,7 @@ def test_the_native_kernel_draws_the_bits_of_jax(instruction_sets, forced, p, si
         np.testing.assert_array_equal(jax.jit(draw)(keys), wanted)
 
 
+@pytest.mark.slow
 def test_a_number_equal_to_the_probability_is_dropped(instruction_sets):
     keys = jax.random.split(jax.random.key(7), 3)
     number = np.float32(jax.random.uniform(keys[0], (1,))[0])

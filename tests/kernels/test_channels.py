@@ -16,7 +16,10 @@ def test_global_average_pooling_agrees(agree, normal, shape):
     agree(lambda kernels, x: kernels.global_avg_pool(x), (normal(*shape),), ["native"])
 
 
-@pytest.mark.parametrize(("by_example", "sigmoid"), [(False, False), (True, False), (True, True)])
+@pytest.mark.parametrize(
+    ("by_example", "sigmoid"),
+    [(False, False), pytest.param(True, False, marks=pytest.mark.slow), (True, True)],
+)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_scaling_agrees(agree, normal, shape, by_example, sigmoid):
     def call(kernels, x, factor):

@@ -28,10 +28,10 @@ def check(agree, normal, shape, parts):
 @pytest.mark.parametrize(
     ("shape", "parts"),
     [
-        ((1, 1), ["centred"]),
+        pytest.param((1, 1), ["centred"], marks=pytest.mark.slow),
         ((3, 101, 171), PARTS),
-        ((2, 3, 5, 48), ["residual", "kept"]),
-        ((5, 2051), ["return_sum"]),
+        pytest.param((2, 3, 5, 48), ["residual", "kept"], marks=pytest.mark.slow),
+        pytest.param((5, 2051), ["return_sum"], marks=pytest.mark.slow),
     ],
 )
 def test_layer_norm_agrees(agree, normal, shape, parts):
@@ -46,7 +46,7 @@ def test_layer_norm_agrees_with_any_parts_on_random_shapes(agree, normal, count)
         check(agree, normal, tuple(map(int, random.integers(1, (4, 70, 90)))), parts)
 
 
-@pytest.mark.parametrize("mode", ["reference", "auto"])
+@pytest.mark.parametrize("mode", ["auto", pytest.param("reference", marks=pytest.mark.slow)])
 def test_nan_takes_its_row_unless_it_is_dropped_or_padding(normal, mode):
     x, bias = normal(4, 19), normal(19)
     x[:3, 18] = np.nan
@@ -63,6 +63,7 @@ def test_nan_takes_its_row_unless_it_is_dropped_or_padding(normal, mode):
     np.testing.assert_array_equal(y[2], bias)
 
 
+@pytest.mark.slow
 def test_masks_go_through_vmap_and_checkpoint(instruction_sets, normal):
     x, scale, kept = normal(2, 3, 5), normal(5), normal(2, 3, 5) > 0
 

@@ -115,9 +115,9 @@ def test_the_tuned_kernels_keep_running_in_the_layers_that_are_split_by_batch():
         made = program(smooth_job(**cluster))
         with made.prepared.net.kernels.recording() as choices:
             made.lowered()
-        return {
-            c.operation for c in choices if c.kernel != "reference" and "dense" not in c.operation
-        }
+        split = "dense", "bernoulli"  # the tensor-parallel layer, and the dropout that follows it
+        found = {c.operation for c in choices if c.kernel != "reference"}
+        return {operation for operation in found if not operation.startswith(split)}
 
     assert chosen()
     assert chosen(mesh={"data": 4}) == chosen(mesh={"data": 2, "model": 2}) == chosen()

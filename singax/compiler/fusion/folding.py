@@ -108,7 +108,7 @@ def fold_batch_norm(graph: Graph, *, only_frozen: bool = False) -> Graph:
             return None
         if (only_frozen or norm.batch_statistics) and not second.frozen:
             return None
-        return _folded(first, second)
+        return _folded(first, second, norm)
 
     return rewrite_pairs(graph, fold)
 
@@ -120,14 +120,15 @@ def fold_scale(graph: Graph) -> Graph:
         scale = second.layer
         if type(scale) is not Scale or scale.axis != -1 or len(second.inputs) > 1:
             return None
-        return _folded(first, second)
+        return _folded(first, second, scale)
 
     return rewrite_pairs(graph, fold)
 
 
-def _folded(first: Node, second: Node) -> list[Node] | None:
-    if type(first.layer) not in (Conv, ConvTranspose, Dense):
+def _folded(first: Node, second: Node, norm: BatchNorm | Scale) -> list[Node] | None:
+    linear = first.layer
+    if not (type(linear) is Conv or type(linear) is ConvTranspose or type(linear) is Dense):
         return None
     names = tied_to(first, ["weight", "bias"]) | tied_to(second, STATISTICS)
     names |= {NORM + k: v for k, v in tied_to(second, ["scale", "bias"]).items()}
-    return [merge(first, second, Folded(linear=first.layer, norm=second.layer), names)]
+    return [merge(first, second, Folded(linear=linear, norm=norm), names)]

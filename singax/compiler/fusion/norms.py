@@ -1,7 +1,7 @@
 """Fusing dropout and a residual sum into the layer norm or RMS norm after them."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import InstanceOf
 
@@ -66,7 +66,8 @@ def _fuse(graph: Graph, norm: Node) -> Graph:
                 break
     if not absorbed and not skips:
         return graph
-    layer = ResidualNorm(norm=norm.layer, dropout=dropout and dropout.layer, return_sum=bool(skips))
+    parts: dict[str, Any] = {"norm": norm.layer, "dropout": dropout.layer if dropout else None}
+    layer = ResidualNorm(**parts, return_sum=bool(skips))
     covers = tuple(name for node in (*absorbed, norm) for name in node.covers)
     new = {norm.name: replace(norm, layer=layer, inputs=inputs, covers=covers)}
     for name, node in skips.items():

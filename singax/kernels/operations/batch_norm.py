@@ -80,9 +80,11 @@ def _candidates(
     """
     channels = shape[-1]
 
-    def call(kernel: str, activation: Activation | None, *arrays: Any, **options: Any) -> Any:
+    def call(
+        kernel: str, activation: Activation | None, operands: Any, results: Any, **options: Any
+    ) -> Any:
         attributes = epilogue.attribute(activation)
-        return library.call(kernel, *arrays, eps=float(eps), **attributes, **options)
+        return library.call(kernel, operands, results, eps=float(eps), **attributes, **options)
 
     def forward(x: Array, scale: Array, bias: Array, residual: Array | None, saving: bool) -> Any:
         [moments] = library.call("moments", [x], [(3, channels)])
