@@ -133,6 +133,7 @@ def test_transposed_convolution_agrees_on_any_geometry(agree, normal, seed):
         ((17, 23, 19, 5), (3, 3, 5, 19), ["direct", "winograd2", "winograd4"]),
         ((9, 17, 15, 67), (3, 3, 67, 71), ["direct", "winograd4"]),
         ((7, 19, 23, 37), (3, 3, 1, 37), ["depthwise"]),
+        ((2, 5, 4, 131), (3, 3, 1, 131), ["depthwise"]),
         ((1, 7, 6, 131), (3, 3, 131, 67), ["winograd4"]),
         pytest.param((3, 31, 30, 259), (3, 3, 259, 227), ["winograd4"], marks=pytest.mark.slow),
     ],

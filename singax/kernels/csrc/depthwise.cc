@@ -171,15 +171,23 @@ KERNEL(depthwise_weight_gradient) {
   const Array &dy = call.inputs[1], &dweight = call.outputs[0];
   const Strips strips(call, Direction::forward);
   const Int step = strips.row.step, tap_step = strips.row.tap_step;
-  const Int parts = std::clamp<Int>(dy.size / 16384, 1, std::min<Int>(strips.count, 32));
+  // Each part of the strips has a sum of its own, so small images are split by channel instead.
+  const Int parts = std::clamp<Int>(dy.size / std::max<Int>(16384, 16 * dweight.size), 1,
+                                    std::min<Int>(strips.count, 32));
+  const Int slice = round_up(ceil_div(strips.channels, ceil_div(2 * call.team.size(), parts)), 64);
+  const Int slices = ceil_div(strips.channels, slice);
   const Scratch sums(dweight.size, parts);
-  call.team.run(parts, [&, step, tap_step, dy](Int part, int) {
+  call.team.run(parts * slices, [&, step, tap_step, dy](Int task, int) {
+    const Int part = task / slices, first = task % slices * slice;
+    const Int channels = std::min(slice, strips.channels - first);
     float* const total = sums.data(part);
-    std::fill_n(total, dweight.size, 0.0f);
+    for (Int at = first; at < dweight.size; at += strips.channels)
+      std::fill_n(total + at, channels, 0.0f);
     const Int end = strips.count * (part + 1) / parts;
     for (Int index = strips.count * part / parts; index < end; ++index) {
       const Strips::Place place = strips[index];
-      each_vector(strips.channels, [&](Int c, int lanes) INLINE {
+      each_vector(channels, [&](Int j, int lanes) INLINE {
+        const Int c = first + j;
         Vec gradient[kPixels];
         UNROLL for (int i = 0; i < kPixels; ++i) {
           const Int at = place.offset + i * step + c;
