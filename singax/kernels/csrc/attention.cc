@@ -330,7 +330,7 @@ void each_task(Team& team, const Attention& a, Int parts, Int floats, const Body
     // Adjacent heads share pages and even cache lines, so those that run at once lie far apart.
     const Int turn = task % heads;
     const Int head = turn < each * threads ? turn % threads * each + turn / threads : turn;
-    body(Task{head / a.kv_heads, head % a.kv_heads, task / heads}, memory.data(member));
+    body(Task{head / a.kv_heads, head % a.kv_heads, task / heads}, memory.local(member));
   });
 }
 
