@@ -38,7 +38,8 @@ def operation(
     """Describe a call of `Kernels.attention`. With ``skip``, masked queries need no result."""
     if (key is None) != (value is None) or (dropout > 0) != (seeds is not None):
         raise TypeError("attention takes key together with value, and dropout together with seeds")
-    options = {"heads": heads, "kv_heads": kv_heads, "causal": causal, "dropout": float(dropout)}
+    options: dict[str, Any] = {"heads": heads, "kv_heads": kv_heads}
+    options |= {"causal": causal, "dropout": float(dropout)}
     batch, length, width = query.shape
     keys = length if key is None else key.shape[1]
     size = width // (heads + 2 * kv_heads if key is None else heads)

@@ -83,7 +83,8 @@ def _native(library: Library, activation: Activation | None, transposed: bool) -
         dz, dbias, dgate = epilogue.gradient(library, dy, bias, activation, z, gate)
         operands = [dz, weight, None, None, None, needed]
         dx = _matmul(library, operands, [x.shape, None], transpose_b=not transposed)[0]
-        dweight = weight_gradient(library, *((dz, x) if transposed else (x, dz)), needed)
+        left, right = (dz, x) if transposed else (x, dz)
+        dweight = weight_gradient(library, left, right, needed)
         return dx, dweight, dbias, None if added is None else dz, dgate
 
     return differentiable(forward, backward)
@@ -138,7 +139,7 @@ def _matmul(
     operands: list[Array | None],
     results: list[Shape | None],
     activation: Activation | None = None,
-    **flags: bool,
+    **flags: Any,
 ) -> Any:
     flags = {"transpose_a": False, "transpose_b": False, "packed": False} | flags
     return library.call("matmul", operands, results, **flags, **epilogue.attribute(activation))
