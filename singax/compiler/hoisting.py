@@ -103,7 +103,7 @@ class Hoisted:
         """Trace a program if it is new, and add what it reads to the stored ``values``."""
         specs, tree = jax.tree.flatten(jax.tree.map(_spec, (weights, inputs)))
         if (key := (static, tree, *specs)) not in self._programs:
-            self._programs[key] = self._trace(static, *tree.unflatten(specs))
+            self._programs[key] = self._trace(static, *jax.tree.unflatten(tree, specs))
         program = self._programs[key]
         parts = program.parts
         if not all(number in values for number in parts.weights):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
@@ -132,7 +133,7 @@ class PartialEvaluation:
         return results
 
     def _constant(self, value: Any, aval: Any) -> int:
-        is_key = jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
+        is_key = jnp.issubdtype(aval.dtype, jax.dtypes.prng_key)
         content = np.asarray(jax.random.key_data(value) if is_key else value).tobytes()
         number = self._value(aval, (aval, hashlib.sha256(content).digest()))
         self._constants[number], self._sources[number] = value, frozenset()

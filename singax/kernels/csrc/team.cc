@@ -25,6 +25,8 @@ void relax(int& turns) {
 
 }  // namespace
 
+// The loops of one kernel after another. It is `open` while a kernel uses it.
+//
 // Tasks are numbered on from one loop to the next, so a helper that is late cannot mistake one
 // loop's task for another's. The loop's fields hold still while any of its tasks is unfinished.
 struct Team::Board {
