@@ -155,7 +155,7 @@ class _Entered:
 
     run: Run
     steps: int | None
-    step_seconds: float
+    step_seconds: float | None = None
 
 
 _entered: _Entered
@@ -175,7 +175,7 @@ def _enter(contender: Contender, device: str) -> None:
         _call(contender.framework, contender.mode, *arguments, **contender.options)
     )
     run(1)  # compiles
-    _entered = _Entered(run, contender.steps, 0 if contender.steps else run(1))
+    _entered = _Entered(run, contender.steps)
 
 
 def _leave() -> None:
@@ -185,6 +185,10 @@ def _leave() -> None:
 def _turn(seconds: float) -> float:
     if _entered.steps:
         return _entered.run(_entered.steps)
+    if _entered.step_seconds is None:
+        _entered.step_seconds = _entered.run(1)
+        if _entered.step_seconds >= seconds:  # That step was a whole turn.
+            return _entered.step_seconds
     steps = max(round(seconds / _entered.step_seconds), 1)
     if warmup_steps := steps // 5:  # CPU caches are cold and threads asleep by now
         steps = max(round(seconds / _entered.run(warmup_steps)), 1)
