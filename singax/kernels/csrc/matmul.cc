@@ -55,6 +55,9 @@ void multiply_parts(Team& team, const Product& p, Int parts, Int c_part) {
   // Each split of the rows packs b once more, so the columns are split first.
   while (down * across * parts < wanted && p.columns >= (across + 1) * 2 * kPanel) ++across;
   while (down * across * parts < wanted && rows >= (down + 1) * 4 * kStrip) ++down;
+  // A last round of few tasks would leave threads idle.
+  const auto uneven = [&](Int tasks) { return tasks % team.size() && tasks < 8 * team.size(); };
+  while (wanted > 1 && uneven(down * across * parts) && rows >= (down + 1) * 8 * kStrip) ++down;
 
   const Scratch packed(std::min(depth, kDepth) * std::min(round_up(p.columns, kLanes), kColumns),
                        team.size());
@@ -64,7 +67,7 @@ void multiply_parts(Team& team, const Product& p, Int parts, Int c_part) {
     own.c += part * c_part;
     multiply_ranges(own, share(rows, kStrip, down, task / across % down),
                     share(p.columns, kPanel, across, task % across), share(depth, 4, parts, part),
-                    packed.data(member));
+                    packed.local(member));
   });
 }
 
