@@ -13,6 +13,9 @@ using Clock = std::chrono::steady_clock;
 // next. After a long kernel that would gain nothing, and XLA may have work for the threads.
 constexpr std::chrono::microseconds kShortKernel{500}, kLinger{250};
 
+// A pool that cannot queue a helper runs it at once, on the very thread that it would wait for.
+thread_local bool scheduling = false;
+
 // One turn of a wait loop. Long waits yield, in case the awaited thread needs this core.
 void relax(int& turns) {
   if (++turns % 256 == 0) return std::this_thread::yield();
@@ -77,6 +80,7 @@ struct Team::Board {
   static void help(void* data) {
     Helper& helper = *static_cast<Helper*>(data);
     Board& board = *helper.board;
+    if (scheduling) return helper.present.store(false);
     do {
       for (int turns = 0; board.open || Clock::now() < board.wait_until.load(); relax(turns))
         board.work(helper.member);
@@ -107,14 +111,19 @@ void Team::run(Int tasks, const void* body, Invoke invoke) {
   board.body = body;
   board.invoke = invoke;
   board.posted += tasks;
+  scheduling = true;
   for (; present_ < std::min<Int>(size_, tasks); ++present_)
     if (Board::Helper& helper = board.helpers[present_]; !helper.present.exchange(true))
       schedule(pool_, Board::help, &helper);
+  scheduling = false;
   board.work(0);
   for (int turns = 0; board.finished < board.posted;) relax(turns);
 }
 
 float* Scratch::local(int member) const {
+#if defined(__SANITIZE_ADDRESS__)
+  return data(member);  // The sanitizer would miss an overrun within the larger buffer.
+#endif
   struct alignas(64) Buffer {
     float floats[1 << 20];
   };
