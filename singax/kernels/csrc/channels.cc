@@ -8,7 +8,7 @@ KERNEL(channel_sums) {
   const Array &a = call.inputs[0], &b = call.inputs[1], &out = call.outputs[0];
   const Chunks chunks(a.rows() / out.rows(), a.channels());
   const Int size = chunks.rows * chunks.channels, ahead = chunks.ahead();
-  each_example(call.team, out.rows(), size, [&](Team& team, Int n) {
+  each_example(call.team, out.rows(), chunks, [&](Team& team, Int n) {
     const float* const first = a.data + n * size;
     const float* const second = b.data ? b.data + n * size : nullptr;
     const ColumnSums<1> sums(team, chunks, [=](Int, Int, int lanes) INLINE {

@@ -48,11 +48,14 @@ inline float* example(const Array& x, Int index) {
   return x.data ? x.data + index * (x.size / x.shape[0]) : nullptr;
 }
 
-// Calls body(team, index) for examples of `floats` floats each. If they share out evenly, or are
-// small, each stays in the cache of one thread. Otherwise all threads work on one at a time.
+// Calls body(team, index) for examples that each have these chunks. An example stays in the cache of
+// one thread, unless it is large and the threads finish much sooner by sharing one at a time.
 template <typename Body>
-void each_example(Team& team, Int count, Int floats, const Body& body) {
-  if (floats > 32768 && 4 * round_up(count, team.size()) > 5 * count) {
+void each_example(Team& team, Int count, const Chunks& chunks, const Body& body) {
+  const Int floats = chunks.rows * chunks.channels;
+  const Int apart = ceil_div(count, team.size()) * chunks.count;
+  const Int together = count * ceil_div(chunks.count, team.size());
+  if (floats > 32768 && 4 * apart > 5 * together) {
     for (Int index = 0; index < count; ++index) body(team, index);
     return;
   }

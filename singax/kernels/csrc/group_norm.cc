@@ -32,7 +32,7 @@ KERNEL(group_norm) {
   const Int channels = chunks.channels, size = channels / call.integer("groups");
   const float eps = call.real("eps");
   const Activation activation = activation_of(call);
-  each_example(call.team, in[0].shape[0], chunks.rows * channels, [&](Team& team, Int n) {
+  each_example(call.team, in[0].shape[0], chunks, [&](Team& team, Int n) {
     const float* const x = example(in[0], n);
     float* const moments = example(out[1], n);
     column_moments(team, chunks, x, moments);
@@ -52,7 +52,7 @@ KERNEL(group_norm_gradient) {
   const Activation activation = activation_of(call);
   const Scratch sums(2 * channels, examples);
   std::fill(sums.data(), sums.data(examples), 0.0f);
-  each_example(call.team, in[0].shape[0], chunks.rows * channels, [&](Team& team, Int n) {
+  each_example(call.team, in[0].shape[0], chunks, [&](Team& team, Int n) {
     const Affine affine(channels, example(in[1], n), scale, in[3].data, eps);
     Normalization norm{team, chunks, example(in[0], n), affine, activation};
     float *const dx = example(out[0], n), *const dz = out[2].data ? example(out[2], n) : dx;
