@@ -93,7 +93,7 @@ class Winograd {
         const auto [first, count] = Range::share(units, grid.batches, task / grid.groups);
         const Range tiles{kUnit * first, std::min(kUnit * count, tiles_ - kUnit * first)};
         const Range panels = Range::share(panels_, grid.groups, task % grid.groups);
-        gather_inputs(tiles, b.v, v);
+        gather_inputs(tiles, {0, depth_}, b.v, v);
         for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
           const Range out = Range::piece(y_.channels, kOutputs, panel);
           for (Int k = 0; k < depth_; ++k) {
@@ -119,20 +119,23 @@ class Winograd {
     Int parts = 1;
     while (parts < 16 && parts * most < tiles_ && parts * dweight.size <= 1 << 19) parts *= 2;
     const Int batches = ceil_div(tiles_, parts * most);
+    // Further threads take a group of the panels, and then a slice of the inputs' blocks.
     const Int groups = std::min(panels_, ceil_div(team.size(), parts));
+    const Int slices = std::min(depth_, ceil_div(team.size(), parts * groups));
     const Buffers b(*this, ceil_div(tiles_, parts * batches), 1, team.size());
     const Scratch sums(dweight.size, parts > 1 ? parts : 0);
-    team.run(parts * groups, [&](Int task, int member) {
+    team.run(parts * slices * groups, [&](Int task, int member) {
       const auto [v, m, u] = b.of(member);
-      const Int part = task / groups;
+      const Int part = task / (slices * groups);
+      const Range blocks = Range::share(depth_, slices, task / groups % slices);
       const Range panels = Range::share(panels_, groups, task % groups);
       for (Int index = 0; index < batches; ++index) {
         const Range tiles = Range::share(tiles_, parts * batches, part * batches + index);
-        gather_inputs(tiles, b.v, v);
+        gather_inputs(tiles, blocks, b.v, v);
         for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
           const Range out = Range::piece(y_.channels, kOutputs, panel);
           gather<Evaluate<Tile>>(y_, tiles, out, b.m, m);
-          for (Int k = 0; k < depth_; ++k) {
+          for (Int k = blocks.first; k < blocks.first + blocks.count; ++k) {
             const Range in = Range::piece(x_.channels, kInputs, k);
             for (Int point = 0; point < kPoints; ++point)
               multiply({in.count, round_up(out.count, kLanes), tiles.count,
@@ -237,9 +240,9 @@ class Winograd {
     });
   }
 
-  // Transforms all channels of tiles of x, one block after another.
-  void gather_inputs(Range tiles, Planes planes, float* to) const {
-    for (Int k = 0; k < depth_; ++k)
+  // Transforms some blocks of channels of tiles of x, one after another.
+  void gather_inputs(Range tiles, Range blocks, Planes planes, float* to) const {
+    for (Int k = blocks.first; k < blocks.first + blocks.count; ++k)
       gather<Spread>(x_, tiles, Range::piece(x_.channels, kInputs, k), planes,
                      to + k * kPoints * planes.plane);
   }
