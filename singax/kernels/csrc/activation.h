@@ -72,8 +72,8 @@ struct Activate {
       return {relu(x), x > 0 ? splat(1) : Vec{}};
     } else if constexpr (Kind == Activation::kRelu6) {
       // Half the slope at the two corners, as jax.numpy.clip has.
-      const Vec inside = (x > 0) & (x < 6) ? splat(1) : Vec{};
-      return {at_most(6, relu(x)), (x == 0) | (x == 6) ? splat(0.5f) : inside};
+      const Vec inside = ((x > 0) & (x < 6)) ? splat(1) : Vec{};
+      return {at_most(6, relu(x)), ((x == 0) | (x == 6)) ? splat(0.5f) : inside};
     } else if constexpr (Kind == Activation::kGelu) {
       // The normal distribution's tail is its bell times a polynomial in t, fitted to 1.5e-7.
       const Vec bell = exp(-0.5f * x * x), t = 1 / (1 + 0.3f * Vec(Ints(x) & 0x7fffffff));

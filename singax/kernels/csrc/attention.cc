@@ -190,7 +190,7 @@ class Backward {
 
   Backward(const Attention& a, const Products& products, Int example, Int kv_head, Int part,
            Int parts, float* memory)
-      : a(a), products(products), example(example), kv_head(kv_head), part(part), parts(parts) {
+      : a(a), products(products), example(example), part(part), parts(parts) {
     weights = memory, dscores = weights + kQueries * kScores;
     queries = dscores + kQueries * kScores, dys = queries + kQueries * a.pitch;
     dqueries = dys + kQueries * a.pitch, blocks = dqueries + kQueries * a.pitch;
@@ -312,7 +312,7 @@ class Backward {
 
   const Attention& a;
   const Products& products;
-  const Int example, kv_head, part, parts;
+  const Int example, part, parts;
   float *weights, *dscores, *queries, *dys, *dqueries, *blocks;
 };
 

@@ -25,7 +25,7 @@ struct Sums {
   float above[kRows], tied_before[kRows], tied_after[kRows], best[kRows];
 };
 
-INLINE inline Vec larger(Vec a, Vec b) { return (b > a) | (b != b) ? b : a; }
+INLINE inline Vec larger(Vec a, Vec b) { return ((b > a) | (b != b)) ? b : a; }
 INLINE inline void add(float* to, Vec x) { store(to, load(to) + x); }
 
 // The offsets of the columns of a matrix of `depth` rows that `pack` has laid out.
@@ -153,9 +153,9 @@ class Loss {
       for (Int j = 0; j < tile.count; ++j) {
         const Vec logit = load(tile.logits + j * stride_ + r), index = splat(tile.first + j);
         above = logit <= own ? above : above + 1;
-        before = (logit == own) & (index < label) ? before + 1 : before;
-        after = (logit == own) & (index > label) ? after + 1 : after;
-        best = ((logit == max) | (logit != logit)) & (index < best) ? index : best;
+        before = ((logit == own) & (index < label)) ? before + 1 : before;
+        after = ((logit == own) & (index > label)) ? after + 1 : after;
+        best = (((logit == max) | (logit != logit)) & (index < best)) ? index : best;
       }
       add(tile.sums.above + r, above), store(tile.sums.best + r, best);
       add(tile.sums.tied_before + r, before), add(tile.sums.tied_after + r, after);
