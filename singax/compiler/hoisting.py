@@ -82,7 +82,7 @@ class Hoisted:
 
     def __call__(self, static: Hashable, weights: Weights, inputs: Any) -> Any:
         leaves, tree = jax.tree_util.tree_flatten(inputs)
-        key = static, tree, *[(x.shape, x.dtype) for x in leaves]
+        key = static, _precision(), tree, *[(x.shape, x.dtype) for x in leaves]
         (params, state), done = weights, self._precomputed
         entries = *params, *params.values(), *state, *state.values()
         if ready := done.is_from(entries) and done.ready.get(key):
@@ -102,7 +102,7 @@ class Hoisted:
     ) -> tuple[_Program, list[Array]]:
         """Trace a program if it is new, and add what it reads to the stored ``values``."""
         specs, tree = jax.tree.flatten(jax.tree.map(_spec, (weights, inputs)))
-        if (key := (static, tree, *specs)) not in self._programs:
+        if (key := (static, _precision(), tree, *specs)) not in self._programs:
             self._programs[key] = self._trace(static, *jax.tree.unflatten(tree, specs))
         program = self._programs[key]
         parts = program.parts
@@ -132,6 +132,11 @@ class Hoisted:
             MemoryKeepingJit(predict, self._library, out_shardings=self._sharding),
             jax.tree.structure(result),
         )
+
+
+def _precision() -> str | None:
+    """JAX's precision for products, which a trace records and so cannot follow afterwards."""
+    return jax.config.jax_default_matmul_precision
 
 
 def _spec(x: Any) -> jax.ShapeDtypeStruct:

@@ -100,3 +100,13 @@ def test_neither_views_nor_values_that_grow_with_the_batch_are_stored():
     parts = PartialEvaluation(traced, 2, {})
     assert [parts.types[number].shape for number in parts.stored] == [(999,), (999,)]
     assert parts.stored[1] == parts.weights[0]
+
+
+def test_a_program_follows_the_precision_of_products_as_jit_does():
+    traced = []
+    run = hoisted(lambda x, w: traced.append(jax.config.jax_default_matmul_precision) or x @ w)
+    params, x = {"w": jnp.ones((3, 5))}, random(2, 3)
+    for precision in ("bfloat16", "highest", "bfloat16"):
+        with jax.default_matmul_precision(precision):
+            run(params, x)
+    assert traced == ["bfloat16", "highest"]
