@@ -136,7 +136,7 @@ class Hoisted:
 
 def _precision() -> str | None:
     """JAX's precision for products, which a trace records and so cannot follow afterwards."""
-    return jax.config.jax_default_matmul_precision
+    return jax.default_matmul_precision.value
 
 
 def _spec(x: Any) -> jax.ShapeDtypeStruct:
