@@ -288,7 +288,7 @@ def _run_initializer(init: Initializer, shape: tuple[int, ...], key: Array) -> A
 
 def free_initializers() -> None:
     """Free the compiled initializers, which take a few megabytes each."""
-    _run_initializer.clear_cache()
+    _run_initializer.clear_cache()  # type: ignore[attr-defined]
 
 
 def _before_rearranging(graph: Graph, name: str) -> str:
