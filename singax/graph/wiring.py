@@ -25,7 +25,8 @@ def select_phase(graph: Graph, phase: Phase, problems: Problems | None = None) -
                 block_inputs.setdefault(f"{block}/input", above)
         inputs = tuple(block_inputs.get(name) or present.plain(name) for name in node.inputs)
         usual = ((above, "y") if node.measures else (above,))[: node.layer.arity[1]]
-        wired = replace(node, inputs=inputs or usual)
+        # A renamed copy of a node covers its old name, and once fused would draw that dropout mask.
+        wired = replace(node, inputs=inputs or usual, covers=())
         valid = _inputs_are_valid(wired, present, graph, found)
         nodes.append(wired if valid else _placeholder(node))
         above = above if node.measures else node.name

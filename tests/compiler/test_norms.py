@@ -154,3 +154,13 @@ def test_a_layer_scale_is_folded_outside_training(bias):
     folded = passes.optimize(graph, "test")
     assert groups(folded) == "fc+scale+out"
     assert_close(behaviour(net, folded), behaviour(net, graph), 2e-4)
+
+
+def test_a_renamed_copy_of_a_dropout_node_draws_its_own_mask_when_fused():
+    nodes = [
+        replace(Node("original", Dropout()), name="copy"),
+        Node("sum", Add(), ("copy", "x")),
+        Node("out", LayerNorm()),
+    ]
+    net, graph = wired(nodes, shape=(2, 6))
+    assert_close(behaviour(net, passes.optimize(graph, "train")), behaviour(net, graph), 1e-4)
