@@ -32,9 +32,14 @@ def instruction_sets() -> dict[str, list[str]]:
 def extension(name: str, flags: list[str]) -> Extension:
     return Extension(
         f"singax.kernels._{name}",
-        sources=sorted(map(str, SOURCES.glob("*.cc"))),
-        depends=sorted(map(str, SOURCES.glob("*.h"))),
-        extra_compile_args=[*FLAGS, *flags, *os.environ.get("SINGAX_CXXFLAGS", "").split()],
+        sources=sorted(map(str, SOURCES.rglob("*.cc"))),
+        depends=sorted(map(str, SOURCES.rglob("*.h"))),
+        extra_compile_args=[
+            f"-I{SOURCES}",
+            *FLAGS,
+            *flags,
+            *os.environ.get("SINGAX_CXXFLAGS", "").split(),
+        ],
         extra_link_args=["-pthread", *os.environ.get("SINGAX_CXXFLAGS", "").split()],
         language="c++",
         optional=True,

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "columns.h"
+#include "core/columns.h"
 
 namespace singax {
 

@@ -29,6 +29,6 @@ def test_the_bits_depend_on_neither_threads_nor_other_callers_nor_stale_memory(i
 @pytest.mark.slow
 def test_a_team_works_on_any_pool(instruction_sets, tmp_path):
     csrc, program = Path(kernels.__file__).with_name("csrc"), tmp_path / "team_checks"
-    sources = HERE / "team_checks.cc", csrc / "team.cc"
+    sources = HERE / "team_checks.cc", csrc / "core/team.cc"
     subprocess.check_call(["c++", "-std=c++17", "-pthread", f"-I{csrc}", *sources, "-o", program])
     subprocess.check_call([program], timeout=60)

@@ -5,7 +5,7 @@
 // `skip`, the queries at those positions are left out likewise, and give zeros.
 #pragma once
 
-#include "block.h"
+#include "core/block.h"
 
 namespace singax {
 

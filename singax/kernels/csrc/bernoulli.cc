@@ -2,7 +2,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "call.h"
+#include "core/call.h"
 #include "threefry.h"
 
 namespace singax {

@@ -1,5 +1,5 @@
 // Scaling by channel, and the sums that its gradient and global average pooling need.
-#include "columns.h"
+#include "core/columns.h"
 
 namespace singax {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "call.h"
+#include "core/call.h"
 
 namespace singax {
 namespace {

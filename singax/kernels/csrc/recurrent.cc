@@ -4,7 +4,7 @@
 // steps and never waits for another. Only a batch too small to share is split by columns instead.
 #include <cmath>
 
-#include "block.h"
+#include "core/block.h"
 
 namespace singax {
 namespace {

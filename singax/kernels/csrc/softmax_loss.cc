@@ -7,7 +7,7 @@
 #include <cmath>
 #include <limits>
 
-#include "block.h"
+#include "core/block.h"
 
 namespace singax {
 namespace {

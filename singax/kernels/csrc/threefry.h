@@ -1,7 +1,7 @@
 // JAX's default random bits: Threefry-2x32 with 20 rounds, as `jax_threefry_partitionable` uses it.
 #pragma once
 
-#include "simd.h"
+#include "core/simd.h"
 
 namespace singax {
 

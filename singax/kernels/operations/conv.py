@@ -16,7 +16,7 @@ from singax.kernels.operations import dense, epilogue
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.window import Padding, Sizes, Window
 
-# For each filter size, the output tiles that `csrc/winograd.cc` is compiled for.
+# For each filter size, the output tiles that `csrc/conv/winograd.cc` is compiled for.
 _WINOGRAD_TILES: dict[Shape, Shape] = {(3, 3): (2, 4), (5, 5): (4,)}
 
 

@@ -12,7 +12,7 @@ from singax.kernels.native import Library
 
 Activation: TypeAlias = Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
-# In the order of `Activation` in csrc/activation.h.
+# In the order of `Activation` in csrc/core/activation.h.
 ACTIVATIONS: dict[Activation | None, Callable[[Array], Array]] = {
     None: lambda x: x,
     "relu": jax.nn.relu,

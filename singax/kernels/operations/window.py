@@ -41,7 +41,7 @@ class Window:
 
     @property
     def attributes(self) -> dict[str, Sizes]:
-        """The window as FFI attributes for ``csrc/window.h``. A sequence is an image of height 1."""
+        """The window as FFI attributes for ``csrc/conv/window.h``. A sequence has a height of 1."""
         before = (low for low, _ in self.padding)
         fields = self.sizes, self.outputs, self.kernel, self.stride, self.dilation, before
         axes = list(zip(*fields, strict=True))

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "columns.h"
+#include "core/columns.h"
 
 namespace singax {
 namespace {

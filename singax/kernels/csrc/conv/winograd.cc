@@ -7,7 +7,7 @@
 #include <atomic>
 #include <stdexcept>
 
-#include "block.h"
+#include "core/block.h"
 #include "toom_cook.h"
 #include "window.h"
 

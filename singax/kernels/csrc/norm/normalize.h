@@ -5,8 +5,8 @@
 // the mean in one float, a small spread around a large mean would come out shifted.
 #pragma once
 
-#include "activation.h"
-#include "columns.h"
+#include "core/activation.h"
+#include "core/columns.h"
 
 namespace singax {
 

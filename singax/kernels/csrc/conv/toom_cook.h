@@ -8,7 +8,7 @@
 
 #include <array>
 
-#include "simd.h"
+#include "core/simd.h"
 
 namespace singax {
 

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <utility>
 
-#include "matmul.h"
+#include "core/matmul.h"
 #include "window.h"
 
 namespace singax {

@@ -1,7 +1,7 @@
 // The geometry of a window that slides over channels-last images.
 #pragma once
 
-#include "epilogue.h"
+#include "core/epilogue.h"
 
 namespace singax {
 
