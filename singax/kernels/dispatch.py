@@ -75,11 +75,13 @@ class Kernels(Selection):
         groups: int,
         residual: Array | None = None,
         activation: Activation | None = None,
+        relu: bool = False,
     ) -> Array:
         """Convolution and its epilogue: ``activation(conv(x, weight) + bias + residual)``.
 
         ``x`` is ``[batch, *sizes, in]`` and ``weight`` is ``[*kernel, in / groups, out]``.
         """
+        activation = _with_relu(activation, relu)
         window = Window(x.shape[1:-1], weight.shape[:-2], stride, padding, dilation)
         return self._run(conv.operation(x, weight, bias, residual, window, groups, activation))
 
@@ -130,6 +132,7 @@ class Kernels(Selection):
         eps: float,
         residual: Array | None = None,
         activation: Activation | None = None,
+        relu: bool = False,
     ) -> tuple[Array, Array, Array]:
         """Training-mode batch norm: ``activation(normalised x * scale + bias + residual)``.
 
@@ -137,6 +140,7 @@ class Kernels(Selection):
             The output, and the batch's mean and biased variance over all axes but the last. The
             statistics are at least float32, and carry no gradient.
         """
+        activation = _with_relu(activation, relu)
         axis = self._axes if self._shards > 1 else None
         y, *statistics = self._run(
             batch_norm.operation(
@@ -222,12 +226,14 @@ class Kernels(Selection):
         activation: Activation | None = None,
         gate: Array | None = None,
         transposed: bool = False,
+        relu: bool = False,
     ) -> Array:
         """A dense layer and its epilogue: ``activation(x @ weight + bias + residual) * gate``.
 
         ``x`` is ``[batch, ..., in]`` and ``weight`` is ``[in, out]``, or ``[out, in]`` if
         ``transposed``.
         """
+        activation = _with_relu(activation, relu)
         return self._run(
             dense.operation(
                 x, weight, bias, residual, activation, gate, transposed, self._needed(x)
@@ -333,3 +339,10 @@ class Kernels(Selection):
                 *operands, heads=heads, kv_heads=kv_heads, causal=causal, dropout=dropout, skip=skip
             )
         )
+
+
+def _with_relu(activation: Activation | None, relu: bool) -> Activation | None:
+    """Users' layers may pass ``relu=True`` for ``activation="relu"``."""
+    if relu and activation:
+        raise TypeError("give relu or activation, not both")
+    return "relu" if relu else activation

@@ -1,13 +1,19 @@
 """An estimate of a training step's memory, from the shapes."""
 
+import itertools
 import logging
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from singax.base.errors import Problem
 from singax.base.units import show_bytes
+from singax.compiler import Net
+from singax.compiler.fusion.epilogue import activation_of
+from singax.kernels.operations.epilogue import needs_input
+from singax.layers import BatchNorm, GroupNorm, LayerNorm, RmsNorm
 from singax.prepare import PreparedJob
 from singax.sharding.mesh import memory_bytes
 from singax.training.state import TrainState, trainable
@@ -32,8 +38,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
             held[to.mesh] += 4 * math.prod(to.shard_shape(leaf.shape))
         return max(held.values())
 
-    # The backward pass needs about each remaining node's output; fused nodes have none of their own.
-    outputs = [signatures[node.covers[-1]].outputs for node in net.optimized_graph("train")]
+    outputs = [signatures[name].outputs for name in _saved_outputs(net)]
     values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
@@ -44,6 +49,18 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     memory["total"] = sum(memory.values())
     _warn_if_too_much(prepared, memory)
     return memory
+
+
+def _saved_outputs(net: Net) -> Iterator[str]:
+    """The layers whose outputs the backward pass needs, roughly. Fusion removes most inner ones."""
+    layers = {node.name: node.layer for node in net.phases["train"]}
+    for node in net.optimized_graph("train"):
+        yield node.covers[-1]
+        recomputes = isinstance(layers.get(node.covers[0]), BatchNorm | GroupNorm)
+        for name, reader in itertools.pairwise(node.covers):
+            smooth = needs_input(activation_of(layers[reader])) and not recomputes
+            if smooth or isinstance(layers[reader], LayerNorm | RmsNorm):
+                yield name
 
 
 def _warn_if_too_much(prepared: PreparedJob, memory: dict[str, int]) -> None:

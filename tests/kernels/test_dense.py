@@ -79,3 +79,14 @@ def test_rows_that_are_not_needed_are_skipped(agree, forced, normal, transposed)
 
     agree(lambda *given: call(*given) * mask[..., None], operands, ["native"])
     assert not forced(call, "native")(*operands)[~mask].any()
+
+
+def test_relu_is_still_a_flag_of_the_operations_that_had_it(normal):
+    kernels, x, ones = Kernels("reference"), normal(2, 3, 4), np.ones(4, np.float32)
+    window = {"stride": (1,), "padding": ((0, 0),), "dilation": (1,), "groups": 1}
+    for call in (
+        lambda **flag: kernels.dense(x, x[0].T, None, **flag),
+        lambda **flag: kernels.conv(x, x.mT, None, **window, **flag),
+        lambda **flag: kernels.batch_norm(x, ones, 0 * ones, eps=1e-5, **flag)[0],
+    ):
+        np.testing.assert_array_equal(call(relu=True), np.maximum(call(), 0))
