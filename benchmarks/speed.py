@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from benchmarks.description import Description
 from benchmarks.plan import Plan, shown
-from benchmarks.tables import Row, Table, compared, geometric_means
+from benchmarks.tables import Row, Spread, Table, compared, geometric_means
 from benchmarks.workers import Contender, Worker, alternate, ranked
 from benchmarks.workloads import ACCELERATOR_ONLY, CLASSIC, GROUPS, MODERN, OTHERS, Workload
 
@@ -17,6 +17,7 @@ _KEPT_HEAP = {
 }
 """With these, glibc never returns memory to the system, so a step has no page faults."""
 
+_PRODUCT_SIZE = 1024
 _LONG_CALL_FLOPS = 5e10
 _LONG_CALL_ROUNDS = 3
 
@@ -29,8 +30,8 @@ def training(plan: Plan) -> Table:
         net = plan.describe(workload)
         workers, setting = _training_workers(plan, workload, net)
         times = alternate(workers, plan.rounds, plan.seconds)
-        speed = net.flops * workload.batch / statistics.median(times["singax"]) / 1e9
-        rows.append(shown({"net": workload.name, **compared(times), **setting, "GFLOP/s": speed}))
+        speeds = _speeds(net.flops * workload.batch, times["singax"], times.pop("products", None))
+        rows.append(shown({"net": workload.name, **compared(times), **setting, **speeds}))
         # A shared machine's speed drifts, so the peak is sampled all through the run.
         products = {"singax or XLA": workers["singax"], "NumPy": plan.pool.worker("numpy")}
         products |= {"PyTorch": workers["PyTorch"]} if "PyTorch" in workers else {}
@@ -78,6 +79,15 @@ def torch_training(workload: Workload, net: Description, *, compile: bool) -> di
     }
 
 
+def _speeds(flops: float, steps: Sequence[float], products: Sequence[float] | None) -> Row:
+    """A step's speed, and its share of the speed that plain products kept up in the same rounds."""
+    row: Row = {"GFLOP/s": flops / statistics.median(steps) / 1e9}
+    if products:
+        ratio = Spread.of_ratios(products, steps).median
+        row["% of sustained"] = 100 * ratio * flops / (2 * _PRODUCT_SIZE**3)
+    return row
+
+
 def _training_workers(
     plan: Plan, workload: Workload, net: Description
 ) -> tuple[dict[str, Worker], Row]:
@@ -86,6 +96,8 @@ def _training_workers(
     contenders = {"singax": Contender("singax", "training", workload), **settings}
     if workload.name in CLASSIC | OTHERS | ACCELERATOR_ONLY:
         contenders["Flax"] = Contender("flax", "training", workload, {"net": net})
+    if plan.device == "cpu":
+        contenders["products"] = Contender("numpy", "products", workload, {"size": _PRODUCT_SIZE})
     workers = plan.start(contenders)
     ranking = _keep_fastest(plan, workers, settings, "PyTorch")
     if not ranking:
