@@ -122,13 +122,23 @@ def test_the_readmes_picture_is_of_its_job():
 
 def test_the_readmes_speed_figures_are_those_of_the_performance_page():
     readme, page = ((ROOT / name).read_text() for name in ("README.md", "docs/performance.md"))
-    rows = [
-        re.search(rf"^\| {net} \|.*", page, re.MULTILINE)[0]
-        for net in ("mlp", "lenet", "cifar_quick", "resnet20", "lstm", "geometric mean, ref.*?")
-    ]
-    ratios = [re.findall(r"\*\*([\d.]+)\*\*", row) or re.findall(r"\d[\d.]+", row) for row in rows]
-    for peer, figures in zip(("PyTorch", "Flax"), zip(*ratios, strict=True), strict=True):
-        assert f"| {peer} | {' | '.join(figures)} |" in readme
+
+    def figures(row):
+        """The mean, lowest and highest of each ratio in a row of geometric means."""
+        line = re.search(rf"^\| geometric mean, {row} \|.*", page, re.MULTILINE)[0]
+        return re.findall(r"\*\*([\d.]+)\*\* \(([\d.]+) to ([\d.]+)\)", line)
+
+    for group in ("modern", "classic", "other", "all 19"):
+        mean, low, high = figures(f"{group} nets")[0]
+        assert re.search(rf"{group}[^|]*\| {mean} \| {low} to {high} \|", readme)
+    for row, column, words in [
+        ("all 19 nets", 0, "{0:.1f} times as fast as PyTorch's"),
+        ("all 19 nets", 0, "range from {1:.1f} to {2:.1f} times"),
+        ("classic nets", 2, "{0:.1f} times as fast as Flax ({1:.1f} to {2:.1f})"),
+        (r"all 16 nets \| 1", 0, "at batch size 1 ({1:.1f} to {2:.1f})"),
+        (r"all 16 nets \| 64", 0, "{0:.1f} times as fast at batch size 64 ({1:.1f} to {2:.1f})"),
+    ]:
+        assert words.format(*map(float, figures(row)[column])) in readme
 
 
 @pytest.mark.slow
