@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 from jax import Array
-from jax.sharding import SingleDeviceSharding
+from jax.sharding import make_single_device_sharding
 
 from singax.compiler.cache import compilation_cache
 from singax.compiler.partial_eval import PartialEvaluation
@@ -74,7 +74,7 @@ class Hoisted:
         self, function: Callable[..., Any], device: Any, library: Library | None = None
     ) -> None:
         self._function, self._library = function, library
-        self._sharding = SingleDeviceSharding(device)
+        self._sharding = make_single_device_sharding(device)
         self._lock = threading.Lock()
         self._numbers: dict[Hashable, int] = {}
         self._programs: dict[Hashable, _Program] = {}
