@@ -1,14 +1,19 @@
 """Faults at random moments of a run. Nothing may be lost, and nothing may resume wrongly.
 
-Every run must end with the checkpoint and the log of an unbroken one, bit for bit. Each command is a
-fork of this process, which has done the imports, so that the kills land in singax and not in them.
+Every run must end with the last and the best checkpoint and the log of an unbroken one, bit for bit.
+Each command is a fork of this process, which has done the imports, so that the kills land in singax
+and not in them.
 """
 
 import argparse
+import gc
+import json
 import multiprocessing
 import os
 import random
+import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -20,16 +25,20 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import numpy as np
-import orbax.checkpoint  # noqa: F401
 
-import singax.launching  # noqa: F401
+import singax.launching
+import singax.runs.orbax_io
+import singax.training.console  # noqa: F401
 from singax.cli.app import app
+from singax.runs.checkpoints import NOTES_FILE
 from singax.runs.folder import RunFolder
+from singax.runs.weights import choose_checkpoint
 
 JOB = """\
 data:
   train: {type: npz, path: rows.npz}
   validation: 0.2
+  test: {type: random, shape: [8, 8, 1], classes: 4, rows: 16}
   transforms: [mirror]
 net:
   - {type: conv, filters: 8, kernel: 3}
@@ -40,18 +49,30 @@ net:
   - {name: logits, type: dense, units: 4}
   - {name: loss, type: softmax_loss, from: [logits, y]}
 updater: {type: adam, lr: 3e-3, schedule: cosine}
-train: {steps: 400, batch_size: 16, display_every: 7, checkpoint_every: 20, validate_every: 50}
+train:
+  steps: 600
+  batch_size: 16
+  display_every: 7
+  checkpoint_every: 20
+  keep_checkpoints: 1
+  validate_every: 50
+  test_every: 120
 """
 FORK = multiprocessing.get_context("fork")
+NAME_PARTS = ["[v1]", "[", "*", "?", "{a,b}", "'", '"', " ", "$HOME", "\\", "%20", "#", "é", "実験"]
+MOMENTS = {"in start-up": 1, "in training": 0.15, "in a save": 0.05}
+"""The longest delay of a kill after each moment begins, in start-up times, to suit any machine."""
+SYMPTOMS = ["Traceback", "Exception ignored", "damaged (", "failed verification"]
 
 
 def start(folder: Path) -> BaseProcess:
     def train() -> None:
-        with Path("output").open("w") as output:
+        with Path("output").open("a") as output:
             os.dup2(output.fileno(), 1)
             os.dup2(output.fileno(), 2)
         app(["train", "job.yaml", "--out", str(folder)])
 
+    Path("output").write_text("")
     process = FORK.Process(target=train)
     process.start()
     return process
@@ -60,14 +81,14 @@ def start(folder: Path) -> BaseProcess:
 def ended(process: BaseProcess, *statuses: int) -> str:
     process.join(300)
     output = Path("output").read_text()
-    if process.exitcode not in statuses or "Traceback" in output or "damaged (" in output:
+    if process.exitcode not in statuses or any(symptom in output for symptom in SYMPTOMS):
         sys.exit(f"FAILED: the exit status was {process.exitcode}, and the output:\n{output}")
     return output
 
 
 def wait_until(process: BaseProcess, condition: Callable[[], object]) -> None:
     while process.is_alive() and not condition():
-        time.sleep(0.001)
+        time.sleep(0.002)
 
 
 def newest(folder: Path) -> int:
@@ -78,9 +99,11 @@ def finish(folder: Path) -> None:
     """Train to the end, and compare with the unbroken run."""
 
     def compare() -> None:
-        ours, theirs = (RunFolder(path).checkpoints.newest() for path in (folder, "unbroken"))
-        assert ours and theirs and ours.progress == theirs.progress
-        np.testing.assert_equal(dict(ours.arrays), dict(theirs.arrays))
+        for choice in ("last", "best"):
+            ours, _ = choose_checkpoint(RunFolder(folder), choice)
+            theirs, _ = choose_checkpoint(RunFolder("unbroken"), choice)
+            assert ours.progress == theirs.progress
+            np.testing.assert_equal(dict(ours.arrays), dict(theirs.arrays))
         assert logged(folder) == logged(Path("unbroken"))
 
     ended(start(folder), 0)
@@ -95,28 +118,81 @@ def logged(folder: Path) -> list[str]:
     return [line.partition(', "samples_per_second"')[0] for line in lines]
 
 
-def kills(count: int, seconds: float, rng: random.Random) -> str:
-    """Half come at any moment, and half while a checkpoint is being written."""
-    folder, seen = Path("killed"), Counter[str]()
-    while seen["kills"] < count:
-        before, process = newest(folder), start(folder)
-        if seen["kills"] % 2:
-            half_written = lambda: any(folder.glob("checkpoints/*tmp*"))  # noqa: E731
-            time.sleep(rng.uniform(0, seconds / 2))
-            wait_until(process, half_written)
-        process.join(rng.uniform(0, 0.05 if seen["kills"] % 2 else seconds))
+def is_training() -> bool:
+    return b"\nstep " in Path("output").read_bytes()
+
+
+def is_saving(folder: Path) -> bool:
+    """Whether a checkpoint is half written or half pruned."""
+    return any(not entry.name.isdecimal() for entry in folder.glob("checkpoints/*"))
+
+
+def start_up_seconds() -> float:
+    began, process = time.monotonic(), start(Path("again"))
+    wait_until(process, is_training)
+    seconds = time.monotonic() - began
+    ended(process, 0)
+    finish(Path("again"))
+    return seconds
+
+
+def kill_once(folder: Path, start_up: float, rng: random.Random) -> list[str]:
+    """Start or resume a run, kill it, and check what is left. Returns what to count it as."""
+    moment = rng.choice(list(MOMENTS))
+    how = rng.choice(["SIGKILL", "SIGKILL", "SIGKILL", "SIGTERM", "SIGTERM then SIGKILL"])
+    delay, second_delay = (start_up * rng.uniform(0, most) for most in (MOMENTS[moment], 0.1))
+    process = start(folder)
+    if moment != "in start-up":
+        wait_until(process, is_training)
+    if moment == "in a save":
+        wait_until(process, lambda: is_saving(folder))
+    process.join(delay)
+    saved = newest(folder)
+    if how != "SIGKILL":
+        process.terminate()
+    if how == "SIGTERM then SIGKILL":
+        process.join(second_delay)
+    if how != "SIGTERM":
         process.kill()
-        ended(process, 0, -9)
-        if newest(folder) < before:
-            sys.exit(f"FAILED: the checkpoint of step {before} was lost")
-        seen["kills"] += process.exitcode == -9
-        seen["in a write"] += any(folder.glob("checkpoints/*tmp*"))
-        if process.exitcode == 0 or seen["kills"] == count:
-            finish(folder)
-            seen["runs"] += 1
-    return (
-        f"{count} kills in {seen['runs']} runs, {seen['in a write']} with a checkpoint half written"
-    )
+    output = ended(process, 0, 75, -signal.SIGKILL, -signal.SIGTERM)
+    if promised := re.search(r"stopped by SIGTERM at step (\d+)", output):
+        saved = max(saved, int(promised[1]))
+    if how == "SIGTERM" and is_training():  # every step that it has shown must be saved
+        saved = max(saved, *map(int, re.findall(r"^step +(\d+)/", output, re.MULTILINE)))
+    check_kept(folder, saved)
+    half_done = ["left a save half done"] if is_saving(folder) and is_training() else []
+    return [] if process.exitcode == 0 else ["kills", how, moment, *half_done]
+
+
+def check_kept(folder: Path, step: int) -> None:
+    """There is a checkpoint from ``step`` on, and its best one. The next resume will read it."""
+    if (found := newest(folder)) < step:
+        sys.exit(f"FAILED: {folder} has lost the checkpoint of step {step}")
+    if found:
+        notes = json.loads((folder / f"checkpoints/{found}" / NOTES_FILE).read_bytes())
+        if notes["progress"]["best_step"] not in [None, *RunFolder(folder).checkpoints.steps()]:
+            sys.exit(f"FAILED: {folder} has lost its best checkpoint")
+
+
+def kills(count: int, rng: random.Random) -> str:
+    """Kill runs in awkwardly named folders until each finishes, ``count`` times in all."""
+    began, start_up, seen, runs = time.monotonic(), start_up_seconds(), Counter[str](), 0
+    while seen["kills"] < count:
+        folder = Path(*("".join(rng.sample(NAME_PARTS, 3)) for _ in range(2)))
+        while seen["kills"] < count:
+            before, counted = newest(folder), kill_once(folder, start_up, rng)
+            check_kept(folder, before)
+            if not counted:
+                break
+            seen.update(counted)
+        finish(folder)
+        runs += 1
+        print(
+            f"{seen['kills']} kills, {time.monotonic() - began:.0f} s: {folder} is equal",
+            flush=True,
+        )
+    kinds = ", ".join(f"{n} {kind}" for kind, n in sorted(seen.items()) if kind != "kills")
+    return f"{count} kills in {runs} runs and {time.monotonic() - began:.0f} s ({kinds})"
 
 
 def disk_faults(count: int, rng: random.Random) -> str:
@@ -166,9 +242,10 @@ def mount(*argv: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--disks", type=int, default=5)
+    parser.add_argument("--disks", type=int, default=5, help="how often to fill the disk")
+    parser.add_argument("--no-disks", action="store_true", help="skip that, and mount nothing")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, numbers = random.Random(options.seed), np.random.default_rng(options.seed)
@@ -178,14 +255,15 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        os.environ["SINGAX_CACHE"] = f"{scratch}/cache"
+        os.environ["SINGAX_CACHE"], tempfile.tempdir = f"{scratch}/cache", scratch
+        gc.freeze()  # or each fork would copy the imports' memory as it collects garbage
+        gc.set_threshold(500_000)  # as the singax program does
         Path("job.yaml").write_text(JOB)
         np.savez("rows.npz", **rows)
         ended(start(Path("unbroken")), 0)
-        began = time.monotonic()
-        finish(Path("again"))
-        print("passed:", kills(options.kills, (time.monotonic() - began) / 2, rng), flush=True)
-        print("passed:", disk_faults(options.disks, rng), flush=True)
+        print("passed:", kills(options.kills, rng), flush=True)
+        if not options.no_disks:
+            print("passed:", disk_faults(options.disks, rng), flush=True)
         print("passed:", changed_data(rows))
 
 

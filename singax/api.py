@@ -1,42 +1,64 @@
 """The library's main functions, which `singax/__init__.py` exposes lazily."""
 
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
 
 import jax.numpy as jnp
 
-from singax.base.errors import InputError
+from singax.base.errors import InputError, Problem
 from singax.compiler import Net
+from singax.data import Schema
 from singax.graph import Graph
 from singax.inference import Run
 from singax.job import build_net
+from singax.job.build import field_specs
 from singax.job.load import JobLike, Overrides
 from singax.launching import train_job
 from singax.layers.layer import Spec
 from singax.loading import load_job
 from singax.processes.peers import find_peers
+from singax.processes.streams import ignoring_output_errors
 from singax.runs.weights import CheckpointChoice
 from singax.training.callbacks import Callback
 from singax.training.console import progress_display
 
 __all__ = ["compile", "load", "load_job", "train"]
 
+log = logging.getLogger("singax")
 
-def compile(job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | None = None) -> Net:
+
+def compile(
+    job: JobLike | Graph, fields: Mapping[str, Sequence[int]] | Schema | None = None
+) -> Net:
     """Compile a job's net to pure JAX functions: `Net.init`, `Net.apply` and `Net.loss`.
+
+    They do not apply the job's ``data.transforms``; `singax.data.augment` does.
 
     Args:
         job: Anything that `load_job` takes, or a `Graph`.
-        fields: The shape of one row of each data field, as in ``{"x": (28, 28, 1), "y": ()}``.
-            Without it, the job's data is opened to find out.
+        fields: The shape of one row of each data field, as in ``{"x": (28, 28, 1), "y": ()}``,
+            or the ``schema`` of the data. Without it, the job's data is opened to find out, with a
+            warning if it has transforms.
     """
-    specs = {name: Spec((1, *shape), jnp.float32) for name, shape in (fields or {}).items()}
-    if not isinstance(job, Graph):
-        return build_net(load_job(job), specs or None)
-    if not specs:
-        raise InputError("a graph has no data", hint='pass its shapes: fields={"x": (28, 28, 1)}')
-    return Net(job, specs)
+    specs = fields if isinstance(fields, Schema) else _one_row(fields or {})
+    if isinstance(job, Graph):
+        if not specs:
+            hint = 'pass its shapes: fields={"x": (28, 28, 1)}'
+            raise InputError("a graph has no data", hint=hint)
+        return Net(job, field_specs(specs, 1) if isinstance(specs, Schema) else specs)
+    job = load_job(job)
+    if job.data.transforms and not specs:
+        names = ", ".join(transform.type_name for transform in job.data.transforms)
+        cause = f"the compiled net does not apply data.transforms: {names}"
+        hint = "apply them with singax.data.augment, and pass its schema to compile as fields"
+        log.warning("%s", Problem(cause, job.at("data", "transforms"), hint=hint))
+    return build_net(job, specs or None)
+
+
+def _one_row(shapes: Mapping[str, Sequence[int]]) -> dict[str, Spec]:
+    return {name: Spec((1, *shape), jnp.float32) for name, shape in shapes.items()}
 
 
 def train(
@@ -62,8 +84,9 @@ def train(
         RunError: The loss stopped being finite, or memory or disk space ran out.
         Interrupted: A signal stopped the run, after a checkpoint was saved.
     """
-    display = progress_display(sys.stderr) if progress else None
-    result = train_job(job, out, peers=find_peers(), callbacks=callbacks, display=display)
+    with ignoring_output_errors():
+        display = progress_display(sys.stderr) if progress else None
+        result = train_job(job, out, peers=find_peers(), callbacks=callbacks, display=display)
     return Run(result.folder.location, job=result.job, summary=result.summary)
 
 

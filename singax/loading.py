@@ -4,7 +4,6 @@ singax's own YAML and JSON go to `singax.job.load`, and other frameworks' files 
 The importers are imported only when they are needed, so that an ordinary job starts without them.
 """
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,14 +11,13 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from singax.base.errors import InputError, Problem, Problems
 from singax.base.files import display_path, reading
+from singax.base.notices import note
 from singax.base.position import Position
 from singax.job import Job, read_job
 from singax.job.document import Table
 from singax.job.fragment import fit_to_data, override_data, read_fragment
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
 from singax.job.overlay import overlaid, with_override
-
-log = logging.getLogger("singax")
 
 PathLike = str | os.PathLike[str]
 Override = str | tuple[str, Any]
@@ -96,7 +94,7 @@ def without_missing_weights(job: Job) -> Job:
     if not (missing := [path for path in paths if not os.path.exists(path)]):  # noqa: PTH110
         return job
     absent = ", ".join(map(display_path, missing))
-    log.info("note: %s cannot be found; training will need --weights in its place", absent)
+    note(f"{absent} cannot be found; training will need --weights in its place")
     return read_job(job, {"train.init_from": None})
 
 
@@ -109,8 +107,8 @@ def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, trainin
         return read_job(source, listed_overrides(overrides))
     reader = _DocumentReader(source, file_format, given, listed_overrides(overrides), training)
     job = build_job(reader.read, reader.remaining_overrides)
-    for note in reader.notes:
-        log.info("note: %s%s", f"{note.position}: " if note.position else "", note.message)
+    for found in reader.notes:
+        note(f"{found.position}: {found.message}" if found.position else found.message)
     if job.origin and "data" in given:
         from singax.importers.classifier_loss import with_classifier_loss
 

@@ -64,6 +64,15 @@ def pytest_configure(config):
     gc.set_threshold(100_000)
 
 
+@pytest.fixture(autouse=True)
+def _quick_garbage_collection():
+    """Spare the collection that ends each `singax.train` from going through earlier tests' objects."""
+    gc.freeze()
+    yield
+    gc.collect()
+    gc.unfreeze()
+
+
 def fresh_cache(config):
     folder = tempfile.mkdtemp(prefix="singax-tests-")
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

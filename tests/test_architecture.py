@@ -58,7 +58,7 @@ def test_modules_are_imported_by_name_only_where_that_is_the_point(syntax):
         & {"import_module", "__import__", "resolve_name"}
     }
     # The lazy public names, optional dependencies, and --plugin.
-    assert found == {"singax/__init__.py", "singax/base/errors.py", "singax/cli/app.py"}
+    assert found == {"singax/__init__.py", "singax/base/errors.py", "singax/base/plugins.py"}
 
 
 def test_no_part_of_singax_is_imported_as_an_optional_dependency(syntax):
@@ -71,7 +71,7 @@ def test_no_part_of_singax_is_imported_as_an_optional_dependency(syntax):
     assert modules and [module for module in modules if "singax" in module] == []
 
 
-def test_one_file_uses_the_private_parts_of_jax(syntax):
+def test_two_files_use_the_private_parts_of_jax(syntax):
     def used(node):
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             return [f"{node.value.id}.{node.attr}"]
@@ -85,7 +85,7 @@ def test_one_file_uses_the_private_parts_of_jax(syntax):
         for node in nodes
         if any(re.match(r"jax(lib)?\._(?!_)", dotted) for dotted in used(node))
     }
-    assert found == {"singax/distributed/jax_internals.py"}
+    assert found == {"singax/distributed/jax_internals.py", "singax/kernels/xla_faults.py"}
 
 
 def test_training_on_one_machine_imports_no_cluster_code_and_no_importer():

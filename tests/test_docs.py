@@ -218,6 +218,16 @@ def test_the_csv_recipe_labels_new_customers():
 
 
 @pytest.mark.slow
+def test_the_labels_page_predicts_two_labels_and_a_price():
+    follow("docs/labels.md")
+    rows, fruit = read_csv("tags.csv"), read_csv("fruit.csv")
+    assert list(rows[0]) == ["red", "large", "p_red", "p_large"]
+    for name in ("red", "large"):
+        pairs = zip(rows, fruit, strict=True)
+        assert np.mean([(a[name] == "1") == (b[name] == "True") for a, b in pairs]) > 0.9
+
+
+@pytest.mark.slow
 def test_the_images_recipe_labels_new_files():
     follow("docs/how-to/images.md")
     assert cli_json("eval", "runs/pictures")["metrics"]["test"]["accuracy"] > 0.9

@@ -15,6 +15,7 @@ from benchmarks.contenders.flax_nets import NETS
 from benchmarks.description import Description
 from benchmarks.workloads import LEARNING_RATE, MOMENTUM, Workload
 from singax.compiler.cache import compilation_cache
+from singax.kernels.xla_faults import XLA_DEFAULTS
 
 
 def objective(name: str, params: Any, statistics: Any, x: Array, y: Array) -> tuple[Array, Any]:
@@ -38,7 +39,7 @@ def training(workload: Workload, device: str, *, net: Description) -> Iterator[R
         params = variables.pop("params")
         return params, variables, optimizer.init(params)
 
-    @functools.partial(jax.jit, donate_argnums=0)
+    @functools.partial(jax.jit, donate_argnums=0, compiler_options=XLA_DEFAULTS)
     def update(state: Any, x: Array, y: Array) -> Any:
         params, statistics, velocity = state
         gradients, statistics = gradient(params, statistics, x, y)

@@ -16,6 +16,8 @@ from typing import Annotated, Any, NamedTuple
 import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from singax.base.position import Position
+
 
 def key_descriptions(model: type) -> dict[str, str]:
     """The docstring under each field of an options class and its bases, by field name.
@@ -79,8 +81,9 @@ class UnknownKey(NamedTuple):
 
 
 class Scalar(str):
-    """The text of a scalar in a job file, with that file's folder and whether it was quoted."""
+    """The text of a scalar in a job file, with its line, its folder and whether it was quoted."""
 
+    position: Position | None = None
     folder: Path | None = None
     quoted: bool = False
 

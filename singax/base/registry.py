@@ -9,6 +9,7 @@ from pydantic_core import PydanticCustomError, core_schema
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
+from singax.base.plugins import NEEDS_PLUGIN, mark_as_plugin, plugin_problem
 
 
 class Component(Options):
@@ -94,12 +95,18 @@ class Registry(Mapping[str, type[C]], Generic[C]):
             name = name.lower()
         if name not in self._members:
             for entry in entry_points(group=f"singax.{self.kind}s", name=name):
+                mark_as_plugin(entry.module)
                 try:
                     self.register(name)(entry.load())
                 except Exception as error:
                     message = f'the plug-in {entry.value} for "{name}" failed to load: {error}'
-                    raise InputError(message) from error
-        return self._members.get(name)
+                    problem = plugin_problem(error)
+                    raise InputError(message, problem.position if problem else None) from error
+        member = self._members.get(name)
+        if member and member.__abstractmethods__:
+            lacking = " and ".join(sorted(member.__abstractmethods__))
+            raise InputError(f'{member.__name__}, the class for "{name}", must define {lacking}')
+        return member
 
     def parse(self, value: Any) -> C:
         """Build a component from ``{type: name, ...}`` or a bare name, or accept an instance.
@@ -116,12 +123,16 @@ class Registry(Mapping[str, type[C]], Generic[C]):
         if not isinstance(name, str):
             raise self._refusal('the key "type" is missing', suggest("", self))
         if (member := self.find(name)) is None:
-            raise self._refusal(f'unknown {self.kind} type "{name}"', suggest(name, self))
+            raise self._refusal(
+                f'unknown {self.kind} type "{name}"', suggest(name, self), NEEDS_PLUGIN
+            )
         return member.model_validate({k: v for k, v in options.items() if k != "type"})
 
     @staticmethod
-    def _refusal(message: str, hint: str | None) -> PydanticCustomError:
-        return PydanticCustomError("component_type", "{cause}", {"cause": message, "hint": hint})
+    def _refusal(message: str, hint: str | None, detail: str | None = None) -> PydanticCustomError:
+        return PydanticCustomError(
+            "component_type", "{cause}", {"cause": message, "hint": hint, "detail": detail}
+        )
 
     def __getitem__(self, name: str) -> type[C]:
         return self._members[name]

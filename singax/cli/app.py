@@ -1,22 +1,33 @@
-"""The ``singax`` program: its table of commands, and the flags that come before a command."""
+"""The ``singax`` program: its table of commands, and the flags that every command takes."""
 
+import functools
 import gc
-import importlib
-import importlib.util
+import inspect
 import io
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from singax.base.errors import InputError
-from singax.base.trust import set_trust
+from singax.base.plugins import given_plugins, set_plugins
+from singax.base.trust import is_trusted, set_trust
 from singax.base.version import __version__
 from singax.cli import convert, draw, jobs, plan, profile, report, runs, sweep, train
-from singax.cli.output import command
-from singax.processes.children import set_plugins
+from singax.cli.output import Command
+
+Plugins = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--plugin",
+        metavar="FILE_OR_MODULE",
+        help="Run this Python first, so that jobs can name what it registers. Repeats.",
+    ),
+]
+Trust = Annotated[
+    bool,
+    typer.Option("--trust", help="Let the job file set Slurm's set-up lines or Dask's scheduler."),
+]
 
 # Plain help: importing Rich for it would double the time that --help takes.
 app = typer.Typer(
@@ -46,8 +57,26 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sweep": sweep.sweep,
     "schema": jobs.schema,
 }
+
+
+def _with_program_flags(function: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take ``--plugin`` and ``--trust`` after its name too."""
+
+    def run(*, plugins: Plugins = None, trust: Trust = False, **given: Any) -> None:
+        set_plugins([*given_plugins(), *(plugins or ())])
+        set_trust(trust or is_trusted())
+        function(**given)
+
+    *flags, _ = inspect.signature(run).parameters.values()
+    parameters = [*inspect.signature(function).parameters.values(), *flags]
+    functools.update_wrapper(run, function)
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
 for name, function in _COMMANDS.items():
-    app.command(name)(function)
+    app.command(name, cls=Command)(_with_program_flags(function))
 
 
 def _show_version(asked: bool) -> None:
@@ -58,20 +87,8 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
-    plugins: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--plugin",
-            metavar="FILE_OR_MODULE",
-            help="Run this Python first, so that jobs can name what it registers. Repeats.",
-        ),
-    ] = None,
-    trust: Annotated[
-        bool,
-        typer.Option(
-            "--trust", help="Let the job file set Slurm's set-up lines or Dask's scheduler."
-        ),
-    ] = False,
+    plugins: Plugins = None,
+    trust: Trust = False,
     _: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
@@ -83,25 +100,6 @@ def _before_any_command(
     """
     set_plugins(plugins or ())
     set_trust(trust)
-    with command():
-        for plugin in plugins or ():
-            _load_plugin(plugin)
-
-
-def _load_plugin(plugin: str) -> None:
-    if plugin.endswith(".py"):
-        spec = importlib.util.spec_from_file_location(f"singax_plugin_{Path(plugin).stem}", plugin)
-        if not (spec and spec.loader and Path(plugin).is_file()):
-            raise InputError(f"--plugin {plugin}: there is no such file")
-        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-    elif not all(part.isidentifier() for part in plugin.split(".")):
-        raise InputError(f"--plugin {plugin}: it is neither a .py file nor a module's name")
-    else:
-        try:
-            importlib.import_module(plugin)
-        except ModuleNotFoundError as error:
-            raise InputError(f"--plugin {plugin}: {error}") from None
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from singax.base.errors import InputError
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command
 
@@ -29,11 +28,8 @@ def draw(
     with command(as_json) as result:
         from singax.drawing.drawing import check_suffix, draw
 
-        job_file = Path(source.job).resolve()
-        output = output or Path(f"{job_file.stem}.svg")
+        output = output or Path(f"{Path(source.job).resolve().stem}.svg")
         check_suffix(output)
-        if output.resolve() == job_file:
-            raise InputError(f"{output} is the job itself", hint="give another --output")
         draw(source.load(), phase=phase, depth=depth).save(output)
         result["output"] = str(output)
         print(f"wrote {output}")

@@ -1,15 +1,16 @@
 """``singax init``, ``check``, ``bench`` and ``schema``: the commands for working on a job file."""
 
 import json
-import shlex
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from singax.base.files import shell_word
+from singax.base.notices import already_shown
 from singax.base.units import show_bytes, show_count
-from singax.cli.options import AsJson, JobSource, reads_job
+from singax.cli.options import AsJson, JobSource, TextEncoding, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
@@ -21,19 +22,24 @@ def init(
     data: Annotated[
         Path | None, Option(metavar="FILE_OR_FOLDER", help="Fit the job to this data.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The column to predict.")] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="The column to predict. Repeats, for numbers or yes and no."),
+    ] = None,
+    encoding: TextEncoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a commented job to start from."""
     with command(as_json) as result:
         from singax.starter import write_starter
 
-        path, guesses = write_starter(folder, data, label)
+        path, guesses = write_starter(folder, data, label or (), encoding)
         result.update(job=str(path), guesses=guesses)
+        already_shown(guesses)
         print(f"wrote {path}, with these guesses:" if guesses else f"wrote {path}")
         for guess in guesses:
             print(f"  - {guess}")
-        print(f"next: singax train {shlex.quote(str(path))}")
+        print(f"next: singax train {shell_word(path)}")
 
 
 @reads_job
@@ -55,6 +61,8 @@ def check(source: JobSource, as_json: AsJson = False) -> None:
             needs.append("a loss")
         if needs:
             print(f"{source.job} is sound; to train, it needs {' and '.join(needs)}")
+        elif unloaded := overview.frozen_and_unloaded:
+            print(f"{source.job} can train, but {unloaded[0]} is FROZEN AND NOT LOADED")
         else:
             print(f"{source.job} is ready to train for {overview.steps:,} steps")
 
@@ -95,6 +103,7 @@ def bench(
 
 def schema() -> None:
     """Print the JSON Schema of job files, for an editor."""
-    from singax.job.json_schema import json_schema
+    with command():
+        from singax.job.json_schema import json_schema
 
-    print(json.dumps(json_schema(), indent=1))
+        print(json.dumps(json_schema(), indent=1))

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import logging
 import os
 import re
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,9 +13,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from singax.base.errors import InputError
+from singax.base.files import shell_word
 
 if TYPE_CHECKING:
     from singax.job import Job
+
+log = logging.getLogger("singax")
 
 _DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".tar")
 
@@ -25,6 +28,10 @@ RunArgument = Annotated[
 Overrides = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Override a key, as in updater.lr=0.1. Repeats."),
+]
+TextEncoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The data file's encoding, such as cp1251, shift_jis or gbk."),
 ]
 AsJson = Annotated[
     bool, Option("--json", help="Print one JSON object, and everything else on standard error.")
@@ -96,16 +103,19 @@ class JobSource:
         pairs = [text.partition("=") for text in self.map_layer or ()]
         if not all(theirs and ours.strip() for theirs, _, ours in pairs):
             raise InputError("--map-layer takes THEIRS=OURS", hint="as in --map-layer ReLU6=relu6")
+        layers = {theirs: ours for theirs, _, ours in pairs}
+        if twice := next((theirs for theirs, _, ours in pairs if layers[theirs] != ours), None):
+            log.warning('--map-layer maps %s twice; the last is used, "%s"', twice, layers[twice])
         # Under init and eval, the same flag takes the data itself.
         if self.data and (os.path.isdir(self.data) or self.data.suffix.lower() in _DATA_SUFFIXES):  # noqa: PTH112
             raise InputError(
                 f"--data takes a YAML file with a data section here, and {self.data} is not one",
-                hint=f"`singax init DIR --data {shlex.quote(str(self.data))}` writes one to start from",
+                hint=f"`singax init DIR --data {shell_word(self.data)}` writes one to start from",
             )
         same = ("data", "weights", "root", "until", "level", "cluster")
         return {name: getattr(self, name) for name in same} | {
             "input_shape": self.input_shape and whole_numbers(self.input_shape, "--input-shape"),
-            "layers": {theirs: ours for theirs, _, ours in pairs},
+            "layers": layers,
             "stages": self.stage,
         }
 

@@ -26,9 +26,13 @@ def profile(
     """Show each layer's time, FLOPs and share of the peak, forward and backward."""
     with command(as_json) as result:
         from singax.profiling.profile import profile, profile_writer
+        from singax.runs.outputs import check_safe_output
 
         write = profile_writer(output) if output else None
-        found = profile(source.load(), seconds)
+        job = source.load()
+        if output:
+            check_safe_output(output, [job])
+        found = profile(job, seconds)
         result.update(asdict(found))
         _print_profile(found)
         if write:

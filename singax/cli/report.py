@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from singax.base.notices import already_shown
 from singax.cli.options import AsJson
 from singax.cli.output import command
 
@@ -28,6 +29,7 @@ def report(
 
         left_out = write_report(runs, output, rows=rows, timing=timing)
         result.update(output=str(output), left_out=left_out)
+        already_shown(f"left out: {line}" for line in left_out)
         for line in left_out:
             print(f"left out: {line}")
         print(f"wrote {output}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument
+from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument, TextEncoding
 from singax.cli.output import command, print_results
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ def evaluate(
     split: Annotated[
         str | None, Option(metavar="NAME", help="train, validation or the name of a test set.")
     ] = None,
+    encoding: TextEncoding = None,
     checkpoint: Checkpoint = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -49,8 +50,10 @@ def evaluate(
         from singax.inference.evaluation import evaluate_with_baselines
 
         model = _load(folder, checkpoint, overrides, result).saved_model
-        result["metrics"], result["baselines"] = evaluate_with_baselines(model, data, split)
-        print_results(result["metrics"], result["baselines"])
+        result["metrics"], result["baselines"] = evaluate_with_baselines(
+            model, data, split, encoding
+        )
+        print_results(model.job, result["metrics"], result["baselines"])
 
 
 def predict(
@@ -64,13 +67,15 @@ def predict(
         ),
     ],
     layers: Layers = None,
+    encoding: TextEncoding = None,
     checkpoint: Checkpoint = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Write one row of predictions for each input row."""
     with command(as_json) as result:
-        rows = _load(folder, checkpoint, overrides, result).predict_to_file(data, output, layers)
+        run = _load(folder, checkpoint, overrides, result)
+        rows = run.predict_to_file(data, output, layers, encoding=encoding)
         result.update(rows=rows, output=str(output))
         print(f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}")
 
@@ -81,12 +86,15 @@ def export(
         Path, Option(metavar="FILE", help="A .onnx, .stablehlo, .safetensors or .caffemodel file.")
     ],
     layers: Layers = None,
+    float64: Annotated[
+        bool, Option("--float64", help="Take tables and give their labels as float64, not float32.")
+    ] = False,
     checkpoint: Checkpoint = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a model, or its weights, for other programs."""
     with command(as_json) as result:
-        files = _load(folder, checkpoint, None, result).export(output, layers)
+        files = _load(folder, checkpoint, None, result).export(output, layers, float64=float64)
         result.update(output=str(output), files=list(map(str, files)))
         for file in files:
             print(f"wrote {file}")

@@ -1,6 +1,5 @@
 """``singax sweep`` and ``singax runs``: searching over hyperparameters, and listing runs."""
 
-import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from singax.base.errors import InputError, RunError
+from singax.base.files import shell_word
 from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_table
 from singax.cli.slurm_flags import SlurmFlags, with_slurm_flags
+from singax.processes.streams import ignoring_output_errors
 
 if TYPE_CHECKING:
     from singax.sweep.ranking import Ranking
@@ -79,7 +80,8 @@ def sweep(
 
     The same command with the same --out resumes.
     """
-    with command(as_json) as result:
+    with ignoring_output_errors(), command(as_json) as result:
+        from singax.runs.outputs import check_safe_output
         from singax.sweep.ranking import rank_trials
         from singax.sweep.search import open_sweep, run_pending
 
@@ -94,6 +96,8 @@ def sweep(
             seed=seed,
             out=out,
         )
+        if output:
+            check_safe_output(output, [trial.job for trial in opened.trials], folders=[opened.path])
         result["sweep"] = str(opened.path)
         slurm = overrides if flags.slurm else None
         progress = run_pending(opened, parallel=parallel, slurm=slurm, dry_run=flags.dry_run)
@@ -101,8 +105,7 @@ def sweep(
             result.update(asdict(progress.submission))
             print(progress.submission)
             if not flags.dry_run:
-                folder = shlex.quote(str(opened))
-                print(f"the same command with --out {folder} will give the ranking")
+                print(f"the same command with --out {shell_word(opened)} will give the ranking")
             return
         if left := len(progress.queued):
             result["job_id"] = opened.slurm_job
@@ -126,7 +129,7 @@ def _print_ranking(ranking: "Ranking", csv_file: Path | None) -> None:
     if best := ranking.best:
         which = "highest" if ranking.higher_is_better else "lowest"
         print(f"\nthe {which} validation {ranking.metric} is that of {best.run}")
-        print(f"to test it, run: singax eval {shlex.quote(best.run)}")
+        print(f"to test it, run: singax eval {shell_word(best.run)}")
 
 
 def _printable(rows: list[list[str]]) -> list[list[str]]:

@@ -11,6 +11,7 @@ from singax.cli.options import AsJson, JobSource, reads_job
 from singax.cli.output import command, print_results
 from singax.cli.slurm_flags import SlurmFlags, with_slurm_flags
 from singax.processes.lifeline import watch_lifeline
+from singax.processes.streams import ignoring_output_errors
 
 if TYPE_CHECKING:
     from singax.job import Job
@@ -43,7 +44,7 @@ def train(
     a TPU pod, the processes find each other.
     """
     launched = watch_lifeline(save_first=True)  # if so, the parent process prints the outcome
-    with command(as_json, show_errors=not launched) as result:
+    with ignoring_output_errors(), command(as_json, show_errors=not launched) as result:
         from singax.launching import train_job
         from singax.processes.peers import find_peers
         from singax.training.console import progress_display
@@ -58,7 +59,7 @@ def train(
         summary = {k: v for k, v in asdict(outcome.summary).items() if v is not None}
         result.update(summary, run=outcome.folder.location)
         if not launched:
-            _print_summary(outcome.folder, result)
+            _print_summary(outcome.job, outcome.folder, result)
 
 
 @reads_job
@@ -79,7 +80,7 @@ def launch(
 
     When a process dies, all start again from the last checkpoint.
     """
-    with command(as_json) as result:
+    with ignoring_output_errors(), command(as_json) as result:
         from singax.distributed.launcher import launch_locally, launch_on_slurm
 
         overrides = flags.overrides()
@@ -93,7 +94,7 @@ def launch(
         else:
             folder, summary = launch_locally(job, source.argv(), folder, processes)
             result.update(summary)
-            _print_summary(folder, summary)
+            _print_summary(job, folder, summary)
 
 
 def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFolder | None"]:
@@ -103,10 +104,10 @@ def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFold
     return replace(source, job=str(path)).load(training=True), folder
 
 
-def _print_summary(folder: "RunFolder", summary: dict[str, Any]) -> None:
+def _print_summary(job: "Job", folder: "RunFolder", summary: dict[str, Any]) -> None:
     ending = "stopped early" if summary["stopped_early"] else "finished"
     best = summary.get("best_step")
     chosen = "last checkpoint" if best is None else f"best checkpoint, step {best}"
     print(f"{folder} {ending} at step {summary['step']}; results of the {chosen}:")
     held_out = {name: found for name, found in summary["metrics"].items() if name != "train"}
-    print_results(held_out or summary["metrics"], {})
+    print_results(job, held_out or summary["metrics"], {})

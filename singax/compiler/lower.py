@@ -15,6 +15,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from singax.base.errors import InputError, Problems
+from singax.compiler.noise import call_layer
 from singax.compiler.sharding import Split
 from singax.graph import Graph, Node
 from singax.graph.node import edge
@@ -113,7 +114,7 @@ class Call:
             context = self._context(node, inputs, split)
             if own:  # XLA propagates sharding to parameter-free layers
                 own, arrays = jax.tree.map(split.parameter, own), tuple(map(split.input, arrays))
-            outputs, new = layer(own, variables, arrays, context)
+            outputs, new = call_layer(layer, own, variables, arrays, context)
             if (own or node.partition == "none") and not node.measures:
                 outputs = tuple(map(split.output, outputs))
             masks = [None if node.measures else layer.mask(y, arrays, context) for y in outputs]

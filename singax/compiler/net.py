@@ -8,9 +8,11 @@ from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from singax.base.errors import InputError, Problems, suggest
+from singax.compiler.batch_checks import BatchChecks
 from singax.compiler.layout import lay_out
 from singax.compiler.lower import Call, named_key
 from singax.compiler.passes import optimize, remove_dead_layers
@@ -18,9 +20,11 @@ from singax.compiler.sharding import spell_out_placement
 from singax.graph import Graph, Node, select_phase
 from singax.graph.node import producer
 from singax.graph.shapes import ShapeInference, Signature
+from singax.graph.tasks import FieldSpecs, Tasks
 from singax.graph.variables import gather_parameters, gather_state
 from singax.kernels import Kernels
 from singax.layers import Context, Flatten, Indices, Initializer, Loss, Metric, Permute, Reshape
+from singax.layers.label_units import InUnits
 from singax.layers.layer import PHASES, Arrays, JointInitializer, Phase, Spec
 from singax.layers.measure import Sums
 
@@ -66,9 +70,11 @@ class Net:
         self.fields = dict(fields)
         self.kernels = kernels or Kernels()
         self.precision = precision
+        self.targets = fields.targets if isinstance(fields, FieldSpecs) else {}
         found, infer = Problems(), ShapeInference(fields)
         self.phases = {phase: select_phase(graph, phase, found) for phase in PHASES}
-        self.signatures = {p: infer(wired, p, found) for p, wired in self.phases.items()}
+        self._infer_shapes(infer, found)
+        self._checks = BatchChecks(self.fields, self.phases, self.signatures)
         layers = list(self._layers(PHASES))
         inferred = len(layers) == sum(len(wired.nodes) for wired in self.phases.values())
         self.parameters = gather_parameters(layers, found, complete=inferred)
@@ -78,6 +84,16 @@ class Net:
             found.check()
         else:
             problems.found.extend(found.found)
+
+    def _infer_shapes(self, infer: ShapeInference, problems: Problems) -> None:
+        """Set the ``signatures``, and infer them again if that tells a metric its task."""
+        found = Problems()
+        self.signatures = {p: infer(wired, p, found) for p, wired in self.phases.items()}
+        tasks = Tasks(self.phases, self.signatures, self.fields, self.targets)
+        if (bound := {phase: tasks.bound(phase) for phase in PHASES}) != self.phases:
+            self.phases, found = bound, Problems()
+            self.signatures = {p: infer(wired, p, found) for p, wired in bound.items()}
+        problems.found.extend(found.found)
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Draw the initial parameters and running statistics, as ``(params, state)``."""
@@ -127,8 +143,9 @@ class Net:
         """
         names = self.predictions(phase) if layers is None else tuple(layers)
         graph = self.optimized_graph(phase, names)
-        if missing := [name for name in graph.fields if name not in batch]:
-            raise InputError(f"the batch lacks {', '.join(missing)}; it has {', '.join(batch)}")
+        self._checks.keys(phase, batch, graph.fields)
+        if all(np.shape(batch[name])[:1] == (1,) for name in graph.fields):
+            self._checks.one_row(phase, "give it several rows, or use layer_norm", graph)
         call = self.call(Context(phase, rows=rows, weights=weights), key)
         values, state = call.run(graph, params, state, batch)
         outputs = {name: values[e].array for name, e in zip(names, graph.outputs, strict=True)}
@@ -183,14 +200,21 @@ class Net:
     def result_names(self, phase: Phase) -> list[str]:
         """The keys of a phase's `results`, in order."""
         metrics = self.metrics(phase)
+        names = list(metrics)
+        for name, layer in metrics.items():
+            if isinstance(layer, InUnits):
+                names += layer.names_in_units(name)
         if not any(isinstance(layer, Loss) for layer in metrics.values()):
-            return list(metrics)
-        return list(dict.fromkeys([self.objective_name(phase), *metrics]))
+            return names
+        return list(dict.fromkeys([self.objective_name(phase), *names]))
 
     def results(self, sums: Mapping[str, Sums], phase: Phase) -> dict[str, float]:
         """Turn partial ``sums`` into numbers by name: the total loss, then each loss and metric."""
         metrics = {name: layer for name, layer in self.metrics(phase).items() if name in sums}
         values = {name: float(layer.value(sums[name])) for name, layer in metrics.items()}
+        for name, layer in metrics.items():
+            if isinstance(layer, InUnits):
+                values |= layer.results_in_units(name, sums[name])
         losses = [m.weight * values[name] for name, m in metrics.items() if isinstance(m, Loss)]
         return ({self.objective_name(phase): sum(losses)} if losses else {}) | values
 
@@ -265,6 +289,11 @@ class Net:
             for name, s in self.state.items()
             if s.carry == carry
         }
+
+
+def warn_of_one_row(net: Net, phase: Phase, hint: str) -> None:
+    """Warn, once, if a batch of one row would blank the output of one of the net's batch norms."""
+    net._checks.one_row(phase, hint)
 
 
 def with_fixed_weights(net: Net) -> Net:

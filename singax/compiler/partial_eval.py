@@ -9,15 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import JaxprEqn, Literal
 
-# Primitives that only call a jaxpr when no derivative is taken, and the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "checkpoint": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
+from singax.kernels.memory import CALLS
+
 # These cost nothing inside a program, whereas storing their results would take memory.
 _VIEWS = {"broadcast_in_dim", "copy", "iota", "reshape", "squeeze", "stop_gradient"}
 # A value is stored only if it has at most _GROWTH elements for each element of the weights that it
@@ -110,7 +103,7 @@ class PartialEvaluation:
             return self._constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
 
         for equation in jaxpr.eqns:
-            operands, call = list(map(read, equation.invars)), _CALLS.get(equation.primitive.name)
+            operands, call = list(map(read, equation.invars)), CALLS.get(equation.primitive.name)
             if call and any(map(self._sources.get, operands)):
                 results = self._inline(equation.params[call], operands)
             else:

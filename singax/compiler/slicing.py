@@ -5,11 +5,10 @@ A transformer that is read only at its class token then runs its last block for 
 
 from dataclasses import replace
 
-import jax
-
 from singax import layers
 from singax.graph import Graph, Node
 from singax.graph.node import producer
+from singax.kernels.operations import bernoulli
 from singax.layers import Attention, Dropout, Identity, Slice
 
 _BY_POSITION = (
@@ -80,8 +79,7 @@ def _read_only_through(graph: Graph, cut: Node) -> dict[str, Node]:
 def _narrows(node: Node) -> bool:
     """Whether a layer's first positions follow from those of its inputs, its keys aside."""
     layer = node.layer
-    # Under this setting, which is JAX's default, fewer random numbers are the first ones of more.
-    same_masks = jax.config.values.get("jax_threefry_partitionable", True)
+    same_masks = bernoulli.partitionable()
     if type(layer) is Attention:
         return not (layer.causal or layer.rotary) and (same_masks or not layer.dropout)
     return type(layer) in _BY_POSITION and (same_masks or type(layer) is not Dropout)

@@ -120,8 +120,12 @@ def eval_batches(
     count = len(dataset) if rows is None else rows
     for first in range(0, count, batch_size):
         wanted = first + (np.arange(batch_size) if places is None else places)
-        taken = np.minimum(wanted, count - 1) * len(dataset) // count
-        yield dataset.take(taken, names), (wanted < count).astype(np.float32)
+        yield eval_batch(dataset, names, wanted, count), (wanted < count).astype(np.float32)
+
+
+def eval_batch(dataset: Dataset, names: Collection[str], wanted: np.ndarray, count: int) -> Batch:
+    """Read the ``wanted`` ones of ``count`` evenly spread rows. Any past the end repeat the last."""
+    return dataset.take(np.minimum(wanted, count - 1) * len(dataset) // count, names)
 
 
 class _Buffer(Generic[T]):

@@ -2,14 +2,25 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
-from singax.data.columns import Column, ScaledPixels, Subset, digest, index_chunks, refuse_rows
-from singax.data.encodings.base import Encoding, Pixels
+from singax.data.columns import (
+    Column,
+    ScaledPixels,
+    Subset,
+    all_rows,
+    digest,
+    in_memory,
+    index_chunks,
+    refuse_rows,
+)
+from singax.data.encodings.base import Encoding, TextEncoding
+from singax.data.encodings.pixels import Pixels
+from singax.data.encodings.substitutions import Substitutions
 from singax.data.rows import RowPosition, Rows
 
 _CHUNK_BYTES = 2 << 20
@@ -24,11 +35,16 @@ class Dataset:
     Args:
         rows: The raw rows, as a source read them.
         encodings: How each field's raw values become numbers.
+
+    Attributes:
+        substitutions: The counts of the values that were filled in or unknown. Those of a streamed
+            field are added by `verify`.
     """
 
     def __init__(self, rows: Rows, encodings: Mapping[str, Encoding]) -> None:
         self.rows = rows
         self.encodings = encodings
+        self.substitutions = Substitutions()
         self._readers = {}
         problems = Problems()
         for name, encoding in encodings.items():
@@ -36,8 +52,20 @@ class Dataset:
                 if name not in rows.columns:
                     detail = f"its fields are {', '.join(rows.columns)}"
                     raise InputError(f'there is no field "{name}"', detail=detail)
-                self._readers[name] = encoding.bind(name, rows.columns[name])
+                self._readers[name] = self._bind(name, encoding, rows.columns[name])
         problems.check()
+
+    def _bind(
+        self, name: str, encoding: Encoding, column: Column
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        if isinstance(encoding, TextEncoding) and in_memory(column):
+            return encoding.encode_all(name, all_rows(column), self._counts_for(name))
+        return encoding.bind(name, column)
+
+    def _counts_for(self, name: str) -> Substitutions:
+        """Where to count a field's substitutions. A text's y and a pair's x2 repeat those of x."""
+        repeats_x = name != "x" and self.encodings[name] == self.encodings.get("x")
+        return Substitutions() if repeats_x else self.substitutions
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -80,11 +108,17 @@ class Dataset:
         """Check that every row can be encoded, and report the invalid ones in one `InputError`."""
         problems = Problems()
         for name, encoding in self.encodings.items():
+            column = self.rows.columns[name]
+            if isinstance(encoding, TextEncoding) and in_memory(column):
+                continue  # It was encoded when the dataset was made.
             # Such pixels all lie in [0, 1]. Only their shape can be wrong, and one row shows that.
-            safe = isinstance(encoding, Pixels) and _is_loaded_pixels(self.rows.columns[name])
+            safe = isinstance(encoding, Pixels) and _is_loaded_pixels(column)
             for rows in index_chunks(1 if safe else len(self), self.chunk_rows([name])):
-                with problems.gather():
-                    self._take(rows, name)
+                with problems.gather(), self.rows.locating_errors(name, rows):
+                    if isinstance(encoding, TextEncoding):
+                        encoding.encode_all(name, column[rows], self._counts_for(name))
+                    else:
+                        self._readers[name](rows)
                 if len(problems.found) > MAX_PROBLEMS_SHOWN:
                     break
         problems.check()

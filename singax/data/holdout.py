@@ -9,9 +9,10 @@ import pydantic
 from singax.base.errors import InputError
 from singax.base.options import Name, Options
 from singax.data.columns import all_rows, refuse_rows
+from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows
 from singax.data.shuffle import random_bits, uniform
-from singax.data.table import Table, as_text, find_column, is_text, refuse_missing
+from singax.data.table import Table, as_text, find_column, is_number, is_text, refuse_missing
 
 _MAX_NUMBERED_CLASSES = 100_000
 
@@ -36,25 +37,26 @@ class Holdout(Options):
             raise ValueError('give "group" or "time", not both')
         return self
 
-    def choose(self, rows: Rows, total: int, *key: int | str) -> np.ndarray:
+    def choose(self, rows: Rows, total: int, *key: int | str, exact: bool = True) -> np.ndarray:
         """Select the rows to hold out, as a boolean mask over ``rows``.
 
         Args:
             total: The number of rows before any were held out, which ``fraction`` refers to.
             key: The seed of the random draw.
+            exact: See `Schema.exact_keys`.
         """
         count = max(round(self.fraction * total), 1)
         if count >= len(rows):
             held = np.ones(len(rows), bool)
         elif self.group:
-            held = _by_group(_key_values(rows, self.group), count, *key)
+            held = _by_group(_key_values(rows, self.group, exact), count, *key)
         elif self.time:
-            held = _latest(_times(rows, self.time), count)
+            held = _latest(_times(rows, self.time, exact), count)
         elif rows.consecutive:
             held = np.zeros(len(rows), bool)
             held[-count:] = True
         else:
-            held = stratified(_classes(rows), count, *key)
+            held = stratified(_classes(rows, exact), count, *key)
         if held.all() or not held.any():
             by = f' by "{self.group or self.time}"' if self.group or self.time else ""
             raise InputError(
@@ -84,27 +86,31 @@ def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
     return held
 
 
-def label_values(rows: Rows) -> np.ndarray | None:
-    """Read the labels, field y, as a vector of numbers or text. None unless each row has one."""
+def label_values(rows: Rows, exact: bool = True) -> np.ndarray | None:
+    """Numbers or text that tell the labels, field y, apart. None unless each row has one."""
     if "y" not in rows.columns:
         return None
     first = rows.columns["y"][np.arange(1)]
+    if isinstance(first, ImageFiles):  # Masks.
+        return None
     if (len(first.cells) if isinstance(first, Table) else np.size(first)) != 1:
         return None
-    return _as_vector(all_rows(rows.columns["y"]))
+    return _as_vector(all_rows(rows.columns["y"]), exact)
 
 
-def _as_vector(values: Any) -> np.ndarray:
+def _as_vector(values: Any, exact: bool) -> np.ndarray:
     if isinstance(values, Table):
         (name,) = values.cells
+        if exact:
+            return values.sort_keys(name)
         return values.parse(name)[0] if values.holds_numbers(name) else values.text(name)
     array = np.asarray(values).reshape(len(values))
     return as_text(array) if is_text(array) else array
 
 
-def _classes(rows: Rows) -> np.ndarray:
+def _classes(rows: Rows, exact: bool) -> np.ndarray:
     """Number each row's class from 0. All are 0 if there are no labels or they are not classes."""
-    labels = label_values(rows)
+    labels = label_values(rows, exact)
     if labels is not None and (is_text(labels) or (labels == np.floor(labels)).all()):
         distinct, classes = np.unique(labels, return_inverse=True)
         if is_text(labels) or len(distinct) <= min(len(rows) // 3, _MAX_NUMBERED_CLASSES):
@@ -112,15 +118,13 @@ def _classes(rows: Rows) -> np.ndarray:
     return np.zeros(len(rows), np.int64)
 
 
-def _key_values(rows: Rows, name: str) -> np.ndarray:
+def _key_values(rows: Rows, name: str, exact: bool) -> np.ndarray:
     """Read the column or field that a split groups or orders by. No value may be missing."""
     columns = rows.keys or rows.columns
     values = all_rows(columns[find_column(name, columns)])
-    if isinstance(values, Table):
-        return _without_missing(rows, name, _as_vector(values))
-    if np.size(values) != len(rows):
+    if not isinstance(values, Table) and np.size(values) != len(rows):
         raise InputError(f'rows cannot be split by "{name}", which is not one value a row')
-    return _without_missing(rows, name, _as_vector(values))
+    return _without_missing(rows, name, _as_vector(values, exact))
 
 
 def _without_missing(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
@@ -129,14 +133,18 @@ def _without_missing(rows: Rows, name: str, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _times(rows: Rows, name: str) -> np.ndarray:
-    values = _key_values(rows, name)
+def _times(rows: Rows, name: str, exact: bool) -> np.ndarray:
+    values = _key_values(rows, name, exact)
     if not is_text(values):
         return values
     times = np.array([_timestamp(value) for value in values])
+    wrong = np.isnan(times)
+    # In a column of numbers, the mistakes are the few words that made it one of text.
+    if wrong.any() and (words := wrong & [not is_number(value) for value in values]).any():
+        wrong = words
     with rows.locating_errors(name):
         hint = "write dates as 2024-01-31 or 2024-01-31 14:30, since 01/02/2024 is ambiguous"
-        refuse_rows(values, np.isnan(times), f'"{{}}" in column "{name}" is not an ISO date', hint)
+        refuse_rows(values, wrong, f'"{{}}" in column "{name}" is not an ISO date', hint)
     return times
 
 

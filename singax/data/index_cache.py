@@ -13,7 +13,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.files import cache_folder, replacing
 
-_FORMAT = 2
+_FORMAT = 3
 
 Index = dict[str, Any]
 File = Path | str

@@ -2,24 +2,35 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import MappingProxyType
 
+import numpy as np
+
 from singax.base.errors import InputError, Problems, suggest
-from singax.base.files import decode_text, display_path, reading
+from singax.base.files import display_path
 from singax.base.position import Position
+from singax.base.text_files import Encodings, or_unicode, read_text
 from singax.data.baselines import summarise
+from singax.data.columns import all_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Encoding
+from singax.data.encodings.substitutions import warn_of_substitutions
 from singax.data.holdout import Holdout
+from singax.data.precision import with_offsets
 from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.section import DataSection
-from singax.data.sources.base import Source, read_rows
+from singax.data.sources.base import Source, read_rows, stated_encoding
+from singax.data.sources.image_files import reading_suffixes
 from singax.data.sources.synthetic import Declared
+from singax.data.sources.text import with_word_rule
+from singax.data.table import is_text
 from singax.data.transforms import fit_transforms
+from singax.data.transforms.per_pixel import find_per_pixel
+from singax.data.transforms.pipeline import with_per_pixel
 
 
 @dataclass(frozen=True)
@@ -65,12 +76,16 @@ def open_data(
     rows: dict[str, Rows] = {}
     for name, split in section.splits.items():
         if isinstance(split, Source):
-            with gather(name):
-                rows |= _read_split(section, name, seed, positions)
+            with gather(name), reading_suffixes(every=not schema or schema.every_suffix):
+                rows |= _read_split(section, name, seed, positions, schema)
     encodings: Mapping[str, Encoding] = schema.encodings if schema else {}
     if not schema and "train" in rows:
         with gather("train"), rows["train"].locating_errors("x"):
-            encodings = section.train.fit(rows["train"])
+            encodings = _without_split_keys(
+                section.train.fit(rows["train"]), rows["train"], section
+            )
+        with suppress(InputError):  # Fitting the transforms reports their mistakes.
+            encodings = encodings and with_offsets(encodings, rows["train"], section.transforms)
     datasets: dict[str, Dataset] = {}
     if encodings:
         for name in rows:
@@ -79,10 +94,12 @@ def open_data(
                 if schema is None and not isinstance(section.train, Declared):
                     datasets[name].verify()
     problems.check()
+    if schema is None:
+        warn_of_substitutions({name: each.substitutions for name, each in datasets.items()})
     train = datasets.pop("train")
     if schema is None:
         with gather("transforms"):
-            schema = fit_transforms(section.transforms, _schema_of(train, section), train)
+            schema = _with_transforms(section, _schema_of(train, section), train)
         problems.check()
     assert schema is not None
     return Data(train, datasets.pop("validation", None), datasets, schema)
@@ -93,9 +110,9 @@ def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) ->
     if name not in section.splits:
         raise InputError(f'the job has no "{name}" data', hint=suggest(name, section.splits))
     held_out = isinstance(section.splits[name], Holdout)
-    return Dataset(
-        _read_split(section, "train" if held_out else name, seed, {})[name], schema.encodings
-    )
+    with reading_suffixes(every=schema.every_suffix):
+        rows = _read_split(section, "train" if held_out else name, seed, {}, schema)
+    return Dataset(rows[name], schema.encodings)
 
 
 def preview_data(section: DataSection) -> tuple[Rows, Schema]:
@@ -106,7 +123,12 @@ def preview_data(section: DataSection) -> tuple[Rows, Schema]:
     rows = section.train.arrange(read_rows(section.train), 0)
     with rows.locating_errors("x"):
         schema = Schema.model_validate({"encodings": section.train.fit(rows)})
-    return rows, fit_transforms(section.transforms, schema, _FirstRows(rows, schema.encodings))
+    return rows, _with_transforms(section, schema, _FirstRows(rows, schema.encodings))
+
+
+def _with_transforms(section: DataSection, schema: Schema, train: Dataset) -> Schema:
+    found = find_per_pixel(section.roles, section.transforms, schema, train)
+    return fit_transforms(section.transforms, with_per_pixel((), schema, found), train)
 
 
 class _FirstRows(Dataset):
@@ -116,18 +138,37 @@ class _FirstRows(Dataset):
         return min(len(self.rows), 2)
 
 
+def _without_split_keys(
+    encodings: Mapping[str, Encoding], rows: Rows, section: DataSection
+) -> dict[str, Encoding]:
+    """Leave out a field that a split groups or orders by, if the net could not receive it.
+
+    Held-out groups have names that the training rows lack, and long IDs do not fit in int32.
+    """
+    kept = dict(encodings)
+    holdouts = [split for split in section.splits.values() if isinstance(split, Holdout)]
+    keys = {holdout.group or holdout.time for holdout in holdouts} - {"x", "y"}
+    for name in filter(keys.__contains__, () if rows.keys else encodings):
+        values = np.asarray(all_rows(rows.columns[name]))
+        long = values.dtype.kind in "iu" and (values.astype(np.int32) != values).any()
+        if long or is_text(values):
+            del kept[name]
+    return kept
+
+
 def _schema_of(train: Dataset, section: DataSection) -> Schema:
     id_column = train.rows.ids[0] if train.rows.ids else None
     found = {"encodings": train.encodings, "id_column": id_column, "summaries": summarise(train)}
-    names = _read_class_names(section.class_names) if section.class_names else ()
-    return Schema.model_validate(found | {"class_names": names})
+    encoding = section.class_names_encoding or or_unicode(stated_encoding(section.train))
+    names = _read_class_names(section.class_names, encoding) if section.class_names else ()
+    return Schema.model_validate(
+        found | {"class_names": names, "exact_keys": True, "every_suffix": True}
+    )
 
 
-def _read_class_names(path: Path) -> tuple[str, ...]:
-    with reading(path):
-        names = [
-            line.strip() for line in decode_text(path.read_bytes(), path).rstrip().splitlines()
-        ]
+def _read_class_names(path: Path, encoding: Encodings | None) -> tuple[str, ...]:
+    text = read_text(path, encoding, "`data.class_names_encoding`")
+    names = [line.strip() for line in text.rstrip().splitlines()]
     if "" in names or not names:
         at = Position(display_path(path), [*names, ""].index("") + 1)
         raise InputError("this line names no class", at, hint="line 1 is class 0, and so on")
@@ -137,11 +178,17 @@ def _read_class_names(path: Path) -> tuple[str, ...]:
 
 
 def _read_split(
-    section: DataSection, name: str, seed: int, positions: Mapping[str, Position]
+    section: DataSection,
+    name: str,
+    seed: int,
+    positions: Mapping[str, Position],
+    schema: Schema | None,
 ) -> dict[str, Rows]:
     """Read the source of split ``name``. The training source also gives the held-out splits."""
     source = section.splits[name]
     assert isinstance(source, Source)
+    source = with_word_rule(source, schema.vocabulary if schema else None)
+    exact_keys = not schema or schema.exact_keys
     if name != "train":
         source = source.following(section.train)
         return {name: source.arrange(read_rows(source), seed)}
@@ -151,7 +198,7 @@ def _read_split(
     for part, holdout in (("test", section.test), ("validation", section.validation)):
         if isinstance(holdout, Holdout):
             with problems.gather(positions.get(part, rest.origin), f"data.{part}"):
-                held = holdout.choose(rest, total, seed, part)
+                held = holdout.choose(rest, total, seed, part, exact=exact_keys)
                 parts[part] = rest.where(held)
                 rest = rest.where(~held)
     problems.check()

@@ -1,9 +1,10 @@
 """`Schema`: everything that is fitted on the training rows, in the form that a run stores."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
@@ -11,15 +12,19 @@ import pydantic
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
 from singax.base.stored import check_format
-from singax.data.encodings.base import Classes, Field, Numbers, Pixels, Shape
+from singax.data.encodings.base import Classes, Field, Numbers, Shape
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Features
+from singax.data.encodings.labels import Labels
+from singax.data.encodings.masks import Masks
+from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.layers.layer import Spec
 
-FORMAT = 1
+FORMAT = 2
 
 AnyEncoding = Annotated[
-    Numbers | Pixels | ChannelsFirst | Classes | Features | Vocabulary,
+    Numbers | Pixels | Masks | ChannelsFirst | Classes | Features | Labels | Vocabulary,
     pydantic.Field(discriminator="kind"),
 ]
 
@@ -32,6 +37,35 @@ class Summary(Options):
     """The most frequent value, if all values could be class numbers."""
     largest: int | None = None
     """The largest value, if all values could be class numbers."""
+    one_hot: bool | None = None
+    """For vectors of zeros and ones, whether each has a single 1."""
+    positives: tuple[float, ...] | None = None
+    """For such vectors, each column's share of ones, among its values that are not negative."""
+
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether the rows are one-hot. If that is not stored, they are if they average one 1."""
+        if self.one_hot is None:
+            return self.largest == 1 and len(self.mean) > 1 and math.isclose(sum(self.mean), 1)
+        return self.one_hot
+
+
+class PerPixel(Options):
+    """A field with a value for each pixel of the image, which transforms move along with it."""
+
+    role: Literal["mask", "image"]
+    """A mask is resampled by nearest neighbour, and an image is interpolated."""
+    dtype: Literal["float32", "int32"]
+    """Its type after the transforms."""
+    ignore: int | None = None
+    """The label that the net's losses and metrics leave out, if they have one."""
+    classes: int | None = None
+    """The number of classes, if it holds class numbers, which mixup must make one-hot."""
+
+    @property
+    def fill(self) -> int:
+        """The value for pixels that lie outside the original image."""
+        return self.ignore or 0
 
 
 class Schema(Options):
@@ -50,23 +84,39 @@ class Schema(Options):
     """For each transform, the arrays that its ``fit`` returned, flattened."""
     transformed: Mapping[str, Shape] = {}
     """The row shape, after the transforms, of each field that they act on."""
+    per_pixel: Mapping[str, PerPixel] | None = None
+    """The fields that move with the image. None if they have not been looked for."""
     class_names: tuple[str, ...] = ()
     """The names of classes 0, 1, 2, ..., for data whose labels are only numbers."""
+    every_suffix: bool = False
+    """Whether images of every suffix were read. If not, folders and tar files must again give only
+    those with the common ones, for the rows to stay the same.
+    """
+    exact_keys: bool = False
+    """Whether held-out rows were chosen by a table's exact groups, times and labels. If not, they
+    were compared as float64, and must be so again for the same rows to be found.
+    """
 
     @cached_property
     def raw(self) -> Mapping[str, Field]:
         """The shape and type of each field before the transforms, as `Dataset.take` gives it."""
-        return {name: encoding.field for name, encoding in self.encodings.items()}
+        fields = {name: encoding.field for name, encoding in self.encodings.items()}
+        for name, summary in self.summaries.items():
+            if _holds_labels(fields[name], summary):
+                fields[name] = replace(fields[name], role="labels")
+        for name, found in (self.per_pixel or {}).items():
+            fields[name] = replace(fields[name], role=found.role)
+            fields[self.input_name] = replace(fields[self.input_name], role="image")
+        return fields
 
     @cached_property
     def fields(self) -> Mapping[str, Field]:
         """The shape and type of each field after the transforms, as the net receives it."""
-        return {
-            name: replace(field, shape=self.transformed[name], dtype=np.dtype(np.float32))
-            if name in self.transformed
-            else field
-            for name, field in self.raw.items()
-        }
+        fields, per_pixel = dict(self.raw), self.per_pixel or {}
+        for name, shape in self.transformed.items():
+            dtype = np.dtype(per_pixel[name].dtype if name in per_pixel else "float32")
+            fields[name] = replace(fields[name], shape=shape, dtype=dtype)
+        return fields
 
     @property
     def input_name(self) -> str:
@@ -110,3 +160,22 @@ class Schema(Options):
             first = error.errors()[0]
             detail = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
             raise InputError("the data schema is damaged", detail=detail) from None
+
+
+def batch_specs(fields: Mapping[str, Field], rows: int) -> dict[str, Spec]:
+    """The shape and type of each field in a batch of ``rows`` rows."""
+    return {name: Spec((rows, *field.shape), field.dtype) for name, field in fields.items()}
+
+
+def _holds_labels(field: Field, summary: Summary) -> bool:
+    """Whether a vector of numbers is several yes-or-no labels. Negative ones may be ignored."""
+    vector = len(field.shape) == 1 and field.shape[0] > 1 and not field.classes
+    return vector and summary.largest == 1 and not summary.is_one_hot
+
+
+def is_channels_first(schema: Schema, name: str) -> bool:
+    """Whether a field is an imported net's image or mask, ``[channels, height, width]``."""
+    if len(schema.encodings[name].shape) != 3:
+        return False
+    names = (name, schema.input_name) if name in (schema.per_pixel or ()) else (name,)
+    return any(isinstance(schema.encodings[each], ChannelsFirst) for each in names)

@@ -8,10 +8,12 @@ import jax
 import pydantic
 
 from singax.base.options import Location, Name, Options
+from singax.base.text_files import Encodings
 from singax.data.holdout import Holdout
 from singax.data.schema import Schema
 from singax.data.sources.base import SOURCES, Source
 from singax.data.transforms import Transform, apply_transforms
+from singax.data.transforms.per_pixel import StatedRole
 
 
 def _is_number(value: Any) -> bool:
@@ -92,8 +94,14 @@ class DataSection(Options):
     """Preprocessing and augmentation, applied in order to every batch. Random transforms act only
     in training.
     """
+    roles: Mapping[Name, StatedRole] = {}
+    """What the fields beside an image are: a ``mask`` or an ``image``, which crops and flips move
+    along with it, or other ``values``. By default it is guessed from their shapes.
+    """
     class_names: Location | None = None
     """A text file with the names of classes 0, 1, 2, ..., one on each line, for predictions."""
+    class_names_encoding: Encodings | None = None
+    """That file's encoding. By default Unicode, or else the training data's, or Windows-1252."""
 
     @pydantic.field_validator("validation")
     @classmethod
@@ -108,6 +116,13 @@ class DataSection(Options):
         if isinstance(value, Mapping):
             return {name: _with_test_split(source) for name, source in value.items()}
         return _with_test_split(value)
+
+    @pydantic.field_validator("class_names_encoding")
+    @classmethod
+    def _needs_class_names(cls, value: Any, info: pydantic.ValidationInfo) -> Any:
+        if value and info.data.get("class_names", "invalid") is None:
+            raise ValueError('it is for the file of "class_names", which is not given')
+        return value
 
     @property
     def splits(self) -> dict[str, Source | Holdout]:

@@ -1,10 +1,12 @@
 """Tables of named columns: parsing numbers as spreadsheets write them, and writing CSV."""
 
 import csv
+import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from decimal import Decimal as ExactNumber
 from pathlib import Path
 from typing import Literal
 
@@ -19,6 +21,8 @@ Decimal = Literal[".", ","]
 MISSING_TEXT = frozenset({"", "nan", "#n/a"})
 MISSING_NUMBER = MISSING_TEXT | {"na", "n/a", "null", "none", "?", "-"}
 """Cells that stand for a missing number. In a column of text, "NA" may well be a category."""
+BOOLEANS = {"false": 0, "true": 1}
+_MAX_COLUMNS_SHOWN = 10
 
 _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _GROUPING: dict[Decimal, str] = {".": "," + _SPACES, ",": "." + _SPACES}
@@ -44,7 +48,8 @@ def _plain_numbers(cells: list[str], decimal: Decimal) -> np.ndarray | None:
     if re.search(rf"[^0-9eE+{decimal}-]", "".join(cells)):
         return None
     try:
-        return np.array([cell.replace(",", ".") or "nan" for cell in cells], np.float64)
+        plain = cells if decimal == "." else [cell.replace(",", ".") for cell in cells]
+        return np.array([cell or "nan" for cell in plain], np.float64)
     except ValueError:
         return None
 
@@ -112,7 +117,7 @@ class Table(LazyColumn):
         return Table({k: cells[rows] for k, cells in self.cells.items()}, len(rows), self.decimal)
 
     def digest(self) -> bytes:
-        return b"".join(digest(cells) for cells in self.cells.values())
+        return b"".join(digest(_long_integers_as_floats(cells)) for cells in self.cells.values())
 
     def select(self, names: Iterable[str]) -> "Table":
         """A table of only the columns ``names``."""
@@ -128,8 +133,9 @@ class Table(LazyColumn):
 
     def text(self, name: str) -> np.ndarray:
         """Read a column as strings, with "" for missing cells."""
-        cells = as_text(self.cells[self.find(name)])
-        return np.array(["" if cell.lower() in MISSING_TEXT else cell for cell in cells], object)
+        cells = as_text(self.cells[self.find(name)]).tolist()
+        missing = {cell for cell in set(cells) if cell.lower() in MISSING_TEXT}
+        return np.array(["" if c in missing else c for c in cells] if missing else cells, object)
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Parse a column as float64, with NaN for cells that are missing or not numbers.
@@ -150,6 +156,19 @@ class Table(LazyColumn):
         values = np.array([known[cell] for cell in texts], np.float64)
         return values, np.array([cell in not_numbers for cell in texts], bool)
 
+    def with_booleans_as_numbers(self, name: str) -> "Table":
+        """A table with 1 and 0 for true and false in a column, if it holds nothing but booleans."""
+        cells = self.cells[self.find(name)]
+        if not is_text(cells):
+            return self
+        texts, numbers = as_text(cells).tolist(), {}
+        for cell in set(texts):
+            word = cell.strip().lower()
+            numbers[cell] = BOOLEANS.get(word, parse_number(word, self.decimal))
+            if numbers[cell] not in (0, 1) and word not in MISSING_NUMBER:
+                return self
+        return Table({name: np.array([numbers[cell] for cell in texts], np.float64)}, self.count)
+
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is numeric: at least half of its filled cells are numbers.
 
@@ -157,6 +176,22 @@ class Table(LazyColumn):
         """
         values, not_numbers = self.parse(name)
         return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(not_numbers))
+
+    def sort_keys(self, name: str) -> np.ndarray:
+        """Values that sort and compare as a column's cells do, even numbers too long for float64.
+
+        They are text, with "" for missing cells, unless all cells are numbers; then NaN is missing.
+        """
+        values, not_numbers = self.parse(name)
+        if not_numbers.any():
+            return self.text(name)
+        if not (np.abs(values) >= 2**53).any():
+            return values
+        known = ~np.isnan(values)
+        cells = as_text(self.cells[self.find(name)][known])
+        plain = (c.replace("\N{MINUS SIGN}", "-").translate(_PLAIN[self.decimal]) for c in cells)
+        values[known] = np.unique(list(map(ExactNumber, plain)), return_inverse=True)[1]
+        return values
 
     def missing_cells(self, name: str) -> np.ndarray:
         """A mask of the missing cells of a column."""
@@ -185,6 +220,12 @@ class Table(LazyColumn):
         return values.astype(np.int64) if fits else values
 
 
+def _long_integers_as_floats(cells: np.ndarray) -> np.ndarray:
+    """A column of Python's integers and None as float64, the form in stored runs' fingerprints."""
+    integers = cells.dtype == object and all(isinstance(cell, int | None) for cell in cells)
+    return cells.astype(np.float64) if integers else cells
+
+
 def refuse_missing(name: str, missing: np.ndarray) -> None:
     """Raise `InvalidRows` for the rows in which column ``name`` has a ``missing`` cell."""
     hint = (
@@ -192,6 +233,19 @@ def refuse_missing(name: str, missing: np.ndarray) -> None:
         "`missing: drop` leaves out such rows, and `unlabelled: drop` those without a label"
     )
     refuse_rows(missing, missing, f'column "{name}" is empty or NaN', hint)
+
+
+def counts_by_column(counts: Mapping[str, int], examples: Mapping[str, str] | None = None) -> str:
+    """Describe counts for a warning, the largest first: ``2 in "town" (such as "Bern"), ...``."""
+    ordered = sorted(counts, key=lambda name: -counts[name])
+    parts = []
+    for name in ordered[:_MAX_COLUMNS_SHOWN]:
+        parts.append(f'{counts[name]:,} in "{name}"')
+        if examples and name in examples:
+            parts[-1] += f" (such as {json.dumps(examples[name][:40], ensure_ascii=False)})"
+    if rest := ordered[_MAX_COLUMNS_SHOWN:]:
+        parts.append(f"{sum(counts[name] for name in rest):,} in {len(rest):,} more")
+    return ", ".join(parts)
 
 
 def write_csv(path: Path, table: Mapping[str, np.ndarray]) -> None:

@@ -1,4 +1,4 @@
-"""The private JAX interfaces that multi-process training needs. No other module imports any.
+"""The private JAX interfaces that multi-process training needs.
 
 JAX has no public way to reach the coordinator's key-value store, to choose the address that Gloo
 listens on, or to ask whether its backends have started. Check this file when upgrading JAX.

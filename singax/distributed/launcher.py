@@ -12,11 +12,12 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any
 
 from singax.base.errors import InputError, Interrupted, RunError
+from singax.base.files import shell_word
+from singax.base.notices import already_shown
 from singax.distributed.slurm import Submission, node_count, submit
 from singax.job import Job
 from singax.job.sections.cluster import ClusterSection
@@ -68,12 +69,13 @@ def launch_locally(
     argv = [*_train_argv(job_argv, folder), "--json"]
     ended, restarts = _run_with_restarts(argv, processes, folder, job.cluster.restarts)
     result = json.loads(ended.output or "{}")
+    result.pop("warnings", None)  # those of every attempt have been passed on
     if ended.status == 0:
         return folder, result | {"restarts": restarts}
     if ended.status == Interrupted.exit_status or ended.status < 0:
         step = max(folder.checkpoints.steps(), default=0)
-        message = f"stopped by a signal at step {step}; to go on, run: singax launch {folder}"
-        raise Interrupted(f"{message} --processes {processes}", step)
+        again = f"singax launch {shell_word(folder)} --processes {processes}"
+        raise Interrupted(f"stopped by a signal at step {step}; to go on, run: {again}", step)
     error = InputError if ended.status == InputError.exit_status else RunError
     raise error(result.get("error") or f"process {ended.rank} failed, as its log above shows")
 
@@ -180,6 +182,8 @@ def _run_once(argv: Sequence[str], processes: int, signals: StopSignals) -> _Exi
         supervisor.kill()
         for relay in relays:
             relay.join()
+    for relay in relays:
+        already_shown(json.loads(relay.json_line or "{}").get("warnings", ()))
     if failed is None:
         return _Exit(0, 0, relays[0].json_line)
     rank = children.index(failed)
@@ -221,12 +225,11 @@ class _OutputRelay:
     def _relay(self, pipe: IO[bytes], is_stdout: bool) -> None:
         with io.TextIOWrapper(pipe, encoding="utf-8", errors="replace") as lines:
             for line in lines:
-                if is_stdout and line.startswith("{"):
+                if is_stdout and line.startswith("{") and line.endswith("}\n"):
                     self.json_line = line
                 elif not line.startswith("[Gloo] Rank"):  # printed for each new group of devices
                     target = sys.stderr if line.startswith("warning: ") else sys.stdout
-                    with suppress(OSError):  # the pipe must be drained, even if nobody reads on
-                        print(f"[{self._rank}] {line.rstrip()}\n", end="", file=target, flush=True)
+                    print(f"[{self._rank}] {line.rstrip()}\n", end="", file=target, flush=True)
 
 
 def _signal_name(number: int) -> str:

@@ -131,6 +131,9 @@ class JaxProcessGroup(ProcessGroup):
             chunk[:] = multihost_utils.broadcast_one_to_all(chunk, self.is_primary)
         return views
 
+    def maximum(self, number: int) -> int:
+        return int(multihost_utils.process_allgather(np.int32(number)).max())
+
     def poll(self, step: int, own: LoopRequests) -> LoopRequests:
         """Combine the processes' requests to stop or save, about twice a second.
 

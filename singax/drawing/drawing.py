@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from singax.base.errors import InputError, suggest
-from singax.base.files import display_path, replacing, writing
+from singax.base.files import display_path, write_file
 from singax.compiler import Net
 from singax.drawing.diagram import Box, Frame, fold, net_boxes
 from singax.drawing.svg import PARTITION_COLOURS, to_svg
-from singax.job import build_net
+from singax.job import Job, build_net
 from singax.job.load import JobLike
 from singax.layers.layer import PHASES, Phase
 from singax.loading import load_job
+from singax.runs.outputs import check_safe_output
 
 FORMAT = 1
 MAX_DEPTH = 16
@@ -23,13 +24,16 @@ _DEFAULT_MAX_BOXES = 32
 class Drawing:
     """A drawing of a net's graph in one phase, as `draw` returns it. A notebook shows it as SVG."""
 
-    def __init__(self, net: Net, name: str, phase: Phase, depth: int | None) -> None:
+    def __init__(
+        self, net: Net, name: str, phase: Phase, depth: int | None, job: Job | None = None
+    ) -> None:
         if phase not in PHASES:
             raise InputError(f'there is no phase "{phase}"', hint=suggest(phase, PHASES))
         if depth is not None and depth < 0:
             raise InputError(f"the depth should be 0 or more, not {depth}")
         self._name, self._phase, self._boxes = name, phase, net_boxes(net, phase)
         self._depth = None if depth is None else min(depth, MAX_DEPTH)
+        self._jobs = [job] if job else []
 
     def to_svg(self) -> str:
         """The drawing as a self-contained SVG document, without scripts."""
@@ -54,12 +58,12 @@ class Drawing:
         """Write the drawing as an ``.svg`` or a ``.json`` file, by the path's suffix."""
         path = Path(path)
         check_suffix(path)
+        check_safe_output(path, self._jobs)
         if path.suffix.lower() == ".svg":
             text = self.to_svg()
         else:
             text = json.dumps(self.to_dict(), indent=1) + "\n"
-        with writing(path), replacing(path) as scratch:
-            scratch.write_text(text, "utf-8")
+        write_file(path, text)
 
     def _repr_svg_(self) -> str:
         return self.to_svg()
@@ -88,7 +92,7 @@ def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = N
     job = load_job(source)
     position = job.document.position
     name = job.name or (Path(position.file).stem if position else "net")
-    return Drawing(build_net(job), name, phase, depth)
+    return Drawing(build_net(job), name, phase, depth, job)
 
 
 def check_suffix(path: Path) -> None:

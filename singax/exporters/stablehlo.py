@@ -9,7 +9,7 @@ from jax.extend import core
 
 from singax.base.errors import InputError, Problem
 from singax.base.files import replacing, writing
-from singax.exporters.portable import Portable, scope_of
+from singax.exporters.portable import Portable, allowing_float64, scope_of
 from singax.layers.layer import Arrays, Spec
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -32,7 +32,8 @@ def write_stablehlo(model: Portable, path: Path) -> list[Path]:
         return dict(zip(model.outputs, outputs, strict=True))
 
     try:
-        content = _serialised(predict, dict(model.inputs))
+        with allowing_float64(model.has_float64):
+            content = _serialised(predict, dict(model.inputs))
     except _EXPORT_ERRORS as error:
         found = [p for equation in model.jaxpr.eqns if (p := _equation_problem(model, equation))]
         raise InputError.of(found or [model.problem("", _cause(error))]) from error

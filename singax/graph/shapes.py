@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.extend import core
 
 from singax.base.errors import InputError, Problems, suggest
+from singax.base.plugins import describe, is_plugin, plugin_problem
 from singax.graph import views
 from singax.graph.graph import Graph
 from singax.graph.node import Node, Unreadable, edge, producer
@@ -119,9 +120,18 @@ class ShapeInference:
             except InputError as error:
                 first = error.problems[0]
                 raise InputError(first.message, detail=shapes, hint=first.hint) from None
-            except (TypeError, ValueError, IndexError, OverflowError) as error:
+            except (TypeError, ValueError, IndexError, OverflowError, MemoryError) as error:
                 # JAX's own complaint, from a layer whose `check` does not foresee these inputs.
+                if problem := plugin_problem(error):
+                    shapes += f"\n{problem}"
                 raise InputError(str(error).partition("\n")[0], detail=shapes) from error
+            except Exception as error:
+                if not is_plugin(type(node.layer).__module__):
+                    raise
+                problem = plugin_problem(error)
+                hint = None if problem else "does it define its method, and return an array?"
+                detail = str(problem or describe(error))
+                raise InputError("its plug-in failed", detail=detail, hint=hint) from error
         return self._traced[key]
 
 

@@ -14,7 +14,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.files import display_path
 from singax.base.position import Position
 from singax.data import SOURCES, DataSection, Schema, Source
-from singax.data.encodings.base import Pixels
+from singax.data.encodings.pixels import Pixels
 from singax.data.load import preview_data
 from singax.data.rows import Rows
 from singax.data.sources.adapters import Joined

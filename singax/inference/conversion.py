@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from singax.base.errors import InputError, Problems
+from singax.base.notices import note
 from singax.base.position import Position
 from singax.compiler import Net
 from singax.data.encodings.channels_first import ChannelOrder
@@ -83,7 +84,7 @@ def _preprocessing_overrides(job: Job, given: Preprocessing) -> dict[str, tuple[
     overrides: dict[str, tuple[Any, str]] = {}
     if transforms:
         if job.data.transforms:
-            log.info("note: --mean and --scale replace all of the file's own preparation")
+            note("--mean and --scale replace all of the file's own preparation")
         overrides["data.transforms"] = transforms, "--mean, --scale"
     order, size = _image_format(job, source, given)
     if order:
@@ -101,7 +102,7 @@ def _image_format(
     if len(shape) == 3 and shape[0] in (1, 3) and order is None:
         order = source.pixels or ("rgb" if job.origin and job.origin.format != "caffe" else "bgr")
         if shape[0] == 3:
-            log.info("note: the channels are taken to be %s; --channel-order changes that", order)
+            note(f"the channels are taken to be {order}; --channel-order changes that")
     if order and size is None and isinstance(given.mean, Path):
         # The mean image was computed before the crop, so it has the size of the resized images.
         mean_size = read_mean(given.mean).shape[1:]

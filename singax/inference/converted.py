@@ -30,7 +30,7 @@ from singax.runs.weights import MODEL_WEIGHTS, safetensors_bytes
 
 log = logging.getLogger("singax")
 
-FORMAT = 1
+FORMAT = 2
 
 _MANIFEST_FILE = "model.json"
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.data import Dataset, Holdout, baseline, open_split
+from singax.data.encodings.substitutions import warn_of_substitutions
 from singax.inference.heads import main_head
 from singax.inference.inputs import read_input
 from singax.inference.saved_model import SavedModel
@@ -20,22 +21,26 @@ Results: TypeAlias = dict[str, dict[str, float]]
 
 
 @managed_runtime()
-def evaluate(model: SavedModel, data: Any = None, split: str | None = None) -> Results:
+def evaluate(
+    model: SavedModel, data: Any = None, split: str | None = None, encoding: str | None = None
+) -> Results:
     """The net's losses and metrics on ``data``, on one ``split``, or on the job's test sets."""
-    return _metrics(model, _open_datasets(model, data, split))
+    return _metrics(model, _open_datasets(model, data, split, encoding))
 
 
-def baselines(model: SavedModel, data: Any = None, split: str | None = None) -> Results:
+def baselines(
+    model: SavedModel, data: Any = None, split: str | None = None, encoding: str | None = None
+) -> Results:
     """The scores of always predicting the training set's majority class, or its mean."""
-    return _baselines(model, _open_datasets(model, data, split))
+    return _baselines(model, _open_datasets(model, data, split, encoding))
 
 
 @managed_runtime()
 def evaluate_with_baselines(
-    model: SavedModel, data: Any = None, split: str | None = None
+    model: SavedModel, data: Any = None, split: str | None = None, encoding: str | None = None
 ) -> tuple[Results, Results]:
     """The results of `evaluate` and of `baselines`, reading the data only once."""
-    datasets = _open_datasets(model, data, split)
+    datasets = _open_datasets(model, data, split, encoding)
     return _metrics(model, datasets), _baselines(model, datasets)
 
 
@@ -66,19 +71,26 @@ def reopen_split(model: SavedModel, name: str) -> Dataset:
     return dataset
 
 
-def _open_datasets(model: SavedModel, data: Any, split: str | None) -> dict[str, Dataset]:
+def _open_datasets(
+    model: SavedModel, data: Any, split: str | None, encoding: str | None
+) -> dict[str, Dataset]:
     """The data sets to evaluate on, by name, with their labels checked against the net."""
     net = model.net
     if data is not None and split is not None:
         raise InputError("give other data or the name of a split, not both")
+    if data is None and encoding is not None:
+        raise InputError("an encoding is for other data", hint="give some with --data FILE")
     if not any(net.metrics(phase) for phase in net.phases):
         raise InputError(
             "the net has no loss or metric to evaluate", hint="`predict` gives its outputs"
         )
     if data is None:
         datasets = {name: reopen_split(model, name) for name in _split_names(model.job, split)}
+        warn_of_substitutions({name: each.substitutions for name, each in datasets.items()})
     else:
-        datasets = {"test": read_input(data, model.schema, net.optimized_graph("test").fields)}
+        model.check_keys(data)
+        fields = net.optimized_graph("test").fields
+        datasets = {"test": read_input(data, model.schema, fields, encoding, model.job.data.train)}
     for name, dataset in datasets.items():
         check_indices(net, phase_of(name), dataset)
     return datasets
@@ -101,7 +113,14 @@ def _metrics(model: SavedModel, datasets: dict[str, Dataset]) -> Results:
 def _baselines(model: SavedModel, datasets: dict[str, Dataset]) -> Results:
     head = main_head(model.net)
     return {
-        name: baseline(dataset, model.schema, head.target, head.kind, ignore=head.ignored_label)
+        name: baseline(
+            dataset,
+            model.schema,
+            head.target,
+            head.output_kind,
+            ignore=head.ignored_label,
+            transforms=model.job.data.transforms,
+        )
         for name, dataset in datasets.items()
         if head.target and head.target in dataset.encodings
     }

@@ -72,9 +72,11 @@ def _next_token_logits(model: SavedModel) -> Callable[[Sequence[int]], np.ndarra
     net = with_fixed_weights(model.net) if device else model.net
 
     def logits_at(layer: str, weights: Weights, given: tuple[jax.Array, jax.Array]) -> jax.Array:
-        tokens, index = given
-        outputs, _ = net.apply(*weights, {field: tokens[None]}, layers=[layer])
-        return outputs[layer][0, index]
+        tokens, count = given  # the count numbers the row, so that each token gets other noise
+        outputs, _ = net.apply(
+            *weights, {field: tokens[None]}, key=jax.random.key(0), layers=[layer], rows=count[None]
+        )
+        return outputs[layer][0, count.clip(max=window) - 1]
 
     run = Hoisted(logits_at, device) if device else jax.jit(logits_at, static_argnums=0)
 
@@ -82,7 +84,7 @@ def _next_token_logits(model: SavedModel) -> Callable[[Sequence[int]], np.ndarra
         context = np.array(tokens[-window:], np.int32)
         # The model is causal, so the padding after the last token cannot matter.
         padded = np.pad(context, (0, window - len(context)))
-        return np.array(run(layer, model.weights, (padded, np.int32(len(context) - 1))), np.float64)
+        return np.array(run(layer, model.weights, (padded, np.int32(len(tokens)))), np.float64)
 
     return next_logits
 

@@ -1,7 +1,7 @@
 """Working out from a net's losses and metrics whether an output holds class scores or values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,12 @@ import numpy as np
 
 from singax.compiler import Net
 from singax.graph import Node
+from singax.graph.tasks import Task, Tasks
 from singax.inference.prediction_table import OutputKind
-from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Softmax
+from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Sigmoid, Softmax
+from singax.layers.layer import Phase
+
+_PHASES: tuple[Phase, ...] = ("test", "train")
 
 
 @dataclass(frozen=True)
@@ -21,19 +25,26 @@ class Head:
         kind: ``probabilities`` for classification, or ``values``.
         target: The data field that the output is trained to match.
         criterion: The loss or metric that compares the output with the target. It is None for a
-            softmax layer, whose output already holds probabilities.
+            softmax or sigmoid layer, whose output already holds probabilities.
         channels_first: Whether the classes lie on axis 1, and not on the last.
+        task: What several scores on the last axis are: classes, labels or separate examples.
     """
 
     kind: OutputKind = "values"
     target: str | None = None
     criterion: Node | None = None
     channels_first: bool = False
+    task: Task = "multiclass"
 
     @property
     def ignored_label(self) -> int | None:
         """The label of the rows that the loss or metric leaves out, if it has one."""
         return getattr(self.criterion.layer, "ignore", None) if self.criterion else None
+
+    @property
+    def output_kind(self) -> OutputKind:
+        """The ``kind``, or ``labels`` for the probabilities of several yes-or-no labels."""
+        return "labels" if self.task == "multilabel" else self.kind
 
     def postprocess(self, output: np.ndarray) -> np.ndarray:
         """Turn a classifier's raw output into probabilities ``[rows, ..., classes]``.
@@ -42,7 +53,9 @@ class Head:
         """
         if self.kind == "values":
             return output
-        if self.channels_first and output.ndim > 2:
+        if self.task == "binary":
+            output = output[..., None]
+        elif self.channels_first and output.ndim > 2:
             output = np.moveaxis(output, 1, -1)
             if output[0].size == output.shape[-1]:  # as [rows, 1, 1, classes] after global pooling
                 output = output.reshape(len(output), -1)
@@ -51,9 +64,11 @@ class Head:
         layer = self.criterion.layer
         if isinstance(layer, Loss) and layer.predicts == "probabilities":
             return _by_rows(layer.readout, output)
+        if getattr(layer, "probabilities", False):
+            return output
         # Scores such as a hinge loss's are no logits, but a softmax keeps their order.
-        binary = output.shape[1:] in ((), (1,))
-        return _by_rows(jax.nn.sigmoid if binary else jax.nn.softmax, output)
+        apart = self.task == "multilabel" or output.ndim == 1 or output.shape[-1] == 1
+        return _by_rows(jax.nn.sigmoid if apart else jax.nn.softmax, output)
 
 
 def _by_rows(function: Callable[[jax.Array], jax.Array], rows: np.ndarray) -> np.ndarray:
@@ -68,21 +83,32 @@ def head_of(net: Net, name: str) -> Head:
     graph = net.phases["test"]
     name = graph.resolve(name)
     node = graph.by_name.get(name)
-    if node and isinstance(node.layer, Softmax):
-        logits = node.inputs[0] if ":" in node.inputs[0] else f"{node.inputs[0]}:0"
-        target = head_of(net, logits).target or _label_field(net)
+    if node and isinstance(node.layer, Sigmoid):
+        if (head := _head_of_input(net, node)).task == "multilabel":
+            return replace(head, criterion=None)
+    elif node and isinstance(node.layer, Softmax):
+        target = _head_of_input(net, node).target or _label_field(net)
         return Head("probabilities", target, None, node.channels == "first" or node.layer.axis == 1)
     # A loss that exists only in training still says what the layer was trained to predict.
-    criteria = [n for n in (*graph, *net.phases["train"]) if n.measures and n.inputs[0] == name]
-    for criterion in sorted(criteria, key=lambda node: not isinstance(node.layer, Loss)):
+    criteria = [
+        (n, p) for p in _PHASES for n in net.phases[p] if n.measures and n.inputs[0] == name
+    ]
+    for criterion, phase in sorted(criteria, key=lambda pair: not isinstance(pair[0].layer, Loss)):
         layer, inputs = criterion.layer, criterion.inputs
         target = inputs[1] if len(inputs) == 2 and inputs[1] in net.fields else None
         channels_first = criterion.channels == "first"
         if isinstance(layer, Loss) and layer.predicts == "values":
             return Head("values", target, criterion, channels_first)
         if isinstance(layer, Loss | Accuracy | Auc | F1 | Precision | Recall):
-            return Head("probabilities", target, criterion, channels_first)
+            tasks = Tasks(net.phases, net.signatures, net.fields, net.targets)
+            task = tasks.task(criterion, phase) if len(inputs) == 2 else "multiclass"
+            return Head("probabilities", target, criterion, channels_first, task)
     return Head()
+
+
+def _head_of_input(net: Net, node: Node) -> Head:
+    (logits,) = node.inputs
+    return head_of(net, logits if ":" in logits else f"{logits}:0")  # the layer, and no alias
 
 
 def main_head(net: Net) -> Head:

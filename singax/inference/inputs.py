@@ -12,25 +12,32 @@ import numpy as np
 from singax.base.errors import InputError, suggest
 from singax.base.files import reading
 from singax.base.position import Position
+from singax.base.text_files import Encodings, codec_name, or_unicode
 from singax.data.columns import Column, InvalidRows, all_rows, refuse_rows
 from singax.data.dataset import Dataset
-from singax.data.encodings.base import Numbers, Pixels, look_up
+from singax.data.encodings.base import Numbers, look_up
 from singax.data.encodings.channels_first import ChannelsFirst, ChannelsLast
+from singax.data.encodings.masks import Masks
+from singax.data.encodings.pixels import Pixels
+from singax.data.encodings.spelling import NameIndex
+from singax.data.encodings.substitutions import warn_of_substitutions
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
+from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
-from singax.data.readers.images import IMAGE_SUFFIXES
 from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.sources.array_files import Idx
-from singax.data.sources.base import Source, as_rows, read_rows
-from singax.data.sources.image_files import ImageList, is_image_list, read_folder
-from singax.data.sources.lmdb import Datums, Lmdb
-from singax.data.sources.tables import Parquet
+from singax.data.sources.base import Source, as_rows, read_rows, stated_encoding
+from singax.data.sources.image_files import is_image_name
+from singax.data.sources.image_folder import ImageFolder, images_and_masks, read_folder
+from singax.data.sources.image_list import ImageList, is_image_list
+from singax.data.sources.lmdb import Datums, read_like, warn_of_channel_order
+from singax.data.sources.tables import Csv, Parquet
 from singax.data.sources.tar import Tar
-from singax.data.sources.text import Text
+from singax.data.sources.text import read_new_text, with_word_rule
 from singax.data.table import Table, as_text, is_number, is_text
 from singax.layers import Indices
 
@@ -41,12 +48,20 @@ _ENCODED_AT_ONCE = 1 << 24
 _ARRAY_ENCODINGS = Numbers, Pixels, ChannelsFirst, Vocabulary
 
 
-def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
+def read_input(
+    given: Any,
+    schema: Schema,
+    names: Collection[str],
+    encoding: str | None = None,
+    trained: Source | None = None,
+) -> Dataset:
     """Open new data as a dataset, with the encodings that were fitted in training.
 
     Args:
         given: A path, a source, an array, or a mapping of fields or of table columns.
         names: The fields that the net needs.
+        encoding: The encoding of ``given``, which must then be the path of a text file.
+        trained: The training source, whose stated encoding and decimal mark a file may share.
 
     Raises:
         InputError: A field is missing, or a row cannot be encoded.
@@ -54,16 +69,23 @@ def read_input(given: Any, schema: Schema, names: Collection[str]) -> Dataset:
     for name in names:
         schema.encoding(name)
     wanted = [name for name in schema.encodings if name in names]
-    if isinstance(given, Source):
-        rows = given.arrange(read_rows(given), 0)
-    elif isinstance(given, str | os.PathLike):
-        rows = _read_path(Path(given).absolute(), schema, wanted)
+    path = Path(given).absolute() if isinstance(given, str | os.PathLike) else None
+    if path and path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
+        rows = _read_text_file(path, schema, wanted, encoding, trained)
+    elif encoding is not None:
+        raise InputError("an encoding is only for a .csv, .tsv or .txt file")
+    elif path:
+        rows = _read_path(path, schema, wanted, trained)
+    elif isinstance(given, Source):
+        rows = given.arrange(read_rows(with_word_rule(given, schema.vocabulary)), 0)
     else:
         rows = _read_values(given, schema, wanted)
+    warn_of_channel_order(rows, schema.encodings[schema.input_name], trained)
     dataset = Dataset(
         _rename_fields(rows, schema, wanted), {name: schema.encodings[name] for name in wanted}
     )
     dataset.verify()
+    warn_of_substitutions({"input": dataset.substitutions})
     return dataset
 
 
@@ -87,6 +109,8 @@ def encode_arrays(
         if type(array) is not np.ndarray or not isinstance(encoding, _ARRAY_ENCODINGS):
             return None
         if array.ndim != len(encoding.shape) + 1 or not 0 < array.size <= _ENCODED_AT_ONCE:
+            return None
+        if is_text(array):  # Its unknown tokens must be counted.
             return None
         try:
             fields[name] = encoding.encode(name, array)
@@ -129,6 +153,7 @@ def _class_numbers(labels: Column, schema: Schema) -> Column:
     text = as_text(labels)
     numbers = {word: int(word) for word in text.flat if re.fullmatch(r"[0-9]{1,9}", word)}
     found = look_up(text, numbers | {name: i for i, name in enumerate(schema.class_names)})
+    found = np.where(found < 0, NameIndex(schema.class_names).look_up(text), found)
     hint = "call it by its number, or give the model its classes' names"
     refuse_rows(text, found < 0, 'the class "{}" is not known', hint)
     return found
@@ -171,28 +196,54 @@ def _keys_for(keys: list[str], schema: Schema, names: list[str]) -> list[str]:
     return [key for key in found if key is not None and key in keys]
 
 
-def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
+def _read_text_file(
+    path: Path, schema: Schema, names: list[str], stated: str | None, trained: Source | None
+) -> Rows:
+    """Read a text file as running text, a list of images or a table, whichever suits the model."""
+    encoding: Encodings | None = or_unicode(stated_encoding(trained)) if trained else None
+    if stated is not None:
+        codec_name(stated)
+        encoding = stated
+    if path.suffix.lower() == ".txt":
+        if vocabulary := schema.vocabulary:
+            return read_new_text(path, vocabulary, encoding, labelled="y" in names)
+        takes_images = isinstance(schema.encodings[schema.input_name], Pixels | ChannelsFirst)
+        if takes_images and is_image_list(path, encoding):
+            return ImageList(path=path, encoding=encoding).read()
+    table, locate = read_delimited(
+        path,
+        header=lambda cells: _is_header(cells, schema),
+        encoding=encoding,
+        usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
+    )
+    return _table_rows(table, file_position(path), locate, schema, names)
+
+
+def _read_path(path: Path, schema: Schema, names: list[str], trained: Source | None) -> Rows:
     """Read a file or folder with the reader that suits its name and the model's input."""
     with reading(path):
         path.stat()
     suffix, origin = path.suffix.lower(), file_position(path)
     main = schema.encodings[schema.input_name]
     labelled = _label_name(schema) in names
+    if suffix == ".parquet" or (main.headings and path.is_dir() and any(path.rglob("*.parquet"))):
+        table, locate = Parquet(path=path).table()
+        return _table_rows(table, origin, locate, schema, names)
     if path.is_dir() and is_database(path):
         if not isinstance(main, ChannelsFirst):
-            return Lmdb(path=path).read()
+            return read_like(path, trained)
         return Datums(path=path, fields=(schema.input_name, _label_name(schema) or "y")).read()
     if path.is_dir() and any(path.glob("*.tar")):
         return Tar(path=path).read()
-    if path.is_dir() or suffix in IMAGE_SUFFIXES:
-        return read_folder(path, labelled=labelled)
+    segments = path.is_dir() and isinstance(schema.encodings.get("y"), Masks)
+    if segments and (pair := images_and_masks(path)):
+        if labelled:
+            return ImageFolder(path=pair["path"], masks=pair["masks"]).read()
+        path = pair["path"]
+    if path.is_dir():
+        return read_folder(path, labelled=labelled and not segments, without_masks=segments)
     if suffix in HDF5_SUFFIXES:
         return read_hdf5([path], names, origin)
-    if suffix == ".txt" and schema.vocabulary:
-        (length,) = schema.vocabulary.shape
-        return Text(path=path, unit=schema.vocabulary.unit, length=length).read()
-    if suffix == ".txt" and isinstance(main, Pixels | ChannelsFirst) and is_image_list(path):
-        return ImageList(path=path).read()
     if suffix == ".tar":
         return Tar(path=path).read()
     if suffix == ".npz":
@@ -204,15 +255,12 @@ def _read_path(path: Path, schema: Schema, names: list[str]) -> Rows:
         return Rows(read_npz(path, names), origin)
     if suffix == ".npy":
         return Rows({_input_name(names): read_npy(path)}, origin)
-    if suffix == ".parquet":
-        table, locate = Parquet(path=path).table()
-        return _table_rows(table, origin, locate, schema, names)
-    if suffix in TABLE_SUFFIXES:
-        table, locate = read_delimited(path, header=lambda cells: _is_header(cells, schema))
-        return _table_rows(table, origin, locate, schema, names)
-    if re.search(r"idx\d|ubyte|\.idx", path.name):
+    if re.search(r"idx\d|ubyte|\.idx", path.name) and not is_image_name(path.name):
         labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
         return Idx(path=path, labels=labels if labelled and labels != path else None).read()
+    if is_image_name(path.name):
+        return read_folder(path, labelled=labelled)
+    refuse_other_formats(path)
     raise InputError(
         "cannot tell from its name what kind of data this is",
         origin,

@@ -8,37 +8,39 @@ import numpy as np
 from singax.compiler import Net
 from singax.compiler.runtime import managed_runtime, raise_resource_error
 from singax.data import Dataset, Schema
-from singax.inference.heads import Head
+from singax.inference.heads import Head, head_of
 from singax.inference.inputs import encode_arrays, read_input
 from singax.inference.prediction_table import prediction_table
 from singax.inference.saved_model import OutputSet, SavedModel
 from singax.job.build import check_indices
-from singax.layers import Softmax
 
 
 def predict(
-    model: SavedModel, data: Any, layers: Sequence[str] | None = None
+    model: SavedModel, data: Any, layers: Sequence[str] | None = None, encoding: str | None = None
 ) -> dict[str, np.ndarray]:
     """Outputs ``[rows, ...]`` by layer name, with a regression's in its target's original units."""
     wanted = model.output_set(layers)
-    outputs = _forward_arrays(model, data, wanted) or _forward(model, data, wanted)[0]
+    model.check_keys(data)
+    outputs = None if encoding else _forward_arrays(model, data, wanted)
+    outputs = outputs or _forward(model, data, wanted, encoding)[0]
     return {k: _in_target_units(y, wanted.heads[k], model.schema) for k, y in outputs.items()}
 
 
 @managed_runtime()
 def predict_table(
-    model: SavedModel, data: Any, layers: Sequence[str] | None = None
+    model: SavedModel, data: Any, layers: Sequence[str] | None = None, encoding: str | None = None
 ) -> dict[str, np.ndarray]:
     """Predictions as columns by heading: the rows' IDs, then classes and probabilities, or values.
 
     Layers that are asked for by name give their plain values, without a softmax.
     """
     wanted = model.output_set(layers or _table_layers(model.net))
-    (outputs, dataset), heads = _forward(model, data, wanted), wanted.heads
+    model.check_keys(data)
+    (outputs, dataset), heads = _forward(model, data, wanted, encoding), wanted.heads
     if layers:
         heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
-    kinds = {name: (head.kind, head.target) for name, head in heads.items()}
+    kinds = {name: (head.output_kind, head.target) for name, head in heads.items()}
     return prediction_table(values, kinds, model.schema, dataset)
 
 
@@ -58,10 +60,10 @@ def _forward_arrays(
 
 @managed_runtime()
 def _forward(
-    model: SavedModel, data: Any, wanted: OutputSet
+    model: SavedModel, data: Any, wanted: OutputSet, encoding: str | None
 ) -> tuple[dict[str, np.ndarray], Dataset]:
     """Read the fields that the outputs need, and return the raw outputs with the rows read."""
-    dataset = read_input(data, model.schema, wanted.fields)
+    dataset = read_input(data, model.schema, wanted.fields, encoding, model.job.data.train)
     check_indices(model.net, "test", dataset)
     return model.outputs(dataset, wanted.names), dataset
 
@@ -73,12 +75,13 @@ def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarr
     restored = schema.restore(head.target, output.reshape(len(output), -1))
     if restored.dtype.kind != "f" or restored.size != output.size:
         return output
-    return restored.reshape(output.shape).astype(np.float32, copy=False)
+    return restored.reshape(output.shape)
 
 
 def _table_layers(net: Net) -> list[str]:
-    """The net's predictions, less any logits whose softmax layer is a prediction too."""
+    """The net's predictions, less any logits whose probabilities are a prediction too."""
     names, graph = net.predictions(), net.phases["test"]
-    nodes = [graph.by_name.get(graph.resolve(name)) for name in names]
-    logits = {node.inputs[0] for node in nodes if node and isinstance(node.layer, Softmax)}
+    heads = {graph.resolve(name): head_of(net, name) for name in names}
+    ready = (name for name, head in heads.items() if head.kind != "values" and not head.criterion)
+    logits = {graph.by_name[name].inputs[0] for name in ready}
     return [name for name in names if graph.resolve(name) not in logits]

@@ -9,11 +9,12 @@ from singax.data.columns import all_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Classes, Encoding, Numbers
 from singax.data.encodings.features import Features
+from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import Schema
 from singax.data.table import as_text
 
-OutputKind = Literal["probabilities", "values"]
+OutputKind = Literal["probabilities", "labels", "values"]
 
 
 def prediction_table(
@@ -37,21 +38,59 @@ def prediction_table(
         table[heading] = as_text(all_rows(ids))
     for layer, values in outputs.items():
         kind, target = kinds[layer]
-        encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
-        if schema.class_names and isinstance(encoding, Numbers):
-            encoding = Classes(shape=(), names=schema.class_names)
-        make = _class_columns if kind == "probabilities" else _value_columns
-        for heading, column in make(np.asarray(values), encoding).items():
+        for heading, column in _columns(np.asarray(values), kind, target, schema).items():
             clash = len(outputs) > 1 or heading in table
             table[f"{layer}.{heading}" if clash else heading] = column
     return table
 
 
+def _columns(
+    values: np.ndarray, kind: OutputKind, target: str | None, schema: Schema
+) -> dict[str, np.ndarray]:
+    if kind == "labels":
+        return _label_columns(values, label_names(schema, target, values.shape[-1]))
+    encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
+    if (
+        kind == "probabilities"
+        and isinstance(encoding, Numbers | Labels)
+        and (names := class_names(schema, target))
+    ):
+        encoding = Classes(shape=(), names=names)
+    return (_class_columns if kind == "probabilities" else _value_columns)(values, encoding)
+
+
+def class_names(schema: Schema, target: str | None) -> tuple[str, ...]:
+    """The names of a classifier's classes, which may be a table's one-hot columns; or none."""
+    encoding = schema.encoding(target) if target else None
+    if isinstance(encoding, Labels):
+        return encoding.names
+    return (encoding and encoding.field.classes) or schema.class_names
+
+
+def label_names(schema: Schema, target: str | None, count: int) -> tuple[str, ...]:
+    """The names of ``count`` yes-or-no labels: their headings, the class names, or numbers."""
+    headings = schema.encoding(target).headings if target else ()
+    known = (names for names in (headings, schema.class_names) if len(names) == count)
+    return next(known, tuple(f"label_{index}" for index in range(count)))
+
+
+def _label_columns(probabilities: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+    """The columns for several yes-or-no labels: each one's 1 or 0, then each one's probability."""
+    columns: dict[str, np.ndarray] = {}
+    for prefix, values in (("", (probabilities > 0.5).astype(np.int32)), ("p_", probabilities)):
+        for name, column in zip(names, np.moveaxis(values, -1, 0), strict=True):
+            heading = prefix + name
+            while heading in columns:  # the labels are called "a" and "p_a"
+                heading = f"p_{heading}"
+            columns |= _numbered(heading, column)
+    return columns
+
+
 def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
     """The columns for a classifier: the predicted class and each class's probability, or text."""
-    if probabilities.shape[1:] in ((), (1,)):
-        second = probabilities.reshape(-1, 1)
-        probabilities = np.concatenate([1 - second, second], axis=1)
+    if probabilities.ndim == 1 or probabilities.shape[-1] == 1:
+        second = probabilities if probabilities.ndim == 1 else probabilities[..., 0]
+        probabilities = np.stack([1 - second, second], -1)
     best = probabilities.argmax(axis=-1)
     if isinstance(encoding, Vocabulary):
         return {"text": np.array([encoding.decode_text(row) for row in best], object)}
@@ -67,8 +106,8 @@ def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, n
 def _value_columns(values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
     """The columns for a regression, in the targets' original units if they came from a table."""
     values = values.reshape(len(values), -1)
-    if isinstance(encoding, Features) and values.shape[1] == len(encoding.headings):
-        restored = encoding.restore(values).astype(np.float32)
+    if isinstance(encoding, Features | Labels) and values.shape[1] == len(encoding.headings):
+        restored = encoding.restore(values)
         return dict(zip(encoding.headings, restored.T, strict=True))
     return _numbered("value", values)
 

@@ -17,11 +17,13 @@ from singax.job.load import JobLike, Overrides, build_job, job_document
 from singax.job.overlay import with_override
 from singax.job.sections.cluster import ClusterSection
 from singax.prepare.devices import make_mesh, place
+from singax.prepare.monitor import warn_of_unstated_direction
 from singax.runs.changes import check_same_model
 from singax.runs.folder import RunFolder
 from singax.runs.remote import as_url
 from singax.runs.weights import CheckpointChoice, choose_checkpoint
 from singax.sharding import MeshAxes, Placement
+from singax.training.averaged_statistics import warn_if_unmeasured
 from singax.training.evaluation import Evaluator
 
 
@@ -62,7 +64,10 @@ def _read_run(
     check_same_model(trained, job, folder)
     net, placement, evaluator = _build_on_devices(job, schema, cluster)
     checkpoint, label = choose_checkpoint(folder, choice)
+    if label == "best":
+        warn_of_unstated_direction(job, net)
     params, state = placement.put(checkpoint.weights())
+    warn_if_unmeasured(net, checkpoint)
     return SavedModel(
         path=_path_or_url(folder),
         job=job,

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.base.files import writing
 from singax.data import write_csv
 from singax.inference import evaluation, generation, prediction
 from singax.inference.evaluation import Results
@@ -30,6 +29,8 @@ class Run:
     It is read from a run folder or a converted folder, and needs no other file. It runs on one
     device, or on the ``cluster.mesh`` of the overrides, whatever it was trained on. Wherever a
     method takes ``data``, that is a file or folder, a source, an array or a dictionary of arrays.
+    ``encoding`` states that of a text file, such as ``"cp1251"``. Without it, the file may be
+    Unicode, or in the training data's encoding.
 
     Attributes:
         path: The folder, or its URL.
@@ -88,7 +89,9 @@ class Run:
 
         return str(notebook_html(self.path))
 
-    def evaluate(self, data: Any = None, *, split: str | None = None) -> Results:
+    def evaluate(
+        self, data: Any = None, *, split: str | None = None, encoding: str | None = None
+    ) -> Results:
         """Compute the net's losses and metrics, as ``{data set: {metric: value}}``.
 
         By default it uses the job's test sets, or the validation set if there are none.
@@ -97,16 +100,20 @@ class Run:
             data: Other labelled data to evaluate on, reported as ``test``.
             split: ``train``, ``validation`` or the name of one of the job's test sets.
         """
-        return evaluation.evaluate(self.saved_model, data, split)
+        return evaluation.evaluate(self.saved_model, data, split, encoding)
 
-    def baselines(self, data: Any = None, *, split: str | None = None) -> Results:
+    def baselines(
+        self, data: Any = None, *, split: str | None = None, encoding: str | None = None
+    ) -> Results:
         """Score always predicting the training set's majority class, or its mean.
 
         The arguments and the form of the result are as in `evaluate`.
         """
-        return evaluation.baselines(self.saved_model, data, split)
+        return evaluation.baselines(self.saved_model, data, split, encoding)
 
-    def predict(self, data: Any, layers: Sequence[str] | None = None) -> dict[str, np.ndarray]:
+    def predict(
+        self, data: Any, layers: Sequence[str] | None = None, *, encoding: str | None = None
+    ) -> dict[str, np.ndarray]:
         """Run the net on ``data``, and return arrays of shape ``[rows, ...]`` by layer name.
 
         An estimate of a standardised target comes back in the target's original units.
@@ -115,10 +122,10 @@ class Run:
             layers: The layers to return. By default those that feed a loss (the logits, for a
                 classifier) and those that no other layer reads.
         """
-        return prediction.predict(self.saved_model, data, layers)
+        return prediction.predict(self.saved_model, data, layers, encoding)
 
     def predict_table(
-        self, data: Any, layers: Sequence[str] | None = None
+        self, data: Any, layers: Sequence[str] | None = None, *, encoding: str | None = None
     ) -> dict[str, np.ndarray]:
         """Predict as a table of columns by heading, as ``singax predict`` writes to a CSV file.
 
@@ -128,32 +135,41 @@ class Run:
         Args:
             layers: Layers whose plain values to give instead.
         """
-        return prediction.predict_table(self.saved_model, data, layers)
+        return prediction.predict_table(self.saved_model, data, layers, encoding)
 
     def predict_to_file(
-        self, data: Any, output: PathLike, layers: Sequence[str] | None = None
+        self,
+        data: Any,
+        output: PathLike,
+        layers: Sequence[str] | None = None,
+        *,
+        encoding: str | None = None,
     ) -> int:
         """Write `predict_table` to a ``.csv`` or `predict` to an ``.npz``; return the row count."""
         path = _output_path(output, (".csv", ".npz"))
-        if _is_same_file(data, path):
-            raise InputError(f"{output} is also the input, and would be overwritten")
+        self.saved_model.prepare_output(path, data)
         if path.suffix.lower() == ".csv":
-            columns = self.predict_table(data, layers)
+            columns = self.predict_table(data, layers, encoding=encoding)
             write_csv(path, columns)
         else:
-            columns = self.predict(data, layers)
+            columns = self.predict(data, layers, encoding=encoding)
             write_npz(path, columns)
         return len(next(iter(columns.values())))
 
-    def export(self, output: PathLike, layers: Sequence[str] | None = None) -> list[Path]:
+    def export(
+        self, output: PathLike, layers: Sequence[str] | None = None, *, float64: bool = False
+    ) -> list[Path]:
         """Export the model in the format that the suffix names, and return the files written.
 
         Args:
             output: An ``.onnx`` or ``.stablehlo`` file for a program with its preprocessing, or a
                 ``.safetensors`` or ``.caffemodel`` file for the weights alone.
             layers: The outputs of a program; by default those of `predict`.
+            float64: Make a program take a table, and give its numeric label, as float64. Large
+                values such as timestamps need that. The net still computes in float32.
         """
-        return export_model(self.saved_model, _output_path(output, EXPORT_SUFFIXES), layers)
+        path = _output_path(output, EXPORT_SUFFIXES)
+        return export_model(self.saved_model, path, layers, float64=float64)
 
     def generate(
         self,
@@ -177,16 +193,7 @@ class Run:
 
 
 def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:
-    """Check the suffix of a file that is about to be written, and create its folder."""
     path = Path(output)
     if path.suffix.lower() not in suffixes:
         raise InputError(f"cannot write {output}: its suffix should be {' or '.join(suffixes)}")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
     return path
-
-
-def _is_same_file(data: Any, path: Path) -> bool:
-    if not isinstance(data, str | os.PathLike):
-        return False
-    return path.exists() and Path(data).exists() and path.samefile(data)

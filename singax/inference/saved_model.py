@@ -1,20 +1,35 @@
 """A trained model in memory, whichever kind of folder it was read from."""
 
-from collections.abc import Mapping, Sequence
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from singax.base.errors import InputError
+from singax.base.files import InputFile, create_parent
 from singax.compiler import Net
+from singax.compiler.batch_checks import refuse_layer_names
 from singax.data import DataSection, Dataset, Schema
+from singax.data.encodings.base import Numbers
+from singax.data.input_files import input_files
+from singax.data.precision import rounded_means
+from singax.data.sources.base import Source
+from singax.data.transforms.normalization import Mean, Normalise, Scale
+from singax.graph.node import edge, producer
 from singax.inference.heads import Head, head_of
 from singax.job import Job
 from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
+from singax.runs.outputs import check_safe_output
 from singax.training.evaluation import Evaluator
+
+log = logging.getLogger("singax")
+
+_MAX_CHANNELS_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -87,6 +102,29 @@ class SavedModel:
         """The raw test-phase outputs of ``layers``, each of shape ``[len(dataset), ...]``."""
         return self.evaluator.outputs(self.weights, dataset, layers)
 
+    def prepare_output(self, path: Path, data: Any = None) -> None:
+        """Refuse an output onto a file of this model or of new ``data``; else create its folder."""
+        others = self._data_files(path, data)
+        check_safe_output(path, [self.job], folders=[self.path], others=others)
+        create_parent(path)
+
+    def _data_files(self, output: Path, data: Any) -> Iterator[InputFile]:
+        if isinstance(data, str | os.PathLike):
+            data = Path(data)
+        if isinstance(data, Path | Source):
+            yield from ((file, "also the input") for file in input_files(data, output))
+        if self.training_data:  # an override may have taken it out of the job
+            files = input_files(self.training_data.section, output)
+            yield from ((file, "data that the run was trained with") for file in files)
+
+    def check_keys(self, data: Any) -> None:
+        """Refuse a dictionary of fields that gives a layer's output; a table may have any columns."""
+        if not isinstance(data, dict) or not (spare := data.keys() - {*self.net.fields, "x", "y"}):
+            return
+        main = self.schema.input_name
+        if not self.schema.encodings[main].headings or np.ndim(data.get(main, 0)) > 1:
+            refuse_layer_names(self.net.phases["test"], spare)
+
     def output_set(self, layers: Sequence[str] | None) -> OutputSet:
         """Describe ``layers``, or else the predictions. It takes the compiler's passes only once."""
         key = ((layers,) if isinstance(layers, str) else tuple(layers)) if layers else None
@@ -95,8 +133,42 @@ class SavedModel:
             fields = self.net.optimized_graph("test", names).fields
             heads = {name: head_of(self.net, name) for name in names}
             indices = [pair for pair in self.net.index_fields("test") if pair[0] in fields]
+            for name, head in heads.items():
+                self._warn_of_scaled_target(name, head)
+            for name in fields:
+                self._warn_of_rounded_input(name)
             self._output_sets[key] = OutputSet(names, heads, fields, indices)
         return self._output_sets[key]
+
+    def _warn_of_rounded_input(self, name: str) -> None:
+        if size := max(rounded_means(self.schema, name, self.job.data.transforms), default=0):
+            log.warning(
+                "this model rounds values of %s near %.3g to steps of %s, as it did in training\n"
+                "  hint: a new run of the same job keeps their differences",
+                name,
+                size,
+                f"{np.spacing(np.float32(size)):,.6g}",
+            )
+
+    def _warn_of_scaled_target(self, name: str, head: Head) -> None:
+        """Warn of an estimate that stays in the units that a transform gave its target."""
+        target, transforms = head.target, self.job.data.transforms
+        if head.kind != "values" or target is None or target == self.schema.input_name:
+            return
+        scalings = [
+            (transform, fitted)
+            for transform, fitted in zip(transforms, self.schema.statistics, strict=False)
+            if isinstance(transform, Scale | Mean | Normalise)
+            and target in transform.targets(self.schema)
+        ]
+        if not scalings:
+            return
+        (first, fitted), encoding = scalings[0], self.schema.encodings[target]
+        hint = "scale the label yourself, or train on a table with `standardise: [x, y]`"
+        if len(scalings) == 1 and isinstance(first, Normalise) and isinstance(encoding, Numbers):
+            hint = _how_to_undo(first, fitted, encoding) or hint
+        message = '"%s" estimates %s after `%s`, and not in its original units\n  hint: %s'
+        log.warning(message, name, target, first.type_name, hint)
 
     def output_names(self, layers: Sequence[str] | None = None) -> tuple[str, ...]:
         """The layers to predict with: ``layers`` without repeats, or else the net's predictions.
@@ -105,7 +177,7 @@ class SavedModel:
             InputError: There are none, or one is a loss or a metric.
         """
         if layers is None:
-            layers = self.net.predictions()
+            layers = [name for name in self.net.predictions() if not self._is_scalar(name)]
         names = tuple(dict.fromkeys([layers] if isinstance(layers, str) else layers))
         if not names:
             raise InputError("the net has no layer to predict with in the test phase")
@@ -113,4 +185,26 @@ class SavedModel:
         for name in names:
             if graph.resolve(name) in metrics:
                 raise InputError(f'"{name}" is a loss or metric, which has no value for each row')
+            if self._is_scalar(name):
+                raise InputError(f'"{name}" is one number for a batch, not a value for each row')
         return names
+
+    def _is_scalar(self, name: str) -> bool:
+        """Whether an output has no batch axis, as a penalty for ``mean_loss`` may not."""
+        resolved = self.net.phases["test"].resolve(name)
+        signature = self.net.signatures["test"].get(producer(resolved))
+        outputs = signature.outputs if signature else ()
+        return any(
+            edge(producer(resolved), i) == resolved and not y.ndim for i, y in enumerate(outputs)
+        )
+
+
+def _how_to_undo(
+    normalise: Normalise, fitted: Mapping[str, tuple[float, ...]], encoding: Numbers
+) -> str | None:
+    """The arithmetic that restores a normalised array, if it has few enough channels to list."""
+    std = np.squeeze(normalise.std or fitted["std"])
+    mean = np.squeeze(np.add(normalise.mean or fitted["mean"], encoding.offset or 0))
+    if max(std.size, mean.size) > _MAX_CHANNELS_LISTED:
+        return None
+    return f"multiply by {std.tolist()} and add {mean.tolist()}, in float64"

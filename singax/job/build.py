@@ -1,6 +1,7 @@
 """Building what a job declares: its data sets and its net."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from jax.sharding import Mesh
 
@@ -8,8 +9,12 @@ from singax.base.errors import Problems
 from singax.base.position import Position
 from singax.compiler import Net
 from singax.data import Data, DataSection, Dataset, Schema, check_labels, open_data
+from singax.data.encodings.features import standard_deviations
+from singax.data.schema import batch_specs
+from singax.graph.tasks import FieldSpecs, Target
 from singax.job.document import Table
 from singax.job.job import Job, locate
+from singax.job.per_pixel import settle_per_pixel
 from singax.kernels import Kernels
 from singax.layers.layer import Phase, Spec
 from singax.sharding.mesh import stage_meshes
@@ -22,7 +27,10 @@ def job_data(job: Job, schema: Schema | None = None) -> Data:
         schema: The encodings and statistics of an earlier run. By default they are fitted on the
             training rows.
     """
-    return open_section(job.data, job.document, job.train.seed, schema)
+    data = open_section(job.data, job.document, job.train.seed, schema)
+    if schema and schema.per_pixel is not None:
+        return data
+    return replace(data, schema=settle_per_pixel(job, data))
 
 
 def build_net(
@@ -58,8 +66,23 @@ def build_net(
 
 
 def field_specs(schema: Schema, rows: int) -> dict[str, Spec]:
-    """The shape and type of each data field in a batch of ``rows`` rows."""
-    return {name: Spec((rows, *f.shape), f.dtype) for name, f in schema.fields.items()}
+    """The shape and type of each data field in a batch of ``rows`` rows, and what its labels are."""
+    specs = batch_specs(schema.fields, rows)
+    return FieldSpecs(specs, {name: _target(schema, name) for name in specs})
+
+
+def _target(schema: Schema, name: str) -> Target:
+    field, image = schema.fields[name], schema.fields[schema.input_name].shape
+    if field.role == "labels":
+        return Target("multilabel")
+    if len(field.shape) == 1 and name in schema.summaries and schema.summaries[name].is_one_hot:
+        return Target("multiclass")
+    grid = field.shape[:2] if field.shape[2:] == (1,) else field.shape
+    like_image = len(image) == 3 and name != schema.input_name and grid in (image[:2], image[1:])
+    if len(grid) == 2 and (field.role == "mask" or like_image):
+        return Target("binary")
+    transformed = name in schema.transformed
+    return Target(scales={} if transformed else standard_deviations(schema.encoding(name)))
 
 
 def open_section(

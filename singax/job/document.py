@@ -13,9 +13,10 @@ from typing import Any
 import yaml
 
 from singax.base.errors import InputError, Problems
-from singax.base.files import decode_text, display_path, reading
+from singax.base.files import display_path, reading
 from singax.base.options import Scalar
 from singax.base.position import Position
+from singax.base.text_files import decode_text
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
@@ -73,7 +74,7 @@ def read_document(path: Path, problems: Problems) -> Table:
         raw = file.read(MAX_BYTES + 1)
     if len(raw) > MAX_BYTES:
         raise InputError(f"a job file may hold at most {MAX_BYTES >> 20} MiB", Position(name))
-    text = decode_text(raw, path)
+    text = decode_text(raw, path, key=None)
     if text.lstrip().startswith("{"):
         # What JSON has and YAML lacks: tabs as indentation, and escapes in surrogate pairs.
         text = _SURROGATES.sub(lambda pair: json.loads(f'"{pair[0]}"'), text.replace("\t", " "))
@@ -107,7 +108,8 @@ class _Parser:
 
     def parse(self) -> Any:
         try:
-            events = yaml.parse(self._text, _Loader)
+            # libyaml refuses the escapes that stand for a path's bytes if it is not UTF-8.
+            events = yaml.parse(self._text, yaml.SafeLoader if "\\uDC" in self._text else _Loader)
             documents = [
                 (self._value(next(events), events, 0), event)
                 for event in events
@@ -185,6 +187,7 @@ class _Parser:
             return None
         scalar = Scalar(event.value)
         scalar.folder, scalar.quoted = self._folder, bool(event.style)
+        scalar.position = self._position(event)
         return scalar
 
     def _table(self, start: Any, events: Iterator[Any], depth: int) -> Table:

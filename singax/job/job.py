@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,10 @@ import numpy as np
 import safetensors.numpy
 import yaml
 
-from singax.base.files import replacing, writing
+from singax.base.files import InputFile, check_output, write_file
 from singax.base.position import Position
 from singax.data import DataSection
+from singax.data.input_files import input_files
 from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
 from singax.job.document import Table
@@ -23,6 +24,9 @@ from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection, dump
 from singax.layers import Loss
 from singax.updaters import Updater
+
+OWN_FILE = "the job itself"
+"""The role of the YAML or JSON file that a job was loaded from, among the files that it reads."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Job:
     _set_by_file: Mapping[tuple[str, ...], tuple[Any, Position]] = field(
         default_factory=dict, kw_only=True, compare=False, repr=False
     )
+    # The files that were read to load the job, such as those that it extends.
+    _files: tuple[InputFile, ...] = field(default=(), kw_only=True, compare=False, repr=False)
 
     @property
     def label(self) -> str:
@@ -61,7 +67,7 @@ class Job:
 
     @property
     def has_loss(self) -> bool:
-        return any(isinstance(node.layer, Loss) for node in self.net)
+        return bool(loss_names(self))
 
     @property
     def lacks_data(self) -> bool:
@@ -95,24 +101,43 @@ class Job:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that loads as the same job: JSON if its suffix says so, else YAML.
 
-        Initial weights that are held in memory go beside it, as ``NAME.init.safetensors``.
+        Initial weights that are held in memory go beside it, as ``NAME.init.safetensors``. The
+        job's own YAML or JSON file may be replaced, but no other file that the job reads.
         """
         path, start = Path(path), self.train.init_from
+        check_output(path, (file for file in job_files(self, path) if file[1] != OWN_FILE))
         if start and start.arrays is not None:
             file = path.absolute().with_suffix(".init.safetensors")
             arrays = {name: np.asarray(array, order="C") for name, array in start.arrays.items()}
-            with writing(file), replacing(file) as scratch:
-                scratch.write_bytes(safetensors.numpy.save(arrays))
+            check_output(file, job_files(self, file))
+            write_file(file, safetensors.numpy.save(arrays))
             start = start.model_copy(update={"path": file, "arrays": None})
             return replace(self, train=self.train.model_copy(update={"init_from": start})).save(
                 path
             )
         text = json.dumps(self.to_dict(), indent=2) if path.suffix == ".json" else self.to_yaml()
-        with writing(path), replacing(path) as scratch:
-            scratch.write_text(text, "utf-8")
+        write_file(path, text)
 
     def to_yaml(self) -> str:
         return as_yaml(self.to_dict())
+
+
+def loss_names(job: Job) -> tuple[str, ...]:
+    """The names of a job's loss layers, in all phases."""
+    return tuple(dict.fromkeys(node.name for node in job.net if isinstance(node.layer, Loss)))
+
+
+def job_files(job: Job, output: Path) -> Iterator[InputFile]:
+    """The files that a job reads, or at least all of them that could be the file ``output``."""
+    yield from job._files
+    parts = {
+        "the training data": job.data.train,
+        "a part of the job's data": job.data,
+        "the weights that the job starts from": job.train.init_from,
+        "a file that the job reads": [job.train, job.updater, *(node.layer for node in job.net)],
+    }
+    for role, part in parts.items():
+        yield from ((file, role) for file in input_files(part, output))
 
 
 def as_yaml(content: Mapping[str, Any], *, compact: bool = False) -> str:

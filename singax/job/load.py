@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from singax.base.errors import Problems, suggest
+from singax.base.files import record_read, recording_reads
 from singax.base.options import Name
 from singax.compiler import Net
 from singax.data import DataSection
@@ -14,7 +15,7 @@ from singax.graph.wiring import check_wiring
 from singax.job.blocks import read_blocks
 from singax.job.build import check_all_indices, field_specs, open_section
 from singax.job.document import Table, from_python, read_document
-from singax.job.job import Job, locate
+from singax.job.job import OWN_FILE, Job, locate
 from singax.job.overlay import with_bases, with_override
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
@@ -54,7 +55,7 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
         InputError: With every independent mistake, those that ``read`` has collected included.
     """
     problems = Problems()
-    with problems.gather():
+    with problems.gather(), recording_reads() as files:
         document = _overridden(read(problems), overrides, problems)
         sections = _sections(document, problems)
         if sections["net"] is not None:
@@ -62,7 +63,9 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
         if problems.found:
             _add_data_and_shape_mistakes(document, sections, problems)
     problems.check()
-    job = Job(**sections, _set_by_file=set_by_file(Job(**sections), document))
+    job = Job(
+        **sections, _set_by_file=set_by_file(Job(**sections), document), _files=tuple(files.items())
+    )
     object.__setattr__(job, "document", document)
     return job
 
@@ -70,6 +73,8 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
 def job_document(source: JobLike, problems: Problems) -> Table:
     """The document of a job given in any form, merged with the files that it ``extends``."""
     if isinstance(source, Job):
+        for file in source._files:
+            record_read(*file)
         if source.document:
             return source.document
         document = from_python(source.to_dict())
@@ -79,6 +84,7 @@ def job_document(source: JobLike, problems: Problems) -> Table:
         return with_bases(from_python(source), problems)
     path = Path(source)
     path = path / "job.yaml" if os.path.isdir(path) else path  # noqa: PTH112
+    record_read(path, OWN_FILE)
     return with_bases(read_document(path, problems), problems, (os.path.realpath(path),))
 
 

@@ -31,7 +31,7 @@ def check_trusted(job: Job, *keys: str, danger: str) -> None:
         raise InputError(
             f"{name} {danger}, so a file alone cannot set it",
             position,
-            hint=f"if the file is yours, put --trust before the command, or give {name} as an override",
+            hint=f"if the file is yours, add --trust, or give {name} as an override",
         )
 
 

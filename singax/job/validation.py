@@ -8,6 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from singax.base.errors import Problem, Problems, suggest
+from singax.base.options import Scalar
 from singax.base.position import Position
 from singax.job.document import Table
 
@@ -73,7 +74,7 @@ class _LocatedError:
             elif not (isinstance(value, list) and isinstance(step, int) and step < len(value)):
                 continue
             value, self.path = value[step], (*self.path, step)
-            if isinstance(step, int) and isinstance(value, Table):
+            if isinstance(step, int) and isinstance(value, Table | Scalar):
                 position = value.position or position
         if self.kind == "component_type" and isinstance(value, Table):
             position = value.at("type") or position
@@ -130,7 +131,9 @@ def _wrong_value(here: list[_LocatedError], subject: str, path: Path) -> Problem
     expected = list(dict.fromkeys(filter(None, (error.expected for error in here))))
     if not expected or first.kind == "component_type":
         cause = first.details["msg"].removeprefix("Value error, ")
-        return Problem(f"{where}: {cause}", first.position, hint=context.get("hint"))
+        return Problem(
+            f"{where}: {cause}", first.position, context.get("detail"), context.get("hint")
+        )
     hint = None
     if isinstance(first.value, str) and re.fullmatch(r"\d+,\d+", first.value):
         hint = "write a decimal point, or [a, b] for a list"

@@ -19,5 +19,8 @@ To add a kernel:
 
 from singax.kernels.choice import Choice
 from singax.kernels.dispatch import Kernels
+from singax.kernels.xla_faults import avoid_faulty_fusions
 
 __all__ = ["Choice", "Kernels"]
+
+avoid_faulty_fusions()

@@ -16,6 +16,7 @@ from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from singax.kernels.native import Library
+from singax.kernels.weak import weak
 
 # The C library's allocator reuses smaller blocks by itself.
 _SMALLEST_ARRAY = 64 << 10
@@ -23,15 +24,16 @@ _SMALLEST_TOTAL = 16 << 20
 
 # XLA fuses most other primitives, and never stores the arrays between them.
 _UNFUSED = {"ffi_call", "dot_general", "conv_general_dilated", "scatter-add", "scan"}
-_CALLS = {
-    "jit",
-    "pjit",
-    "closed_call",
-    "custom_jvp_call",
-    "custom_vjp_call",
-    "checkpoint",
-    "remat2",
+
+CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "checkpoint": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
 }
+"""Primitives that only call a jaxpr when no derivative is taken, and the parameter that holds it."""
 
 
 class MemoryKeepingJit:
@@ -55,11 +57,13 @@ class MemoryKeepingJit:
         self._library = library
         self._sizes: list[int] | None = None if library else []
         self._spare: list[Sequence[Array]] = []
-        self._allocate = jax.jit(self._uninitialized)
+        self._allocate = jax.jit(weak(self._uninitialized))
         if "out_shardings" in options:
             options["out_shardings"] = options["out_shardings"], None
         donated = 0, *(index + 1 for index in donate_argnums)
-        self._keeping = jax.jit(self._run, donate_argnums=donated, keep_unused=True, **options)
+        self._keeping = jax.jit(
+            weak(self._run), donate_argnums=donated, keep_unused=True, **options
+        )
 
     def __call__(self, *arguments: Any) -> Any:
         if self._sizes is None:
@@ -103,7 +107,7 @@ class _Intermediate:
     """An array's size in bytes, and the equations at which it is made and last read."""
 
     size: int
-    made: int
+    made: int = -1
     last_read: int = -1
     stored: bool = False
 
@@ -131,8 +135,7 @@ def buffer_sizes(jaxpr: Jaxpr) -> list[int]:
 def _intermediates(jaxpr: Jaxpr) -> list[_Intermediate]:
     """The large arrays that XLA is likely to store, other than the arguments and results."""
     values: dict[Var, _Intermediate | None] = {}
-    steps: list[tuple[JaxprEqn, list[Any], list[Any]]] = []
-    steps.extend(_inlined(jaxpr, values, lambda: len(steps)))
+    steps = list(_inlined(jaxpr, values))
     results = {values.get(v) for v in jaxpr.outvars if isinstance(v, Var)}
     needed = set(results)
     for index, (equation, inputs, outputs) in reversed(list(enumerate(steps))):
@@ -140,29 +143,29 @@ def _intermediates(jaxpr: Jaxpr) -> list[_Intermediate]:
             continue
         for array in filter(None, inputs + outputs):
             needed.add(array)
-            array.last_read = max(array.last_read, index)
+            array.made, array.last_read = index, max(array.last_read, index)
             array.stored |= equation.primitive.name in _UNFUSED
     arrays = [a for a in needed - results if a and a.stored and a.size >= _SMALLEST_ARRAY]
     return sorted(arrays, key=lambda array: (array.made, array.last_read))
 
 
 def _inlined(
-    jaxpr: Jaxpr, values: dict[Var, _Intermediate | None], now: Callable[[], int]
+    jaxpr: Jaxpr, values: dict[Var, _Intermediate | None]
 ) -> Iterator[tuple[JaxprEqn, list[Any], list[Any]]]:
     """Yield each equation with the arrays that it reads and writes, looking into nested calls."""
     for equation in jaxpr.eqns:
         inputs = [values.get(v) if isinstance(v, Var) else None for v in equation.invars]
-        if equation.primitive.name in _CALLS:
+        if equation.primitive.name in CALLS:
             inner = next(iter(jaxprs_in_params(equation.params)))
             known = dict(zip(inner.invars, inputs, strict=True))
-            yield from _inlined(inner, known, now)
+            yield from _inlined(inner, known)
             outputs = [known.get(v) if isinstance(v, Var) else None for v in inner.outvars]
         elif equation.primitive.name in ("reshape", "squeeze", "stop_gradient"):
             outputs = inputs[:1]
         else:
-            outputs = [_Intermediate(_bytes(v.aval), now()) for v in equation.outvars]
+            outputs = [_Intermediate(_bytes(v.aval)) for v in equation.outvars]
             for operand, result in equation.params.get("input_output_aliases", ()):
-                outputs[result] = inputs[operand] or _Intermediate(0, now())
+                outputs[result] = inputs[operand] or _Intermediate(0)
             yield equation, inputs, outputs
         values.update(zip(equation.outvars, outputs, strict=True))
 

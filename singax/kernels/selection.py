@@ -61,9 +61,8 @@ class Selection:
 
     def single_device_library(self) -> Library | None:
         """The native kernels, if they are in use and the program runs on one CPU device."""
-        on_cpu = (self._platform or jax.default_backend()) == "cpu"
         alone = self.mesh is None or self.mesh.size == 1
-        return self._library if on_cpu and alone and self.mode != "reference" else None
+        return self._library if self.on_cpu and alone and self.mode != "reference" else None
 
     @contextmanager
     def recording(self) -> Iterator[list[Choice]]:

@@ -78,7 +78,7 @@ from singax.layers.losses import (
 )
 from singax.layers.measure import Loss, Metric, mean_of
 from singax.layers.merge import Add, Concat, Eltwise
-from singax.layers.metrics import F1, R2, Accuracy, Auc, Mae, Perplexity, Precision, Recall
+from singax.layers.metrics import F1, R2, Accuracy, Auc, Mae, Perplexity, Precision, Recall, Rmse
 from singax.layers.norm import BatchNorm, GroupNorm, LayerNorm, Lrn, Mvn, RmsNorm
 from singax.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, Spp
 from singax.layers.rbm import Rbm
@@ -170,6 +170,7 @@ __all__ = [
     "Relu",
     "Reshape",
     "RmsNorm",
+    "Rmse",
     "Rnn",
     "Scale",
     "ScaledTanh",

@@ -9,6 +9,7 @@ from jax import Array
 from pydantic import model_validator
 
 from singax.base.options import Integer, Positive
+from singax.kernels import extrema
 from singax.layers.initializers import Constant
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
 from singax.layers.shapes import check_features, feature_axis
@@ -213,7 +214,7 @@ class Clamp(Activation):
         return self
 
     def function(self, x: Array) -> Array:
-        return jnp.clip(x, self.min, self.max)
+        return extrema.clip(x, self.min, self.max)
 
 
 class _ScaleAndShift(Layer):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from singax.base.errors import InputError
+from singax.kernels import extrema
 from singax.layers import masks
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
 
@@ -28,8 +29,8 @@ BINARY: dict[str, Callable[..., Array]] = {
     "multiply": jnp.multiply,
     "divide": jnp.divide,
     "power": jnp.power,
-    "maximum": jnp.maximum,
-    "minimum": jnp.minimum,
+    "maximum": extrema.maximum,
+    "minimum": extrema.minimum,
     "less": _as_numbers(jnp.less),
     "less_equal": _as_numbers(jnp.less_equal),
     "equal": _as_numbers(jnp.equal),

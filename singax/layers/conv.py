@@ -195,6 +195,8 @@ class ConvTranspose(_Convolution, KernelLayer):
         )
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        if context.masks[0] is None:
+            return None
         axes = output.ndim - 2
         beyond = np.arange(output.shape[1]) - self._size_for_one_input(axes)[0]
         return masks.at(context.masks[0], beyond // self._strides(axes)[0] + 1)

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from singax.base.errors import InputError
 from singax.base.options import Fraction, Integer, NonNegative, Positive
+from singax.kernels import extrema
 from singax.kernels.operations import softmax_loss
 from singax.layers import moments, targets
 from singax.layers.layer import Context, Indices, Inputs, Spec, register_layer
@@ -179,7 +180,7 @@ class NllLoss(_CrossEntropy):
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         target_probs, counts = self._label_distributions(inputs, context)
-        costs = -(target_probs * jnp.log(jnp.maximum(inputs[0], 1e-20))).sum(-1)
+        costs = -(target_probs * jnp.log(extrema.maximum(inputs[0], 1e-20))).sum(-1)
         return self._averaged(mean_of(costs, context, counts), counts.shape, context)
 
 

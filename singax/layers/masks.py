@@ -47,6 +47,8 @@ def at(mask: Array | None, positions: np.ndarray) -> Array | None:
 
 def of_windows(mask: Array | None, count: int, stride: int, reach: int) -> Array | None:
     """The mask of ``count`` sliding windows, where window ``i`` needs input ``i * stride + reach``."""
+    if mask is None:
+        return None
     starts = np.arange(count) * stride
     return intersection([at(mask, starts + min(reach, 0)), at(mask, starts + reach)])
 

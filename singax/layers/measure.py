@@ -7,16 +7,22 @@ data set does not depend on the batch size.
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from singax.base.errors import InputError
 from singax.base.options import NonNegative
 from singax.layers import masks
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result
 
 Sums: TypeAlias = Mapping[str, Any]
 """The partial sums of a loss or metric over some examples, usually ``total`` and ``count``."""
+
+MEAN_OF_HINT = (
+    "end sums with: return singax.layers.mean_of(values, context), of values [batch, ...]"
+)
 
 
 class Metric(Layer):
@@ -31,8 +37,8 @@ class Metric(Layer):
     """Whether batches are merged by adding their sums. Only such metrics are logged for the
     training batches.
     """
-    higher_is_better: ClassVar[bool] = False
-    """Whether a higher value is an improvement, when this metric picks the best checkpoint."""
+    higher_is_better: ClassVar[bool | None] = None
+    """Whether a higher value is an improvement. A metric that ``train.monitor`` names must set it."""
 
     def sums(self, inputs: Inputs, context: Context) -> Sums:
         """Compute one batch's partial sums: by default, ``total`` and ``count`` are expected."""
@@ -47,7 +53,31 @@ class Metric(Layer):
         return float(sums["total"] / sums["count"]) if sums["count"] else 0.0
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
-        return (self.sums(inputs, context),), state
+        sums = jax.tree.map(_as_array, self.sums(inputs, context))
+        if isinstance(self, Loss) or type(self).value is Metric.value:
+            _check_total_and_count(sums)
+            sums = {**sums, "total": sums["total"].squeeze(), "count": sums["count"].squeeze()}
+        return (sums,), state
+
+
+def is_custom(layer: Layer) -> bool:
+    """Whether a layer is a loss or metric whose sums a user has written."""
+    if not isinstance(layer, Metric):
+        return False
+    methods = type(layer).sums, type(layer).__call__
+    return not all(method.__module__.startswith("singax.") for method in methods)
+
+
+def _as_array(entry: Any) -> Array:
+    return jnp.asarray(entry, float) if isinstance(entry, int | float) else jnp.asarray(entry)
+
+
+def _check_total_and_count(sums: Any) -> None:
+    for key in ("total", "count"):
+        if not isinstance(sums, Mapping) or key not in sums:
+            raise InputError(f'its sums should be a dictionary with a "{key}"', hint=MEAN_OF_HINT)
+        if sums[key].size != 1:
+            raise InputError(f'the "{key}" of its sums should be one number', hint=MEAN_OF_HINT)
 
 
 class Loss(Metric):
@@ -60,6 +90,7 @@ class Loss(Metric):
     weight: NonNegative = 1.0
     """The weight of this loss in the total training loss. Its own reported value is not weighted."""
 
+    higher_is_better: ClassVar[bool | None] = False
     predicts: ClassVar[Literal["probabilities", "scores", "values"]] = "values"
     """The kind of prediction that `readout` returns. With ``scores``, the predicted class is the
     highest score's, or is given by the sign of a single score.

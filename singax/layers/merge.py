@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 import jax.numpy as jnp
@@ -9,8 +10,15 @@ from jax import Array
 
 from singax.base.errors import InputError
 from singax.base.options import Integer
+from singax.kernels import extrema
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
 from singax.layers.shapes import feature_axis
+
+_COMBINE: dict[str, Callable[[Array, Array], Array]] = {
+    "sum": jnp.add,
+    "product": jnp.multiply,
+    "max": extrema.maximum,
+}
 
 
 def check_same_shape(*inputs: Spec) -> None:
@@ -69,8 +77,7 @@ class Eltwise(Layer):
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         if self.coefficients is not None:
             inputs = tuple(c * x for c, x in zip(self.coefficients, inputs, strict=True))
-        combine = {"sum": jnp.add, "product": jnp.multiply, "max": jnp.maximum}[self.operation]
-        return (functools.reduce(combine, inputs),), state
+        return (functools.reduce(_COMBINE[self.operation], inputs),), state
 
 
 @register_layer("concat")

@@ -35,7 +35,8 @@ class BatchNorm(KernelLayer):
     The channels are the last axis. Training normalises with the batch's statistics, leaving out
     masked positions, and keeps their moving averages in ``mean`` and ``var`` (unbiased, as in
     PyTorch). Validation, testing and a frozen layer use those running statistics. ``scale`` starts
-    at 1 and ``bias`` at 0.
+    at 1 and ``bias`` at 0. After a dense layer it needs batches of several rows, and singax warns
+    of batches of one.
     """
 
     momentum: Annotated[float, Field(ge=0, le=1)] = 0.9
@@ -53,7 +54,9 @@ class BatchNorm(KernelLayer):
     weight. The extra state ``count`` holds the total weight of the batches seen.
     """
     batch_statistics: bool = False
-    """Normalise with the batch's own statistics in validation and testing too."""
+    """Normalise with the batch's own statistics in validation and testing too. A row's result then
+    depends on the other rows of its batch, and so on ``train.eval_batch_size``.
+    """
 
     @model_validator(mode="after")
     def _statistics_can_change(self) -> Self:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from singax.base.errors import InputError
 from singax.base.options import Count
+from singax.kernels import extrema
 from singax.layers import masks, moments
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
 from singax.layers.shapes import (
@@ -159,7 +160,8 @@ class GlobalMaxPool(_GlobalPool):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,), mask = inputs, context.masks[0]
-        y = _fill_with_lowest(x, context).max(tuple(range(1, x.ndim - 1)), keepdims=self.keep_dims)
+        axes = tuple(range(1, x.ndim - 1))
+        y = extrema.amax(_fill_with_lowest(x, context), axes, keepdims=self.keep_dims)
         return (y if mask is None else masks.fill(y, mask.any(1)),), state
 
 

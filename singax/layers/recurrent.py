@@ -9,6 +9,7 @@ from jax import Array
 
 from singax.base.errors import InputError
 from singax.base.options import Count
+from singax.kernels.operations.recurrent import gru_cell, lstm_cell
 from singax.layers.initializers import Constant, Uniform
 from singax.layers.layer import (
     Arrays,
@@ -215,12 +216,7 @@ class Gru(_Recurrent):
         return y, (h,)
 
     def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
-        (h,) = carry
-        x_reset, x_update, x_new = jnp.split(projected, 3, -1)
-        h_reset, h_update, h_new = jnp.split(h @ params["hidden_weight"], 3, -1)
-        reset, update = jax.nn.sigmoid(x_reset + h_reset), jax.nn.sigmoid(x_update + h_update)
-        candidate = jnp.tanh(x_new + reset * (h_new + params["hidden_bias"]))
-        return (update * h + (1 - update) * candidate,)
+        return gru_cell(params["hidden_weight"], params["hidden_bias"], projected, *carry)
 
 
 @register_layer("lstm")
@@ -248,6 +244,4 @@ class Lstm(_Recurrent):
         return context.kernels.lstm(x, *weights, (carry[0], carry[1]), **options)
 
     def _cell(self, params: Arrays, projected: Array, *carry: Array) -> Carry:
-        i, f, g, o = jnp.split(projected + carry[0] @ params["hidden_weight"], 4, -1)
-        cell = jax.nn.sigmoid(f) * carry[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
-        return jax.nn.sigmoid(o) * jnp.tanh(cell), cell
+        return lstm_cell(params["hidden_weight"], projected, *carry)

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Integer
+from singax.kernels import extrema
 from singax.layers import moments
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Result, Spec, register_layer
 from singax.layers.shapes import Axes, feature_axes, feature_axis
@@ -38,7 +39,7 @@ class Reduction(Layer):
             return moments.mean(x, axes, valid)
         if self.operation in ("max", "min"):
             sign = 1 if self.operation == "max" else -1
-            y = sign * context.filled(sign * x, -jnp.inf).max(axes, keepdims=True)
+            y = sign * extrema.amax(context.filled(sign * x, -jnp.inf), axes, keepdims=True)
             return y if valid is None else jnp.where(valid.any(axes, keepdims=True), y, 0)
         x = context.filled(x)
         terms = {"sum": x, "abs_sum": jnp.abs(x), "square_sum": jnp.square(x)}
@@ -79,7 +80,7 @@ class Argmax(Layer):
         if self.ties == "last":
             x = jnp.flip(x, self.axis)
         if self.top_k is None:
-            where, largest = x.argmax(self.axis), x.max(self.axis)
+            where, largest = x.argmax(self.axis), extrema.amax(x, (self.axis,))
         else:
             largest, where = lax.top_k(x, self.top_k, axis=self.axis)
         if self.ties == "last":

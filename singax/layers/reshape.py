@@ -42,7 +42,7 @@ class Flatten(_Rearrangement):
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs
-        return (context.filled(x).reshape(x.shape[0], -1),), state
+        return (context.filled(x).reshape(x.shape[0], math.prod(x.shape[1:])),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return None
@@ -215,6 +215,8 @@ class Tile(_Rearrangement):
         return (jnp.tile(x, [self.repeats if a == axis else 1 for a in range(x.ndim)]),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        if context.masks[0] is None:
+            return None
         positions = np.arange(output.shape[1]) % inputs[0].shape[1]
         return masks.at(context.masks[0], positions)
 

@@ -47,6 +47,8 @@ class Upsample(Layer):
         return (y / masks.fill(share, self.mask(y, inputs, context), 1),), state
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        if context.masks[0] is None:
+            return None
         factor = output.shape[1] // inputs[0].shape[1]
         return masks.at(context.masks[0], np.arange(output.shape[1]) // factor)
 

@@ -76,9 +76,28 @@ def classified(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Ar
         masks.refuse(context.masks[0], "its positions would be taken for classes", hint)
     if is_distribution(*inputs):
         labels = labels.argmax(-1)
+    elif jnp.issubdtype(labels.dtype, jnp.floating):  # a layer may have made a soft binary label
+        labels = jnp.rint(labels)
     labels = labels.reshape(scores.shape[:-1]).astype(jnp.int32)
     counts = not_ignored(labels, ignore)
     return scores, jnp.where(counts, labels, 0), counts
+
+
+def multilabel(inputs: Inputs, context: Context, ignore: int | None) -> tuple[Array, Array]:
+    """Which labels of ``(scores, labels)`` are true, and each one's weight, shaped as the scores.
+
+    A soft label is true above 0.5.
+    """
+    scores, labels = inputs[0], inputs[1].reshape(inputs[0].shape)
+    if scores.ndim == 2:
+        hint = "set task: binary, so that each position counts as one example"
+        masks.refuse(context.masks[0], "its positions would be taken for labels", hint)
+    return labels > 0.5, counted(scores.shape, context, not_ignored(labels, ignore))
+
+
+def yes_or_no_indices(labels: Spec, ignore: int | None) -> dict[int, Indices]:
+    """Declare input 1 as zeros and ones for `Layer.indices`, unless it may hold probabilities."""
+    return {1: Indices(2, ignore)} if jnp.issubdtype(labels.dtype, jnp.integer) else {}
 
 
 def not_ignored(labels: Array, ignore: int | None) -> Array:

@@ -14,11 +14,11 @@ from jax import Array
 
 from singax.base.errors import InputError, suggest
 from singax.compiler.lower import named_key
+from singax.compiler.row_prng import per_row_key
 from singax.layers import Context, Indices, Layer, Param, State, register_layer
 from singax.layers.layer import Arrays, Inputs, Result, Spec
 from singax.nnx.module_spec import ModuleSpec
 from singax.nnx.options import keyword_parameters, option_fields
-from singax.nnx.randomness import per_row_key
 
 Factory: TypeAlias = Callable[..., nnx.Module]
 Size: TypeAlias = Callable[..., Any]
@@ -149,11 +149,9 @@ def _call_arguments(
 
 def _random_key(context: Context, batch_size: int) -> Array:
     """The random key for one call of a module; in training, one that draws row by row."""
-    if context.key is None and not context.training:
-        return jax.random.key(0)
-    key, rows = replace(context, rows=None).random(lambda key: key, 1)[0], context.rows
     if not context.training:
-        return key
+        return context.key() if context.key else jax.random.key(0)
+    key, rows = replace(context, rows=None).random(lambda key: key, 1)[0], context.rows
     known = rows is not None and len(rows) == batch_size
     return per_row_key(key, jnp.asarray(rows) if known else jnp.arange(batch_size))
 

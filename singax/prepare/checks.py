@@ -1,11 +1,18 @@
 """Checks of a job's settings against each other, its data and its net."""
 
-from singax.base.errors import InputError, Problems, suggest
+from functools import partial
+
+import jax
+
+from singax.base.errors import InputError, Problems
 from singax.compiler import Net
-from singax.data import Data
+from singax.data import Data, augment
+from singax.data.schema import batch_specs
+from singax.data.transforms.cutout_mixup import Mixup
 from singax.job.job import Job
 from singax.job.trust import check_trusted
 from singax.layers import Loss
+from singax.prepare.custom_sums import warn_of_custom_sums
 from singax.prepare.lint import warn_of_double_softmax
 from singax.sharding import MeshAxes
 from singax.updaters.schedules import Plateau
@@ -44,7 +51,13 @@ def check_groups(job: Job, problems: Problems) -> None:
 def check_evaluation(job: Job, problems: Problems) -> None:
     """Refuse settings that need validation or test data which the job does not have."""
     needs = {
-        "validation": ["validate_every", "validate_first", "monitor", "early_stopping"],
+        "validation": [
+            "validate_every",
+            "validate_first",
+            "monitor",
+            "monitor_mode",
+            "early_stopping",
+        ],
         "test": ["test_every", "test_first"],
     }
     for split, keys in needs.items():
@@ -76,7 +89,7 @@ def check_length(job: Job, data: Data, problems: Problems) -> None:
 
 
 def check_objective(job: Job, net: Net, problems: Problems) -> None:
-    """Check that the net has a loss, trainable parameters and the result that the job monitors."""
+    """Check that the net has a loss and trainable parameters, and suits the algorithm."""
     if not any(isinstance(m, Loss) and m.weight for m in net.metrics("train").values()):
         hint = "end it with, for example, - {name: loss, type: softmax_loss, from: [logits, y]}"
         problems.add(
@@ -88,14 +101,7 @@ def check_objective(job: Job, net: Net, problems: Problems) -> None:
     with problems.gather(job.at("train", "algorithm"), "train.algorithm"):
         job.train.algorithm.check(net)
     warn_of_double_softmax(net)
-    results = net.result_names("validation")
-    monitor = job.train.monitor or net.objective_name("validation")
-    if job.data.validation is not None and monitor not in results:
-        problems.add(
-            f'validation gives no result "{monitor}" to choose the best checkpoint by',
-            job.at("train", "monitor"),
-            hint=suggest(monitor, results) or "keep a loss in the validation phase",
-        )
+    warn_of_custom_sums(net)
 
 
 def check_groups_can_start(job: Job, processes: int | None) -> None:
@@ -114,4 +120,22 @@ def check_groups_can_start(job: Job, processes: int | None) -> None:
     if job.cluster.scheduler:
         check_trusted(
             job, "cluster", "scheduler", danger="runs the code that its cluster sends back"
+        )
+
+
+def check_mixup(job: Job, data: Data, net: Net, problems: Problems) -> None:
+    """Check that the losses and metrics take mixup's labels, which shape inference never sees."""
+    if not any(isinstance(transform, Mixup) for transform in job.data.transforms):
+        return
+    key, raw = jax.random.key(0), batch_specs(data.schema.raw, job.train.rows_per_part)
+    batch = jax.eval_shape(partial(augment, job.data, data.schema, key=key, training=True), raw)
+    try:
+        jax.eval_shape(net.loss, *jax.eval_shape(net.init, key), batch, key)
+    except (TypeError, ValueError) as error:
+        shapes = ", ".join(f"{name} is {list(x.shape)}" for name, x in batch.items())
+        problems.add(
+            "the net cannot take the blended labels of mixup",
+            job.at("data", "transforms"),
+            detail=f"after mixup, {shapes}\n" + str(error).partition("\n")[0],
+            hint="set its classes to the number of the net's scores, and train with softmax_loss",
         )

@@ -1,14 +1,44 @@
-"""Warnings about nets that train without an error but learn less than they should."""
+"""Warnings about jobs that train without an error but learn less than they should."""
 
 import logging
+import math
+from collections.abc import Iterator
+
+import numpy as np
 
 from singax.base.errors import Problem
 from singax.compiler import Net
-from singax.layers import Dropout, Flatten, Reshape, Sigmoid, SigmoidLoss, Softmax, SoftmaxLoss
+from singax.compiler.net import warn_of_one_row
+from singax.data import Data, Dataset
+from singax.graph import Node, views
+from singax.job import Job
+from singax.layers import (
+    AvgPool,
+    BatchNorm,
+    Conv,
+    ConvTranspose,
+    Dropout,
+    Embed,
+    Flatten,
+    GroupNorm,
+    LayerNorm,
+    Mask,
+    MaxPool,
+    Mvn,
+    Reshape,
+    Sigmoid,
+    SigmoidLoss,
+    Softmax,
+    SoftmaxLoss,
+)
+from singax.layers.layer import Layer
+from singax.updaters.rules import Optax, optax_caveats
 
 log = logging.getLogger("singax")
 
 _BUILT_IN_ACTIVATION = {SoftmaxLoss: Softmax, SigmoidLoss: Sigmoid}
+_WINDOWED = (Conv, ConvTranspose, MaxPool, AvgPool)
+_SAMPLED_ROWS = 256
 
 
 def warn_of_double_softmax(net: Net) -> None:
@@ -24,3 +54,99 @@ def warn_of_double_softmax(net: Net) -> None:
             log.warning(
                 "%s", Problem(cause, node.position, hint=f'let it read "{before.inputs[0]}"')
             )
+
+
+def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None:
+    """Warn of the settings that blank a norm layer, or that have no effect or an unlikely one."""
+    train, parts = job.train, job.train.accumulate * micro_batches
+    if train.batch_size == parts:
+        hint = "raise train.batch_size, or use layer_norm"
+        cut = f"each batch of {parts} is cut into {parts}; {hint}"
+        warn_of_one_row(net, "train", cut if parts > 1 else hint)
+    found = [*_norms_of_one_value(net), *_padding_before_windows(net, data.train)]
+    if job.origin is None:  # an imported job has the settings of its original
+        batches = parts * train.total_steps(max(len(data.train) // train.batch_size, 1))
+        found += [*_odd_momentum(net, batches, job), *_idle_settings(job, data)]
+    if isinstance(job.updater, Optax):
+        caveats = optax_caveats(job.updater, net.parameters)
+        found += [Problem(f"updater: {caveat}", job.at("updater")) for caveat in caveats]
+    for problem in found:
+        log.warning("%s", problem)
+
+
+def _norms_of_one_value(net: Net) -> Iterator[Problem]:
+    for node in net.phases["train"]:
+        inputs = views.inside(node, net.signatures["train"][node.name].inputs)
+        if inputs and _values_in_a_mean(node.layer, inputs[0].shape) == 1:
+            cause = "it normalises each value by itself, so its output does not depend on its input"
+            yield Problem(f"{node.subject}: {cause}", node.position, hint="remove the layer")
+
+
+def _values_in_a_mean(layer: Layer, shape: tuple[int, ...]) -> int | None:
+    """How many values a per-example norm centres together; None for any other layer."""
+    if isinstance(layer, LayerNorm):
+        return shape[-1]
+    if isinstance(layer, GroupNorm):
+        return math.prod(shape[1:]) // layer.groups
+    if isinstance(layer, Mvn):
+        return math.prod(shape[1:] if layer.across_channels else shape[1:-1])
+    return None
+
+
+def _padding_before_windows(net: Net, rows: Dataset) -> Iterator[Problem]:
+    """The first convolution or pool that gets sequences with padding at the front or inside."""
+    sources: dict[str, Node] = {}  # for each masked layer, the one that made its mask
+    for node in net.phases["train"]:
+        source = next((sources[name] for name in node.inputs if name in sources), None)
+        if source and isinstance(node.layer, _WINDOWED):
+            if _has_gaps(source, rows):
+                cause = f'"{source.inputs[-1]}" has padding before real values, which shifts its windows'
+                yield Problem(f"{node.subject}: {cause}", node.position, hint="pad at the end")
+                return
+        elif any(mask is not None for mask in net.signatures["train"][node.name].masks):
+            sources[node.name] = source or node
+
+
+def _has_gaps(source: Node, rows: Dataset) -> bool:
+    """Whether the mask that a layer makes from a data field has gaps, in a sample of the rows."""
+    layer, field = source.layer, source.inputs[-1]
+    if not isinstance(layer, Embed | Mask) or field not in rows.encodings:
+        return False
+    values = rows.take(np.arange(0, len(rows), len(rows) // _SAMPLED_ROWS + 1), [field])[field]
+    valid = values != (layer.padding if isinstance(layer, Embed) else 0)
+    return valid.ndim == 2 and bool((valid[:, 1:] > valid[:, :-1]).any())
+
+
+def _odd_momentum(net: Net, batches: int, job: Job) -> Iterator[Problem]:
+    """The first batch norm whose running statistics follow the last batch alone, or hardly move."""
+    for node in net.phases["train"]:
+        if not isinstance(layer := node.layer, BatchNorm) or node.frozen or layer.debias:
+            continue
+        momentum, left = layer.momentum, layer.momentum**batches
+        if 0 < momentum <= 0.2:
+            cause = "its running statistics will be those of about one batch"
+            hint = f"PyTorch's momentum of {momentum:g} is {1 - momentum:g} here"
+        elif momentum > BatchNorm().momentum and left > 0.1 and not job.train.init_from:
+            cause = f"its running statistics will end up {left:.0%} their initial values"
+            hint = "lower its momentum, or set debias: true"
+        else:
+            continue
+        yield Problem(f"{node.subject}: {cause}", node.position, hint=hint)
+        return
+
+
+def _idle_settings(job: Job, data: Data) -> Iterator[Problem]:
+    train, dropped = job.train, len(data.train) % job.train.batch_size
+    tests = train.test_every or train.test_first is not None
+    if train.eval_batches and data.validation is None and not tests:
+        cause = "train.eval_batches has no effect, since nothing is evaluated before the end"
+        yield Problem(cause, job.at("train", "eval_batches"))
+    if train.workspace and train.kernels == "reference":
+        cause = "train.workspace has no effect on the reference kernels"
+        yield Problem(cause, job.at("train", "workspace"))
+    if train.wrap_around and train.algorithm.continuous:
+        cause = f"train.wrap_around has no effect under {train.algorithm.type_name}"
+        yield Problem(cause, job.at("train", "wrap_around"))
+    if dropped and not (train.shuffles or train.wrap_around or train.algorithm.continuous):
+        cause = f"without shuffling, the last {dropped} training row(s) are never trained on"
+        yield Problem(cause, job.at("train", "shuffle"), hint="set train.wrap_around: true")

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from singax.compiler import Net
+from singax.graph.tasks import FieldSpecs
 from singax.job import build_net
 from singax.job.job import Job
 from singax.layers.layer import Spec
@@ -31,7 +32,7 @@ def with_plan(
     axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
     mesh = build_mesh(devices, axes, len({device.process_index for device in devices}))
     log.info("the planner chose the mesh {%s}; singax plan says why", axes)
-    return job, build_net(job, net.fields, mesh, pinned=pinned), mesh
+    return job, build_net(job, FieldSpecs(net.fields, net.targets), mesh, pinned=pinned), mesh
 
 
 def job_planner(job: Job, net: Net, devices: int) -> Planner:

@@ -6,16 +6,27 @@ from dataclasses import dataclass
 from jax import Array
 from jax.sharding import Mesh
 
+from singax.algorithms.extras import extra_sums
 from singax.base.errors import Problems
 from singax.compiler import Net
 from singax.data import Data, Schema
 from singax.job import Job, build_net, job_data
 from singax.job.build import check_all_indices
 from singax.job.sections.cluster import ClusterSection
-from singax.prepare.checks import check_evaluation, check_groups, check_length, check_objective
+from singax.prepare.checks import (
+    check_evaluation,
+    check_groups,
+    check_length,
+    check_mixup,
+    check_objective,
+)
 from singax.prepare.devices import check_devices, make_mesh, place
+from singax.prepare.label_lint import warn_of_labels
+from singax.prepare.lint import warn_of_settings
+from singax.prepare.monitor import check_monitor
 from singax.prepare.pipeline import micro_batches
 from singax.prepare.plan import with_plan
+from singax.prepare.rounding import warn_of_rounding
 from singax.sharding import MeshAxes, Placement
 
 
@@ -26,6 +37,7 @@ class PreparedJob:
     Attributes:
         net: Under ``mesh: auto``, its layers have the partitions that the planner chose.
         micro_batches: The pieces in which a batch flows through a pipeline; 1 without stages.
+        extra_sums: The entries that a custom algorithm adds to ``sums``, for the training log.
     """
 
     job: Job
@@ -33,6 +45,7 @@ class PreparedJob:
     net: Net
     placement: Placement
     micro_batches: int = 1
+    extra_sums: tuple[str, ...] = ()
 
     @property
     def steps_per_epoch(self) -> int:
@@ -81,6 +94,8 @@ def prepare(
         check_length(job, data, problems)
     if net and trains:
         check_objective(job, net, problems)
+        if job.has_loss:
+            check_monitor(job, net, problems, resumed=schema is not None)
     if net and mesh:
         with problems.gather(job.at("cluster"), "cluster"):
             placed = job
@@ -91,7 +106,17 @@ def prepare(
             pieces = 1 if problems.found else micro_batches(placed, net, mesh)
     problems.check()
     assert data and net
-    return PreparedJob(job, data, net, placement, pieces)
+    if trains:
+        check_mixup(job, data, net, problems)
+        problems.check()
+    with problems.gather(job.at("train", "algorithm"), "train.algorithm"):
+        extra = extra_sums(job.train.algorithm, net, job.train.rows_per_part)
+    problems.check()
+    if trains:
+        warn_of_settings(job, data, net, pieces)
+        if schema is None:  # a resumed run has been told
+            warn_of_labels(job, data, net)
+    return PreparedJob(job, data, net, placement, pieces, extra)
 
 
 def data_and_net(
@@ -112,4 +137,6 @@ def data_and_net(
     net = build_net(job, data.schema, mesh, pinned=pinned, problems=problems)
     if schema is None:  # a resumed run has checked these rows before
         check_all_indices(net, data, job.document, problems)
+    if net.complete:
+        warn_of_rounding(job, data, net)
     return data, net if net.complete else None

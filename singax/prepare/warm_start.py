@@ -3,24 +3,27 @@
 import functools
 import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from singax.base.errors import InputError, Problems, import_extra, suggest
+from singax.base.errors import InputError, Problem, Problems, import_extra, suggest
 from singax.base.files import display_path
+from singax.base.notices import note
 from singax.compiler import Net
+from singax.graph.node import producer
 from singax.job import Job
 from singax.job.sections.train import InitFrom, StoredName
+from singax.layers import Loss, StopGradient
+from singax.layers.initializers import Bilinear, Constant
+from singax.prepare import torch_layout
 from singax.runs.weights import MODEL_WEIGHTS, read_weights
 
 log = logging.getLogger("singax")
 
 Arrays = dict[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
-
-_TORCH_NAMES = {"scale": "weight", "mean": "running_mean", "var": "running_var"}
 
 
 def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
@@ -30,6 +33,8 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
     """
     source, problems = job.train.init_from, Problems()
     if source is None:
+        if not quiet:
+            _warn_of_unloaded(job, net, ())
         return {}
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
     shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
@@ -53,6 +58,13 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
                 hint="name the layers alike, or give a map",
             )
     problems.check()
+    reordered = Arrays()
+    if source.layout == "torch":
+        torch_layout.warn_of_unconverted(net, loaded)
+        reordered = torch_layout.reorder_features(net, loaded) if source.reorder else {}
+    elif any(name.endswith(".running_mean") for name in skipped):
+        cause = "the file has PyTorch's names, and its weights load without conversion"
+        log.warning("%s", Problem(cause, job.at("train", "init_from"), hint="add layout: torch"))
     if not quiet:
         log.info(
             "starting from %s", source.hub or ", ".join(map(display_path, source.paths)) or "arrays"
@@ -60,7 +72,65 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
         log.info("  loaded: %s", _listed(loaded))
         log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
         log.info("  skipped in the file: %s", _listed(skipped))
-    return loaded
+        if reordered:
+            note(
+                f"reordered from channels first to channels last: {_listed(reordered)}; "
+                "if they are in that order already, set init_from.reorder: false"
+            )
+        _warn_of_unloaded(job, net, loaded)
+    return loaded | reordered
+
+
+def frozen_and_unloaded(job: Job, net: Net, loaded: Collection[str]) -> list[str]:
+    """The arrays that neither load nor train, unless the job says that it means them so.
+
+    It does by ``fresh`` or by a fixed initializer, and without ``init_from`` by any initializer.
+    """
+    source, names = job.train.init_from, []
+    for name, parameter in net.parameters.items():
+        owner = parameter.owner
+        stated = owner is not None and owner.options(name.rpartition(".")[2]).init is not None
+        fixed = isinstance(parameter.init, Constant | Bilinear)
+        meant = (stated and fixed) if source else (stated or fixed)
+        if (parameter.frozen or parameter.lr_mult == 0) and not meant:
+            names.append(name)
+    if source is None:
+        return names
+    names += _behind_stop_gradient(net)
+    for node in net.phases["train"]:
+        state = net.signatures["train"][node.name].state
+        names += [node.stored_name(k) for k, s in state.items() if node.frozen and not s.carry]
+    return [k for k in dict.fromkeys(names) if k not in loaded and not _is_fresh(source, k)]
+
+
+def _behind_stop_gradient(net: Net) -> list[str]:
+    """The parameters that reach the losses only through ``stop_gradient`` layers."""
+    graph, signatures = net.phases["train"], net.signatures["train"]
+    read = {node.name for node in graph if isinstance(node.layer, Loss)}
+    trained = set(read)
+    for node in reversed(graph.nodes):
+        if node.name in read:
+            read.update(map(producer, node.inputs))
+        if node.name in trained and not isinstance(node.layer, StopGradient):
+            trained.update(map(producer, node.inputs))
+
+    def parameters(layers: set[str]) -> list[str]:
+        nodes = (node for node in graph if node.name in layers)
+        return [node.stored_name(k) for node in nodes for k in signatures[node.name].parameters]
+
+    learning = set(parameters(trained))
+    return [name for name in parameters(read) if name not in learning]
+
+
+def _warn_of_unloaded(job: Job, net: Net, loaded: Collection[str]) -> None:
+    if not (names := frozen_and_unloaded(job, net, loaded)):
+        return
+    cause = f"FROZEN BUT NOT LOADED, so left at their initial values for good: {_listed(names)}"
+    hint = "load them with train.init_from, unfreeze them, or state their init under params"
+    if job.train.init_from:
+        hint = "match their names with init_from.map, unfreeze them, or list them under fresh"
+    owner = net.phases["train"].by_name.get(names[0].rpartition(".")[0])
+    log.warning("%s", Problem(cause, owner.position if owner else None, hint=hint))
 
 
 def _weight_sources(source: InitFrom) -> Sequence[Path | Arrays]:
@@ -112,12 +182,11 @@ def _match_by_name(
     sources, loaded, problems = _stored_names(source, list(shapes), list(stored)), {}, Problems()
     for name, theirs in sources.items():
         with problems.gather():
-            owner = net.phases["train"].by_name.get(name.rpartition(".")[0])
-            table = owner is not None and owner.layer.type_name.endswith("embed")
-            torch_order = source.layout == "torch" and not table
-            loaded[name] = _convert_array(
-                name, shapes[name], theirs, stored[theirs.name], torch_order
-            )
+            array = stored[theirs.name]
+            if source.layout == "torch":
+                owner = net.parameters[name].owner if name in net.parameters else None
+                array = torch_layout.from_torch_axes(owner, array, transposed=theirs.transpose)
+            loaded[name] = _convert_array(name, shapes[name], theirs, array)
     problems.check()
     used = {theirs.name for theirs in sources.values()}
     return loaded, [name for name in stored if name not in used]
@@ -136,7 +205,9 @@ def _stored_names(source: InitFrom, ours: list[str], stored: list[str]) -> dict[
         mapped = _mapped(source, name)
         theirs = mapped or StoredName(name=name)
         if source.layout == "torch":
-            theirs = StoredName(name=_torch_name(theirs.name), transpose=theirs.transpose)
+            theirs = StoredName(
+                name=torch_layout.torch_name(theirs.name), transpose=theirs.transpose
+            )
         if theirs.name in stored:
             found[name] = theirs
         elif mapped:
@@ -169,17 +240,10 @@ def _mapped(source: InitFrom, name: str) -> StoredName | None:
     return None
 
 
-def _torch_name(name: str) -> str:
-    layer, dot, short_name = name.replace("/", ".").rpartition(".")
-    return layer + dot + _TORCH_NAMES.get(short_name, short_name)
-
-
 def _convert_array(
-    name: str, shape: tuple[int, ...], theirs: StoredName, array: np.ndarray, torch_order: bool
+    name: str, shape: tuple[int, ...], theirs: StoredName, array: np.ndarray
 ) -> np.ndarray:
-    """Transpose a stored array to singax's layout, check its shape and values, and cast to float32."""
-    if torch_order and array.ndim > 1:
-        array = array.transpose(*range(2, array.ndim), 1, 0)
+    """Transpose a stored array if ``map`` says so, check its shape and values, and cast to float32."""
     if theirs.transpose and array.ndim > 1:
         array = array.swapaxes(-1, -2)
     if array.shape != shape:

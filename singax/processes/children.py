@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, TypeAlias
 
+from singax.base.plugins import given_plugins
 from singax.base.trust import is_trusted
 from singax.processes import lifeline
 from singax.processes.signals import StopSignals
@@ -20,18 +21,11 @@ _POLL_SECONDS = 0.05
 _REAP_SECONDS = 5
 _CHILD_ENVIRONMENT = {lifeline.VARIABLE: "1", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
 
-_plugins: list[str] = []
-
-
-def set_plugins(plugins: Iterable[str]) -> None:
-    """Record the values of ``--plugin``, so that `singax_argv` passes them on."""
-    _plugins[:] = plugins
-
 
 def singax_argv() -> list[str]:
     """The command line that starts singax with this process's ``--plugin`` and ``--trust`` flags."""
     # -P keeps modules in the working directory from shadowing the installed ones.
-    argv = [sys.executable, "-P", "-m", "singax", *(f"--plugin={name}" for name in _plugins)]
+    argv = [sys.executable, "-P", "-m", "singax", *(f"--plugin={name}" for name in given_plugins())]
     if is_trusted():
         argv.append("--trust")
     return argv

@@ -52,6 +52,10 @@ class ProcessGroup:
         """Send named NumPy arrays from rank 0 to every process, and return them."""
         return dict(arrays)
 
+    def maximum(self, number: int) -> int:
+        """The largest of the processes' numbers."""
+        return number
+
     def poll(self, step: int, own: LoopRequests) -> LoopRequests:
         """Combine the processes' requests to stop or save, and return those to act on at this step.
 

@@ -1,13 +1,15 @@
-"""Catching SIGTERM, SIGUSR1 and Ctrl-C, so that training can save a checkpoint before it stops."""
+"""Catching the signals that stop a run, so that training can save a checkpoint first."""
 
 import signal
 import threading
 from types import FrameType
 from typing import Any, Self
 
+STOP_SIGNALS = signal.SIGTERM, signal.SIGUSR1, signal.SIGINT, signal.SIGHUP
+
 
 class StopSignals:
-    """A context manager that records SIGTERM, SIGUSR1 and Ctrl-C instead of ending the process.
+    """A context manager that records the `STOP_SIGNALS` instead of ending the process.
 
     The signal is stored in ``received``. A second Ctrl-C raises `KeyboardInterrupt`.
     """
@@ -18,7 +20,9 @@ class StopSignals:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():  # only it may set handlers
-            numbers = signal.SIGTERM, signal.SIGUSR1, signal.SIGINT
+            numbers = set(STOP_SIGNALS)
+            if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup
+                numbers.remove(signal.SIGHUP)
             self._previous_handlers = {
                 number: signal.signal(number, self._handle) for number in numbers
             }

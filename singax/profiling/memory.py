@@ -1,19 +1,14 @@
 """An estimate of a training step's memory, from the shapes."""
 
-import itertools
 import logging
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 
 from singax.base.errors import Problem
 from singax.base.units import show_bytes
-from singax.compiler import Net
-from singax.compiler.fusion.epilogue import activation_of
-from singax.kernels.operations.epilogue import needs_input
-from singax.layers import BatchNorm, GroupNorm, LayerNorm, RmsNorm
+from singax.compiler.activations import output_size, saved_outputs
 from singax.prepare import PreparedJob
 from singax.sharding.mesh import memory_bytes
 from singax.training.state import TrainState, trainable
@@ -30,7 +25,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     Returns:
         The bytes of ``parameters``, ``gradients``, ``updater``, ``activations``, and their ``total``.
     """
-    net, placement, signatures = prepared.net, prepared.placement, prepared.net.signatures["train"]
+    net, placement = prepared.net, prepared.placement
 
     def on_fullest(tree: Any) -> int:
         held = dict.fromkeys(placement.stages, 0)
@@ -38,8 +33,8 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
             held[to.mesh] += 4 * math.prod(to.shard_shape(leaf.shape))
         return max(held.values())
 
-    outputs = [signatures[name].outputs for name in _saved_outputs(net)]
-    values = (4 if net.precision == "f32" else 2) * _size(outputs) + 4 * _size(net.fields)
+    outputs = output_size(net, saved_outputs(net))
+    values = (4 if net.precision == "f32" else 2) * outputs + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
         "gradients": on_fullest(trainable(net, state.params)),
@@ -49,18 +44,6 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     memory["total"] = sum(memory.values())
     _warn_if_too_much(prepared, memory)
     return memory
-
-
-def _saved_outputs(net: Net) -> Iterator[str]:
-    """The layers whose outputs the backward pass needs, roughly. Fusion removes most inner ones."""
-    layers = {node.name: node.layer for node in net.phases["train"]}
-    for node in net.optimized_graph("train"):
-        yield node.covers[-1]
-        recomputes = isinstance(layers.get(node.covers[0]), BatchNorm | GroupNorm)
-        for name, reader in itertools.pairwise(node.covers):
-            smooth = needs_input(activation_of(layers[reader])) and not recomputes
-            if smooth or isinstance(layers[reader], LayerNorm | RmsNorm):
-                yield name
 
 
 def _warn_if_too_much(prepared: PreparedJob, memory: dict[str, int]) -> None:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from singax.compiler import Net
+from singax.compiler.activations import training_graph
 from singax.compiler.lower import Value
 from singax.graph import Node
 from singax.graph.node import edge
@@ -42,7 +43,7 @@ def node_calls(net: Net) -> Iterator[NodeCall]:
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
     shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
     traced = {}
-    for node in net.optimized_graph("train"):
+    for node in training_graph(net):
         inputs = tuple(specs[name] for name in node.inputs)
         kind = (repr(node.layer), inputs, node.frozen)
         if kind not in traced:

@@ -22,7 +22,7 @@ import numpy as np
 
 from singax.algorithms import BackPropagation
 from singax.base.errors import InputError
-from singax.base.files import replacing, writing
+from singax.base.files import create_parent, write_file
 from singax.base.json_text import to_json
 from singax.compiler import Net
 from singax.compiler.runtime import managed_runtime
@@ -135,14 +135,12 @@ def profile_writer(output: str | os.PathLike[str]) -> Callable[[Profile], None]:
     write = {".json": _write_json, ".csv": _write_csv}.get(path.suffix.lower())
     if write is None:
         raise InputError(f"cannot write {output}: its suffix should be .json or .csv")
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    create_parent(path)
     return functools.partial(write, path)
 
 
 def _write_json(path: Path, found: Profile) -> None:
-    with writing(path), replacing(path) as scratch:
-        scratch.write_text(to_json(asdict(found)) + "\n", "utf-8")
+    write_file(path, to_json(asdict(found)) + "\n")
 
 
 def _write_csv(path: Path, found: Profile) -> None:

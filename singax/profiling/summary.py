@@ -11,7 +11,7 @@ from singax.graph import Node
 from singax.job import Job
 from singax.layers.layer import Phase
 from singax.prepare import PreparedJob, prepare
-from singax.prepare.warm_start import initial_weights
+from singax.prepare.warm_start import frozen_and_unloaded, initial_weights
 from singax.profiling.memory import estimate_memory
 from singax.profiling.nodes import node_calls
 from singax.training.state import abstract_state
@@ -55,6 +55,7 @@ class Overview:
     trainable_parameters: int
     flops: int
     memory: dict[str, int]
+    frozen_and_unloaded: list[str]
 
 
 def check_job(job: Job) -> Overview:
@@ -63,11 +64,11 @@ def check_job(job: Job) -> Overview:
     An imported net, or one that only declares its data's shapes, need not have a loss.
     """
     prepared = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
-    initial_weights(job, prepared.net)
-    return _overview(prepared)
+    loaded = initial_weights(job, prepared.net)
+    return _overview(prepared, frozen_and_unloaded(job, prepared.net, loaded))
 
 
-def _overview(prepared: PreparedJob) -> Overview:
+def _overview(prepared: PreparedJob, unloaded: list[str]) -> Overview:
     net, data = prepared.net, prepared.data
     kernels, rows = _kernels(net), prepared.job.train.rows_per_part
     seen: dict[tuple[str, Any], LayerRow] = {}
@@ -88,6 +89,7 @@ def _overview(prepared: PreparedJob) -> Overview:
         trainable_parameters=trainable,
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
         memory=estimate_memory(prepared, abstract_state(prepared)),
+        frozen_and_unloaded=unloaded,
     )
 
 

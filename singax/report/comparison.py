@@ -1,5 +1,6 @@
 """The part of a report that compares several runs."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,14 +12,17 @@ from singax.report.markup import Content, Markup, note, number, section, shorten
 from singax.report.one_run import state_badge
 from singax.report.run_view import RunView
 from singax.runs.changes import flat_settings
+from singax.runs.history import distinct_results
 
 MAX_DIFFERENCES = 200
+_MAX_UNSHARED_LAYERS = 6
+"""Nets that differ in more layers than this are summed up, and not compared layer by layer."""
 _ABSENT = "not set"
-_SECTIONS = ("data.", "net.", "updater.", "train.", "cluster.")
+_SECTIONS = ("data.", "net", "updater.", "train.", "cluster.")
 
 
 def comparison_article(runs: Sequence[RunView]) -> Markup:
-    """A table of the runs' results, the settings in which they differ, and their curves together."""
+    """A table of the runs' results, their curves together, and the settings in which they differ."""
     labelled = dict(zip(_short_names(runs), runs, strict=True))
     names = {
         label: tag("span", line_swatch(style), label, title=str(run))
@@ -26,8 +30,8 @@ def comparison_article(runs: Sequence[RunView]) -> Markup:
     }
     parts = [
         _results_table(labelled, names),
-        _differences_section(labelled, names),
         compared_curves(labelled),
+        _differences_section(labelled, names),
     ]
     return tag("article", tag("h1", f"{len(runs)} runs"), parts)
 
@@ -67,7 +71,8 @@ def _logged_results(run: RunView) -> dict[str, str]:
         if name != "validation"
     }
     result = run.status.result
-    validated = result.metrics if result and result.set == "validation" else {}
+    logged = result.metrics if result and result.set == "validation" else {}
+    validated = distinct_results(logged, run.status.losses)
     held_out = {("validation", metric): result.shown(metric) for metric in validated if result}
     held_out |= {pair: value for pair, value in last.items() if pair[0] != "train"}
     return {" ".join(pair): value for pair, value in (held_out or last).items()}
@@ -77,6 +82,9 @@ def _differences_section(runs: Mapping[str, RunView], names: Mapping[str, Markup
     """A table of the settings whose values differ between the runs' jobs."""
     read = {label: run.attempt("the job", partial(_settings, run)) for label, run in runs.items()}
     jobs = {label: settings for label, settings in read.items() if settings}
+    layers = [{node.name for node in runs[label].job.net} for label in jobs]
+    if layers and len(set.union(*layers) - set.intersection(*layers)) > _MAX_UNSHARED_LAYERS:
+        jobs = {label: _with_net_summary(found, runs[label].job) for label, found in jobs.items()}
     keys = dict.fromkeys(name for settings in jobs.values() for name in settings)
     values = {name: [settings.get(name, _ABSENT) for settings in jobs.values()] for name in keys}
     differing = sorted(
@@ -97,6 +105,14 @@ def _differences_section(runs: Mapping[str, RunView], names: Mapping[str, Markup
     more = len(differing) - len(rows)
     rest = note(f"{more:,} more settings differ.") if more else None
     return section("What differs", table(grid[0], grid[1:]), rest, unreadable)
+
+
+def _with_net_summary(settings: Mapping[str, str], job: Job) -> dict[str, str]:
+    """The settings with one that counts the layers by type, in place of those of each layer."""
+    counts = Counter(node.layer.type_name for node in job.net)
+    summary = ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+    others = {name: value for name, value in settings.items() if not name.startswith("net.")}
+    return others | {"net": summary}
 
 
 def _really_differs(name: str, values: Mapping[str, list[str]]) -> bool:

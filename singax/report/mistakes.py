@@ -1,6 +1,7 @@
 """Error analysis in a report: confusion matrices, scatter plots and the worst-predicted rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from singax.compiler.runtime import managed_runtime
 from singax.data import Schema
 from singax.inference import SavedModel
 from singax.inference.heads import Head, head_of
+from singax.inference.prediction_table import class_names, label_names
 from singax.report import row_display
 from singax.report.charts import scatter_chart
 from singax.report.confusion import confusion_matrix
 from singax.report.eval_subset import EvalSubset
+from singax.report.label_scores import label_scores
 from singax.report.markup import Content, Markup, note, number, section, shortened, table, tag
 
 MAX_MISTAKES = 18
@@ -36,9 +39,45 @@ def mistakes(subset: EvalSubset, edge: str, head: Head, suffix: str) -> list[Mar
     subset = subset.small_enough_for(edge)
     assert head.target
     outputs, truth = head.postprocess(subset.edge(edge)), subset.field(head.target)
+    if head.target in subset.model.schema.transformed:  # the net predicts what the transforms leave
+        truth = subset.edge(head.target)
     if head.kind == "values":
         return list(_regression_sections(subset, head.target, outputs, truth, suffix))
-    return list(_classification_sections(subset, head, outputs, truth, suffix))
+    if not np.isfinite(outputs).all():
+        raise InputError("the net's outputs are not finite")
+    sections = _multilabel_sections if head.task == "multilabel" else _classification_sections
+    return list(sections(subset, head, outputs, truth, suffix))
+
+
+def _multilabel_sections(
+    subset: EvalSubset, head: Head, probabilities: np.ndarray, labels: np.ndarray, suffix: str
+) -> Iterator[Markup]:
+    """A multi-label classifier's results for each label, and the rows that it gets most wrong."""
+    count = probabilities.shape[-1]
+    names = label_names(subset.model.schema, head.target, count)
+    if head.channels_first and labels.ndim > 2:
+        labels = np.moveaxis(labels, 1, -1)
+    labels = labels.reshape(probabilities.shape)
+    counted = labels != head.ignored_label
+    actual, predicted = (labels > 0.5) & counted, (probabilities > 0.5) & counted
+    wrong = (actual != predicted).reshape(len(labels), -1)
+    remark = note(f"On {subset}: {wrong.any(1).sum():,} with a wrong label.")
+    scores = label_scores(actual.reshape(-1, count), predicted.reshape(-1, count), names)
+    yield section(f"Labels{suffix}", remark, scores)
+    errors = (np.abs(probabilities - actual) * counted).reshape(len(labels), -1).sum(1)
+    if not len(rows := _worst_rows(errors, wrong.any(1))):
+        return
+    if labels.ndim > 2:
+        captions = {"wrong": [f"{wrong[row].mean():.0%} of labels" for row in rows]}
+    else:
+        captions = {
+            heading: [
+                shortened(", ".join(compress(names, each[row])) or "none", 60) for row in rows
+            ]
+            for heading, each in (("true", actual), ("predicted", predicted))
+        }
+    order = note("The rows whose probabilities are furthest from their labels.")
+    yield section(f"Worst mistakes{suffix}", order, _rows_with_captions(subset, rows, captions))
 
 
 def _classification_sections(
@@ -83,17 +122,14 @@ def _as_single_label(
     """Bring a classifier's outputs to ``[..., classes]``, and its labels to integers ``[...]``.
 
     Raises:
-        InputError: The task is multi-label or labels a sequence, or the outputs are not finite.
+        InputError: The net labels a sequence, or the labels do not match its outputs.
     """
-    if not np.isfinite(probabilities).all():
-        raise InputError("the net's outputs are not finite")
     if probabilities.ndim == 1 or probabilities.shape[-1] == 1:
         second = probabilities if probabilities.ndim == 1 else probabilities[..., 0]
         probabilities, labels = np.stack([1 - second, second], -1), np.rint(labels)
     elif labels.size == probabilities.size:
-        exclusive = np.allclose(probabilities.sum(-1), 1, atol=1e-2)
-        if labels.shape != probabilities.shape or not exclusive:
-            raise InputError("a row may have several classes at once")
+        if labels.shape != probabilities.shape:
+            raise InputError("the labels do not have the layout of the net's outputs")
         labels = labels.argmax(-1)
     if probabilities[0].size == probabilities.shape[-1]:
         probabilities = probabilities.reshape(len(probabilities), -1)
@@ -103,7 +139,7 @@ def _as_single_label(
 
 
 def _class_names(schema: Schema, target: str, count: int) -> list[str]:
-    names = schema.raw[target].classes or schema.class_names
+    names = class_names(schema, target)
     return [*names[:count], *map(str, range(len(names), count))]
 
 
@@ -114,8 +150,6 @@ def _regression_sections(
     schema = subset.model.schema
     if estimates.size != truth.size:
         raise InputError(f"the net's output is no estimate of {target}")
-    if target in schema.transformed:  # the estimates are in the units that the transforms leave
-        truth = subset.edge(target)
     estimates, truth = (schema.restore(target, v.reshape(len(v), -1)) for v in (estimates, truth))
     if truth.dtype.kind not in "fiu":
         raise InputError(f"{target} holds classes, and the net estimates it as a quantity")

@@ -6,6 +6,8 @@ from functools import partial
 from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.drawing.drawing import Drawing
+from singax.job.job import loss_names
+from singax.layers.label_units import units_note
 from singax.profiling.profile import LayerProfile, layer_times
 from singax.report import samples
 from singax.report.curves import run_curves
@@ -24,6 +26,7 @@ from singax.report.markup import (
 from singax.report.mistakes import mistakes, supervised_outputs
 from singax.report.run_view import RunView
 from singax.report.style import COLOURS
+from singax.runs.history import distinct_results
 
 MAX_LAYERS_TIMED = 40
 _TIMING_SECONDS = 0.5
@@ -42,7 +45,8 @@ def state_badge(run: RunView) -> Markup:
 def summary_article(run: RunView) -> Markup:
     """A run's logged results, curves and net, which need neither its data nor a checkpoint."""
     result = run.status.result
-    results = {f"{result.set} {k}": result.shown(k) for k in result.metrics} if result else {}
+    names = distinct_results(result.metrics if result else {}, run.status.losses)
+    results = {f"{result.set} {name}": result.shown(name) for name in names if result}
     remark = note(f"The results are those logged at step {result.step:,}.") if result else None
     parts = [run_curves(run), run.attempt("the net", partial(_net_section, run))]
     return tag("article", _header(run, results), remark, _omissions(run), parts)
@@ -72,7 +76,8 @@ def full_article(run: RunView, *, curves: bool, rows: int, timing: bool) -> Mark
 
 @managed_runtime()
 def _results(subset: EvalSubset) -> dict[str, str]:
-    return {f"{subset.name} {name}": number(value) for name, value in subset.metrics().items()}
+    results = distinct_results(subset.metrics(), loss_names(subset.model.job))
+    return {f"{subset.name} {name}": number(value) for name, value in results.items()}
 
 
 def _results_note(subset: EvalSubset) -> Markup:
@@ -86,7 +91,7 @@ def _results_note(subset: EvalSubset) -> Markup:
 
 def _header(run: RunView, results: Mapping[str, str]) -> Content:
     status = run.status
-    facts = dict(results)
+    facts, units = dict(results), units_note(results)
     if status.progress:
         facts["steps"] = status.progress
     tiles = [tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items()]
@@ -95,6 +100,7 @@ def _header(run: RunView, results: Mapping[str, str]) -> Content:
         tag("p", state_badge(run), " ", tag("span", str(run), class_="note")),
         status.error and tag("p", status.error),
         tag("dl", tiles, class_="facts") if tiles else None,
+        units and note(units),
     ]
 
 

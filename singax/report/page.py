@@ -1,17 +1,20 @@
 """Assembling a report's HTML document, and the shorter view that a notebook shows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from singax.base.errors import InputError, Problems
-from singax.base.files import display_path, replacing, writing
+from singax.base.errors import InputError, Problems, SingaxError
+from singax.base.files import create_parent, display_path, write_file
 from singax.base.version import __version__
+from singax.job import Job
 from singax.report import style
 from singax.report.comparison import comparison_article
 from singax.report.markup import Content, note, tag
 from singax.report.one_run import full_article, summary_article, title
 from singax.report.run_view import RunView
+from singax.runs.outputs import check_safe_output
 
 MAX_RUNS = len(style.COLOURS) * len(style.DASHES)
 MAX_RUNS_IN_DETAIL = 4
@@ -34,8 +37,8 @@ def write_report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot write {display_path(output)}: its suffix should be .html")
     runs = _open_runs(paths)
-    with writing(output):
-        output.parent.mkdir(parents=True, exist_ok=True)
+    check_safe_output(output, _readable_jobs(runs), folders=[run.folder.path for run in runs])
+    create_parent(output)
     if len(runs) == 1:
         (run,) = runs
         text = _document(title(run), full_article(run, curves=True, rows=rows, timing=timing))
@@ -43,8 +46,7 @@ def write_report(
     else:
         text = _document(f"{len(runs)} runs", _several_runs(runs, rows, timing))
         omissions = [f"{run}: {line}" for run in runs for line in run.omissions()]
-    with writing(output), replacing(output) as scratch:
-        scratch.write_text(text, "utf-8")
+    write_file(output, text)
     return omissions
 
 
@@ -65,6 +67,12 @@ def _open_runs(paths: Sequence[str | os.PathLike[str]]) -> list[RunView]:
             by_location.setdefault(run.folder.location, run)
     problems.check()
     return list(by_location.values())
+
+
+def _readable_jobs(runs: Sequence[RunView]) -> Iterator[Job]:
+    for run in runs:
+        with suppress(SingaxError):  # the report says which jobs cannot be read
+            yield run.job
 
 
 def _several_runs(runs: Sequence[RunView], rows: int, timing: bool) -> Content:

@@ -10,8 +10,9 @@ from PIL import Image
 
 from singax.data import Dataset
 from singax.data.columns import all_rows
-from singax.data.encodings.base import Encoding, Numbers, Pixels
+from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import ChannelsFirst
+from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.table import Table, as_text
 from singax.report.markup import Content, Markup, number, shortened, tag
@@ -19,6 +20,8 @@ from singax.report.markup import Content, Markup, number, shortened, tag
 MAX_COLUMNS = 30
 _LONGEST_SIDE = 160
 _SMALLEST_SIDE = 8
+_DIM = 1 / 8
+"""Images that are darker than this, as 16-bit ones often are, are brightened to be seen."""
 
 
 def as_images(values: np.ndarray, encoding: Encoding) -> np.ndarray | None:
@@ -47,6 +50,8 @@ def as_images(values: np.ndarray, encoding: Encoding) -> np.ndarray | None:
 def black_and_white(images: np.ndarray) -> tuple[float, float]:
     """The pixel values to show as black and white: 0..1 or 0..255 if they fit, else the extremes."""
     low, high = float(images.min()), float(images.max())
+    if low >= 0 and 0 < high < _DIM:
+        return 0, high
     if low >= 0 and (high <= 1 or 128 < high <= 255):
         return 0, 1 if high <= 1 else 255
     return low, max(high, low + 1e-6)

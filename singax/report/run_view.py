@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from singax.base.errors import InputError, SingaxError
+from singax.base.files import shell_word
+from singax.base.plugins import NEEDS_PLUGIN
 from singax.compiler import Net
 from singax.data import Schema
 from singax.inference import SavedModel, read_saved_model
@@ -18,8 +20,6 @@ from singax.runs.remote import as_url
 from singax.runs.status import find_runs, read_status
 
 Part = TypeVar("Part")
-
-_LOAD_ATTEMPTS = 3
 
 
 class RunView:
@@ -37,12 +37,13 @@ class RunView:
         self.folder = folder = RunFolder(path)
         status = read_status(folder.path, local=not as_url(path))
         if status is None and (inside := next(find_runs(folder.path, 1), None)):
-            hint = f"name the runs in it, as in: singax report {Path(path) / inside[0].name}"
+            first = shell_word(Path(path) / inside[0].name)
+            hint = f"name the runs in it, as in: singax report {first}"
             raise InputError(f"{folder} is not a run folder, but a folder of runs", hint=hint)
         if status is None or (status.state == "damaged" and not folder.exists):
             folder.manifest()  # raises the error that says why this is no run folder
         assert status
-        self.status, self.history = status, read_history(folder.path)
+        self.status, self.history = status, read_history(folder.path, status.losses)
         # The log is ahead of the status in a run that is still training, or that was killed.
         logged = [c.steps[-1] for curves in self.history.metrics.values() for c in curves.values()]
         if status.step is not None and logged:
@@ -58,7 +59,8 @@ class RunView:
         try:
             return make()
         except SingaxError as error:
-            self.omit(part, str(error).partition("\n")[0])
+            cause, *more = map(str.strip, str(error).split("\n"))
+            self.omit(part, f"{cause}; {NEEDS_PLUGIN}" if NEEDS_PLUGIN in more else cause)
             return None
 
     def omit(self, part: str, cause: str) -> None:
@@ -88,12 +90,4 @@ class RunView:
 
     @cached_property
     def model(self) -> SavedModel:
-        """The trained model. Loading is retried if training prunes the checkpoint meanwhile."""
-        for _ in range(_LOAD_ATTEMPTS - 1):
-            before = self.folder.checkpoints.steps()
-            try:
-                return read_saved_model(self.folder.location)
-            except InputError:
-                if self.folder.checkpoints.steps() == before:
-                    raise
         return read_saved_model(self.folder.location)

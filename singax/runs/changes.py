@@ -76,6 +76,7 @@ def _refuse_changes(
         for key in {**before, **after}
         if before.get(key) != after.get(key)
         and not may_change(key)
+        and not (key == ("train", "monitor_mode") and before.get(key) is None)
         and not _is_moved_path(key, before.get(key), after.get(key))
     ]
     if changed:

@@ -1,22 +1,19 @@
-"""Checkpoints: named arrays and the trainer's progress, written by Orbax in the background."""
+"""Checkpoints: named arrays and the trainer's progress, written and verified in the background."""
 
 import errno
-import functools
 import itertools
 import json
 import logging
+import os
 import shutil
-import sys
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote, unquote
 
-import jax
 import numpy as np
 
 from singax.base.errors import InputError, RunError, SingaxError
@@ -25,7 +22,7 @@ from singax.base.stored import check_format
 
 log = logging.getLogger("singax")
 
-FORMAT = 1
+FORMAT = 2
 NOTES_FILE = "notes/metadata"
 """The JSON file in a checkpoint that holds its format version, `Progress` and checksum."""
 
@@ -45,6 +42,7 @@ class Progress:
         plateau_value: The plateau schedule's reference value.
         plateau: Validations since that value, or since the schedule cut the learning rate.
         rate_factor: The product of the cuts so far, which multiplies the learning rate.
+        validation_pending: A signal cut this step's validation short, so a resume begins with it.
     """
 
     step: int = 0
@@ -55,6 +53,7 @@ class Progress:
     plateau_value: float | None = None
     plateau: int = 0
     rate_factor: float = 1.0
+    validation_pending: bool = False
 
 
 @dataclass(frozen=True)
@@ -74,21 +73,29 @@ class Checkpoint:
         return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
 
     def weights(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """The ``(params, state)`` to predict with, using the EMA of the parameters if there is one."""
-        return self.group("params") | self.group("average"), self.group("state")
+        """The ``(params, state)`` to predict with, using the EMA and its statistics, if any."""
+        params = self.group("params") | self.group("average")
+        return params, self.group("state") | self.group("average_state")
 
 
 class DamagedCheckpoint(InputError):
     """A checkpoint is incomplete or fails its checksum, so an earlier one may be used instead."""
 
 
+class MissingCheckpoint(DamagedCheckpoint):
+    """A checkpoint is not there. A run that is still training may just have pruned it."""
+
+
 class Checkpoints:
-    """A run's checkpoints on disk: a subfolder for each step, which appears only once complete."""
+    """A run's checkpoints on disk: a subfolder for each step, which appears only once verified.
+
+    A checkpoint is written as ``STEP.tmp``, read back, flushed to disk and only then renamed. Older
+    ones are pruned after that, so a kill or a bad write at any moment leaves those intact.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writer = ThreadPoolExecutor(1, "singax-checkpoint")
-        self._pending: Future[None] | None = None
+        self._pending: tuple[ThreadPoolExecutor, Future[None]] | None = None
 
     def __str__(self) -> str:
         return display_path(self.path)
@@ -102,31 +109,14 @@ class Checkpoints:
         """Read the checkpoint of one step, and verify its checksum.
 
         Raises:
-            DamagedCheckpoint: It is missing, incomplete or corrupt.
+            DamagedCheckpoint: It is incomplete or corrupt, or (`MissingCheckpoint`) not there.
         """
-        import orbax.checkpoint as ocp
-
-        path = self.path / str(step)
         try:
-            notes = self._notes(step)
-            with _checkpointer() as reader:
-                stored = reader.restore(path, ocp.args.Composite(arrays=ocp.args.PyTreeRestore()))
-            arrays = {unquote(key): np.asarray(array) for key, array in stored["arrays"].items()}
-            if _checksum(arrays, notes["progress"]) != notes["crc32"]:
-                raise ValueError("its checksum does not match")
-            progress = Progress(**notes["progress"])
-            if progress.step != step:
-                raise ValueError(f"it holds step {progress.step}")
-        except (SingaxError, MemoryError):
-            raise
-        except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
-            if isinstance(error, OSError) and error.errno not in (None, *_MISSING_ERRNOS):
-                raise  # no permission, or a failing file system: the checkpoint may be whole
-            _ignore_abandoned_reads()
-            cause = str(error).partition("\n")[0][:120] or type(error).__name__
-            message = f"the checkpoint {self}/{step} is damaged ({cause})"
-            raise DamagedCheckpoint(message) from None
-        return Checkpoint(progress, arrays)
+            return self._read(step)
+        except (SingaxError, OSError):
+            if step in self.steps():
+                raise
+            raise MissingCheckpoint(f"the checkpoint {self}/{step} has been deleted") from None
 
     def newest(self) -> Checkpoint | None:
         """The newest readable checkpoint, with a warning for each damaged one; None if none exist.
@@ -134,28 +124,31 @@ class Checkpoints:
         Raises:
             InputError: There are checkpoints, and all of them are damaged.
         """
-        damaged = []
-        for step in self.steps():
+        damaged: dict[int, DamagedCheckpoint] = {}
+        while untried := [step for step in self.steps() if step not in damaged]:
             try:
-                checkpoint = self.load(step)
+                checkpoint = self.load(untried[0])
+            except MissingCheckpoint:
+                continue  # it was pruned, so there is a newer one
             except DamagedCheckpoint as error:
-                damaged.append(error)
+                damaged[untried[0]] = error
             else:
-                for found in damaged:
-                    log.warning("%s; falling back to step %d", found, step)
+                for found in damaged.values():
+                    log.warning("%s; falling back to step %d", found, untried[0])
                 return checkpoint
         if damaged:
             raise InputError(
                 f"no checkpoint in {self} can be read",
-                detail="\n".join(map(str, damaged)),
+                detail="\n".join(map(str, damaged.values())),
                 hint="restore them from a copy, or train afresh in another folder",
             )
         return None
 
     def clean_up(self, resumed_step: int) -> None:
         """Delete half-written checkpoints, and rename the damaged ones past ``resumed_step``."""
-        for leftover in [*self.path.glob("*.orbax-checkpoint-tmp*"), *self.path.glob("*.deleted")]:
-            shutil.rmtree(leftover, ignore_errors=True)
+        for pattern in ("*.tmp", "*.orbax-checkpoint-tmp*", "*.deleted"):
+            for leftover in list(self.path.glob(pattern)):
+                shutil.rmtree(leftover, ignore_errors=True)
         for step in self.steps():
             if step > resumed_step:
                 aside = self._damaged_name(step, [entry.name for entry in self.path.iterdir()])
@@ -168,62 +161,104 @@ class Checkpoints:
             keep: How many of the newest checkpoints to keep afterwards, besides the best.
         """
         self.wait()
-        self._pending = self._writer.submit(self._write, checkpoint, keep)
+        thread = ThreadPoolExecutor(1, "singax-checkpoint")
+        self._pending = thread, thread.submit(self._write, checkpoint, keep)
 
     def wait(self) -> None:
         """Block until the last `save` has finished, and raise `RunError` if it failed."""
-        pending, self._pending = self._pending, None
+        if not self._pending:
+            return
+        (thread, result), self._pending = self._pending, None
+        thread.shutdown()
         try:
-            if pending:
-                pending.result()
+            result.result()
         except SingaxError:
             raise
         except Exception as error:
-            cause = str(error).partition("\n")[0][:300]
             raise RunError(
-                f"cannot write a checkpoint in {self}: {cause}\n"
+                f"cannot write a checkpoint in {self}: {_first_line(error, 300)}\n"
                 "  hint: the earlier checkpoints are intact; make room, then resume the run"
             ) from error
 
+    def _read(self, step: int) -> Checkpoint:
+        from singax.runs.orbax_io import read_arrays
+
+        folder = self.path / str(step)
+        with _finding_damage(f"{self}/{step}"):
+            notes = json.loads((folder / NOTES_FILE).read_bytes())
+            check_format(notes["format"], FORMAT, f"checkpoint {step}")
+            arrays = read_arrays(folder)
+            if _checksum(arrays, notes["progress"]) != notes["crc32"]:
+                raise ValueError("its checksum does not match")
+            progress = Progress(**notes["progress"])
+            if progress.step != step:
+                raise ValueError(f"it holds step {progress.step}")
+        return Checkpoint(progress, arrays)
+
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:
-        import orbax.checkpoint as ocp  # slow to import, so do it on the background thread
+        from singax.runs.orbax_io import write_folder
 
-        progress = asdict(checkpoint.progress)
-        notes = {
-            "format": FORMAT,
-            "progress": progress,
-            "crc32": _checksum(checkpoint.arrays, progress),
-        }
-        # Orbax makes paths out of keys, and a layer's name can be any text.
-        arrays = {quote(name, safe=""): array for name, array in checkpoint.arrays.items()}
-        items = ocp.args.Composite(
-            arrays=ocp.args.PyTreeSave(arrays), notes=ocp.args.JsonSave(notes)
-        )
-        with _checkpointer() as writer:
-            writer.save(self.path / str(checkpoint.progress.step), items)
-        self._commit(checkpoint.progress.step)
-        self._prune(keep, checkpoint.progress.best_step)
+        step, notes = checkpoint.progress.step, _notes_of(checkpoint)
+        staged = self.path / f"{step}.tmp"
+        try:
+            write_folder(staged, checkpoint.arrays, notes)
+            self._verify(staged, checkpoint, notes)
+            self._commit(staged, step)
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+        if not checkpoint.progress.validation_pending:  # or none might be left as it is replaced
+            self._prune(keep, checkpoint.progress.best_step)
 
-    def _commit(self, step: int) -> None:
-        """Publish a written checkpoint. On a local disk, Orbax has done so by renaming its folder."""
+    def _verify(self, staged: Path, checkpoint: Checkpoint, notes: Mapping[str, Any]) -> None:
+        """Read a new checkpoint back, and raise `RunError` unless it is what was saved."""
+        from singax.runs.orbax_io import verify_arrays
+
+        try:
+            with _finding_damage(f"{self}/{checkpoint.progress.step}"):
+                if json.loads((staged / NOTES_FILE).read_bytes()) != notes:
+                    raise ValueError("its notes differ from what was saved")
+                verify_arrays(staged, checkpoint.arrays)
+        except DamagedCheckpoint as error:
+            raise failed_verification(str(error)) from None
+
+    def _commit(self, staged: Path, step: int) -> None:
+        """Make a verified checkpoint count. After a power cut too, it must outlast the pruning.
+
+        It replaces any that was saved at that step with its validation pending.
+        """
+        for path in [*staged.rglob("*"), staged]:
+            _flush(path)
+        final, replaced = self.path / str(step), self.path / f"{step}.deleted"
+        with suppress(FileNotFoundError):
+            final.rename(replaced)
+        staged.rename(final)
+        _flush(self.path)
+        shutil.rmtree(replaced, ignore_errors=True)
 
     def _prune(self, keep: int, best: int | None) -> None:
         """Delete old checkpoints, sparing the newest ``keep`` and the best one as of each of those."""
-        steps = self.steps()
-        kept = {*steps[:keep], best}
-        # A run that falls back to an older checkpoint needs the best one as of that step.
-        for step in steps[:keep]:
-            try:
-                kept.add(self._notes(step)["progress"]["best_step"])
-            except (FileNotFoundError, ValueError, KeyError, TypeError):
-                continue  # it is damaged, so nothing will fall back to it
-            except (OSError, RunError):
-                return  # it may be whole; the next save prunes
-        for step in set(steps) - kept:
-            self._delete(step)
+        try:
+            steps = self.steps()
+            # A run that falls back to an older checkpoint needs the best one as of that step.
+            kept = {*steps[:keep], best, *map(self._best_as_of, steps[:keep])}
+            for step in steps:  # newest first, so that none outlasts its best one
+                if step not in kept:
+                    self._delete(step)
+        except (OSError, RunError) as error:
+            cause = getattr(error, "strerror", None) or error
+            log.warning("old checkpoints in %s are left for the next save: %s", self, cause)
+
+    def _best_as_of(self, step: int) -> int | None:
+        try:
+            best: int | None = json.loads(self._read_notes(step))["progress"]["best_step"]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None  # it is damaged, so nothing will fall back to it
+        return best
 
     def _delete(self, step: int) -> None:
-        shutil.rmtree((self.path / str(step)).rename(self.path / f"{step}.deleted"))
+        # NFS keeps a file that a reader has open. `clean_up` gets what is left.
+        deleted = (self.path / str(step)).rename(self.path / f"{step}.deleted")
+        shutil.rmtree(deleted, ignore_errors=True)
 
     def _damaged_name(self, step: int, taken: Collection[str]) -> str:
         """An unused folder name under which to keep a damaged checkpoint."""
@@ -233,10 +268,32 @@ class Checkpoints:
     def _read_notes(self, step: int) -> bytes:
         return (self.path / str(step) / NOTES_FILE).read_bytes()
 
-    def _notes(self, step: int) -> dict[str, Any]:
-        notes: dict[str, Any] = json.loads(self._read_notes(step))
-        check_format(notes["format"], FORMAT, f"checkpoint {step}")
-        return notes
+
+def failed_verification(cause: str) -> RunError:
+    """The error for a checkpoint that was written without complaint, and is not whole."""
+    return RunError(
+        f"a save failed verification: {cause}\n"
+        "  hint: the earlier checkpoints are intact; check the storage, then resume the run"
+    )
+
+
+@contextmanager
+def _finding_damage(shown: str) -> Iterator[None]:
+    """Turn an error from reading the checkpoint that is called ``shown`` into `DamagedCheckpoint`."""
+    try:
+        yield
+    except (SingaxError, MemoryError):
+        raise
+    except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
+        if isinstance(error, OSError) and error.errno not in (None, *_MISSING_ERRNOS):
+            raise  # no permission, or a failing file system: the checkpoint may be whole
+        message = f"the checkpoint {shown} is damaged ({_first_line(error, 120)})"
+        raise DamagedCheckpoint(message) from None
+
+
+def _notes_of(checkpoint: Checkpoint) -> dict[str, Any]:
+    progress = asdict(checkpoint.progress)
+    return {"format": FORMAT, "progress": progress, "crc32": _checksum(checkpoint.arrays, progress)}
 
 
 def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> int:
@@ -246,53 +303,22 @@ def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> 
     """
     crc = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
     for name in sorted(arrays):
-        crc = zlib.crc32(np.ascontiguousarray(arrays[name]).data, zlib.crc32(name.encode(), crc))
+        content = np.ravel(arrays[name]).view(np.uint8)  # Python's buffers have no bfloat16
+        crc = zlib.crc32(content.data, zlib.crc32(name.encode(), crc))
     return crc
 
 
-@contextmanager
-def _checkpointer() -> Iterator[Any]:
-    """An Orbax checkpointer that saves whole arrays from this process, and waits for no other."""
-    import orbax.checkpoint as ocp
-
-    own = jax.process_index() if jax.distributed.is_initialized() else 0
-    local_only = {"multiprocessing_options": ocp.options.MultiprocessingOptions(own, {own})}
-    handlers = ocp.handlers.create_default_handler_registry(
-        arrays=ocp.PyTreeCheckpointHandler(**local_only),
-        notes=ocp.JsonCheckpointHandler(**local_only),
-    )
-    options = ocp.CompositeOptions(**local_only)
-    handler = ocp.CompositeCheckpointHandler(composite_options=options, handler_registry=handlers)
-    with _quiet_orbax(), ocp.Checkpointer(handler, **local_only) as checkpointer:
-        yield checkpointer
-
-
-@contextmanager
-def _quiet_orbax() -> Iterator[None]:
-    """Silence Orbax's logging of errors that it also raises, and remove the handler it installs."""
-    loggers = [logging.getLogger(name) for name in ("absl", "asyncio")]
-    before = [logger.disabled for logger in loggers]
-    handlers = logging.root.handlers[:]
-    for logger in loggers:
-        logger.disabled = True
+def _flush(path: Path) -> None:
+    """Write a file, or a folder's list of names, through to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        yield
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
+            raise
     finally:
-        logging.root.handlers[:] = handlers
-        for logger, disabled in zip(loggers, before, strict=True):
-            logger.disabled = disabled
+        os.close(descriptor)
 
 
-@functools.cache
-def _ignore_abandoned_reads() -> None:
-    """Hide the tracebacks that Orbax's pending reads print after one read has failed.
-
-    Orbax closes its event loop on the failure, and the other reads end at some later time.
-    """
-    report = sys.unraisablehook
-
-    def filtered(failure: Any) -> None:
-        if failure.exc_type is not RuntimeError or str(failure.exc_value) != "Event loop is closed":
-            report(failure)
-
-    sys.unraisablehook = filtered
+def _first_line(error: Exception, length: int) -> str:
+    return str(error).partition("\n")[0][:length] or type(error).__name__

@@ -23,7 +23,7 @@ from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import ObjectStore, RemoteCheckpoints, as_url
 
-FORMAT = 1
+FORMAT = 2
 
 Source = TypeVar("Source")
 

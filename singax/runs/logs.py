@@ -4,6 +4,7 @@ import json
 import math
 import os
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 
 from singax.base.files import replacing
@@ -40,18 +41,21 @@ class Logs:
     Args:
         step: The step that the run resumes from, or None for a new run. Later lines are dropped,
             since the run is about to write them again.
+        validation_pending: Also drop the validation of ``step`` itself, and all that follows it.
 
     Attributes:
         tested: The test sets whose results are already logged at ``step``.
     """
 
-    def __init__(self, folder: Path, step: int | None) -> None:
+    def __init__(self, folder: Path, step: int | None, *, validation_pending: bool = False) -> None:
         first_step = 0 if step is None else step + 1
         path = folder / "metrics.jsonl"
         self.tested: list[str] = []
         if path.exists():
             lines = path.read_bytes().splitlines(keepends=True)
             kept = [line for line in lines if _step_of(line) < first_step]
+            if validation_pending:
+                kept = list(takewhile(lambda line: not _is_validation(line, step), kept))
             last = [json.loads(line) for line in kept if _step_of(line) == step]
             self.tested = [record["set"] for record in last if "set" in record]
             if kept != lines:
@@ -74,6 +78,10 @@ class Logs:
     def close(self) -> None:
         self._file.close()
         self._events.close()
+
+
+def _is_validation(line: bytes, step: int | None) -> bool:
+    return _step_of(line) == step and json.loads(line).get("phase") == "validation"
 
 
 def _step_of(line: bytes) -> float:

@@ -12,15 +12,16 @@ import re
 import secrets
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from singax.base.errors import InputError, RunError, SingaxError, import_extra
 from singax.base.locks import LOCK_FILE
-from singax.runs.checkpoints import NOTES_FILE, Checkpoint, Checkpoints
+from singax.runs.checkpoints import NOTES_FILE, Checkpoint, Checkpoints, failed_verification
 
 _CLIENTS = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 """For each URL scheme, the package that implements it and singax's extra that installs it."""
@@ -60,7 +61,7 @@ class ObjectStore:
         atexit.register(shutil.rmtree, self.local, ignore_errors=True)
         self._token: str | None = None
         self._uploaded: dict[Path, tuple[int, int]] = {}
-        self._uploaded_at = 0.0
+        self._uploaded_at, self._uploading = 0.0, threading.Lock()
 
     @functools.cached_property
     def _filesystem(self) -> Any:
@@ -123,21 +124,23 @@ class ObjectStore:
         self._uploaded_at = time.monotonic()
         self.check_writer()
         for pattern in (*_SMALL_FILES, "tensorboard/*"):
+            self.upload_changed(pattern)
+
+    def upload_changed(self, pattern: str) -> None:
+        """Copy the local files that match a glob to the store, unless it has them as they are."""
+        with self._uploading, self.client() as fs:
             for path in self.local.glob(pattern):
                 if self._uploaded.get(path) != (stamp := _mtime_and_size(path)):
-                    self.upload(path)
+                    name = path.relative_to(self.local).as_posix()
+                    fs.put_file(str(path), f"{self.location}/{name}")
                     self._uploaded[path] = stamp
-
-    def upload(self, path: Path) -> None:
-        """Copy one file of the local folder to the same place in the store."""
-        with self.client() as fs:
-            fs.put_file(str(path), f"{self.location}/{path.relative_to(self.local).as_posix()}")
 
 
 class RemoteCheckpoints(Checkpoints):
     """A run's checkpoints in an object store, on the local disk only while written or read.
 
-    A checkpoint's `NOTES_FILE` is uploaded last and deleted first, so it marks a complete one.
+    A checkpoint's `NOTES_FILE` is uploaded last and deleted first, so it marks a complete one. Before
+    that, the local copy has been read back, and the store has shown every other file at its size.
     """
 
     def __init__(self, store: ObjectStore) -> None:
@@ -152,11 +155,11 @@ class RemoteCheckpoints(Checkpoints):
             (step for step, complete in self._listing().items() if complete), reverse=True
         )
 
-    def load(self, step: int) -> Checkpoint:
+    def _read(self, step: int) -> Checkpoint:
         try:
             with self._store.client() as fs:
                 fs.get(self._pattern(step), str(self.path / str(step)), recursive=True)
-            return super().load(step)
+            return super()._read(step)
         finally:
             shutil.rmtree(self.path / str(step), ignore_errors=True)
 
@@ -177,19 +180,45 @@ class RemoteCheckpoints(Checkpoints):
 
     def _listing(self) -> dict[int, bool]:
         """For each step that has a folder, whether its checkpoint is complete."""
-        names = [name for name in self._store.listdir("checkpoints") if name.isdecimal()]
+        names = self._store.listdir("checkpoints")
+        steps = [int(name) for name in names if name.isdecimal()]
         with self._store.client() as fs:
-            return {int(name): fs.exists(f"{self._url}/{name}/{NOTES_FILE}") for name in names}
+            complete = {step: fs.exists(f"{self._url}/{step}/{NOTES_FILE}") for step in steps}
+        # Between the requests, training may have saved a new one and pruned all that were listed.
+        if steps and not any(complete.values()) and self._store.listdir("checkpoints") != names:
+            return self._listing()
+        return complete
 
-    def _commit(self, step: int) -> None:
-        folder = self.path / str(step)
-        try:
-            self._store.check_writer()
-            for path in sorted(folder.rglob("*"), key=lambda path: path == folder / NOTES_FILE):
-                if path.is_file():
-                    self._store.upload(path)
-        finally:
-            shutil.rmtree(folder)
+    def _commit(self, staged: Path, step: int) -> None:
+        self._store.check_writer()
+        self._store.upload_changed("run.json")  # it has the kernels that a resume must repeat
+        if step in self.steps():
+            self._delete(step)
+        for path in staged.rglob("*"):
+            if path.is_file() and path != staged / NOTES_FILE:
+                name = f"{step}/{path.relative_to(staged).as_posix()}"
+                with self._store.client() as fs:
+                    fs.put_file(str(path), f"{self._url}/{name}")
+                if self._stored_size(name) != path.stat().st_size:
+                    raise failed_verification(f"{self._url}/{name} did not arrive whole")
+        self._upload_notes(step, (staged / NOTES_FILE).read_bytes())
+
+    def _stored_size(self, name: str) -> int | None:
+        with self._store.client() as fs:
+            fs.invalidate_cache()
+            with suppress(FileNotFoundError):
+                return int(fs.size(f"{self._url}/{name}"))
+        return None
+
+    def _upload_notes(self, step: int, notes: bytes) -> None:
+        self._store.check_writer()
+        url = f"{self._url}/{step}/{NOTES_FILE}"
+        with self._store.client() as fs:
+            with fs.open(url, "wb") as file:
+                file.write(notes)
+            if self._read_notes(step) != notes:
+                fs.rm_file(url)
+                raise failed_verification(f"{url} did not arrive whole")
 
     def _read_notes(self, step: int) -> bytes:
         with self._store.client() as fs:

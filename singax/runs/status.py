@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 from singax.base.errors import InputError
 from singax.base.locks import is_locked
 from singax.base.stored import read_stored, write_stored
+from singax.runs.history import distinct_results
 
 FORMAT = 1
 FILE = "status.json"
@@ -44,6 +45,7 @@ class Status:
             latest training record.
         monitor: The validation metric that decides which checkpoint is the best.
         error: Why the run has diverged, failed or is damaged, in one line.
+        losses: The names of the net's loss layers.
     """
 
     state: State
@@ -53,6 +55,7 @@ class Status:
     result: Result | None = None
     monitor: str | None = None
     error: str | None = None
+    losses: tuple[str, ...] = ()
 
     @property
     def progress(self) -> str:
@@ -64,7 +67,8 @@ class Status:
         """The headline result as a line of text, with the monitored metric first."""
         if not (result := self.result):
             return ""
-        names = sorted(result.metrics, key=lambda name: name != self.monitor)
+        shown = distinct_results(result.metrics, self.losses)
+        names = sorted(shown, key=lambda name: name != self.monitor)
         values = ", ".join(f"{name} {result.shown(name)}" for name in names)
         kind = "best validation" if result.set == "validation" else f"last {result.set}"
         return f"{kind}: {values} (step {result.step:,})"

@@ -1,20 +1,21 @@
 """Choosing a run's checkpoint, and reading and writing safetensors and npz files."""
 
 import logging
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-import jax.numpy as jnp
+import ml_dtypes
 import numpy as np
 import safetensors
 import safetensors.numpy
 
 from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
-from singax.base.files import display_path, reading, replacing, writing
+from singax.base.files import display_path, reading, replacing, shell_word, writing
 from singax.base.position import Position
 from singax.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from singax.runs.folder import RunFolder
@@ -24,6 +25,18 @@ log = logging.getLogger("singax")
 EXPORT_FORMAT = 1
 MODEL_WEIGHTS = "weights.safetensors"
 """The name of the weights file in a converted model's folder."""
+
+_SAFETENSORS_TYPES: dict[str, Any] = {
+    **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
+    **{"BOOL": "?", "F16": "<f2", "F32": "<f4", "F64": "<f8", "C64": "<c8"},
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+}
+_NUMPY_LOADS = {name for name in _SAFETENSORS_TYPES if not name.startswith("F8")}
+_SCALE = re.compile(r"(scale|absmax|SCB)[^.]*$")
 
 CheckpointChoice: TypeAlias = Literal["best", "last"] | int | None
 """A choice of checkpoint: by name, by step, or None for the best, else the last."""
@@ -42,7 +55,8 @@ def choose_checkpoint(folder: RunFolder, choice: CheckpointChoice = None) -> tup
             raise InputError(f"{folder} has no checkpoint {choice}", hint=f"choose from {steps}")
         return saved.load(choice), "chosen"
     if (last := saved.newest()) is None:
-        raise InputError(f"{folder} has no checkpoint yet", hint=f"run: singax train {folder}")
+        hint = f"run: singax train {shell_word(folder)}"
+        raise InputError(f"{folder} has no checkpoint yet", hint=hint)
     best = last.progress.best_step
     if choice == "best" and best is None:
         raise InputError(f"{folder} has no best checkpoint, since it has not been validated")
@@ -51,6 +65,8 @@ def choose_checkpoint(folder: RunFolder, choice: CheckpointChoice = None) -> tup
     try:
         return last if best == last.progress.step else saved.load(best), "best"
     except DamagedCheckpoint as error:
+        if last.progress.step not in saved.steps():  # training has gone on, and pruned both
+            return choose_checkpoint(folder, choice)
         if choice == "best":
             raise
         log.warning("%s; using the last one instead of the best", error)
@@ -71,9 +87,11 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
     try:
         if start.startswith(b"PK") and path.suffix.lower() == ".npz":
             with np.load(path, allow_pickle=False) as archive:
-                return dict(archive)
-        jnp.dtype("bfloat16")  # safetensors asks NumPy for this type by name, and JAX registers it
-        return safetensors.numpy.load_file(path)
+                arrays = dict(archive)
+        else:
+            arrays = _read_safetensors(path)
+    except InputError:
+        raise
     except (
         safetensors.SafetensorError,
         zipfile.BadZipFile,
@@ -88,6 +106,44 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
             detail=str(error),
             hint="pickled weights (.pt, .pth, .bin) are never read; save them as safetensors",
         ) from None
+    _check_plain_numbers(arrays, Position(display_path(path)))
+    return arrays
+
+
+def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    """Read a safetensors file. The library's NumPy loader copies less, but knows no 8-bit floats."""
+    with reading(path):
+        with safetensors.safe_open(path, "numpy") as file:
+            names = file.keys()
+            if all(file.get_slice(name).get_dtype() in _NUMPY_LOADS for name in names):
+                return {name: file.get_tensor(name) for name in names}
+        tensors = dict(safetensors.deserialize(path.read_bytes()))
+    arrays = {}
+    for name, tensor in sorted(tensors.items()):
+        if tensor["dtype"] not in _SAFETENSORS_TYPES:
+            message = f'"{name}" has the type {tensor["dtype"]}, which is not read'
+            raise InputError(message, Position(display_path(path)), hint="save it as float32")
+        values = np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]])
+        arrays[name] = values.reshape(tensor["shape"])
+    return arrays
+
+
+def _check_plain_numbers(arrays: Mapping[str, np.ndarray], file: Position) -> None:
+    """Refuse arrays whose type was lost in saving, and quantized ones that need their scales."""
+    scales = {name.rpartition(".")[0]: name for name in arrays if _SCALE.search(name)}
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):
+            continue
+        if array.dtype.type is np.void:
+            hint = "NumPy's files cannot record bfloat16 or float8; save it as float32"
+            raise InputError(f'"{name}" holds records or bytes of no known type', file, hint=hint)
+        scale = scales.get(name) or scales.get(name.rpartition(".")[0])
+        if scale and array.itemsize == 1 and array.ndim > 1 and array.dtype != bool:
+            raise InputError(
+                f'"{name}" is quantized to {array.dtype}, with its scale in "{scale}"',
+                file,
+                hint="dequantize the weights, and save them as floats without scales",
+            )
 
 
 def safetensors_bytes(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, str]) -> bytes:

@@ -3,7 +3,6 @@
 It mirrors the sharding constraints of `compiler.sharding`, and counts collectives as ring algorithms.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 
 from singax.compiler import Net
+from singax.compiler.activations import saved_outputs
 from singax.compiler.passes import remove_dead_layers
 from singax.compiler.sharding import spell_out_placement
 from singax.graph import Node
@@ -193,7 +193,9 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
     indices = stage_indices(net, stages)
     placed = spell_out_placement(graph, signatures)
     stage_of = {node.name: indices.get(node.stage or 0, 0) for node in placed}
-    kept, value_bytes = _kept_outputs(net), 4 if net.precision == "f32" else 2
+    # A plan may split an output layer by class, or part it from its loss, and so undo their fusion.
+    heads = {node.covers[0] for node in net.optimized_graph("train") if node.measures}
+    kept, value_bytes = saved_outputs(net) | heads, 4 if net.precision == "f32" else 2
     with_gradient, counted, workloads = set[str](), set[str](), []
     for node in graph:
         signature, stage = signatures[node.name], stage_of[node.name]
@@ -238,18 +240,6 @@ def feature_width(node: Node, signature: Signature) -> int:
     if isinstance(node.layer, Conv | ConvTranspose) and node.layer.groups > 1:
         sizes.append(node.layer.groups)
     return math.gcd(*sizes)
-
-
-def _kept_outputs(net: Net) -> set[str]:
-    """The layers whose outputs stay in memory for the backward pass.
-
-    A fused layer has no output of its own, and gradient checkpointing recomputes those in a group.
-    """
-    nodes = net.optimized_graph("train").nodes
-    pairs = itertools.zip_longest(nodes, nodes[1:])
-    kept = {a.covers[-1] for a, b in pairs if not (a.remat and b and b.remat == a.remat)}
-    # A plan may split an output layer by class, or part it from its loss, and so undo their fusion.
-    return kept | {node.covers[0] for node in nodes if node.measures}
 
 
 def _inner_steps(signature: Signature) -> int:

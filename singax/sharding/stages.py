@@ -15,6 +15,7 @@ from singax.compiler.lower import Value
 from singax.compiler.sharding import spell_out_placement
 from singax.graph import Graph, Node
 from singax.graph.node import producer
+from singax.kernels.weak import weak
 from singax.layers.layer import Arrays, Context, Phase
 from singax.sharding.placement import Placement
 
@@ -129,7 +130,7 @@ class Segment:
 
     @functools.cached_property
     def compiled(self) -> Any:
-        return jax.jit(self.run)
+        return jax.jit(weak(self.run))
 
     def weights(self, params: Arrays, state: Arrays) -> tuple[Arrays, Arrays]:
         """A segment's parameters and state on its devices; only those tied across stages move."""
@@ -180,12 +181,17 @@ def split_into_segments(
 
 
 def apply_staged(
-    segments: Iterable[Segment], params: Arrays, state: Arrays, batch: Arrays, weights: Array
+    segments: Iterable[Segment],
+    params: Arrays,
+    state: Arrays,
+    batch: Arrays,
+    rows: Array,
+    weights: Array,
 ) -> Mapping[str, Value]:
     """Run a batch forward through a pipeline without blocking, so that the next batch can overlap it."""
     values = {name: Value(array) for name, array in batch.items()}
     for segment in segments:
-        inputs, counted = segment.receive(({k: values[k] for k in segment.inputs}, weights))
+        inputs, *by_row = segment.receive(({k: values[k] for k in segment.inputs}, rows, weights))
         own = segment.weights(params, state)
-        values |= segment.compiled(*own, inputs, jax.random.key(0), weights=counted)[0]
+        values |= segment.compiled(*own, inputs, jax.random.key(0), *by_row)[0]
     return values

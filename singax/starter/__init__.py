@@ -1,6 +1,7 @@
 """`singax init`: write a first job file, either the offline example or one for the user's data."""
 
 import os
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from singax.base.files import writing
 
 
 def write_starter(
-    folder: Path, data: Path | None = None, label: str | None = None
+    folder: Path, data: Path | None = None, labels: Sequence[str] = (), encoding: str | None = None
 ) -> tuple[Path, list[str]]:
     """Write ``folder/job.yaml``, which must not exist yet.
 
     Args:
         data: A file or folder to infer the job from. Without it, the digits example is written.
-        label: The column or array of ``data`` that holds the labels.
+        labels: The columns, or the one array, of ``data`` to predict.
+        encoding: The encoding of ``data``, if that is a text file.
 
     Returns:
         The job file's path, and a sentence for each guess that the user should check.
@@ -26,9 +28,11 @@ def write_starter(
     if data is not None:
         from singax.starter.job_file import job_text
 
-        text, guesses = job_text(data, label, folder)
-    elif label is not None:
+        text, guesses = job_text(data, labels, folder, encoding)
+    elif labels:
         raise InputError("--label names a column of --data, which is not given")
+    elif encoding is not None:
+        raise InputError("--encoding is that of --data, which is not given")
     else:
         text, guesses = resources.files(__name__).joinpath("digits.yaml").read_text("utf-8"), []
     with writing(path):

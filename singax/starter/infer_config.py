@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -10,22 +11,34 @@ import numpy as np
 
 from singax.base.errors import InputError, Problems
 from singax.base.files import reading
-from singax.data.columns import sample_rows
+from singax.base.text_files import codec_name
+from singax.data.encodings.labels import is_yes_or_no
+from singax.data.encodings.masks import VOID, Masks
 from singax.data.load import Data, open_data
+from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.numpy_files import npz_keys
+from singax.data.readers.parquet import unusable_columns
 from singax.data.rows import file_position
 from singax.data.section import DataSection
-from singax.data.sources.base import SOURCES, read_rows
-from singax.data.sources.image_files import is_image_list
+from singax.data.sources.base import SOURCES, TextFileSource
+from singax.data.sources.image_list import is_image_list
 from singax.data.sources.tables import Csv, Parquet, find_near_duplicates, looks_like_ids
 from singax.data.table import Table, find_column
 from singax.inference.inputs import LABEL_HEADINGS
+from singax.starter.images import folder_sources, image_source
 
-Task = Literal["classification", "regression", "language_model", "reconstruction"]
+Task = Literal[
+    "classification",
+    "multi_label",
+    "segmentation",
+    "regression",
+    "language_model",
+    "reconstruction",
+]
 
 _HELD_OUT = 0.15
 _MAX_GUESSED_CLASSES = 20
-_MAX_SIDE = 64
+_MAX_MASK_CLASSES = 32
 _ID_HEADING = re.compile(
     r"(?i:(.*[ _.-])?(id|n[or]\.?|#)|index|row|number|unnamed: 0|column 1)|.*[a-z](Id|ID)"
 )
@@ -46,15 +59,20 @@ class InferredConfig:
     """The number of training rows."""
     guesses: tuple[str, ...]
     """A sentence for each thing that the user should check."""
+    ignore: int | None = None
+    """The label that the loss and the metrics should leave out."""
 
 
-def infer_config(path: Path, label: str | None = None) -> InferredConfig:
+def infer_config(
+    path: Path, label: str | Sequence[str] | None = None, encoding: str | None = None
+) -> InferredConfig:
     """Inspect a table, an ``.npz`` archive, a text or images, and infer a job's settings.
 
     The inferred section is opened once, so any mistake in the data is reported here.
 
     Args:
-        label: The column or array that holds the labels. By default it is guessed.
+        label: The columns, or the one array, to predict. By default one is guessed.
+        encoding: The encoding of a text file, which the section then states.
     """
     path = path.absolute()
     with reading(path):
@@ -62,7 +80,14 @@ def infer_config(path: Path, label: str | None = None) -> InferredConfig:
     guesses: list[str] = []
     problems = Problems()
     with problems.gather(file_position(path)):
-        section = _data_section(path, label, guesses)
+        if encoding is not None:
+            codec_name(encoding)
+        labels = [label] if isinstance(label, str) else list(label or ())
+        section = _data_section(path, labels, encoding, guesses)
+        if encoding is not None:
+            if not issubclass(SOURCES[section["train"]["type"]], TextFileSource):
+                raise InputError("--encoding is for a text file, and this is none")
+            section["train"]["encoding"] = encoding
         for name in ("validation", "test"):
             if name not in section:
                 section[name] = _HELD_OUT
@@ -72,28 +97,43 @@ def infer_config(path: Path, label: str | None = None) -> InferredConfig:
     task, outputs, why = _infer_task(data, section["train"])
     shape = data.schema.fields["x"].shape
     ordered = {name: section[name] for name in DataSection.model_fields if name in section}
-    return InferredConfig(ordered, task, shape, outputs, len(data.train), (why, *guesses))
+    ignore = None
+    if task == "segmentation" and outputs <= VOID and VOID in _mask_classes(data):
+        ignore = VOID
+        guesses.append(f"Pixels with the label {VOID} are ignored.")
+    elif task == "multi_label" and -1 in _label_values(data):
+        ignore = -1
+        guesses.append("A label of -1 is taken as unknown, and ignored.")
+    return InferredConfig(ordered, task, shape, outputs, len(data.train), (why, *guesses), ignore)
 
 
-def _data_section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+def _data_section(
+    path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+) -> dict[str, Any]:
     """Choose the sources from the kind of file or folder, appending any guess to ``guesses``."""
     suffix = path.suffix.lower()
     if suffix == ".npz":
+        if len(set(labels)) > 1:
+            hint = "stack them in one array of [rows, labels]"
+            raise InputError("only one array of an .npz file can be the label", hint=hint)
         guesses.append("The inputs are brought to mean 0 and deviation 1.")
+        label = labels[0] if labels else None
         return _npz_section(path, label, guesses) | {"transforms": ["normalise"]}
-    if suffix == ".parquet" or suffix in (".csv", ".tsv") or (label and path.is_file()):
-        return {"train": _table_source(path, label, guesses)}
-    if label:
+    if suffix == ".parquet" or suffix in (".csv", ".tsv") or (labels and path.is_file()):
+        return {"train": _table_source(path, labels, encoding, guesses)}
+    if labels:
         raise InputError("a folder has no column to be the label: its subfolders are the classes")
     if path.is_dir():
         return _folder_section(path, guesses)
     if suffix == ".tar":
-        return {"train": _image_source({"type": "tar", "path": path}, guesses)}
+        return {"train": image_source({"type": "tar", "path": path}, guesses)}
     if suffix not in (".txt", ".md", ".lst"):
+        refuse_other_formats(path)
         hint = "give a .csv, .tsv, .parquet, .npz, .tar or .txt file, or a folder of images"
         raise InputError("cannot tell from its name what kind of data this is", hint=hint)
-    if is_image_list(path):
-        return {"train": _image_source({"type": "image_list", "path": path}, guesses)}
+    if is_image_list(path, encoding):
+        stated = {"encoding": encoding} if encoding else {}
+        return {"train": image_source({"type": "image_list", "path": path, **stated}, guesses)}
     guesses.append("The file is read as running text; for a table, name its label column.")
     return {"train": {"type": "text", "path": path, "unit": "character", "length": 64}}
 
@@ -105,6 +145,9 @@ def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
         size = math.prod(schema.fields["x"].shape)
         return "reconstruction", size, "There are no labels, so the net learns to rebuild x."
     y, summary = schema.fields["y"], schema.summaries.get("y")
+    if classes := _mask_classes(data):
+        count = len(y.classes) if y.classes else 1 + max(classes - {VOID})
+        return "segmentation", count, f"The masks give each pixel one of {count} classes."
     if y.classes and schema.vocabulary:
         return "language_model", len(y.classes), "The net predicts each next character."
     if y.classes:
@@ -113,12 +156,35 @@ def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
             shown += ", ..."
         return "classification", len(y.classes), f"There are {len(y.classes)} classes: {shown}."
     size = math.prod(y.shape)
+    several = y.role == "labels" or (y.dtype == np.int32 and summary and summary.one_hot)
+    # Without a 0, -1 stands for no and cannot be ignored.
+    if several and ((found := _label_values(data)) <= {0, 1} or found == {-1, 0, 1}):
+        return "multi_label", size, f"Each row has {size} labels of 0 or 1, taken as independent."
     if size == 1 and summary and summary.largest and "standardise" not in source:
         most = len(data.train) // 5 if y.dtype == np.int32 else _MAX_GUESSED_CLASSES
         if summary.largest < max(most, _MAX_GUESSED_CLASSES):
             why = f"The labels are whole numbers up to {summary.largest}, taken as classes."
             return "classification", summary.largest + 1, why
     return "regression", size, "The labels are taken as quantities, not as classes."
+
+
+def _mask_classes(data: Data) -> set[int]:
+    """The class numbers in y, if it is mask files or an array of a class for each pixel."""
+    masks, x, y = data.schema.encodings["y"], data.schema.raw["x"], data.schema.raw["y"]
+    if isinstance(masks, Masks):
+        return set(range(len(masks.levels)) if masks.renumbered else masks.levels)
+    if len(x.shape) != 3 or y.shape not in (x.shape[:2], (*x.shape[:2], 1)):
+        return set()
+    found: set[float] = set()
+    for _, values in data.train.chunks("y"):
+        found.update(np.unique(values).tolist())
+        if not found <= {*range(_MAX_MASK_CLASSES), VOID}:  # such as depths, or a target image
+            return set()
+    return set(map(int, found)) if len(found - {VOID}) > 1 else set()
+
+
+def _label_values(data: Data) -> set[float]:
+    return {value for _, y in data.train.chunks("y") for value in np.unique(y).tolist()}
 
 
 def _npz_section(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
@@ -146,46 +212,35 @@ def _folder_section(path: Path, guesses: list[str]) -> dict[str, Any]:
     if (path / "data.mdb").exists():
         return {"train": {"type": "lmdb", "path": path}}
     if any(path.glob("*.tar")):
-        return {"train": _image_source({"type": "tar", "path": path}, guesses)}
+        return {"train": image_source({"type": "tar", "path": path}, guesses)}
     if (path / "test_batch.bin").exists():
         return {
             name: {"type": "cifar10", "path": path, "split": name} for name in ("train", "test")
         }
-    if not (path / "train").is_dir():
-        return {"train": _image_source({"type": "images", "path": path}, guesses)}
-    section = {"train": _image_source({"type": "images", "path": path / "train"}, guesses)}
-    names = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
-    for folder, name in names.items():
-        if any((path / folder).glob("*/*")):
-            section[name] = {"type": "images", "path": path / folder}
-            guesses.append(f"The folder {folder} is the {name} set.")
-    return section
+    return folder_sources(path, guesses)
 
 
-def _image_source(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
-    """Add a ``size`` to an image source if its images are large or differ in size."""
-    rows = read_rows(SOURCES.parse(source))
-    sample = sample_rows(len(rows))
-    with rows.locating_errors("x", sample):
-        sizes = sorted({shape[:2] for shape in rows.columns["x"][sample].shapes()})
-    if len(sizes) == 1 and max(sizes[0]) <= _MAX_SIDE:
-        return source
-    side = min(int(np.median(np.min(sizes, axis=1))), _MAX_SIDE)
-    guesses.append(f"The middle of each image is resized to {side}x{side}; more is slower.")
-    return source | {"size": side}
-
-
-def _table_source(path: Path, label: str | None, guesses: list[str]) -> dict[str, Any]:
+def _table_source(
+    path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+) -> dict[str, Any]:
     """Infer a table source's keys: its label, ID and categorical columns, and missing values."""
-    reader = Parquet if path.suffix.lower() == ".parquet" else Csv
-    table, _ = reader(path=path).table()
-    if label is None:
+    parquet = path.suffix.lower() == ".parquet"
+    reader = Parquet(path=path) if parquet else Csv(path=path, encoding=encoding)
+    table, _ = reader.table()
+    unusable = unusable_columns(path) if parquet else {}
+    usable = [name for name in table.cells if name not in unusable]
+    if not labels:
         usual = table.find_all(LABEL_HEADINGS)
-        label = usual[0] if usual else list(table.cells)[-1]
-        guesses.append(f'The column "{label}" is the label; --label names another.')
-    label = table.find(label)
+        labels = usual[:1] or (usable or list(table.cells))[-1:]
+        guesses.append(f'The column "{labels[0]}" is the label; --label names another.')
+    labels = list(dict.fromkeys(map(table.find, labels)))
+    label = labels[0] if len(labels) == 1 else labels
     source: dict[str, Any] = {"type": reader.type_name, "path": path, "label": label}
-    inputs = _pick_inputs(table, [name for name in table.cells if name != label], source, guesses)
+    for name, kind in unusable.items():
+        if name not in labels:
+            source.setdefault("drop", []).append(name)
+            guesses.append(f'The column "{name}" holds {kind}, and is dropped.')
+    inputs = _pick_inputs(table, [name for name in usable if name not in labels], source, guesses)
     if categories := [name for name in inputs if not table.holds_numbers(name)]:
         source["unseen"] = "zeros"
         guesses.append(f"Categories are in {_quoted(categories)}; a new one counts as none.")
@@ -193,7 +248,7 @@ def _table_source(path: Path, label: str | None, guesses: list[str]) -> dict[str
         if pair := find_near_duplicates(table.text(name)):
             source.setdefault("categorical", []).append(name)
             guesses.append(f'In "{name}", {_quoted(list(pair))} are kept apart; should they be?')
-    if unlabelled := np.count_nonzero(table.missing_cells(label)):
+    if unlabelled := np.any([table.missing_cells(name) for name in labels], axis=0).sum():
         source["unlabelled"] = "drop"
         guesses.append(f"Rows without a label are dropped: {unlabelled:,} of {len(table):,}.")
     if incomplete := [name for name in inputs if table.missing_cells(name).any()]:
@@ -201,14 +256,23 @@ def _table_source(path: Path, label: str | None, guesses: list[str]) -> dict[str
         guesses.append(
             f"Empty cells in {_quoted(incomplete)} are filled in from the training rows."
         )
-    if table.holds_numbers(label):
+    _set_label_kind(table, labels, source)
+    return source
+
+
+def _set_label_kind(table: Table, labels: list[str], source: dict[str, Any]) -> None:
+    """Have ``source`` read a numeric label as classes, or standardise labels that are quantities."""
+    label, *others = labels
+    if others:
+        if not all(is_yes_or_no(table, name) for name in labels):
+            source["standardise"] = ["x", "y"]
+    elif table.holds_numbers(label):
         distinct = np.unique(table.parse(label)[0][~table.missing_cells(label)])
         few = len(distinct) <= min(_MAX_GUESSED_CLASSES, max(len(table) // 5, 2))
         if few and (distinct == np.rint(distinct)).all():
             source.setdefault("categorical", []).append(label)
         else:
             source["standardise"] = ["x", "y"]
-    return source
 
 
 def _pick_inputs(

@@ -3,6 +3,7 @@
 import math
 import os
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,15 @@ _RELU = {"type": "relu"}
 _ENOUGH_STEPS = 3000
 
 
-def job_text(data: Path, label: str | None, folder: Path) -> tuple[str, list[str]]:
+def job_text(
+    data: Path, labels: Sequence[str], folder: Path, encoding: str | None = None
+) -> tuple[str, list[str]]:
     """Make the text of a job file for ``data``, to be saved in ``folder``.
 
     Returns:
         The text, and the guesses that are listed in the comment at its top.
     """
-    config = infer_config(data, label)
+    config = infer_config(data, labels, encoding)
     guesses = [_printable(guess) for guess in config.guesses]
     lines = [
         "# singax init made these guesses; check them, then run: singax train job.yaml",
@@ -31,7 +34,7 @@ def job_text(data: Path, label: str | None, folder: Path) -> tuple[str, list[str
             for g in guesses
         ),
     ]
-    lines += [f"name: {_yaml_line(data.resolve().stem or 'job')}", "", "data:"]
+    lines += [f"name: {_yaml_line(_printable(data.resolve().stem) or 'job')}", "", "data:"]
     lines += [
         f"  {key}: {_yaml_line(_relative_paths(value, folder))}"
         for key, value in config.data.items()
@@ -66,6 +69,8 @@ def _hidden_layers(config: InferredConfig) -> list[Entry]:
             _dense("fc2", 128),
             _RELU,
         ]
+    if config.task == "segmentation":
+        return _dilated_convolutions(min(shape[:2]))
     if len(shape) == 3 and min(shape[:2]) >= 4 and shape[2] <= 4:
         return _convolutions(min(shape[:2]))
     units = 64 if config.rows < 5000 else 256
@@ -89,17 +94,36 @@ def _convolutions(side: int) -> list[Entry]:
     ]
 
 
+def _dilated_convolutions(side: int) -> list[Entry]:
+    """Make a CNN that keeps the image's size, and whose view doubles with each layer."""
+    layers: list[Entry] = []
+    for stage in range(max(int(math.log2(side / 4)), 2)):
+        conv = {"filters": 32, "kernel": 3, "dilation": 1 << stage, "padding": 1 << stage}
+        layers += [
+            {"name": f"conv{stage + 1}", "type": "conv", **conv},
+            {"type": "batch_norm"},
+            _RELU,
+        ]
+    return layers
+
+
 def _output_layers(config: InferredConfig) -> list[Entry]:
     """Make the output layer, the loss and the metrics for the task."""
     output, target, metrics = {
         "classification": ("logits", "y", ["softmax_loss", "accuracy"]),
+        "multi_label": ("logits", "y", ["sigmoid_loss", "accuracy", "f1"]),
+        "segmentation": ("logits", "y", ["softmax_loss", "accuracy", "f1"]),
         "language_model": ("logits", "y", ["softmax_loss", "accuracy", "perplexity"]),
         "regression": ("value", "y", ["mse_loss", "mae", "r2"]),
         "reconstruction": ("rebuilt", "flat", ["mse_loss"]),
     }[config.task]
     names = ["loss", *metrics[1:]]
-    return [_dense(output, config.outputs)] + [
-        {"name": name, "type": kind, "from": [output, target]}
+    last = _dense(output, config.outputs)
+    if config.task == "segmentation":
+        last = {"name": output, "type": "conv", "filters": config.outputs, "kernel": 1}
+    ignore = {} if config.ignore is None else {"ignore": config.ignore}
+    return [last] + [
+        {"name": name, "type": kind, "from": [output, target], **ignore}
         for name, kind in zip(names, metrics, strict=True)
     ]
 

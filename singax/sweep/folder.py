@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from singax.base.errors import InputError
-from singax.base.files import display_path, writing
+from singax.base.files import display_path, shell_word, writing
 from singax.base.locks import lock_folder
 from singax.base.stored import read_stored, write_stored
 from singax.job import Job, read_job
@@ -77,7 +77,7 @@ class Sweep:
     def locked(self) -> Iterator[None]:
         """Hold the folder's lock, so that no other process starts the same trials."""
         message = f"another process is running the sweep in {self}"
-        busy = InputError(message, hint=f"singax runs {self} shows how far it is")
+        busy = InputError(message, hint=f"singax runs {shell_word(self)} shows how far it is")
         with writing(self.path):
             lock = lock_folder(self.path, busy=busy)
         with lock:

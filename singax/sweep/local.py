@@ -2,12 +2,14 @@
 
 import json
 import logging
+import re
 import signal
 import tempfile
 from contextlib import suppress
+from typing import Any
 
 from singax.base.errors import Interrupted
-from singax.base.files import display_path, writing
+from singax.base.files import display_path, shell_word, writing
 from singax.base.locks import is_locked
 from singax.processes.children import Child, Supervisor, singax_argv
 from singax.processes.resources import gpu_environment, pin_to_cores
@@ -38,7 +40,9 @@ def train_locally(sweep: Sweep, parallel: int) -> dict[str, str]:
         failures = _train_in_slots(sweep, pending, min(parallel, len(pending)), signals)
     if signals.received and (left := len(sweep.pending())):
         message = f"stopped by {signals.received.name} with {left} trial(s) left"
-        raise Interrupted(f"{message}; to go on, run the same command with --out {sweep}")
+        raise Interrupted(
+            f"{message}; to go on, run the same command with --out {shell_word(sweep)}"
+        )
     return failures
 
 
@@ -50,6 +54,7 @@ def _train_in_slots(
     waiting = list(trials)
     running: dict[Child, _TrialProcess] = {}
     failures: dict[str, str] = {}
+    warned: set[str] = set()
     try:
         while running or (waiting and not signals.received):
             for slot in set(range(slots)) - {process.slot for process in running.values()}:
@@ -60,6 +65,7 @@ def _train_in_slots(
                     running[process.child] = process
             if child := supervisor.wait():
                 process = running.pop(child)
+                process.repeat_warnings(warned)
                 if (error := process.finish(interrupted=supervisor.stopping)) is not None:
                     failures[process.trial.name] = error
     finally:
@@ -101,14 +107,29 @@ class _TrialProcess:
             return error.partition("\n")[0]
         return None
 
+    def repeat_warnings(self, warned: set[str]) -> None:
+        """Log those of the exited process's warnings that are not in ``warned``, and add them."""
+        for message in self._result().get("warnings", ()):
+            # Each trial has a job file of its own, so one warning can come with many positions.
+            cause = re.sub(r"^.*\.yaml:\d+: ", "", message.partition("\n")[0])
+            if cause not in warned:
+                warned.add(cause)
+                log.warning("%s", message)
+
     def close(self) -> None:
         self._stdout.close()
 
-    def _error(self) -> str:
-        """The error in the process's JSON output, or else a description of its exit status."""
+    def _result(self) -> dict[str, Any]:
+        """The process's JSON output, which is empty if it was killed."""
         self._stdout.seek(0)
         with suppress(ValueError, LookupError, TypeError):
-            return str(json.loads(self._stdout.read().splitlines()[-1])["error"])
+            return dict(json.loads(self._stdout.read().splitlines()[-1]))
+        return {}
+
+    def _error(self) -> str:
+        """The error in the process's JSON output, or else a description of its exit status."""
+        if error := self._result().get("error"):
+            return str(error)
         code = self.child.returncode
         ending = f"signal {-code} killed it" if code < 0 else f"its exit status is {code}"
         return f"{ending}; see {display_path(self._log)}"

@@ -8,8 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from singax.base.files import display_path, writing
+from singax.base.files import create_parent, display_path
 from singax.data import write_csv
+from singax.job.job import loss_names
+from singax.runs.history import distinct_results
 from singax.sweep.folder import Sweep
 from singax.sweep.space import Values
 
@@ -36,19 +38,32 @@ class TrialResult:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A sweep's trials ordered by the validation ``metric``, best first and unfinished ones last."""
+    """A sweep's trials ordered by the validation ``metric``, best first and unfinished ones last.
+
+    Attributes:
+        losses: The names of the trials' loss layers.
+    """
 
     metric: str
     higher_is_better: bool
     trials: list[TrialResult]
+    losses: list[str]
 
     @property
     def best(self) -> TrialResult | None:
         return self.trials[0] if self.trials[0].rank else None
 
-    def table(self, digits: int) -> tuple[list[str], list[list[str]]]:
-        """The ranking as column headings and rows of text, with that many significant ``digits``."""
-        metrics = dict.fromkeys([self.metric, *(k for t in self.trials for k in t.validation)])
+    def table(self, digits: int, *, distinct: bool = True) -> tuple[list[str], list[list[str]]]:
+        """The ranking as column headings and rows of text, with that many significant ``digits``.
+
+        Args:
+            distinct: Whether to leave out a sole loss that repeats ``loss``.
+        """
+        results = [
+            distinct_results(t.validation, self.losses) if distinct else t.validation
+            for t in self.trials
+        ]
+        metrics = dict.fromkeys([self.metric, *(name for found in results for name in found)])
         headings = ["rank", "run", "state", *self.trials[0].values, "best step"]
         cell = functools.partial(_cell, digits=digits)
         rows = [
@@ -59,9 +74,8 @@ class Ranking:
         return headings + [f"validation {name}" for name in metrics], rows
 
     def write_csv(self, path: Path) -> None:
-        headings, rows = self.table(digits=9)
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
+        headings, rows = self.table(digits=9, distinct=False)
+        create_parent(path)
         write_csv(path, dict(zip(headings, np.array(rows, object).T, strict=True)))
 
 
@@ -99,7 +113,8 @@ def rank_trials(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
         replace(row, rank=rank) if sort_key(row) < math.inf else row
         for rank, row in enumerate(sorted(results, key=sort_key), 1)
     ]
-    return Ranking(metric, higher, ranked)
+    losses = {name for trial in sweep.trials for name in loss_names(trial.job)}
+    return Ranking(metric, higher, ranked, sorted(losses))
 
 
 def _cell(value: float | None, digits: int) -> str:

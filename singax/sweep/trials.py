@@ -14,11 +14,12 @@ import jax
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problem
 from singax.base.trust import is_trusted
 from singax.job import Job
+from singax.layers import Loss, Metric
 from singax.prepare import PreparedJob, prepare
+from singax.prepare.monitor import monitored
 from singax.prepare.warm_start import initial_weights
 from singax.sharding.mesh import AXES
 from singax.sweep.space import Values
-from singax.training.early_stopping import monitored
 
 log = logging.getLogger("singax")
 
@@ -34,6 +35,7 @@ class Trial:
         name: Its number, from ``001``, which is also the name of its run folder.
         digest: A hash of its data and of the weights that it starts from.
         monitor: The validation metric that ranks it, and whether higher is better.
+        measure: The losses or the metric that give that result.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Trial:
     job: Job
     digest: str
     monitor: tuple[str, bool]
+    measure: tuple[Metric, ...]
 
     def __str__(self) -> str:
         return _describe(self.name, self.values)
@@ -100,7 +103,7 @@ def _checked_job(job: Job) -> Job:
         raise InputError(
             "cluster.scheduler runs the code that its cluster sends back",
             job.at("cluster", "scheduler"),
-            hint="if the cluster is yours, put --trust before the command",
+            hint="if the cluster is yours, add --trust",
         )
     return job
 
@@ -118,16 +121,34 @@ def _trial(name: str, values: Values, job: Job, prepared: PreparedJob) -> Trial:
     checksums = {key: zlib.crc32(array.tobytes()) for key, array in weights.items()}
     content = json.dumps([prepared.data.fingerprints, checksums], sort_keys=True)
     digest = hashlib.sha256(content.encode()).hexdigest()[:32]
-    return Trial(name, values, job, digest, monitored(prepared))
+    monitor, layers = monitored(prepared.job, prepared.net), prepared.net.metrics("validation")
+    plain = monitor[0].partition("_in_units")[0]
+    losses = tuple(layer for layer in layers.values() if isinstance(layer, Loss))
+    measure = (layers[plain],) if plain in layers else losses
+    return Trial(name, values, job, digest, monitor, measure)
+
+
+def _criterion(trial: Trial) -> str:
+    name, higher_is_better = trial.monitor
+    return f'the {"highest" if higher_is_better else "lowest"} "{name}"'
 
 
 def _check_comparable(trials: list[Trial], validation_sets: int) -> None:
     first = trials[0]
     if other := next((trial for trial in trials if trial.monitor != first.monitor), None):
         raise InputError(
-            f'{first} is judged by "{first.monitor[0]}" and {other} by "{other.monitor[0]}", '
+            f"{first} is judged by {_criterion(first)} and {other} by {_criterion(other)}, "
             "so they cannot be ranked",
-            hint="give all the same train.monitor",
+            hint="give all the same train.monitor and train.monitor_mode",
+        )
+    settings = [
+        [each.model_dump() | {"type": each.type_name} for each in t.measure] for t in trials
+    ]
+    if any(each != settings[0] for each in settings):
+        log.warning(
+            'the trials differ in how "%s" is computed, so its values may not be comparable; '
+            "set train.monitor to a metric that they share",
+            first.monitor[0],
         )
     if validation_sets > 1:
         log.warning(

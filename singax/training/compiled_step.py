@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from singax.kernels.memory import MemoryKeepingJit
+from singax.kernels.weak import weak
 from singax.layers import Dense
 from singax.layers.layer import Arrays, Spec
 from singax.prepare import PreparedJob
@@ -35,6 +36,7 @@ from singax.training.step import (
     train_step,
 )
 
+_SECONDS_QUEUED = 1
 _STEPS_PER_DISPATCH = 16
 _SHORT_STEP_FLOPS = (1e7, 3e8)
 """The forward FLOPs of a step that is worth grouping; a smaller net trains in moments anyway."""
@@ -64,12 +66,15 @@ class CompiledStep:
         self._pipeline = Pipeline(prepared, self.abstract_state) if pipelined else None
         options: dict[str, Any] = {"donate_argnums": (0,), "out_shardings": self._shardings}
         library = native_library(prepared)
-        self._one = MemoryKeepingJit(self._one_step, library, **options)
-        self._several = jax.jit(self._several_steps, **options)
+        self._one = MemoryKeepingJit(weak(self._one_step), library, **options)
+        self._several = jax.jit(weak(self._several_steps), **options)
         self._update = jax.jit(functools.partial(apply_gradients, prepared), **options)
-        self._split = jax.jit(self._split_batch)
+        self._split = jax.jit(weak(self._split_batch))
         self._add = MemoryKeepingJit(
-            self._add_part, library, donate_argnums=(0, 1), out_shardings=(self._shardings, None)
+            weak(self._add_part),
+            library,
+            donate_argnums=(0, 1),
+            out_shardings=(self._shardings, None),
         )
 
     def initialize(self, given: Mapping[str, np.ndarray]) -> TrainState:
@@ -152,18 +157,39 @@ class CompiledStep:
 
 
 class SynchronousRunner:
-    """The loop's `StepRunner` for ordinary training, in which all devices make each step together."""
+    """The loop's `StepRunner` for ordinary training, in which all devices make each step together.
+
+    JAX queues dozens of calls without waiting, and a save must wait for all of them. So the runner
+    waits for the devices about once a second, which bounds the delay after a stop signal.
+    """
 
     def __init__(self, step: CompiledStep, state: TrainState, batches: Iterator[Arrays]) -> None:
         self._step, self._batches = step, batches
         self.state, self.waited = state, 0.0
+        self._queued, self._most_queued, self._idle_at = 0, 1, time.perf_counter()
+        # There `auto` groups steps of any length. Several processes must all group theirs alike.
+        placement, grouping = step.prepared.placement, step.prepared.job.train.steps_per_dispatch
+        self._shortens = (
+            grouping == "auto" and on_accelerator(placement) and in_one_process(placement)
+        )
 
     def advance(self, limit: int) -> int:
+        if self._shortens:
+            limit = min(limit, self._most_queued)
         asked = time.perf_counter()
         batches = [next(self._batches) for _ in range(min(self._step.steps_per_dispatch, limit))]
         self.waited += time.perf_counter() - asked
         self.state = self._step.advance(self.state, batches)
+        self._queued += len(batches)
+        if self._queued >= self._most_queued:
+            self._wait_for_devices()
         return len(batches)
+
+    def _wait_for_devices(self) -> None:
+        jax.block_until_ready(self.state)
+        now = time.perf_counter()
+        self._most_queued = max(int(_SECONDS_QUEUED * self._queued / (now - self._idle_at)), 1)
+        self._queued, self._idle_at = 0, now
 
     def assign(self, **fields: Any) -> None:
         self.state = self.state._replace(**self._step.prepared.placement.put(fields))

@@ -5,14 +5,18 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TextIO
 
+from singax.job import Job
+from singax.job.job import loss_names
+from singax.runs.history import distinct_results
 from singax.runs.logs import Record
 from singax.training.callbacks import Callback, Training
 
 _REDRAW_SECONDS = 0.2
 
 
-def show_metrics(metrics: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+def show_metrics(metrics: Mapping[str, float], job: Job) -> str:
+    shown = distinct_results(metrics, loss_names(job))
+    return "  ".join(f"{name} {value:.4g}" for name, value in shown.items())
 
 
 def _show_debug(metrics: Mapping[str, float]) -> str:
@@ -44,13 +48,12 @@ class Lines(Callback):
         line = f"step {record.step:>{len(str(total))}}/{total}  {record.name}  "
         if record.phase == "debug":
             return self.print(f"{line}mean absolute values{_show_debug(record.metrics)}")
-        line += show_metrics(record.metrics)
+        line += show_metrics(record.metrics, training.job)
         if details:
-            rate = details["samples_per_second"]
-            left = timedelta(
-                seconds=round((total - record.step) * training.job.train.batch_size / rate)
-            )
-            line += f"  lr {details['lr']:.4g}  {rate:,.0f} samples/s  {left} left"
+            line += f"  lr {details['lr']:.4g}"
+            if (rate := details["samples_per_second"]) > 0:
+                samples = (total - record.step) * training.job.train.batch_size
+                line += f"  {rate:,.0f} samples/s  {timedelta(seconds=round(samples / rate))} left"
         self.print(line)
 
     def print(self, line: str) -> None:
@@ -93,8 +96,9 @@ class Bar(Lines):
     def on_record(self, training: Training, record: Record) -> None:
         if not record.details:
             return super().on_record(training, record)
-        speed = f"{record.details['samples_per_second']:,.0f} samples/s"
-        self._bar.update(self._task, description=f"{show_metrics(record.metrics)}  {speed}")
+        rate = record.details["samples_per_second"]
+        speed = f"  {rate:,.0f} samples/s" if rate > 0 else ""
+        self._bar.update(self._task, description=show_metrics(record.metrics, training.job) + speed)
 
     def on_end(self, training: Training) -> None:
         self._bar.update(self._task, completed=training.step)

@@ -15,6 +15,7 @@ from singax.base.errors import RunError
 from singax.compiler.lower import Call, Value
 from singax.graph import Node
 from singax.graph.node import edge
+from singax.kernels.weak import weak
 from singax.layers import Context, Loss
 from singax.layers.layer import Arrays
 from singax.prepare import PreparedJob
@@ -36,9 +37,9 @@ class NanDebugger:
         self._prepared, self._net, self._loader = prepared, prepared.net, loader
         self._graph = self._net.optimized_graph("train", fused=False)
         self._layers = [n for n in self._graph if n.name in self._net.phases["train"].by_name]
-        self._split = jax.jit(self._split_batch)
+        self._split = jax.jit(weak(self._split_batch))
         self._inspect = jax.jit(
-            self._inspect_part, out_shardings=self._prepared.placement.replicated_on(0)
+            weak(self._inspect_part), out_shardings=self._prepared.placement.replicated_on(0)
         )
 
     def magnitudes(self, state: TrainState, step: int) -> dict[str, float]:

@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 import jax
@@ -11,12 +12,16 @@ from jax import Array
 
 from singax.compiler import Net
 from singax.compiler.hoisting import Hoisted, Weights
-from singax.compiler.net import widened, with_fixed_weights
-from singax.data import DataSection, Dataset, Schema, augment, eval_batches, prefetch
+from singax.compiler.net import warn_of_one_row, widened, with_fixed_weights
+from singax.data import DataSection, Dataset, Schema, augment, prefetch
+from singax.data.batches import eval_batch
+from singax.kernels.weak import weak
+from singax.layers import BatchNorm
 from singax.layers.layer import Arrays, Phase
+from singax.layers.measure import is_custom
+from singax.prepare.batch_sizes import size_chooser
 from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
-from singax.training.batch_sizes import size_chooser
 
 _BATCHES_PER_FETCH = 32
 
@@ -50,16 +55,19 @@ class Evaluator:
         self._placement, self._batch_size = placement, batch_size
         self._size_for = size_chooser(net, batch_size, device.platform)
         self._graph = functools.cache(net.optimized_graph)
-        self._jit_preprocess = jax.jit(self._preprocess)
+        self._jit_preprocess = jax.jit(weak(self._preprocess))
         # Where there are other processes, each needs all of the results.
         alone = placement.replicated.is_fully_addressable
         whole: dict[str, Any] = {} if alone else {"out_shardings": placement.replicated}
         self._run: Callable[..., dict[str, Any]] = (
-            Hoisted(self._outputs, device, net.kernels.single_device_library())
+            Hoisted(weak(self._outputs), device, net.kernels.single_device_library())
             if hoisted
-            else jax.jit(self._outputs, static_argnums=0, **whole)
+            else jax.jit(weak(self._outputs), static_argnums=0, **whole)
         )
         self._segments: dict[tuple[Phase, tuple[str, ...]], list[Segment]] = {}
+        self._has_batch_statistics = any(
+            isinstance(node.layer, BatchNorm) and node.layer.batch_statistics for node in net.graph
+        )
         self.device = device if hoisted else None
         self.takes_arrays = hoisted and not net.graph.mixes_rows
 
@@ -69,16 +77,24 @@ class Evaluator:
         dataset: Dataset,
         phase: Phase,
         limit: int | None = None,
+        check_stop: Callable[[], None] = lambda: None,
     ) -> dict[str, float]:
         """Compute a phase's losses and metrics on a data set, or on its first ``limit`` batches.
 
         Args:
             weights: The parameters and the batch statistics.
+            check_stop: Called every few batches, alike in every process. It may raise to give up.
         """
         layers = self._net.metrics(phase)
         if not layers:
             return {}
-        parts = list(self._batches(weights, dataset, phase, tuple(layers), self._batch_size, limit))
+        parts = []
+        batches = self._batches(weights, dataset, phase, tuple(layers), self._batch_size, limit)
+        with closing(batches):
+            for part in batches:
+                parts.append(part)
+                if len(parts) % _BATCHES_PER_FETCH == 0:
+                    check_stop()
         sums = {name: layer.merge([part[name] for part in parts]) for name, layer in layers.items()}
         return self._net.results(sums, phase)
 
@@ -99,16 +115,17 @@ class Evaluator:
         """Like `outputs`, for encoded fields in memory. It starts no thread and copies no input."""
         rows = len(next(iter(fields.values())))
         size = self._size_for(rows)
+        self._check_last_batch("test", rows, size)
         if rows == size:
             batch = {name: _aligned(array) for name, array in fields.items()}
-            found = self._run(("test", layers), weights, (batch, _counted(size, size)))
+            found = self._run(("test", layers), weights, (batch, _numbered(0, size, size)))
             return {name: np.array(found[name]) for name in layers}
 
         def run(first: int) -> dict[str, Any]:
             count = min(size, rows - first)
             taken = slice(first, first + size) if count == size else _padded(first, count, size)
             batch = {name: _aligned(array[taken]) for name, array in fields.items()}
-            return self._run(("test", layers), weights, (batch, _counted(count, size)))
+            return self._run(("test", layers), weights, (batch, _numbered(first, count, size)))
 
         return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
 
@@ -120,55 +137,74 @@ class Evaluator:
         layers: tuple[str, ...],
         size: int,
         limit: int | None,
-    ) -> Iterator[Mapping[str, Any]]:
+    ) -> Generator[Mapping[str, Any], None, None]:
         """Yield the outputs of ``layers`` on the host, one batch of ``size`` rows at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
+        self._check_last_batch(phase, min(len(dataset), size * (limit or len(dataset))), size)
         graph, staged = self._graph(phase, layers), len(self._placement.stages) > 1
         if staged and (phase, layers) not in self._segments:
             self._segments[phase, layers] = split_into_segments(
                 self._net, self._placement, phase, graph
             )
 
-        def run(batch: Arrays, counted: Array) -> Mapping[str, Any]:
+        def run(batch: Arrays, rows: Array) -> Mapping[str, Any]:
             if not staged:
-                return self._run((phase, layers), weights, (batch, counted))
+                return self._run((phase, layers), weights, (batch, rows))
             found = apply_staged(
-                self._segments[phase, layers], *weights, self._jit_preprocess(batch), counted
+                self._segments[phase, layers], *weights, *self._jit_preprocess(batch, rows)
             )
             return {k: widened(found[e].array) for k, e in zip(layers, graph.outputs, strict=True)}
 
-        with prefetch(self._load_batches(dataset, graph.fields, size, limit), 4) as batches:
+        # A custom loss or metric may count padding rows, or compare them with the real ones.
+        pad = not any(is_custom(node.layer) for node in graph)
+        loaded = self._load_batches(dataset, graph.fields, size, limit, pad=pad)
+        with prefetch(loaded, 4) as batches:
             while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
                 yield from jax.device_get(queued)
 
-    def _load_batches(
-        self, dataset: Dataset, fields: tuple[str, ...], size: int, limit: int | None
-    ) -> Iterator[Any]:
-        """Yield this process's share of each batch, with row weights that are 0 for the padding."""
-        placement = self._placement
-        rows = len(dataset) if limit is None else min(len(dataset), limit * size)
-        if self._net.graph.mixes_rows:
-            for batch, counted in eval_batches(dataset, fields, batch_size=size, rows=rows):
-                real = np.count_nonzero(counted)
-                yield placement.put(jax.tree.map(lambda x, n=real: x[:n], (batch, counted)), 0)
-            return
-        size += -size % placement.stages[0].size
-        own = placement.local_rows(size)
-        for share in eval_batches(dataset, fields, batch_size=size, rows=rows, places=own):
-            yield share if len(own) == size else placement.put_rows(share, size)
+    def _check_last_batch(self, phase: Phase, rows: int, size: int) -> None:
+        if self._has_batch_statistics and (rows - 1) % size == 0:
+            hint = "the last batch has one row; change train.eval_batch_size or batch_statistics"
+            warn_of_one_row(self._net, phase, hint)
 
-    def _preprocess(self, batch: Arrays) -> Arrays:
+    def _load_batches(
+        self, dataset: Dataset, fields: tuple[str, ...], size: int, limit: int | None, *, pad: bool
+    ) -> Iterator[Any]:
+        """Yield this process's share of each batch, with its rows' numbers; -1 is padding.
+
+        Args:
+            pad: Whether to fill up the last batch. If not, every process gets all of its rows.
+        """
+        placement, mixes_rows = self._placement, self._net.graph.mixes_rows
+        rows = len(dataset) if limit is None else min(len(dataset), limit * size)
+        size += 0 if mixes_rows else -size % placement.stages[0].size
+        own = placement.local_rows(size)
+        for first in range(0, rows, size):
+            real = min(size, rows - first)
+            whole = mixes_rows or (real < size and not pad)
+            places = np.arange(real) if whole else own
+            batch = eval_batch(dataset, fields, first + places, rows)
+            share = batch, _numbered(first, real, size)[places]
+            if whole:
+                yield placement.put(share, 0)
+            else:
+                yield share if len(own) == size else placement.put_rows(share, size)
+
+    def _preprocess(self, batch: Arrays, rows: Array) -> tuple[Arrays, Array, Array]:
+        """The transformed batch, its rows' numbers, and their weights, which are 0 for padding."""
         if self._placement.mesh.size > 1:
             batch = self._placement.constrain_batch(batch)
-        return augment(self._section, self._schema, batch, training=False)
+        batch = augment(self._section, self._schema, batch, rows=rows, training=False)
+        return batch, rows, (rows >= 0).astype(np.float32)
 
     def _outputs(
         self, wanted: tuple[Phase, tuple[str, ...]], weights: Weights, given: tuple[Arrays, Array]
     ) -> dict[str, Any]:
-        (phase, layers), batch, counted = wanted, self._preprocess(given[0]), given[1]
+        (phase, layers), (batch, rows, counted) = wanted, self._preprocess(*given)
+        key = jax.random.key(0)
         outputs, _ = self._net.apply(
-            *weights, batch, phase=phase, layers=layers, weights=counted, key=jax.random.key(0)
+            *weights, batch, phase=phase, layers=layers, key=key, rows=rows, weights=counted
         )
         return outputs
 
@@ -187,13 +223,15 @@ def _aligned(array: np.ndarray) -> np.ndarray:
 
 
 @functools.lru_cache(64)
-def _counted(count: int, size: int) -> np.ndarray:
-    """The row weights of a batch whose rows after the first ``count`` are padding."""
-    return (np.arange(size) < count).astype(np.float32)
+def _numbered(first: int, count: int, size: int) -> np.ndarray:
+    """The numbers of ``count`` rows from ``first`` on, with -1 for the padding up to ``size``."""
+    numbers = np.arange(first, first + size, dtype=np.int32)
+    numbers[count:] = -1
+    return numbers
 
 
 def _padded(first: int, count: int, size: int) -> np.ndarray:
-    """The numbers of ``count`` rows from ``first`` on, with the last repeated to make ``size``."""
+    """The indices of ``count`` rows from ``first`` on, with the last repeated to make ``size``."""
     return first + np.minimum(np.arange(size), count - 1)
 
 

@@ -6,25 +6,34 @@ import math
 import signal
 import time
 from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
+from singax.algorithms.extras import extra_results
 from singax.base.errors import Interrupted
+from singax.base.files import shell_word
+from singax.compiler.hoisting import Weights
 from singax.data import Dataset
 from singax.job import Job
-from singax.layers.layer import Arrays, Phase
+from singax.layers.layer import Phase
 from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Checkpoint
 from singax.runs.logs import Record
+from singax.training.averaged_statistics import AveragedStatistics
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep
 from singax.training.debug import Diverged, NanDebugger
-from singax.training.early_stopping import after_validation, finished
+from singax.training.early_stopping import (
+    after_validation,
+    best_may_be_outdated,
+    finished,
+    with_best_remeasured,
+)
 from singax.training.evaluation import Evaluator
 from singax.training.resume import ResumePoint
 from singax.training.state import TrainState, to_arrays
@@ -80,6 +89,15 @@ class _Throughput:
     seconds: float = 0.0
     waiting: float = 0.0
 
+    @property
+    def steps_per_second(self) -> float:
+        """NaN in a resumed run that ends without a step of its own."""
+        return self.steps / self.seconds if self.steps else math.nan
+
+
+class _EvaluationStopped(Exception):
+    """A stop signal came during a validation or a test, which the resumed run will do again."""
+
 
 class Loop:
     """The training loop: it runs steps until the job ends or a signal or callback stops it.
@@ -111,6 +129,9 @@ class Loop:
         self._evaluator = Evaluator(
             prepared.net, prepared.job.data, prepared.data.schema, prepared.placement, rows
         )
+        self._averaged = AveragedStatistics(prepared, step.loader, start.checkpoint)
+        self._measured_at = start.step
+        self._measured = start.checkpoint.group("average_state") if start.checkpoint else {}
         self.progress = start.progress
         self.latest: dict[str, Record] = {}
         self._learning_rate = jax.jit(prepared.learning_rate)
@@ -120,10 +141,11 @@ class Loop:
         )
         self._tests = Interval(train.test_every, train.test_first)
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
-        self._saved_step, self._saved_at = start.step, time.monotonic()
+        self._saved = start.checkpoint and start.checkpoint.progress
+        self._saved_at = time.monotonic()
         self._throughput = _Throughput()
-        self._stop_requested = False
-        self._agreed = LoopRequests()
+        self._stop_requested = self._overflows = False
+        self._signals, self._agreed = StopSignals(), LoopRequests()
 
     @property
     def state(self) -> TrainState:
@@ -158,34 +180,33 @@ class Loop:
             Diverged: The loss or a weight is no longer finite.
             Interrupted: A signal stopped the run, after a checkpoint was saved.
         """
-        folder = self._start.folder
+        folder, self._signals = self._start.folder, signals
         with ExitStack() as stack:
             with self._group.propagate_errors():
                 if self._group.is_primary:
                     self._writer = stack.enter_context(RunWriter(self._prepared, self._start))
             if self._start.checkpoint is None:
                 log.info("training in %s: %s steps", folder, f"{self.total_steps:,}")
-            self._train(signals, self._group.broadcast(self._writer and self._writer.tested))
+            self._train(self._group.broadcast(self._writer and self._writer.tested))
             if self._agreed.signal and not self.finished:
                 name = signal.Signals(self._agreed.signal).name
                 message = f"stopped by {name} at step {self.step}, with a checkpoint saved"
-                raise Interrupted(f"{message}; to go on, run: singax train {folder}", self.step)
+                again = f"singax train {shell_word(folder)}"
+                raise Interrupted(f"{message}; to go on, run: {again}", self.step)
             return self._summary()
 
-    def _train(self, signals: StopSignals, already_tested: Collection[str]) -> None:
+    def _train(self, already_tested: Collection[str]) -> None:
         self._notify("on_start")
         try:
-            if self._start.checkpoint is None:
-                self._do_what_is_due()
-            else:
-                self._test_if_due(skip=already_tested)
-            self._poll(signals)
-            while not (self.finished or self._agreed.stop or self._agreed.signal):
-                before = self.step
-                self._train_until_due(signals)
-                if self.step > before:
-                    self._do_what_is_due()
-                self._poll(signals)
+            with suppress(_EvaluationStopped):
+                self._begin(already_tested)
+                self._poll()
+                while not (self.finished or self._agreed.stop or self._agreed.signal):
+                    before = self.step
+                    self._train_until_due()
+                    if self.step > before:
+                        self._do_what_is_due()
+                    self._poll()
             self._save()
             with self._group.propagate_errors():  # no process may leave while the primary writes
                 if self._writer:
@@ -195,14 +216,26 @@ class Loop:
             if self._writer:
                 self._writer.close()
 
-    def _poll(self, signals: StopSignals) -> None:
+    def _begin(self, already_tested: Collection[str]) -> None:
+        """Do what is due at the step that the run starts from, unless it has been done."""
+        if best_may_be_outdated(self.progress, self._prepared):
+            self._remeasure_best()
+        if self._start.checkpoint is None:
+            self._do_what_is_due()
+        elif self.progress.validation_pending:
+            self._validate()
+            self._save_and_test_if_due()
+        else:
+            self._test_if_due(skip=already_tested)
+
+    def _poll(self) -> None:
         """Agree with the other processes on whether to stop or to save a checkpoint."""
         overdue = time.monotonic() - self._saved_at > 60 * self.job.train.checkpoint_minutes
-        own = LoopRequests(signals.received or 0, self._stop_requested, overdue)
+        own = LoopRequests(self._signals.received or 0, self._stop_requested, overdue)
         self._agreed = LoopRequests._make(map(max, self._agreed, self._group.poll(self.step, own)))
 
-    def _train_until_due(self, signals: StopSignals) -> None:
-        """Make steps until something else is due, without waiting for the device in between."""
+    def _train_until_due(self) -> None:
+        """Make steps until something else is due, without fetching any result in between."""
         intervals = [self._displays, self._tests, self._saves]
         if self._prepared.data.validation is not None:
             intervals.append(self._validations)
@@ -215,11 +248,11 @@ class Loop:
                 if self._writer:
                     self._writer.update(self.progress)
                 self._notify("on_step")
-            self._poll(signals)
+            self._poll()
             if self._agreed.stop or self._agreed.signal or (count and self._agreed.save):
                 break
         throughput.waiting += self._runner.waited - waited
-        diverged_at = int(self.state.diverged_at)  # the one wait for the device
+        diverged_at = int(self.state.diverged_at)  # waits for the device
         throughput.seconds += time.perf_counter() - started
         if diverged_at:
             what = "the loss or a gradient" if self.job.train.debug else "the loss"
@@ -230,11 +263,18 @@ class Loop:
 
     def _do_what_is_due(self) -> None:
         step, last = self.step, self.step >= self.total_steps
-        if last or self._displays.due(step):
+        if self._display_is_due():
             self._display()
         if self._prepared.data.validation is not None and (last or self._validations.due(step)):
             self._validate()
-        if self.finished and self._throughput.steps:
+        self._save_and_test_if_due()
+
+    def _display_is_due(self) -> bool:
+        return self.step >= self.total_steps or self._displays.due(self.step)
+
+    def _save_and_test_if_due(self) -> None:
+        step = self.step
+        if self.finished and step and not self._display_is_due():  # it has stopped early
             self._display()
         new_best = self.progress.best_step == step
         if self.finished or new_best or self._saves.due(step) or self._agreed.save:
@@ -247,7 +287,7 @@ class Loop:
         limit = None if self.finished else self.job.train.eval_batches
         for name, dataset in self._prepared.data.tests.items():
             if name not in skip:
-                results = self._evaluate(self.state.weights(), dataset, "test", limit)
+                results = self._evaluate(self._weights(), dataset, "test", limit)
                 self._record(Record(self.step, "test", results, set=name))
 
     def _display(self) -> None:
@@ -258,33 +298,76 @@ class Loop:
         details = {
             "epoch": round(self.step / self._prepared.steps_per_epoch, 4),
             "lr": float(f"{rate:.6g}"),  # as the job file gives it, not as float32 rounds it
-            "samples_per_second": throughput.steps * self.job.train.batch_size / throughput.seconds,
+            "samples_per_second": throughput.steps_per_second * self.job.train.batch_size,
             "data_wait_seconds": round(throughput.waiting, 6),
         }
-        self._record(Record(self.step, "train", self._prepared.net.results(sums, "train"), details))
+        results = self._prepared.net.results(sums, "train")
+        results |= extra_results(sums, self._prepared.extra_sums, results)
+        self._record(Record(self.step, "train", results, details))
+        self._check_loss_scale()
         if self.job.train.debug:
             self._record(
                 Record(self.step, "debug", self._debugger.magnitudes(self.state, self.step))
             )
 
+    def _check_loss_scale(self) -> None:
+        scaling = self.state.loss_scale
+        if scaling and not self._overflows and float(scaling.scale) < 1:
+            self._overflows = True
+            log.warning(
+                "the f16 gradients overflow even without loss scaling, so at least 16 steps were "
+                "skipped; use precision: bf16"
+            )
+
+    def _weights(self) -> Weights:
+        """The parameters and statistics to evaluate with."""
+        params, live = self.state.weights()
+        return params, {**live, **self._prepared.placement.put(self._average_state())}
+
+    def _average_state(self, *, hurried: bool = False) -> dict[str, np.ndarray]:
+        """The statistics of the averaged weights, measured at most once at each step."""
+        if self._measured_at != self.step:
+            self._measured = self._averaged.measure(self.state, hurried=hurried)
+            self._measured_at = self.step
+        return self._measured
+
     def _validate(self) -> None:
         dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
         assert dataset is not None
-        results = self._evaluate(self.state.weights(), dataset, "validation", limit)
+        self.progress = replace(self.progress, validation_pending=True)
+        results = self._evaluate(self._weights(), dataset, "validation", limit)
         regular = self._validations.due(self.step)
-        self.progress = after_validation(self.progress, results, self._prepared, regular=regular)
+        done = replace(self.progress, validation_pending=False)
+        self.progress = after_validation(done, results, self._prepared, regular=regular)
         self._runner.assign(rate_factor=np.float32(self.progress.rate_factor))
         self._record(Record(self.step, "validation", results))
 
+    def _remeasure_best(self) -> None:
+        dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
+        assert dataset is not None
+        step, stored = chosen_weights(self._start.folder, self._group)
+        if step == self.progress.best_step:
+            weights = self._prepared.placement.put(stored)
+            results = self._evaluate(weights, dataset, "validation", limit)
+            self.progress = with_best_remeasured(self.progress, results, self._prepared)
+
     def _evaluate(
         self,
-        weights: tuple[Arrays, Arrays],
+        weights: Weights,
         dataset: Dataset,
         phase: Phase,
         limit: int | None = None,
     ) -> dict[str, float]:
         self._release_memory()
-        return self._evaluator.metrics(weights, dataset, phase, limit)
+        return self._evaluator.metrics(weights, dataset, phase, limit, self._check_signal)
+
+    def _check_signal(self) -> None:
+        """End an evaluation if any process has a stop signal, and there may be steps to save."""
+        if self.finished or self._agreed.stop:
+            return
+        if number := self._group.maximum(self._signals.received or 0):
+            self._agreed = self._agreed._replace(signal=number)
+            raise _EvaluationStopped
 
     def _record(self, record: Record) -> None:
         if self._writer:
@@ -294,9 +377,12 @@ class Loop:
 
     def _save(self) -> None:
         self._agreed, self._saved_at = self._agreed._replace(save=False), time.monotonic()
-        if self._saved_step == self.step:
+        if self._saved == self.progress:
             return
-        checkpoint = Checkpoint(self.progress, to_arrays(self.state, keep=self._group.is_primary))
+        leaving = bool(self._agreed.signal) and not (self.finished or self._tests.due(self.step))
+        arrays = {f"average_state/{k}": v for k, v in self._average_state(hurried=leaving).items()}
+        arrays |= to_arrays(self.state, keep=self._group.is_primary)
+        checkpoint = Checkpoint(self.progress, arrays)
         weights = checkpoint.group("params") | checkpoint.group("state")
         not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
         if name := self._group.broadcast(not_finite):
@@ -304,13 +390,13 @@ class Loop:
         with self._group.propagate_errors():
             if self._writer:
                 self._writer.save(checkpoint)
-        self._saved_step, self._saved_at = self.step, time.monotonic()
+        self._saved, self._saved_at = self.progress, time.monotonic()
         self._notify("on_checkpoint")
 
     def _summary(self) -> Summary:
         """The results of the checkpoint that `singax.load` picks, evaluated unless already logged."""
         data, best = self._prepared.data, self.progress.best_step
-        step, weights = self.step, self.state.weights()
+        step, weights = self.step, self._weights()
         if best is not None and best != step:
             step, stored = chosen_weights(self._start.folder, self._group)
             weights = self._prepared.placement.put(stored)
@@ -326,7 +412,7 @@ class Loop:
         return Summary(self.step, metrics, None if best is None else step, self._start.step, early)
 
     def _divergence(self, cause: str, found: Sequence[str] = ()) -> Diverged:
-        step = self._saved_step
+        step = self._saved.step if self._saved else None
         kept = (
             "no checkpoint was saved" if step is None else f"the checkpoint of step {step} is kept"
         )

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from singax.compiler.lower import Value
+from singax.kernels.weak import weak
 from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
@@ -76,9 +77,9 @@ class Pipeline:
             )
             for to in self._shardings
         ]
-        self._split = jax.jit(self._micro_batches)
-        self._begin = jax.jit(self._begin_segment, static_argnums=0, keep_unused=True)
-        self._pull = jax.jit(self._pull_back, static_argnums=0, donate_argnums=1)
+        self._split = jax.jit(weak(self._micro_batches))
+        self._begin = jax.jit(weak(self._begin_segment), static_argnums=0, keep_unused=True)
+        self._pull = jax.jit(weak(self._pull_back), static_argnums=0, donate_argnums=1)
         self._norm = jax.jit(functools.partial(stage_norm, prepared))
 
     def initialize(self, params: Arrays, state: Arrays) -> TrainState:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
+from singax.algorithms.extras import as_sums
 from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.compiler.lower import named_key
@@ -58,7 +59,7 @@ class TrainState(NamedTuple):
     rate_factor: Array
 
     def weights(self) -> tuple[Arrays, Arrays]:
-        """The parameters and statistics to evaluate with: the EMA where there is one."""
+        """The parameters, or their EMA where there is one, and the running statistics."""
         return {**self.params, **self.average}, self.state
 
 
@@ -84,6 +85,7 @@ def init_state(prepared: PreparedJob, params: Arrays, statistics: Arrays) -> Tra
     trained = trainable(net, params)
     loss_scale = LossScale(jnp.float32(_INITIAL_LOSS_SCALE), jnp.int32(0))
     sums = {name: net.signatures["train"][name].outputs[0] for name in logged_metrics(net)}
+    sums |= {name: as_sums(0) for name in prepared.extra_sums}
     chain = updater.chain(prepared.learning_rate(0), {k: net.parameters[k] for k in trained})
     return TrainState(
         step=jnp.int32(0),

@@ -12,6 +12,7 @@ import optax
 from jax import Array
 
 from singax.algorithms import Step
+from singax.algorithms.extras import as_sums
 from singax.compiler.lower import named_key
 from singax.data import augment
 from singax.kernels.native import Library
@@ -119,7 +120,8 @@ def compute_gradients(
         state={name: variables[name] for name in state.state},
         carry={name: variables[name] for name in state.carry},
     )
-    return state, Gradients(grads, {name: sums[name] for name in logged_metrics(net)})
+    logged = {name: sums[name] for name in logged_metrics(net)}
+    return state, Gradients(grads, logged | {k: as_sums(sums[k]) for k in prepared.extra_sums})
 
 
 def apply_gradients(

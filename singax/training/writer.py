@@ -7,13 +7,15 @@ from dataclasses import replace
 from typing import Self
 
 from singax.base.errors import Interrupted, SingaxError
+from singax.job.job import loss_names
 from singax.prepare import PreparedJob
+from singax.prepare.monitor import monitored
 from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.logs import Logs, Record
 from singax.runs.remote import StoreUnreachable
 from singax.runs.status import Result, State, Status, read_status, write_status
 from singax.training.debug import Diverged
-from singax.training.early_stopping import finished, monitored
+from singax.training.early_stopping import finished
 from singax.training.resume import ResumePoint
 
 log = logging.getLogger("singax")
@@ -37,8 +39,9 @@ class RunWriter:
         self._folder.write_manifest(self._manifest)
         self._folder.write_job(prepared.job)
         self._folder.checkpoints.clean_up(-1 if start.step is None else start.step)
-        self._logs, self._closed = Logs(self._folder.path, start.step), False
-        self.tested = self._logs.tested
+        pending = start.progress.validation_pending
+        self._logs = Logs(self._folder.path, start.step, validation_pending=pending)
+        self.tested, self._closed = self._logs.tested, False
         self._folder.publish()
 
     def __enter__(self) -> Self:
@@ -72,9 +75,9 @@ class RunWriter:
 
     def write(self, record: Record, progress: Progress) -> None:
         """Append a record to the logs."""
+        self.update(progress)  # first, since a resume keeps a record that these kernels computed
         self._logs.write(record)
         self._upload_logs(urgent=False)
-        self.update(progress)
         if self._is_headline(record):
             result = Result(record.name, record.step, dict(record.metrics))
             self._status = replace(self._status, result=result)
@@ -83,6 +86,7 @@ class RunWriter:
 
     def save(self, checkpoint: Checkpoint) -> None:
         """Start writing a checkpoint in the background. Older ones are pruned once it is done."""
+        self.update(checkpoint.progress)
         self._logs.sync()
         self._upload_logs(urgent=True)
         self._folder.checkpoints.save(checkpoint, self._prepared.job.train.keep_checkpoints)
@@ -121,10 +125,11 @@ class RunWriter:
 def _initial_status(prepared: PreparedJob, start: ResumePoint) -> Status:
     """The status of a run that is starting, with the result that it had at the resume point."""
     progress, before = start.progress, read_status(start.folder.path)
-    monitor = None if prepared.data.validation is None else monitored(prepared)[0]
+    monitor = None if prepared.data.validation is None else monitored(prepared.job, prepared.net)[0]
     result = None
     if before and before.result and progress.step > 0 and before.result.step <= progress.step:
         result = before.result
     if progress.best_step is not None and not (result and result.step == progress.best_step):
         result = Result("validation", progress.best_step, {str(monitor): progress.best_value})
-    return Status("running", prepared.job.name, None, prepared.total_steps, result, monitor)
+    job, steps = prepared.job, prepared.total_steps
+    return Status("running", job.name, None, steps, result, monitor, losses=loss_names(job))

@@ -1,7 +1,7 @@
 """The built-in optimizers: SGD, Adam, AdamW, AdaMax, AdaGrad, RMSProp, AdaDelta and any of optax."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, Self
 
 import jax
@@ -12,6 +12,7 @@ from pydantic import model_validator
 
 from singax.base.errors import suggest
 from singax.base.options import Fraction, Name, NonNegative, Positive, Untyped
+from singax.graph.variables import Parameter
 from singax.updaters.parts import root, scale_by_moments, scale_by_root_sum
 from singax.updaters.schedules import Constant
 from singax.updaters.updater import Transformation, Updater, register_updater
@@ -223,7 +224,8 @@ class Optax(Updater):
     """Any optax optimizer by name, as in ``{type: optax, name: lion, options: {b1: 0.9}}``.
 
     ``weight_decay`` is added to the gradient first. An optimizer's own weight decay, with optax's
-    default, is one of its ``options`` and ignores ``decay_mult``.
+    default, is one of its ``options`` and ignores ``decay_mult``. An option that is a second
+    learning rate, such as muon's ``adam_learning_rate``, follows the schedule as ``lr`` does.
     """
 
     lr: NonNegative = 0.001
@@ -259,8 +261,35 @@ class Optax(Updater):
         return rule.update(params, rule.init(params), params)
 
     def rule(self, rate: Array | float, decay: Transformation) -> Transformation:
-        optimizer = _optax_optimizers()[self.name](learning_rate=rate, **self.options)
+        scheduled = {k: v * (rate / self.lr) for k, v in self._other_rates().items() if self.lr}
+        optimizer = _optax_optimizers()[self.name](
+            learning_rate=rate, **{**self.options, **scheduled}
+        )
         return optax.named_chain(("decay", decay), ("optimizer", optimizer))
+
+    def _other_rates(self) -> dict[str, float]:
+        """The options that are learning rates too."""
+        names = [k for k in self.options if k.endswith("learning_rate") or k == "optimism"]
+        return {k: rate for k in names if isinstance(rate := self.options[k], int | float)}
+
+
+def optax_caveats(updater: Optax, parameters: Mapping[str, Parameter]) -> Iterator[str]:
+    """Describe each setting that an optax optimizer does not honour as a built-in one would."""
+    name, options = updater.name, updater.options
+    signature = inspect.signature(_optax_optimizers()[name]).parameters
+    if "weight_decay" in signature:
+        own = options.get("weight_decay", signature["weight_decay"].default)
+        if own and any(parameter.decay_mult != 1 for parameter in parameters.values()):
+            yield f"{name}'s own weight_decay of {own} ignores decay_mult"
+        if updater.weight_decay and "weight_decay" not in options:
+            yield (
+                f"weight_decay is added to the gradients, and is not {name}'s own decay; "
+                "move it under options, or set that one to 0"
+            )
+    if signature["learning_rate"].default == 1 and updater.lr == Optax.model_fields["lr"].default:
+        yield f"{name} finds its own step size, which lr multiplies by {updater.lr}; set lr: 1"
+    if updater._other_rates() and not updater.lr:
+        yield f"under lr: 0, {min(updater._other_rates())} cannot follow a schedule"
 
 
 def _optax_optimizers() -> dict[str, Any]:

@@ -1,10 +1,15 @@
+import json
+import logging
 import subprocess
 import sys
 from pathlib import Path
 
-from small_jobs import JOB, ROOT, cli, cli_json, process, records, write, write_job
+import pytest
+from small_jobs import JOB, ROOT, cli, cli_json, process, records, slow, write, write_job
 
 import singax
+from singax.cli.output import command
+from singax.report.run_view import RunView
 
 
 def test_help_imports_nothing_heavy():
@@ -61,6 +66,38 @@ def test_exit_statuses_come_without_a_traceback():
     assert failed.exit_code == 1 and "diverged" in failed.stderr
 
 
+def test_check_counts_the_activations_of_a_net_without_a_loss():
+    net = """\
+        input: "data" input_shape { dim: 2 dim: 5 }
+        layer { name: "a" type: "InnerProduct" bottom: "data" top: "a"
+                inner_product_param { num_output: 70 } }
+        layer { name: "b" type: "InnerProduct" bottom: "a" top: "b"
+                inner_product_param { num_output: 3 } }
+        layer { name: "p" type: "Softmax" bottom: "b" top: "p" }
+        """
+    found = cli_json("check", write("deploy.prototxt", net))
+    assert found["memory"]["activations"] == 4 * 2 * (5 + 70 + 3 + 3)
+
+
+def test_check_counts_one_group_of_recomputed_activations():
+    def activations(remat):
+        blocks = "blocks: {pair: [{type: dense, units: 8, repeat: 2}]}\n"
+        job = JOB.replace("{type: tanh}", f"{{type: pair, repeat: 3, remat: {remat}}}") + blocks
+        return cli_json("check", write_job(job), "--set=train.kernels=reference")["memory"]
+
+    # Two of the three pairs drop their first output, of 2 rows of 8 floats.
+    assert activations("false")["activations"] - activations("true")["activations"] == 2 * 2 * 8 * 4
+
+
+@pytest.mark.parametrize("key, name", [("", "softmax_loss"), slow("name: cost, ", "cost")])
+def test_a_sole_loss_is_printed_once_and_stored_under_both_names(key, name):
+    job = write_job(JOB.replace("name: loss, ", key))
+    printed = [cli("train", job, "--out=run"), cli("eval", "run"), cli("runs")]
+    assert all("loss " in one.stdout and name not in one.stdout for one in printed)
+    assert list(cli_json("eval", "run")["metrics"]["test"]) == ["loss", name, "accuracy"]
+    assert list(RunView("run").history.metrics) == ["loss", "accuracy"]
+
+
 PLUGIN = """
 import singax
 
@@ -87,3 +124,16 @@ def test_an_installed_package_offers_layers_through_an_entry_point(monkeypatch):
         cli_json("check", write_job(JOB.replace("tanh", "offered")))["layers"][1]["type"]
         == "offered"
     )
+
+
+def test_a_warning_is_given_once_and_in_json_too(capsys):
+    with command(as_json=True) as result:
+        result["step"] = 3
+        for message in ["2 files were skipped", "1 cell was filled in", "2 files were skipped"]:
+            logging.getLogger("singax").warning(message)
+    out, err = capsys.readouterr()
+    assert err == "warning: 2 files were skipped\nwarning: 1 cell was filled in\n"
+    assert json.loads(out) == {
+        "step": 3,
+        "warnings": ["2 files were skipped", "1 cell was filled in"],
+    }

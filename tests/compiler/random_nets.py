@@ -133,8 +133,8 @@ class Builder:
             first = self.add(layers.Slice(axis=1, stop=self.pick(1, 2)), x)
             self.outputs.append(self.maybe(layers.Flatten(), first))
         elif head == "pool":
-            # No global max: its gradient needs equal values, which unoptimized XLA may round apart.
             pool = self.pick(layers.Last(), layers.GlobalAvgPool(), layers.Flatten())
+            pool = layers.GlobalMaxPool() if self.chance() else pool
             self.outputs.append(self.add(pool, x))
         else:
             self.outputs.append(self.add(layers.MseLoss(), x, self.pick(*self.edges[:-1])))

@@ -1,7 +1,5 @@
-import jax
-import numpy as np
 import pytest
-from small_jobs import assert_close
+from compiler.comparing import assert_same_as_the_reference
 
 from singax import Graph, Net, Node, ParamOptions
 from singax.compiler.fusion.attention import JoinedAttention
@@ -32,20 +30,7 @@ def optimized(net):
 
 @pytest.mark.slow
 def test_joined_and_fused_attention_computes_the_same():
-    rng, plain = np.random.default_rng(0), net_of("reference")
-    given = {k: rng.normal(0, 0.5, p.shape).astype("f") for k, p in plain.parameters.items()}
-    given["x"] = rng.normal(size=(2, 5, 8)).astype("f")
-
-    def behaviour(net):
-        def score(given):
-            batch = {"x": given["x"], "length": np.int32([5, 3])}
-            outputs, _ = net.apply(given, {}, batch, phase="train", key=jax.random.key(0))
-            return jax.numpy.sin(outputs["cross"]).sum(), outputs
-
-        gradients, outputs = jax.jit(jax.grad(score, has_aux=True))(given)
-        return gradients | outputs
-
-    assert_close(behaviour(net_of()), behaviour(plain), 1e-4)
+    assert_same_as_the_reference(net_of, "cross", [5, 3])
 
 
 def test_self_attention_is_joined_and_takes_the_sum_after_it():

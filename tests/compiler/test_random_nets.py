@@ -7,7 +7,7 @@ from compiler.random_nets import behaviour, random_net
 from jax.sharding import Mesh
 from small_jobs import slow
 
-from singax import Net
+from singax import Net, layers
 from singax.kernels import Kernels
 
 
@@ -29,6 +29,14 @@ def assert_like_the_reference(seed, kernels, phase, **settings):
 @pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 7))])
 def test_training_matches_the_reference(seed):
     assert_like_the_reference(seed, Kernels(), "train")
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_a_maximum_keeps_its_gradient_when_xla_computes_its_input_twice():
+    graph, _, _ = random_net(96)
+    assert graph.nodes[-1].layer == layers.GlobalMaxPool()
+    assert_like_the_reference(96, Kernels(), "train")
 
 
 @pytest.mark.parametrize("seed", [11, *map(slow, range(12, 15))])

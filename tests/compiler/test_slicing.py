@@ -1,7 +1,5 @@
-import jax
-import numpy as np
 import pytest
-from small_jobs import assert_close
+from compiler.comparing import assert_same_as_the_reference
 
 from singax import Graph, Net, Node
 from singax.kernels import Kernels
@@ -59,17 +57,4 @@ def test_a_slice_of_features_stays():
 
 @pytest.mark.slow
 def test_slicing_early_keeps_outputs_gradients_and_dropout_masks():
-    rng, plain = np.random.default_rng(0), net_of("reference")
-    given = {k: rng.normal(0, 0.5, p.shape).astype("f") for k, p in plain.parameters.items()}
-    given["x"] = rng.normal(size=(3, 7, 4)).astype("f")
-
-    def behaviour(net):
-        def score(given):
-            batch = {"x": given["x"], "length": np.int32([7, 1, 0])}
-            outputs, _ = net.apply(given, {}, batch, phase="train", key=jax.random.key(0))
-            return jax.numpy.sin(outputs["out"]).sum(), outputs
-
-        gradients, outputs = jax.jit(jax.grad(score, has_aux=True))(given)
-        return gradients | outputs
-
-    assert_close(behaviour(net_of()), behaviour(plain), 1e-4)
+    assert_same_as_the_reference(net_of, "out", [7, 1, 0])

@@ -82,3 +82,22 @@ def test_columns_without_a_header_are_numbered_from_one():
 def test_flaws_in_several_columns_are_reported_together():
     message = refusal(opened, csv("a,b,y\n1,2,0\n,4,1\n5,x,1\n7,8,\n", label="y"))
     assert all(f"t.csv:{line}:" in message for line in (3, 4, 5))
+
+
+@pytest.mark.parametrize(
+    ("content", "warnings"),
+    [
+        (PLAIN + "\n,,\n", []),
+        ('a,b\n1,"u\n\nv"\n2,w\n', []),
+        ("2019,2020,kind\n1,2,total\n", []),
+        ("part,n\ntotal,1\nhalf,2\ntotal,3\n", []),
+        (SAVED["title"], ["t.csv:1: rows skipped as a title above the header: 2"]),
+        (SAVED["empty rows"], ["t.csv:4: empty rows skipped among the data: 2"]),
+        ("a\n1\n\n3\n", ["t.csv:3: empty rows skipped among the data: 1"]),
+        ("5.1,3.5,setosa\n4.9,3,setosa\n", ["t.csv:1: this row is taken as the header"]),
+        ("shop,n\nu,1\nv,2\nTotal,3\n", ['t.csv:4: the row "Total" is read as data']),
+    ],
+)
+def test_rows_that_are_skipped_or_out_of_place_are_reported(content, warnings, caplog):
+    opened(csv(content))
+    assert [message.partition(";")[0] for message in caplog.messages] == warnings

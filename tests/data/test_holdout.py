@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
-from data.shorthand import arrays, csv, everything, opened, refusal
+from data.shorthand import arrays, csv, everything, opened, refusal, stored
+
+from singax.data import Schema
 
 
 def parts(data):
@@ -62,3 +64,61 @@ def test_a_split_that_leaves_a_side_empty_is_refused():
     assert "one side would be empty" in refusal(opened, source, validation=0.95)
     assert 'by "site"' in refusal(opened, source, test={"fraction": 0.5, "group": "site"})
     assert 'did you mean "site"' in refusal(opened, source, test={"fraction": 0.5, "group": "sit"})
+
+
+IDS = [2**62 + row // 4 for row in range(40)]
+
+
+def id_table(ids=IDS, **options):
+    text = "row,key,a\n" + "".join(f"{row},{key},{row}\n" for row, key in enumerate(ids))
+    return csv(text, **{"id": "row", "drop": "key", **options})
+
+
+def held_rows(data):
+    return data.validation.rows.ids[1][np.arange(len(data.validation))].astype(int).tolist()
+
+
+@pytest.mark.parametrize("rule", ["group", "time"])
+def test_long_ids_split_the_rows_as_short_ones_do(rule):
+    validation = {"fraction": 0.2, rule: "key"}
+    expected = held_rows(opened(id_table([key - 2**62 for key in IDS]), validation=validation))
+    data = opened(id_table(), validation=validation)
+    again = opened(id_table(), validation=validation, schema=stored(data.schema))
+    assert len(expected) == 8 and held_rows(data) == held_rows(again) == expected
+
+
+def test_a_stored_run_that_merged_long_ids_finds_its_split_again():
+    ids = [2**62 + 2**20 * (row // 8) + row % 2 for row in range(40)]
+    validation = {"fraction": 0.3, "group": "key"}
+    schema = opened(id_table(ids), validation=validation).schema.to_json()
+    del schema["exact_keys"]
+    data = opened(id_table(ids), validation=validation, schema=Schema.from_json(schema))
+    merged = opened(id_table([row // 8 for row in range(40)]), validation=validation)
+    assert held_rows(data) == held_rows(merged)
+
+
+def test_groups_may_be_named_by_numbers_and_words():
+    ids = ["A7" if row < 4 else row // 4 for row in range(40)]
+    held = held_rows(opened(id_table(ids), validation={"fraction": 0.2, "group": "key"}))
+    assert len(held) == 8 and len({ids[row] for row in held}) == 2
+
+
+def test_long_class_ids_make_the_same_pairs_as_short_ones():
+    def pairs(ids):
+        source = id_table(ids, drop=[], label="key", categorical="key")
+        return everything(opened({"type": "pairs", "source": source}).train)
+
+    np.testing.assert_equal(pairs(IDS), pairs([key - 2**62 for key in IDS]))
+
+
+@pytest.mark.parametrize("ids", [IDS, [f"p{key}" for key in IDS]])
+def test_an_array_of_long_ids_or_names_can_group_the_rows(ids):
+    source = arrays(x=np.arange(40), patient=np.array(ids))
+    _, held = parts(opened(source, validation={"fraction": 0.2, "group": "patient"}))
+    assert np.unique(held // 4, return_counts=True)[1].tolist() == [4, 4]
+
+
+def test_a_word_among_numeric_times_is_named():
+    source = id_table([1, 2, "soon", 4, 5])
+    message = refusal(opened, source, validation={"fraction": 0.2, "time": "key"})
+    assert '"soon" in column "key"' in message and '"4"' not in message

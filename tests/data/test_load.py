@@ -189,7 +189,7 @@ def test_a_registered_source_can_stream_and_a_resume_does_not_scan_it():
 
 
 def test_a_schema_of_another_format_or_a_damaged_one_is_refused():
-    assert "format 2" in refusal(Schema.from_json, {"format": 2})
+    assert "format 99" in refusal(Schema.from_json, {"format": 99})
     assert "damaged" in refusal(Schema.from_json, {"format": 1, "encodings": {"x": {}}})
 
 

@@ -184,6 +184,10 @@ def test_a_transform_that_does_not_fit_the_data_is_refused_before_training(trans
     assert expected in refusal(pipeline, transform, x=x)
 
 
+def test_classes_cannot_be_blended_twice():
+    assert "(mixup): an earlier transform has blended" in refusal(pipeline, "mixup", "mixup")
+
+
 def test_users_can_register_a_transform():
     @register_transform("test_grey")
     class Grey(Transform):

@@ -54,12 +54,32 @@ SLOW_DISK = """
 import time
 from singax.runs.checkpoints import Checkpoints
 
-def slowly(self, step):
+commit = Checkpoints._commit
+
+def slowly(self, staged, step):
     time.sleep(5)
     if len(psutil.Process().parent().children()) == 2:
         pathlib.Path("both were there").touch()
+    commit(self, staged, step)
 
 Checkpoints._commit = slowly
+"""
+
+REVERSED = """
+import jax
+from jaxlib import xla_client
+from singax.training.loop import Loop
+
+make, run = xla_client.make_cpu_client, Loop.run
+
+def reversed_client(*args, node_id, num_nodes, **options):
+    return make(*args, node_id=num_nodes - 1 - node_id, num_nodes=num_nodes, **options)
+
+def telling(self, signals):
+    print("primary", self._group.is_primary, "has index", jax.process_index())
+    return run(self, signals)
+
+xla_client.make_cpu_client, Loop.run = reversed_client, telling
 """
 
 
@@ -142,6 +162,17 @@ def test_a_signal_to_one_saves_all_and_the_run_goes_on_in_any_number_of_processe
     assert (resumed["resumed_from"], resumed["best_step"]) == (15, alone.summary.best_step)
     assert_close(last_weights("run"), last_weights("alone"), 1e-4)
     assert_close(resumed["metrics"]["test"], alone.summary.metrics["test"], 1e-4)
+
+
+@pytest.mark.slow
+def test_ranks_that_are_not_jaxs_process_indices_save_and_resume():
+    """As on a TPU pod, where the hardware numbers the processes."""
+    write("reversed.py", REVERSED)
+    train(write_job(), overrides={"train.steps": 5})
+    done = launch(2, job="job.yaml", plugin=("--plugin", "reversed.py"))
+    assert answer(done)["resumed_from"] == 5 and "primary True has index 1" in done.stderr
+    assert saved_steps("run") == [5, 15]
+    assert_close(last_weights("run"), train("job.yaml", "alone").params)
 
 
 @pytest.mark.slow

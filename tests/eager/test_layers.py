@@ -214,3 +214,30 @@ def test_the_explicit_backward_follows_changes_of_the_input_in_place():
     layer.forward(True, x)
     dx, _ = layer.backward(True, tensor.ones_like(x))
     assert [tensor.to_numpy(t).tolist() for t in (dx, x)] == [[[3, 0]], [[1, -1]]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "row", "result"),
+    [
+        ("flatten", {}, (2, 3, 4), (24,)),
+        ("spp", {"levels": 2}, (2, 4, 4), (10,)),
+        ("dropout", {}, (3,), (3,)),
+        ("attention", {"heads": 2}, (3, 4), (3, 4)),
+    ],
+)
+def test_an_empty_batch_gives_an_empty_result_and_gradient(kind, options, row, result, training):
+    x = Tensor((0, *row), stores_grad=True)
+    y = autograd.layer(kind, **options)(x)
+    assert y.shape == (0, *result)
+    slopes = autograd.gradients(tensor.sum(y))
+    assert slopes[x].shape == x.shape and not any(tensor.to_numpy(g).any() for g in slopes.values())
+
+
+def test_an_empty_batch_leaves_statistics_and_losses_finite(training):
+    norm, x = autograd.layer("batch_norm"), Tensor((0, 2))
+    norm(x)
+    assert (tensor.to_numpy(norm.mean).tolist(), tensor.to_numpy(norm.var).tolist()) == (
+        [0, 0],
+        [1, 1],
+    )
+    assert tensor.to_numpy(autograd.binary_cross_entropy(x, x)) == 0

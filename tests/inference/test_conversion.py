@@ -156,7 +156,7 @@ def test_mistakes_write_nothing():
 def test_a_newer_or_damaged_folder_is_refused():
     converted()
     stored = json.loads(Path("model/model.json").read_text())
-    write("model/model.json", json.dumps(stored | {"format": 2}))
+    write("model/model.json", json.dumps(stored | {"format": 99}))
     assert "upgrade singax" in refusal(singax.load, "model")
     write("model/model.json", "[]")
     assert "damaged" in refusal(singax.load, "model")

@@ -178,7 +178,8 @@ def test_a_category_that_predict_refuses_gives_nan_and_the_classes_are_named():
 def test_the_command_exports_the_chosen_layers_of_a_run_in_float32():
     train(write_job(), overrides={"train.precision": "bf16", "train.steps": 2})
     layers = ["--layer", "fc1", "--layer", "dropout", "--layer", "tanh"]
-    assert cli_json("export", "run", "--output", "out/m.ONNX", *layers)["files"] == ["out/m.ONNX"]
+    result = cli_json("export", "run", "--output", "out/m.ONNX", *layers)
+    assert result["files"] == ["out/m.ONNX"] and "predict in bf16" in result["warnings"][-1]
     model, run, x = Exported("out/m.ONNX"), singax.load("run"), blobs(3)["x"]
     hidden = x @ run.params["fc1.weight"] + run.params["fc1.bias"]
     for actual, expected in zip(
@@ -269,7 +270,7 @@ def test_stablehlo_is_read_back_by_jax_alone_for_any_batch_and_platform():
 def test_the_guide_runs():
     Path("configs").symlink_to(ROOT / "configs")
     page, names = (ROOT / "docs/export.md").read_text(), {}
-    exec(*re.findall(r"```python\n(.*?)```", page, re.DOTALL), names)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     for line in re.findall(r"^singax (export .*)", page, re.MULTILINE):
         assert cli(*line.split()).exit_code == 0
     assert list(Exported("features.onnx")({"x": names["images"]})) == ["fc1", "logits"]

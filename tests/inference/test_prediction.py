@@ -10,7 +10,7 @@ import singax
 from singax.compiler import Net
 from singax.inference.converted import save_model
 from singax.kernels import Kernels
-from singax.training.batch_sizes import size_chooser
+from singax.prepare.batch_sizes import size_chooser
 
 CONVS = [
     {"type": "conv", "filters": 17, "kernel": 3, "padding": 1},

@@ -80,6 +80,8 @@ def test_a_label_that_is_no_class_names_its_row(label):
         ("updater.schedule={type: step}", 'updater.schedule: the key "every" is missing'),
         ("train.algorithm=bptt", "the net has none"),
         ("train.kernels=fast", "should be 'auto', 'timed' or 'reference'"),
+        ("data.transforms=[{type: mixup, classes: 7}]", "after mixup, x is [2, 4], y is [2, 7]"),
+        (["net.tanh={type: tile, repeats: 2147483647}", "net.logits.units=9"], "past the limit"),
         ("net.loss=null", "the net has no loss"),
         ("net.loss.from=logits", "it takes 2 inputs, not 1"),
         ("net.fc1.units=true", 'units should be a whole number, not "true"'),

@@ -84,7 +84,7 @@ def test_pickles_are_not_opened(key):
 
 
 def test_started_processes_do_not_import_from_the_working_folder(monkeypatch):
-    monkeypatch.setattr(children, "_plugins", [])
+    monkeypatch.setattr("singax.base.plugins._plugins", [])
     write("typer.py", PLUGIN)
     subprocess.run([*children.singax_argv(), "--version"], check=True)
     assert not Path("ran").exists()

@@ -1,14 +1,11 @@
 import jax
 import numpy as np
 import pytest
+from small_jobs import slow
 
 from singax.kernels import Kernels
 
 pytestmark = pytest.mark.optimized
-
-
-def slow(*case):
-    return pytest.param(*case, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(

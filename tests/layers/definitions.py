@@ -436,5 +436,6 @@ DEFINITIONS = {
     "auc": labelled(auc),
     "perplexity": labelled(lambda o, x, y: softmax(x)[range(len(y)), y].prod() ** (-1 / len(y))),
     "mae": lambda o, p, a, b: abs(a - b).mean(),
+    "rmse": lambda o, p, a, b: metrics.root_mean_squared_error(columns(b), columns(a)),
     "r2": lambda o, p, a, b: metrics.r2_score(columns(b), columns(a)),
 }

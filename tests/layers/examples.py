@@ -264,6 +264,7 @@ EXAMPLES = [
     Example("auc", SEQUENCE, TOKENS),
     Example("perplexity, ignore: 0", SEQUENCE, TOKENS),
     Example("mae", SEQUENCE, SEQUENCE),
+    Example("rmse", SEQUENCE, SEQUENCE),
     Example("r2", SEQUENCE, SEQUENCE),
 ]
 FIRST_EXAMPLES = {example.type: example for example in reversed(EXAMPLES)}

@@ -7,12 +7,13 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 from pytorch.stored import resnet18_images, resnet18_weights, stored
 from safetensors.numpy import load_file, save_file
-from small_jobs import ROOT, assert_close, refusal, train, write_job
+from small_jobs import ROOT, assert_close, cli, refusal, train, write_job
 
 import singax
 from singax.prepare.warm_start import initial_weights
 
 STILL = {"updater.lr": 0, "train.steps": 1}
+HEAD = {"logits.weight": np.ones((8, 3)), "logits.bias": np.ones(3)}
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +114,35 @@ def test_the_torch_layout_renames_and_reorders():
     assert_close(
         initial_weights(job, singax.compile(job, {"x": (4, 4, 3), "tokens": (3,)})), expected, 0
     )
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"net.fc1.frozen": True}, "fc1.{weight,bias}"),
+        ({"net.fc1.params": {"weight": {"lr_mult": 0}}}, "fc1.weight"),
+        ({"net.fc1.frozen": True, "train.init_from": None}, "fc1.weight"),
+        ({"net.fc1.frozen": True, "train.init_from.fresh": ["fc1"]}, None),
+        ({"net.fc1.params": {"bias": {"frozen": True, "init": "constant"}}}, None),
+        ({"net.logits.frozen": True}, None),
+        ({"net.tanh.type": "stop_gradient"}, "fc1.{weight,bias}"),
+    ],
+)
+def test_a_frozen_layer_that_is_not_loaded_is_reported(changes, expected, caplog):
+    start = {"train.init_from": {"arrays": HEAD}}
+    job = singax.load_job(write_job(), start | changes)
+    initial_weights(job, singax.compile(job))
+    assert len(caplog.messages) == bool(expected)
+    assert not expected or f"initial values for good: {expected}\n" in caplog.text
+
+
+@pytest.mark.slow
+def test_check_and_train_both_warn_of_a_frozen_layer_that_is_not_loaded():
+    np.savez("head.npz", **HEAD)
+    job = [write_job(), "--set", "train.init_from=head.npz", "--set", "net.fc1.frozen=true"]
+    checked, trained = cli("check", *job), cli("train", *job)
+    assert "FROZEN BUT NOT LOADED" in checked.stderr and "FROZEN BUT NOT LOADED" in trained.stderr
+    assert "ready to train" not in checked.stdout
 
 
 def test_a_saved_job_keeps_initial_weights_that_were_in_memory():

@@ -3,6 +3,12 @@
 format-1 holds a run that was stopped at step 6 of 12, its data, its exported weights and the
 model converted from them, a sweep of two trials that has not begun, and in
 expected.npz what it then predicted and what the weights were at the end.
+
+format-1-data holds runs, stopped at step 3 of 6, whose data a new run would read otherwise: words
+with vowel signs, 16-bit images beside a .tga file, and groups with 19-digit IDs.
+
+format-2 and format-2-data hold the same, less the sweep, whose format is still 1. The latter adds
+the encodings that format 2 brought.
 """
 
 import shutil
@@ -10,14 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small_jobs import assert_close, cli, cli_json, last_weights, records, train
+from small_jobs import assert_close, cli, cli_json, last_weights, records, slow, train
 
 import singax
 
 pytestmark = pytest.mark.optimized
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", slow("format-2")])
 def expected(request):
     shutil.copytree(Path(__file__).with_name(request.param), ".", dirs_exist_ok=True)
     return dict(np.load("expected.npz"))
@@ -56,6 +62,7 @@ def test_its_converted_model_predicts(expected):
     np.testing.assert_allclose(found, expected["logits"], atol=1e-5)
 
 
+@pytest.mark.parametrize("expected", ["format-1"], indirect=True)
 def test_its_sweep_is_recognised_as_the_same(expected):
     words = (
         "sweep",
@@ -69,3 +76,25 @@ def test_its_sweep_is_recognised_as_the_same(expected):
     )
     assert "--array=1-2" in cli_json(*words)["script"]
     assert "updater.momentum: 0.9 -> 0.5" in cli(*words, "--set", "updater.momentum=0.5").stderr
+
+
+@pytest.mark.parametrize(
+    ("folder", "data"),
+    [
+        ("format-1-data/words", "data.txt"),
+        slow("format-1-data/images", "data/a"),
+        slow("format-1-data/groups", "data.csv"),
+        slow("format-2-data/words", "data.txt"),
+        slow("format-2-data/images", "data/a"),
+        slow("format-2-data/groups", "data.csv"),
+        slow("format-2-data/labels", "data.csv"),
+        slow("format-2-data/masks", "data/images"),
+        slow("format-2-data/large", "data.npz"),
+    ],
+)
+def test_a_run_keeps_the_rules_by_which_it_read_its_data(folder, data):
+    shutil.copytree(Path(__file__).parent / folder, ".", dirs_exist_ok=True)
+    expected = dict(np.load("expected.npz"))
+    logits = singax.load("run", checkpoint="last").predict(data)["logits"]
+    assert cli_json("train", "job.yaml", "--out", "run")["resumed_from"] == 3
+    assert_close(last_weights("run") | {"logits": logits}, expected, 1e-4)

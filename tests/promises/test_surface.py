@@ -29,8 +29,6 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
 from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection
-from singax.kernels import Kernels
-from singax.kernels.selection import Selection
 
 LISTED = Path(__file__).with_name("surface.txt")
 MADE_BY_SINGAX = (
@@ -71,8 +69,9 @@ def python_names(name, thing):
             return  # its fields are job keys, and its methods those of its base
         own = [key for key in vars(thing) if not key.startswith(("_", "model_"))]
         stable = REFERENCE["STABLE"].get(thing.__name__, " ".join([*own, "__call__"])).split()
-        inherited = vars(Selection) if thing is Kernels else {}
-        for key, member in {**inherited, **vars(thing)}.items():
+        # A class that lists its stable members may have inherited them.
+        bases = thing.__mro__[-2::-1] if thing.__name__ in REFERENCE["STABLE"] else [thing]
+        for key, member in {k: v for base in bases for k, v in vars(base).items()}.items():
             if key in stable or (key == "__init__" and thing.__name__ not in MADE_BY_SINGAX):
                 yield from python_names(f"{name}.{key}", member)
 

@@ -96,11 +96,13 @@ def test_one_logit_is_two_classes_and_pixels_are_counted_one_by_one():
     assert counts(report("pixels")[0]) == confusion_matrix(y[y < 2], guesses[y < 2]).tolist()
 
 
-def test_several_labels_in_a_row_get_no_matrix():
+def test_several_labels_in_a_row_get_a_table_of_labels_and_no_matrix():
     job = classifier(np.ones((4, 2)), np.ones((4, 3)), 3)
     job["net"][2] = "sigmoid_loss"
     train(job)
-    assert report("run")[1] == "the mistakes: a row may have several classes at once"
+    page, left_out = report("run")
+    assert not left_out and "Confusion matrix" not in sections(page)
+    assert "label_2" in text(sections(page)["Labels"])
 
 
 @pytest.mark.slow
@@ -310,6 +312,18 @@ def test_several_runs_show_their_curves_together_and_what_differs():
     chart = next(found["Curves"].iter("figure"))
     assert [title.text[0] for title in chart.iter("title")] == ["a", "b", "c"]
     assert len(page.findall(".//article")) == 4
+
+
+@pytest.mark.slow
+def test_unlike_runs_show_their_curves_first_and_their_nets_in_one_row():
+    train(write_job(), "a")
+    deep = JOB.replace("{type: tanh}", "{type: relu, repeat: 30}").replace("name: loss, ", "")
+    train(write("deep.yaml", deep), "b")
+    found = sections(report("a", "b")[0].find(".//article"))
+    assert list(found) == ["Curves", "What differs"]
+    assert "not set" not in "".join(found["What differs"].itertext())
+    assert "2 dense, 30 relu" in "".join(found["What differs"].itertext())
+    assert "softmax_loss" not in "".join(found["Curves"].itertext())
 
 
 def test_mistakes_on_the_command_line_are_refused():

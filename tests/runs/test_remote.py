@@ -7,6 +7,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from small_jobs import StopAt, assert_same_run, blobs, cli_json, refusal, train, write_job
 
 import singax
+from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.folder import RunFolder
 
 URL = "s3://bucket/runs/one"
@@ -45,6 +46,55 @@ def download(bucket, folder):
         {k.removeprefix("/bucket/runs/one/"): bucket.cat(k) for k in bucket.find(URL)}
     )
     return folder
+
+
+def save(step, url=URL):
+    folder = RunFolder(url)
+    with folder.locked():
+        folder.take_over()
+        folder.checkpoints.save(Checkpoint(Progress(step), {"x": np.arange(step + 999)}), keep=1)
+        folder.checkpoints.wait()
+
+
+@pytest.mark.parametrize(("name", "kept"), [("/d/", 9), ("manifest", None), ("notes/metadata", 0)])
+def test_an_object_that_does_not_arrive_whole_costs_no_older_checkpoint(bucket, name, kept):
+    def lossy(method):
+        def spoil_first(path, *args):
+            for key in [key for key in bucket.store if "/2/" in key and name in key]:
+                bucket.rm_file(key) if kept is None else bucket.store[key].truncate(kept)
+            return method(path, *args)
+
+        return spoil_first
+
+    save(1)
+    bucket.size, bucket.cat_file = lossy(bucket.size), lossy(bucket.cat_file)
+    with pytest.raises(singax.RunError, match=r"failed verification: .* did not arrive whole"):
+        save(2)
+    assert RunFolder(URL).checkpoints.steps() == [1]
+    assert RunFolder(URL).checkpoints.newest().progress.step == 1
+
+
+@pytest.mark.parametrize("request_", ["get", "exists"])
+def test_a_checkpoint_that_is_pruned_between_two_requests_gives_way_to_the_next(bucket, request_):
+    method = getattr(bucket, request_)
+
+    def overtaken(path, *args, **options):
+        if "checkpoints/1" in path:
+            delattr(bucket, request_)
+            save(2)
+        return method(path, *args, **options)
+
+    save(1)
+    setattr(bucket, request_, overtaken)
+    assert RunFolder(URL).checkpoints.newest().progress.step == 2
+
+
+def test_any_name_in_a_url_saves_prunes_and_opens():
+    url = "s3://bucket/a*b/** {c,d}/[v1] 'ü' 100%/x?y#z\\"
+    save(1, url)
+    save(2, url)
+    checkpoints = RunFolder(url).checkpoints
+    assert checkpoints.steps() == [2] and len(checkpoints.newest().arrays["x"]) == 1001
 
 
 def test_a_run_at_a_url_stops_resumes_and_predicts_like_a_local_one(bucket):
@@ -115,6 +165,16 @@ def test_a_refused_command_leaves_the_writer_alone():
                 assert "the job differs" in refusal(train, job, URL, {"updater.lr": 5})
 
     assert train(job, URL, {"train.checkpoint_every": 2}, [Intruder()]).step == 15
+
+
+def test_a_checkpoint_does_not_count_until_the_store_has_the_chosen_kernels(bucket):
+    class Outage(StopAt):
+        def on_start(self, training):
+            bucket.refuses = "run.json"
+
+    with pytest.raises(singax.RunError, match="connection was reset"):
+        train(write_job(), URL, callbacks=[Outage(3)])
+    assert not RunFolder(URL).manifest().kernels and not RunFolder(URL).checkpoints.steps()
 
 
 def test_logs_that_cannot_be_sent_cost_no_checkpoint(bucket, caplog):

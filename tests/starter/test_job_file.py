@@ -1,10 +1,13 @@
 import csv
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from small_jobs import blobs, cli, cli_json, write
+
+import singax
 
 
 def test_a_spreadsheet_becomes_a_model_that_beats_the_baseline_and_answers_in_words():
@@ -62,6 +65,13 @@ def test_init_shows_its_guesses_and_a_command_that_can_be_pasted():
     shown = cli("init", "my job", "--data", images()).stdout
     assert '  - There are 2 classes: "a", "b".' in shown
     assert shown.endswith("next: singax train 'my job/job.yaml'\n")
+
+
+def test_a_file_whose_name_is_not_utf8_gets_a_job_that_loads():
+    data = write(os.fsdecode(b"caf\xe9s.csv"), "a,y\n" + "1.5,p\n2.5,q\n" * 20)
+    cli_json("init", "job", "--data", data, "--label", "y")
+    job = singax.load_job("job/job.yaml")
+    assert job.name == "caf s" and job.data.train.path.samefile(data)
 
 
 @pytest.mark.parametrize("make", [images, lambda: write("data.CSV", "a,y\n1,2\n")])

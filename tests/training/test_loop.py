@@ -1,5 +1,8 @@
+import gc
 import io
 import re
+import threading
+import weakref
 
 import jax
 import numpy as np
@@ -335,6 +338,16 @@ def test_f16_skips_the_steps_that_overflow_and_keeps_gradients_that_would_vanish
     assert tiny.params["fc.weight"].item() == pytest.approx(2e-8, 1e-2)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_f16_warns_once_if_the_gradients_overflow_without_scaling(caplog):
+    settings = {"steps": 18, "batch_size": 1, "precision": "f16", "display_every": 1}
+    run = train(linear_job([[1.0]], [1e7], {"lr": 0.01}, **settings))
+    assert run.params["fc.weight"].item() == 0
+    (warning,) = caplog.messages
+    assert "overflow even without loss scaling" in warning
+
+
 def test_running_out_of_memory_says_what_to_lower():
     with pytest.raises(singax.RunError, match=r"out of memory.*\n.*lower train\.batch_size"):
         train(write_job(), callbacks=[Exhausting()])
@@ -355,3 +368,32 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines():
     assert re.search(r"━.*15/15.*loss \d.*samples/s.*\d:\d\d:\d\d", terminal.getvalue())
     line = r"step +\d+/15  train  loss \S+  accuracy \S+  lr 0.1  [\d,]+ samples/s  \d:\d\d:\d\d left\n"
     assert re.fullmatch(f"({line}){{4}}step 15/15  test .*\n", log.getvalue())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        slow({"train.accumulate": 2, "train.debug": True, "data.validation": 0.3}),
+        slow({"cluster.mesh.stage": 2, "net.logits.stage": 1}),
+    ],
+)
+def test_a_call_of_train_leaves_no_thread_and_no_data_behind(settings, monkeypatch):
+    init, data, threads = Loader.__init__, [], set(threading.enumerate())
+
+    def watched(self, prepared):
+        data.append(weakref.ref(prepared.data.train))
+        init(self, prepared)
+
+    monkeypatch.setattr(Loader, "__init__", watched)
+    gc.disable()  # Python counts objects and not their bytes, so it may not collect for long
+    try:
+        run = train(write_job(), overrides=settings)
+        assert run.summary.step == 15 and [held() for held in data] == [None]
+        run.evaluate()
+        weight = weakref.ref(run.params["fc1.weight"])
+        del run
+        assert weight() is None
+    finally:
+        gc.enable()
+    assert set(threading.enumerate()) <= threads

@@ -18,6 +18,7 @@ from small_jobs import (
 
 import singax
 from singax.runs.folder import RunFolder
+from singax.runs.logs import Logs
 from singax.training import resume
 
 
@@ -166,6 +167,18 @@ def test_a_run_records_its_kernels_and_a_resume_repeats_them():
         )
         train(path)
     assert manifest.kernels in pinned
+
+
+def test_kernels_are_stored_before_any_result_that_they_computed(monkeypatch):
+    write, stored = Logs.write, []
+
+    def watched(self, record):
+        write(self, record)
+        stored.append(RunFolder("run").manifest().kernels)  # what a kill at this moment leaves
+
+    monkeypatch.setattr(Logs, "write", watched)
+    train(write_job(), overrides={"train.eval_batch_size": 7})
+    assert stored[-2] != stored[-1] == RunFolder("run").manifest().kernels
 
 
 def test_a_run_that_began_while_the_data_was_opened_is_resumed_with_its_kernels(monkeypatch):

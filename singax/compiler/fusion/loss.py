@@ -128,9 +128,16 @@ def _can_fuse(graph: Graph, node: Node, readers: list[Node]) -> bool:
         graph.uses[node.name] == len(readers) > 0
         and node.partition in (None, "data")
         and type(readers[0].layer) is SoftmaxLoss
-        and all(type(each.layer) in _METRICS for each in readers[1:])
+        and all(_ranks_logits(each.layer) for each in readers[1:])
         and all(each.inputs == (node.name, readers[0].inputs[1]) for each in readers)
         and all(same_placement(node, each) for each in readers)
+    )
+
+
+def _ranks_logits(layer: Any) -> bool:
+    """Whether a layer is a metric that the kernel's ranking of the classes can give."""
+    return (
+        type(layer) in _METRICS and layer.task in (None, "multiclass") and not layer.probabilities
     )
 
 

@@ -1,5 +1,6 @@
-"""The `Encoding` base class, and the encodings of numbers, images and class labels."""
+"""The `Encoding` base class, and the encodings of numbers and class labels."""
 
+import logging
 import math
 import re
 from abc import abstractmethod
@@ -12,11 +13,16 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
-from singax.data.columns import IN_MEMORY_BYTES, Column, all_rows, in_memory, refuse_rows
-from singax.data.readers.images import DecodedImages, ImageFiles, Resize
-from singax.data.table import Table, as_text, is_text, refuse_missing
+from singax.data.columns import Column, all_rows, refuse_rows
+from singax.data.encodings.spelling import WHOLE_NUMBER, NameIndex
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.readers.images import ImageFiles
+from singax.data.table import BOOLEANS, Table, as_text, is_text, refuse_missing
+
+log = logging.getLogger("singax")
 
 Shape = tuple[int, ...]
+Role = Literal["values", "image", "mask", "labels"]
 
 
 @dataclass(frozen=True)
@@ -26,11 +32,14 @@ class Field:
     Attributes:
         dtype: float32 or int32.
         classes: For class labels or tokens, the text that each number stands for.
+        role: What the values are: an ``image``, a ``mask`` with a label for each of an image's
+            pixels, several yes-or-no ``labels``, or any other ``values``.
     """
 
     shape: Shape
     dtype: np.dtype[Any]
     classes: tuple[str, ...] | None = None
+    role: Role = "values"
 
 
 class Encoding(Options):
@@ -65,13 +74,17 @@ class Encoding(Options):
 class TextEncoding(Encoding):
     """Base class of encodings that process strings, which is too slow to repeat per batch.
 
-    A column that is in memory is therefore encoded once, as a whole.
+    A `Dataset` therefore encodes a column that is in memory once, with `encode_all`.
     """
 
-    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
-        if in_memory(column):
-            return self.encode(name, all_rows(column)).__getitem__
-        return super().bind(name, column)
+    def encode_all(
+        self, name: str, values: Any, replaced: Substitutions
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        """Encode rows at once, and make a function that gives the results by row number.
+
+        Values that are filled in or unknown are counted in ``replaced``.
+        """
+        return self.encode(name, values).__getitem__
 
 
 def match_shape(name: str, values: np.ndarray, shape: Shape, *, flat: bool = False) -> np.ndarray:
@@ -96,7 +109,8 @@ def match_shape(name: str, values: np.ndarray, shape: Shape, *, flat: bool = Fal
     )
 
 
-def _numeric(name: str, values: Any, shape: Shape, *, flat: bool = False) -> np.ndarray:
+def as_numbers(name: str, values: Any, shape: Shape, *, flat: bool = False) -> np.ndarray:
+    """Raw values as a numeric array of ``[rows, *shape]``. Text and image files are refused."""
     if isinstance(values, ImageFiles):
         raise InputError(
             f"{name} was an array in training, so it is not known how to prepare image files",
@@ -133,10 +147,14 @@ def _as_int32(name: str, values: np.ndarray) -> np.ndarray:
 
 
 class Numbers(Encoding):
-    """The encoding of numeric arrays: a cast to ``dtype``, with the values unchanged."""
+    """The encoding of numeric arrays: a cast to ``dtype``."""
 
     kind: Literal["numbers"] = "numbers"
     dtype: Literal["float32", "int32"]
+    offset: tuple[float, ...] = ()
+    """For each channel, a number to subtract in float64 first, so that float32 keeps the
+    differences between large values. Only a field that a transform centres has one.
+    """
 
     @property
     def field(self) -> Field:
@@ -144,45 +162,8 @@ class Numbers(Encoding):
 
     def encode(self, name: str, values: Any) -> np.ndarray:
         cast = as_float32 if self.dtype == "float32" else _as_int32
-        return cast(name, _numeric(name, values, self.shape))
-
-
-class Pixels(Encoding):
-    """The encoding of images as float32 in [0, 1], with their channels last.
-
-    Image files are decoded and resized, integers are divided by ``white``, and floats are kept.
-    """
-
-    kind: Literal["pixels"] = "pixels"
-    white: int = 255
-    resize: Resize = "crop"
-
-    @property
-    def field(self) -> Field:
-        return Field(self.shape, np.dtype(np.float32))
-
-    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
-        small = len(column) * math.prod(self.shape) <= IN_MEMORY_BYTES
-        if small and isinstance(column[np.arange(1)], ImageFiles):
-            return DecodedImages(column, self.shape, self.resize).__getitem__
-        return super().bind(name, column)
-
-    def encode(self, name: str, values: Any) -> np.ndarray:
-        if isinstance(values, ImageFiles):
-            return np.divide(values.decode(self.shape, self.resize), 255, dtype=np.float32)
-        array = _numeric(name, values, self.shape, flat=self.shape[-1] == 1)
-        hint = f"give integers from 0 to {self.white}, or floats divided by {self.white}"
-        if array.dtype.kind in "iu":
-            refuse_rows(
-                array, (array < 0) | (array > self.white), f"{name} holds the pixel {{}}", hint
-            )
-            return np.divide(array, self.white, dtype=np.float32)
-        # Noise may carry a float past 1; whole numbers up there are pixels that were not scaled.
-        if array.max() > 1 and (array == np.rint(array)).all():
-            refuse_rows(
-                array, array > 1, f"{name} holds {{}}, but float pixels run from 0 to 1", hint
-            )
-        return as_float32(name, array)
+        array = as_numbers(name, values, self.shape)
+        return cast(name, array - np.array(self.offset) if self.offset else array)
 
 
 def natural_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -218,8 +199,13 @@ class Classes(TextEncoding):
         return () if self.column is None else (self.column,)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.names)}
+    def _index(self) -> NameIndex:
+        return NameIndex(self.names)
+
+    def _are_indices(self, labels: np.ndarray) -> bool:
+        if labels.dtype == bool and any(name.lower() in BOOLEANS for name in self.names):
+            return False
+        return not is_text(labels) and not any(map(WHOLE_NUMBER.fullmatch, self.names))
 
     def encode(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values, Table):
@@ -227,7 +213,7 @@ class Classes(TextEncoding):
             values = values.text(name)
             refuse_missing(name, values == "")
         array = match_shape(name, np.asarray(values), self.shape)
-        if not is_text(array) and not any(n.lstrip("-").isdigit() for n in self.names):
+        if self._are_indices(array):
             known = np.isin(array, np.arange(len(self.names)))
             refuse_rows(
                 array, ~known, f"{name} holds {{}}, but there are {len(self.names)} classes"
@@ -235,7 +221,7 @@ class Classes(TextEncoding):
             return array.astype(np.int32)
         text = as_text(array)
         refuse_rows(text, text == "", f"{name} is empty")
-        numbers = look_up(text, self._numbers)
+        numbers = self._index.look_up(text)
         if (unseen := numbers < 0).any():
             message = f'the class "{{}}" of {name} is not in the training rows'
             refuse_rows(text, unseen, message, suggest(text[unseen][0], self.names))
@@ -257,7 +243,11 @@ def infer_encoding(column: Column) -> Encoding:
     first = np.asarray(column[np.arange(1)])
     shape = first.shape[1:]
     if is_text(first):
-        return Classes(shape=shape, names=natural_order(as_text(all_rows(column)).flat))
+        names = natural_order(as_text(all_rows(column)).flat)
+        if garbled := [name for name in names if "\N{REPLACEMENT CHARACTER}" in name]:
+            message = 'the class "%s" has bytes that are not UTF-8, so classes may have merged'
+            log.warning(message, garbled[0])
+        return Classes(shape=shape, names=names)
     image = first.dtype == np.uint8 and len(shape) >= 2
     integers = first.dtype.kind in "biu" and not image
     return Numbers(shape=shape, dtype="int32" if integers else "float32")

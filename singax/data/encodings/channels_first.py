@@ -10,7 +10,8 @@ import pydantic
 
 from singax.base.errors import InputError
 from singax.data.columns import Column, LazyColumn, digest, in_memory
-from singax.data.encodings.base import Encoding, Field, Numbers, Pixels, Shape
+from singax.data.encodings.base import Encoding, Field, Numbers, Role, Shape
+from singax.data.encodings.pixels import Pixels
 from singax.data.readers.images import ImageFiles
 
 ChannelOrder: TypeAlias = Literal["bgr", "rgb"]
@@ -51,7 +52,8 @@ class ChannelsFirst(Encoding):
 
     @property
     def field(self) -> Field:
-        return Field(self.shape, np.dtype(np.float32))
+        role: Role = "image" if len(self.shape) == 3 else "values"
+        return Field(self.shape, np.dtype(np.float32), role=role)
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         files = isinstance(column[np.arange(1)], ImageFiles)
@@ -94,15 +96,18 @@ def centre_crop(array: np.ndarray, size: Shape) -> np.ndarray:
 
 
 def channels_first(
-    shape: Shape, order: ChannelOrder | None, size: Shape | None = None
+    shape: Shape, order: ChannelOrder | None, size: Shape | None = None, like: Pixels | None = None
 ) -> ChannelsFirst:
     """Make the encoding of an imported net's input, whose rows have ``shape``.
 
     Args:
         order: The net's channel order. With it, image files are accepted, as pixels of 0 to 255.
         size: What image files are resized to before the centre crop. By default the net's size.
+        like: An encoding that was fitted on the net's image files, whose depth is kept.
     """
     if order is None or len(shape) != 3 or shape[0] not in (1, 3):
         return ChannelsFirst(shape=shape)
     images = Pixels(shape=(*(size or shape[1:]), shape[0]), resize="opencv")
+    if like:
+        images = images.model_copy(update={"depth": like.depth, "white": like.white})
     return ChannelsFirst(shape=shape, images=images, factor=255, order=order)

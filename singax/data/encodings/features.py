@@ -1,5 +1,8 @@
 """The encoding of a table's numeric and categorical columns as one feature vector."""
 
+import math
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -7,8 +10,15 @@ import numpy as np
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Options
 from singax.data.columns import InvalidRows, RowError, refuse_rows
-from singax.data.encodings.base import Field, TextEncoding, as_float32, look_up, match_shape
+from singax.data.encodings.base import Encoding, Field, TextEncoding, as_float32, match_shape
+from singax.data.encodings.spelling import NameIndex
+from singax.data.encodings.substitutions import Substitutions
 from singax.data.table import Table, refuse_missing
+
+_EXPANDED_AT_ONCE = 1 << 24
+"""A table with more encoded values than this is one-hot encoded only as its rows are taken."""
+_NET_PRECISION = 1e-5
+"""Roughly how exact a float32 net's estimates are, in standard deviations."""
 
 
 class Quantity(Options):
@@ -19,11 +29,32 @@ class Quantity(Options):
     std: float = 1.0
     fill: float | None = None
 
-    def encode(self, table: Table) -> np.ndarray:
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def float32_step(self) -> float:
+        """The gap between neighbouring float32 numbers at the mean, in standard deviations."""
+        return float(np.spacing(np.float32(abs(self.mean)))) / self.std
+
+    @property
+    def _may_be_boolean(self) -> bool:
+        """Whether the statistics allow that the training rows held only 0 and 1."""
+        constant_or_unscaled = self.mean in (0, 1) and self.std == 1
+        return constant_or_unscaled or math.isclose(
+            self.std**2, self.mean * (1 - self.mean), rel_tol=1e-6
+        )
+
+    def encode(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        """The standardised value of each row, as float32."""
+        if self._may_be_boolean:
+            table = table.with_booleans_as_numbers(self.name)
         values = table.numbers(self.name, missing_ok=self.fill is not None)
         if self.fill is not None:
+            replaced.add("missing", self.name, np.isnan(values))
             values = np.where(np.isnan(values), self.fill, values)
-        return ((values - self.mean) / self.std)[:, None]
+        return as_float32(self.name, (values - self.mean) / self.std)
 
 
 class Category(Options):
@@ -34,19 +65,32 @@ class Category(Options):
     missing_ok: bool = False
     unseen_ok: bool = False
 
-    def encode(self, table: Table) -> np.ndarray:
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+    @cached_property
+    def _index(self) -> NameIndex:
+        return NameIndex(self.categories)
+
+    def encode(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        """The index of each row's category, or -1 if it has none."""
         text = table.text(self.name)
-        numbers = look_up(text, {name: i for i, name in enumerate(self.categories)})
+        numbers = self._index.look_up(text)
+        missing = text == ""
+        unseen = (numbers < 0) & ~missing
         if not self.missing_ok:
-            refuse_missing(self.name, text == "")
-        if not self.unseen_ok and (unseen := (numbers < 0) & (text != "")).any():
+            refuse_missing(self.name, missing)
+        if not self.unseen_ok and unseen.any():
             refuse_rows(
                 text,
                 unseen,
                 f'the category "{{}}" of column "{self.name}" is not in the training rows',
                 f"{suggest(text[unseen][0], self.categories)} (`unseen: zeros` allows new ones)",
             )
-        return numbers[:, None] == np.arange(len(self.categories))
+        replaced.add("missing", self.name, missing)
+        replaced.add("unseen", self.name, unseen, text)
+        return numbers
 
 
 class Features(TextEncoding):
@@ -67,6 +111,19 @@ class Features(TextEncoding):
         return tuple(column.name for column in self.columns)
 
     def encode(self, name: str, values: Any) -> np.ndarray:
+        return self._expand(self._encode_columns(name, values, Substitutions()))
+
+    def encode_all(
+        self, name: str, values: Any, replaced: Substitutions
+    ) -> Callable[[np.ndarray], np.ndarray]:
+        parts = self._encode_columns(name, values, replaced)
+        width = math.prod(self.shape)
+        if width == len(parts) or len(values) * width <= _EXPANDED_AT_ONCE:
+            return self._expand(parts).__getitem__
+        return lambda rows: self._expand([part[rows] for part in parts])
+
+    def _encode_columns(self, name: str, values: Any, replaced: Substitutions) -> list[np.ndarray]:
+        """Encode each column as one number a row, and raise the mistakes of all of them together."""
         table = values if isinstance(values, Table) else self._as_table(name, np.asarray(values))
         parts = []
         errors: list[RowError] = []
@@ -74,13 +131,25 @@ class Features(TextEncoding):
         for column in self.columns:
             with problems.gather():
                 try:
-                    parts.append(as_float32(column.name, column.encode(table)))
+                    parts.append(column.encode(table, replaced))
                 except InvalidRows as error:
                     errors.extend(error.errors)
         problems.check()
         if errors:
             raise InvalidRows(errors)
-        return np.concatenate(parts, axis=1).reshape(len(table), *self.shape)
+        return parts
+
+    def _expand(self, parts: list[np.ndarray]) -> np.ndarray:
+        """Join encoded columns to ``[rows, *shape]``, with category indices as one-hot vectors."""
+        result, start = np.zeros((len(parts[0]), math.prod(self.shape)), np.float32), 0
+        for column, part in zip(self.columns, parts, strict=True):
+            if isinstance(column, Category):
+                rows = np.flatnonzero(part >= 0)
+                result[rows, start + part[rows]] = 1
+            else:
+                result[:, start] = part
+            start += column.width
+        return result.reshape(len(result), *self.shape)
 
     def _as_table(self, name: str, values: np.ndarray) -> Table:
         if values.ndim == 0:
@@ -89,7 +158,17 @@ class Features(TextEncoding):
         return Table(dict(zip(self.headings, columns, strict=True)), len(values))
 
     def restore(self, values: np.ndarray) -> np.ndarray:
+        """Undo the standardisation: in float32, or in float64 if that would blur the results."""
         quantities = [column for column in self.columns if isinstance(column, Quantity)]
         if len(quantities) < len(self.columns):
             return values
-        return values * np.array([q.std for q in quantities]) + [q.mean for q in quantities]
+        restored = values * np.array([q.std for q in quantities]) + [q.mean for q in quantities]
+        coarse = any(quantity.float32_step > _NET_PRECISION for quantity in quantities)
+        return restored if coarse else restored.astype(np.float32)
+
+
+def standard_deviations(encoding: Encoding) -> dict[str, float]:
+    """Each column's standard deviation by heading, if the encoding standardises numeric columns."""
+    columns = encoding.columns if isinstance(encoding, Features) else ()
+    scales = {column.name: column.std for column in columns if isinstance(column, Quantity)}
+    return scales if len(scales) == len(columns) and set(scales.values()) != {1} else {}

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import logging
 import re
 import unicodedata
 from collections import Counter
@@ -14,21 +15,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
-from singax.base.files import decode_text, display_path, reading
+from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problem, Problems
+from singax.base.files import display_path
 from singax.base.position import Position
+from singax.base.text_files import Encodings, read_text
+from singax.data.readers.formats import refuse_other_formats
 from singax.data.rows import RowPosition
 from singax.data.table import Decimal, Table, is_number, parse_number
 
+log = logging.getLogger("singax")
+
 _DELIMITERS = "\t;,|"
 _SNIFFED_RECORDS = 50
-_OTHER_FORMATS = {
-    b"PK\x03\x04": "a zip archive, such as an Excel workbook",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\x1f\x8b": "compressed",
-    b"PAR1": "a Parquet file",
-    b"version https://git-lfs": "a Git LFS pointer",
-}
+_TOTAL = re.compile(
+    r"((grand )?totals?|sum(me)?|gesamt|totale|totaal|итого|[合总]计|合計):?", re.IGNORECASE
+)
 
 
 class _Record(NamedTuple):
@@ -52,8 +53,8 @@ class _Text:
     def position(self, line: int) -> Position:
         return Position(self.file, line, self.lines[line - 1].rstrip("\r\n"))
 
-    def records(self, delimiter: str) -> Iterator[_Record]:
-        """Parse the rows that are not empty, with their cells stripped of spaces."""
+    def records(self, delimiter: str, empty: list[int]) -> Iterator[_Record]:
+        """Parse the rows, with cells stripped of spaces. The lines of empty ones go to ``empty``."""
         # csv.reader accepts a quote that is never closed. It then reads this extra line too.
         lines = itertools.chain(self.lines, ["\n"])
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
@@ -64,6 +65,8 @@ class _Text:
                     raise csv.Error("a quoted cell never ends")
                 if any(trimmed := [cell.strip() for cell in cells]):
                     yield _Record(line, trimmed)
+                else:
+                    empty.append(line)
                 line = reader.line_num + 1
         except csv.Error as error:
             hint = "is a quotation mark left open?"
@@ -76,6 +79,8 @@ def read_delimited(
     delimiter: str | None = None,
     decimal: Decimal | None = None,
     header: bool | Callable[[list[str]], bool] = True,
+    encoding: Encodings | None = None,
+    usual_decimal: Decimal | None = None,
 ) -> tuple[Table, Callable[[int], RowPosition]]:
     """Read a CSV file as a table of text cells.
 
@@ -83,47 +88,43 @@ def read_delimited(
         delimiter: By default detected.
         decimal: The decimal mark; by default detected.
         header: Whether the first row names the columns, or a function that decides from its cells.
+        usual_decimal: The decimal mark to take if the file's numbers fit both.
 
     Returns:
         The table, and a function from a row number to that row's position in the file.
     """
-    lines = list(io.StringIO(unicodedata.normalize("NFC", _read_text(path)), newline=""))
+    refuse_other_formats(path)
+    lines = list(io.StringIO(unicodedata.normalize("NFC", read_text(path, encoding)), newline=""))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)
     delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _delimiter_score(text, mark))
-    records = list(text.records(delimiter))
+    empty: list[int] = []
+    records = list(text.records(delimiter, empty))
     titles = _count_title_rows(records)
     if not isinstance(header, bool):
         header = bool(records) and header(records[titles].cells)
-    if header:
-        del records[:titles]
+    skipped, records = (records[:titles], records[titles:]) if header else ([], records)
     if len(records) < (2 if header else 1):
         raise InputError("there are no rows", Position(text.file))
     first = records.pop(0) if header else records[0]
     names = first.cells if header else [str(i + 1) for i in range(len(first.cells))]
     cells = _columns(text, first, names, records)
-    decimal = decimal or _decimal_mark(text, records, delimiter)
+    decimal = decimal or _decimal_mark(text, records, delimiter, usual_decimal)
+    _warn_of_skipped_rows(text, skipped, empty, records)
+    _warn_if_totals_are_data(text, records)
+    if header:
+        _warn_if_header_is_data(text, first)
     starts = [record.line for record in records]
     table = Table(cells, len(records), decimal)
     return table, lambda row: (text.position(starts[row]), f"row {starts[row]}")
-
-
-def _read_text(path: Path) -> str:
-    with reading(path):
-        raw = path.read_bytes()
-    for start, kind in _OTHER_FORMATS.items():
-        if raw.startswith(start):
-            at = Position(display_path(path))
-            raise InputError(f"this is not a CSV file: it is {kind}", at, hint="save it as CSV")
-    return decode_text(raw, path)
 
 
 def _delimiter_score(text: _Text, delimiter: str) -> tuple[bool, float]:
     """Score a delimiter: whether it splits the first rows, then how many it splits alike."""
     records: list[_Record] = []
     with suppress(InputError):
-        for record in itertools.islice(text.records(delimiter), _SNIFFED_RECORDS):
+        for record in itertools.islice(text.records(delimiter, []), _SNIFFED_RECORDS):
             records.append(record)
     widths = Counter(len(record.cells) for record in records if len(record.cells) > 1)
     alike = max(widths.values(), default=0)
@@ -142,6 +143,38 @@ def _count_title_rows(records: list[_Record]) -> int:
             above = max((title.filled for title in records[:at]), default=0)
             return at if above == 1 or not any(map(is_number, record.cells)) else 0
     return 0
+
+
+def _warn_of_skipped_rows(
+    text: _Text, titles: list[_Record], empty: list[int], records: list[_Record]
+) -> None:
+    """Warn of titles, and of empty rows among the data, which shift the rows of predictions."""
+    if titles:
+        _warn(text, titles[0].line, f"rows skipped as a title above the header: {len(titles):,}")
+    if empty := [line for line in empty if records[0].line < line < records[-1].line]:
+        _warn(text, empty[0], f"empty rows skipped among the data: {len(empty):,}")
+
+
+def _warn_if_header_is_data(text: _Text, header: _Record) -> None:
+    """Warn of a header that is mostly numbers, unless they ascend as years or positions do."""
+    parsed = (parse_number(cell.replace(",", "."), ".") for cell in header.cells)
+    numbers = [number for number in parsed if number is not None]
+    if 2 * len(numbers) > header.filled and numbers != sorted(set(numbers)):
+        _warn(
+            text, header.line, "this row is taken as the header; if it is data, set `header: false`"
+        )
+
+
+def _warn_if_totals_are_data(text: _Text, records: list[_Record]) -> None:
+    """Warn of a last row that is called a total, unless earlier rows are too."""
+    line, cells = records[-1]
+    name = next(filter(None, cells))
+    if _TOTAL.fullmatch(name) and not any(name in other.cells for other in records[:-1]):
+        _warn(text, line, f'the row "{name}" is read as data; if it sums up the others, delete it')
+
+
+def _warn(text: _Text, line: int, message: str) -> None:
+    log.warning("%s", Problem(message, Position(text.file, line)))
 
 
 def _columns(
@@ -172,11 +205,13 @@ def _columns(
     }
 
 
-def _decimal_mark(text: _Text, records: list[_Record], delimiter: str) -> Decimal:
+def _decimal_mark(
+    text: _Text, records: list[_Record], delimiter: str, usual: Decimal | None
+) -> Decimal:
     """Detect the decimal mark: the one with which more cells parse as numbers.
 
     Raises:
-        InputError: It is a tie, and a cell such as ``1,234`` would differ between the two.
+        InputError: It is a tie, with no ``usual`` mark to settle a cell such as ``1,234``.
     """
     votes = 0
     doubtful: tuple[int, str] | None = None
@@ -190,6 +225,8 @@ def _decimal_mark(text: _Text, records: list[_Record], delimiter: str) -> Decima
                 doubtful = doubtful or (line, cell)
         if abs(votes) > 1000:
             break
+    if usual and not votes:
+        return usual
     if doubtful and not votes:
         line, cell = doubtful
         raise InputError(

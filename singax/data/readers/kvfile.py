@@ -12,8 +12,9 @@ from typing import BinaryIO
 import numpy as np
 
 from singax.base.errors import InputError, Problem
-from singax.base.files import decode_text, display_path, reading
+from singax.base.files import display_path, reading
 from singax.base.position import Position
+from singax.base.text_files import Encodings, read_text
 from singax.data.columns import InvalidRows, LazyColumn, RowError
 from singax.data.index_cache import Index, cached_index, files_digest
 from singax.data.readers import wire
@@ -161,13 +162,14 @@ class RecordColumn(LazyColumn):
         return files_digest(lambda: [self._path])
 
 
-def number_lines(path: Path, separators: str) -> Iterator[tuple[Position, np.ndarray]]:
+def number_lines(
+    path: Path, separators: str, encoding: Encodings | None = None
+) -> Iterator[tuple[Position, np.ndarray]]:
     """Yield each non-blank line of a text file as its position and its float32 numbers.
 
     Spaces and each character of ``separators`` separate the numbers.
     """
-    with reading(path):
-        text = decode_text(path.read_bytes(), path)
+    text = read_text(path, encoding)
     blanks, name = str.maketrans(dict.fromkeys(separators + '"', " ")), display_path(path)
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         if words := line.translate(blanks).split():

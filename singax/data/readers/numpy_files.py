@@ -1,5 +1,6 @@
 """Reading NumPy's ``.npy`` and ``.npz`` files. Nothing in them is ever unpickled."""
 
+import logging
 import math
 import struct
 import tokenize
@@ -12,10 +13,12 @@ from typing import IO, Any
 
 import numpy as np
 
-from singax.base.errors import InputError, Problems, suggest
+from singax.base.errors import InputError, Problem, Problems, suggest
 from singax.base.files import reading
 from singax.data.columns import IN_MEMORY_BYTES, Column, FileArray
 from singax.data.rows import file_position
+
+log = logging.getLogger("singax")
 
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, struct.error, ValueError)
 
@@ -97,6 +100,9 @@ def _read_array(file: IO[bytes], size: int, path: Path, start: int | None) -> Co
             detail=f"shape {list(shape)} takes {needed:,} bytes; there are {size - file.tell():,}",
             hint="copy or write it again",
         )
+    if rest := size - file.tell() - needed:
+        cause = f"only the first array is read, and not the {rest:,} bytes after it"
+        log.warning("%s", Problem(cause, file_position(path)))
     if needed > IN_MEMORY_BYTES and start is not None and not fortran:
         return FileArray(path, dtype, shape, start + file.tell())
     return np.frombuffer(file.read(needed), dtype).reshape(shape, order="F" if fortran else "C")
@@ -118,7 +124,8 @@ def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]
             hint="save numbers of one shape, or text as array.astype(str)",
         )
     if dtype.kind not in "biufSU" or not dtype.itemsize:
-        raise InputError(f"it holds {dtype}, not plain numbers or text")
+        hint = "convert it to float32 first; NumPy's files cannot record bfloat16 or float8"
+        raise InputError(f"it holds {dtype}, not plain numbers or text", hint=hint)
     if not shape or min(shape) < 1:
         raise InputError(f"it has shape {list(shape)}, so there are no rows of values")
     return shape, fortran, dtype

@@ -11,8 +11,9 @@ import pydantic
 from singax.base.errors import InputError, suggest
 from singax.base.options import Count, Name
 from singax.data.columns import Column, Subset
-from singax.data.encodings.base import Encoding, Numbers, Pixels
+from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import ChannelOrder, ChannelsFirst, ChannelsLast
+from singax.data.encodings.pixels import Pixels
 from singax.data.holdout import label_values
 from singax.data.rows import Rows
 from singax.data.shuffle import uniform

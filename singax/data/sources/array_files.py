@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from singax.base.errors import InputError, Problems
-from singax.base.files import decode_text, display_path, reading
+from singax.base.files import display_path, reading
 from singax.base.options import Location, Name
 from singax.base.position import Position
+from singax.base.text_files import decode_text
 from singax.data.columns import Column, ScaledPixels
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
 from singax.data.readers.idx import read_idx
 from singax.data.readers.numpy_files import read_npy, read_npz
 from singax.data.rows import Rows, file_position
-from singax.data.sources.base import PixelSource, Source, register_source
+from singax.data.sources.base import PixelSource, Source, TextFileSource, register_source
 
 _MAX_LIST_BYTES = 16 << 20
 
@@ -75,7 +76,7 @@ class Idx(PixelSource):
 
 
 @register_source("hdf5")
-class Hdf5(Source):
+class Hdf5(TextFileSource):
     """HDF5 files, whose datasets are the fields. The rows of several files are concatenated."""
 
     path: Location
@@ -86,19 +87,22 @@ class Hdf5(Source):
     """The datasets to read. By default all."""
 
     def read(self) -> Rows:
-        return read_hdf5(self._files(), self.fields, file_position(self.path))
+        return read_hdf5(self.files(), self.fields, file_position(self.path))
 
-    def _files(self) -> list[Path]:
+    def files(self) -> list[Path]:
+        """The HDF5 files: ``path`` itself, or those that it lists."""
         with reading(self.path), self.path.open("rb") as file:
             start = file.read(8)
             if start == b"\x89HDF\r\n\x1a\n" or self.path.suffix.lower() in HDF5_SUFFIXES:
+                if isinstance(self.encoding, str):
+                    raise InputError('"encoding" is for a list of files, and this is an HDF5 file')
                 return [self.path]
             if len(raw := start + file.read(_MAX_LIST_BYTES)) > _MAX_LIST_BYTES:
                 raise InputError(
                     "this is neither HDF5 nor a list of files", file_position(self.path)
                 )
         files, problems = [], Problems()
-        for number, line in enumerate(decode_text(raw, self.path).splitlines(), 1):
+        for number, line in enumerate(decode_text(raw, self.path, self.encoding).splitlines(), 1):
             if line.strip():
                 files.append((self.root or self.path.parent) / line.strip())
                 at = Position(display_path(self.path), number, line)

@@ -9,8 +9,10 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.base.registry import Component, Registry
+from singax.base.text_files import Encodings, or_unicode
 from singax.data.columns import Column
-from singax.data.encodings.base import Encoding, Pixels, infer_encoding
+from singax.data.encodings.base import Encoding, infer_encoding
+from singax.data.encodings.pixels import Pixels
 from singax.data.rows import Rows
 
 
@@ -66,6 +68,26 @@ class Source(Component):
         return self.model_copy(update=options)
 
 
+class TextFileSource(Source):
+    """Base class of sources that read a text file."""
+
+    encoding: Encodings | None = None
+    """The text file's encoding, such as ``cp1251``, or a list of those that it may have. By default
+    UTF-8, UTF-16 or Windows-1252; in other sets, the training data's takes the place of the last.
+    """
+
+    def following(self, train: Source) -> Source:
+        encoding = self.encoding or or_unicode(stated_encoding(train))
+        return super().following(train).model_copy(update={"encoding": encoding})
+
+
+def stated_encoding(source: Source) -> Encodings | None:
+    """The ``encoding`` key of a source, or of the one that it wraps."""
+    if isinstance(inner := getattr(source, "source", None), Source):
+        return stated_encoding(inner)
+    return source.encoding if isinstance(source, TextFileSource) else None
+
+
 class PixelSource(Source):
     """Base class of sources whose x is images in [0, 1], scaled from integers up to ``white``."""
 
@@ -79,6 +101,9 @@ class PixelSource(Source):
 def read_rows(source: Source) -> Rows:
     """Call a source's ``read``, and wrap the result in `Rows` if it is a plain mapping."""
     found = source.read()
+    if not (isinstance(found, Rows) or hasattr(found, "items")):
+        kind = type(source).__name__
+        raise InputError(f"{kind}.read should return arrays by field, not {type(found).__name__}")
     return found if isinstance(found, Rows) else as_rows(found, Position(f"<{source.type_name}>"))
 
 

@@ -1,44 +1,56 @@
-"""Sources of image files: ``images``, a folder with a subfolder per class, and ``image_list``."""
+"""What the sources of image files share: their base class and columns, and which files they read."""
 
+import logging
 import os
-import re
-import stat
-import sys
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, get_args
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from singax.base.errors import InputError, Problems
-from singax.base.files import decode_text, display_path, reading
-from singax.base.options import Location, guess_type
-from singax.base.position import Position
-from singax.data.columns import Column, InvalidRows, LazyColumn, RowError, sample_rows
-from singax.data.encodings.base import Encoding, Pixels, infer_encoding
+from singax.base.errors import InputError
+from singax.base.files import display_path
+from singax.base.options import Count, guess_type
+from singax.data.columns import InvalidRows, LazyColumn, RowError, sample_rows
+from singax.data.encodings.base import Encoding, infer_encoding
+from singax.data.encodings.masks import fit_masks
+from singax.data.encodings.pixels import Pixels
 from singax.data.index_cache import files_digest
-from singax.data.readers.images import IMAGE_SUFFIXES, ImageFiles, Resize, Size
-from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import Source, register_source
-from singax.data.table import parse_number
+from singax.data.readers.image_labels import find_mask_folder, mask_among_images
+from singax.data.readers.image_levels import WHITE, Depth, better_white
+from singax.data.readers.images import (
+    COMMON_SUFFIXES,
+    Guess,
+    ImageFiles,
+    Look,
+    Resize,
+    Size,
+    readable_suffixes,
+    usual_levels,
+)
+from singax.data.rows import Rows
+from singax.data.sources.base import Source
+
+log = logging.getLogger("singax")
 
 # These are listed so that they are refused by name, rather than passed over.
-_UNREADABLE_SUFFIXES = frozenset({".avif", ".heic", ".heif", ".jxl"})
-_SUFFIX = "|".join(suffix[1:] for suffix in sorted(IMAGE_SUFFIXES | _UNREADABLE_SUFFIXES))
-_ENTRY = re.compile(rf'"?(.+?\.(?:{_SUFFIX}))"?(?:[\s,;]+"?(.*?)"?[\s,;]*)?', re.IGNORECASE)
+UNREADABLE_SUFFIXES = frozenset({".avif", ".heic", ".heif", ".jxl"})
+_DESKTOP_FILES = ("thumbs.db", "desktop.ini")
+_every_suffix = ContextVar("every_suffix", default=True)
 
 
 class ImageSource(Source):
-    """Base class of sources that decode image files to one size, as x in [0, 1].
+    """Base class of sources that decode image files to one size, as x with 1 for white.
 
     EXIF rotation is applied, and transparent pixels become white.
     """
 
-    shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize")
+    shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize", "white")
 
     size: Size | None = None
     """The height and width that every image is resized to. By default the images' own."""
@@ -48,11 +60,14 @@ class ImageSource(Source):
     """How to resize an image of another aspect ratio: crop its centre, pad it with black, or
     stretch it. ``opencv`` stretches without antialiasing and drops transparency, as Caffe does.
     """
+    white: Count | None = None
+    """The level in the files that becomes 1, such as 4095 for a 12-bit camera. By default 255 for
+    8-bit files, 65535 for wider integers and 1 for floats.
+    """
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
-        sample = sample_rows(len(rows))
-        with rows.locating_errors("x", sample):
-            shapes = rows.columns["x"][sample].shapes()
+        looks = sample_looks(rows)
+        shapes = {look.shape for look in looks}
         sizes = [self.size] if self.size else sorted({shape[:2] for shape in shapes})
         if len(sizes) > 1:
             raise InputError(
@@ -60,8 +75,47 @@ class ImageSource(Source):
                 hint="choose one, as in `size: 64` or `size: [48, 64]`",
             )
         channels = self.channels or max(shape[2] for shape in shapes)
-        labels = {"y": infer_encoding(rows.columns["y"])} if "y" in rows.columns else {}
-        return {"x": Pixels(shape=(*sizes[0], channels), resize=self.resize), **labels}
+        labels = {"y": self._fit_labels(rows, sizes[0])} if "y" in rows.columns else {}
+        depth, brightest = usual_levels(looks)
+        white = self.white or _default_white(depth, brightest, rows.origin.file)
+        guessed = tuple(key for key in get_args(Guess) if getattr(self, key) is None)
+        shape = (*sizes[0], channels)
+        pixels = Pixels(shape=shape, resize=self.resize, depth=depth, white=white, guessed=guessed)
+        return {"x": pixels, **labels}
+
+    def _fit_labels(self, rows: Rows, size: tuple[int, ...]) -> Encoding:
+        with rows.locating_errors("y"):
+            first = rows.columns["y"][np.arange(1)]
+        if isinstance(first, ImageFiles):
+            return fit_masks(rows, size, self.resize)
+        encoding = infer_encoding(rows.columns["y"])
+        if pair := find_mask_folder(encoding.field.classes or ()):
+            log.warning(
+                '%s: the folders "%s" and "%s" are read as classes; for segmentation, give an '
+                "`images` source the first as its `path` and the second as its `masks`",
+                *(rows.origin.file, *pair),
+            )
+        return encoding
+
+
+def sample_looks(rows: Rows) -> list[Look]:
+    """The shapes and levels of a sample of the image files in x."""
+    sample = sample_rows(len(rows))
+    with rows.locating_errors("x", sample):
+        return rows.columns["x"][sample].looks()
+
+
+def _default_white(depth: Depth, brightest: float, origin: str) -> int:
+    """The white of a depth, unless the levels are far beyond it. Warns if they are far off."""
+    usual, better = WHITE[depth], better_white(depth, brightest)
+    if better is None:
+        return usual
+    if better > usual:
+        advice = f"so {better} is taken for white; set `white` to state it"
+    else:
+        advice = f"where white is {usual}, so x is close to 0; set `white: {better}`"
+    log.warning("%s: a sample of the images has levels up to %g, %s", origin, brightest, advice)
+    return max(usual, better)
 
 
 class ImageColumn(LazyColumn):
@@ -70,6 +124,10 @@ class ImageColumn(LazyColumn):
     @abstractmethod
     def content(self, row: int) -> bytes:
         """Read the bytes of one row's image file."""
+
+    @abstractmethod
+    def name(self, row: int) -> str:
+        """The name of one row's image file."""
 
     def __getitem__(self, rows: np.ndarray, /) -> ImageFiles:
         contents, errors = [], []
@@ -84,11 +142,11 @@ class ImageColumn(LazyColumn):
                 )
         if errors:
             raise InvalidRows(errors)
-        return ImageFiles(contents)
+        return ImageFiles(contents, [self.name(row) for row in rows.tolist()])
 
 
 @dataclass(frozen=True, eq=False)
-class _Files(ImageColumn):
+class FileColumn(ImageColumn):
     """A column of image files, by their paths relative to ``folder``."""
 
     folder: Path
@@ -96,6 +154,9 @@ class _Files(ImageColumn):
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def name(self, row: int) -> str:
+        return str(self.names[row])
 
     def content(self, row: int) -> bytes:
         # Path objects intern their parts, which would keep every name alive twice.
@@ -106,123 +167,43 @@ class _Files(ImageColumn):
         return files_digest(lambda: (os.path.join(self.folder, name) for name in self.names))  # noqa: PTH118
 
 
+@contextmanager
+def reading_suffixes(*, every: bool) -> Iterator[None]:
+    """Unless ``every``, make folders and tar files give only images with the common suffixes."""
+    token = _every_suffix.set(every)
+    try:
+        yield
+    finally:
+        _every_suffix.reset(token)
+
+
+def is_left_out(name: str) -> bool:
+    """Whether `reading_suffixes` excludes an image file."""
+    return not _every_suffix.get() and name[name.rfind(".") :].lower() not in COMMON_SUFFIXES
+
+
 def is_image_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES | _UNREADABLE_SUFFIXES
-
-
-def is_hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
-
-
-def parse_labels(labels: Sequence[str]) -> np.ndarray:
-    """Parse text labels as int32 or floats if all are numbers; else keep them as text."""
-    values = {label: parse_number(label, ".") for label in set(labels)}
-    if None in values.values():
-        return np.array([unicodedata.normalize("NFC", label) for label in labels], object)
-    numbers = np.array([values[label] for label in labels], np.float64)
-    integers = all(re.fullmatch(r"[+-]?\d{1,9}", label) for label in values)
-    return numbers.astype(np.int32) if integers else numbers
-
-
-@register_source("images")
-class ImageFolder(ImageSource):
-    """A folder of images. If they are in subfolders, the label y is the subfolder's name."""
-
-    path: Location
-    """The folder of images."""
-
-    def read(self) -> Rows:
-        return read_folder(self.path, labelled=True)
-
-
-def read_folder(path: Path, *, labelled: bool) -> Rows:
-    """Read every image under a folder, sorted by path, or the one image at ``path``.
-
-    If ``labelled``, the names of the subfolders become the field y.
-    """
-    with reading(path):
-        single = stat.S_ISREG(path.stat().st_mode)
-        folder, names = (path.parent, [path.name]) if single else (path, sorted(_walk(path)))
-    if not names:
-        hint = "images end in " + ", ".join(sorted(IMAGE_SUFFIXES))
-        raise InputError("there are no images in this folder", file_position(path), hint=hint)
-    files = np.array(names, object)
-    columns: dict[str, Column] = {"x": _Files(folder, files)}
-    if labelled and any("/" in name for name in names):
-        if loose := next((name for name in names if "/" not in name), None):
-            hint = "move it into the folder of its class"
-            raise InputError("this image has no class", file_position(folder / loose), hint=hint)
-        classes = (sys.intern(unicodedata.normalize("NFC", n.partition("/")[0])) for n in names)
-        columns["y"] = np.fromiter(classes, object, len(names))
-    return Rows(
-        columns,
-        file_position(path),
-        lambda row, _: (file_position(folder / files[row]), f"row {row}"),
-        ids=("file", files),
+    suffix = name[name.rfind(".") :].lower()
+    return (
+        suffix in COMMON_SUFFIXES or suffix in UNREADABLE_SUFFIXES or suffix in readable_suffixes()
     )
 
 
-def _walk(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
-    if (real := folder.resolve()) in above:  # A link back up the tree.
-        return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if is_hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _walk(Path(entry), f"{prefix}{entry.name}/", (*above, real))
-            elif is_image_name(entry.name):
-                yield prefix + entry.name
+def is_hidden(name: str) -> bool:
+    """Whether a file or folder is hidden, or is one that Windows or macOS leaves behind."""
+    return name.startswith(".") or name == "__MACOSX" or name.lower() in _DESKTOP_FILES
 
 
-@register_source("image_list")
-class ImageList(ImageSource):
-    """A text file with an image's path and its label on each line, as Caffe's ImageData reads."""
-
-    path: Location
-    """The list file. A space, tab, comma or semicolon separates a path from its optional label."""
-    root: Location | None = None
-    """The folder that the paths are relative to. By default the list's own."""
-
-    def read(self) -> Rows:
-        origin = file_position(self.path)
-        numbers, names, labels = zip(*_entries(self.path), strict=True)
-        if any(labels) and not all(labels):
-            at = Position(origin.file, numbers[labels.index("")])
-            raise InputError("this image has no label, though others have", at)
-        files, lines = np.array(names, object), np.array(numbers)
-
-        def locate(row: int, _: str) -> RowPosition:
-            return Position(origin.file, int(lines[row]), files[row]), f"row {lines[row]}"
-
-        columns: dict[str, Column] = {"x": _Files(self.root or self.path.parent, files)}
-        if any(labels):
-            columns["y"] = parse_labels(labels)
-        return Rows(columns, origin, locate, ids=("file", files))
+def warn_of_passed_over(path: Path, count: int, example: str, wanted: str = "image") -> None:
+    """Count, in one warning, the files under ``path`` that are not read."""
+    if count:
+        files = "1 file is" if count == 1 else f"{count:,} files are"
+        message = '%s: %s passed over, such as "%s", which is no %s file'
+        log.warning(message, display_path(path), files, example, wanted)
 
 
-def _lines(path: Path) -> list[str]:
-    with reading(path):
-        return [line.strip() for line in decode_text(path.read_bytes(), path).splitlines()]
-
-
-def is_image_list(path: Path) -> bool:
-    """Whether any of a text file's first ten lines names an image."""
-    return any(_ENTRY.fullmatch(line) for line in _lines(path)[:10])
-
-
-def _entries(path: Path) -> list[tuple[int, str, str]]:
-    """Parse an image list into line numbers, paths and labels, skipping any heading."""
-    file, entries, problems = display_path(path), [], Problems()
-    for number, line in enumerate(_lines(path), 1):
-        if not line.strip(",;") or line.startswith("#"):
-            continue
-        if entry := _ENTRY.fullmatch(line):
-            entries.append((number, entry[1].replace("\\", "/"), entry[2] or ""))
-        elif entries or "/" in line:
-            hint = "a line is a path that ends in .jpg, .png or the like, and then a label"
-            problems.add("this line names no image", Position(file, number, line), hint=hint)
-    problems.check()
-    if not entries:
-        raise InputError("this list names no images", Position(file))
-    return entries
+def warn_of_masks(path: Path, names: Sequence[str] | np.ndarray, advice: str) -> None:
+    """Warn if about half of the images under ``path`` seem to be the masks of the others."""
+    if mask := mask_among_images(names):
+        cause = f'files such as "{mask}" look like masks, and are read as images'
+        log.warning("%s: %s; for segmentation, %s", display_path(path), cause, advice)

@@ -1,29 +1,35 @@
 """Sources that read Caffe's LMDB and LevelDB databases: ``lmdb`` and ``datums``."""
 
+import logging
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
+from singax.base.files import display_path
 from singax.base.options import Location, Name, guess_type
 from singax.data.columns import Column, LazyColumn
-from singax.data.encodings.base import Encoding, Numbers, Pixels
+from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import channels_first
+from singax.data.encodings.pixels import Pixels
 from singax.data.readers.datums import DatumColumn
 from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows, file_position
 from singax.data.sources.base import Source, register_source
-from singax.data.sources.image_files import ImageSource
+from singax.data.sources.image_files import ImageColumn, ImageSource
+
+log = logging.getLogger("singax")
 
 
 @register_source("lmdb")
 class Lmdb(ImageSource):
     """A Caffe database of datums: x is [height, width, channels], and y is the label.
 
-    Bytes are scaled to [0, 1]. ``size``, ``channels`` and ``resize`` apply to datums that hold
-    encoded images.
+    Bytes are scaled to [0, 1]. ``size``, ``channels``, ``resize`` and ``white`` apply to datums
+    that hold encoded images.
     """
 
     path: Location
@@ -36,18 +42,54 @@ class Lmdb(ImageSource):
         columns: dict[str, Column] = {"x": _AsPixels(datums, self.bgr), "y": datums.labels}
         return Rows(columns, file_position(self.path), datums.position)
 
+    def following(self, train: Source) -> Source:
+        if isinstance(train, Lmdb) and train.bgr != self.bgr:
+            message = (
+                "%s: its `bgr` differs from the training data's; is its channel order another?"
+            )
+            log.warning(message, display_path(self.path))
+        return super().following(train)
+
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         if isinstance(rows.columns["x"][np.arange(1)], ImageFiles):
             if self.bgr:
                 raise InputError("`bgr` is for raw datums; these hold encoded images")
             return super().fit(rows)
-        if self.size or self.channels or self.resize != "crop":
-            message = "`size`, `channels` and `resize` are for encoded images; these are raw"
-            raise InputError(message, hint="use the transform `resize`")
+        if self.size or self.channels or self.white or self.resize != "crop":
+            raise InputError(
+                "`size`, `channels`, `resize` and `white` are for encoded images; these are raw",
+                hint="use the transform `resize` or `scale`",
+            )
         encodings = Source.fit(self, rows)
         if rows.columns["x"][np.arange(1)].dtype == np.float64:  # `float_data`: any range.
             return encodings
         return encodings | {"x": Pixels(shape=encodings["x"].shape)}
+
+
+def read_like(path: Path, trained: Source | None) -> Rows:
+    """Read a database to predict on, in the channel order of the training database."""
+    return Lmdb(path=path, bgr=isinstance(trained, Lmdb) and trained.bgr).read()
+
+
+def warn_of_channel_order(rows: Rows, encoding: Encoding, trained: Source | None) -> None:
+    """Warn if a model gets image files after raw datums, which may be BGR, or the reverse."""
+    if not isinstance(encoding, Pixels) or encoding.shape[2:] != (3,) or trained is None:
+        return
+    column = rows.columns.get("x")
+    if isinstance(trained, Lmdb):
+        if isinstance(column, ImageColumn) and not trained.bgr and not encoding.depth:
+            log.warning(
+                "image files are read as RGB; if the training database holds raw BGR pixels, "
+                "as Caffe's do, train with `bgr: true`"
+            )
+    elif isinstance(column, _AsPixels) and not column.bgr:
+        with rows.locating_errors("x"):
+            raw = not isinstance(column[np.arange(1)], ImageFiles)
+        if raw:
+            message = (
+                "%s: its pixels are taken as RGB; for BGR, use an `lmdb` source with `bgr: true`"
+            )
+            log.warning(message, rows.origin.file)
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +143,8 @@ class Datums(Source):
         if isinstance(first, ImageFiles):
             decoder = Lmdb(path=self.path, channels=self.channels)
             images = decoder.fit(replace(rows, columns={"x": rows.columns[name]}))["x"]
-            values = channels_first((images.shape[2], *images.shape[:2]), "bgr")
+            assert isinstance(images, Pixels)
+            values = channels_first((images.shape[2], *images.shape[:2]), "bgr", like=images)
         else:
             values = channels_first(first.shape[1:], "bgr" if first.dtype == np.uint8 else None)
         return {name: values, **dict.fromkeys(labels, Numbers(shape=(), dtype="int32"))}

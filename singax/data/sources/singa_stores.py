@@ -16,7 +16,7 @@ from singax.data.encodings.channels_first import channels_first
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.kvfile import RecordColumn, number_lines, record_file, row_shape
 from singax.data.rows import Rows, file_position
-from singax.data.sources.base import Source, register_source
+from singax.data.sources.base import Source, TextFileSource, register_source
 from singax.data.sources.text import windows
 
 _Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
@@ -60,7 +60,7 @@ class SingaRecords(_Store):
 
 
 @register_source("singa_csv")
-class SingaCsv(_Store):
+class SingaCsv(_Store, TextFileSource):
     """SINGA's CSV input: lines of numbers with no header, each a label and then a row's values."""
 
     path: Location
@@ -81,7 +81,7 @@ class SingaCsv(_Store):
     def read(self) -> Rows:
         places, lines, size = [], [], math.prod(self.shape)
         expected = size + 1 if self.labelled else size
-        for at, numbers in number_lines(self.path, self.separator):
+        for at, numbers in number_lines(self.path, self.separator, self.encoding):
             if len(numbers) != expected:
                 wanted = f"a label and {size} values" if self.labelled else f"{size} values"
                 raise InputError(f"the line has {len(numbers)} numbers, not {wanted}", at)

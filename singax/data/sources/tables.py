@@ -1,5 +1,6 @@
 """Sources of tabular data: ``csv`` and ``parquet``."""
 
+import logging
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -8,16 +9,19 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import pydantic
 
-from singax.base.errors import InputError, Problems, import_extra
-from singax.base.files import reading
+from singax.base.errors import InputError, Problem, Problems
 from singax.base.options import Location, Name
 from singax.data.columns import all_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
+from singax.data.encodings.labels import Labels, is_yes_or_no
 from singax.data.readers.delimited import read_delimited
+from singax.data.readers.parquet import read_parquet, unusable_columns
 from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import Source, register_source
-from singax.data.table import Decimal, Table, as_text, find_column
+from singax.data.sources.base import Source, TextFileSource, register_source
+from singax.data.table import Decimal, Table, counts_by_column, find_column
+
+log = logging.getLogger("singax")
 
 MAX_GUESSED_CATEGORIES = 1000
 
@@ -50,6 +54,28 @@ def find_near_duplicates(names: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
+def _without_gaps(rows: Rows, needed: Table) -> Rows:
+    """Drop the rows that have an empty cell in a ``needed`` column, with a warning."""
+    gaps = {name: needed.missing_cells(name) for name in needed.cells}
+    counts = {name: int(mask.sum()) for name, mask in gaps.items() if mask.any()}
+    if not counts:
+        return rows
+    if (dropped := np.any(list(gaps.values()), axis=0)).all():
+        raise InputError("every row has an empty cell, so all are dropped", rows.origin)
+    cause = f"{dropped.sum():,} of {len(rows):,} rows are dropped for an empty cell"
+    log.warning("%s", Problem(f"{cause}: {counts_by_column(counts)}", rows.origin))
+    return rows.where(~dropped)
+
+
+def _mixed_labels(table: Table, text: list[str]) -> InputError:
+    """The error for several label columns, of which those in ``text`` do not hold numbers."""
+    others = [name for name in table.cells if not is_yes_or_no(table, name)]
+    cause = f'column "{text[0]}" holds yes and no, but "{others[0]}" holds other numbers'
+    if classes := [name for name in others if name in text]:
+        cause = f'column "{classes[0]}" holds classes, so it cannot be one of several labels'
+    return InputError(cause, hint="several labels are all numbers, or all yes or no")
+
+
 class TableSource(Source):
     """Base class of tabular sources: y is the label column, and x a vector of the others."""
 
@@ -61,7 +87,7 @@ class TableSource(Source):
     path: Location
     """The table's file."""
     label: Names = ()
-    """The column to predict, or several numeric ones. A text column holds classes."""
+    """The column to predict, or several of numbers or of yes and no. A text column holds classes."""
     id: Name | None = None
     """A column that identifies the rows. It is not an input, and is copied to the predictions."""
     drop: Names = ()
@@ -102,11 +128,7 @@ class TableSource(Source):
         needed = labels if self.unlabelled == "drop" else []
         if self.missing == "drop":
             needed = [*inputs.cells, *labels]
-        if not needed:
-            return rows
-        if not (complete := ~np.any([table.missing_cells(name) for name in needed], axis=0)).any():
-            raise InputError("every row has an empty cell, so all are dropped", rows.origin)
-        return rows.where(complete)
+        return _without_gaps(rows, table.select(needed))
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         return name not in table.find_all(self.categorical) and table.holds_numbers(name)
@@ -136,19 +158,21 @@ class TableSource(Source):
                 else:
                     columns.append(self._fit_categorical(table, name))
         problems.check()
-        width = sum(len(c.categories) if isinstance(c, Category) else 1 for c in columns)
+        width = sum(column.width for column in columns)
         return Features(shape=(width,), columns=tuple(columns))
 
     def _fit_labels(self, table: Table) -> Encoding:
         text = [name for name in table.cells if not self._holds_numbers(table, name)]
+        several = len(table.cells) > 1 and "y" not in self.standardise
+        if several and all(is_yes_or_no(table, name) for name in table.cells):
+            return Labels(shape=(len(table.cells),), names=tuple(table.cells))
         if not text:
             columns = tuple(self._fit_numeric(table, name, "y") for name in table.cells)
             return Features(shape=(len(columns),) if len(columns) > 1 else (), columns=columns)
-        if len(table.cells) > 1 or "y" in self.standardise:
-            raise InputError(
-                f'column "{text[0]}" holds classes',
-                hint="only labels that are numbers can be standardised, or be one of several",
-            )
+        if several:
+            raise _mixed_labels(table, text)
+        if "y" in self.standardise:
+            raise InputError(f'column "{text[0]}" holds classes, which cannot be standardised')
         return Classes(shape=(), names=self._distinct(table, text[0]), column=text[0])
 
     def _fit_numeric(self, table: Table, name: str, field: str) -> Quantity:
@@ -190,7 +214,7 @@ class TableSource(Source):
 
 
 @register_source("csv")
-class Csv(TableSource):
+class Csv(TableSource, TextFileSource):
     """A table in a CSV or other delimited text file, as spreadsheets save it."""
 
     delimiter: Annotated[str, pydantic.Field(pattern=r'^[^"\r\n]$')] | None = None
@@ -202,7 +226,11 @@ class Csv(TableSource):
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
         return read_delimited(
-            self.path, delimiter=self.delimiter, decimal=self.decimal, header=self.header
+            self.path,
+            delimiter=self.delimiter,
+            decimal=self.decimal,
+            header=self.header,
+            encoding=self.encoding,
         )
 
 
@@ -211,27 +239,17 @@ class Parquet(TableSource):
     """A table in a Parquet file, or in a folder of them."""
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        arrow = import_extra("pyarrow", "parquet", "reading Parquet")
-        parquet = import_extra("pyarrow.parquet", "parquet", "reading Parquet")
-        origin = file_position(self.path)
-        with reading(self.path):
-            self.path.stat()
-        try:
-            stored = parquet.read_table(self.path)
-        except (arrow.ArrowException, OSError) as error:
-            message = "this is not a Parquet file, or it is cut off"
-            raise InputError(message, origin, detail=str(error)) from None
-        cells = {
-            name: _cells(arrow, stored[name])
-            for name in stored.column_names
-            if not name.startswith("__index_level_")
-        }
-        return Table(cells, stored.num_rows), lambda row: (origin, f"row {row}")
+        return read_parquet(self.path)
 
-
-def _cells(arrow: Any, column: Any) -> np.ndarray:
-    if arrow.types.is_boolean(column.type):
-        column = column.cast("int8")
-    if arrow.types.is_integer(column.type) or arrow.types.is_floating(column.type):
-        return column.to_numpy()
-    return as_text(np.fromiter(column.to_pylist(), object, len(column)))
+    def fit(self, rows: Rows) -> dict[str, Encoding]:
+        problems, unusable = Problems(), unusable_columns(self.path)
+        for column in rows.columns.values():
+            table = column[np.arange(1)]
+            for name in table.cells:
+                if name in unusable and name not in table.find_all(self.categorical):
+                    problems.add(
+                        f'column "{name}" holds {unusable[name]}, and not plain numbers or text',
+                        hint="store it as columns of those, or list it under `drop` or `categorical`",
+                    )
+        problems.check()
+        return super().fit(rows)

@@ -14,6 +14,7 @@ from singax.base.files import reading
 from singax.base.options import Location
 from singax.data.columns import refuse_rows
 from singax.data.index_cache import Index, cached_index, files_digest
+from singax.data.readers.image_labels import parse_labels
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import register_source
 from singax.data.sources.image_files import (
@@ -21,7 +22,9 @@ from singax.data.sources.image_files import (
     ImageSource,
     is_hidden,
     is_image_name,
-    parse_labels,
+    is_left_out,
+    warn_of_masks,
+    warn_of_passed_over,
 )
 
 _MAX_LABEL_BYTES = 256
@@ -43,26 +46,34 @@ class Tar(ImageSource):
         problems, indexes = Problems(), []
         for shard in shards:
             with problems.gather(), reading(shard):
-                indexes.append(cached_index(shard, _index))
+                indexes.append(_without_left_out(cached_index(shard, _index)))
         problems.check()
         index = {key: np.concatenate([each[key] for each in indexes]) for key in indexes[0]}
+        example = max(index["other"], key=bool).decode(errors="replace")
+        warn_of_passed_over(self.path, int(index["others"].sum()), example)
+        advice = "unpack them, and give an `images` source the folder as its `path` and its `masks`"
+        warn_of_masks(self.path, index["name"], advice)
         ends = np.cumsum([len(each["offset"]) for each in indexes])
-        images = _Members(shards, ends, index["offset"], index["size"])
+        images = _Members(shards, ends, index["offset"], index["size"], index["name"])
 
         def locate(row: int, _: str) -> RowPosition:
-            return file_position(images.shard(row)), index["name"][row].decode(errors="replace")
+            return file_position(images.shard(row)), images.name(row)
 
         rows = Rows({"x": images}, file_position(self.path), locate, ids=("file", index["name"]))
         if not (labelled := index["label"] != b"").any():
             return rows
         with rows.locating_errors("y"):
             refuse_rows(labelled, ~labelled, "this image has no label, though others have")
-        distinct, which = np.unique(index["label"], return_inverse=True)
-        labels = parse_labels([label.decode(errors="replace") for label in distinct])[which]
+        distinct, firsts, which = np.unique(index["label"], return_index=True, return_inverse=True)
+        texts = [label.decode(errors="replace") for label in distinct]
+        labels = parse_labels(texts, lambda place: locate(firsts[place], "y"))[which]
         return replace(rows, columns={"x": images, "y": labels})
 
     def _shards(self) -> list[Path]:
         if self.path.is_dir():
+            names = (file.name for file in self.path.iterdir() if file.suffix != ".tar")
+            others = [name for name in names if not is_hidden(name)]
+            warn_of_passed_over(self.path, len(others), min(others, default=""), ".tar")
             return sorted(self.path.glob("[!.]*.tar")) or [self.path / "*.tar"]
         if self.path.exists():
             return [self.path]
@@ -77,9 +88,13 @@ class _Members(ImageColumn):
     ends: np.ndarray
     offsets: np.ndarray
     sizes: np.ndarray
+    names: np.ndarray
 
     def __len__(self) -> int:
         return len(self.offsets)
+
+    def name(self, row: int) -> str:
+        return self.names[row].decode(errors="replace")
 
     def shard(self, row: int) -> Path:
         return self.shards[self.ends.searchsorted(row, "right")]
@@ -94,16 +109,20 @@ class _Members(ImageColumn):
 
 
 def _index(shard: Path) -> Index:
-    """Scan a tar shard for the name, offset, size and label of each image."""
-    images, labels = [], {}
+    """Scan a tar shard for the name, offset, size and label of each image, and count other files."""
+    images, labels, others = [], {}, []
     for member, archive in _files(shard):
         name = posixpath.normpath(member.name)
         if any(map(is_hidden, name.split("/"))):
             continue
-        if is_image_name(name):
+        if not member.isfile():
+            others.append(f"{name} -> {member.linkname}")
+        elif is_image_name(name):
             images.append((name, member.offset_data, member.size))
         elif name.endswith(".cls") and (file := archive.extractfile(member)):
             labels[name.removesuffix(".cls")] = file.read(_MAX_LABEL_BYTES).strip()
+        else:
+            others.append(name)
     if not images:
         raise InputError("there are no images in this archive", file_position(shard))
     names, offsets, sizes = zip(*images, strict=True)
@@ -116,7 +135,14 @@ def _index(shard: Path) -> Index:
         "offset": np.array(offsets),
         "size": np.array(sizes),
         "label": np.array(found),
+        "others": np.array([len(others)]),
+        "other": np.array([os.fsencode(min(others, default=""))]),
     }
+
+
+def _without_left_out(index: Index) -> Index:
+    kept = [not is_left_out(os.fsdecode(name)) for name in index["name"].tolist()]
+    return index | {key: index[key][kept] for key in ("name", "offset", "size", "label")}
 
 
 def _files(shard: Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
@@ -124,7 +150,7 @@ def _files(shard: Path) -> Iterator[tuple[tarfile.TarInfo, tarfile.TarFile]]:
         with shard.open("rb") as file, tarfile.open(fileobj=file, mode="r:") as archive:
             while member := archive.next():
                 archive.members.clear()  # type: ignore[attr-defined]  # It would keep them all.
-                if member.isfile():
+                if not member.isdir():
                     yield member, archive
             # tarfile takes a cut or a damaged header for the archive's end.
             file.seek(archive.offset)

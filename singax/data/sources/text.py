@@ -1,23 +1,29 @@
 """Sources for next-token prediction, ``text`` and ``tokens``, which cut a sequence into rows."""
 
+import logging
 import unicodedata
 from collections import Counter
 from dataclasses import replace
-from typing import Annotated, ClassVar, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
-from singax.base.errors import InputError
-from singax.base.files import decode_text, reading
+from singax.base.errors import InputError, Problem
+from singax.base.files import reading
 from singax.base.options import Count, Location
 from singax.base.position import Position
+from singax.base.text_files import Encodings, read_text
 from singax.data.columns import Column, FileArray, index_chunks
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 from singax.data.readers.numpy_files import read_npy
 from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import Source, register_source
+from singax.data.sources.adapters import Joined
+from singax.data.sources.base import Source, TextFileSource, register_source
+
+log = logging.getLogger("singax")
 
 
 def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
@@ -38,7 +44,7 @@ def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
 
 
 @register_source("text")
-class Text(Source):
+class Text(TextFileSource):
     """A text file for language modelling: x is ``length`` tokens, and y is the next of each."""
 
     shared: ClassVar[tuple[str, ...]] = ("unit", "length", "vocab", "unseen")
@@ -53,6 +59,7 @@ class Text(Source):
     """The largest vocabulary size, ``<unk>`` included. The rarest tokens are left out."""
     unseen: Literal["unknown", "error"] = "unknown"
     """What a token outside the vocabulary becomes: ``<unk>``, whose id is 0, or an error."""
+    _split_marks: bool = False
 
     @pydantic.model_validator(mode="after")
     def _vocab_needs_unknown(self) -> Self:
@@ -61,10 +68,15 @@ class Text(Source):
         return self
 
     def read(self) -> Rows:
-        with reading(self.path):
-            text = decode_text(self.path.read_bytes(), self.path)
+        return self._rows(self._tokens())
+
+    def _tokens(self) -> np.ndarray:
+        text = read_text(self.path, self.encoding)
         text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
-        tokens, origin = tokenise(text, self.unit), file_position(self.path)
+        return tokenise(text, self.unit, split_marks=self._split_marks)
+
+    def _rows(self, tokens: np.ndarray) -> Rows:
+        origin = file_position(self.path)
 
         def locate(row: int, _: str) -> RowPosition:
             line = 1 + np.count_nonzero(tokens[: row * self.length] == "\n")
@@ -82,8 +94,42 @@ class Text(Source):
             del counts[UNKNOWN]
             common = counts.most_common(self.vocab and self.vocab - 1)
             tokens = [UNKNOWN, *sorted(token for token, _ in common)]
-        vocabulary = Vocabulary(shape=(self.length,), unit=self.unit, tokens=tuple(tokens))
+        vocabulary = Vocabulary(
+            shape=(self.length,),
+            unit=self.unit,
+            tokens=tuple(tokens),
+            split_marks=self._split_marks,
+        )
         return {"x": vocabulary, "y": vocabulary}
+
+
+def with_word_rule(source: Source, vocabulary: Vocabulary | None) -> Source:
+    """Make a text source, or those inside ``source``, split words as a fitted vocabulary does."""
+    if vocabulary is None or not vocabulary.split_marks:
+        return source
+    inner: dict[str, Any] = {}
+    if isinstance(wrapped := getattr(source, "source", None), Source):
+        inner["source"] = with_word_rule(wrapped, vocabulary)
+    if isinstance(source, Joined):
+        inner["sources"] = tuple(with_word_rule(part, vocabulary) for part in source.sources)
+    source = source.model_copy(update=inner)
+    if isinstance(source, Text):
+        source._split_marks = True
+    return source
+
+
+def read_new_text(
+    path: Path, vocabulary: Vocabulary, encoding: Encodings | None, *, labelled: bool
+) -> Rows:
+    """Read a text for a trained model. Unless ``labelled``, warn if its end gets no prediction."""
+    (length,) = vocabulary.shape
+    source = Text(path=path, unit=vocabulary.unit, length=length, encoding=encoding)
+    source._split_marks = vocabulary.split_marks
+    rows = source._rows(tokens := source._tokens())
+    if not labelled and (rest := (len(tokens) - 1) % length):
+        cause = f"the last {rest} of {len(tokens):,} tokens are skipped: a row takes {length}"
+        log.warning("%s", Problem(cause, rows.origin))
+    return rows
 
 
 @register_source("tokens")
@@ -106,7 +152,9 @@ class Tokens(Source):
             first = row * self.length + (1 if name == "y" else 0)
             return origin, f"row {row} (tokens {first} to {first + self.length - 1})"
 
-        tokens = self._read_npy(origin) if self.path.suffix == ".npy" else self._read_raw(origin)
+        tokens = (
+            self._read_npy(origin) if self.path.suffix.lower() == ".npy" else self._read_raw(origin)
+        )
         return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
 
     def _read_npy(self, origin: Position) -> Column:

@@ -13,6 +13,7 @@ To add a transform:
 2. Write ``apply(x, context)``. Take randomness from ``context.keys`` or ``context.uniform``, and
    return the same shape whether or not ``context.training`` is true.
 3. Write ``fit`` if it needs statistics, and ``apply_to_others`` if the labels must change with it.
+   If it moves pixels, set ``geometric``, and copy labels when ``context.mask`` is true.
 4. Import a new module below, which registers it. Add a test to ``tests/data/test_transforms.py``
    and an entry to ``docs/data.md``.
 5. Add its type and keys to the promised surface:

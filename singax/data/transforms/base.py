@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import jax
 import numpy as np
@@ -24,6 +24,8 @@ class TransformContext:
     statistics: Mapping[str, np.ndarray]
     """The arrays that `Transform.fit` returned, flattened."""
     schema: Schema
+    mask: bool = False
+    """Whether the input is a mask, whose labels must be copied and not interpolated."""
 
     def uniform(self, shape: tuple[int, ...] = (), low: Any = 0.0, high: Any = 1.0) -> jax.Array:
         """Draw ``[batch, *shape]`` uniformly from [low, high). A second call repeats the draws."""
@@ -46,11 +48,17 @@ class Transform(Component):
                 return x + self.std * draw(context.keys)
 
     The shape of the result must be the same in training and outside it.
+
+    A transform that moves pixels sets ``geometric``. Its `apply` is then called on the image's
+    masks too, with the same keys and with ``context.mask``.
     """
 
+    geometric: ClassVar[Literal[False, "fixed", "random"]] = False
+    """Whether it moves pixels: always in the same way, or at random."""
+
     fields: tuple[Name, ...] | None = None
-    """The fields to transform, each with its own random draws. By default x (or else the first
-    field), and x2 of pairs.
+    """The fields to transform, each with its own random draws unless it is a mask. By default x (or
+    else the first field), x2 of pairs, and the masks if pixels are moved.
     """
 
     @abstractmethod
@@ -75,9 +83,23 @@ class Transform(Component):
         default = (schema.input_name, "x2") if "x2" in schema.encodings else (schema.input_name,)
         names = self.fields or default
         for name in names:
-            if schema.encoding(name).field.classes:
+            field = schema.encoding(name).field
+            if field.classes and not (self.geometric and field.role == "mask"):
                 raise InputError(f"{name} holds text, which cannot be transformed")
         return names
+
+
+def followers(transform: Transform, schema: Schema) -> tuple[str, ...]:
+    """The names of the per-pixel fields that a transform moves along with the image."""
+    if not transform.geometric or schema.input_name not in transform.targets(schema):
+        return ()
+    return tuple(name for name in schema.per_pixel or () if name in (transform.fields or [name]))
+
+
+def random_moves(transforms: Iterable[Transform], schema: Schema) -> list[Transform]:
+    """The transforms that move the image's pixels at random."""
+    image = schema.input_name
+    return [t for t in transforms if t.geometric == "random" and image in t.targets(schema)]
 
 
 def image_size(x: jax.Array) -> tuple[int, int]:

@@ -10,7 +10,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.options import Count, Positive
 from singax.data.readers.images import Size
-from singax.data.schema import Schema
+from singax.data.schema import PerPixel, Schema, is_channels_first
 from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
 
 _QUANTILES = np.linspace(0, 1, 1025)
@@ -40,7 +40,7 @@ class Mixup(Transform):
     """Blend each row and its label with the row before it in the batch, in training.
 
     The mixing weight is drawn from Beta(alpha, alpha) for each row. A class label becomes a vector
-    of class probabilities; other labels are blended as they are.
+    of class probabilities; other labels are blended as they are. Masks are blended pixel by pixel.
     """
 
     alpha: Positive = 0.2
@@ -68,18 +68,40 @@ class Mixup(Transform):
     def apply_to_others(
         self, batch: Mapping[str, jax.Array], context: TransformContext
     ) -> Mapping[str, jax.Array]:
-        if not context.training or "y" not in batch:
+        if not context.training:
             return {}
+        blended = {
+            name: self._blended_pixels(name, jnp.asarray(batch[name]), field, context)
+            for name, field in (context.schema.per_pixel or {}).items()
+            if name in batch and name not in self.targets(context.schema)
+        }
+        if "y" not in batch or "y" in blended:
+            return blended
         y = batch["y"]
         if classes := self._classes(context.schema):
+            _check_not_blended(y.size, len(y))
             y = jax.nn.one_hot(y.reshape(-1).astype(jnp.int32), classes)
-        return {"y": self.apply(jnp.asarray(y, jnp.float32), context)}
+        return blended | {"y": self.apply(jnp.asarray(y, jnp.float32), context)}
+
+    def _blended_pixels(
+        self, name: str, values: jax.Array, field: PerPixel, context: TransformContext
+    ) -> jax.Array:
+        """Blend a per-pixel field. An ignored label adds no class, or else stays ignored."""
+        ignored = jnp.zeros(values.shape, bool) if field.ignore is None else values == field.ignore
+        if classes := (self.classes if name == "y" else None) or field.classes:
+            first = is_channels_first(context.schema, name)
+            size = values.shape[-2:] if first else values.shape[1:3]
+            labels = jnp.where(ignored, -1, values.astype(jnp.int32)).reshape(-1, *size)
+            _check_not_blended(len(labels), len(values))
+            return self.apply(jax.nn.one_hot(labels, classes, axis=1 if first else -1), context)
+        blended = self.apply(values.astype(jnp.float32), context)
+        return jnp.where(ignored | jnp.roll(ignored, 1, axis=0), field.fill, blended)
 
     def _classes(self, schema: Schema) -> int | None:
         """The width of the one-hot labels, or None if y holds floats that are blended directly."""
         field, summary = schema.raw["y"], schema.summaries.get("y")
         if math.prod(field.shape) > 1 or summary is None or summary.largest is None:
-            if field.dtype != np.float32 or self.classes:
+            if (field.dtype != np.float32 and field.role != "labels") or self.classes:
                 raise InputError(
                     "it blends labels that are one class a row, or floats; y is neither"
                 )
@@ -87,3 +109,10 @@ class Mixup(Transform):
         if self.classes and self.classes <= summary.largest:
             raise InputError(f'"classes" is {self.classes}, but y goes up to {summary.largest}')
         return self.classes or summary.largest + 1
+
+
+def _check_not_blended(labels: int, rows: int) -> None:
+    if labels != rows:
+        raise InputError(
+            "an earlier transform has blended the classes already", hint="keep one mixup"
+        )

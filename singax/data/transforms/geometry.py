@@ -1,7 +1,7 @@
 """Transforms that resize, crop, flip or warp images, ``[batch, height, width, channels]``."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -37,17 +37,23 @@ def _centre_crop(x: jax.Array, size: tuple[int, int]) -> jax.Array:
     return x[:, top : top + size[0], left : left + size[1]]
 
 
-def _resized(x: jax.Array, size: tuple[int, int]) -> jax.Array:
-    return jax.image.resize(x, (x.shape[0], *size, x.shape[-1]), "bilinear")
+def _resized(x: jax.Array, size: tuple[int, int], context: TransformContext) -> jax.Array:
+    method = "nearest" if context.mask else "bilinear"
+    return jax.image.resize(x, (x.shape[0], *size, x.shape[-1]), method)
 
 
-def _sample_bilinear(x: jax.Array, ys: jax.Array, xs: jax.Array) -> jax.Array:
+def _sampled(x: jax.Array, ys: jax.Array, xs: jax.Array, context: TransformContext) -> jax.Array:
     """Interpolate the images at ``[batch, height, width]`` coordinates, with 0 outside."""
 
     def channel(values: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
-        return map_coordinates(values, [rows, columns], order=1)
+        return map_coordinates(values, [rows, columns], order=0 if context.mask else 1)
 
     return jax.vmap(jax.vmap(channel, (2, None, None), 2))(x, ys, xs)
+
+
+def suits_any_size(transform: Transform) -> bool:
+    """Whether a transform keeps a mask in line with an image that has another resolution."""
+    return isinstance(transform, Resize | Mirror | Rotation)
 
 
 @register_transform("resize")
@@ -57,9 +63,11 @@ class Resize(Transform):
     size: Size
     """The height and width of the resized images."""
 
+    geometric: ClassVar = "fixed"
+
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         image_size(x)
-        return _resized(x, self.size)
+        return _resized(x, self.size, context)
 
 
 @register_transform("centre_crop")
@@ -68,6 +76,8 @@ class CentreCrop(Transform):
 
     size: Size
     """The crop's height and width."""
+
+    geometric: ClassVar = "fixed"
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         return _centre_crop(x, self.size)
@@ -81,6 +91,8 @@ class RandomCrop(Transform):
     """The crop's height and width. By default the image's: with padding, a random shift."""
     padding: Annotated[Natural, pydantic.Field(le=4096)] = 0
     """The width of a border of zeros that is added before cropping."""
+
+    geometric: ClassVar = "random"
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         if self.size is None and not self.padding:
@@ -118,11 +130,13 @@ class RandomResizedCrop(Transform):
     ratio: Annotated[tuple[Positive, Positive], pydantic.AfterValidator(_ascending)] = (0.75, 4 / 3)
     """The smallest and largest aspect ratio of the crop, as width over height."""
 
+    geometric: ClassVar = "random"
+
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         full, size = np.array(image_size(x)), np.array(self.size)
         if not context.training:
             height, width = np.maximum(np.rint(size * (full / size).min()), 1).astype(int)
-            return _resized(_centre_crop(x, (height, width)), self.size)
+            return _resized(_centre_crop(x, (height, width)), self.size, context)
         low = np.array([self.area[0], math.log(self.ratio[0]), 0, 0])
         high = np.array([self.area[1], math.log(self.ratio[1]), 1, 1])
 
@@ -130,6 +144,10 @@ class RandomResizedCrop(Transform):
             stretch = jnp.exp(draws[1] * np.array([-0.5, 0.5]))
             extent = jnp.minimum(jnp.sqrt(draws[0] * full.prod()) * stretch, full)
             zoom, corner = size / extent, draws[2:] * (full - extent)
+            if context.mask:
+                ys, xs = (corner[i] + (np.arange(size[i]) + 0.5) / zoom[i] for i in (0, 1))
+                lines = image.take(ys.astype(jnp.int32), 0, mode="clip")
+                return lines.take(xs.astype(jnp.int32), 1, mode="clip")
             shape = (*self.size, image.shape[-1])
             return jax.image.scale_and_translate(
                 image, shape, (0, 1), zoom, -corner * zoom, "linear"
@@ -144,6 +162,8 @@ class Mirror(Transform):
 
     direction: Literal["horizontal", "vertical"] = "horizontal"
     """The direction of the flip: horizontal swaps left and right."""
+
+    geometric: ClassVar = "random"
 
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         image_size(x)
@@ -160,6 +180,8 @@ class Rotation(Transform):
     degrees: Annotated[float, pydantic.Field(gt=0, le=180)]
     """The largest angle of rotation, in either direction."""
 
+    geometric: ClassVar = "random"
+
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         height, width = image_size(x)
         if not context.training:
@@ -168,7 +190,7 @@ class Rotation(Transform):
         cos, sin = jnp.cos(angle), jnp.sin(angle)
         middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
         ys, xs = np.arange(height)[:, None] - middle_y, np.arange(width) - middle_x
-        return _sample_bilinear(x, middle_y + cos * ys + sin * xs, middle_x + cos * xs - sin * ys)
+        return _sampled(x, middle_y + cos * ys + sin * xs, middle_x + cos * xs - sin * ys, context)
 
 
 @register_transform("elastic")
@@ -183,6 +205,8 @@ class Elastic(Transform):
     sigma: Positive = 4.0
     """The standard deviation of the Gaussian, in pixels."""
 
+    geometric: ClassVar = "random"
+
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         height, width = image_size(x)
         if not context.training:
@@ -194,7 +218,7 @@ class Elastic(Transform):
         noise = (levels + 0.5) * (self.alpha / 128)
         moves = self._blur(height) @ noise @ self._blur(width).T
         ys, xs = np.arange(height)[:, None], np.arange(width)
-        return _sample_bilinear(x, ys + moves[:, 0], xs + moves[:, 1])
+        return _sampled(x, ys + moves[:, 0], xs + moves[:, 1], context)
 
     def _blur(self, size: int) -> np.ndarray:
         """The matrix of a Gaussian blur along an axis of ``size``, with zero padding."""

@@ -2,17 +2,19 @@
 
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from singax.base.errors import Problems
+from singax.base.errors import InputError, Problems
 from singax.data.dataset import Dataset
-from singax.data.encodings.channels_first import ChannelsFirst
-from singax.data.schema import Schema
-from singax.data.transforms.base import Transform, TransformContext
+from singax.data.schema import PerPixel, Schema, batch_specs, is_channels_first
+from singax.data.transforms.base import Transform, TransformContext, followers
+from singax.data.transforms.geometry import suits_any_size
 
 
 def apply_transforms(
@@ -31,23 +33,57 @@ def apply_transforms(
     result = dict(batch)
     for number, (transform, stored) in enumerate(zip(transforms, schema.statistics, strict=True)):
         statistics = {name: np.array(values, np.float32) for name, values in stored.items()}
-        for name in transform.targets(schema):
+        moved = followers(transform, schema)
+        _check_sizes(transform, schema, result)
+        for name in dict.fromkeys((*transform.targets(schema), *moved)):
             if name not in result:
                 continue
-            x = _channels_last(schema, name, jnp.asarray(result[name], jnp.float32))
-            keys = _row_keys(
-                key, f"{number}/{name}", jnp.arange(x.shape[0]) if rows is None else rows
+            purpose = f"{number}/{schema.input_name if name in moved else name}"
+            numbers = jnp.arange(result[name].shape[0]) if rows is None else rows
+            context = TransformContext(
+                training, _row_keys(key, purpose, numbers), statistics, schema
             )
-            context = TransformContext(training, keys, statistics, schema)
             with jax.named_scope(transform.type_name):
-                x = transform.apply(x, context)
-                result[name] = x.transpose(0, 3, 1, 2) if _is_channels_first(schema, name, x) else x
-                result |= transform.apply_to_others(result, context)
+                result[name] = _transformed(transform, name, result[name], context)
+                if name not in moved:
+                    result |= transform.apply_to_others(result, context)
     return result
 
 
-def _is_channels_first(schema: Schema, name: str, x: Any) -> bool:
-    return x.ndim == 4 and isinstance(schema.encodings[name], ChannelsFirst)
+def _transformed(transform: Transform, name: str, values: Any, context: TransformContext) -> Any:
+    """Apply a transform to one field, in the layout and type that the transform needs."""
+    schema = context.schema
+    field = (schema.per_pixel or {}).get(name) if transform.geometric else None
+    whole = field and field.dtype == "int32"
+    x = _channels_last(schema, name, jnp.asarray(values, None if whole else jnp.float32))
+    if field:
+        planes = x[..., None] if x.ndim == 3 else x
+        # Transforms pad with 0, so the label that should fill the padding stands in for it.
+        fill = field.fill if planes.shape[-1] == 1 else 0
+        planes = transform.apply(planes - fill, replace(context, mask=field.role == "mask")) + fill
+        x = planes[..., 0] if x.ndim == 3 else planes
+    else:
+        x = transform.apply(x, context)
+    return x.transpose(0, 3, 1, 2) if x.ndim == 4 and is_channels_first(schema, name) else x
+
+
+def _check_sizes(transform: Transform, schema: Schema, batch: Mapping[str, Any]) -> None:
+    """Refuse to crop or warp an image and a mask of two sizes, which would put them out of line."""
+    names = [name for name in (schema.input_name, *followers(transform, schema)) if name in batch]
+    if (
+        len(names) < 2
+        or suits_any_size(transform)
+        or (transform.fields and transform.geometric == "fixed")
+    ):
+        return
+    sizes = {name: list(_channels_last(schema, name, batch[name]).shape[1:3]) for name in names}
+    for name in names:
+        if sizes[name] != sizes[names[0]]:
+            raise InputError(
+                f"{name} is {sizes[name]} and {names[0]} is {sizes[names[0]]}, "
+                "so they cannot be moved together",
+                hint=f"resize them to one size first, or give data `roles: {{{name}: values}}`",
+            )
 
 
 def _channels_last(schema: Schema, name: str, x: Any) -> Any:
@@ -55,7 +91,7 @@ def _channels_last(schema: Schema, name: str, x: Any) -> Any:
 
     XLA cancels the transposes between two transforms.
     """
-    return x.transpose(0, 2, 3, 1) if _is_channels_first(schema, name, x) else x
+    return x.transpose(0, 2, 3, 1) if x.ndim == 4 and is_channels_first(schema, name) else x
 
 
 def _row_keys(key: jax.Array | None, purpose: str, rows: jax.Array) -> jax.Array:
@@ -75,11 +111,19 @@ def fit_transforms(transforms: Sequence[Transform], schema: Schema, train: Datas
             )
             statistics = {name: np.ravel(values).tolist() for name, values in fitted.items()}
             schema = _updated(schema, statistics=(*schema.statistics, statistics))
-            shapes = _output_shapes(transforms[: number + 1], schema)
-            changed = {name: shapes[name] for name in names}
-            schema = _updated(schema, transformed={**schema.transformed, **changed})
+            schema = _updated(schema, transformed=_output_shapes(transforms[: number + 1], schema))
         problems.check()
     return schema
+
+
+def with_per_pixel(
+    transforms: Sequence[Transform], schema: Schema, fields: Mapping[str, PerPixel]
+) -> Schema:
+    """A fitted schema with other per-pixel fields, and the shapes that follow from them."""
+    if fields == schema.per_pixel:
+        return schema
+    schema = _updated(schema, per_pixel=fields)
+    return _updated(schema, transformed=_output_shapes(transforms, schema) if transforms else {})
 
 
 def _updated(schema: Schema, **changes: Any) -> Schema:
@@ -102,8 +146,16 @@ def _transformed_batches(
 
 
 def _output_shapes(transforms: Sequence[Transform], schema: Schema) -> dict[str, tuple[int, ...]]:
-    def run(batch: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        return apply_transforms(transforms, schema, batch, key=None, rows=None, training=True)
+    """The row shape of each field that the transforms act on."""
 
-    batch = {n: jax.ShapeDtypeStruct((2, *f.shape), f.dtype) for n, f in schema.raw.items()}
-    return {name: result.shape[1:] for name, result in jax.eval_shape(run, batch).items()}
+    def run(training: bool) -> dict[str, jax.ShapeDtypeStruct]:
+        apply = partial(
+            apply_transforms, transforms, schema, key=None, rows=None, training=training
+        )
+        return jax.eval_shape(apply, batch_specs(schema.raw, 2))
+
+    results = run(training=True)
+    if schema.per_pixel:  # In training, mixup gives a mask an axis of classes.
+        results = run(training=False)
+    names = (name for t in transforms for name in (*t.targets(schema), *followers(t, schema)))
+    return {name: results[name].shape[1:] for name in names}

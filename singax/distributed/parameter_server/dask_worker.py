@@ -10,6 +10,7 @@ import sys
 from typing import Any
 
 from singax.processes.lifeline import watch_lifeline
+from singax.processes.signals import STOP_SIGNALS
 
 
 async def _serve(scheduler: str, name: str) -> None:
@@ -29,7 +30,7 @@ async def _serve(scheduler: str, name: str) -> None:
 
 if __name__ == "__main__":
     # A batch system signals every process of a job, and the driver needs this one for its save.
-    for number in signal.SIGTERM, signal.SIGUSR1, signal.SIGINT:
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     watch_lifeline(save_first=False)
     asyncio.run(_serve(*sys.argv[1:]))

@@ -15,6 +15,7 @@ from singax.distributed.parameter_server.actor import GroupActor
 from singax.distributed.parameter_server.batch_scheduler import UpdateSlot
 from singax.distributed.parameter_server.messages import BatchResult, BatchTask, HostArrays
 from singax.distributed.parameter_server.serialized_job import SerializedJob
+from singax.kernels.weak import weak
 from singax.prepare import PreparedJob
 from singax.training.state import TrainState, abstract_state, from_arrays, to_arrays, trainable
 from singax.training.step import Gradients, apply_gradients
@@ -31,7 +32,7 @@ class ModelReplica:
         self._state: TrainState = self._put(from_arrays(arrays, self._template))
         self._steps = int(self._state.step)
         # The parameters are not donated: a socket may still be reading the old ones.
-        update = jax.jit(self._updated, donate_argnums=0)
+        update = jax.jit(weak(self._updated), donate_argnums=0)
         like = Gradients(self._state.params, self._state.window)
         self._update = update.lower(*self._arguments(like, 0)).compile()
 

@@ -13,6 +13,7 @@ from singax.compiler.runtime import managed_runtime
 from singax.distributed.parameter_server.actor import GroupActor
 from singax.distributed.parameter_server.messages import BatchResult, BatchTask, HostArrays
 from singax.distributed.parameter_server.serialized_job import SerializedJob
+from singax.kernels.weak import weak
 from singax.layers.layer import Arrays
 from singax.prepare import PreparedJob
 from singax.training.loader import Loader, gather_batch
@@ -41,8 +42,11 @@ class GradientComputer:
         template = abstract_state(prepared)
         parts = trainable(prepared.net, template.params), template.state, template.loss_scale
         self._shardings = prepared.placement.shardings(parts)
-        self._whole, self._split = jax.jit(self._whole_batch), jax.jit(self._split_batch)
-        self._add = jax.jit(self._add_part, donate_argnums=1)
+        self._whole, self._split = (
+            jax.jit(weak(self._whole_batch)),
+            jax.jit(weak(self._split_batch)),
+        )
+        self._add = jax.jit(weak(self._add_part), donate_argnums=1)
         # Compile now, and not while the others may be waiting for this group's first batch.
         self(BatchTask(0, *jax.tree.map(lambda spec: np.ones(spec.shape, spec.dtype), parts)))
 

@@ -107,4 +107,4 @@ def binary_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
         raise InputError(f"binary_cross_entropy: x is {x._value}, and t is {t._value}")
     wanted = t.as_type(x.dtype)
     hit, missed = (functions.log(functions.clamp(p, 1e-20)) for p in (x, 1 - x))
-    return functions.sum(wanted * hit + (1 - wanted) * missed) / -len(x)
+    return functions.sum(wanted * hit + (1 - wanted) * missed) / -max(len(x), 1)

@@ -1,6 +1,8 @@
 """`LayerCall`: a registered layer as an eager operation, on the same kernels as in a job."""
 
-from collections.abc import Sequence
+import functools
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -17,10 +19,12 @@ from singax.eager.ops.operations import Operation, check_one_type
 from singax.eager.values import Value
 from singax.graph import Node
 from singax.kernels import Kernels
-from singax.layers import Context, Conv, ConvTranspose, Layer, Loss, Metric
+from singax.layers import BatchNorm, Context, Conv, ConvTranspose, Layer, Loss, Metric
 from singax.layers.layer import Spec
 from singax.layers.measure import Sums
 from singax.layers.shapes import show
+
+log = logging.getLogger("singax")
 
 A = TypeVar("A", np.ndarray, Array)
 
@@ -89,6 +93,8 @@ class LayerCall(Operation):
         arrays = self.layer_inputs(inputs)
         specs = [Spec(x.shape, x.dtype) for x in arrays]
         layer.check(*specs)
+        if self.training and isinstance(layer, BatchNorm) and arrays[0].size == specs[0].shape[-1]:
+            log.warning("batch norm gets one value in each channel, so its output is its bias")
         variables = dict(zip(self.params + self.state, operands[len(inputs) :], strict=False))
         self._check_param_shapes(variables, specs)
         stored = {
@@ -99,7 +105,11 @@ class LayerCall(Operation):
         dtype = self._compute_dtype(arrays, variables, specs)
         call = lower.Call(context, as_key(operands[-1].array), dtype)
         given = [lower.Value(array, x.mask) for array, x in zip(arrays, inputs, strict=True)]
-        outputs, changed = call.run_node(Node(self.name, layer), stored, stored, given)
+        run = functools.partial(call.run_node, Node(self.name, layer), stored, stored)
+        if isinstance(layer, Metric) or any(x.shape[:1] != (0,) for x in arrays):
+            outputs, changed = run(given)
+        else:
+            outputs, changed = _empty_outputs(run, given), {}
         if isinstance(layer, Metric):
             results = [Value(_metric_value(layer, outputs[0].array))]
         else:
@@ -131,6 +141,16 @@ class LayerCall(Operation):
         values += [variables[name].array for name in self.params]
         check_one_type(values)
         return next((x.dtype for x in values if x.dtype in FLOATS), float32)
+
+
+def _empty_outputs(run: Callable[[Any], Any], inputs: Sequence[lower.Value]) -> list[lower.Value]:
+    """A layer's outputs for a batch of no rows, shaped like those for one row.
+
+    The layer itself would fail to infer sizes, or put the mean of nothing into its statistics.
+    """
+    one_row = jax.tree.map(lambda x: Spec((1, *x.shape[1:]), x.dtype), list(inputs))
+    outputs = jax.eval_shape(lambda given: run(given)[0], one_row)
+    return list(jax.tree.map(lambda y: jnp.zeros((0, *y.shape[1:]), y.dtype), outputs))
 
 
 def _metric_value(layer: Metric, sums: Sums) -> Array:

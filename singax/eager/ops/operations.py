@@ -13,6 +13,7 @@ from jax import Array, lax
 from singax.base.errors import InputError
 from singax.eager.values import Value
 from singax.graph import views
+from singax.kernels import extrema
 from singax.layers import Abs, Relu, Sigmoid, Tanh, masks
 from singax.layers.arithmetic import BINARY, UNARY
 from singax.layers.shapes import show
@@ -178,6 +179,6 @@ ARRAY_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "softmax": _softmax,
     "sum": lambda x, axes: jnp.atleast_1d(x.sum(axes)),
     "average": lambda x, axes: jnp.atleast_1d(x.mean(axes)),
-    "max": lambda x, axes: jnp.atleast_1d(x.max(axes)),
+    "max": lambda x, axes: jnp.atleast_1d(extrema.amax(x, axes)),
     "argmax": lambda x: x.argmax().astype(jnp.int32),
 }

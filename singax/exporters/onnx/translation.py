@@ -11,7 +11,7 @@ from jax.extend import core
 
 from singax.exporters.onnx.tensors import Tensor, Unsupported, constant, is_static, node
 from singax.exporters.onnx.views import View, view
-from singax.exporters.portable import scope_of
+from singax.exporters.portable import allowing_float64, scope_of
 
 Rule: TypeAlias = Callable[..., View | Sequence[View]]
 """Translates one jaxpr equation: takes it and a `View` of each operand, and returns its results."""
@@ -68,13 +68,16 @@ def translate(program: Any, operands: Iterable[View], *, outermost: bool = False
 def translate_function(function: Callable[..., Any], *operands: View) -> list[View]:
     """Trace a JAX function and translate it, to write a rule in terms of simpler primitives."""
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in operands]
-    return translate(jax.make_jaxpr(function)(*specs), operands)
+    with allowing_float64(any(spec.dtype.itemsize == 8 for spec in specs)):
+        jaxpr = jax.make_jaxpr(function)(*specs)
+    return translate(jaxpr, operands)
 
 
 def fold_constants(equation: Equation, arrays: Iterable[Any]) -> list[Tensor]:
     """Compute an equation on constant operands with JAX, and return constant tensors."""
     typed = [np.asarray(a, v.aval.dtype) for a, v in zip(arrays, equation.invars, strict=True)]
-    results = equation.primitive.bind(*typed, **equation.params)
+    with allowing_float64(any(array.dtype == np.float64 for array in typed)):
+        results = equation.primitive.bind(*typed, **equation.params)
     results = results if equation.primitive.multiple_results else [results]
     return [constant(result, onnx_dtype(result.dtype)) for result in results]
 

@@ -12,6 +12,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.readers.mean_files import read_mean
 from singax.importers.builder import table
+from singax.importers.caffe.unused_fields import note_unused_blocks
 from singax.importers.inputs import ImportedData
 from singax.importers.protobuf.fields import note_ignored
 from singax.importers.protobuf.message import Message
@@ -61,6 +62,7 @@ def read_feed(
             feeds.append(_READERS.get(layer.type, _replaced_layer)(layer, request))
             if request.data:
                 layer.skip()
+            note_unused_blocks(layer, request)
             layer.report_unread(problems, f'layer "{layer.name}"')
     if not feeds or len(feeds) < len(layers):
         return None

@@ -5,6 +5,7 @@ from typing import Any
 
 from singax.base.errors import InputError, Problems, suggest
 from singax.base.options import Scalar
+from singax.base.plugins import NEEDS_PLUGIN
 from singax.importers.caffe.layer_context import LayerContext, Value, channels
 from singax.importers.caffe.rules import RULES, Rule
 from singax.importers.layer_map import parse_target
@@ -63,7 +64,9 @@ def _rule_for_mapping(target: str) -> Rule:
     kind = str(options.pop("type", ""))
     if layer_class is None:
         hint = suggest(kind, [*LAYERS, *RULES])
-        raise InputError(f'it is mapped to "{kind}", which is no layer type', hint=hint)
+        raise InputError(
+            f'it is mapped to "{kind}", which is no layer type', detail=NEEDS_PLUGIN, hint=hint
+        )
     # Built-in layers expect channels last, unless they take explicit axes. A user's own port of a
     # Caffe layer gets the arrays channel-first, as in Caffe.
     positional = layer_class.model_fields.keys() & {"axis", "order", "shape"} or kind == "flatten"

@@ -6,6 +6,7 @@ from singax.base.errors import Problems
 from singax.importers.caffe.layer_context import LayerContext
 from singax.importers.caffe.rules import Rule
 from singax.importers.protobuf.message import Message
+from singax.importers.request import ImportRequest
 
 
 def check_unused_fields(
@@ -36,6 +37,16 @@ def check_unused_fields(
         layer.unknown = [entry for entry in unknown if not isinstance(entry.value, tuple)]
     layer.report_unread(problems, ctx.subject)
     layer.unknown = unknown
+
+
+def note_unused_blocks(layer: Message, request: ImportRequest) -> None:
+    """Note the blocks of a data layer that belong to other types of layer."""
+    for name in layer.unread():
+        # Caffe itself refuses to transform HDF5 data.
+        if name.endswith("_param") and (layer.type, name) != ("HDF5Data", "transform_param"):
+            _mark_read(layer[name])
+            text = f"{name} has no effect on this {layer.type} layer, in Caffe too"
+            request.note(text, layer.at(name))
 
 
 def _set_fields(message: Message, block: str) -> Iterator[tuple[Message, str, str]]:

@@ -11,8 +11,9 @@ from google.protobuf import text_encoding
 
 from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
-from singax.base.files import decode_text, display_path, reading
+from singax.base.files import display_path, reading
 from singax.base.position import Position
+from singax.base.text_files import decode_text
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
@@ -52,7 +53,7 @@ def read_entries(path: Path) -> tuple[Entry, ...]:
     if len(raw) > MAX_BYTES:
         message = f"a text definition may hold at most {MAX_BYTES >> 20} MiB"
         raise InputError(message, Position(name))
-    return parse_entries(decode_text(raw, path), name)
+    return parse_entries(decode_text(raw, path, key=None), name)
 
 
 def parse_entries(text: str, name: str) -> tuple[Entry, ...]:

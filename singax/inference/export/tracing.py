@@ -1,6 +1,7 @@
 """Tracing a model to one jaxpr for any batch size, which the ONNX and StableHLO writers take."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,44 +15,71 @@ from singax.base.errors import InputError, Problems
 from singax.compiler import Net
 from singax.compiler.lower import Value
 from singax.data import augment
-from singax.exporters.portable import FORMAT, Portable
+from singax.exporters.portable import FORMAT, Portable, allowing_float64
 from singax.graph import Graph, Node
 from singax.graph.node import edge
+from singax.graph.tasks import FieldSpecs
 from singax.inference.export import signature
-from singax.inference.heads import head_of
 from singax.inference.saved_model import SavedModel
 from singax.kernels import Kernels
 from singax.layers import Context
 from singax.layers.layer import Arrays, Spec
 
+log = logging.getLogger("singax")
+
 _TRANSFORMS_SCOPE = "data.transforms"
 
 
-def trace_model(model: SavedModel, layers: Sequence[str]) -> Portable:
-    """Trace what `Run.predict` does to arrays: preprocessing, the net and the target's units."""
-    schema, job = model.schema, model.job
-    fields = model.net.optimized_graph("test", layers).fields
+def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = False) -> Portable:
+    """Trace what `Run.predict` does to arrays: preprocessing, the net and the target's units.
+
+    Args:
+        float64: Take a table, or an array with an offset, as float64, and give a table's target so.
+    """
+    schema, job, dtype = model.schema, model.job, np.float64 if float64 else np.float32
+    _, heads, fields, _ = model.output_set(layers)
     encodings = {name: schema.encoding(name) for name in fields}
-    heads = {name: head_of(model.net, name) for name in layers}
 
     def preprocess(batch: Arrays) -> Arrays:
-        encoded = {name: signature.encode_input(encodings[name], x) for name, x in batch.items()}
+        with allowing_float64(float64):
+            encoded = {k: signature.encode_input(encodings[k], x) for k, x in batch.items()}
         return augment(job.data, schema, encoded, training=False)
 
     def postprocess(outputs: Arrays) -> Arrays:
-        return {k: signature.restore_output(schema, heads[k], y) for k, y in outputs.items()}
+        with allowing_float64(float64):
+            return {
+                k: signature.restore_output(schema, heads[k], y, dtype) for k, y in outputs.items()
+            }
 
-    rows = {name: signature.row_spec(encoding) for name, encoding in encodings.items()}
+    rows = {name: signature.row_spec(encoding, dtype) for name, encoding in encodings.items()}
     traced = trace_net(model.net, model.weights, layers, rows, preprocess, postprocess)
+    if float64 and not traced.has_float64:
+        log.warning(
+            "float64 changes nothing: the model has no table, and no large values to centre"
+        )
+    if model.net.precision != "f32":
+        message = (
+            "the export computes in float32 and predict in %s, so their results differ a little"
+        )
+        log.warning(message, model.net.precision)
+    _warn_of_losses(signature.precision_losses(schema, fields, heads.values(), dtype), float64)
     metadata = {
         "singax_format": FORMAT,
         "step": model.step,
         "checkpoint": model.checkpoint,
-        "inputs": {name: signature.describe_input(each) for name, each in encodings.items()},
+        "inputs": {name: signature.describe_input(each, dtype) for name, each in encodings.items()},
         "outputs": {name: signature.describe_output(schema, head) for name, head in heads.items()},
     }
     places = {_TRANSFORMS_SCOPE: (job.at("data", "transforms"), _TRANSFORMS_SCOPE), **traced.places}
     return replace(traced, name=job.name or traced.name, metadata=metadata, places=places)
+
+
+def _warn_of_losses(losses: list[str], float64: bool) -> None:
+    if losses:
+        dtype = "float64" if float64 else "float32"
+        cause = f"the exported model can differ from predict, since its numbers are {dtype}"
+        hint = [] if float64 else ["hint: export with --float64, or float64=True in Python"]
+        log.warning("%s", "\n  ".join([cause, *losses, *hint]))
 
 
 def trace_net(
@@ -70,7 +98,7 @@ def trace_net(
     """
     if taken := [name for name in layers if name in rows]:
         raise InputError(f'"{taken[0]}" is the name of an input, so an output cannot have it')
-    net = Net(net.graph, net.fields, Kernels("reference"))
+    net = Net(net.graph, FieldSpecs(net.fields, net.targets), Kernels("reference"))
     graph, weights = net.optimized_graph("test", layers), jax.device_get(weights)
     # A net that mixes examples, as along Caffe's axis 0, has weights for one batch size only.
     fixed_batch = Graph(tuple(n for n in net.phases["test"] if n.name in graph.by_name)).mixes_rows
@@ -90,7 +118,10 @@ def trace_net(
         return [outputs[name] for name in layers]
 
     places = {node.name: (node.position, node.subject) for node in graph}
-    jaxpr = jax.make_jaxpr(predict)(*inputs.values())
+    # The net keeps its types, whatever those of the inputs.
+    unwidened = jax.enable_x64(jax.enable_x64.value)(predict)
+    with allowing_float64(any(spec.dtype == np.float64 for spec in inputs.values())):
+        jaxpr = jax.make_jaxpr(unwidened)(*inputs.values())
     return Portable("singax", jaxpr, inputs, tuple(layers), places, {})
 
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.base.options import Count, Name, Natural, Options
+from singax.base.options import Count, Name, Natural, Options, Scalar
+from singax.base.plugins import NEEDS_PLUGIN
 from singax.base.position import Position
 from singax.graph import Graph, Node, ParamOptions
 from singax.graph.node import Channels, Partition, Unreadable, producer
@@ -151,6 +152,7 @@ class _Reader:
     def __init__(self, blocks: dict[str, Block | None], problems: Problems) -> None:
         self.blocks, self.problems = blocks, problems
         self.nodes: list[Node] = []
+        self._unknown_types: set[str] = set()
 
     def read(
         self, entries: list[Any], scope: _Scope, at: Position | None, first_inputs: tuple[str, ...]
@@ -194,7 +196,11 @@ class _Reader:
         if not isinstance(kind, str):
             raise InputError("it needs a type", hint="write it as {type: dense, units: 10}")
         if (layer := LAYERS.find(kind)) is None:
-            raise InputError(f'unknown type "{kind}"', hint=suggest(kind, [*LAYERS, *self.blocks]))
+            if kind in self._unknown_types:  # its first use is reported
+                return None
+            self._unknown_types.add(kind)
+            hint = suggest(kind, [*LAYERS, *self.blocks])
+            raise InputError(f'unknown type "{kind}"', detail=NEEDS_PLUGIN, hint=hint)
         options = own.pick(key for key in own if key != "type")
         parse = layer.model_validate
         return validate(parse, options, subject, own.position, self.problems, other_keys=ENTRY_KEYS)
@@ -244,6 +250,8 @@ def _node(name: str, layer: Layer, entry: Entry, remat: str | None, at: Position
 def _as_table(entry: Any, at: Position | None) -> Table:
     if isinstance(entry, Table):
         return entry
+    if isinstance(entry, Scalar):
+        at = entry.position
     table = Table(at)
     table.put("type", entry, at)  # `- relu` is short for {type: relu}
     return table

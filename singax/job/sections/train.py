@@ -62,6 +62,10 @@ class InitFrom(Options):
     ``/`` in names, and ``weight``, ``running_mean`` and ``running_var`` for ``scale``, ``mean`` and
     ``var``.
     """
+    reorder: bool = True
+    """Under ``layout: torch``, reorder the weights that meet a flattened image, which PyTorch
+    flattens with its channels first. Turn it off for weights that are in singax's order already.
+    """
     map: Mapping[str, Annotated[StoredName, short_for("name", StoredName | str)]] = {}
     """Maps the net's parameter names, with ``*`` as a wildcard, to names in the weights file. The
     first match applies.
@@ -75,6 +79,8 @@ class InitFrom(Options):
     def _one_source(self) -> Self:
         if sum(given is not None for given in (self.path, self.hub, self.arrays)) > 1:
             raise ValueError("give either path or hub")
+        if not self.reorder and self.layout != "torch":
+            raise ValueError("reorder goes with layout: torch")
         for ours, theirs in self.map.items():
             if theirs.name.count("*") > ours.count("*"):
                 raise ValueError(f'"{theirs.name}" has more * than "{ours}"')
@@ -161,6 +167,8 @@ class TrainSection(Options):
     """During training, validate and test on only this many batches, spread over the whole set."""
     monitor: Name | None = None
     """The validation loss or metric that selects the best checkpoint. By default the total loss."""
+    monitor_mode: Literal["max", "min"] | None = None
+    """Whether the highest or the lowest ``monitor`` is the best. By default the metric's class says."""
     early_stopping: Annotated[
         EarlyStopping | None, short_for("patience", EarlyStopping | int | None)
     ] = None

@@ -13,13 +13,6 @@ constexpr Int kQueries = 4 * kStrip, kKeys = 256, kScores = staggered(kKeys);
 // order of a sum, so it cannot follow the number of threads.
 constexpr Int kTasks = 8;
 
-// The numbers of the keys in a vector.
-INLINE inline Ints numbers(Int first) {
-  Ints lanes;
-  UNROLL for (int i = 0; i < kLanes; ++i) lanes[i] = i;
-  return lanes + int(first);
-}
-
 INLINE inline Vec larger(Vec a, Vec b) { return a > b ? a : b; }
 
 template <int Half = kLanes / 2>

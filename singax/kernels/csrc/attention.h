@@ -149,12 +149,11 @@ class Attention {
 
   // The dropout mask of one query. `_drop` in operations/attention.py has the rule.
   struct Dropout {
-    typedef std::uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
     std::uint32_t seed, threshold;
 
     explicit operator bool() const { return threshold; }
     INLINE Vec operator()(Vec x, Ints keys) const {
-      Bits bits = seed + Bits(keys) * 0x9E3779B9u;
+      Words bits = seed + Words(keys) * 0x9E3779B9u;
       bits = (bits ^ bits >> 16) * 0x85EBCA6Bu;
       return (bits ^ bits >> 13) * 0xC2B2AE35u >= threshold ? x : Vec{};
     }

@@ -5,8 +5,6 @@
 
 namespace singax {
 
-typedef std::uint32_t Words __attribute__((vector_size(sizeof(Vec))));
-
 // Elements `first` onwards of jax.random.bits(key, shape), in row-major order, where `key` is the
 // two words of jax.random.key_data. The array must have fewer than 2^32 elements. Each round waits
 // for the last, so it takes several vectors at once to keep the processor busy.
@@ -15,8 +13,8 @@ INLINE inline void threefry_bits(const std::uint32_t* key, std::uint32_t first,
                                  Words (&bits)[Count]) {
   constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
   const std::uint32_t keys[3] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
-  Words lane{}, a[Count], b[Count];
-  UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  const Words lane = Words(numbers(0));
+  Words a[Count], b[Count];
   UNROLL for (int v = 0; v < Count; ++v) {
     a[v] = Words{} + keys[0];
     b[v] = lane + (first + v * kLanes + keys[1]);

@@ -14,10 +14,14 @@ from singax.kernels.operation import BY_BATCH, Operation
 _THREEFRY = "threefry2x32"
 
 
+def partitionable() -> bool:
+    """Whether fewer random numbers are the first ones of more, as they are by JAX's default."""
+    return jax.config.values.get("jax_threefry_partitionable", True)
+
+
 def is_standard(keys: Array) -> bool:
     """Whether these keys, and JAX's settings, give the bits that the native kernel computes."""
-    partitionable = jax.config.values.get("jax_threefry_partitionable", True)
-    return partitionable and jax.random.key_impl(keys) == _THREEFRY
+    return partitionable() and jax.random.key_impl(keys) == _THREEFRY
 
 
 def draw(keys: Array, p: float, size: int) -> Array:

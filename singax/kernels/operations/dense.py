@@ -81,8 +81,7 @@ def _native(library: Library, activation: Activation | None, transposed: bool) -
     def backward(saved: Any, dy: Array) -> tuple[Array | None, ...]:
         x, weight, bias, z, added, gate, needed = saved
         dz, dbias, dgate = epilogue.gradient(library, dy, bias, activation, z, gate)
-        operands = [dz, weight, None, None, None, needed]
-        dx = _matmul(library, operands, [x.shape, None], transpose_b=not transposed)[0]
+        dx = input_gradient(library, dz, weight, needed, transposed)
         left, right = (dz, x) if transposed else (x, dz)
         dweight = weight_gradient(library, left, right, needed)
         return dx, dweight, dbias, None if added is None else dz, dgate
@@ -93,7 +92,7 @@ def _native(library: Library, activation: Activation | None, transposed: bool) -
 def affine(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
     """Compute ``x @ weight + bias`` natively."""
     shape = (*x.shape[:-1], weight.shape[1])
-    return _project(library, [x, weight, bias, None, None], [shape, None])[0]
+    return _project(library, [x, weight, bias, None, None, None], [shape, None])[0]
 
 
 def packed(library: Library, weight: Array, transposed: bool = False) -> Array:
@@ -107,10 +106,17 @@ def packed(library: Library, weight: Array, transposed: bool = False) -> Array:
     return library.call("pack_matrix", [weight], [shape], transpose=transposed)[0]
 
 
-def input_gradient(library: Library, dy: Array, weight: Array) -> Array:
-    """The gradient of a dense layer's input: ``dy @ weight.T``."""
-    shape = (*dy.shape[:-1], len(weight))
-    return _matmul(library, [dy, weight, None, None, None], [shape, None], transpose_b=True)[0]
+def input_gradient(
+    library: Library,
+    dy: Array,
+    weight: Array,
+    needed: Array | None = None,
+    transposed: bool = False,
+) -> Array:
+    """The gradient of a dense layer's input: ``dy @ weight.T``, or if ``transposed`` ``dy @ weight``."""
+    shape = (*dy.shape[:-1], weight.shape[1 if transposed else 0])
+    operands = [dy, weight, None, None, None, needed]
+    return _matmul(library, operands, [shape, None], transpose_b=not transposed)[0]
 
 
 def weight_gradient(library: Library, x: Array, dy: Array, needed: Array | None = None) -> Array:

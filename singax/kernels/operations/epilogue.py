@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from singax.kernels import extrema
 from singax.kernels.native import Library
 
 Activation: TypeAlias = Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
@@ -16,7 +17,7 @@ Activation: TypeAlias = Literal["relu", "relu6", "gelu", "gelu_tanh", "silu", "s
 ACTIVATIONS: dict[Activation | None, Callable[[Array], Array]] = {
     None: lambda x: x,
     "relu": jax.nn.relu,
-    "relu6": lambda x: jnp.clip(x, 0.0, 6.0),
+    "relu6": lambda x: extrema.clip(x, 0.0, 6.0),
     "gelu": partial(jax.nn.gelu, approximate=False),
     "gelu_tanh": partial(jax.nn.gelu, approximate=True),
     "silu": jax.nn.silu,

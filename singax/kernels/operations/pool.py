@@ -138,9 +138,9 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # JAX's own rule would share the gradient among equal maxima.
     [tiles], axes = primals, tuple(range(2, primals[0].ndim - 1, 2))
     y, taps = _first_maximum(tiles), _taps(tiles)
-    first = jnp.full(y.shape, len(taps) - 1)
-    for number in reversed(range(len(taps) - 1)):
-        first = jnp.where(taps[number] == y, number, first)
+    first, best = jnp.zeros(y.shape, jnp.int32), taps[0]
+    for number, tap in enumerate(taps[1:], 1):  # never `tap == y`: extrema.py says why
+        first, best = jnp.where(tap > best, number, first), jnp.maximum(best, tap)
     shape = [size if axis in axes else 1 for axis, size in enumerate(tiles.shape)]
     won = np.arange(len(taps)).reshape(shape) == jnp.expand_dims(first, axes)
     return y, jnp.where(won, tangents[0], 0).sum(axes)

@@ -83,6 +83,21 @@ def lookup(table: Array, tokens: Array) -> Array:
     return table.at[tokens].get(mode="fill", wrap_negative_indices=False)
 
 
+def lstm_cell(weight_hidden: Array, projected: Array, h: Array, c: Array) -> Carry:
+    """One step of an LSTM, from ``x @ weight_in + bias`` and the old state."""
+    i, f, g, o = jnp.split(projected + h @ weight_hidden, 4, axis=-1)
+    c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return jax.nn.sigmoid(o) * jnp.tanh(c), c
+
+
+def gru_cell(weight_hidden: Array, hidden_bias: Array, projected: Array, h: Array) -> tuple[Array]:
+    """One step of a GRU, from ``x @ weight_in + bias`` and the old state."""
+    x_r, x_z, x_n = jnp.split(projected, 3, -1)
+    h_r, h_z, h_n = jnp.split(h @ weight_hidden, 3, -1)
+    r, z = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
+    return (z * h + (1 - z) * jnp.tanh(x_n + r * (h_n + hidden_bias)),)
+
+
 def lstm_reference(
     x: Array,
     weight_in: Array,
@@ -93,12 +108,7 @@ def lstm_reference(
     table: Array | None = None,
 ) -> tuple[Array, Carry]:
     """The reference LSTM, in plain JAX."""
-
-    def cell(projected: Array, h: Array, c: Array) -> Carry:
-        i, f, g, o = jnp.split(projected + h @ weight_hidden, 4, axis=-1)
-        c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-        return jax.nn.sigmoid(o) * jnp.tanh(c), c
-
+    cell = partial(lstm_cell, weight_hidden)
     return _scan(cell, x, weight_in, bias, carry, mask, table)
 
 
@@ -113,13 +123,7 @@ def gru_reference(
     table: Array | None = None,
 ) -> tuple[Array, Array]:
     """The reference GRU, in plain JAX."""
-
-    def cell(projected: Array, h: Array) -> tuple[Array]:
-        x_r, x_z, x_n = jnp.split(projected, 3, -1)
-        h_r, h_z, h_n = jnp.split(h @ weight_hidden, 3, -1)
-        r, z = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
-        return (z * h + (1 - z) * jnp.tanh(x_n + r * (h_n + hidden_bias)),)
-
+    cell = partial(gru_cell, weight_hidden, hidden_bias)
     ys, (h,) = _scan(cell, x, weight_in, bias, (h,), mask, table)
     return ys, h
 

@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from singax.kernels.autodiff import not_differentiable
 from singax.kernels.choice import Candidate
 from singax.kernels.native import Library, Shape
-from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, shapes_match
+from singax.kernels.operation import BY_BATCH, REPLICATED, Operation, accumulator, shapes_match
 from singax.kernels.operations import dense
 
 _CHUNK = 256  # The most rows whose logits the kernel holds at once.
@@ -126,7 +126,7 @@ def _ranking(logits: Array, labels: Array) -> Ranking:
         ((logits == own) & (distance > 0)).sum(-1),
         logits.argmax(-1),
     )
-    dtype = jnp.promote_types(logits.dtype, jnp.float32)
+    dtype = accumulator(logits)
     return Ranking(*(jnp.where(labels >= 0, each, 0).astype(dtype) for each in found))
 
 

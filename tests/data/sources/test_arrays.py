@@ -212,3 +212,11 @@ def test_random_tokens_are_padded_at_the_end_to_every_allowed_length():
     np.testing.assert_array_equal(x > 0, np.arange(6) < lengths[:, None])
     assert "only 6 tokens" in refusal(opened, source | {"min_length": 7})
     assert "needs a shape of one axis" in refusal(opened, source | {"vocab": None})
+
+
+def test_arrays_that_were_appended_to_an_npy_file_are_reported(caplog):
+    np.save("x.npy", X)
+    once = Path("x.npy").read_bytes()
+    assert len(opened({"type": "npy", "path": write("x.npy", once * 2)}).train) == len(X)
+    (warning,) = caplog.messages
+    assert warning == f"x.npy: only the first array is read, and not the {len(once)} bytes after it"

@@ -13,7 +13,8 @@ from caffe_files import mutated
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from PIL import Image
 
-from singax.data.encodings import base as encodings
+from singax.data import SOURCES, Schema
+from singax.data.encodings import pixels as encodings
 from singax.data.readers import datums
 from singax.data.sources import tar as tar_source
 from singax.inference.inputs import read_input
@@ -211,3 +212,90 @@ def test_random_bytes_are_a_datum_or_a_value_error():
                 datums.Datum.parse(content).values()
                 read += 1
     assert 0 < read < 2000
+
+
+@pytest.mark.parametrize(
+    ("suffix", "format"),
+    [("jfif", "JPEG"), ("JPE", "JPEG"), ("pnm", "PPM"), ("tga", "TGA"), ("jp2", "JPEG2000")],
+)
+def test_any_suffix_that_pillow_decodes_is_read(suffix, format, caplog):
+    content = image(np.full((4, 6), 80, np.uint8), format)
+    name = write(f"f/a.{suffix}", content)
+    listed = {"type": "image_list", "path": write("l.txt", f"{name} 1")}
+    for source in (FOLDER, listed, tar("s.tar", {name: content})):
+        assert shades((data := opened(source)).train) == [80]
+    assert shades(read_input(name, data.schema, ["x"])) == [80]
+    assert not caplog.text
+
+
+def test_files_that_are_passed_over_are_counted_in_one_warning(caplog):
+    members = {"a/0.png": flat(1), "a/1.dcm": b"", "notes": b"", "a/Thumbs.db": b"", "a/.x": b""}
+    for name, content in members.items():
+        write(f"f/{name}", content)
+    for source in (FOLDER, tar("s.tar", members)):
+        caplog.clear()
+        read_input(source["path"], opened(source).schema, ["x"])
+        expected = '{path}: 2 files are passed over, such as "a/1.dcm", which is no image file'
+        assert caplog.messages == 2 * [expected.format(**source)]
+
+
+def test_several_numbers_after_a_path_are_a_vector():
+    write("a.png", flat(1))
+    listed = {"type": "image_list", "path": write("l.txt", "a.png 1 0\na.png,0,1\n")}
+    members = {"a.png": flat(1), "a.cls": b"1 0", "b.png": flat(1), "b.cls": b"0 1"}
+    for source in (listed, tar("s.tar", members)):
+        assert everything(opened(source).train)["y"].tolist() == [[1, 0], [0, 1]]
+    write("l.txt", "a.png 1 0\na.png 3\n")
+    assert refusal(opened, listed).startswith('l.txt:2: the label of row 2 is "3"')
+    write("l.txt", "a.png tabby cat\na.png route 66\n")
+    assert opened(listed).schema.fields["y"].classes == ("route 66", "tabby cat")
+
+
+def test_a_run_stored_with_fewer_suffixes_keeps_its_rows():
+    members = {"a/0.png": flat(1), "a/1.jfif": image(PIXELS, "JPEG"), "b/2.png": flat(2)}
+    for name, content in members.items():
+        write(f"f/{name}", content)
+    for source in (FOLDER, tar("s.tar", members)):
+        schema = opened(source).schema.to_json()
+        assert len(opened(source, schema=Schema.from_json(schema)).train) == 3
+        del schema["every_suffix"]
+        assert shades(opened(source, schema=Schema.from_json(schema)).train) == [1, 2]
+
+
+def test_a_size_or_colour_that_the_sample_missed_is_counted(caplog):
+    for number in range(130):
+        write(f"f/{number:03}.png", flat(9, (5, 5, 3) if number == 1 else (4, 6)))
+    opened(FOLDER | {"size": [4, 6], "channels": 1})
+    assert not caplog.text
+    opened(FOLDER)
+    size, colour = caplog.messages
+    assert size.startswith('1 of 130 images, such as "001.png", have another size')
+    assert "are in colour" in colour
+
+
+def test_float_pixels_that_were_not_divided_are_refused():
+    write("f/a.png", flat(1))
+    assert "run from 0 to 1" in refusal(
+        read_input, PIXELS[None] * 0.9, opened(FOLDER).schema, ["x"]
+    )
+
+
+def test_a_database_is_predicted_in_the_training_order_and_doubts_are_voiced(caplog):
+    source = database([datum(PIXELS, 0)])
+    write("f/a.png", flat(1))
+    schema = opened(source).schema
+    found = read_input("db", schema, ["x"], trained=SOURCES.parse(source | {"bgr": True}))
+    np.testing.assert_array_equal(np.rint(everything(found)["x"][0] * 255), PIXELS[..., ::-1])
+    assert not caplog.text
+    read_input("f", schema, ["x"], trained=SOURCES.parse(source))
+    read_input("db", schema, ["x"], trained=SOURCES.parse(FOLDER))
+    opened(source | {"bgr": True}, test=source)
+    assert ["`bgr" in message for message in caplog.messages] == 3 * [True]
+
+
+@pytest.mark.parametrize(("listed", "saved"), [("\xe9", "e\u0301"), ("e\u0301", "\xe9")])
+def test_a_list_finds_files_whose_accents_are_in_another_unicode_form(listed, saved):
+    write(f"{saved}.png", flat(51))
+    data = opened({"type": "image_list", "path": write("l.txt", f"{listed}.png 0\n")})
+    np.testing.assert_allclose(everything(data.train)["x"], 0.2)
+    assert data.train.rows.ids[1].tolist() == [f"{listed}.png"]

@@ -1,6 +1,7 @@
 import logging
 import math
 import random
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -209,6 +210,25 @@ def test_hints_and_idle_fields_are_reported_once(caplog):
     assert len(said) == 3
     for cause in ("2: engine is only a hint", "2: weight_filler.std has no", "4: lrn_param has no"):
         assert any(cause in message for message in said)
+
+
+@pytest.mark.parametrize(
+    "kind, block",
+    [
+        ("Input", 'image_data_param { source: "list.txt" batch_size: 9 }'),
+        ("Input", "convolution_param { weight_filler { std: 1 } }"),
+        ("DummyData", "transform_param { scale: 2 }"),
+    ],
+)
+def test_an_unused_block_of_a_data_layer_gets_a_note(kind, block, caplog):
+    own = "input_param" if kind == "Input" else "dummy_data_param"
+    Path("net.prototxt").write_text(
+        f'layer {{ type: "{kind}" top: "data" {own} {{ shape {{ dim: 2 dim: 3 }} }}\n{block} }}\n'
+        + layer("ReLU", "r", "data")
+    )
+    with caplog.at_level(logging.INFO, "singax"):
+        assert singax.load_job("net.prototxt").train.batch_size == 2
+    assert f"note: net.prototxt:2: {block.split()[0]} has no effect on this {kind}" in caplog.text
 
 
 def test_until_leaves_out_what_the_blob_does_not_need():

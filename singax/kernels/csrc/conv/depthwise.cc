@@ -147,7 +147,7 @@ void convolve(const Call& call, Direction direction) {
           const Int at = place.offset + i * step + c;
           prefetch(y, at + strips.width);
           if (i < place.pixels)
-            store(y + at, begin_epilogue(epilogue, sum[i], c, at, lanes), lanes);
+            store(y + at, epilogue.begin(sum[i], c, at, lanes), lanes);
         }
       });
       if (epilogue.simple()) continue;

@@ -130,14 +130,15 @@ KERNEL(direct_conv) {
   const Int groups = call.integer("groups"), filters = y.channels();
   const Int in = x.channels() / groups, out = filters / groups;
   const Patches patches(x, Window::of(call), in, weight.size);
+  const Epilogue whole = conv_epilogue(call);
+  const bool packed = call.integer("packed");
   patches.each_part(call.team, [&](Int first, const Index& pixels, const float* data) {
-    const Epilogue epilogue = further(conv_epilogue(call), first * filters);
+    const Epilogue epilogue = further(whole, first * filters);
     for (Int g = 0; g < groups; ++g)
       multiply(call.team,
                {data + g * in, pixels, patches.taps, weight.data + g * out,
                 Index::flat(patches.taps.size(), filters), 1, y.data + first * filters + g * out,
-                Index::flat(pixels.size(), filters), out, epilogue.from(g * out), false,
-                call.integer("packed") != 0});
+                Index::flat(pixels.size(), filters), out, epilogue.from(g * out), false, packed});
   });
 }
 
@@ -162,6 +163,7 @@ KERNEL(direct_input_gradient) {
   const Int groups = call.integer("groups"), pixel = dx.channels(), row = w.x.in * pixel;
   const Int in = pixel / groups, out = dy.channels() / groups, tap = in * dy.channels();
   const Padded padded(dy, Phase::reach(w.y), Phase::reach(w.x), weight.size);
+  const Epilogue whole = conv_epilogue(call);
   padded.each_part(call.team, [&](Int first, Int count, const float* data) {
     for (Int i = 0; i < std::min(w.y.stride, w.y.in); ++i)
       for (Int j = 0; j < std::min(w.x.stride, w.x.in); ++j) {
@@ -180,7 +182,7 @@ KERNEL(direct_input_gradient) {
           p.a = data + y.first_output * padded.row + x.first_output * padded.pixel + g * out;
           p.b = weight.data + (y.first_tap * w.x.taps + x.first_tap) * tap + g * out;
           p.c = dx.data + corner + g * in;
-          p.epilogue = further(conv_epilogue(call), corner).from(g * in);
+          p.epilogue = further(whole, corner).from(g * in);
           multiply(call.team, p);
         }
       }

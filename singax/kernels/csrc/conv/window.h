@@ -32,11 +32,4 @@ inline Epilogue conv_epilogue(const Call& call) {
   return {call.inputs[2].data, call.inputs[3].data, activation_of(call), call.outputs[1].data};
 }
 
-// The part of an epilogue that runs in registers. Unless it is simple, `activate` must follow.
-INLINE inline Vec begin_epilogue(const Epilogue& e, Vec x, Int channel, Int offset, int lanes) {
-  if (e.bias) x += load(e.bias + channel, lanes);
-  if (e.residual) x += load(e.residual + offset, lanes);
-  return e.activation == Activation::kRelu && e.simple() ? relu(x) : x;
-}
-
 }  // namespace singax

@@ -29,19 +29,10 @@ constexpr Int kInputs = 64, kOutputs = 32;
 // Batches are multiples of this many tiles, which fill a product's registers.
 constexpr Int kUnit = 8;
 
-struct Range {
-  Int first, count;
-
-  // The `index`th of the ranges of `most` that cover `size`.
-  static Range piece(Int size, Int most, Int index) {
-    return {index * most, std::min(most, size - index * most)};
-  }
-
-  // The `index`th of `parts` nearly equal ranges that cover `size`.
-  static Range share(Int size, Int parts, Int index) {
-    return {size * index / parts, size * (index + 1) / parts - size * index / parts};
-  }
-};
+// The `index`th of the ranges of `most` that cover `size`.
+Range piece(Int size, Int most, Int index) {
+  return {index * most, std::min(most, size - index * most)};
+}
 
 // The layout of one block of transformed values: a matrix for each point.
 struct Planes {
@@ -90,14 +81,13 @@ class Winograd {
     team.run(std::min<Int>(tasks, team.size()), [&](Int, int member) {
       const auto [v, m, blocks] = b.of(member);
       for (Int task, done = 0; (task = next++) < tasks; ++done) {
-        const auto [first, count] = Range::share(units, grid.batches, task / grid.groups);
-        const Range tiles{kUnit * first, std::min(kUnit * count, tiles_ - kUnit * first)};
-        const Range panels = Range::share(panels_, grid.groups, task % grid.groups);
+        const Range tiles = share(tiles_, kUnit, grid.batches, task / grid.groups);
+        const Range panels = share(panels_, 1, grid.groups, task % grid.groups);
         gather_inputs(tiles, {0, depth_}, b.v, v);
         for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
-          const Range out = Range::piece(y_.channels, kOutputs, panel);
+          const Range out = piece(y_.channels, kOutputs, panel);
           for (Int k = 0; k < depth_; ++k) {
-            const Range in = Range::piece(x_.channels, kInputs, k);
+            const Range in = piece(x_.channels, kInputs, k);
             float* const u = blocks + (once ? panel * depth_ + k : 0) * kPoints * b.u.plane;
             if (!once || !done || grid.groups > 1) transform_filters(filters, in, out, b.u, u);
             for (Int point = 0; point < kPoints; ++point)
@@ -127,16 +117,16 @@ class Winograd {
     team.run(parts * slices * groups, [&](Int task, int member) {
       const auto [v, m, u] = b.of(member);
       const Int part = task / (slices * groups);
-      const Range blocks = Range::share(depth_, slices, task / groups % slices);
-      const Range panels = Range::share(panels_, groups, task % groups);
+      const Range blocks = share(depth_, 1, slices, task / groups % slices);
+      const Range panels = share(panels_, 1, groups, task % groups);
       for (Int index = 0; index < batches; ++index) {
-        const Range tiles = Range::share(tiles_, parts * batches, part * batches + index);
+        const Range tiles = share(tiles_, 1, parts * batches, part * batches + index);
         gather_inputs(tiles, blocks, b.v, v);
         for (Int panel = panels.first; panel < panels.first + panels.count; ++panel) {
-          const Range out = Range::piece(y_.channels, kOutputs, panel);
+          const Range out = piece(y_.channels, kOutputs, panel);
           gather<Evaluate<Tile>>(y_, tiles, out, b.m, m);
           for (Int k = blocks.first; k < blocks.first + blocks.count; ++k) {
-            const Range in = Range::piece(x_.channels, kInputs, k);
+            const Range in = piece(x_.channels, kInputs, k);
             for (Int point = 0; point < kPoints; ++point)
               multiply({in.count, round_up(out.count, kLanes), tiles.count,
                         v + (k * kPoints + point) * b.v.plane, b.channels.data(), b.v_rows.data(),
@@ -243,7 +233,7 @@ class Winograd {
   // Transforms some blocks of channels of tiles of x, one after another.
   void gather_inputs(Range tiles, Range blocks, Planes planes, float* to) const {
     for (Int k = blocks.first; k < blocks.first + blocks.count; ++k)
-      gather<Spread>(x_, tiles, Range::piece(x_.channels, kInputs, k), planes,
+      gather<Spread>(x_, tiles, piece(x_.channels, kInputs, k), planes,
                      to + k * kPoints * planes.plane);
   }
 
@@ -265,7 +255,7 @@ class Winograd {
               const Int at = corner + i * row + j * channels + c;
               if (i >= height || j >= width) return;
               prefetch(y, at + Tile * row);
-              store(y + at, begin_epilogue(epilogue, x, c, at, lanes), lanes);
+              store(y + at, epilogue.begin(x, c, at, lanes), lanes);
             });
       });
       if (epilogue.simple()) return;

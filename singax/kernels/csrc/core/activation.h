@@ -11,14 +11,13 @@ struct Exponential {
 
   INLINE explicit Exponential(Vec x) {
     constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
-    typedef std::uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
     x = at_most(87, at_least(-87, x));
     const Vec rounded = x * 1.44269504f + kRounder, n = rounded - kRounder;
     const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, in two exact steps.
     Vec series = splat(1.38581606e-3f);  // A least-squares fit to (exp(r) - 1 - r) / r^2.
     UNROLL for (float term : {8.36668428e-3f, 4.16675969e-2f, 0.166665419f, 0.499999967f})
       series = series * r + term;
-    power = Vec((Bits(rounded) + 127) << 23);
+    power = Vec((Words(rounded) + 127) << 23);
     fraction = series * (r * r) + r;
   }
 };
@@ -38,14 +37,13 @@ INLINE inline Vec expm1(Vec x) {
 // It needs no accuracy in exp(x) - 1, and so takes a shorter route than Exponential's.
 INLINE inline Vec sigmoid(Vec x) {
   constexpr float kRounder = 0x1.8p23f + 127;  // Leaves a float's biased exponent in the low bits.
-  typedef std::uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
   x = at_most(87, at_least(-87, x));
   const Vec rounded = x * -1.44269504f + kRounder, n = rounded - kRounder;
   const Vec r = x + n * 0.693359375f - n * 2.12194440e-4f;
   Vec series = splat(-0.00829031478f);  // A minimax fit to exp(-r), within 1e-7.
   UNROLL for (float term : {0.0418979308f, -0.166676357f, 0.499991502f, -0.999999745f, 1.0f})
     series = series * r + term;
-  return 1 / (Vec(Bits(rounded) << 23) * series + 1);
+  return 1 / (Vec(Words(rounded) << 23) * series + 1);
 }
 
 INLINE inline Vec tanh(Vec x) {

@@ -3,29 +3,16 @@
 #include "columns.h"
 
 namespace singax {
-namespace {
-
-template <typename Function>
-INLINE inline Vec apply(const Epilogue& epilogue, Function function, Vec x, Int at, int lanes) {
-  if (epilogue.before) store(epilogue.before + at, x, lanes);
-  x = function(x).value;
-  return epilogue.gate ? x * load(epilogue.gate + at, lanes) : x;
-}
-
-}  // namespace
-
-Vec Epilogue::activate(Vec x, Int offset, int lanes) const {
-  with_activation(activation,
-                  [&](auto function) INLINE { x = apply(*this, function, x, offset, lanes); });
-  return x;
-}
 
 void Epilogue::activate(float* y, const Int* offsets, Int rows, Int columns) const {
   with_activation(activation, [=, own = *this](auto function) INLINE {
     for (Int row = 0; row < rows; ++row)
       each_vector(columns, [&, offset = offsets[row]](Int j, int lanes) INLINE {
         const Int at = offset + j;
-        store(y + at, apply(own, function, load(y + at, lanes), at, lanes), lanes);
+        const Vec x = load(y + at, lanes);
+        if (own.before) store(own.before + at, x, lanes);
+        const Vec value = function(x).value;
+        store(y + at, own.gate ? value * load(own.gate + at, lanes) : value, lanes);
       });
   });
 }

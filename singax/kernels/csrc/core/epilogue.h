@@ -17,16 +17,15 @@ struct Epilogue {
   // Whether it is short enough to run in a kernel's registers: two sums and a relu at most.
   bool simple() const { return activation <= Activation::kRelu && !before && !gate; }
 
-  // For the vector that starts at `channel`, at `offset` in y.
-  INLINE Vec operator()(Vec x, Int channel, Int offset, int lanes) const {
+  // The part that runs in registers, for the vector that starts at `channel`, at `offset` in y.
+  // Unless the epilogue is simple, `activate` must follow.
+  INLINE Vec begin(Vec x, Int channel, Int offset, int lanes) const {
     if (bias) x += load(bias + channel, lanes);
     if (residual) x += load(residual + offset, lanes);
-    if (__builtin_expect(!simple(), 0)) return activate(x, offset, lanes);
-    return activation == Activation::kRelu ? relu(x) : x;
+    return activation == Activation::kRelu && simple() ? relu(x) : x;
   }
 
-  // The part after the sums: for one vector, or in place for the rows at y + offsets[i].
-  Vec activate(Vec x, Int offset, int lanes) const;
+  // The part after the sums, in place for the rows at y + offsets[i].
   void activate(float* y, const Int* offsets, Int rows, Int columns) const;
 
   // For a result that starts further along.

@@ -11,16 +11,6 @@ constexpr Int kRows = kLanes == 16 ? 768 : 384, kColumns = kRows / 2, kDepth = 2
 // Fewer multiplications than this are not worth another thread.
 constexpr Int kWorkPerTask = 1 << 18;
 
-struct Range {
-  Int first, count;
-};
-
-// The `index`th of `parts` ranges that share out `size`, in multiples of `unit`.
-Range share(Int size, Int unit, Int parts, Int index) {
-  const Int units = ceil_div(size, unit), first = units * index / parts * unit;
-  return {first, std::min(size, units * (index + 1) / parts * unit) - first};
-}
-
 void multiply_ranges(const Product& p, Range rows, Range columns, Range depth, float* packed) {
   Int a_rows[kRows + kStrip + 8] = {};  // With room for the last strip's `next_rows`.
   Int c_rows[kRows], a_columns[kDepth], b_rows[kDepth];
@@ -120,17 +110,18 @@ void multiply(Team& team, const Product& p) {
     each_vector(p.columns, [&](Int j, int lanes) INLINE {
       Vec sum = load(sums.data() + row * p.columns + j, lanes);
       if (p.accumulate) sum += load(p.c + c_rows[row] + j, lanes);
-      store(p.c + c_rows[row] + j, p.epilogue(sum, j, c_rows[row] + j, lanes), lanes);
+      store(p.c + c_rows[row] + j, p.epilogue.begin(sum, j, c_rows[row] + j, lanes), lanes);
     });
+  if (!p.epilogue.simple()) p.epilogue.activate(p.c, c_rows.data(), rows, p.columns);
 }
 
-// (a, b, bias, residual, gate[, needed]) -> (epilogue(a b), the activation's input if it is wanted)
+// (a, b, bias, residual, gate, needed) -> (epilogue(a b), the activation's input if it is wanted)
 //
 // Leading axes count as rows. Either factor may be transposed, and b may come from `pack_matrix`.
 // The rows of a that are not `needed` give zeros, or if a is transposed are left out of the sums.
 KERNEL(matmul) {
   const Array &a = call.inputs[0], &b = call.inputs[1], &c = call.outputs[0];
-  const float* const needed = call.inputs.size() > 5 ? call.inputs[5].data : nullptr;
+  const float* const needed = call.inputs[5].data;
   const bool transposed = call.integer("transpose_a");
   std::vector<Int> tables[3];
   Index a_rows = rows_of(a, needed, tables[0]), a_columns = Index::flat(a.channels(), 1);

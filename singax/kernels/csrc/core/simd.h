@@ -31,12 +31,20 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 typedef float Vec __attribute__((vector_size(4 * kLanes)));
 typedef std::int32_t Ints __attribute__((vector_size(4 * kLanes)));
+typedef std::uint32_t Words __attribute__((vector_size(4 * kLanes)));
 typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
 
 constexpr Int ceil_div(Int a, Int b) { return (a + b - 1) / b; }
 constexpr Int round_up(Int a, Int b) { return ceil_div(a, b) * b; }
 
 INLINE inline Vec splat(float x) { return x - Vec{}; }
+
+// first, first + 1, ...
+INLINE inline Ints numbers(Int first) {
+  Ints lanes{};
+  UNROLL for (int i = 0; i < kLanes; ++i) lanes[i] = i;
+  return lanes + int(first);
+}
 
 // These let NaN pass. GCC would not make one instruction of a comparison with a constant.
 #if defined(__AVX512F__)

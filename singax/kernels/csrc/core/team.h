@@ -53,6 +53,16 @@ class Team {
   Board* board_ = nullptr;
 };
 
+struct Range {
+  Int first, count;
+};
+
+// The `index`th of `parts` ranges that share out `size`, in multiples of `unit`.
+inline Range share(Int size, Int unit, Int parts, Int index) {
+  const Int units = ceil_div(size, unit), first = units * index / parts * unit;
+  return {first, std::min(size, units * (index + 1) / parts * unit) - first};
+}
+
 // Runs work(data) on a thread of the pool.
 void schedule(Team::Pool* pool, void (*work)(void*), void* data);
 

@@ -31,9 +31,7 @@ INLINE inline Vec where(const bool* flags, Vec x, int lanes) {
 
 // x in the first `lanes` lanes, and 0 in the rest.
 INLINE inline Vec leading(Vec x, int lanes) {
-  Ints lane{};
-  UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
-  return lanes == kLanes ? x : lane < lanes ? x : Vec{};
+  return lanes == kLanes ? x : numbers(0) < lanes ? x : Vec{};
 }
 
 struct Statistics {

@@ -1,7 +1,7 @@
 """A JAX PRNG that draws each row's random numbers from the row's index in the global batch.
 
-With it, an NNX module's dropout is the same however sharding or gradient accumulation splits the
-batch, although the module draws for all its rows at once.
+With it, an NNX module's dropout or a loss's noise is the same however the rows are cut into
+batches, although it is drawn for all rows of a batch at once.
 """
 
 import functools

@@ -1,0 +1,1 @@
+"""The mutation campaign, which scripts/mutation-campaign runs."""

@@ -1,0 +1,162 @@
+"""The encoding of mask files, whose pixels are class labels."""
+
+import logging
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.data.columns import (
+    IN_MEMORY_BYTES,
+    Column,
+    all_rows,
+    index_chunks,
+    refuse_rows,
+    sample_rows,
+)
+from singax.data.encodings.base import Classes, Encoding, Field, Numbers
+from singax.data.readers.images import ImageFiles, Resize, open_image, resized
+from singax.data.rows import Rows
+
+log = logging.getLogger("singax")
+
+VOID = 255
+"""The level by which many data sets mark the pixels that have no label."""
+_COLOUR = 1 << 24
+"""Is added to a packed RGB colour, to tell it from a grey level."""
+_MAX_LEVELS = 256
+_FEW_LEVELS = 8
+
+
+class Masks(Encoding):
+    """The encoding of mask files as int32 ``[height, width]``, resized by nearest neighbour."""
+
+    kind: Literal["masks"] = "masks"
+    resize: Resize
+    levels: tuple[int, ...]
+    """The distinct grey levels, palette indices or colours of the training masks, in order."""
+    indexed: bool
+    """Whether a file with a palette is read by its indices, and not by its colours."""
+
+    @property
+    def renumbered(self) -> bool:
+        """Whether the levels are numbered from 0, since they do not look like class numbers."""
+        labels = [level for level in self.levels if level != VOID]
+        return len(labels) < 2 or labels[0] < 0 or labels[-1] >= 4 * len(labels)
+
+    @property
+    def field(self) -> Field:
+        names = tuple(map(_name, self.levels)) if self.renumbered else None
+        return Field(self.shape, np.dtype(np.int32), names, role="mask")
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        if 4 * len(column) * math.prod(self.shape) <= IN_MEMORY_BYTES:
+            return self.encode(name, all_rows(column)).__getitem__
+        return super().bind(name, column)
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        if isinstance(values, ImageFiles):
+            return np.stack(values.each(self._decode))
+        return Numbers(shape=self.shape, dtype="int32").encode(name, values)
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        names = self.field.classes
+        return Classes(shape=self.shape, names=names).restore(values) if names else values
+
+    def _decode(self, content: bytes) -> np.ndarray | str:
+        from PIL import Image
+
+        if isinstance(found := _read(content), str):
+            return found
+        indices, levels = found
+        labels = indices if self.indexed and indices is not None else levels
+        if self.renumbered:
+            if len(unseen := labels[~np.isin(labels, self.levels)]):
+                return f"the mask has the label {_name(unseen[0])}, which no training mask has"
+            labels = np.searchsorted(self.levels, labels).astype(np.int32)
+        size = (self.shape[0], self.shape[1])
+        resize: Resize = "stretch" if self.resize == "opencv" else self.resize
+        return resized(Image.fromarray(labels), size, resize, Image.Resampling.NEAREST)
+
+
+def fit_masks(rows: Rows, size: tuple[int, ...], resize: Resize) -> Masks:
+    """Find the labels of the mask files in y, and check that each has the size of its image."""
+    pairs: set[tuple[int | None, int]] = set()
+    for chunk in index_chunks(len(rows), 64):
+        with rows.locating_errors("x", chunk):
+            wanted = np.array(rows.columns["x"][chunk].sizes())
+        with rows.locating_errors("y", chunk):
+            sizes, found = zip(*rows.columns["y"][chunk].each(_survey), strict=True)
+            shown = np.array(
+                [
+                    f"{list(a)}, and its image {b.tolist()}"
+                    for a, b in zip(sizes, wanted, strict=True)
+                ]
+            )
+            hint = "give both one size; note that each is turned as its own EXIF tag says"
+            refuse_rows(shown, (wanted != sizes).any(1), "the mask is {}", hint)
+        pairs.update(*found)
+    indices = {index for index, _ in pairs if index is not None}
+    # Tools that shrink PNG files give each its own palette, so that only the colours agree.
+    indexed = len(indices) == len(pairs)
+    levels = sorted(indices if indexed else {level for _, level in pairs})
+    if not 2 <= len(levels) <= _MAX_LEVELS:
+        raise InputError(
+            f"the masks need 2 to {_MAX_LEVELS} different labels, and have {len(levels):,}",
+            hint="give each class one level or colour, with no blending; transparency is not read",
+        )
+    if len(levels) > _FEW_LEVELS:
+        _warn_of_blended_edges(rows, len(levels))
+    return Masks(shape=size, resize=resize, levels=tuple(levels), indexed=indexed)
+
+
+def _warn_of_blended_edges(rows: Rows, count: int) -> None:
+    """Warn if most levels fill no area, like the greys that antialiasing leaves along an edge."""
+    seen, solid = set(), set()
+    for _, levels in rows.columns["y"][sample_rows(len(rows))[::4]].each(_read):
+        seen.update(np.unique(levels).tolist())
+        corner = levels[:-1, :-1]
+        square = (corner == levels[1:, :-1]) & (corner == levels[:-1, 1:])
+        solid.update(np.unique(corner[square & (corner == levels[1:, 1:])]).tolist())
+    if 2 * len(solid) < len(seen):
+        log.warning(
+            "%s: the masks have %d levels, each taken as a class, but most lie only along edges; "
+            "if they were smoothed or resized, give each class one level, as by a threshold",
+            *(rows.origin.file, count),
+        )
+
+
+def _name(level: int) -> str:
+    return str(level) if level < _COLOUR else f"#{level - _COLOUR:06x}"
+
+
+def _read(content: bytes) -> tuple[np.ndarray | None, np.ndarray] | str:
+    """A mask's palette indices, if it has any, and its grey levels or colours; or an error."""
+    if isinstance(opened := open_image(content), str):
+        return opened
+    image = opened.image
+    if image.format in ("JPEG", "MPO"):
+        return "the mask is a JPEG, whose compression changes its labels; save masks as PNG"
+    if opened.levels is not None:
+        if opened.levels.shape[2] > 1 or (opened.levels % 1).any():
+            return "the mask needs whole numbers in one channel, or colours of 8 bits"
+        return None, opened.levels[..., 0].astype(np.int32)
+    if image.mode == "L":
+        return None, np.asarray(image, np.int32)
+    red, green, blue, _ = np.moveaxis(np.asarray(image.convert("RGBA"), np.int32), 2, 0)
+    colours = _COLOUR | red << 16 | green << 8 | blue
+    levels = np.where((red == green) & (red == blue), red, colours)
+    return np.asarray(image, np.int32) if image.mode == "P" else None, levels
+
+
+def _survey(content: bytes) -> tuple[tuple[int, ...], set[tuple[int | None, int]]] | str:
+    """A mask's size, and its distinct pairs of palette index and level; or an error."""
+    if isinstance(found := _read(content), str):
+        return found
+    indices, levels = found
+    if indices is None:
+        return levels.shape, {(None, level) for level in np.unique(levels).tolist()}
+    used, firsts = np.unique(indices, return_index=True)
+    return levels.shape, set(zip(used.tolist(), levels.ravel()[firsts].tolist(), strict=True))

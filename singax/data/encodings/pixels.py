@@ -1,0 +1,128 @@
+"""The encoding of images."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from singax.data.columns import IN_MEMORY_BYTES, Column, refuse_rows
+from singax.data.encodings.base import Encoding, Field, as_float32, as_numbers
+from singax.data.readers.image_levels import Depth
+from singax.data.readers.images import Decoding, Guess, ImageFiles, Remark, Resize
+
+log = logging.getLogger("singax")
+
+_DEPTH_NAMES = {None: "8-bit", "byte": "8-bit", "integer": "16- or 32-bit", "float": "float"}
+_REMARKS = {
+    Remark.OTHER_DEPTH: "are not {depth} as the training images mostly are, and are scaled by "
+    "their own type's white (255, 65535 or 1.0); if they hold other units, convert them",
+    Remark.CUT_TO_BYTES: "have more than 8 bits, but only 8 are read; to keep them all, train "
+    "a new run on grey or RGB files in PNG or interleaved TIFF",
+    Remark.ROUNDED: "have levels beyond 16,777,216, where float32 merges neighbouring ones; "
+    "subtract their offset if such steps matter",
+    Remark.SEVERAL_FRAMES: "have several pages or frames, and only the first is read; "
+    "save each as a file of its own to use them all",
+    Remark.OTHER_SIZE: "have another size than the training images mostly do, and are resized; "
+    "set `size` and `resize` to choose how",
+    Remark.COLOUR: "are in colour, and are made grey as the training images mostly are; "
+    "set `channels` to choose",
+}
+_MAX_NOISE = 16
+"""No noise carries a float pixel beyond this, when white is 1."""
+
+
+class Pixels(Encoding):
+    """The encoding of images as float32 from 0 for black to 1 for white, with channels last.
+
+    Image files are decoded and resized, integers are divided by ``white``, and floats are kept.
+    """
+
+    kind: Literal["pixels"] = "pixels"
+    white: int = 255
+    resize: Resize = "crop"
+    depth: Depth | None = None
+    """The depth of the training images' files, which ``white`` refers to. See `Decoding`."""
+    guessed: tuple[Guess, ...] = ()
+    """The parts of the shape that the job did not state."""
+
+    @property
+    def field(self) -> Field:
+        return Field(self.shape, np.dtype(np.float32), role="image")
+
+    @property
+    def decoding(self) -> Decoding:
+        """How image files are read."""
+        return Decoding(self.shape, self.resize, self.depth, self.white, self.guessed)
+
+    def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
+        if isinstance(column[np.arange(1)], ImageFiles):
+            return _DecodedImages(column, self.decoding)
+        return super().bind(name, column)
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        if isinstance(values, ImageFiles):
+            return self.decoding.scaled(values.decode(self.decoding)[0])
+        array = as_numbers(name, values, self.shape, flat=self.shape[-1] == 1)
+        hint = f"give integers from 0 to {self.white}, or floats divided by {self.white}"
+        if array.dtype == np.uint8 and self.depth:
+            return self.decoding.scaled(array)
+        if array.dtype.kind in "iu":
+            if self.depth != "integer":
+                bad = (array < 0) | (array > self.white)
+                refuse_rows(array, bad, f"{name} holds the pixel {{}}", hint)
+            return np.divide(array, self.white, dtype=np.float32)
+        if array.max() > 1 and self._unscaled(array):
+            refuse_rows(
+                array, array > 1, f"{name} holds {{}}, but float pixels run from 0 to 1", hint
+            )
+        return as_float32(name, array)
+
+    def _unscaled(self, floats: np.ndarray) -> bool:
+        """Whether floats beyond 1 are levels that were not divided by ``white``, and not noise."""
+        if self.depth == "float":
+            return self.white > 1 and floats.max() > math.sqrt(self.white)
+        return bool(floats.max() > _MAX_NOISE or (floats == np.rint(floats)).all())
+
+
+class _DecodedImages:
+    """Reads rows of a column of image files as float32. Those of a small set are decoded once.
+
+    When every row has been read, it warns of what was remarked on them.
+    """
+
+    def __init__(self, files: Column, decoding: Decoding) -> None:
+        self._files, self._decoding = files, decoding
+        dtype = np.dtype(np.uint8 if decoding.depth in (None, "byte") else np.float32)
+        small = len(files) * math.prod(decoding.shape) * dtype.itemsize <= IN_MEMORY_BYTES
+        self._pixels = np.zeros((len(files) if small else 0, *decoding.shape), dtype)
+        self._cached = np.zeros(len(files), bool)
+        self._remarks = np.full(len(files), -1, np.int8)
+        self._unread = len(files)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if len(self._pixels) and self._cached[rows].all():
+            return self._decoding.scaled(self._pixels[rows])
+        pixels, remarks = self._files[rows].decode(self._decoding)
+        scaled = self._decoding.scaled(pixels)
+        kept = pixels if self._pixels.dtype == np.uint8 else scaled
+        if len(self._pixels) and kept.dtype == self._pixels.dtype:
+            self._pixels[rows] = kept
+            self._cached[rows] = True
+        if self._unread:
+            self._count(rows, remarks)
+        return scaled
+
+    def _count(self, rows: np.ndarray, remarks: Sequence[Remark]) -> None:
+        self._unread -= len(np.unique(rows[self._remarks[rows] < 0]))
+        self._remarks[rows] = remarks
+        if self._unread:
+            return
+        for remark, text in _REMARKS.items():
+            found = np.flatnonzero(self._remarks & int(remark))
+            # To predict on images that all have another size is what resizing is for.
+            if len(found) and (remark != Remark.OTHER_SIZE or len(found) < len(self._files)):
+                example = "".join(f', such as "{n}",' for n in self._files[found[:1]].names)
+                text = text.format(depth=_DEPTH_NAMES[self._decoding.depth])
+                log.warning(f"{len(found):,} of {len(self._files):,} images%s %s", example, text)

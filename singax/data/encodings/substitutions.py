@@ -1,0 +1,60 @@
+"""Counting the values that encodings replace, such as empty cells, to report them in one warning."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from singax.base.notices import note
+from singax.data.table import counts_by_column
+
+log = logging.getLogger("singax")
+
+Kind = Literal["unseen", "missing", "unknown"]
+_DESCRIPTIONS: dict[Kind, str] = {
+    "unseen": "categories that the training rows lack, encoded as all zeros",
+    "missing": "empty cells, given the training mean or median, or no category",
+    "unknown": "tokens outside the vocabulary, read as <unk>",
+}
+
+
+@dataclass
+class Substitutions:
+    """How many values were replaced in each column, and an example, for each kind of reason."""
+
+    counts: Counter[tuple[Kind, str]] = field(default_factory=Counter)
+    examples: dict[tuple[Kind, str], str] = field(default_factory=dict)
+
+    def add(
+        self, kind: Kind, column: str, replaced: np.ndarray, text: np.ndarray | None = None
+    ) -> None:
+        """Count the values where the mask ``replaced`` is true. ``text`` has them as they were."""
+        if count := int(np.count_nonzero(replaced)):
+            self.counts[kind, column] += count
+            if text is not None:
+                self.examples.setdefault((kind, column), str(text[replaced][0]))
+
+
+def warn_of_substitutions(found: Mapping[str, Substitutions]) -> None:
+    """Give one warning for all that was replaced in some data sets, which are given by name."""
+    total, names = Substitutions(), []
+    for name, each in found.items():
+        if each.counts:
+            total.counts += each.counts
+            total.examples = each.examples | total.examples
+            names.append(name)
+    if not names:
+        return
+    sets = f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+    lines = [f"some values of the {sets} data were replaced"]
+    for kind, description in _DESCRIPTIONS.items():
+        if counts := {column: n for (k, column), n in total.counts.items() if k == kind}:
+            examples = {column: text for (k, column), text in total.examples.items() if k == kind}
+            lines.append(f"  {description}: {counts_by_column(counts, examples)}")
+    if "train" in names and all(kind == "unknown" for kind, _ in total.counts):
+        note("\n".join(lines))  # a training text has unknown tokens only if `vocab` asks for that
+    else:
+        log.warning("%s", "\n".join(lines))

@@ -1,0 +1,46 @@
+"""Recognising file formats that singax does not read as tables, to refuse them by name."""
+
+import re
+from pathlib import Path
+
+from singax.base.downloads import check_not_placeholder
+from singax.base.errors import InputError
+from singax.base.files import reading
+from singax.data.rows import file_position
+
+_CONVERT = "save it as CSV or Parquet"
+_BINARY = {
+    rb"PK\x03\x04": ("a zip archive, such as an Excel workbook", _CONVERT),
+    rb"\xd0\xcf\x11\xe0": ("an Excel workbook", _CONVERT),
+    rb"\x1f\x8b": ("compressed with gzip", "unpack it"),
+    rb"BZh\d1AY&SY": ("compressed with bzip2", "unpack it"),
+    rb"\xfd7zXZ\0": ("compressed with xz", "unpack it"),
+    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", "unpack it"),
+    rb"PAR1\x15": ("a Parquet file", "end its name in .parquet, and give it `type: parquet`"),
+    rb"ARROW1\0": ("an Arrow or Feather file", _CONVERT),
+    rb"SQLite format 3\0": ("a SQLite database", _CONVERT),
+    rb"\x80[\x04\x05]\x95": ("a pickle, which is never read", _CONVERT),
+    rb"%PDF-": ("a PDF document", _CONVERT),
+}
+_TEXT = {
+    # An object with its first key, an array that opens others, or a line that is one array.
+    rb'[\[\s]*\{\s*"[^"\n]*"\s*:|\[\s*[\[\n]|\[[^\]\n]*,[^\]\n]*\]\s*(\n|$)': "JSON or JSON Lines",
+    rb"<\?xml": "XML",
+}
+
+
+def refuse_other_formats(path: Path) -> None:
+    """Raise an `InputError` that names the format, if a file starts like one that is not CSV."""
+    with reading(path):
+        if not path.is_file():  # What is read from a pipe cannot be read again.
+            return
+        with path.open("rb") as file:
+            start = file.read(1 << 16)
+    check_not_placeholder(start, path)
+    # The signs of these formats are ASCII, to which Unicode adds only a mark and zeros.
+    plain = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    found = [named for sign, named in _BINARY.items() if re.match(sign, start)]
+    found += [(kind, _CONVERT) for sign, kind in _TEXT.items() if re.match(sign, plain)]
+    if found:
+        kind, hint = found[0]
+        raise InputError(f"this is not a CSV file: it is {kind}", file_position(path), hint=hint)

@@ -1,0 +1,62 @@
+"""The guesses of `singax init` about image files: their size, their white and their masks."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from singax.data.readers.image_labels import is_mask_folder_of
+from singax.data.readers.image_levels import better_white
+from singax.data.readers.images import usual_levels
+from singax.data.sources.base import SOURCES, read_rows
+from singax.data.sources.image_files import sample_looks
+from singax.data.sources.image_folder import images_and_masks
+
+_MAX_SIDE = 64
+_SPLITS = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
+
+
+def folder_sources(path: Path, guesses: list[str]) -> dict[str, Any]:
+    """The source of each data set in a folder of images, which may have a subfolder for each."""
+    whole: dict[str, Any] = {"type": "images", "path": path}
+    if not (path / "train").is_dir():
+        whole |= images_and_masks(path)
+    if not (whole["path"] / "train").is_dir():
+        return {"train": image_source(whole, guesses)}
+    section = {"train": image_source(_split_source(whole, "train"), guesses)}
+    for folder, name in _SPLITS.items():
+        if not (whole["path"] / folder).is_dir():
+            continue
+        source = _split_source(whole, folder)
+        segments = "masks" in section["train"]
+        if ("masks" in source) == segments and (segments or any(source["path"].glob("*/*"))):
+            section[name] = source
+            guesses.append(f"The folder {folder} is the {name} set.")
+        else:
+            guesses.append(f"The folder {folder} has no labels, and is not used.")
+    return section
+
+
+def _split_source(whole: dict[str, Any], folder: str) -> dict[str, Any]:
+    """The source for a subfolder such as ``train``, with its masks if they can be found."""
+    path = whole["path"] / folder
+    source = {"type": "images", "path": path}
+    beside = [each for each in path.parent.iterdir() if is_mask_folder_of(each.name, folder)]
+    for masks in [whole["masks"] / folder] if "masks" in whole else sorted(beside):
+        if masks.is_dir():
+            return source | {"masks": masks}
+    return source | images_and_masks(path)
+
+
+def image_source(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
+    """Add a ``size`` to an image source if it needs one, and a ``white`` if its images do."""
+    looks = sample_looks(read_rows(SOURCES.parse(source)))
+    if white := better_white(*usual_levels(looks)):
+        source = source | {"white": white}
+        guesses.append(f"The level {white} is taken for white, from a sample of the images.")
+    sizes = sorted({look.shape[:2] for look in looks})
+    if len(sizes) == 1 and max(sizes[0]) <= _MAX_SIDE:
+        return source
+    side = min(int(np.median(np.min(sizes, axis=1))), _MAX_SIDE)
+    guesses.append(f"The middle of each image is resized to {side}x{side}; more is slower.")
+    return source | {"size": side}
