@@ -24,6 +24,9 @@ log = logging.getLogger("singax")
 Shape = tuple[int, ...]
 Role = Literal["values", "image", "mask", "labels"]
 
+PADDING = -1
+"""In a padded field, the value at the positions that hold no token or label."""
+
 
 @dataclass(frozen=True)
 class Field:
@@ -34,12 +37,15 @@ class Field:
         classes: For class labels or tokens, the text that each number stands for.
         role: What the values are: an ``image``, a ``mask`` with a label for each of an image's
             pixels, several yes-or-no ``labels``, or any other ``values``.
+        padded: Whether rows are int32 sequences of different lengths, filled up with `PADDING` to
+            ``shape[0]``. A batch may be cut to any length that keeps the other values.
     """
 
     shape: Shape
     dtype: np.dtype[Any]
     classes: tuple[str, ...] | None = None
     role: Role = "values"
+    padded: bool = False
 
 
 class Encoding(Options):
