@@ -212,7 +212,7 @@ def _check_length(
         log.info("early stopping has ended this run, whatever its length")
     elif before != total:
         schedule, effect = job.updater.schedule, "does not depend on that"
-        if getattr(schedule, "steps", 0) is None:
+        if getattr(schedule, "steps", 0) is None or isinstance(schedule.warmup, str):
             old, new = (float(schedule(job.updater.lr, step, length)) for length in (before, total))
             effect = f"now spans the new length, so the next rate is {new:.4g} instead of {old:.4g}"
         change = f"the length changes from {before} to {total} steps"

@@ -5,12 +5,13 @@ first.
 """
 
 import logging
-from typing import Annotated, ClassVar, Self
+import re
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import Field, model_validator
+from pydantic import Field, PlainValidator, TypeAdapter, model_validator
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Natural, NonNegative, Positive
@@ -19,13 +20,32 @@ from singax.base.registry import Component, Registry
 log = logging.getLogger("singax")
 
 
+def _steps_or_share(value: Any) -> int | str:
+    if share := re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) ?%", str(value)):
+        if float(share[1]) >= 100:
+            raise ValueError("it should be less than 100%")
+        return f"{share[1]}%" if float(share[1]) else 0
+    if "%" in str(value) or re.fullmatch(r"0?\.\d*[1-9]\d*", str(value)):
+        raise ValueError("it should be a number of steps, or a share of the run such as 5%")
+    return TypeAdapter(Natural).validate_python(value)
+
+
+_Share = Annotated[str, Field(pattern=r"^\d+(\.\d+)? ?%$")]
+_WARMUP = PlainValidator(_steps_or_share, json_schema_input_type=Natural | _Share)
+
+
 class Schedule(Component):
     """Base class for learning rate schedules, with linear warm-up. A subclass defines `decayed`."""
 
-    warmup: Natural = 0
-    """The number of linear warm-up steps, during which the learning rate at step ``t`` is
-    multiplied by ``(t + 1) / warmup``.
+    warmup: Annotated[int | str, _WARMUP] = 0
+    """The number of linear warm-up steps, or their share of the run, as in ``5%``. During them the
+    learning rate at step ``t`` is multiplied by ``(t + 1) / warmup``.
     """
+
+    def _warmup_steps(self, total: int) -> int:
+        if isinstance(self.warmup, int):
+            return self.warmup
+        return round(total * float(self.warmup.removesuffix("%")) / 100)
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
         """The learning rate at step ``t`` of ``total``, from the base ``lr`` and before warm-up."""
@@ -33,13 +53,15 @@ class Schedule(Component):
 
     def check(self, total: int) -> None:
         """Raise an `InputError` if the schedule makes no sense in a run of ``total`` updates."""
-        if self.warmup > total:  # usual in a quick trial of a long job, so it is no error
-            log.warning("the run of %d steps ends within its warm-up of %d", total, self.warmup)
+        warmup = self._warmup_steps(total)
+        if warmup > total:  # usual in a quick trial of a long job, so it is no error
+            log.warning("the run of %d steps ends within its warm-up of %d", total, warmup)
 
     def __call__(self, lr: float, step: Array | int, total: int) -> Array:
         """The learning rate at ``step``, counted from 0, with the warm-up applied."""
-        t = jnp.asarray(step)
-        return self.decayed(lr, t, total) * jnp.minimum(1, (t + 1) / max(self.warmup, 1))
+        t, warmup = jnp.asarray(step), self._warmup_steps(total)
+        in_steps = self.model_copy(update={"warmup": warmup})  # as a subclass expects to find it
+        return in_steps.decayed(lr, t, total) * jnp.minimum(1, (t + 1) / max(warmup, 1))
 
 
 SCHEDULES = Registry("schedule", Schedule)
@@ -174,13 +196,13 @@ class _Spanning(Schedule):
         raise NotImplementedError
 
     def check(self, total: int) -> None:
-        if self.steps is not None and self.warmup >= self.steps:
-            raise InputError(f"the warm-up of {self.warmup} steps leaves none of {self.steps}")
+        if self.steps is not None and (warmup := self._warmup_steps(total)) >= self.steps:
+            raise InputError(f"the warm-up of {warmup} steps leaves none of {self.steps}")
         super().check(total)
 
     def decayed(self, lr: float, t: Array, total: int) -> Array:
-        span = max((self.steps or total) - self.warmup, 1)
-        p = jnp.clip((t - self.warmup) / span, 0, 1)
+        warmup = self._warmup_steps(total)
+        p = jnp.clip((t - warmup) / max((self.steps or total) - warmup, 1), 0, 1)
         return self.final_lr + (lr - self.final_lr) * self.remaining(p)
 
 

@@ -28,3 +28,18 @@ def test_a_schedule_matches_its_formula(name):
     options, expected = CASES[name]
     schedule = SCHEDULES.parse({"type": name, **options})
     np.testing.assert_allclose([schedule(2.0, int(step), 10) for step in t], expected, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize(("share", "total", "steps"), [("20%", 10, 2), ("2.5 %", 400, 10)])
+def test_a_warm_up_can_be_a_share_of_the_run(share, total, steps):
+    given, plain = (SCHEDULES.parse({"type": "cosine", "warmup": n}) for n in (share, steps))
+    stored = SCHEDULES.parse(given.to_dict())
+    np.testing.assert_array_equal(stored(2.0, t, total), plain(2.0, t, total))
+
+
+@pytest.mark.parametrize(
+    ("warmup", "cause"), [("0.05", "such as 5%"), ("-5%", "such as 5%"), ("100%", "less than 100%")]
+)
+def test_a_warm_up_that_is_no_share_is_refused(warmup, cause):
+    with pytest.raises(ValueError, match=cause):
+        SCHEDULES.parse({"type": "cosine", "warmup": warmup})
