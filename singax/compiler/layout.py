@@ -29,11 +29,12 @@ from singax.layers import (
     Slice,
     Softmax,
     Split,
+    StochasticDepth,
     Tile,
 )
 from singax.layers.layer import Arrays, Context, Inputs, Result
 
-_ELEMENTWISE = (Add, Dropout, Eltwise, Exp, Log, Math, Power)
+_ELEMENTWISE = (Add, Dropout, Eltwise, Exp, Log, Math, Power, StochasticDepth)
 _ALONG_AN_AXIS = (Bias, Concat, Scale, Slice, Softmax, Split, Tile)
 
 

@@ -15,7 +15,7 @@ from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, S
 # What these make of a masked position stays masked, and is finite for zeros, as is its gradient.
 _PASS_PADDING_ON = (
     *(Attention, Dense, layers.Add, layers.Eltwise, layers.Dropout, layers.Slice, layers.Identity),
-    *(layers.LayerNorm, layers.RmsNorm, layers.PositionEmbed),
+    *(layers.LayerNorm, layers.RmsNorm, layers.PositionEmbed, layers.StochasticDepth),
     *(layers.Relu, layers.Gelu, layers.Silu, layers.Sigmoid, layers.Tanh),
 )
 _IGNORE_PADDING = (

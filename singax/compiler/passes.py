@@ -17,7 +17,7 @@ from singax.compiler.padding import skip_padding
 from singax.compiler.slicing import slice_early
 from singax.graph import Graph, Node
 from singax.graph.node import producer
-from singax.layers import Dropout, MaxPool, Relu
+from singax.layers import Dropout, MaxPool, Relu, StochasticDepth
 from singax.layers.layer import Layer, Phase
 
 
@@ -60,7 +60,7 @@ def remove_dropout(graph: Graph) -> Graph:
     nodes = []
     for node in graph:
         inputs = tuple(source.get(name, name) for name in node.inputs)
-        if type(node.layer) is Dropout and node.name not in graph.outputs:
+        if type(node.layer) in (Dropout, StochasticDepth) and node.name not in graph.outputs:
             source[node.name] = inputs[0]
         else:
             nodes.append(replace(node, inputs=inputs))

@@ -13,6 +13,7 @@ from singax.layers import Attention, Dropout, Identity, Slice
 
 _BY_POSITION = (
     *(layers.Dense, layers.Add, layers.Eltwise, layers.LayerNorm, layers.RmsNorm, Dropout),
+    layers.StochasticDepth,
     *(layers.Relu, layers.Gelu, layers.Silu, layers.Sigmoid, layers.Tanh),
 )
 

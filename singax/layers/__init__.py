@@ -48,7 +48,7 @@ from singax.layers.arithmetic import Math, Matmul
 from singax.layers.attention import Attention
 from singax.layers.conv import Conv, ConvTranspose
 from singax.layers.dense import Dense
-from singax.layers.dropout import Dropout
+from singax.layers.dropout import Dropout, StochasticDepth
 from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed
 from singax.layers.initializers import (
     INITIALIZERS,
@@ -184,6 +184,7 @@ __all__ = [
     "Split",
     "Spp",
     "State",
+    "StochasticDepth",
     "StopGradient",
     "Tanh",
     "Threshold",

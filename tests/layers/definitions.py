@@ -370,6 +370,7 @@ DEFINITIONS = {
     "scale": scale,
     "bias": lambda o, p, x, *b: x + along(o, x, b[0] if b else p["bias"], len(b)),
     "dropout": lambda o, p, x: x,
+    "stochastic_depth": lambda o, p, x: x,
     "relu": lambda o, p, x: np.maximum(x, 0),
     "leaky_relu": lambda o, p, x: np.maximum(x, 0) + o.negative_slope * np.minimum(x, 0),
     "prelu": lambda o, p, x: np.maximum(x, 0) + p["slope"] * np.minimum(x, 0),

@@ -135,6 +135,8 @@ EXAMPLES = [
     Example("bias", IMAGE, ROWS),
     Example("dropout, rate: 0.25", SEQUENCE),
     Example("dropout", ROWS, training=True),
+    Example("stochastic_depth", SEQUENCE),
+    Example("stochastic_depth, rate: 0.5", ROWS, training=True),
     Example("relu", SEQUENCE),
     Example("leaky_relu, negative_slope: 0.2", SEQUENCE),
     Example("prelu", SEQUENCE),

@@ -4,7 +4,7 @@ import pytest
 from layers.calling import compiled, parse, run
 
 from singax.base.errors import InputError
-from singax.layers import Context
+from singax.layers import Context, StochasticDepth
 
 X = np.arange(1, 9, dtype="f")[None]
 
@@ -38,3 +38,12 @@ def test_a_row_is_dropped_by_its_place_in_the_global_batch():
 def test_training_without_a_key_says_how_to_give_one():
     with pytest.raises(InputError, match="pass key="):
         parse("dropout")({}, {}, (X,), Context("train"))
+
+
+def test_stochastic_depth_drops_whole_examples_and_scales_up_the_rest():
+    x = 1 + np.random.default_rng(0).random((4000, 3, 2), np.float32)
+    context = Context("train", key=lambda: jax.random.key(0))
+    (y,), _ = jax.jit(lambda x: StochasticDepth(rate=0.25)({}, {}, (x,), context))(x)
+    kept = np.asarray(y)[:, :1, :1] != 0
+    np.testing.assert_allclose(y, kept * x / 0.75, rtol=1e-6)
+    assert kept.mean() == pytest.approx(0.75, abs=0.02)
