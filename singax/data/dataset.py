@@ -124,6 +124,26 @@ class Dataset:
         problems.check()
 
 
+class SlidingWindows(Dataset):
+    """Every window of a dataset of running text: row ``i`` starts at token ``i``."""
+
+    def __init__(self, text: Dataset) -> None:
+        self.rows, self.encodings, self._text = text.rows, text.encodings, text
+        (self.length,) = next(iter(text.encodings.values())).shape
+
+    def __len__(self) -> int:
+        return (len(self._text) - 1) * self.length + 1
+
+    def _take(self, rows: np.ndarray, name: str) -> np.ndarray:
+        first, offsets = np.divmod(rows, self.length)
+        pairs = np.stack([first, np.minimum(first + 1, len(self._text) - 1)], 1)
+        tokens = self._text._take(pairs.ravel(), name).reshape(len(rows), 2 * self.length)
+        return np.take_along_axis(tokens, offsets[:, None] + np.arange(self.length), 1)
+
+    def position(self, row: int) -> RowPosition:
+        return self._text.position(row // self.length)
+
+
 def _is_loaded_pixels(column: Column) -> bool:
     """Whether a column is integer pixels in memory, scaled to [0, 1], or some rows of those."""
     while isinstance(column, Subset):

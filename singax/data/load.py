@@ -191,7 +191,9 @@ def _read_split(
     exact_keys = not schema or schema.exact_keys
     if name != "train":
         source = source.following(section.train)
-        return {name: source.arrange(read_rows(source), seed)}
+        if (rows := source.arrange(read_rows(source), seed)).random_windows:
+            raise InputError("`windows: random` is for the training data alone")
+        return {name: rows}
     rest = read_rows(source)
     total, parts, problems = len(rest), {}, Problems()
     # Test rows go first: they are the latest in time, and must not depend on the validation split.

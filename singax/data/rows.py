@@ -36,6 +36,8 @@ class Rows:
     """The columns that a `Holdout` may group or order by, if not the fields: a table's own."""
     consecutive: bool = False
     """Whether each row continues the one before, as the windows of a text do."""
+    random_windows: bool = False
+    """Whether training reads such rows from any token on, and not only from each row's first."""
 
     def __post_init__(self) -> None:
         counts = {name: len(column) for name, column in self.columns.items()}

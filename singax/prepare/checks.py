@@ -74,6 +74,10 @@ def check_evaluation(job: Job, problems: Problems) -> None:
 def check_length(job: Job, data: Data, problems: Problems) -> None:
     """Check the batch size and the number of steps against the training set and the schedule."""
     rows, batch_size = len(data.train), job.train.batch_size
+    if data.train.rows.random_windows and not job.train.shuffles:
+        cause = "bptt" if job.train.algorithm.continuous else "`shuffle: false`"
+        at = job.at("data", "train", "windows")
+        problems.add(f"the windows are random, and {cause} reads the text in order", at)
     if rows < batch_size and not job.train.wrap_around:
         problems.add(
             f"the batch of {batch_size} is larger than the training set of {rows} rows",

@@ -100,7 +100,7 @@ class NanDebugger:
         return []
 
     def _rows(self, rows: np.ndarray, not_finite: np.ndarray) -> list[str]:
-        places = map(self._prepared.data.train.position, rows[not_finite][:_ROWS_SHOWN].tolist())
+        places = map(self._loader.dataset.position, rows[not_finite][:_ROWS_SHOWN].tolist())
         named = "; ".join(f"{position}: {row}" for position, row in places)
         more = "; ..." if not_finite.sum() > _ROWS_SHOWN else ""
         return [f"in {not_finite.sum()} of {len(rows)} rows: {named}{more}"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from singax.data import Dataset, prefetch, train_batches
 from singax.data.batches import train_rows
+from singax.data.dataset import SlidingWindows
 from singax.data.encodings.base import Numbers
 from singax.data.rows import Rows
 from singax.layers.layer import Arrays, Spec
@@ -19,6 +20,8 @@ from singax.sharding.mesh import memory_bytes
 
 _ROW = "row"
 """The only field of a batch whose data is already on the device: the rows' numbers."""
+_START = "start"
+"""Takes the place of `_ROW` for random windows: the number of each one's first token."""
 _PREFETCH_BYTES = 2**26
 _MOST_BYTES_ON_DEVICE = 2**33
 
@@ -27,6 +30,7 @@ class Loader:
     """Supplies a job's training batches. A batch depends only on the seed and its step's number.
 
     Attributes:
+        dataset: The rows that batches are drawn from: the training set, or its random windows.
         fields: The data fields that training reads.
         data_on_device: Whether the whole training set is kept on the device, as `device_data`.
             Batches then hold only row numbers, which `gather_batch` looks up inside the step.
@@ -34,7 +38,9 @@ class Loader:
 
     def __init__(self, prepared: PreparedJob) -> None:
         train = prepared.job.train
-        self._dataset, self._placement = prepared.data.train, prepared.placement
+        self._stored, self._placement = prepared.data.train, prepared.placement
+        self._slides = self._stored.rows.random_windows
+        self.dataset = SlidingWindows(self._stored) if self._slides else self._stored
         self._raw, self._batch_size = prepared.data.schema.raw, train.batch_size
         self._order: dict[str, Any] = {
             "batch_size": train.batch_size,
@@ -53,7 +59,7 @@ class Loader:
         """The whole training set on the device under `data_on_device`, and otherwise empty."""
         if not self.data_on_device:
             return {}
-        arrays = self._dataset.take(np.arange(len(self._dataset)), self.fields)
+        arrays = self._stored.take(np.arange(len(self._stored)), self.fields)
         return self._placement.put(arrays, stage=0)
 
     @contextmanager
@@ -63,10 +69,11 @@ class Loader:
         Args:
             transfer: Let that thread also copy each batch to the devices, where a copy is needed.
         """
-        dataset, names, placement = self._dataset, self.fields, self._placement
+        dataset, names, placement = self.dataset, self.fields, self._placement
         if self.device_data:  # loaded here, so that a failure comes before the run has begun
-            numbers = Rows({_ROW: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
-            dataset, names = Dataset(numbers, {_ROW: Numbers(shape=(), dtype="int32")}), [_ROW]
+            key = _START if self._slides else _ROW
+            numbers = Rows({key: np.arange(len(dataset), dtype=np.int32)}, dataset.rows.origin)
+            dataset, names = Dataset(numbers, {key: Numbers(shape=(), dtype="int32")}), [key]
         own = placement.local_rows(self._batch_size)
         batches: Iterator[Any] = train_batches(
             dataset, names, start=start, places=own, **self._order
@@ -79,11 +86,11 @@ class Loader:
 
     def row_numbers(self, step: int) -> np.ndarray:
         """The training set's rows that make up the batch that follows ``step`` earlier ones."""
-        return train_rows(step, len(self._dataset), **self._order)
+        return train_rows(step, len(self.dataset), **self._order)
 
     def read(self, rows: np.ndarray) -> Any:
         """This process's share of the batch with these `row_numbers`, on the host."""
-        return self._dataset.take(rows[self._placement.local_rows(len(rows))], self.fields)
+        return self.dataset.take(rows[self._placement.local_rows(len(rows))], self.fields)
 
     def abstract_batch(self) -> dict[str, Spec]:
         """The shapes, types and shardings of one batch."""
@@ -98,12 +105,15 @@ class Loader:
         if not (on_accelerator(placement) and in_one_process(placement)):
             return False
         quarter = memory_bytes(placement.mesh) / placement.mesh.size / 4
-        return len(self._dataset) * self._row_bytes <= min(quarter, _MOST_BYTES_ON_DEVICE)
+        return len(self._stored) * self._row_bytes <= min(quarter, _MOST_BYTES_ON_DEVICE)
 
 
 def gather_batch(placement: Placement, batch: Arrays, device_data: Arrays) -> Arrays:
     """Inside a compiled step: shard a batch by rows, after looking them up in any ``device_data``."""
-    if device_data:
+    if device_data and _START in batch:
+        starts = batch[_START][:, None]
+        batch = {k: v.ravel()[starts + np.arange(v.shape[1])] for k, v in device_data.items()}
+    elif device_data:
         batch = {name: values[batch[_ROW]] for name, values in device_data.items()}
     return placement.constrain_batch(batch)
 

@@ -101,6 +101,8 @@ class Joined(Source):
         columns: dict[str, Column] = {}
         owners: dict[str, Rows] = {}
         for source, rows in parts:
+            if rows.random_windows:
+                raise InputError("a joined source cannot have `windows: random`")
             for name, column in rows.columns.items():
                 if name in columns and name[0] != " ":
                     raise InputError(f'two of the sources have a field "{name}"')

@@ -25,6 +25,8 @@ from singax.data.sources.base import Source, TextFileSource, register_source
 
 log = logging.getLogger("singax")
 
+Windows = Literal["consecutive", "random"]
+
 
 def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
     """Cut tokens into rows: x is ``length`` tokens, and y is x shifted by one token.
@@ -55,6 +57,8 @@ class Text(TextFileSource):
     """The unit of tokenization. Punctuation marks and line ends count as words."""
     length: Count = 64
     """The number of tokens in a row."""
+    windows: Windows = "consecutive"
+    """Where training rows start: each at the end of the one before, or at ``random`` tokens."""
     vocab: Annotated[Count, pydantic.Field(ge=2)] | None = None
     """The largest vocabulary size, ``<unk>`` included. The rarest tokens are left out."""
     unseen: Literal["unknown", "error"] = "unknown"
@@ -82,7 +86,8 @@ class Text(TextFileSource):
             line = 1 + np.count_nonzero(tokens[: row * self.length] == "\n")
             return origin, f"row {row} (from line {line})"
 
-        return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
+        columns, random = windows(tokens, self.length, origin), self.windows == "random"
+        return Rows(columns, origin, locate, consecutive=True, random_windows=random)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         counts: Counter[str] = Counter(rows.columns["x"][np.arange(1)][0, :1].tolist())
@@ -142,6 +147,8 @@ class Tokens(Source):
     """A one-dimensional ``.npy`` file, or a raw binary file of integers."""
     length: Count = 64
     """The number of tokens in a row."""
+    windows: Windows = "consecutive"
+    """Where training rows start: each at the end of the one before, or at ``random`` tokens."""
     dtype: Literal["uint8", "uint16", "uint32", "int32", "int64"] | None = None
     """The integer type of a raw file, little-endian. A ``.npy`` file records its own."""
 
@@ -155,7 +162,8 @@ class Tokens(Source):
         tokens = (
             self._read_npy(origin) if self.path.suffix.lower() == ".npy" else self._read_raw(origin)
         )
-        return Rows(windows(tokens, self.length, origin), origin, locate, consecutive=True)
+        columns, random = windows(tokens, self.length, origin), self.windows == "random"
+        return Rows(columns, origin, locate, consecutive=True, random_windows=random)
 
     def _read_npy(self, origin: Position) -> Column:
         tokens = read_npy(self.path)
