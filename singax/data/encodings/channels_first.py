@@ -41,7 +41,7 @@ class ChannelsFirst(Encoding):
     """The encoding of an imported net's input: float32, with images as ``[C, H, W]``.
 
     Plain arrays pass unchanged. Image files and `ChannelsLast` columns are encoded by ``images``,
-    transposed, centre-cropped if they are too large, and multiplied by ``factor``.
+    transposed, centre-cropped if they are too large, multiplied by ``factor`` and standardised.
     """
 
     kind: Literal["planes"] = "planes"
@@ -49,6 +49,10 @@ class ChannelsFirst(Encoding):
     """The encoding that reads images. None if the net's preprocessing is unknown."""
     factor: float = 1.0
     order: ChannelOrder = "rgb"
+    normalise: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    """The mean and the standard deviation of each channel, for a net that takes its arrays already
+    normalised.
+    """
 
     @property
     def field(self) -> Field:
@@ -84,9 +88,11 @@ class ChannelsFirst(Encoding):
             images = (images[..., ::-1] if reverse else images).transpose(0, 3, 1, 2)
             if images[0].size != math.prod(self.shape):
                 images = centre_crop(images, self.shape[1:])
-        return np.multiply(images, self.factor, dtype=np.float32, order="C").reshape(
-            -1, *self.shape
-        )
+        images = np.multiply(images, self.factor, dtype=np.float32, order="C")
+        if self.normalise:
+            mean, std = (np.array(values, np.float32)[:, None, None] for values in self.normalise)
+            images = (images - mean) / std
+        return images.reshape(-1, *self.shape)
 
 
 def centre_crop(array: np.ndarray, size: Shape) -> np.ndarray:

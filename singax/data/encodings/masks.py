@@ -17,7 +17,8 @@ from singax.data.columns import (
     sample_rows,
 )
 from singax.data.encodings.base import Classes, Encoding, Field, Numbers
-from singax.data.readers.images import ImageFiles, Resize, open_image, resized
+from singax.data.readers.images import ImageFiles, open_image
+from singax.data.readers.resizing import Resize, resized
 from singax.data.rows import Rows
 
 log = logging.getLogger("singax")
@@ -78,7 +79,7 @@ class Masks(Encoding):
             labels = np.searchsorted(self.levels, labels).astype(np.int32)
         size = (self.shape[0], self.shape[1])
         resize: Resize = "stretch" if self.resize == "opencv" else self.resize
-        return resized(Image.fromarray(labels), size, resize, Image.Resampling.NEAREST)
+        return resized(Image.fromarray(labels), size, resize, nearest=True)
 
 
 def fit_masks(rows: Rows, size: tuple[int, ...], resize: Resize) -> Masks:

@@ -10,7 +10,8 @@ import numpy as np
 from singax.data.columns import IN_MEMORY_BYTES, Column, refuse_rows
 from singax.data.encodings.base import Encoding, Field, as_float32, as_numbers
 from singax.data.readers.image_levels import Depth
-from singax.data.readers.images import Decoding, Guess, ImageFiles, Remark, Resize
+from singax.data.readers.images import Decoding, Guess, ImageFiles, Remark
+from singax.data.readers.resizing import Resize
 
 log = logging.getLogger("singax")
 

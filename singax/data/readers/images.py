@@ -12,18 +12,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntFlag, auto
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-import pydantic
 
 from singax.base.errors import InputError
-from singax.base.options import Count
 from singax.data.columns import InvalidRows, RowError
 from singax.data.readers.image_levels import WHITE, Depth, depth_of, has_hidden_bits, read_levels
+from singax.data.readers.resizing import (
+    Resize,
+    ResizeAndCrop,
+    is_foreign,
+    resize_as_opencv,
+    resized,
+)
 
 if TYPE_CHECKING:
-    from PIL.Image import Image, Resampling
+    from PIL.Image import Image
     from PIL.ImageFile import ImageFile
 
 COMMON_SUFFIXES = frozenset(
@@ -33,23 +38,13 @@ _COMMON_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 # Pillow hands EPS to an outside program, and recognizes the others without decoding them.
 _EXCLUDED_FORMATS = ("EPS", "BUFR", "GRIB", "HDF5", "IPTC", "MPEG", "WMF")
 _MAX_THREADS = 16
+_MAX_ASPECT = 1000
+"""Resizing the shorter side of a narrower image would take gigabytes."""
 _BLACK = {"integer": 255, "float": 1}
 """The levels up to which an image is black once it is cut to 8 bits."""
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
-Resize = Literal["crop", "pad", "stretch", "opencv"]
 Guess = Literal["size", "channels"]
-
-
-def _square(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (value, value)
-
-
-_Side = Annotated[Count, pydantic.Field(le=16384)]
-Size = Annotated[
-    tuple[_Side, _Side], pydantic.BeforeValidator(_square, json_schema_input_type=int | list[int])
-]
-"""An image size in a job file: ``[height, width]``, or one number for both."""
 
 
 class Remark(IntFlag):
@@ -85,7 +80,7 @@ class Decoding:
     @property
     def draft(self) -> int | None:
         """The side down to which a JPEG may be decoded at a lower resolution, which is faster."""
-        return None if self.resize == "opencv" else 2 * max(self.shape[:2])
+        return None if is_foreign(self.resize) else 2 * max(self.shape[:2])
 
     def white_of(self, depth: Depth) -> int:
         """The level that becomes 1 in a file of this depth."""
@@ -245,6 +240,9 @@ def _decode(content: bytes, decoding: Decoding) -> tuple[np.ndarray, Remark] | s
     if isinstance(opened := open_image(content, decoding.draft), str):
         return opened
     image, depth, levels, remark = opened
+    by_shorter_side = isinstance(decoding.resize, ResizeAndCrop) and decoding.resize.shorter
+    if by_shorter_side and max(image.size) > _MAX_ASPECT * min(image.size):
+        return f"one side of the image is over {_MAX_ASPECT} times as long as the other"
     if "size" in decoding.guessed and image.size != decoding.shape[1::-1]:
         remark |= Remark.OTHER_SIZE
     if "channels" in decoding.guessed and decoding.shape[2] == 1 and not _is_grey(image):
@@ -266,13 +264,13 @@ def _from_bytes(image: "Image", decoding: Decoding) -> np.ndarray:
     from PIL import Image
 
     height, width, channels = decoding.shape
-    as_opencv = decoding.resize == "opencv"
-    if image.has_transparency_data and not as_opencv:
+    if image.has_transparency_data and not is_foreign(decoding.resize):
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    image.info.pop("transparency", None)  # Else Pillow warns as it drops a palette's.
     if image.mode != (mode := "L" if channels == 1 else "RGB"):  # Else it would make a copy.
         image = image.convert(mode)
-    if image.size != (width, height) and as_opencv:
-        pixels = _resize_as_opencv(np.atleast_3d(np.asarray(image)), height, width)
+    if image.size != (width, height) and decoding.resize == "opencv":
+        pixels = resize_as_opencv(np.atleast_3d(np.asarray(image)), height, width)
         return (pixels + 0.5).astype(np.uint8)
     return resized(image, (height, width), decoding.resize).reshape(decoding.shape)
 
@@ -282,40 +280,14 @@ def _from_levels(levels: np.ndarray, white: int, decoding: Decoding) -> np.ndarr
 
     height, width, channels = decoding.shape
     pixels = (levels[..., :3] / white).astype(np.float32)
-    if levels.shape[2] == 4 and decoding.resize != "opencv":
+    if levels.shape[2] == 4 and not is_foreign(decoding.resize):
         opacity = np.divide(levels[..., 3:], WHITE["integer"], dtype=np.float32)
         pixels = pixels * opacity + (1 - opacity)
     if pixels.shape[2] > channels:
         pixels = (pixels @ _LUMA)[..., None]
     if decoding.resize == "opencv":
-        pixels = _resize_as_opencv(pixels, height, width)
+        pixels = resize_as_opencv(pixels, height, width)
     else:
         bands = map(Image.fromarray, np.moveaxis(pixels, 2, 0))
         pixels = np.stack([resized(band, (height, width), decoding.resize) for band in bands], 2)
     return np.broadcast_to(pixels, decoding.shape)
-
-
-def resized(
-    image: "Image", size: tuple[int, int], resize: Resize, resampling: "Resampling | None" = None
-) -> np.ndarray:
-    """Crop, pad or stretch an image to a height and width, by default bilinearly."""
-    from PIL import Image, ImageOps
-
-    if image.size != size[::-1]:
-        methods: dict[Resize, Callable[..., Image.Image]]
-        methods = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
-        resampling = Image.Resampling.BILINEAR if resampling is None else resampling
-        image = methods[resize](image, size[::-1], resampling)
-    return np.asarray(image)
-
-
-def _resize_as_opencv(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Resize bilinearly without antialiasing, as OpenCV does for the nets that Caffe trains."""
-    for axis, size in enumerate((height, width)):
-        last = image.shape[axis] - 1
-        places = ((np.arange(size) + 0.5) * (last + 1) / size - 0.5).clip(0, last)
-        below = places.astype(np.int64)
-        share = (places - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-        low, high = image.take(below, axis), image.take(np.minimum(below + 1, last), axis)
-        image = low * (1 - share) + high * share
-    return image

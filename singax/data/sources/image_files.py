@@ -28,11 +28,10 @@ from singax.data.readers.images import (
     Guess,
     ImageFiles,
     Look,
-    Resize,
-    Size,
     readable_suffixes,
     usual_levels,
 )
+from singax.data.readers.resizing import Resize, Size
 from singax.data.rows import Rows
 from singax.data.sources.base import Source
 
@@ -59,6 +58,7 @@ class ImageSource(Source):
     resize: Resize = "crop"
     """How to resize an image of another aspect ratio: crop its centre, pad it with black, or
     stretch it. ``opencv`` stretches without antialiasing and drops transparency, as Caffe does.
+    A mapping such as ``{shorter: 256, filter: bicubic}`` resizes to that, and then crops to ``size``.
     """
     white: Count | None = None
     """The level in the files that becomes 1, such as 4095 for a 12-bit camera. By default 255 for

@@ -11,12 +11,13 @@ import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Name, Natural
+from singax.base.options import Count, Name, Natural, Options, Positive
 from singax.base.position import Position
 from singax.data.columns import Column, LazyColumn, index_chunks
 from singax.data.encodings.base import Encoding, Numbers
-from singax.data.encodings.channels_first import ChannelOrder, channels_first
-from singax.data.readers.images import Size
+from singax.data.encodings.channels_first import ChannelOrder, ChannelsFirst, channels_first
+from singax.data.encodings.pixels import Pixels
+from singax.data.readers.resizing import Resize, Size
 from singax.data.rows import Rows
 from singax.data.shuffle import uniform
 from singax.data.sources.base import Source, register_source
@@ -98,6 +99,24 @@ class Dummy(Source):
         return {name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()}
 
 
+class NormalisedImages(Options):
+    """How image files become a ``[channels, height, width]`` input that is already normalised."""
+
+    resize: Resize = "crop"
+    """How they are resized, as in an ``images`` source."""
+    mean: tuple[float, ...]
+    """The number to subtract from each RGB channel, whose white is 1."""
+    std: tuple[Positive, ...]
+    """The number to divide each channel by after that."""
+
+    def encoding(self, shape: tuple[int, ...]) -> ChannelsFirst:
+        """The encoding of an input whose rows have this shape."""
+        if {len(self.mean), len(self.std)} - {1, shape[0]}:
+            raise InputError(f"mean and std need one number for each of the {shape[0]} channels")
+        pixels = Pixels(shape=(*shape[1:], shape[0]), resize=self.resize)
+        return ChannelsFirst(shape=shape, images=pixels, normalise=(self.mean, self.std))
+
+
 @register_source("declared")
 class Declared(Source):
     """Input shapes without data, which are enough to check, draw and time a net, and to predict."""
@@ -112,6 +131,10 @@ class Declared(Source):
     """The size that image files are stretched to before a centre crop. By default they are
     stretched to the field's size.
     """
+    images: NormalisedImages | None = None
+    """In place of ``pixels`` and ``size``: how image files are resized and normalised for the first
+    field. Arrays are taken as they are.
+    """
     rows: Count = 256
     """The number of rows of zeros that stand in for the data."""
 
@@ -123,14 +146,19 @@ class Declared(Source):
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         (name, shape), *_ = self.fields.items()
-        if (self.pixels or self.size) and (len(shape) != 3 or shape[0] not in (1, 3)):
+        if self.images and (self.pixels or self.size):
+            raise InputError('"images" takes the place of "pixels" and "size"')
+        is_image = len(shape) == 3 and shape[0] in (1, 3)
+        if (self.pixels or self.size or self.images) and not is_image:
             raise InputError(f"{name} is {list(shape)}, which is no image of 1 or 3 channels")
         if self.size and (self.size[0] < shape[1] or self.size[1] < shape[2]):
             raise InputError(f"the size {list(self.size)} is less than {name}'s {list(shape[1:])}")
         fitted: dict[str, Encoding] = {
             name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()
         }
-        if name != "x" or self.pixels:  # A plain x is a native net's input, which is channels-last.
+        if self.images:
+            fitted[name] = self.images.encoding(shape)
+        elif name != "x" or self.pixels:  # A plain x is a native net's input, and is channels-last.
             fitted[name] = channels_first(shape, self.pixels, self.size)
         return fitted
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.options import Count, Positive
-from singax.data.readers.images import Size
+from singax.data.readers.resizing import Size
 from singax.data.schema import PerPixel, Schema, is_channels_first
 from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
 

@@ -11,7 +11,7 @@ from jax.scipy.ndimage import map_coordinates
 
 from singax.base.errors import InputError
 from singax.base.options import Natural, Positive
-from singax.data.readers.images import Size
+from singax.data.readers.resizing import Size
 from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
 
 

@@ -173,6 +173,7 @@ def describe_input(encoding: Encoding, dtype: FloatType) -> dict[str, Any]:
             "channels": "first",
             "order": encoding.order,
             "white": encoding.factor,
+            **dict(zip(("mean", "std"), encoding.normalise or (), strict=False)),
             **_describe_files(encoding.images),
         }
     classes = encoding.field.classes
@@ -188,7 +189,7 @@ def _describe_files(pixels: Pixels) -> dict[str, Any]:
     files = {
         "size": pixels.shape[:2],
         "mode": "L" if pixels.shape[2] == 1 else "RGB",
-        "resize": pixels.resize,
+        "resize": pixels.model_dump(mode="json")["resize"],
         "draft": decoding.draft,
         "divisors": {depth: decoding.white_of(depth) for depth in depths},
     }

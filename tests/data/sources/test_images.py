@@ -299,3 +299,43 @@ def test_a_list_finds_files_whose_accents_are_in_another_unicode_form(listed, sa
     data = opened({"type": "image_list", "path": write("l.txt", f"{listed}.png 0\n")})
     np.testing.assert_allclose(everything(data.train)["x"], 0.2)
     assert data.train.rows.ids[1].tolist() == [f"{listed}.png"]
+
+
+@pytest.mark.parametrize(
+    ("resize", "before_crop", "corner"),
+    [
+        ({"shorter": 11, "filter": "bicubic"}, (16, 11), (4, 1)),
+        ({"shorter": 11, "filter": "lanczos", "centre": "round"}, (16, 11), (4, 2)),
+        ({"stretch": [9, 14], "filter": "nearest"}, (14, 9), (3, 0)),
+        ({"stretch": 5, "filter": "box"}, (5, 5), (-2, -2)),
+    ],
+)
+def test_a_stated_resize_decodes_a_jpeg_in_full_and_then_crops(resize, before_crop, corner):
+    content = image(np.random.default_rng(0).integers(0, 256, (101, 151, 3), np.uint8), "JPEG")
+    whole = Image.open(io.BytesIO(content))
+    whole = whole.resize(before_crop, Image.Resampling[resize["filter"].upper()])
+    left, top = np.add(corner, 2)
+    expected = np.pad(whole, ((2, 2), (2, 2), (0, 0)))[top : top + 8, left : left + 8]
+    np.testing.assert_array_equal(decoded(content, size=8, resize=resize), expected)
+    schema = opened(FOLDER | {"size": 8, "resize": resize}).schema
+    assert stored(schema) == schema
+
+
+def test_a_stated_resize_drops_transparency_and_refuses_a_sliver():
+    options = {"size": [4, 6], "resize": {"shorter": 4}}
+    clear = np.dstack([PIXELS, np.zeros((4, 6), np.uint8)])
+    np.testing.assert_array_equal(decoded(image(clear), **options), PIXELS)
+    assert "over 1000 times as long" in refusal(decoded, flat(0, (1, 1001, 3)), **options)
+
+
+def test_declared_images_are_normalised_and_their_arrays_are_not():
+    images = {"resize": {"stretch": [4, 6]}, "mean": [0.1, 0.2, 0.3], "std": [0.5, 1, 2]}
+    source = {"type": "declared", "fields": {"pixel_values": [3, 4, 6]}, "images": images}
+    schema = stored(opened(source).schema)
+    expected = ((PIXELS / 255 - images["mean"]) / images["std"]).transpose(2, 0, 1)[None]
+    for given in (write("a.png", image(PIXELS)), expected):
+        found = everything(read_input(given, schema, ["pixel_values"]))["pixel_values"]
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert "each of the 3 channels" in refusal(
+        opened, source | {"images": images | {"std": [1, 2]}}
+    )
