@@ -49,7 +49,7 @@ from singax.layers.attention import Attention
 from singax.layers.conv import Conv, ConvTranspose
 from singax.layers.dense import Dense
 from singax.layers.dropout import Dropout, StochasticDepth
-from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed
+from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed, PositionEmbed2d
 from singax.layers.initializers import (
     INITIALIZERS,
     Bilinear,
@@ -160,6 +160,7 @@ __all__ = [
     "Permute",
     "Perplexity",
     "PositionEmbed",
+    "PositionEmbed2d",
     "PositiveUnitBall",
     "Power",
     "Precision",

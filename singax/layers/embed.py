@@ -1,6 +1,6 @@
 """Token and position embeddings, one-hot encoding, and a free learned parameter."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ from singax.layers.layer import (
     Spec,
     register_layer,
 )
-from singax.layers.shapes import check_sequence
+from singax.layers.shapes import check_sequence, show
 
 
 @register_layer("embed")
@@ -113,6 +113,50 @@ class PositionEmbed(Layer):
         return (x + table[jnp.maximum(mask.cumsum(1) - 1, 0)],), state
 
 
+@register_layer("position_embed_2d")
+class PositionEmbed2d(Layer):
+    """A vision transformer's positional embedding, which is resized to suit the image.
+
+    The first input is the tokens, ``[batch, extra + height * width, features]``: any class tokens,
+    and then the patches row by row. The second is the patches as an image, and supplies only
+    ``height`` and ``width``.
+
+    ``weight`` has a row for each extra token and each cell of ``grid``, and starts normal with
+    deviation 0.02. The cells are resized to ``height`` by ``width`` bicubically, as PyTorch's
+    ``interpolate`` does with ``align_corners=False``, and the result is added to the tokens.
+    """
+
+    grid: tuple[Count, Count]
+    """The number of rows and of columns of patches that ``weight`` is stored for."""
+
+    arity: ClassVar = (2, 2)
+
+    def check(self, *inputs: Spec) -> None:
+        tokens, patches = inputs
+        check_sequence(tokens)
+        if patches.ndim != 4 or _extra_tokens(tokens, patches) < 0:
+            raise InputError(
+                f"its second input, {show(patches.shape)}, is not an image of the patches",
+                hint="list the tokens first, and the conv layer that made the patches second",
+            )
+
+    def parameters(self, *inputs: Spec) -> dict[str, Param]:
+        rows = _extra_tokens(*inputs) + self.grid[0] * self.grid[1]
+        return {"weight": Param((rows, inputs[0].shape[-1]), Gaussian(std=0.02))}
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x, patches), table = inputs, params["weight"]
+        masks.refuse(context.masks[0], "the patches of an image have no padding", "remove the mask")
+        if patches.shape[1:3] != self.grid:
+            extra = _extra_tokens(x, patches)
+            cells = table[extra:].reshape(*self.grid, -1)
+            for axis, (old, new) in enumerate(zip(self.grid, patches.shape[1:3], strict=True)):
+                weights = jnp.asarray(_bicubic(old, new), table.dtype)
+                cells = jnp.moveaxis(jnp.tensordot(weights, cells, (1, axis)), 0, axis)
+            table = jnp.concatenate([table[:extra], cells.reshape(-1, x.shape[-1])])
+        return (context.kernels.shift(x, table),), state
+
+
 @register_layer("parameter")
 class Learned(Layer):
     """A free parameter, such as a class token: outputs ``weight`` once for each example.
@@ -148,6 +192,24 @@ class OneHot(Layer):
         return (
             jax.nn.one_hot(inputs[0].astype(jnp.int32), self.classes, dtype=jnp.float32),
         ), state
+
+
+def _extra_tokens(tokens: Spec | Array, patches: Spec | Array) -> int:
+    return tokens.shape[1] - patches.shape[1] * patches.shape[2]
+
+
+def _bicubic(old: int, new: int) -> np.ndarray:
+    """The ``[new, old]`` matrix of PyTorch's cubic resizing along one axis.
+
+    Its kernel has a = -0.75 and repeats the edges, where JAX's has a = -0.5 and leaves them out.
+    """
+    a = -0.75
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres) + np.arange(-1, 3)
+    d = np.abs(taps - centres)
+    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d**2 + 1, a * (((d - 5) * d + 8) * d - 4))
+    picked = taps.clip(0, old - 1)[..., None] == np.arange(old)
+    return np.einsum("nt,nto->no", weights, picked)
 
 
 def _sinusoids(length: int, features: int) -> np.ndarray:

@@ -194,6 +194,26 @@ def position_embed(o, p, x):
     return x + table
 
 
+def position_embed_2d(o, p, x, patches):
+    def kernel(d, a=-0.75):  # Keys (1981), equation 4
+        if d <= 1:
+            return (a + 2) * d**3 - (a + 3) * d**2 + 1
+        return a * d**3 - 5 * a * d**2 + 8 * a * d - 4 * a if d < 2 else 0
+
+    _, height, width, _ = patches.shape
+    extra = x.shape[1] - height * width
+    cells = np.pad(p["weight"][extra:].reshape(*o.grid, -1), ((2, 2), (2, 2), (0, 0)), "edge")
+    table = list(p["weight"][:extra])
+    for place in np.ndindex(height, width):
+        row, column = np.add(place, 0.5) * o.grid / (height, width) + 1.5
+        shares = {
+            (i, j): kernel(abs(i - row)) * kernel(abs(j - column))
+            for i, j in np.ndindex(cells.shape[:2])
+        }
+        table.append(sum(share * cells[cell] for cell, share in shares.items()))
+    return x + table
+
+
 def mask(o, p, x, extent):
     real = extent if extent.ndim == 2 else np.arange(x.shape[1]) < extent[:, None]
     return x * real[..., None]
@@ -411,6 +431,7 @@ DEFINITIONS = {
     "parameter": lambda o, p, x: np.array([p["weight"]] * len(x)),
     "one_hot": lambda o, p, x: np.eye(o.classes)[x],
     "position_embed": position_embed,
+    "position_embed_2d": position_embed_2d,
     "mask": mask,
     "last": lambda o, p, x: x[:, -1],
     "rnn": functools.partial(recurrent, rnn_cell),

@@ -208,6 +208,8 @@ EXAMPLES = [
     Example("one_hot, classes: 5", TOKENS),
     Example("position_embed, max_length: 16", SEQUENCE),
     Example("position_embed, mode: sinusoidal", Field((BATCH, TIME, 5))),
+    Example("position_embed_2d, grid: [3, 3]", SEQUENCE, Field((BATCH, 2, 4, 4)), padded="refused"),
+    Example("position_embed_2d, grid: [3, 3]", Field((2, 9, 4)), Field((2, 3, 3, 4))),
     Example("mask", SEQUENCE, Field((BATCH,), count=TIME), padded="other"),
     Example("mask", SEQUENCE, BITS, padded="other"),
     Example("last", SEQUENCE),
