@@ -37,7 +37,14 @@ def write_images():
 
 
 @pytest.mark.parametrize(
-    ("resize", "channels"), [("crop", 3), ("pad", 1), ("stretch", 3), ("opencv", 3)]
+    ("resize", "channels"),
+    [
+        ("crop", 3),
+        ("pad", 1),
+        ("stretch", 3),
+        ("opencv", 3),
+        ({"shorter": 11, "filter": "bicubic", "centre": "round"}, 3),
+    ],
 )
 def test_the_recipe_gives_the_model_what_predict_gives_it(prepare, resize, channels):
     paths = write_images()
