@@ -4,15 +4,27 @@ from collections.abc import Mapping
 from typing import Literal
 
 from singax.base.options import Name, Options
+from singax.pretrained.hub import ModelName
+
+
+class ModelOrigin(Options):
+    """A pretrained model that some of the net's layers were made from."""
+
+    model: ModelName
+    """The model's folder, or its name and commit on huggingface.co, as ``NAME@COMMIT``."""
+    head: Name
+    """What follows the model's body, such as ``causal_lm``."""
+    files: Mapping[str, str]
+    """The text of the model's ``config.json``, and of its other files of settings, by name."""
 
 
 class Origin(Options):
-    """How an imported net's layers and weights correspond to those in Caffe or SINGA.
+    """How an imported net's layers and weights correspond to those in Caffe, SINGA or Transformers.
 
     It lets singax read and write that framework's weight files.
     """
 
-    format: Literal["caffe", "singa"]
+    format: Literal["caffe", "singa", "transformers"]
     """The framework that the net was imported from."""
     names: Mapping[str, Name] = {}
     """The original name of each layer that the importer had to rename."""
@@ -20,3 +32,10 @@ class Origin(Options):
     """The dense layers whose weight the original framework also stores as ``[in, out]``."""
     params: Mapping[str, tuple[Name, ...]] = {}
     """For each parameter of a net imported from SINGA, the SINGA params that it is assembled from."""
+    models: Mapping[str, ModelOrigin] = {}
+    """The pretrained models, by the name of the block that holds each. ``.`` is the whole net."""
+
+
+def block_prefix(block: str) -> str:
+    """What the names of a model's layers start with, given its key in `Origin.models`."""
+    return "" if block == "." else f"{block}/"

@@ -19,6 +19,7 @@ from singax.base.options import (
 )
 from singax.compiler.net import Precision
 from singax.data.sources.python import Unsaved
+from singax.pretrained.hub import ModelName
 
 
 def short_for(key: str, forms: Any) -> BeforeValidator:
@@ -56,7 +57,13 @@ class InitFrom(Options):
     a file.
     """
     hub: Name | None = None
-    """A model on huggingface.co that has a ``model.safetensors``, instead of a path."""
+    """A model on huggingface.co that has safetensors weights, instead of a path: ``NAME`` or
+    ``NAME@REVISION``.
+    """
+    models: Mapping[str, ModelName] = {}
+    """Where the weights of each model in ``origin.models`` are: a folder, or ``NAME@COMMIT``. They
+    load first, so those of ``path`` override them.
+    """
     layout: Literal["singax", "torch"] = "singax"
     """The conventions of the stored weights. ``torch`` reads ``[out, in, ...]`` weights, ``.`` for
     ``/`` in names, and ``weight``, ``running_mean`` and ``running_var`` for ``scale``, ``mean`` and

@@ -1,0 +1,17 @@
+"""The model families, by the ``model_type`` of their ``config.json``.
+
+To add one:
+
+1. Write a subclass of `Family` in a file here, and list it below. `gpt2` is a short example.
+2. Read the model's source in Transformers, and give each setting that affects the result a field.
+   Refuse the values that the layers cannot follow, with a ``Literal`` or a validator.
+3. Add small models with unusual settings to ``tests/pretrained/cases.py``, and record
+   Transformers' answers with ``scripts/compare-transformers --record``.
+"""
+
+from singax.pretrained.families.gpt2 import Gpt2
+from singax.pretrained.family import Family
+
+FAMILIES: dict[str, type[Family]] = {
+    "gpt2": Gpt2,
+}

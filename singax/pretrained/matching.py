@@ -1,0 +1,119 @@
+"""Loading a model's weights into the arrays of its layers, with an account of every stored one."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.notices import note
+from singax.pretrained.hub import Repository
+from singax.pretrained.model import Model
+from singax.pretrained.names import Row
+from singax.pretrained.weights import Weights
+
+_TABLE, _OUTPUT = "tokens.weight", "logits.weight"
+
+
+def load_arrays(
+    repository: Repository,
+    model: Model,
+    shapes: Mapping[str, tuple[int, ...]],
+    fresh: Collection[str] = (),
+    *,
+    quiet: bool = False,
+) -> dict[str, np.ndarray]:
+    """Read the arrays of a model's layers as float32, by the names that `Model.entries` gives them.
+
+    An array of the body, or of the model's own head, must be in the file. Those of another head
+    are left out if it lacks them, and so is any name that is not in the model's table.
+
+    Args:
+        shapes: The shape of each array.
+        fresh: Those among them that are not to be loaded.
+        quiet: Do not report the arrays that are left untrained or unused.
+    """
+    file = _File(repository, model)
+    found = {name: row for name in shapes if (row := model.row(name))}
+    stored = {name: file.names(row) for name, (row, _) in found.items()}
+    if _TABLE in stored and _OUTPUT not in shapes:
+        stored[_TABLE] += file.tied_copies()
+    absent = [name for name in found if not stored[name] and name not in fresh]
+    own = model.head != "base" and model.architecture in (model.family.architectures or ())
+    if missing := [found[name][0].theirs for name in absent if own or found[name][1]]:
+        hint = "the weights are incomplete, or config.json describes another model"
+        raise InputError(f"the weights of {repository} lack {_some(missing)}", hint=hint)
+    unused = file.unused({name for names in stored.values() for name in names})
+    arrays = {
+        name: file.read(found[name][0], names, shapes[name])
+        for name, names in stored.items()
+        if names and name not in fresh
+    }
+    if absent and not quiet:
+        note(f"{repository} has no weights for {_some(absent)}, which start untrained")
+    if unused and not quiet:
+        note(f"{len(unused)} arrays of {repository} are for layers not in use: {_some(unused)}")
+    return arrays
+
+
+class _File:
+    """A model's stored arrays, found with or without the prefix of its body."""
+
+    def __init__(self, repository: Repository, model: Model) -> None:
+        self._repository, self._model, self._weights = repository, model, Weights(repository)
+
+    def _bare(self, name: str) -> str:
+        return name.removeprefix(self._model.family.prefix)
+
+    def names(self, row: Row) -> list[str]:
+        """The names under which a row's array is stored."""
+        known = (name for each in (row.theirs, *row.aliases) for name in (each, self._bare(each)))
+        return [name for name in dict.fromkeys(known) if name in self._weights.shapes]
+
+    def tied_copies(self) -> list[str]:
+        """The output layer's weight, where it is the table of tokens under another name."""
+        family = self._model.family
+        heads = [family.heads[kind] for kind in ("causal_lm", "masked_lm") if kind in family.heads]
+        rows = [row for head in heads for row in head.names if row.ours == _OUTPUT]
+        tied = getattr(family, "tie_word_embeddings", False)
+        return [name for row in rows if tied for name in self.names(row)]
+
+    def unused(self, used: Collection[str]) -> list[str]:
+        """The stored weights outside ``used``. Refuses any that are inside the body."""
+        family = self._model.family
+        left = [name for name in self._weights.shapes if name not in used]
+        left = [name for name in left if not re.fullmatch(family.buffers, self._bare(name))]
+        modules = {row.theirs.partition(".")[0] for row in family.names}
+        if inside := [name for name in left if self._bare(name).partition(".")[0] in modules]:
+            raise InputError(
+                f"the weights of {self._repository} have {_some(inside)}, "
+                "for which its config.json has no place",
+                hint="config.json describes another model, such as one with fewer layers",
+            )
+        return left
+
+    def read(self, row: Row, names: list[str], shape: tuple[int, ...]) -> np.ndarray:
+        """Read one of the layers' arrays, which is stored under each of ``names``."""
+        name, expected = names[0], row.stored_shape(shape)
+        at, found = self._weights.position(name), self._weights.shapes[name]
+        stored = self._weights.read(name)
+        if found != expected:
+            cause = f'"{name}" is {list(found)}, and the layer needs {list(expected)}'
+            hint = f"check config.json; to train {row.ours} anew, list it in init_from.fresh"
+            raise InputError(cause, at, hint=hint)
+        array = np.ascontiguousarray(row.load(stored), np.float32)
+        if not np.isfinite(array).all():
+            raise InputError(f'"{name}" holds values that are not finite numbers', at)
+        for other in names[1:]:
+            if not np.array_equal(stored, self._weights.read(other)):
+                hint = "if the output layer has weights of its own, set tie_word_embeddings: false"
+                raise InputError(
+                    f'"{name}" and "{other}" should be one array, and differ', at, hint=hint
+                )
+        return array
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = list(dict.fromkeys(names))
+    more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
+    return ", ".join(listed[:3]) + more
