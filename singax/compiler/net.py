@@ -15,9 +15,10 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.compiler.batch_checks import BatchChecks
 from singax.compiler.layout import lay_out
 from singax.compiler.lower import Call, named_key
-from singax.compiler.passes import optimize, remove_dead_layers
+from singax.compiler.passes import attach_adapters, optimize, remove_dead_layers
 from singax.compiler.sharding import spell_out_placement
 from singax.graph import Graph, Node, select_phase
+from singax.graph.lora import adapters, merged_weights, without_adapters
 from singax.graph.node import producer
 from singax.graph.shapes import ShapeInference, Signature
 from singax.graph.tasks import FieldSpecs, Tasks
@@ -248,7 +249,7 @@ class Net:
         graph = spell_out_placement(replace(wired, outputs=outputs), self.signatures[phase])
         graph = lay_out(remove_dead_layers(graph), self.signatures[phase])
         if not fused or self.kernels.mode == "reference":
-            return graph
+            return attach_adapters(graph)
         return optimize(graph, phase, native=self.kernels.on_cpu and self.precision == "f32")
 
     def call(self, context: Context, key: Array | None = None) -> Call:
@@ -301,6 +302,21 @@ def with_fixed_weights(net: Net) -> Net:
     net = copy.copy(net)
     net.kernels = net.kernels.with_fixed_weights()
     return net
+
+
+def merge_adapters(net: Net, params: Arrays) -> tuple[Net, Arrays]:
+    """A net without LoRA adapters and its parameters, which give the same outputs as these do.
+
+    Under `Hoisted` the weights are merged once, and kept only in the form that the kernels read.
+    """
+    if not (found := adapters(net.graph)):
+        return net, params
+    plain = copy.copy(net)
+    plain.graph = without_adapters(net.graph)
+    plain.phases = {phase: without_adapters(wired) for phase, wired in net.phases.items()}
+    plain.parameters = {name: each for name, each in net.parameters.items() if not each.adapter}
+    plain._infer_shapes(ShapeInference(net.fields), Problems())
+    return plain, merged_weights(params, found)
 
 
 def _initial_value(init: Initializer, shape: tuple[int, ...], key: Array, name: str) -> Array:

@@ -12,13 +12,14 @@ from singax.compiler.fusion.excitation import fuse_excitation
 from singax.compiler.fusion.folding import absorb_scale, fold_batch_norm, fold_scale, fold_transpose
 from singax.compiler.fusion.loss import fuse_loss
 from singax.compiler.fusion.norms import fuse_norms
-from singax.compiler.fusion.rewrite import rewrite_pairs
+from singax.compiler.fusion.rewrite import rewrite_pairs, tied_to
 from singax.compiler.padding import skip_padding
 from singax.compiler.slicing import slice_early
 from singax.graph import Graph, Node
 from singax.graph.node import producer
 from singax.layers import Dropout, MaxPool, Relu, StochasticDepth
 from singax.layers.layer import Layer, Phase
+from singax.layers.lora import adapted, parameter_names
 
 
 def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
@@ -30,7 +31,7 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     if phase != "train":
         graph = remove_dropout(graph)
     unfused = slice_early(graph)
-    graph = join_projections(unfused)
+    graph = join_projections(attach_adapters(unfused))
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     if phase != "train":
         graph = fold_scale(graph)
@@ -52,6 +53,18 @@ def remove_dead_layers(graph: Graph) -> Graph:
         if node.name in live:
             live.update(map(producer, node.inputs))
     return replace(graph, nodes=tuple(node for node in graph if node.name in live))
+
+
+def attach_adapters(graph: Graph) -> Graph:
+    """Replace each layer that has LoRA settings with one that computes its adapters too."""
+
+    def attach(node: Node) -> Node:
+        if node.lora is None:
+            return node
+        names = tied_to(node, parameter_names(node.layer))
+        return replace(node, layer=adapted(node.layer, node.lora), params=names, lora=None)
+
+    return replace(graph, nodes=tuple(map(attach, graph)))
 
 
 def remove_dropout(graph: Graph) -> Graph:

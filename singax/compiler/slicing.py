@@ -81,6 +81,8 @@ def _narrows(node: Node) -> bool:
     """Whether a layer's first positions follow from those of its inputs, its keys aside."""
     layer = node.layer
     same_masks = bernoulli.partitionable()
+    if node.lora and node.lora.dropout and not same_masks:
+        return False
     if type(layer) is Attention:
         return not (layer.causal or layer.rotary) and (same_masks or not layer.dropout)
     return type(layer) in _BY_POSITION and (same_masks or type(layer) is not Dropout)

@@ -70,6 +70,8 @@ def _layer_box(node: Node, signature: Signature) -> Box:
     tied = {name: node.options(name).share for name in signature.parameters}
     own = [param for name, param in signature.parameters.items() if not tied[name]]
     options = node.layer.model_dump(mode="json", exclude_defaults=True)
+    if node.lora:
+        options["lora"] = node.lora.rank
     return Box(
         node.name,
         "metric" if node.measures else "layer",

@@ -11,6 +11,7 @@ from singax.base.options import Name, NonNegative, Options
 from singax.base.position import Position
 from singax.layers import Initializer, Layer, Metric, State
 from singax.layers.layer import PHASES, Phase
+from singax.layers.lora import Lora
 
 Partition: TypeAlias = Literal["data", "model", "none"]
 Channels: TypeAlias = Literal["first", "last"]
@@ -54,7 +55,8 @@ class Node:
             their parameters.
         params: Settings for its parameters, by short name such as ``weight``.
         share: Another layer whose parameters and running statistics it uses.
-        frozen: Whether its parameters and running statistics stay fixed in training.
+        frozen: Whether its parameters and running statistics stay fixed in training. Its
+            adapters train all the same.
         partition: ``data`` for data parallelism, ``model`` for tensor parallelism, or ``none``. If
             unset, it is ``data`` for a layer with parameters, and otherwise that of the input.
         stage: Its pipeline stage. If unset, the latest stage among its inputs.
@@ -65,6 +67,7 @@ class Node:
         whole_batch: Whether the layer gets the batch as one example of shape ``[1, batch, ...]``,
             so that it can mix examples.
         aliases: For each output, None or another name by which a user can request it.
+        lora: The settings of its low-rank adapters, if it is a dense or attention layer with some.
     """
 
     name: str
@@ -82,6 +85,7 @@ class Node:
     channels: Channels = "last"
     whole_batch: bool = False
     aliases: tuple[str | None, ...] = ()
+    lora: Lora | None = None
 
     def __post_init__(self) -> None:
         for key in ("inputs", "phases", "aliases"):

@@ -15,6 +15,7 @@ from singax.graph import views
 from singax.graph.graph import Graph
 from singax.graph.node import Node, Unreadable, edge, producer
 from singax.layers.layer import Context, Indices, Layer, Param, Phase, Spec, State
+from singax.layers.lora import adapted
 from singax.layers.measure import Metric
 from singax.layers.shapes import show
 
@@ -92,6 +93,8 @@ class ShapeInference:
         self, node: Node, inputs: tuple[Spec, ...], phase: Phase, masks: Masks = ()
     ) -> Signature:
         """Infer one node's signature, with inputs and outputs in the layout that its neighbours see."""
+        if node.lora:
+            node = replace(node, layer=adapted(node.layer, node.lora))
         seen = views.inside(node, inputs)
         if node.channels == "last" and not node.whole_batch:
             return self._of_layer(node, inputs, seen, masks, phase)

@@ -10,6 +10,7 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.graph.node import Node
 from singax.graph.shapes import Signature
 from singax.layers import Initializer, State
+from singax.layers.lora import is_adapter
 from singax.layers.shapes import show
 
 
@@ -23,6 +24,8 @@ class Parameter:
     decay_mult: float = 1.0
     frozen: bool = False
     owner: Node | None = field(default=None, compare=False, repr=False)
+    adapter: bool = False
+    """Whether it is one of the two matrices of a LoRA adapter."""
 
 
 def gather_parameters(
@@ -65,9 +68,11 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
         if node.share:
             hint = f'give the settings on "{node.share}"'
             raise InputError(f'its {name} is that of "{node.share}", settings included', hint=hint)
-        frozen = options.frozen or node.frozen
+        adapter = node.lora is not None and is_adapter(name)
+        frozen = options.frozen or (node.frozen and not adapter)
         init = options.init or param.init
-        own = Parameter(param.shape, init, options.lr_mult, options.decay_mult, frozen, node)
+        rates = options.lr_mult, options.decay_mult
+        own = Parameter(param.shape, init, *rates, frozen, node, adapter)
         # The training phase comes first, so its settings hold for a layer of that name in another.
         first = table.setdefault(node.stored_name(name), own)
         if first is own and options.init:
@@ -112,5 +117,7 @@ def _check_shared(
             raise InputError(
                 f'it would move the statistics of the frozen "{node.share}"', hint="freeze it too"
             )
-        if node.frozen and not owned.frozen:
+        if owned.adapter and not node.share:
+            raise InputError(f"{options.share} is an adapter, which only a whole layer can share")
+        if node.frozen and not (owned.frozen or owned.adapter):
             raise InputError(f"it is frozen, and {options.share} is not", hint="freeze that too")

@@ -6,19 +6,22 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+import jax
 import numpy as np
 
 from singax.base.errors import InputError, Problem, Problems, import_extra, suggest
 from singax.base.files import display_path
 from singax.base.notices import note
 from singax.compiler import Net
+from singax.graph.lora import Adapter, adapters, merged_weights
 from singax.graph.node import producer
 from singax.job import Job
 from singax.job.sections.train import InitFrom, StoredName
 from singax.layers import Loss, StopGradient
 from singax.layers.initializers import Bilinear, Constant
+from singax.layers.lora import is_adapter
 from singax.prepare import torch_layout
-from singax.runs.weights import MODEL_WEIGHTS, read_weights
+from singax.runs.weights import MODEL_WEIGHTS, read_adapters, read_weights
 
 log = logging.getLogger("singax")
 
@@ -179,6 +182,8 @@ def _match_by_name(
 ) -> tuple[Arrays, list[str]]:
     """Match stored arrays to the net's by name: the net's arrays, and the unused stored names."""
     stored = read_weights(given) if isinstance(given, Path) else given
+    if isinstance(given, Path) and any(map(is_adapter, stored)):
+        stored = _merge_adapters(stored, read_adapters(given), source, net, shapes)
     sources, loaded, problems = _stored_names(source, list(shapes), list(stored)), {}, Problems()
     for name, theirs in sources.items():
         with problems.gather():
@@ -189,7 +194,31 @@ def _match_by_name(
             loaded[name] = _convert_array(name, shapes[name], theirs, array)
     problems.check()
     used = {theirs.name for theirs in sources.values()}
-    return loaded, [name for name in stored if name not in used]
+    unused = [name for name in stored if name not in used]
+    for name in filter(is_adapter, unused):
+        if name.removesuffix("lora_b") + "weight" in used:
+            raise InputError(
+                f"the stored {name} is a LoRA adapter, for which the net has no place",
+                hint="give the run folder or its export, whose adapters are then merged",
+            )
+    return loaded, unused
+
+
+def _merge_adapters(
+    stored: Arrays, theirs: Mapping[str, Adapter], source: InitFrom, net: Net, shapes: Shapes
+) -> Arrays:
+    """Merge a LoRA run's adapters into its weights, except those that the net can go on training."""
+    names = {k: v.name for k, v in _stored_names(source, list(shapes), list(stored)).items()}
+    ours, continued = adapters(net.graph), dict[str, bool]()
+    for name, weight in names.items():
+        own, adapter = ours.get(name), theirs.get(weight)
+        alike = own and adapter == (names.get(own.a), names.get(own.b), own.scale)
+        fits = bool(own and alike and stored[names[own.a]].shape == shapes[own.a])
+        continued[weight] = continued.get(weight, True) and fits
+    merged = {weight: adapter for weight, adapter in theirs.items() if not continued.get(weight)}
+    if used := [weight for weight in merged if weight in continued]:
+        note(f"merged the run's LoRA adapters into its weights: {_listed(used)}")
+    return {name: jax.device_get(x) for name, x in merged_weights(stored, merged).items()}
 
 
 def _is_fresh(source: InitFrom, name: str) -> bool:
@@ -210,7 +239,7 @@ def _stored_names(source: InitFrom, ours: list[str], stored: list[str]) -> dict[
             )
         if theirs.name in stored:
             found[name] = theirs
-        elif mapped:
+        elif mapped and not is_adapter(theirs.name):  # mapping a layer asks for no adapters
             hint = suggest(theirs.name, stored)
             raise InputError(
                 f'{name} is mapped to "{theirs.name}", which the file lacks', hint=hint
@@ -251,9 +280,9 @@ def _convert_array(
             f"{name} is {list(shape)}, and the stored {theirs.name} is {list(array.shape)}",
             hint=f'to train it anew, add fresh: ["{name.rpartition(".")[0]}"], or rename the layer',
         )
-    if array.dtype.kind in "SUOcMm" or not np.isfinite(array.astype(np.float32)).all():
+    if array.dtype.kind in "SUOcMm" or not np.isfinite(array := np.asarray(array, "float32")).all():
         raise InputError(f"the stored {theirs.name} holds values that are not finite numbers")
-    return array.astype(np.float32)
+    return array
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
 from singax.base.files import display_path, reading, replacing, shell_word, writing
 from singax.base.position import Position
+from singax.graph.lora import Adapter, adapters
 from singax.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from singax.runs.folder import RunFolder
 
@@ -108,6 +109,12 @@ def read_weights(path: Path) -> dict[str, np.ndarray]:
         ) from None
     _check_plain_numbers(arrays, Position(display_path(path)))
     return arrays
+
+
+def read_adapters(path: Path) -> dict[str, Adapter]:
+    """The LoRA adapters among the arrays of `read_weights`. Only a run's job tells their scale."""
+    folder = RunFolder(path)
+    return adapters(folder.trained_job().net) if folder.exists else {}
 
 
 def _read_safetensors(path: Path) -> dict[str, np.ndarray]:

@@ -18,6 +18,7 @@ from singax.graph import Node
 from singax.graph.node import Partition, edge, producer
 from singax.graph.shapes import Signature
 from singax.layers import Attention, Conv, ConvTranspose
+from singax.layers.lora import is_adapter
 from singax.sharding.stages import stage_indices
 
 # Round figures for accelerators on a fast link. They are the same on every machine, so that a
@@ -234,7 +235,8 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
 
 def feature_width(node: Node, signature: Signature) -> int:
     """The largest degree of tensor parallelism that divides a layer; 0 if it has no parameters."""
-    sizes = [param.shape[-1] if param.shape else 1 for param in signature.parameters.values()]
+    split = [p for name, p in signature.parameters.items() if not (node.lora and is_adapter(name))]
+    sizes = [param.shape[-1] if param.shape else 1 for param in split]
     if isinstance(node.layer, Attention):
         sizes.append(node.layer.kv_heads or node.layer.heads)
     if isinstance(node.layer, Conv | ConvTranspose) and node.layer.groups > 1:

@@ -133,4 +133,5 @@ class Placement:
 
 
 def _is_tensor_parallel(parameter: Parameter) -> bool:
-    return bool(parameter.shape and parameter.owner and parameter.owner.partition == "model")
+    owner = None if parameter.adapter else parameter.owner  # adapters are small, and stay whole
+    return bool(parameter.shape and owner and owner.partition == "model")

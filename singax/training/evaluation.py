@@ -12,7 +12,7 @@ from jax import Array
 
 from singax.compiler import Net
 from singax.compiler.hoisting import Hoisted, Weights
-from singax.compiler.net import warn_of_one_row, widened, with_fixed_weights
+from singax.compiler.net import merge_adapters, warn_of_one_row, widened, with_fixed_weights
 from singax.data import DataSection, Dataset, Schema, augment, prefetch
 from singax.data.batches import eval_batch
 from singax.kernels.weak import weak
@@ -203,8 +203,11 @@ class Evaluator:
     ) -> dict[str, Any]:
         (phase, layers), (batch, rows, counted) = wanted, self._preprocess(*given)
         key = jax.random.key(0)
-        outputs, _ = self._net.apply(
-            *weights, batch, phase=phase, layers=layers, key=key, rows=rows, weights=counted
+        net, (params, state) = self._net, weights
+        if self.device:  # only then is the merge done once, rather than for each batch
+            net, params = merge_adapters(net, params)
+        outputs, _ = net.apply(
+            params, state, batch, phase=phase, layers=layers, key=key, rows=rows, weights=counted
         )
         return outputs
 

@@ -30,6 +30,7 @@ from singax.layers import (
     masks,
 )
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, State
+from singax.layers.lora import AdaptedAttention, AdaptedDense
 
 
 class Fused(Layer):
@@ -121,6 +122,8 @@ _FORMS: dict[type[Layer], Callable[..., Result]] = {
     TransposedDense: _linear,
     Folded: _linear,
     JoinedAttention: _linear,
+    AdaptedDense: _linear,
+    AdaptedAttention: _linear,
     BatchNorm: _norm,
     GroupNorm: _norm,
 }
@@ -143,8 +146,10 @@ def activation_of(layer: Layer) -> Activation | None:
 
 def _takes_epilogue(layer: Layer, first: Node, second: Node) -> bool:
     # The fused node has the second's `remat`, and attention would then keep all its inner arrays.
-    if type(layer) is JoinedAttention and first.remat != second.remat:
+    if type(layer) in (JoinedAttention, AdaptedAttention) and first.remat != second.remat:
         return False
+    if type(first.layer) is AdaptedAttention and len(first.inputs) > 1:
+        return False  # its second input would be taken for the residual
     return type(layer) in _FORMS
 
 
@@ -186,7 +191,9 @@ def fuse_gate(graph: Graph) -> Graph:
         fused, product = first.layer, second.layer
         if type(product) is not Eltwise or product.operation != "product":
             return None
-        if type(fused) is not Fused or type(fused.first) is not Dense or fused.activation is None:
+        if type(fused) is not Fused or fused.activation is None:
+            return None
+        if not (type(fused.first) is Dense or type(fused.first) is AdaptedDense):
             return None
         if len(first.inputs) != 1 or len(second.inputs) != 2:
             return None

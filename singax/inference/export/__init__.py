@@ -4,12 +4,14 @@ Each format's writer is imported only when it is asked for, since training needs
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import jax
 
 from singax.base.errors import InputError
 from singax.base.files import write_file
+from singax.compiler.net import merge_adapters
 from singax.inference.saved_model import SavedModel
 from singax.runs.weights import safetensors_bytes
 
@@ -30,6 +32,8 @@ def export_model(
     """
     suffix = path.suffix.lower()
     model.prepare_output(path)
+    net, params = merge_adapters(model.net, model.params)
+    model = replace(model, net=net, params=params)
     if suffix in _PROGRAM_SUFFIXES:
         model.prepare_output(path.with_name(path.name + _SECOND_FILES[suffix]))
         return _write_program(model, path, model.output_names(layers), float64)

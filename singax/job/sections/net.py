@@ -13,6 +13,7 @@ from singax.base.options import Count, Name, Natural, Options, Scalar
 from singax.base.plugins import NEEDS_PLUGIN
 from singax.base.position import Position
 from singax.graph import Graph, Node, ParamOptions
+from singax.graph.lora import LoraEntry, add_adapters
 from singax.graph.node import Channels, Partition, Unreadable, producer
 from singax.job.blocks import Block
 from singax.job.document import Table
@@ -20,6 +21,7 @@ from singax.job.sections.train import dump
 from singax.job.validation import validate
 from singax.layers import LAYERS, Layer
 from singax.layers.layer import PHASES, Phase
+from singax.layers.lora import Lora
 
 MAX_LAYERS = 20_000
 MAX_BLOCK_DEPTH = 16
@@ -27,6 +29,11 @@ MAX_BLOCK_DEPTH = 16
 _listed = BeforeValidator(
     lambda value: [value] if isinstance(value, str) else value,
     json_schema_input_type=str | list[str],
+)
+
+_ranked = BeforeValidator(
+    lambda value: value if value is None or isinstance(value, Mapping | Lora) else {"rank": value},
+    json_schema_input_type=int | Lora | None,
 )
 
 
@@ -71,6 +78,10 @@ class Entry(Options):
     """
     frozen: bool = False
     """Freeze the layer: training changes neither its parameters nor its running statistics."""
+    lora: Annotated[Lora | None, _ranked] = None
+    """Low-rank adaptation (LoRA): freeze the layer or block, and train adapters on its dense and
+    attention layers. A number is their rank, as in ``lora: 8``.
+    """
     partition: Partition | None = None
     """How the layer is split over devices: by batch (``data``, data parallelism), by output feature
     (``model``, tensor parallelism) or not at all (``none``). By default a layer with parameters is
@@ -143,7 +154,7 @@ def read_net(
     """Expand the entries of ``net`` to a declared graph. An invalid one becomes `Unreadable`."""
     reader = _Reader(blocks, problems)
     reader.read(entries, _Scope(), at, ())
-    return Graph(tuple(reader.nodes))
+    return add_adapters(Graph(tuple(reader.nodes)), reader.adapted, problems)
 
 
 class _Reader:
@@ -152,6 +163,7 @@ class _Reader:
     def __init__(self, blocks: dict[str, Block | None], problems: Problems) -> None:
         self.blocks, self.problems = blocks, problems
         self.nodes: list[Node] = []
+        self.adapted: list[LoraEntry] = []
         self._unknown_types: set[str] = set()
 
     def read(
@@ -183,6 +195,9 @@ class _Reader:
         if len(self.nodes) == before:
             phases = entry.phases if entry else PHASES
             self._append(Node(name, Unreadable(), phases=phases, position=at))
+        if entry is not None and entry.lora:
+            nodes = range(before, len(self.nodes))
+            self.adapted.append(LoraEntry(name, entry.lora, nodes, table.at("lora")))
 
     def _own_keys(self, kind: Any) -> set[str]:
         """The option names of the layer type, or the argument names of the block, called ``kind``."""
@@ -339,6 +354,7 @@ def _written(node: Node) -> dict[str, Any]:
         "params": params,
         "share": node.share,
         "frozen": node.frozen,
+        "lora": node.lora and node.lora.model_dump(mode="json", exclude_none=True),
         "partition": node.partition,
         "remat": node.remat,
     }
