@@ -232,7 +232,7 @@ def _measure(net: Net, work: _LayerWork, seconds: float) -> _Measured:
 
 def _update_seconds(prepared: PreparedJob, seconds: float) -> float:
     state = _filled(abstract_state(prepared), 1)
-    gradients = Gradients(_noise(trainable(prepared.net, state.params)), state.window)
+    gradients = Gradients(_noise(trainable(prepared.net, state.params)), state.metric_sums())
     timer = _timer(functools.partial(apply_gradients, prepared), state, gradients)
     return _medians([timer], seconds)[0]
 

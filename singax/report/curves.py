@@ -1,4 +1,4 @@
-"""A report's training curves: metrics, learning rate and throughput against the step."""
+"""A report's training curves: metrics, learning rate, gradient norm and throughput against the step."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,7 @@ from singax.report.run_view import RunView
 from singax.runs.history import DETAILS
 
 MAX_CHARTS = 24
-_TITLES = dict(zip(DETAILS, ("learning rate", "rows per second"), strict=True))
+_TITLES = dict(zip(DETAILS, ("learning rate", "gradient norm", "rows per second"), strict=True))
 
 
 def run_curves(run: RunView) -> Markup | None:

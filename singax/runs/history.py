@@ -15,7 +15,7 @@ from singax.base.files import reading
 
 Value = TypeVar("Value")
 
-DETAILS = ("lr", "samples_per_second")
+DETAILS = ("lr", "grad_norm", "samples_per_second")
 """The logged values that are drawn as curves although they are not metrics."""
 
 _BAD_LINE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)

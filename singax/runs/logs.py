@@ -19,7 +19,8 @@ class Record:
     Attributes:
         phase: ``train``, ``validation``, ``test`` or ``debug``.
         metrics: Losses and metrics by name; for ``train``, over the batches since the last record.
-        details: For ``train``: ``epoch``, ``lr``, ``samples_per_second`` and ``data_wait_seconds``.
+        details: For ``train``: ``epoch``, ``lr``, ``grad_norm``, ``samples_per_second`` and
+            ``data_wait_seconds``.
         set: For ``test``, the name of the test set.
     """
 

@@ -142,7 +142,7 @@ class CompiledStep:
         batch = gather_batch(self._placement, batch, device_data)
         parts = split_batch(self.prepared, state.step, batch, self._train.accumulate)
         batch = jax.tree.map(lambda *pieces: jnp.concatenate(pieces), *(p for p, _ in parts))
-        like = Gradients(trainable(self.prepared.net, state.params), state.window)
+        like = Gradients(trainable(self.prepared.net, state.params), state.metric_sums())
         zeros = self._sharded(jax.tree.map(jnp.zeros_like, like))
         return zeros, parts, loss_counts(self.prepared, state, batch)
 

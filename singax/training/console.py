@@ -50,6 +50,8 @@ class Lines(Callback):
             return self.print(f"{line}mean absolute values{_show_debug(record.metrics)}")
         line += show_metrics(record.metrics, training.job)
         if details:
+            if "grad_norm" in details:
+                line += f"  grad norm {details['grad_norm']:.3g}"
             line += f"  lr {details['lr']:.4g}"
             if (rate := details["samples_per_second"]) > 0:
                 samples = (total - record.step) * training.job.train.batch_size

@@ -36,7 +36,7 @@ from singax.training.early_stopping import (
 )
 from singax.training.evaluation import Evaluator
 from singax.training.resume import ResumePoint
-from singax.training.state import TrainState, to_arrays
+from singax.training.state import GRADIENT_NORM, TrainState, to_arrays
 from singax.training.summary import Summary, chosen_weights
 from singax.training.writer import RunWriter
 
@@ -301,6 +301,8 @@ class Loop:
             "samples_per_second": throughput.steps_per_second * self.job.train.batch_size,
             "data_wait_seconds": round(throughput.waiting, 6),
         }
+        if (norm := sums[GRADIENT_NORM])["count"]:
+            details["grad_norm"] = float(norm["total"] / norm["count"])
         results = self._prepared.net.results(sums, "train")
         results |= extra_results(sums, self._prepared.extra_sums, results)
         self._record(Record(self.step, "train", results, details))

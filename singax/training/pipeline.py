@@ -26,7 +26,6 @@ from singax.training.state import TrainState, init_state, logged_metrics, traina
 from singax.training.step import (
     Gradients,
     apply_gradients,
-    needs_stage_norms,
     reset_carries,
     split_batch,
     stage_norm,
@@ -104,7 +103,7 @@ class Pipeline:
         calls, totals, sums, variables = self._forward(state, views, parts)
         totals = self._backward(calls, totals, sums, views)
         gradients = [self._gradients(totals, views[stage], stage) for stage in self._stages]
-        norms = list(map(self._norm, gradients)) if needs_stage_norms(self._prepared) else None
+        norms = list(map(self._norm, gradients))
         updated = []
         for stage, view in enumerate(views):
             view = view._replace(

@@ -19,6 +19,8 @@ from singax.layers.layer import Arrays, Spec
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
 
+GRADIENT_NORM = "gradient_norm:0"
+"""The key of the gradients' norm in `TrainState.window`. No layer can have such a name."""
 _INITIAL_LOSS_SCALE = 2.0**15
 _FEW_SHAPES = 8
 """The initializers of so few shapes stay compiled, for the next of many small runs."""
@@ -42,7 +44,7 @@ class TrainState(NamedTuple):
         updater: The optimizer state of the optax chain.
         average: The exponential moving average (EMA) of the parameters, if the updater keeps one.
         loss_scale: The dynamic loss scale, under float16.
-        window: The sums of the training metrics since they were last logged.
+        window: The sums of the training metrics and the gradients' norm since they were last logged.
         diverged_at: The first step whose loss was not finite, or 0. It freezes the parameters.
         rate_factor: The plateau schedule's multiplier of the learning rate.
     """
@@ -61,6 +63,10 @@ class TrainState(NamedTuple):
     def weights(self) -> tuple[Arrays, Arrays]:
         """The parameters, or their EMA where there is one, and the running statistics."""
         return {**self.params, **self.average}, self.state
+
+    def metric_sums(self) -> dict[str, Sums]:
+        """The part of ``window`` that comes from the forward pass."""
+        return {name: sums for name, sums in self.window.items() if name != GRADIENT_NORM}
 
 
 def init_weights(prepared: PreparedJob, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
@@ -85,7 +91,7 @@ def init_state(prepared: PreparedJob, params: Arrays, statistics: Arrays) -> Tra
     trained = trainable(net, params)
     loss_scale = LossScale(jnp.float32(_INITIAL_LOSS_SCALE), jnp.int32(0))
     sums = {name: net.signatures["train"][name].outputs[0] for name in logged_metrics(net)}
-    sums |= {name: as_sums(0) for name in prepared.extra_sums}
+    sums |= {name: as_sums(0) for name in (*prepared.extra_sums, GRADIENT_NORM)}
     chain = updater.chain(prepared.learning_rate(0), {k: net.parameters[k] for k in trained})
     return TrainState(
         step=jnp.int32(0),

@@ -20,7 +20,7 @@ from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
-from singax.training.state import LossScale, TrainState, logged_metrics, trainable
+from singax.training.state import GRADIENT_NORM, LossScale, TrainState, logged_metrics, trainable
 from singax.updaters import Updater
 from singax.updaters.fused import can_fuse, fused_update
 
@@ -35,7 +35,7 @@ class Gradients(NamedTuple):
 
 
 class StageNorm(NamedTuple):
-    """Squared gradient norm and finiteness of one pipeline stage, for global clipping."""
+    """Squared gradient norm and finiteness of one pipeline stage, for clipping and the log."""
 
     squared: Array
     finite: Array
@@ -135,7 +135,7 @@ def apply_gradients(
     Args:
         state: The whole state, or one pipeline stage's part of it.
         gradients: Summed over the accumulated parts of the batch.
-        stages: In a pipeline that `needs_stage_norms`, those of all stages.
+        stages: In a pipeline, the `StageNorm` of every stage.
     """
     net, updater, step = prepared.net, prepared.job.updater, state.step + 1
     params, grads = trainable(net, state.params), _mean_over_parts(prepared, gradients.grads)
@@ -143,7 +143,8 @@ def apply_gradients(
     if stages and updater.clip_norm:
         updater, grads = _clip_across_stages(updater, grads, stages)
     diverged_at = _diverged_at(prepared, state, gradients.sums, finite)
-    updated = _optimizer_step(prepared, updater, state, grads, apply=diverged_at == 0)
+    updated, norm = _optimizer_step(prepared, updater, state, grads, apply=diverged_at == 0)
+    sums = {**gradients.sums, GRADIENT_NORM: _norm_sums(_joint_norm(stages) if stages else norm)}
     if state.loss_scale is not None:  # float16 skips a step whose gradients overflowed
         updated = optax.tree.where(finite, updated, (params, state.updater))
     return state._replace(
@@ -152,7 +153,7 @@ def apply_gradients(
         updater=updated[1],
         average=_update_ema(updater.average, state.average, updated[0], step),
         loss_scale=state.loss_scale and _adjust_loss_scale(state.loss_scale, finite),
-        window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, gradients.sums),
+        window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, sums),
         diverged_at=diverged_at,
     )
 
@@ -164,23 +165,34 @@ def native_library(prepared: PreparedJob) -> Library | None:
     )
 
 
-def needs_stage_norms(prepared: PreparedJob) -> bool:
-    """Whether a pipeline stage's update depends on the gradients of the other stages."""
-    job = prepared.job
-    return bool(job.updater.clip_norm or job.train.precision == "f16" or job.train.debug)
-
-
 def stage_norm(prepared: PreparedJob, grads: Arrays) -> StageNorm:
     """The `StageNorm` of one pipeline stage's gradients, after clipping by value."""
-    clipped = _clip_by_value(prepared.job.updater, _mean_over_parts(prepared, grads))
-    squared = sum((jnp.square(g).sum() for g in clipped.values()), jnp.float32(0))
-    return StageNorm(squared, _all_finite(grads))
+    squared = _squared_norm(prepared.job.updater, _mean_over_parts(prepared, grads))
+    return StageNorm(squared, _gradients_finite(prepared, grads, None))
+
+
+def _squared_norm(updater: Updater, grads: Arrays) -> Array:
+    clipped = _clip_by_value(updater, grads)
+    return sum((jnp.square(g).sum() for g in clipped.values()), jnp.float32(0))
+
+
+def _joint_norm(stages: list[StageNorm]) -> Array:
+    return jnp.sqrt(sum(stage.squared for stage in stages))
+
+
+def _norm_sums(norm: Array) -> Sums:
+    """A step's share of the logged gradient norm. A step that overflowed has none."""
+    finite = jnp.isfinite(norm)
+    return {"total": jnp.where(finite, norm, 0), "count": finite}
 
 
 def _optimizer_step(
     prepared: PreparedJob, updater: Updater, state: TrainState, grads: Arrays, *, apply: Array
-) -> tuple[Arrays, optax.OptState]:
-    """The new trainable parameters and optimizer state. Unless ``apply``, the parameters stay."""
+) -> tuple[tuple[Arrays, optax.OptState], Array]:
+    """The new trainable parameters and optimizer state, and the norm that ``clip_norm`` limits.
+
+    Unless ``apply``, the parameters stay.
+    """
     params = trainable(prepared.net, state.params)
     parameters = {name: prepared.net.parameters[name] for name in params}
     rate = prepared.learning_rate(state.step) * state.rate_factor
@@ -189,7 +201,8 @@ def _optimizer_step(
             library, updater, rate, parameters, grads, state.updater, params, apply=apply
         )
     updates, optimizer_state = updater.chain(rate, parameters).update(grads, state.updater, params)
-    return optax.apply_updates(params, _zero_unless(apply, updates)), optimizer_state
+    params = optax.apply_updates(params, _zero_unless(apply, updates))
+    return (params, optimizer_state), jnp.sqrt(_squared_norm(updater, grads))
 
 
 def _mean_over_parts(prepared: PreparedJob, grads: Arrays) -> Arrays:
@@ -206,7 +219,7 @@ def _clip_across_stages(
 ) -> tuple[Updater, Arrays]:
     """Clip one stage's gradients by the norm of all stages; the updater returned clips no more."""
     assert updater.clip_norm
-    norm = jnp.sqrt(sum(stage.squared for stage in stages))
+    norm = _joint_norm(stages)
     grads = optax.tree.scale(
         jnp.minimum(1, updater.clip_norm / norm), _clip_by_value(updater, grads)
     )

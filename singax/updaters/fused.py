@@ -42,8 +42,11 @@ def fused_update(
     params: Arrays,
     *,
     apply: Array,
-) -> tuple[Arrays, Any]:
-    """The parameters and the optimizer state after a step. Unless ``apply``, only the state changes."""
+) -> tuple[tuple[Arrays, Any], Array]:
+    """The parameters and the optimizer state after a step, and the gradients' norm before clipping.
+
+    Unless ``apply``, only the state changes.
+    """
     names, scaler = list(params), state["rule"]["scaler"]
     settings = optimizer.Settings(rate, apply, updater.clip_norm or 0)
     if isinstance(updater, Sgd):
@@ -54,7 +57,7 @@ def fused_update(
         moments, scaler = ["mu", "nu"], scaler._replace(count=optax.safe_increment(scaler.count))
         settings = _with_adam(settings, updater, scaler.count)
     variables = [params, *(getattr(scaler, moment) for moment in moments)]
-    updated = optimizer.step(
+    updated, norm = optimizer.step(
         library,
         [[arrays[name] for name in names] for arrays in variables],
         [grads[name] for name in names],
@@ -63,7 +66,7 @@ def fused_update(
     )
     params, *new = (dict(zip(names, arrays, strict=True)) for arrays in updated)
     scaler = scaler._replace(**dict(zip(moments, new, strict=True)))
-    return params, state | {"rule": state["rule"] | {"scaler": scaler}}
+    return (params, state | {"rule": state["rule"] | {"scaler": scaler}}), norm
 
 
 def _with_adam(settings: optimizer.Settings, adam: Adam, t: Array) -> optimizer.Settings:

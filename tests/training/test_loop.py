@@ -366,7 +366,8 @@ def test_a_terminal_gets_a_bar_and_a_log_gets_plain_lines():
     terminal, log = Terminal(), io.StringIO()
     train(write_job(), callbacks=[progress_display(terminal), progress_display(log)])
     assert re.search(r"━.*15/15.*loss \d.*samples/s.*\d:\d\d:\d\d", terminal.getvalue())
-    line = r"step +\d+/15  train  loss \S+  accuracy \S+  lr 0.1  [\d,]+ samples/s  \d:\d\d:\d\d left\n"
+    line = r"step +\d+/15  train  loss \S+  accuracy \S+  grad norm \S+  "
+    line += r"lr 0.1  [\d,]+ samples/s  \d:\d\d:\d\d left\n"
     assert re.fullmatch(f"({line}){{4}}step 15/15  test .*\n", log.getvalue())
 
 
@@ -397,3 +398,32 @@ def test_a_call_of_train_leaves_no_thread_and_no_data_behind(settings, monkeypat
     finally:
         gc.enable()
     assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {},
+        slow({"updater.clip_norm": 0.01}),
+        slow({"train.kernels": "reference", "train.accumulate": 2}),
+        slow({"cluster.mesh": {"stage": 2}, "net.second.stage": 1, "updater.clip_norm": 0.01}),
+    ],
+)
+def test_the_log_has_the_norm_of_the_gradients_before_clipping(overrides):
+    x, y = np.float32(np.random.default_rng(0).normal(size=(2, 4, 3)))
+    ones = {
+        "bias": False,
+        "units": 3,
+        "params": {"weight": {"init": {"type": "constant", "value": 1}}},
+    }
+    job = {
+        "data": {"train": arrays(x=x, y=y)},
+        "net": [{"type": "dense", **ones}, {"name": "second", "type": "dense", **ones}, "mse_loss"],
+        "updater": {"type": "sgd", "lr": 0},
+        "train": {"steps": 2, "batch_size": 4},
+    }
+    train(job, overrides=overrides)
+    w = np.ones((3, 3))
+    error = 2 * (x @ w @ w - y) / y.size
+    expected = np.linalg.norm([x.T @ error @ w.T, (x @ w).T @ error])
+    assert records("run", "train")[-1]["grad_norm"] == pytest.approx(expected, rel=1e-5)

@@ -28,7 +28,7 @@ def steps(updater):
 
     def fused(params, state, grads, apply=True):
         library = native.library()
-        return fused_update(library, updater, 0.1, PARAMETERS, grads, state, params, apply=apply)
+        return fused_update(library, updater, 0.1, PARAMETERS, grads, state, params, apply=apply)[0]
 
     def plain(params, state, grads):
         updates, state = chain.update(grads, state, params)

@@ -33,7 +33,7 @@ class ModelReplica:
         self._steps = int(self._state.step)
         # The parameters are not donated: a socket may still be reading the old ones.
         update = jax.jit(weak(self._updated), donate_argnums=0)
-        like = Gradients(self._state.params, self._state.window)
+        like = Gradients(self._state.params, self._state.metric_sums())
         self._update = update.lower(*self._arguments(like, 0)).compile()
 
     def task(self, batch: int) -> BatchTask:

@@ -40,14 +40,6 @@ double squared_norm(const Chunk& chunk) {
   return total;
 }
 
-// What scales the gradients down to a joint norm of `limit` at most.
-float clipping(Team& team, const std::vector<Chunk>& chunks, float limit) {
-  std::vector<double> squares(chunks.size());
-  team.run(chunks.size(), [&](Int i, int) { squares[i] = squared_norm(chunks[i]); });
-  const double norm = std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
-  return norm < limit ? 1 : limit / norm;
-}
-
 void update(const Chunk c, const Settings s, float clip) {
   const float step = s.rate * c.lr_mult;
   each_vector(c.size, [&](Int i, int lanes) INLINE {
@@ -73,11 +65,12 @@ void update(const Chunk c, const Settings s, float clip) {
 }  // namespace
 
 // (parameters..., moments..., gradients..., [parameters, 2] of lr_mult and decay, settings)
-//   -> (parameters..., moments...), in place. Each parameter has no moment, one or two.
+//   -> (parameters..., moments..., the gradients' norm before clipping), in place.
+// Each parameter has no moment, one or two.
 KERNEL(optimizer_step) {
   const Array& table = call.inputs.end()[-2];
   const Settings settings = *reinterpret_cast<const Settings*>(call.inputs.back().data);
-  const Int count = table.rows(), results = call.outputs.size();
+  const Int count = table.rows(), results = call.outputs.size() - 1;
   std::vector<Chunk> chunks;
   for (Int p = 0; p < count; ++p)
     for (Int at = 0, size = call.outputs[p].size; at < size; at += kChunk) {
@@ -86,8 +79,16 @@ KERNEL(optimizer_step) {
                         call.inputs[results + p].data + at, std::min(kChunk, size - at),
                         table.data[2 * p], table.data[2 * p + 1]});
     }
-  const float clip = settings.clip_norm ? clipping(call.team, chunks, settings.clip_norm) : 1;
-  call.team.run(chunks.size(), [&](Int i, int) { update(chunks[i], settings, clip); });
+  std::vector<double> squares(chunks.size());
+  const auto norm = [&] { return std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0)); };
+  const float limit = settings.clip_norm;
+  if (limit) call.team.run(chunks.size(), [&](Int i, int) { squares[i] = squared_norm(chunks[i]); });
+  const float clip = !limit || norm() < limit ? 1 : limit / norm();
+  call.team.run(chunks.size(), [&](Int i, int) {
+    update(chunks[i], settings, clip);
+    if (!limit) squares[i] = squared_norm(chunks[i]);  // while the chunk is in the cache
+  });
+  call.outputs.back().data[0] = norm();
 }
 
 }  // namespace singax

@@ -45,14 +45,18 @@ def step(
     gradients: Sequence[Array],
     lr_mults_and_decays: Sequence[tuple[float, float]],
     settings: Settings,
-) -> list[Sequence[Array]]:
-    """Update ``variables``: the list of the parameters, and a like list for each moment."""
+) -> tuple[list[Sequence[Array]], Array]:
+    """Update ``variables``: the list of the parameters, and a like list for each moment.
+
+    Returns:
+        The new ``variables``, and the gradients' joint L2 norm before clipping.
+    """
     arrays, count = [array for kind in variables for array in kind], len(gradients)
     numbers = jnp.stack([jnp.asarray(number, np.float32) for number in settings])
-    updated = library.call(
+    *updated, norm = library.call(
         "optimizer_step",
         [*arrays, *gradients, np.array(lr_mults_and_decays, np.float32), numbers],
-        [array.shape for array in arrays],
+        [*(array.shape for array in arrays), (1,)],
         overwrite={index: index for index in range(len(arrays))},
     )
-    return [updated[first : first + count] for first in range(0, len(arrays), count)]
+    return [updated[first : first + count] for first in range(0, len(arrays), count)], norm[0]
