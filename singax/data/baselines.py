@@ -11,6 +11,7 @@ from singax.data.dataset import Dataset
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import standard_deviations
 from singax.data.schema import Schema, Summary
+from singax.data.text.token_ids import TokenIds
 from singax.data.transforms.base import Transform
 from singax.data.transforms.pipeline import apply_transforms
 from singax.layers.label_units import in_units
@@ -26,9 +27,22 @@ def summarise(train: Dataset) -> dict[str, Summary]:
         name: _summary(train, name)
         for name, encoding in train.encodings.items()
         if name not in _INPUTS
-        and not isinstance(encoding, ChannelsFirst)
+        and not isinstance(encoding, ChannelsFirst | TokenIds)
         and math.prod(encoding.shape) <= _MAX_TARGET_SIZE
+    } | {
+        name: _token_summary(train, name)
+        for name, encoding in train.encodings.items()
+        if isinstance(encoding, TokenIds) and encoding.part == "next"
     }
+
+
+def _token_summary(train: Dataset, name: str) -> Summary:
+    counts: Counter[int] = Counter()
+    for _, values in train.chunks(name):
+        tokens, times = np.unique(values[values >= 0], return_counts=True)
+        counts.update(dict(zip(tokens.tolist(), times.tolist(), strict=True)))
+    majority = max(sorted(counts), key=counts.__getitem__, default=None)
+    return Summary(mean=(), majority=majority, largest=max(counts, default=None))
 
 
 def _summary(train: Dataset, name: str) -> Summary:
@@ -97,6 +111,9 @@ def baseline(
         )
 
     chunks = (transformed(values) for _, values in dataset.chunks(field))
+    if isinstance(schema.encodings[field], TokenIds):
+        hits = [values[(values >= 0) & (values != ignore)] == summary.majority for values in chunks]
+        return _accuracy(hits) if kind == "probabilities" else {}
     shape = schema.raw[field].shape
     mean = np.reshape(summary.mean, (1, *shape))
     if kind == "values":
@@ -111,6 +128,10 @@ def baseline(
         right = [_counted(values.argmax(axis), ignore) == best for values in chunks]
     else:
         right = [_counted(values, ignore) == summary.majority for values in chunks]
+    return _accuracy(right)
+
+
+def _accuracy(right: list[np.ndarray]) -> dict[str, float]:
     return {"accuracy": sum(int(each.sum()) for each in right) / max(sum(map(len, right)), 1)}
 
 

@@ -5,7 +5,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -207,3 +207,20 @@ class FileArray(LazyColumn):
         """Load the array into memory if it is at most `IN_MEMORY_BYTES`; else keep streaming."""
         small = math.prod(self.shape) * self.dtype.itemsize <= IN_MEMORY_BYTES
         return all_rows(self) if small else self
+
+
+def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
+    """Cut tokens into rows: x is ``length`` tokens, and y is x shifted by one token.
+
+    The tokens after the last whole row are dropped.
+    """
+    count = (len(tokens) - 1) // length
+    if count < 1:
+        message = f"there are {len(tokens)} tokens, too few for one row of {length} and its label"
+        raise InputError(message, origin, hint="lower `length`")
+    if isinstance(tokens, FileArray):
+        rows = replace(tokens, shape=(count, length))
+        return {"x": rows, "y": replace(rows, offset=rows.offset + rows.dtype.itemsize)}
+    flat = np.asarray(tokens)
+    x, y = (flat[shift : shift + count * length].reshape(count, length) for shift in (0, 1))
+    return {"x": x, "y": y}

@@ -22,6 +22,7 @@ from singax.data.encodings.base import Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.rows import RowPosition, Rows
+from singax.data.text.token_ids import tokenize_rows
 
 _CHUNK_BYTES = 2 << 20
 
@@ -42,7 +43,7 @@ class Dataset:
     """
 
     def __init__(self, rows: Rows, encodings: Mapping[str, Encoding]) -> None:
-        self.rows = rows
+        self.rows = rows = tokenize_rows(rows, encodings)
         self.encodings = encodings
         self.substitutions = Substitutions()
         self._readers = {}

@@ -1,7 +1,7 @@
 """`Schema`: everything that is fitted on the training rows, in the form that a run stores."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -19,12 +19,14 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.text.token_ids import TokenIds
+from singax.data.text.tokenizer import Tokenizer
 from singax.layers.layer import Spec
 
 FORMAT = 2
 
 AnyEncoding = Annotated[
-    Numbers | Pixels | Masks | ChannelsFirst | Classes | Features | Labels | Vocabulary,
+    Numbers | Pixels | Masks | ChannelsFirst | Classes | Features | Labels | Vocabulary | TokenIds,
     pydantic.Field(discriminator="kind"),
 ]
 
@@ -124,9 +126,34 @@ class Schema(Options):
         return "x" if "x" in self.encodings else next(iter(self.encodings))
 
     @property
-    def vocabulary(self) -> Vocabulary | None:
-        """The vocabulary that turns text into tokens and back, or None for other data."""
-        return next((e for e in self.encodings.values() if isinstance(e, Vocabulary)), None)
+    def vocabulary(self) -> Vocabulary | TokenIds | None:
+        """The encoding that turns text into tokens and back, or None for other data."""
+        texts = (e for e in self.encodings.values() if isinstance(e, Vocabulary | TokenIds))
+        return next((e for e in texts if isinstance(e, Vocabulary) or e.part == "ids"), None)
+
+    @pydantic.field_serializer("encodings", mode="wrap")
+    def _store_tokenizers_once(self, encodings: Any, dump: Callable[[Any], Any]) -> Any:
+        """A field whose tokenizer is that of an earlier field stores that field's name."""
+        stored = dump(encodings)
+        owners: dict[str, str] = {}
+        for name, encoding in encodings.items():
+            if isinstance(encoding, TokenIds):
+                owner = owners.setdefault(encoding.tokenizer.packed, name)
+                stored[name]["tokenizer"] = stored[name]["tokenizer"] if owner == name else owner
+        return stored
+
+    @pydantic.field_validator("encodings", mode="before")
+    @classmethod
+    def _share_tokenizers(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        encodings, tokenizers = dict(stored), {}
+        for name, encoding in stored.items():
+            if isinstance(encoding, dict) and (own := encoding.get("tokenizer")):
+                shared = tokenizers.get(own) if isinstance(own, str) else None
+                tokenizers[name] = shared or Tokenizer.model_validate(own)
+                encodings[name] = encoding | {"tokenizer": tokenizers[name]}
+        return encodings
 
     def encoding(self, field: str) -> AnyEncoding:
         """The encoding of a field. Raises `InputError` if there is no such field."""
@@ -170,7 +197,7 @@ def batch_specs(fields: Mapping[str, Field], rows: int) -> dict[str, Spec]:
 def _holds_labels(field: Field, summary: Summary) -> bool:
     """Whether a vector of numbers is several yes-or-no labels. Negative ones may be ignored."""
     vector = len(field.shape) == 1 and field.shape[0] > 1 and not field.classes
-    return vector and summary.largest == 1 and not summary.is_one_hot
+    return vector and bool(summary.mean) and summary.largest == 1 and not summary.is_one_hot
 
 
 def is_channels_first(schema: Schema, name: str) -> bool:

@@ -51,6 +51,11 @@ class Vocabulary(TextEncoding):
     def field(self) -> Field:
         return Field(self.shape, np.dtype(np.int32), self.tokens)
 
+    @property
+    def size(self) -> int:
+        """The number of token ids."""
+        return len(self.tokens)
+
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {token: number for number, token in enumerate(self.tokens)}

@@ -27,6 +27,7 @@ log = logging.getLogger("singax")
 
 _DELIMITERS = "\t;,|"
 _SNIFFED_RECORDS = 50
+_MAX_CELL_CHARACTERS = 2**31 - 1
 _TOTAL = re.compile(
     r"((grand )?totals?|sum(me)?|gesamt|totale|totaal|итого|[合总]计|合計):?", re.IGNORECASE
 )
@@ -57,6 +58,7 @@ class _Text:
         """Parse the rows, with cells stripped of spaces. The lines of empty ones go to ``empty``."""
         # csv.reader accepts a quote that is never closed. It then reads this extra line too.
         lines = itertools.chain(self.lines, ["\n"])
+        csv.field_size_limit(_MAX_CELL_CHARACTERS)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         line = 1
         try:

@@ -22,25 +22,39 @@ _BINARY = {
     rb"\x80[\x04\x05]\x95": ("a pickle, which is never read", _CONVERT),
     rb"%PDF-": ("a PDF document", _CONVERT),
 }
+_JSON_HINT = "for JSON Lines, end its name in .jsonl, and give it `type: jsonl`"
 _TEXT = {
     # An object with its first key, an array that opens others, or a line that is one array.
-    rb'[\[\s]*\{\s*"[^"\n]*"\s*:|\[\s*[\[\n]|\[[^\]\n]*,[^\]\n]*\]\s*(\n|$)': "JSON or JSON Lines",
-    rb"<\?xml": "XML",
+    rb'[\[\s]*\{\s*"[^"\n]*"\s*:|\[\s*[\[\n]|\[[^\]\n]*,[^\]\n]*\]\s*(\n|$)': (
+        "JSON or JSON Lines",
+        _JSON_HINT,
+    ),
+    rb"<\?xml": ("XML", _CONVERT),
 }
 
 
 def refuse_other_formats(path: Path) -> None:
     """Raise an `InputError` that names the format, if a file starts like one that is not CSV."""
+    start = refuse_binary_formats(path, "CSV")
+    # The signs of these formats are ASCII, to which Unicode adds only a mark and zeros.
+    plain = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
+    _refuse(path, "CSV", plain, _TEXT)
+
+
+def refuse_binary_formats(path: Path, wanted: str) -> bytes:
+    """Refuse a binary format by name, where a ``wanted`` file should be. Returns its first bytes."""
     with reading(path):
         if not path.is_file():  # What is read from a pipe cannot be read again.
-            return
+            return b""
         with path.open("rb") as file:
             start = file.read(1 << 16)
     check_not_placeholder(start, path)
-    # The signs of these formats are ASCII, to which Unicode adds only a mark and zeros.
-    plain = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    found = [named for sign, named in _BINARY.items() if re.match(sign, start)]
-    found += [(kind, _CONVERT) for sign, kind in _TEXT.items() if re.match(sign, plain)]
-    if found:
-        kind, hint = found[0]
-        raise InputError(f"this is not a CSV file: it is {kind}", file_position(path), hint=hint)
+    _refuse(path, wanted, start, _BINARY)
+    return start
+
+
+def _refuse(path: Path, wanted: str, start: bytes, signs: dict[bytes, tuple[str, str]]) -> None:
+    for sign, (kind, hint) in signs.items():
+        if re.match(sign, start):
+            message = f"this is not a {wanted} file: it is {kind}"
+            raise InputError(message, file_position(path), hint=hint)

@@ -19,8 +19,12 @@ log = logging.getLogger("singax")
 _EXACT_IN_FLOAT64 = 2**53
 
 
-def read_parquet(path: Path) -> tuple[Table, Callable[[int], RowPosition]]:
-    """Read a Parquet file or a folder of them. Returns the table, and each row's position."""
+def read_parquet(path: Path, *, nested: bool = False) -> tuple[Table, Callable[[int], RowPosition]]:
+    """Read a Parquet file or a folder of them. Returns the table, and each row's position.
+
+    Args:
+        nested: Keep lists and structs as Python's lists and dicts, and do not turn them into text.
+    """
     origin, cells = file_position(path), {}
     with _opened(path) as dataset:
         stored = dataset.read()
@@ -31,7 +35,7 @@ def read_parquet(path: Path) -> tuple[Table, Callable[[int], RowPosition]]:
     for name in stored.column_names:
         try:
             if not name.startswith("__index_level_"):
-                cells[name] = _cells(stored[name])
+                cells[name] = _cells(stored[name], nested)
         except (ValueError, OverflowError, NotImplementedError, KeyError) as error:
             message = f'the column "{name}", of type {stored[name].type}, cannot be read'
             raise InputError(message, origin, detail=str(error)) from None
@@ -84,7 +88,7 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(message, file_position(path), detail=str(error)) from None
 
 
-def _cells(column: Any) -> np.ndarray:
+def _cells(column: Any, nested: bool = False) -> np.ndarray:
     """A column as numbers, with NaN or None for nulls, or else as text, with "" for nulls."""
     types = _arrow().types
     if types.is_boolean(column.type):
@@ -104,7 +108,8 @@ def _cells(column: Any) -> np.ndarray:
         if not types.is_nested(column.type):
             raise
         values = [None] * len(column)  # It has nanoseconds inside, and can still be dropped.
-    return as_text(np.fromiter(values, object, len(column)))
+    cells = np.fromiter(values, object, len(column))
+    return cells if nested and types.is_nested(column.type) else as_text(cells)
 
 
 def _nanosecond_text(column: Any) -> np.ndarray:

@@ -11,13 +11,13 @@ from singax.base.errors import InputError
 from singax.base.files import reading
 from singax.base.options import Count, Location, Name
 from singax.base.position import Position
+from singax.data.columns import windows
 from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import channels_first
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.kvfile import RecordColumn, number_lines, record_file, row_shape
 from singax.data.rows import Rows, file_position
 from singax.data.sources.base import Source, TextFileSource, register_source
-from singax.data.sources.text import windows
 
 _Shape = Annotated[tuple[Count, ...], pydantic.Field(min_length=1, max_length=8)]
 

@@ -1,25 +1,29 @@
-"""Sources of tabular data: ``csv`` and ``parquet``."""
+"""Sources of tabular data: ``csv``, ``parquet`` and ``jsonl``."""
 
 import logging
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from singax.base.errors import InputError, Problem, Problems
-from singax.base.options import Location, Name
-from singax.data.columns import all_rows
+from singax.base.notices import note
+from singax.base.options import Count, Location, Name
+from singax.data.columns import all_rows, refuse_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.encodings.labels import Labels, is_yes_or_no
 from singax.data.readers.delimited import read_delimited
+from singax.data.readers.json_lines import read_json_lines
 from singax.data.readers.parquet import read_parquet, unusable_columns
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, TextFileSource, register_source
 from singax.data.table import Decimal, Table, counts_by_column, find_column
+from singax.data.text.choice import TokenizerChoice
+from singax.data.text.columns import TextColumns, fit_text, text_columns, usual_columns
 
 log = logging.getLogger("singax")
 
@@ -76,12 +80,25 @@ def _mixed_labels(table: Table, text: list[str]) -> InputError:
     return InputError(cause, hint="several labels are all numbers, or all yes or no")
 
 
+def _text_names(table: Table, text: TextColumns, inputs: list[str]) -> list[str]:
+    """The table's spellings of its text columns, which must be among its ``inputs``."""
+    names = [table.find(name) for name in text.names]
+    for name in names:
+        if name not in inputs or names.count(name) > 1:
+            raise InputError(f'the text column "{name}" is named twice')
+    return names
+
+
 class TableSource(Source):
-    """Base class of tabular sources: y is the label column, and x a vector of the others."""
+    """Base class of tabular sources: y is the label column, and x a vector of the others.
+
+    With ``text``, ``prompt`` or ``messages``, x is the token ids of those columns instead.
+    """
 
     shared: ClassVar[tuple[str, ...]] = (
         *("label", "id", "drop", "categorical"),
         *("missing", "unlabelled", "unseen", "standardise"),
+        *("text", "prompt", "answer", "messages", "tokenizer", "length"),
     )
 
     path: Location
@@ -104,6 +121,54 @@ class TableSource(Source):
     """What to do with an input category that the training rows lack: an error, or all zeros."""
     standardise: tuple[Literal["x", "y"], ...] = ("x",)
     """The fields whose numeric columns are scaled to mean 0 and standard deviation 1."""
+    text: Annotated[Names, pydantic.Field(max_length=2)] = ()
+    """A column of text to tokenize, or a pair. One without a ``label`` trains a language model."""
+    prompt: Name | None = None
+    """A column of prompts for a language model, which is not trained to predict them."""
+    answer: Name | None = None
+    """The column of the prompts' answers, which it is trained to predict."""
+    messages: Name | None = None
+    """A column of chats: lists of messages, each with a ``role`` and a ``content``."""
+    tokenizer: TokenizerChoice = None
+    """A tokenizer.json, a model's folder or name, or by default ``{type: bpe}``."""
+    length: Count | None = None
+    """The most tokens in a row. By default the limit of the tokenizer's model, or else 512."""
+
+    @pydantic.model_validator(mode="after")
+    def _one_kind_of_text(self) -> Self:
+        if bool(self.prompt) != bool(self.answer):
+            raise ValueError('"prompt" and "answer" go together')
+        if len(keys := [key for key in ("text", "prompt", "messages") if getattr(self, key)]) > 1:
+            raise ValueError(f'give "{keys[0]}" or "{keys[1]}", not both')
+        if self.label and (self.prompt or self.messages):
+            raise ValueError(f'with "{keys[0]}" the next token is predicted, and not a "label"')
+        return self
+
+    @property
+    def _stated_text(self) -> TextColumns | None:
+        if self.prompt and self.answer:
+            return TextColumns("answers", (self.prompt, self.answer))
+        if self.messages:
+            return TextColumns("chats", (self.messages,))
+        return text_columns(self.text, self.label) if self.text else None
+
+    @property
+    def _expects_text(self) -> bool:
+        return bool(self._stated_text or self.tokenizer or self.length)
+
+    def text_columns(self, table: Table) -> TextColumns | None:
+        """The columns to tokenize: those that the keys name, or else those with usual headings."""
+        if self._stated_text or not (self._expects_text or isinstance(self, Jsonl)):
+            return self._stated_text
+        taken = table.find_all([*self.drop, *self.categorical, *self.label, self.id or ""])
+        found = usual_columns(table.select(n for n in table.cells if n not in taken), self.label)
+        if found is None and self._expects_text:
+            raise InputError(
+                "it is not known which column holds the text to tokenize",
+                detail=f"the columns are {', '.join(list(table.cells)[:20])}",
+                hint="name it with `text`, with `prompt` and `answer`, or with `messages`",
+            )
+        return found
 
     @abstractmethod
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
@@ -113,11 +178,13 @@ class TableSource(Source):
         table, locate = self.table()
         problems = Problems()
         with problems.gather(file_position(self.path)):
-            labels = [table.find(name) for name in self.label]
+            text = self.text_columns(table)
+            labels = [table.find(name) for name in (text.labels if text else self.label)]
             ids = table.find_all([self.id] if self.id else [])
             left_out = {*labels, *ids, *table.find_all(self.drop)}
+            others = [name for name in table.cells if name not in left_out]
+            inputs = table.select(_text_names(table, text, others) if text else others)
         problems.check()
-        inputs = table.select(name for name in table.cells if name not in left_out)
         rows = Rows(
             {"x": inputs} | ({"y": table.select(labels)} if labels else {}),
             file_position(self.path),
@@ -139,12 +206,30 @@ class TableSource(Source):
             with problems.gather():
                 find_column(name, rows.keys)
         problems.check()
-        encodings: dict[str, Encoding] = {"x": self._fit_inputs(all_rows(rows.columns["x"]))}
-        if self.label:
+        inputs = all_rows(rows.columns["x"])
+        headings = Table(dict.fromkeys(rows.keys or inputs.cells, np.empty(0)), 0)
+        if text := self.text_columns(headings):
+            self._check_text_keys(text, headings)
+            encodings = fit_text(inputs, text.form, self.tokenizer, self.length)
+        else:
+            encodings = {"x": self._fit_inputs(inputs)}
+        if text.labels if text else self.label:
             encodings["y"] = self._fit_labels(all_rows(rows.columns["y"]))
         elif "y" in self.standardise:
             raise InputError("there is no y to standardise", hint="name the `label` column")
         return encodings
+
+    def _check_text_keys(self, text: TextColumns, table: Table) -> None:
+        """Refuse keys that text has no use for, and tell which columns are read."""
+        if self.missing in ("mean", "median") or self.unseen == "zeros":
+            key = "unseen" if self.unseen == "zeros" else "missing"
+            raise InputError(f'"{key}: {getattr(self, key)}" has no meaning for text')
+        if not self._stated_text:
+            note(f"{self.path.name} is read with {text}")
+        used = table.find_all([*text.names, *text.labels, *self.drop, self.id or ""])
+        if unused := [f'"{name}"' for name in table.cells if name not in used]:
+            shown = ", ".join(unused if len(unused) <= 8 else [*unused[:8], "..."])
+            note(f"the net reads only the text of {self.path.name}, and not {shown}")
 
     def _fit_inputs(self, table: Table) -> Features:
         if not table.cells:
@@ -203,7 +288,7 @@ class TableSource(Source):
             raise InputError(
                 f'column "{name}" holds text such as "{max(text[:20])}", '
                 f"with {len(set(text))} different values in {len(text)} rows",
-                hint="write it as plain numbers, or list it under `drop`, `id` or `categorical`",
+                hint="write it as plain numbers, or list it under `text`, `drop`, `id` or `categorical`",
             )
         return Category(
             name=name,
@@ -239,11 +324,13 @@ class Parquet(TableSource):
     """A table in a Parquet file, or in a folder of them."""
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        return read_parquet(self.path)
+        return read_parquet(self.path, nested=self._expects_text)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         problems, unusable = Problems(), unusable_columns(self.path)
-        for column in rows.columns.values():
+        for field, column in rows.columns.items():
+            if field == "x" and self._expects_text:
+                continue
             table = column[np.arange(1)]
             for name in table.cells:
                 if name in unusable and name not in table.find_all(self.categorical):
@@ -253,3 +340,17 @@ class Parquet(TableSource):
                     )
         problems.check()
         return super().fit(rows)
+
+
+@register_source("jsonl")
+class Jsonl(TableSource, TextFileSource):
+    """A JSON Lines file: a table with an object on each line. Usual keys of text are recognised."""
+
+    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
+        return read_json_lines(self.path, self.encoding)
+
+    def _holds_numbers(self, table: Table, name: str) -> bool:
+        nested = np.array([isinstance(cell, list | dict) for cell in table.cells[name]])
+        message = f'"{name}" holds a list or an object, and not a number or text'
+        refuse_rows(nested, nested, message, "give each value a key of its own, or `drop` this one")
+        return super()._holds_numbers(table, name)

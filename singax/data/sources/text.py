@@ -3,7 +3,6 @@
 import logging
 import unicodedata
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -15,46 +14,37 @@ from singax.base.files import reading
 from singax.base.options import Count, Location
 from singax.base.position import Position
 from singax.base.text_files import Encodings, read_text
-from singax.data.columns import Column, FileArray, index_chunks
+from singax.data.columns import Column, FileArray, all_rows, index_chunks, windows
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.vocabulary import UNKNOWN, Unit, Vocabulary, tokenise
 from singax.data.readers.numpy_files import read_npy
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.adapters import Joined
 from singax.data.sources.base import Source, TextFileSource, register_source
+from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
+from singax.data.text.token_ids import TokenIds
+from singax.data.text.tokenizer import split_text
 
 log = logging.getLogger("singax")
 
 Windows = Literal["consecutive", "random"]
 
-
-def windows(tokens: Column, length: int, origin: Position) -> dict[str, Column]:
-    """Cut tokens into rows: x is ``length`` tokens, and y is x shifted by one token.
-
-    The tokens after the last whole row are dropped.
-    """
-    count = (len(tokens) - 1) // length
-    if count < 1:
-        message = f"there are {len(tokens)} tokens, too few for one row of {length} and its label"
-        raise InputError(message, origin, hint="lower `length`")
-    if isinstance(tokens, FileArray):
-        rows = replace(tokens, shape=(count, length))
-        return {"x": rows, "y": replace(rows, offset=rows.offset + rows.dtype.itemsize)}
-    flat = np.asarray(tokens)
-    x, y = (flat[shift : shift + count * length].reshape(count, length) for shift in (0, 1))
-    return {"x": x, "y": y}
+_PIECES = 4096
+_MAX_PIECE_CHARACTERS = 1 << 14
 
 
 @register_source("text")
 class Text(TextFileSource):
     """A text file for language modelling: x is ``length`` tokens, and y is the next of each."""
 
-    shared: ClassVar[tuple[str, ...]] = ("unit", "length", "vocab", "unseen")
+    shared: ClassVar[tuple[str, ...]] = ("unit", "tokenizer", "length", "vocab", "unseen")
 
     path: Location
     """The text file."""
     unit: Unit = "character"
     """The unit of tokenization. Punctuation marks and line ends count as words."""
+    tokenizer: TokenizerChoice = None
+    """In place of ``unit``: a tokenizer.json, a model's folder or name, or ``{type: bpe}``."""
     length: Count = 64
     """The number of tokens in a row."""
     windows: Windows = "consecutive"
@@ -69,14 +59,30 @@ class Text(TextFileSource):
     def _vocab_needs_unknown(self) -> Self:
         if self.vocab and self.unseen == "error":
             raise ValueError('"vocab" leaves tokens out, so "unseen" cannot be "error"')
+        for key in ("unit", "vocab", "unseen") if self.tokenizer else ():
+            if getattr(self, key) != Text.model_fields[key].default:
+                raise ValueError(f'"{key}" is for characters and words, and not for a "tokenizer"')
         return self
 
     def read(self) -> Rows:
-        return self._rows(self._tokens())
+        return self._pieces() if self.tokenizer else self._rows(self._tokens())
+
+    def _text(self) -> str:
+        return read_text(self.path, self.encoding).replace("\r\n", "\n").replace("\r", "\n")
+
+    def _pieces(self) -> Rows:
+        """The text in pieces, of which some can be held out before a tokenizer is trained.
+
+        `Dataset` tokenizes those of a split, and cuts the tokens into rows.
+        """
+        text = self._text()
+        size = min(len(text) // _PIECES + 1, _MAX_PIECE_CHARACTERS)
+        columns = {"x": np.array(list(split_text(text, size)), object)}
+        random = self.windows == "random"
+        return Rows(columns, file_position(self.path), consecutive=True, random_windows=random)
 
     def _tokens(self) -> np.ndarray:
-        text = read_text(self.path, self.encoding)
-        text = unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = unicodedata.normalize("NFC", self._text())
         return tokenise(text, self.unit, split_marks=self._split_marks)
 
     def _rows(self, tokens: np.ndarray) -> Rows:
@@ -90,6 +96,16 @@ class Text(TextFileSource):
         return Rows(columns, origin, locate, consecutive=True, random_windows=random)
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
+        if self.tokenizer is None:
+            return self._fit_vocabulary(rows)
+        if isinstance(self.tokenizer, Bpe):
+            tokenizer = self.tokenizer.train(all_rows(rows.columns["x"]), chat=False, pairs=False)
+        else:
+            tokenizer = load_tokenizer(self.tokenizer)
+        x = TokenIds(shape=(self.length,), tokenizer=tokenizer, form="running", padded=False)
+        return {"x": x, "y": x.with_part("next")}
+
+    def _fit_vocabulary(self, rows: Rows) -> dict[str, Encoding]:
         counts: Counter[str] = Counter(rows.columns["x"][np.arange(1)][0, :1].tolist())
         for some in index_chunks(len(rows), 4096):
             counts.update(rows.columns["y"][some].ravel().tolist())
@@ -108,9 +124,9 @@ class Text(TextFileSource):
         return {"x": vocabulary, "y": vocabulary}
 
 
-def with_word_rule(source: Source, vocabulary: Vocabulary | None) -> Source:
+def with_word_rule(source: Source, vocabulary: Vocabulary | TokenIds | None) -> Source:
     """Make a text source, or those inside ``source``, split words as a fitted vocabulary does."""
-    if vocabulary is None or not vocabulary.split_marks:
+    if not (isinstance(vocabulary, Vocabulary) and vocabulary.split_marks):
         return source
     inner: dict[str, Any] = {}
     if isinstance(wrapped := getattr(source, "source", None), Source):
@@ -124,9 +140,11 @@ def with_word_rule(source: Source, vocabulary: Vocabulary | None) -> Source:
 
 
 def read_new_text(
-    path: Path, vocabulary: Vocabulary, encoding: Encodings | None, *, labelled: bool
+    path: Path, vocabulary: Vocabulary | TokenIds, encoding: Encodings | None, *, labelled: bool
 ) -> Rows:
     """Read a text for a trained model. Unless ``labelled``, warn if its end gets no prediction."""
+    if isinstance(vocabulary, TokenIds):
+        return Text(path=path, encoding=encoding)._pieces()
     (length,) = vocabulary.shape
     source = Text(path=path, unit=vocabulary.unit, length=length, encoding=encoding)
     source._split_marks = vocabulary.split_marks

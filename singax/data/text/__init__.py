@@ -1,0 +1,1 @@
+"""Text as token ids: tokenizers of the ``tokenizers`` library, and chat templates."""

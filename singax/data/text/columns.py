@@ -1,0 +1,85 @@
+"""Which columns of a table are text for a tokenizer, and fitting their encodings."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from singax.data.encodings.base import Encoding
+from singax.data.table import Table
+from singax.data.text.chat import parse_chats
+from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
+from singax.data.text.token_ids import Form, TokenIds, checked_texts
+
+DEFAULT_LENGTH = 512
+
+_USUAL_INPUTS = (
+    *(("text",), ("sentence",), ("sentence1", "sentence2")),
+    *(("text1", "text2"), ("premise", "hypothesis")),
+)
+_USUAL_ANSWERS = (
+    *(("prompt", "answer"), ("prompt", "completion"), ("prompt", "response")),
+    *(("question", "answer"), ("instruction", "response"), ("instruction", "output")),
+)
+
+
+class TextColumns(NamedTuple):
+    """What the rows of a table of text are, and the headings of their text and their labels."""
+
+    form: Form
+    names: tuple[str, ...]
+    labels: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        """The keys of a source that name these columns."""
+        if self.form == "answers":
+            return f"prompt: {self.names[0]}, answer: {self.names[1]}"
+        keys = {"messages" if self.form == "chats" else "text": self.names, "label": self.labels}
+        return ", ".join(
+            f"{key}: {names[0] if len(names) == 1 else '[' + ', '.join(names) + ']'}"
+            for key, names in keys.items()
+            if names
+        )
+
+
+def usual_columns(table: Table, labels: tuple[str, ...]) -> TextColumns | None:
+    """Find text columns by their usual headings. With ``labels``, only a classifier's are taken."""
+
+    def first(choices: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+        found = (tuple(table.find_all(n)) for n in choices if len(table.find_all(n)) == len(n))
+        return next(found, ())
+
+    if not labels and (names := first([("messages",)])):
+        return TextColumns("chats", names)
+    if not labels and (names := first(_USUAL_ANSWERS)):
+        return TextColumns("answers", names)
+    labels, names = labels or first([("label",)]), first(_USUAL_INPUTS)
+    return text_columns(names, labels) if names else None
+
+
+def text_columns(names: tuple[str, ...], labels: tuple[str, ...]) -> TextColumns:
+    """The columns of ``text``. One without a label holds documents for a language model."""
+    return TextColumns("input" if labels or len(names) == 2 else "documents", names, labels)
+
+
+def fit_text(
+    table: Table, form: Form, choice: TokenizerChoice, length: int | None
+) -> dict[str, Encoding]:
+    """The encodings of the fields that a table's text gives: x, and token types or next tokens."""
+    choice, pairs = choice or Bpe(), form == "input" and len(table.cells) == 2
+    if isinstance(choice, Bpe):
+        tokenizer = choice.train(list(_texts(table, form)), chat=form == "chats", pairs=pairs)
+    else:
+        tokenizer = load_tokenizer(choice)
+    shape = (length or tokenizer.max_length or DEFAULT_LENGTH,)
+    x = TokenIds(shape=shape, tokenizer=tokenizer, form=form, columns=tuple(table.cells))
+    if form != "input":
+        return {"x": x, "y": x.with_part("next")}
+    return {"x": x, "token_type_ids": x.with_part("types")} if pairs else {"x": x}
+
+
+def _texts(table: Table, form: Form) -> Iterator[str]:
+    for name, cells in table.cells.items():
+        if form != "chats":
+            yield from checked_texts(name, cells)
+            continue
+        for chat in parse_chats(list(cells)):
+            yield from (f"{each['role']}\n{each.get('content', '')}" for each in chat)
