@@ -19,7 +19,7 @@ _PASS_PADDING_ON = (
     *(layers.Relu, layers.Gelu, layers.Silu, layers.Sigmoid, layers.Tanh),
 )
 _IGNORE_PADDING = (
-    *(layers.Flatten, layers.Last, layers.GlobalAvgPool, layers.GlobalMaxPool),
+    *(layers.Flatten, layers.First, layers.Last, layers.GlobalAvgPool, layers.GlobalMaxPool),
     *(layers.SoftmaxLoss, layers.SigmoidLoss, layers.MseLoss, layers.HuberLoss),
     *(layers.Accuracy, layers.Perplexity, layers.F1, layers.Precision, layers.Recall, layers.Mae),
 )

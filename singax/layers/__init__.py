@@ -86,7 +86,7 @@ from singax.layers.recurrent import Gru, Lstm, Rnn
 from singax.layers.reduction import Argmax, Reduction
 from singax.layers.reshape import Flatten, Gather, Permute, Reshape, Slice, Split, Tile
 from singax.layers.resize import Crop, Pad, Upsample
-from singax.layers.sequence import Last, Mask
+from singax.layers.sequence import First, Last, Mask
 
 __all__ = [
     "F1",
@@ -119,6 +119,7 @@ __all__ = [
     "Embed",
     "EuclideanLoss",
     "Exp",
+    "First",
     "Flatten",
     "Gather",
     "Gaussian",

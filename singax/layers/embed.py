@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Integer
+from singax.base.options import Count, Integer, Natural
 from singax.kernels.operations.recurrent import lookup
 from singax.layers import masks
 from singax.layers.initializers import Constant, Gaussian
@@ -84,6 +84,10 @@ class PositionEmbed(Layer):
     ``2i + 1`` are the sine and cosine of ``position / 10000 ** (2i / features)``, and there is no
     parameter.
     """
+    offset: Natural = 0
+    """The number of the first position. The table has this many more rows, which are never read, as
+    RoBERTa's has 2.
+    """
 
     def check(self, *inputs: Spec) -> None:
         check_sequence(inputs[0])
@@ -96,7 +100,7 @@ class PositionEmbed(Layer):
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         _, length, features = inputs[0].shape
-        shape = (self.max_length or length, features)
+        shape = (self.offset + (self.max_length or length), features)
         return {"weight": Param(shape, Gaussian())} if self.mode == "learned" else {}
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
@@ -105,9 +109,9 @@ class PositionEmbed(Layer):
         self.check(Spec(x.shape, x.dtype))
         _, length, features = x.shape
         if self.mode == "learned":
-            table = params["weight"][:length]
+            table = params["weight"][self.offset : self.offset + length]
         else:
-            table = jnp.asarray(_sinusoids(length, features), x.dtype)
+            table = jnp.asarray(_sinusoids(self.offset + length, features)[self.offset :], x.dtype)
         if mask is None:
             return (context.kernels.shift(x, table),), state
         return (x + table[jnp.maximum(mask.cumsum(1) - 1, 0)],), state

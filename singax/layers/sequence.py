@@ -61,6 +61,31 @@ class Mask(Layer):
         return masks.intersection([context.masks[0], real])
 
 
+@register_layer("first")
+class First(Layer):
+    """Takes each sequence's first valid time step: ``[batch, time, ...]`` to ``[batch, ...]``.
+
+    It reads a class token, such as BERT's ``[CLS]``, behind left padding too. An empty sequence
+    gives zeros.
+    """
+
+    moves_only: ClassVar = True
+
+    def check(self, *inputs: Spec) -> None:
+        _check_time(inputs[0])
+
+    def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
+        (x,), mask = inputs, context.masks[0]
+        if mask is None:
+            return (x[:, 0],), state
+        starts = mask.astype(jnp.int32).argmax(1)
+        y = jnp.take_along_axis(x, masks.against(starts, x), 1)[:, 0]
+        return (masks.fill(y, mask.any(1)),), state
+
+    def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
+        return None
+
+
 @register_layer("last")
 class Last(Layer):
     """Takes each sequence's last valid time step: ``[batch, time, ...]`` to ``[batch, ...]``.

@@ -9,13 +9,14 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from singax.base.errors import InputError, Problem, Problems, import_extra, suggest
+from singax.base.errors import InputError, Problem, Problems, suggest
 from singax.base.files import display_path
 from singax.base.notices import note
 from singax.compiler import Net
 from singax.graph.lora import Adapter, adapters, merged_weights
 from singax.graph.node import producer
 from singax.job import Job
+from singax.job.sections.origin import block_prefix
 from singax.job.sections.train import InitFrom, StoredName
 from singax.layers import Loss, StopGradient
 from singax.layers.initializers import Bilinear, Constant
@@ -41,19 +42,20 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
         return {}
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
     shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
-    loaded, skipped = Arrays(), list[str]()
+    loaded, by_name, skipped = Arrays(), Arrays(), list[str]()
     with problems.gather(job.at("train", "init_from"), "train.init_from"):
         for pattern in [*source.fresh, *source.map]:
             if not any(_match(pattern, name) is not None for name in shapes):
                 hint = suggest(pattern, shapes)
                 raise InputError(f'"{pattern}" matches nothing in the net', hint=hint)
+        loaded = _read_models(source, job, shapes, quiet=quiet)
         for given in _weight_sources(source):
             found = (
                 _read_foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
             )
             arrays, unused = found or _match_by_name(given, source, net, shapes)
-            loaded, skipped = loaded | arrays, skipped + unused
-        if shapes and not loaded:
+            loaded, by_name, skipped = loaded | arrays, by_name | arrays, skipped + unused
+        if shapes and not by_name and (skipped or not source.models):
             theirs, ours = _listed(skipped[:6]), _listed(list(shapes)[:6])
             raise InputError(
                 "no name in the file is a name in the net",
@@ -63,16 +65,17 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
     problems.check()
     reordered = Arrays()
     if source.layout == "torch":
-        torch_layout.warn_of_unconverted(net, loaded)
-        reordered = torch_layout.reorder_features(net, loaded) if source.reorder else {}
+        torch_layout.warn_of_unconverted(net, by_name)
+        reordered = torch_layout.reorder_features(net, by_name) if source.reorder else {}
     elif any(name.endswith(".running_mean") for name in skipped):
         cause = "the file has PyTorch's names, and its weights load without conversion"
         log.warning("%s", Problem(cause, job.at("train", "init_from"), hint="add layout: torch"))
     if not quiet:
-        log.info(
-            "starting from %s", source.hub or ", ".join(map(display_path, source.paths)) or "arrays"
-        )
-        log.info("  loaded: %s", _listed(loaded))
+        named = [*source.models.values(), *source.paths, *filter(None, [source.hub])]
+        shown = [display_path(each) if isinstance(each, Path) else each for each in named]
+        log.info("starting from %s", ", ".join(shown) or "arrays")
+        pretrained = job.origin and job.origin.models
+        log.info("  loaded: %s", f"{len(loaded)} arrays" if pretrained else _listed(loaded))
         log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
         log.info("  skipped in the file: %s", _listed(skipped))
         if reordered:
@@ -140,10 +143,41 @@ def _weight_sources(source: InitFrom) -> Sequence[Path | Arrays]:
     """The weight files that ``init_from`` names, downloaded if need be, or its in-memory arrays."""
     if isinstance(source.arrays, Mapping):
         return [{name: np.asarray(array) for name, array in source.arrays.items()}]
-    if not source.paths and not source.hub:
+    if source.hub:
+        from singax.pretrained.hub import Repository
+        from singax.pretrained.weights import weight_files
+
+        shards = map(read_weights, weight_files(Repository(source.hub)))
+        return [{name: array for shard in shards for name, array in shard.items()}]
+    if not source.paths and not source.models:
         hint = "arrays from a Python program are not kept in a job file"
         raise InputError("give either path or hub", hint=hint)
-    return source.paths or [_download(str(source.hub))]
+    return source.paths
+
+
+def _read_models(source: InitFrom, job: Job, shapes: Shapes, *, quiet: bool) -> Arrays:
+    """Read the weights of the pretrained models that ``init_from.models`` names."""
+    if not source.models:
+        return {}
+    from singax.pretrained.hub import Repository
+    from singax.pretrained.matching import load_arrays
+    from singax.pretrained.model import Model
+
+    origins, loaded = job.origin.models if job.origin else {}, Arrays()
+    for block, name in source.models.items():
+        if block not in origins:
+            hint = suggest(block, origins) or "use a model with {type: pretrained, model: NAME}"
+            raise InputError(f'origin.models does not describe "{block}"', hint=hint)
+        model, prefix = (
+            Model.from_texts(origins[block].files, origins[block].head),
+            block_prefix(block),
+        )
+        own = {k.removeprefix(prefix): v for k, v in shapes.items() if k.startswith(prefix)}
+        fresh = {k for k in own if _is_fresh(source, prefix + k)}
+        if own:  # a block that shares another's parameters has none
+            arrays = load_arrays(Repository(name), model, own, fresh, quiet=quiet)
+            loaded |= {prefix + k: array for k, array in arrays.items()}
+    return loaded
 
 
 def _read_foreign(
@@ -293,15 +327,3 @@ def _listed(names: Iterable[str]) -> str:
         layers.setdefault(layer + dot, []).append(short_name)
     groups = [k + (v[0] if len(v) == 1 else "{" + ",".join(v) + "}") for k, v in layers.items()]
     return " ".join(groups) or "nothing"
-
-
-def _download(model: str) -> Path:
-    hub = import_extra("huggingface_hub", "hub", "init_from.hub")
-    try:
-        return Path(hub.hf_hub_download(model, "model.safetensors"))
-    except Exception as error:  # its HTTP library's errors come through too
-        raise InputError(
-            f"cannot fetch model.safetensors of {model} from huggingface.co",
-            detail=str(error).partition("\n")[0],
-            hint="check the name, or download the file elsewhere and give its path",
-        ) from None

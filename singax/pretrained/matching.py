@@ -36,8 +36,10 @@ def load_arrays(
     file = _File(repository, model)
     found = {name: row for name in shapes if (row := model.row(name))}
     stored = {name: file.names(row) for name, (row, _) in found.items()}
-    if _TABLE in stored and _OUTPUT not in shapes:
-        stored[_TABLE] += file.tied_copies()
+    if _TABLE in stored and (copies := file.tied_copies()):
+        stored[_TABLE] += copies
+        if model.head.endswith("_lm"):
+            file.check_tied(stored[_TABLE][0], copies[0])
     absent = [name for name in found if not stored[name] and name not in fresh]
     own = model.head != "base" and model.architecture in (model.family.architectures or ())
     if missing := [found[name][0].theirs for name in absent if own or found[name][1]]:
@@ -45,7 +47,7 @@ def load_arrays(
         raise InputError(f"the weights of {repository} lack {_some(missing)}", hint=hint)
     unused = file.unused({name for names in stored.values() for name in names})
     arrays = {
-        name: file.read(found[name][0], names, shapes[name])
+        name: file.read(found[name][0], names[0], shapes[name])
         for name, names in stored.items()
         if names and name not in fresh
     }
@@ -66,8 +68,9 @@ class _File:
         return name.removeprefix(self._model.family.prefix)
 
     def names(self, row: Row) -> list[str]:
-        """The names under which a row's array is stored."""
-        known = (name for each in (row.theirs, *row.aliases) for name in (each, self._bare(each)))
+        """The names under which a row's array is stored. The first is the one to read."""
+        spellings = filter(None, (row.untied, row.theirs, *row.aliases))
+        known = (name for each in spellings for name in (each, self._bare(each)))
         return [name for name in dict.fromkeys(known) if name in self._weights.shapes]
 
     def tied_copies(self) -> list[str]:
@@ -92,9 +95,18 @@ class _File:
             )
         return left
 
-    def read(self, row: Row, names: list[str], shape: tuple[int, ...]) -> np.ndarray:
-        """Read one of the layers' arrays, which is stored under each of ``names``."""
-        name, expected = names[0], row.stored_shape(shape)
+    def check_tied(self, table: str, output: str) -> None:
+        """Refuse a file whose output layer differs from the table that it is said to share."""
+        if not np.array_equal(self._weights.read(table), self._weights.read(output), True):
+            raise InputError(
+                f'"{output}" differs from "{table}", and tie_word_embeddings says that they are one',
+                self._weights.position(output),
+                hint="to use both, set tie_word_embeddings to false in config.json",
+            )
+
+    def read(self, row: Row, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Read one of the layers' arrays from the stored array ``name``."""
+        expected = row.stored_shape(shape)
         at, found = self._weights.position(name), self._weights.shapes[name]
         stored = self._weights.read(name)
         if found != expected:
@@ -104,12 +116,6 @@ class _File:
         array = np.ascontiguousarray(row.load(stored), np.float32)
         if not np.isfinite(array).all():
             raise InputError(f'"{name}" holds values that are not finite numbers', at)
-        for other in names[1:]:
-            if not np.array_equal(stored, self._weights.read(other)):
-                hint = "if the output layer has weights of its own, set tie_word_embeddings: false"
-                raise InputError(
-                    f'"{name}" and "{other}" should be one array, and differ', at, hint=hint
-                )
         return array
 
 

@@ -73,7 +73,7 @@ class Model:
     @property
     def heads(self) -> list[str]:
         pooled = ["pooled"] if "classification" in self.family.heads else []
-        embedded = ["sentence"] if sentence.MODULES in self.files else []
+        embedded = ["sentence"] if sentence.pools(self.files) else []
         return ["hidden", *pooled, *embedded, *self.family.heads]
 
     def with_head(self, head: str) -> Self:
@@ -84,7 +84,9 @@ class Model:
         return replace(self, head=head)
 
     def own_head(self) -> str:
-        """The head that ``architectures`` names, or ``base`` if it names none."""
+        """The head that ``architectures`` names, or ``base`` for none and for a sentence model."""
+        if sentence.pools(self.files):
+            return "base"
         kinds = {head.architecture: kind for kind, head in self.family.heads.items()}
         for architecture in self.family.architectures or ():
             if architecture not in kinds:
@@ -123,7 +125,7 @@ class Model:
         body = self.family.body_entries()
         head = self.family.entries(self._head.layers)
         head = {"hidden": [], "sentence": [], "pooled": head[:-1]}.get(self.head, head)
-        if self.head in ("base", "sentence") and sentence.MODULES in self.files:
+        if self.head in ("base", "sentence") and sentence.pools(self.files):
             head += sentence.pooling_entries(self.files, body[-1]["name"], body[0]["units"])
         return body + head
 
@@ -150,6 +152,8 @@ class Model:
         for theirs, rows in groups.items():
             parts = [arrays[row.ours] for row in sorted(rows, key=lambda row: row.part)]
             stored[theirs.removeprefix(self.family.prefix if bare else "")] = rows[0].store(parts)
+            if rows[0].untied and "logits.weight" in arrays:
+                stored[rows[0].untied] = stored[theirs].copy()
         return stored
 
     @property

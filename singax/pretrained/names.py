@@ -18,6 +18,7 @@ class Row:
         leading: How many axes of size 1 their array has in front, as a class token does.
         part: Ours is piece ``part[0]`` of ``part[1]`` along its last axis, as in a joined q, k, v.
         aliases: Other names under which files store the same array.
+        untied: A second name that holds the array in a model whose output layer is not tied.
     """
 
     ours: str
@@ -26,6 +27,7 @@ class Row:
     leading: int = 0
     part: tuple[int, int] = (0, 1)
     aliases: tuple[str, ...] = ()
+    untied: str | None = None
 
     def stored_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         """The shape of their array, given that of ours."""

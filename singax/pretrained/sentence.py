@@ -10,6 +10,7 @@ from singax.pretrained.settings import JsonFile, Settings
 
 MODULES = "modules.json"
 TRANSFORMER = "sentence_bert_config.json"
+_WHOLE = "config_sentence_transformers.json"
 
 Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "lasttoken"]
 
@@ -21,6 +22,11 @@ class Transformer(Settings):
     do_lower_case: bool = False
 
 
+class _Whole(Settings):
+    default_prompt_name: None = None
+    truncate_dim: None = None
+
+
 class _Pooling(Settings):
     pooling_mode: Mode | list[Mode] | None = None
     pooling_mode_cls_token: bool = False
@@ -29,7 +35,6 @@ class _Pooling(Settings):
     pooling_mode_mean_sqrt_len_tokens: bool = False
     pooling_mode_weightedmean_tokens: Literal[False] = False
     pooling_mode_lasttoken: bool = False
-    include_prompt: Literal[True] = True
 
     @property
     def modes(self) -> list[Mode]:
@@ -48,7 +53,12 @@ class _Pooling(Settings):
 def module_files(modules: JsonFile) -> list[str]:
     """The files in which the listed modules keep their settings."""
     pooling = [_config(path) for kind, path in _modules(modules) if kind == "Pooling"]
-    return [TRANSFORMER, *pooling]
+    return [TRANSFORMER, _WHOLE, *pooling]
+
+
+def pools(files: Mapping[str, JsonFile]) -> bool:
+    """Whether a model's files describe a sentence embedding."""
+    return MODULES in files and any(kind == "Pooling" for kind, _ in _modules(files[MODULES]))
 
 
 def pooling_entries(files: Mapping[str, JsonFile], hidden: str, width: int) -> list[Entry]:
@@ -61,6 +71,8 @@ def pooling_entries(files: Mapping[str, JsonFile], hidden: str, width: int) -> l
         raise InputError(cause, files[MODULES].at(), hint=hint)
     if (config := _config(modules[1][1])) not in files:
         raise InputError(f"the model has no {config} for its pooling", files[MODULES].at())
+    if _WHOLE in files:
+        files[_WHOLE].parse(_Whole)
     modes = files[config].parse(_Pooling).modes
     entries = [entry for mode in dict.fromkeys(modes) for entry in _pooled(mode, hidden)]
     if len(modes) > 1:

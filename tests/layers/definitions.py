@@ -187,10 +187,12 @@ def argmax(o, p, x):
 def position_embed(o, p, x):
     _, length, features = x.shape
     if o.mode == "learned":
-        return x + p["weight"][:length]
+        return x + p["weight"][o.offset :][:length]
     table = np.zeros((length, features))
     for t, i in np.ndindex(table.shape):
-        table[t, i] = (math.cos if i % 2 else math.sin)(t / 10000 ** ((i - i % 2) / features))
+        table[t, i] = (math.cos if i % 2 else math.sin)(
+            (o.offset + t) / 10000 ** ((i - i % 2) / features)
+        )
     return x + table
 
 
@@ -433,6 +435,7 @@ DEFINITIONS = {
     "position_embed": position_embed,
     "position_embed_2d": position_embed_2d,
     "mask": mask,
+    "first": lambda o, p, x: x[:, 0],
     "last": lambda o, p, x: x[:, -1],
     "rnn": functools.partial(recurrent, rnn_cell),
     "gru": functools.partial(recurrent, gru_cell),

@@ -9,9 +9,17 @@ To add one:
    Transformers' answers with ``scripts/compare-transformers --record``.
 """
 
+from singax.pretrained.families.bert import Bert, Roberta
+from singax.pretrained.families.distilbert import DistilBert
 from singax.pretrained.families.gpt2 import Gpt2
+from singax.pretrained.families.llama import Llama, Qwen2
 from singax.pretrained.family import Family
 
 FAMILIES: dict[str, type[Family]] = {
+    "bert": Bert,
+    "distilbert": DistilBert,
     "gpt2": Gpt2,
+    "llama": Llama,
+    "qwen2": Qwen2,
+    "roberta": Roberta,
 }
