@@ -14,12 +14,13 @@ from jax import Array
 from singax.base.errors import InputError, Problems, suggest
 from singax.compiler.batch_checks import BatchChecks
 from singax.compiler.layout import lay_out
-from singax.compiler.lower import Call, named_key
+from singax.compiler.lower import Call, Value, named_key
 from singax.compiler.passes import attach_adapters, optimize, remove_dead_layers
 from singax.compiler.sharding import spell_out_placement
 from singax.graph import Graph, Node, select_phase
 from singax.graph.lora import adapters, merged_weights, without_adapters
 from singax.graph.node import producer
+from singax.graph.padded import Lengths, check_readers, mask_padding, with_position_limits
 from singax.graph.shapes import ShapeInference, Signature
 from singax.graph.tasks import FieldSpecs, Tasks
 from singax.graph.variables import gather_parameters, gather_state
@@ -27,6 +28,7 @@ from singax.kernels import Kernels
 from singax.layers import Context, Flatten, Indices, Initializer, Loss, Metric, Permute, Reshape
 from singax.layers.label_units import InUnits
 from singax.layers.layer import PHASES, Arrays, JointInitializer, Phase, Spec
+from singax.layers.masks import fill
 from singax.layers.measure import Sums
 
 Precision: TypeAlias = Literal["f32", "bf16", "f16"]
@@ -38,7 +40,8 @@ class Net:
 
     They work under ``jax.jit``, ``jax.grad`` and ``jax.vmap``. ``params`` (the trainable
     parameters) and ``state`` (running statistics) are flat dictionaries keyed ``<layer>.<name>``. A
-    batch is a dictionary of data fields, of any batch size.
+    batch is a dictionary of data fields, of any batch size. Tokenized text is padded with -1, and
+    may have any length up to the field's; an output is 0 at the padded positions.
 
     Args:
         graph: The declared layers.
@@ -52,6 +55,7 @@ class Net:
         state: The spec of each running statistic and recurrent state, by name.
         phases: The wired graph of each phase.
         signatures: Each layer's inferred shapes, by phase and layer name.
+        lengths: The lengths that batches of padded fields can be cut to.
         complete: Whether the graph is free of mistakes, so that every shape is known.
 
     Raises:
@@ -74,7 +78,13 @@ class Net:
         self.targets = fields.targets if isinstance(fields, FieldSpecs) else {}
         found, infer = Problems(), ShapeInference(fields)
         self.phases = {phase: select_phase(graph, phase, found) for phase in PHASES}
+        padded = tuple(name for name, target in self.targets.items() if target.padded)
+        self.phases = {phase: mask_padding(wired, padded) for phase, wired in self.phases.items()}
         self._infer_shapes(infer, found)
+        for phase, wired in self.phases.items() if padded else ():
+            check_readers(wired, self.signatures[phase], padded, found)
+            self.phases[phase] = with_position_limits(wired, self.signatures[phase])
+        self.lengths = Lengths(self.phases, self.signatures, self.fields, padded)
         self._checks = BatchChecks(self.fields, self.phases, self.signatures)
         layers = list(self._layers(PHASES))
         inferred = len(layers) == sum(len(wired.nodes) for wired in self.phases.values())
@@ -95,6 +105,19 @@ class Net:
             self.phases, found = bound, Problems()
             self.signatures = {p: infer(wired, p, found) for p, wired in bound.items()}
         problems.found.extend(found.found)
+
+    @property
+    def length(self) -> int:
+        """The length of the padded ``fields``, which ``signatures`` are for; 0 if there are none."""
+        return max((self.fields[name].shape[1] for name in self.lengths.padded), default=0)
+
+    def at_length(self, length: int) -> "Net":
+        """The same net, with the shapes and FLOPs of batches that are cut to one of its ``lengths``."""
+        if length == self.length:
+            return self
+        net, cut = copy.copy(self), self.lengths.cut(length)
+        net.fields, net.signatures = cut.fields, cut.signatures
+        return net
 
     def init(self, key: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Draw the initial parameters and running statistics, as ``(params, state)``."""
@@ -149,8 +172,12 @@ class Net:
             self._checks.one_row(phase, "give it several rows, or use layer_norm", graph)
         call = self.call(Context(phase, rows=rows, weights=weights), key)
         values, state = call.run(graph, params, state, batch)
-        outputs = {name: values[e].array for name, e in zip(names, graph.outputs, strict=True)}
-        return widened(outputs), state
+        outputs = {k: self.output(values[e]) for k, e in zip(names, graph.outputs, strict=True)}
+        return outputs, state
+
+    def output(self, value: Value) -> Any:
+        """What a caller gets for the value of an edge: float32, and 0 in the padding of text."""
+        return widened(fill(value.array, value.mask) if self.lengths.padded else value.array)
 
     def loss(
         self,

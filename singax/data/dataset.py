@@ -18,7 +18,7 @@ from singax.data.columns import (
     index_chunks,
     refuse_rows,
 )
-from singax.data.encodings.base import Encoding, TextEncoding
+from singax.data.encodings.base import PADDING, Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.rows import RowPosition, Rows
@@ -79,6 +79,20 @@ class Dataset:
     def _take(self, rows: np.ndarray, name: str) -> np.ndarray:
         with self.rows.locating_errors(name, rows):
             return self._readers[name](rows)
+
+    @cached_property
+    def padded(self) -> tuple[str, ...]:
+        """The names of the padded fields."""
+        return tuple(name for name, encoding in self.encodings.items() if encoding.field.padded)
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Each row's length, past which all its padded fields hold only padding."""
+        lengths = np.zeros(len(self), np.int32)
+        for name in self.padded:
+            for rows, values in self.chunks(name):
+                lengths[rows] = np.maximum(lengths[rows], unpadded_lengths(values))
+        return lengths
 
     def position(self, row: int) -> RowPosition:
         """The file and line that a row came from, and a description such as ``"row 12"``."""
@@ -143,6 +157,12 @@ class SlidingWindows(Dataset):
 
     def position(self, row: int) -> RowPosition:
         return self._text.position(row // self.length)
+
+
+def unpadded_lengths(values: np.ndarray) -> np.ndarray:
+    """The length of each row of ``[rows, length]`` without the padding at its end."""
+    real = values != PADDING
+    return np.where(real.any(1), values.shape[1] - real[:, ::-1].argmax(1), 0)
 
 
 def _is_loaded_pixels(column: Column) -> bool:

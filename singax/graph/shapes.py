@@ -165,7 +165,12 @@ def trace_layer(
     masks = masks or (None,) * len(inputs)
     jaxpr, traced = jax.make_jaxpr(call, return_shape=True)(*arrays, seen, masks)
     outputs, masks = jax.tree.map(lambda y: Spec(y.shape, y.dtype), traced)
-    _check_sizes(("its output", y.shape) for y in jax.tree.leaves(outputs))
+    # A padded sequence is as long as the longest row allowed, and its batches may be far shorter.
+    sized = [
+        y if mask is None or not y.size else Spec((y.shape[0], 1, *y.shape[2:]), y.dtype)
+        for y, mask in zip(outputs, masks, strict=True)
+    ]
+    _check_sizes(("its output", y.shape) for y in jax.tree.leaves(sized))
     return Signature(inputs, outputs, masks, parameters, state, indices, _flops(jaxpr.jaxpr))
 
 

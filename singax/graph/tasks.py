@@ -34,10 +34,12 @@ class Target:
         task: ``multiclass`` for one-hot rows, ``multilabel`` for other rows of zeros and ones, and
             ``binary`` for a mask with one value for each pixel.
         scales: For standardised columns, each one's standard deviation by heading.
+        padded: Whether its rows are sequences that are filled up with -1.
     """
 
     task: Task | None = None
     scales: Mapping[str, float] = field(default_factory=dict)
+    padded: bool = False
 
 
 class FieldSpecs(dict[str, Spec]):

@@ -15,6 +15,9 @@ from jax import Array
 
 from singax.base.errors import InputError
 
+PADDING = -1
+"""In a padded data field, the value at the positions that hold no token or label."""
+
 
 def against(mask: Array, x: Array) -> Array:
     """Append axes of size 1 to ``mask``, so that it broadcasts against ``x``."""

@@ -9,13 +9,13 @@ from singax.base.errors import InputError, Problems
 from singax.base.units import show_bytes
 from singax.compiler import Net
 from singax.data import Data
-from singax.job import Job, build_net
+from singax.job import Job
 from singax.job.sections.cluster import ClusterSection
 from singax.layers import Loss
 from singax.planner.collectives import bytes_sent
 from singax.prepare import PreparedJob
 from singax.prepare.devices import make_mesh, place
-from singax.prepare.plan import job_planner, planned
+from singax.prepare.plan import job_planner, planned, rebuild_net
 from singax.prepare.prepared_job import data_and_net
 from singax.sharding import MeshAxes
 from singax.sharding.mesh import MAX_VIRTUAL_DEVICES
@@ -112,7 +112,7 @@ class _PlanCompiler:
         )
         cluster = job.cluster.model_copy(update={"device": "cpu"})
         self._job = replace(job, train=train, cluster=cluster)
-        self._data, self._fields, self._compiles = data, net.fields, compiles
+        self._data, self._net, self._compiles = data, net, compiles
         self._cache: list[tuple[Job, CompiledCost]] = []
 
     def checked(self, plan: Plan) -> CheckedPlan:
@@ -126,7 +126,7 @@ class _PlanCompiler:
 
     def _compile(self, job: Job) -> CompiledCost:
         mesh = make_mesh(job.cluster)
-        net = build_net(job, self._fields, mesh)
+        net = rebuild_net(job, self._net, mesh)
         lowered = CompiledStep(PreparedJob(job, self._data, net, place(job, net, mesh))).lowered()
         # The code never runs, and buffers and collectives are settled before it is optimized.
         options: dict[str, Any] = {"xla_backend_optimization_level": 0}

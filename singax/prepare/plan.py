@@ -32,7 +32,13 @@ def with_plan(
     axes = MeshAxes(data=plan.data, model=plan.model, stage=plan.stage)
     mesh = build_mesh(devices, axes, len({device.process_index for device in devices}))
     log.info("the planner chose the mesh {%s}; singax plan says why", axes)
-    return job, build_net(job, FieldSpecs(net.fields, net.targets), mesh, pinned=pinned), mesh
+    return job, rebuild_net(job, net, mesh, pinned), mesh
+
+
+def rebuild_net(job: Job, net: Net, mesh: Mesh, pinned: Mapping[str, str] | None = None) -> Net:
+    """The net of a planned job on its mesh, for the same batches as ``net``."""
+    fields = FieldSpecs(net.lengths.fields, net.targets)
+    return build_net(job, fields, mesh, pinned=pinned).at_length(net.length)
 
 
 def job_planner(job: Job, net: Net, devices: int) -> Planner:

@@ -18,14 +18,12 @@ from singax.data.encodings.spelling import WHOLE_NUMBER, NameIndex
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.readers.images import ImageFiles
 from singax.data.table import BOOLEANS, Table, as_text, is_text, refuse_missing
+from singax.layers.masks import PADDING as PADDING
 
 log = logging.getLogger("singax")
 
 Shape = tuple[int, ...]
 Role = Literal["values", "image", "mask", "labels"]
-
-PADDING = -1
-"""In a padded field, the value at the positions that hold no token or label."""
 
 
 @dataclass(frozen=True)

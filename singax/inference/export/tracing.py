@@ -98,7 +98,7 @@ def trace_net(
     """
     if taken := [name for name in layers if name in rows]:
         raise InputError(f'"{taken[0]}" is the name of an input, so an output cannot have it')
-    net = Net(net.graph, FieldSpecs(net.fields, net.targets), Kernels("reference"))
+    net = Net(net.graph, FieldSpecs(net.lengths.fields, net.targets), Kernels("reference"))
     graph, weights = net.optimized_graph("test", layers), jax.device_get(weights)
     # A net that mixes examples, as along Caffe's axis 0, has weights for one batch size only.
     fixed_batch = Graph(tuple(n for n in net.phases["test"] if n.name in graph.by_name)).mixes_rows
@@ -143,7 +143,7 @@ def _run_graph(
             outputs = _call_with_symbolic_batch(functools.partial(run, node), inputs)
         problems.check()
         values.update((edge(node.name, index), value) for index, value in enumerate(outputs))
-    return [values[name].array for name in graph.outputs]
+    return [net.output(values[name]) for name in graph.outputs]
 
 
 def _call_with_symbolic_batch(function: Callable[..., Any], inputs: Any) -> Any:
