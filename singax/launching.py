@@ -11,6 +11,7 @@ import jax
 from singax.compiler.runtime import managed_runtime
 from singax.job import Job
 from singax.job.load import JobLike, Overrides
+from singax.job.opened_data import sharing_data
 from singax.loading import JobOptions, load_for_training
 from singax.prepare.checks import check_groups_can_start
 from singax.processes.group import ProcessGroup
@@ -55,7 +56,8 @@ def train_job(
         display: Shows progress, in the primary process only. The ``callbacks`` run in all.
     """
     source, folder = job_and_folder(source, out)
-    job = load_for_training(source, overrides, **options)
+    with sharing_data(folder.stored_schema if folder else None):
+        job = load_for_training(source, overrides, **options)
     with (
         StopSignals() as signals,
         _process_group(job, peers, signals) as group,

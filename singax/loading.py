@@ -18,6 +18,7 @@ from singax.job.document import Table
 from singax.job.fragment import fit_to_data, override_data, read_fragment
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
 from singax.job.overlay import overlaid, with_override
+from singax.job.sections.vars import allowing_unused
 
 PathLike = str | os.PathLike[str]
 Override = str | tuple[str, Any]
@@ -217,7 +218,7 @@ class _DocumentReader:
 
     def _read_native(self, problems: Problems) -> Table:
         """Read a singax job, with the ``--data`` fragment's data in the place of its own."""
-        document = job_document(self._source, problems)
+        document = allowing_unused(job_document(self._source, problems))
         if self._fragment:
             document = document.pick(document)
             section = self._fragment_data(self._fragment, document, problems)

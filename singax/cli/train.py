@@ -98,10 +98,12 @@ def launch(
 
 
 def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFolder | None"]:
+    from singax.job.opened_data import sharing_data
     from singax.runs.folder import job_and_folder
 
     path, folder = job_and_folder(source.job, out)
-    return replace(source, job=str(path)).load(training=True), folder
+    with sharing_data(folder.stored_schema if folder else None):
+        return replace(source, job=str(path)).load(training=True), folder
 
 
 def _print_summary(job: "Job", folder: "RunFolder", summary: dict[str, Any]) -> None:

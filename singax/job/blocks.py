@@ -1,39 +1,51 @@
 """The ``blocks`` section of a job: reusable lists of layers with ``$name`` arguments."""
 
-import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.job.document import Table
+from singax.job.document import Table, from_python
+from singax.job.variables.scope import Scope
 from singax.layers import LAYERS
-
-_ARGUMENT = re.compile(r"\$(\w+)")
 
 
 @dataclass(frozen=True)
 class Block:
     """A reusable list of layers with arguments, which a net uses like a single layer.
 
-    ``args`` maps each argument to its default, or to None if it is required.
+    ``args`` maps each argument to its default, or to None if it is required. ``scope`` has the
+    job's variables, which arguments of the same name hide.
     """
 
-    args: Mapping[str, Any]
+    args: Table
     layers: list[Any]
+    scope: Scope
 
     def filled(self, given: Table) -> list[Any]:
         """The block's layers, with each ``$name`` replaced by its ``given`` value or its default."""
         for key in given:
             if key not in self.args:
                 raise InputError(f'it has no argument "{key}"', hint=suggest(key, self.args))
-        values = {**self.args, **given}
-        if missing := [key for key, value in values.items() if value is None]:
+        if missing := [key for key, value in {**self.args, **given}.items() if value is None]:
             raise InputError(f'the argument "{missing[0]}" is missing')
-        return [_substituted(layer, values, given) for layer in self.layers]
+        scope = self.scope.within_block(self.args, given)
+        return [scope.fill(layer, given.position) for layer in self.layers]
+
+    def mentions(self) -> tuple[set[str], set[str]]:
+        """The arguments that the block refers to, and the other names that it does."""
+        scope = self.scope.within_block(self.args, Table())
+        names = scope.mentions(self.layers, None)
+        inner, outer = names & self.args.keys(), names - self.args.keys()
+        for key, default in self.args.items():
+            names = set(filter(scope.declares, scope.mentions(default, self.args.at(key))))
+            others = self.args.keys() - {key}
+            inner, outer = inner | (names & others), outer | (names - others)
+        return inner, outer
 
 
-def read_blocks(section: Any, reserved: set[str], problems: Problems) -> dict[str, Block | None]:
+def read_blocks(
+    section: Any, reserved: set[str], scope: Scope, problems: Problems
+) -> dict[str, Block | None]:
     """Parse the ``blocks`` section into blocks by name, with None for an invalid one.
 
     ``reserved`` holds the keys that an argument may not be named after.
@@ -41,13 +53,19 @@ def read_blocks(section: Any, reserved: set[str], problems: Problems) -> dict[st
     blocks: dict[str, Block | None] = dict.fromkeys(section)
     for name, definition in section.items():
         with problems.gather(section.at(name), f'block "{name}"'):
-            blocks[name] = _block(definition, reserved)
+            blocks[name] = _checked(_block(definition, scope), reserved)
             if name in LAYERS:
                 problems.add(f'block "{name}": a layer type has the same name', section.at(name))
     return blocks
 
 
-def _block(definition: Any, reserved: set[str]) -> Block:
+def vars_in_blocks(section: Any, scope: Scope) -> set[str]:
+    """The names, other than their own arguments, that the blocks of a ``blocks`` section refer to."""
+    definitions = section.values() if isinstance(section, Table) else ()
+    return {name for each in definitions for name in _block(each, scope).mentions()[1]}
+
+
+def _block(definition: Any, scope: Scope) -> Block:
     if isinstance(definition, list):
         definition = {"layers": definition}
     if not isinstance(definition, dict):
@@ -62,45 +80,21 @@ def _block(definition: Any, reserved: set[str]) -> Block:
         raise InputError("args should be a list of names, or a mapping to their defaults")
     if not isinstance(layers, list) or not layers:
         raise InputError("layers should be a list of at least one layer")
-    used = _arguments_in(layers)
-    if clashing := args.keys() & reserved:
+    return Block(args if isinstance(args, Table) else from_python(args), layers, scope)
+
+
+def _checked(block: Block, reserved: set[str]) -> Block:
+    used, others = block.mentions()
+    if clashing := block.args.keys() & reserved:
         name = min(clashing)
         raise InputError(f'an argument cannot be called "{name}", which every layer has as a key')
-    if undeclared := used - args.keys():
-        name = min(undeclared)
-        raise InputError(f"${name} is not among its args", hint=suggest(name, args))
-    if unused := args.keys() - used:
+    if undeclared := [n for n in others if not (block.scope.declares(n) or n.startswith("data."))]:
+        name, where = min(undeclared), "its args or the vars" if block.scope.names else "its args"
+        hint = suggest(name, [*block.args, *block.scope.names])
+        raise InputError(f"${name} is not among {where}", hint=hint)
+    if unused := block.args.keys() - used:
         name = min(unused)
         raise InputError(
             f'the argument "{name}" is never used', hint=f"write ${name} where it goes"
         )
-    return Block(args, layers)
-
-
-def _argument(value: Any) -> str | None:
-    match = _ARGUMENT.fullmatch(value) if isinstance(value, str) else None
-    return match[1] if match else None
-
-
-def _arguments_in(value: Any) -> set[str]:
-    if isinstance(value, dict | list):
-        return set().union(
-            *map(_arguments_in, value.values() if isinstance(value, dict) else value)
-        )
-    return set(filter(None, [_argument(value)]))
-
-
-def _substituted(value: Any, values: Mapping[str, Any], given: Table) -> Any:
-    """A copy of a block's ``value`` with the arguments substituted, keeping line numbers."""
-    if isinstance(value, list):
-        return [_substituted(item, values, given) for item in value]
-    if not isinstance(value, Table):
-        name = _argument(value)
-        return values[name] if name else value
-    table = Table(value.position)
-    for key, item in value.items():
-        # A wrong value is reported where it was written, which is where the block is used.
-        name = _argument(item)
-        at = given.at(name) if name and name in given else value.at(key)
-        table.put(key, _substituted(item, values, given), at)
-    return table
+    return block

@@ -30,15 +30,22 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 
 
 class Table(dict[str, Any]):
-    """A dictionary from a job file that records its own source position and each key's."""
+    """A dictionary from a job file that records its own source position and each key's.
+
+    Attributes:
+        optional: Of a table of variables, those that need not be used, until they are set again.
+    """
 
     def __init__(self, position: Position | None = None) -> None:
         self.position = position
         self.positions: dict[str, Position | None] = {}
+        self.optional: frozenset[str] = frozenset()
 
     def put(self, key: str, value: Any, position: Position | None) -> None:
         """Set a key's value and source position."""
         self[key], self.positions[key] = value, position
+        if key in self.optional:
+            self.optional -= {key}
 
     def at(self, key: str) -> Position | None:
         """The source position of ``key``, or of the table itself if the key has none recorded."""
@@ -50,6 +57,7 @@ class Table(dict[str, Any]):
         for key in keys:
             if key in self:
                 table.put(key, self[key], self.at(key))
+        table.optional = self.optional
         return table
 
 
@@ -132,6 +140,8 @@ class _Parser:
         hint = "check the indentation, and that each bracket and quote is closed"
         if "\t" in (at.text or ""):
             hint = "indent with spaces, not tabs"
+        elif re.search(r"[\s\[,]\$\{", at.text or ""):
+            hint = 'inside {} or [], arithmetic needs quotes, as in "${4 * width}"'
         elif (at.text or "").startswith("```"):
             hint = "remove the Markdown fences around the job"
         return InputError(f"invalid YAML: {error.problem}", at, detail=detail, hint=hint)

@@ -9,6 +9,7 @@ from singax.base.errors import InputError, Problem, Problems
 from singax.data.sources.synthetic import Declared
 from singax.job.document import Table, read_document
 from singax.job.overlay import with_bases, with_override
+from singax.job.sections.vars import refuse_sizes, with_vars
 
 _WHOLE_JOB_KEYS = ("net", "blocks")
 _INTERVAL_PREFIXES = {"test": "test", "validation": "validate"}
@@ -28,7 +29,11 @@ def read_fragment(path: Path) -> Table:
     if not isinstance(fragment.get("data"), Table):
         hint = "write, for example, data: {train: {type: npz, path: train.npz}}"
         raise InputError("this fragment has no data section", fragment.position, hint=hint)
-    return fragment.pick(["data"]) if fragment.keys() & _WHOLE_JOB_KEYS else fragment
+    if not fragment.keys() & _WHOLE_JOB_KEYS:
+        return fragment
+    filled = with_vars(fragment, Problems())[0].pick(["data"])  # by that job's own variables
+    refuse_sizes(filled, "the data")
+    return filled
 
 
 def override_data(section: Table, overrides: Iterable[str | tuple[str, Any]]) -> Table:

@@ -18,6 +18,7 @@ from singax.data.input_files import input_files
 from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
 from singax.job.document import Table
+from singax.job.opened_data import OpenedData
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import write_net
 from singax.job.sections.origin import Origin
@@ -31,7 +32,7 @@ OWN_FILE = "the job itself"
 
 @dataclass(frozen=True)
 class Job:
-    """A validated job, as `load_job` returns it: with its bases, overrides and blocks resolved.
+    """A validated job, as `load_job` returns it: with its bases, overrides and variables applied.
 
     Attributes:
         data: The ``data`` section: the sources and transforms.
@@ -58,6 +59,8 @@ class Job:
     )
     # The files that were read to load the job, such as those that it extends.
     _files: tuple[InputFile, ...] = field(default=(), kw_only=True, compare=False, repr=False)
+    # The data, if it was opened for a `$data` size.
+    _opened: OpenedData = field(default_factory=OpenedData, kw_only=True, compare=False, repr=False)
 
     @property
     def label(self) -> str:

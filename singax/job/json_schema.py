@@ -1,5 +1,6 @@
 """The JSON Schema of a job file, for editors, generated from the classes that validate jobs."""
 
+import copy
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +16,7 @@ from singax.layers import LAYERS
 Json = dict[str, Any]
 
 _TEXT = {"type": "string"}
+_REFERENCE = _TEXT | {"pattern": r"^\$[\w.]+$|\$\{.*\}"}
 
 
 def json_schema() -> Json:
@@ -39,7 +41,11 @@ def json_schema() -> Json:
     # Inside a block any value may be an $argument, so only the outline is checked.
     inner = {"type": "array", "items": {"type": ["object", "string"]}}
     block = _object({"args": {"type": ["array", "object"]}, "layers": inner})
+    for schema in (*properties.values(), *definitions.values()):
+        _allow_references(schema)
+    definitions["reference"] = _REFERENCE
     properties |= {
+        "vars": {"type": "object", "description": "Values to use as $name or in ${arithmetic}."},
         "$schema": _TEXT,
         "name": _TEXT,
         "extends": _TEXT | {"description": "A job file that this one changes."},
@@ -75,6 +81,28 @@ def _registry_schema(registry: Registry[Any], shared: Json, definitions: Json) -
         cases.append({"if": matches | {"required": ["type"]}, "then": schema})
     mapping = {"type": "object", "properties": {"type": name}, "allOf": cases}
     return {"anyOf": [name, mapping]}
+
+
+def _allow_references(schema: Any) -> None:
+    """Let every key and item within a schema be ``$name`` or ``${...}`` too, in place."""
+
+    def either(inner: Any) -> Any:
+        if not isinstance(inner, dict):
+            return inner
+        _allow_references(inner)
+        shown = {key: inner.pop(key) for key in ("title", "description", "default") if key in inner}
+        return shown | {"anyOf": [inner, {"$ref": "#/$defs/reference"}]}
+
+    for key, value in schema.items() if isinstance(schema, dict) else ():
+        if key == "properties":
+            schema[key] = {name: either(copy.deepcopy(inner)) for name, inner in value.items()}
+        elif key == "prefixItems":
+            schema[key] = list(map(either, value))
+        elif key in ("items", "additionalProperties"):
+            schema[key] = either(value)
+        elif key in ("anyOf", "allOf", "then"):
+            for inner in value if isinstance(value, list) else [value]:
+                _allow_references(inner)
 
 
 def _linked(schema: Any) -> Any:

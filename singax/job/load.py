@@ -2,27 +2,32 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from singax.base.errors import Problems, suggest
+from singax.base.errors import InputError, Problems, suggest
 from singax.base.files import record_read, recording_reads
-from singax.base.options import Name
+from singax.base.options import Name, Natural
 from singax.compiler import Net
-from singax.data import DataSection
+from singax.data import Data, DataSection
 from singax.graph import Graph
 from singax.graph.wiring import check_wiring
 from singax.job.blocks import read_blocks
-from singax.job.build import check_all_indices, field_specs, open_section
+from singax.job.build import check_all_indices, data_positions, field_specs
 from singax.job.document import Table, from_python, read_document
 from singax.job.job import OWN_FILE, Job, locate
+from singax.job.opened_data import OpenedData, opened_data
 from singax.job.overlay import with_bases, with_override
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
 from singax.job.sections.origin import Origin
 from singax.job.sections.train import TrainSection
+from singax.job.sections.vars import allowing_unused, refuse_sizes, with_sizes, with_vars
 from singax.job.trust import restore_positions, set_by_file
 from singax.job.validation import parser, validate
+from singax.job.variables.data_sizes import DataSizes
+from singax.job.variables.scope import Scope
 from singax.updaters import Updater
 
 JobLike: TypeAlias = Job | Mapping[str, Any] | str | os.PathLike[str]
@@ -30,7 +35,6 @@ Overrides: TypeAlias = Mapping[str, Any] | Iterable[str | tuple[str, Any]]
 
 _SECTIONS: dict[str, Callable[[Any], Any]] = {
     "name": parser(Name),
-    "data": DataSection.model_validate,
     "updater": parser(Updater),
     "train": TrainSection.model_validate,
     "cluster": ClusterSection.model_validate,
@@ -38,7 +42,7 @@ _SECTIONS: dict[str, Callable[[Any], Any]] = {
 }
 _DEFAULTS = {"updater": "adam", "cluster": Table()}
 _REQUIRED = ("data", "net", "train")
-_KEYS = (*_SECTIONS, "net", "blocks", "extends", "$schema")
+_KEYS = (*_SECTIONS, "data", "net", "blocks", "vars", "extends", "$schema")
 
 
 def read_job(source: JobLike, overrides: Overrides = ()) -> Job:
@@ -54,19 +58,23 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
     Raises:
         InputError: With every independent mistake, those that ``read`` has collected included.
     """
-    problems = Problems()
+    problems, opened = Problems(), opened_data()
     with problems.gather(), recording_reads() as files:
-        document = _overridden(read(problems), overrides, problems)
-        sections = _sections(document, problems)
+        written = _overridden(read(problems), overrides, problems)
+        document, scope = with_vars(written, problems)
+        data = _data_section(document, problems)
+        sizes = DataSizes(partial(_open, opened, data, document, problems))
+        scope.read_sizes_from(sizes)
+        document = with_sizes(document, scope)
+        sections = {"data": data, **_other_sections(document, scope, problems)}
         if sections["net"] is not None:
             check_wiring(sections["net"], problems)
         if problems.found:
-            _add_data_and_shape_mistakes(document, sections, problems)
+            _add_data_and_shape_mistakes(document, sections, sizes, problems)
     problems.check()
-    job = Job(
-        **sections, _set_by_file=set_by_file(Job(**sections), document), _files=tuple(files.items())
-    )
-    object.__setattr__(job, "document", document)
+    guarded = set_by_file(Job(**sections), document)
+    job = Job(**sections, _set_by_file=guarded, _files=tuple(files.items()), _opened=opened)
+    object.__setattr__(job, "document", written)  # so that its vars can still be overridden
     return job
 
 
@@ -96,19 +104,48 @@ def listed_overrides(overrides: Overrides) -> list[str | tuple[str, Any]]:
 
 
 def _add_data_and_shape_mistakes(
-    document: Table, sections: Mapping[str, Any], problems: Problems
+    document: Table, sections: Mapping[str, Any], sizes: DataSizes, problems: Problems
 ) -> None:
     """Check the valid sections of an invalid job against its data, so one error lists everything."""
-    data, seed = None, sections["train"].seed if sections["train"] else 0
+    data = None
     if sections["data"] is not None:
-        with problems.gather(locate(document, "data")):
-            data = open_section(sections["data"], document, seed)
+        with problems.gather():
+            data = sizes.data()
     if data is not None and sections["net"] is not None:
         net = Net(sections["net"], field_specs(data.schema, 64), problems=problems)
         check_all_indices(net, data, document, problems)
 
 
+def _data_section(document: Table, problems: Problems) -> DataSection | None:
+    refuse_sizes(document.get("data"), "the data")
+    if (section := document.get("data")) is None:
+        return None
+    return validate(DataSection.model_validate, section, "data", document.at("data"), problems)
+
+
+def _open(
+    opened: OpenedData, section: DataSection | None, document: Table, found: Problems
+) -> Data:
+    """Open a job's data before the rest of the job is validated.
+
+    Raises:
+        InputError: With the data's mistakes, or those ``found`` so far if its section has any.
+    """
+    if section is None:
+        found.check()
+        raise InputError('the section "data" is missing or empty', document.at("data"))
+    train, problems = document.get("train"), Problems()
+    given = train.get("seed", 0) if isinstance(train, Table) else getattr(train, "seed", 0)
+    refuse_sizes(given, "the seed")
+    seed = validate(parser(Natural), given, "train.seed", None, Problems())  # reported with train
+    with problems.gather(locate(document, "data")):
+        data = opened.open(section, seed or 0, data_positions(document))
+    problems.check()
+    return data
+
+
 def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Table:
+    document = allowing_unused(document)
     if document.get("updater") is None:
         document.put("updater", _DEFAULTS["updater"], document.position)  # for overrides to change
     for override in listed_overrides(overrides):
@@ -117,15 +154,15 @@ def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Ta
     return document
 
 
-def _sections(document: Table, problems: Problems) -> dict[str, Any]:
-    """Validate each section of a job's document; one that is absent or has a mistake is None."""
+def _other_sections(document: Table, scope: Scope, problems: Problems) -> dict[str, Any]:
+    """Validate each section but ``data``; one that is absent or has a mistake is None."""
     hints = {key: suggest(str(key), _KEYS) for key in document if key not in _KEYS}
     for key, hint in hints.items():
         problems.add(f'unknown section "{key}"', document.at(key), hint=hint)
     for key in _REQUIRED:
         if document.get(key) is None and f'did you mean "{key}"?' not in hints.values():
             problems.add(f'the section "{key}" is missing or empty', document.at(key))
-    sections: dict[str, Any] = {"net": _net(document, problems)}
+    sections: dict[str, Any] = {"net": _net(document, scope, problems)}
     for key, parse in _SECTIONS.items():
         value = _DEFAULTS.get(key) if document.get(key) is None else document[key]
         given = value is not None
@@ -133,7 +170,7 @@ def _sections(document: Table, problems: Problems) -> dict[str, Any]:
     return sections
 
 
-def _net(document: Table, problems: Problems) -> Graph | None:
+def _net(document: Table, scope: Scope, problems: Problems) -> Graph | None:
     entries, blocks = document.get("net"), document.get("blocks") or Table()
     if entries is None or isinstance(entries, Graph):
         return entries
@@ -143,6 +180,6 @@ def _net(document: Table, problems: Problems) -> Graph | None:
         hint = "write each layer on a line of its own, as in: - {type: dense, units: 10}"
         problems.add("net should be a list of layers", document.at("net"), hint=hint)
     else:
-        defined = read_blocks(blocks, RESERVED, problems)
+        defined = read_blocks(blocks, RESERVED, scope, problems)
         return read_net(entries, defined, document.at("net"), problems)
     return None

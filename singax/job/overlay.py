@@ -8,6 +8,7 @@ from singax.base.errors import InputError, Problems, suggest
 from singax.base.position import Position
 from singax.job.document import Table, from_python, parse_value, read_document
 from singax.job.sections.net import entry_names
+from singax.job.sections.vars import allowing_unused
 
 MAX_BASES = 16
 
@@ -34,7 +35,7 @@ def with_bases(document: Table, problems: Problems, seen: tuple[str, ...] = ()) 
     with base_problems.gather(at, "extends"):
         base = with_bases(read_document(Path(path), problems), problems, (*seen, path))
     base_problems.check()
-    return overlaid(base, document)
+    return overlaid(allowing_unused(base, every=True), document)
 
 
 def overlaid(base: Table, top: Table, path: tuple[str, ...] = ()) -> Table:
@@ -47,7 +48,10 @@ def overlaid(base: Table, top: Table, path: tuple[str, ...] = ()) -> Table:
     for key, value in top.items():
         below, above = (_expand_shorthand(key, t.get(key), t.at(key)) for t in (base, top))
         given_mapping = isinstance(base.get(key), Table) or isinstance(value, Table)
-        if given_mapping and _mergeable(below, above):
+        are_vars = (*path, key) == ("vars",) and all(
+            isinstance(t.get(key), Table) for t in (base, top)
+        )
+        if are_vars or (given_mapping and _mergeable(below, above)):
             value = overlaid(below, above, (*path, key))
         _assign(result, (*path, key), value, top.at(key), keep=top)
     return result
@@ -77,7 +81,7 @@ def _assign(
     """Set or, for None, remove a key. A key that it excludes is dropped, unless it is in ``keep``."""
     key = path[-1]
     excluded = _EXCLUSIVE_KEYS.get((path[0], path[-1])) if len(path) == 2 else None
-    if value is None and key in table:
+    if value is None and key in table and path[:-1] != ("vars",):  # a variable may be null
         del table[key]
         return
     if excluded and value is not None and excluded not in keep:
@@ -101,8 +105,18 @@ def with_override(
     path = tuple(key.strip().split("."))
     if path[0] == "extends" or len(path) > MAX_BASES:
         raise InputError(f'"{key}" cannot be overridden', at)
+    if path[0] == "vars" and path[1:]:
+        _check_declared(document.get("vars"), path[1], at)
     changed: Table = _changed(document, path, 0, value, at)
     return changed
+
+
+def _check_declared(variables: Any, name: str, at: Position) -> None:
+    if not variables:
+        hint = "a run's job.yaml has its variables filled in; to change one, train the original job"
+        raise InputError("the job has no vars", at, hint=hint)
+    if isinstance(variables, Table) and name not in variables:
+        raise InputError(f'the job has no variable "{name}"', at, hint=suggest(name, variables))
 
 
 def _changed(node: Any, path: tuple[str, ...], depth: int, value: Any, at: Position) -> Any:

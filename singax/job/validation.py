@@ -11,6 +11,7 @@ from singax.base.errors import Problem, Problems, suggest
 from singax.base.options import Scalar
 from singax.base.position import Position
 from singax.job.document import Table
+from singax.job.variables.scope import Number
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]
@@ -137,6 +138,10 @@ def _wrong_value(here: list[_LocatedError], subject: str, path: Path) -> Problem
     hint = None
     if isinstance(first.value, str) and re.fullmatch(r"\d+,\d+", first.value):
         hint = "write a decimal point, or [a, b] for a list"
+    elif isinstance(first.value, str) and first.value.startswith("$"):
+        hint = "to use a variable, declare it, as in vars: {width: 128}"
+    elif isinstance(first.value, Number) and first.kind.startswith("int_"):
+        hint = "to get a whole number, divide with // or use round()"
     message = f"{where} should be {' or '.join(expected)}, not {_shown(first.value)}"
     return Problem(message, first.position, hint=hint)
 

@@ -19,6 +19,7 @@ from singax.base.locks import lock_folder
 from singax.base.position import Position
 from singax.base.stored import read_stored
 from singax.base.version import __version__
+from singax.data import Schema
 from singax.job import Job, read_job
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import ObjectStore, RemoteCheckpoints, as_url
@@ -192,6 +193,10 @@ class RunFolder:
             job = read_job((manifest or self.manifest()).job)
         problems.check()
         return job
+
+    def stored_schema(self) -> Schema | None:
+        """The schema that the run fitted on its data, or None if it has not started."""
+        return Schema.from_json(self.manifest().schema) if self.started else None
 
     def write_manifest(self, manifest: Manifest) -> None:
         _write_text(

@@ -14,6 +14,7 @@ import jax
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problem
 from singax.base.trust import is_trusted
 from singax.job import Job
+from singax.job.opened_data import sharing_data
 from singax.layers import Loss, Metric
 from singax.prepare import PreparedJob, prepare
 from singax.prepare.monitor import monitored
@@ -61,7 +62,7 @@ def checked_trials(load: LoadJob, values: Sequence[Values]) -> list[Trial]:
     errors, jobs = _TrialErrors(named), dict[str, Job]()
     trials, validation_sets = dict[str, Trial](), set[str]()
     prepared: PreparedJob | None = None
-    with _without_repeated_logs():
+    with _without_repeated_logs(), sharing_data():
         for name in named:
             with errors.gather(name):
                 jobs[name] = _checked_job(load(_overrides(named[name])))

@@ -1,0 +1,72 @@
+"""The data that was opened to load a job, kept so that training need not open it again."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any
+
+from singax.base.errors import SingaxError
+from singax.base.position import Position
+from singax.data import Data, DataSection, Schema, open_data
+
+StoredSchema = Callable[[], Schema | None]
+
+
+class OpenedData:
+    """Holds the data that gave a job its ``$data`` sizes, until `take` hands it on, once."""
+
+    def __init__(self, stored_schema: StoredSchema | None = None) -> None:
+        self._stored_schema = stored_schema
+        self._data: Data | None = None
+        self._opened: tuple[DataSection, int] | None = None
+        self._fitted = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenedData, ()
+
+    def open(self, section: DataSection, seed: int, positions: Mapping[str, Position]) -> Data:
+        """Open a data section, unless it is the one that is held."""
+        if self._data and self._holds(section, seed):
+            return self._data
+        self._data = None
+        # If a run's schema does not suit the data, the job differs, and resuming will say how.
+        with suppress(SingaxError):
+            if self._stored_schema and (schema := self._stored_schema()):
+                self._data = open_data(section, seed=seed, schema=schema, positions=positions)
+        self._opened, self._fitted = (section, seed), self._data is None
+        self._data = self._data or open_data(section, seed=seed, positions=positions)
+        return self._data
+
+    def take(self, section: DataSection, seed: int, schema: Schema | None) -> Data | None:
+        """The data, if it is what opening ``section`` with this seed and schema would give."""
+        if self._data is None or not self._holds(section, seed):
+            return None
+        data, self._data = self._data, None
+        return data if (self._fitted if schema is None else data.schema == schema) else None
+
+    def _holds(self, section: DataSection, seed: int) -> bool:
+        with suppress(ValueError):  # sections that hold different NumPy arrays do not compare
+            return self._opened == (section, seed)
+        return False
+
+
+_SHARED: ContextVar[OpenedData | None] = ContextVar("opened_data", default=None)
+
+
+def opened_data() -> OpenedData:
+    """Where a job that is being loaded is to keep its data."""
+    return _SHARED.get() or OpenedData()
+
+
+@contextmanager
+def sharing_data(stored_schema: StoredSchema | None = None) -> Iterator[None]:
+    """Make the jobs that are loaded in the block open the same data only once.
+
+    Args:
+        stored_schema: Gives the schema of the run that they resume, so that nothing is fitted.
+    """
+    token = _SHARED.set(OpenedData(stored_schema))
+    try:
+        yield
+    finally:
+        _SHARED.reset(token)

@@ -1,0 +1,1 @@
+"""The values that a job computes: ``$name``, ``"${arithmetic}"`` and ``$data.<size>``."""
