@@ -10,14 +10,16 @@ from singax.data import Data
 from singax.data.encodings.base import PADDING, Field
 from singax.data.encodings.features import standard_deviations
 from singax.data.encodings.masks import VOID, Masks
+from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import is_channels_first
+from singax.data.text.token_ids import TokenIds
 from singax.job.variables.scope import UnreadableData
 
 
 def _vocab(data: Data) -> int:
     """The size of the vocabulary, or for bare token ids the largest in any split plus one."""
     if vocabulary := data.schema.vocabulary:
-        return len(vocabulary.tokens)
+        return vocabulary.size
     name, field = data.schema.input_name, _input(data)
     if field.classes:
         return len(field.classes)
@@ -31,7 +33,7 @@ def _classes(data: Data) -> int:
     """The number of scores that a classifier needs: one for each class, or for each label."""
     schema, field = data.schema, _labels(data)
     encoding, summary = schema.encoding("y"), schema.summaries.get("y")
-    if encoding == schema.vocabulary or _predicts_next_token(data):
+    if isinstance(encoding, Vocabulary | TokenIds) or _predicts_next_token(data):
         return _vocab(data)
     if field.classes:
         return len(field.classes)
