@@ -45,6 +45,7 @@ net:
   - batch_norm
   - relu
   - flatten
+  - {type: dense, units: 32, lora: 4}
   - dropout
   - {name: logits, type: dense, units: 4}
   - {name: loss, type: softmax_loss, from: [logits, y]}

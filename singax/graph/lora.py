@@ -127,6 +127,7 @@ def _shared_alike(nodes: list[Node], problems: Problems) -> Graph:
         elif node.lora != owner.lora and not isinstance(node.layer, Unreadable):
             cause = f'it shares the parameters of "{owner.name}", which has other lora settings'
             problems.add(f"{node.subject}: {cause}", node.position, hint="give lora there alone")
+            break
     return Graph(tuple(nodes))
 
 

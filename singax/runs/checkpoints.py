@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,15 @@ import numpy as np
 from singax.base.errors import InputError, RunError, SingaxError
 from singax.base.files import display_path
 from singax.base.stored import check_format
+from singax.runs import npz
 
 log = logging.getLogger("singax")
 
-FORMAT = 2
+FORMAT = 3
 NOTES_FILE = "notes/metadata"
 """The JSON file in a checkpoint that holds its format version, `Progress` and checksum."""
+FROZEN_FILE = "frozen.npz"
+"""The file in a run folder that holds the frozen parameters, once for all of its checkpoints."""
 
 _MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
@@ -62,10 +65,13 @@ class Checkpoint:
 
     Attributes:
         arrays: The train state as host arrays, under names such as ``params/fc1.weight``.
+        frozen: The checksum of the run's `FROZEN_FILE`, if the frozen parameters are stored there.
+            They are among ``arrays`` when a checkpoint is loaded, and not when it is saved.
     """
 
     progress: Progress
     arrays: Mapping[str, np.ndarray]
+    frozen: int | None = None
 
     def group(self, name: str) -> dict[str, np.ndarray]:
         """The arrays whose keys start with ``name/``, without that prefix."""
@@ -105,20 +111,47 @@ class Checkpoints:
         names = [entry.name for entry in self.path.iterdir()] if self.path.is_dir() else []
         return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
 
-    def load(self, step: int) -> Checkpoint:
+    def load(self, step: int, *, frozen: bool = True) -> Checkpoint:
         """Read the checkpoint of one step, and verify its checksum.
+
+        Args:
+            frozen: Whether to read the `FROZEN_FILE` too.
 
         Raises:
             DamagedCheckpoint: It is incomplete or corrupt, or (`MissingCheckpoint`) not there.
         """
         try:
-            return self._read(step)
+            checkpoint = self._read(step)
         except (SingaxError, OSError):
             if step in self.steps():
                 raise
             raise MissingCheckpoint(f"the checkpoint {self}/{step} has been deleted") from None
+        return self.with_frozen(checkpoint) if frozen else checkpoint
 
-    def newest(self) -> Checkpoint | None:
+    def with_frozen(self, checkpoint: Checkpoint) -> Checkpoint:
+        """A checkpoint with the frozen parameters that it refers to.
+
+        Raises:
+            InputError: They are missing or damaged. No other checkpoint would do instead.
+        """
+        if checkpoint.frozen is None:
+            return checkpoint
+        try:
+            with self._frozen_file() as path, _finding_damage(self._frozen_name):
+                if not path.exists():
+                    raise DamagedCheckpoint(f"{self._frozen_name} is missing")
+                if npz.checksum(path) != checkpoint.frozen:
+                    raise ValueError("it does not hold this run's weights")
+                frozen = {f"params/{name}": array for name, array in npz.each_array(path)}
+        except DamagedCheckpoint as error:
+            raise InputError(
+                str(error),
+                detail="it holds the frozen weights, which all of the run's checkpoints need",
+                hint="restore it from a copy, or from a new run of the same job",
+            ) from None
+        return replace(checkpoint, arrays={**frozen, **checkpoint.arrays})
+
+    def newest(self, *, frozen: bool = True) -> Checkpoint | None:
         """The newest readable checkpoint, with a warning for each damaged one; None if none exist.
 
         Raises:
@@ -127,7 +160,7 @@ class Checkpoints:
         damaged: dict[int, DamagedCheckpoint] = {}
         while untried := [step for step in self.steps() if step not in damaged]:
             try:
-                checkpoint = self.load(untried[0])
+                checkpoint = self.load(untried[0], frozen=frozen)
             except MissingCheckpoint:
                 continue  # it was pruned, so there is a newer one
             except DamagedCheckpoint as error:
@@ -149,6 +182,9 @@ class Checkpoints:
         for pattern in ("*.tmp", "*.orbax-checkpoint-tmp*", "*.deleted"):
             for leftover in list(self.path.glob(pattern)):
                 shutil.rmtree(leftover, ignore_errors=True)
+        if resumed_step < 0:  # an earlier job may have left them
+            for name in (FROZEN_FILE, f"{FROZEN_FILE}.tmp"):
+                self.path.with_name(name).unlink(missing_ok=True)
         for step in self.steps():
             if step > resumed_step:
                 aside = self._damaged_name(step, [entry.name for entry in self.path.iterdir()])
@@ -164,36 +200,63 @@ class Checkpoints:
         thread = ThreadPoolExecutor(1, "singax-checkpoint")
         self._pending = thread, thread.submit(self._write, checkpoint, keep)
 
+    def save_frozen(self, arrays: Mapping[str, np.ndarray]) -> int:
+        """Write and verify the `FROZEN_FILE`, and return its checksum for the checkpoints.
+
+        It returns only then, so ``arrays`` may be views of the memory that training uses.
+        """
+        staged = self.path.with_name(f"{FROZEN_FILE}.tmp")
+        try:
+            with _writing(self._frozen_name):
+                npz.write_arrays(staged, arrays)
+                with _verifying(self._frozen_name):
+                    for name, (found, array) in zip(arrays, npz.each_array(staged), strict=True):
+                        if name != found or not np.array_equal(array, arrays[name]):
+                            raise ValueError(f"{name} differs from what was saved")
+                    checksum = npz.checksum(staged)
+                self._commit_frozen(staged)
+        finally:
+            with suppress(OSError):
+                staged.unlink()
+        return checksum
+
     def wait(self) -> None:
         """Block until the last `save` has finished, and raise `RunError` if it failed."""
         if not self._pending:
             return
         (thread, result), self._pending = self._pending, None
         thread.shutdown()
-        try:
+        with _writing(f"a checkpoint in {self}"):
             result.result()
-        except SingaxError:
-            raise
-        except Exception as error:
-            raise RunError(
-                f"cannot write a checkpoint in {self}: {_first_line(error, 300)}\n"
-                "  hint: the earlier checkpoints are intact; make room, then resume the run"
-            ) from error
+
+    @property
+    def _frozen_name(self) -> str:
+        return display_path(self.path.with_name(FROZEN_FILE))
+
+    @contextmanager
+    def _frozen_file(self) -> Iterator[Path]:
+        """Yield the place on the local disk where the `FROZEN_FILE` is, if the run has it."""
+        yield self.path.with_name(FROZEN_FILE)
+
+    def _commit_frozen(self, staged: Path) -> None:
+        _flush(staged)
+        staged.replace(self.path.with_name(FROZEN_FILE))
+        _flush(self.path.parent)
 
     def _read(self, step: int) -> Checkpoint:
         from singax.runs.orbax_io import read_arrays
 
         folder = self.path / str(step)
-        with _finding_damage(f"{self}/{step}"):
+        with _finding_damage(f"the checkpoint {self}/{step}"):
             notes = json.loads((folder / NOTES_FILE).read_bytes())
             check_format(notes["format"], FORMAT, f"checkpoint {step}")
-            arrays = read_arrays(folder)
-            if _checksum(arrays, notes["progress"]) != notes["crc32"]:
+            arrays, frozen = read_arrays(folder), notes.get("frozen")
+            if _checksum(arrays, notes["progress"], frozen) != notes["crc32"]:
                 raise ValueError("its checksum does not match")
             progress = Progress(**notes["progress"])
             if progress.step != step:
                 raise ValueError(f"it holds step {progress.step}")
-        return Checkpoint(progress, arrays)
+        return Checkpoint(progress, arrays, frozen)
 
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:
         from singax.runs.orbax_io import write_folder
@@ -213,13 +276,10 @@ class Checkpoints:
         """Read a new checkpoint back, and raise `RunError` unless it is what was saved."""
         from singax.runs.orbax_io import verify_arrays
 
-        try:
-            with _finding_damage(f"{self}/{checkpoint.progress.step}"):
-                if json.loads((staged / NOTES_FILE).read_bytes()) != notes:
-                    raise ValueError("its notes differ from what was saved")
-                verify_arrays(staged, checkpoint.arrays)
-        except DamagedCheckpoint as error:
-            raise failed_verification(str(error)) from None
+        with _verifying(f"the checkpoint {self}/{checkpoint.progress.step}"):
+            if json.loads((staged / NOTES_FILE).read_bytes()) != notes:
+                raise ValueError("its notes differ from what was saved")
+            verify_arrays(staged, checkpoint.arrays)
 
     def _commit(self, staged: Path, step: int) -> None:
         """Make a verified checkpoint count. After a power cut too, it must outlast the pruning.
@@ -278,8 +338,32 @@ def failed_verification(cause: str) -> RunError:
 
 
 @contextmanager
+def _writing(shown: str) -> Iterator[None]:
+    """Turn an error from writing what is called ``shown`` into `RunError`."""
+    try:
+        yield
+    except SingaxError:
+        raise
+    except Exception as error:
+        raise RunError(
+            f"cannot write {shown}: {_first_line(error, 300)}\n"
+            "  hint: the earlier checkpoints are intact; make room, then resume the run"
+        ) from error
+
+
+@contextmanager
+def _verifying(shown: str) -> Iterator[None]:
+    """Turn an error from reading back what is called ``shown`` into `failed_verification`."""
+    try:
+        with _finding_damage(shown):
+            yield
+    except DamagedCheckpoint as error:
+        raise failed_verification(str(error)) from None
+
+
+@contextmanager
 def _finding_damage(shown: str) -> Iterator[None]:
-    """Turn an error from reading the checkpoint that is called ``shown`` into `DamagedCheckpoint`."""
+    """Turn an error from reading what is called ``shown`` into `DamagedCheckpoint`."""
     try:
         yield
     except (SingaxError, MemoryError):
@@ -287,21 +371,24 @@ def _finding_damage(shown: str) -> Iterator[None]:
     except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
         if isinstance(error, OSError) and error.errno not in (None, *_MISSING_ERRNOS):
             raise  # no permission, or a failing file system: the checkpoint may be whole
-        message = f"the checkpoint {shown} is damaged ({_first_line(error, 120)})"
+        message = f"{shown} is damaged ({_first_line(error, 120)})"
         raise DamagedCheckpoint(message) from None
 
 
 def _notes_of(checkpoint: Checkpoint) -> dict[str, Any]:
     progress = asdict(checkpoint.progress)
-    return {"format": FORMAT, "progress": progress, "crc32": _checksum(checkpoint.arrays, progress)}
+    crc = _checksum(checkpoint.arrays, progress, checkpoint.frozen)
+    return {"format": FORMAT, "progress": progress, "frozen": checkpoint.frozen, "crc32": crc}
 
 
-def _checksum(arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any]) -> int:
-    """The CRC-32 of a checkpoint's arrays and progress.
+def _checksum(
+    arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any], frozen: int | None
+) -> int:
+    """The CRC-32 of a checkpoint's arrays and progress, which goes on from that of ``frozen``.
 
     TensorStore checks only its index, so a changed byte among the values could pass unnoticed.
     """
-    crc = zlib.crc32(json.dumps(progress, sort_keys=True).encode())
+    crc = zlib.crc32(json.dumps(progress, sort_keys=True).encode(), frozen or 0)
     for name in sorted(arrays):
         content = np.ravel(arrays[name]).view(np.uint8)  # Python's buffers have no bfloat16
         crc = zlib.crc32(content.data, zlib.crc32(name.encode(), crc))

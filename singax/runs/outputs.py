@@ -9,12 +9,13 @@ from types import ModuleType
 from singax.base.files import InputFile, check_output, display_path, files_under
 from singax.job import Job
 from singax.job.job import job_files
+from singax.runs.checkpoints import FROZEN_FILE
 from singax.runs.weights import MODEL_WEIGHTS
 
 _OWN_FILES = {
     "run.json": (
         *("job.yaml", "job.[0-9]*.yaml", "status.json"),
-        *("metrics.jsonl", "checkpoints", "tensorboard"),
+        *("metrics.jsonl", "checkpoints", FROZEN_FILE, "tensorboard"),
     ),
     "model.json": ("job.yaml", MODEL_WEIGHTS),
     "sweep.json": ("jobs", "logs"),

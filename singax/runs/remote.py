@@ -21,7 +21,13 @@ from typing import Any
 
 from singax.base.errors import InputError, RunError, SingaxError, import_extra
 from singax.base.locks import LOCK_FILE
-from singax.runs.checkpoints import NOTES_FILE, Checkpoint, Checkpoints, failed_verification
+from singax.runs.checkpoints import (
+    FROZEN_FILE,
+    NOTES_FILE,
+    Checkpoint,
+    Checkpoints,
+    failed_verification,
+)
 
 _CLIENTS = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 """For each URL scheme, the package that implements it and singax's extra that installs it."""
@@ -163,7 +169,25 @@ class RemoteCheckpoints(Checkpoints):
         finally:
             shutil.rmtree(self.path / str(step), ignore_errors=True)
 
+    @property
+    def _frozen_name(self) -> str:
+        return f"{self._store.location}/{FROZEN_FILE}"
+
+    @contextmanager
+    def _frozen_file(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._store.local) as folder:
+            with self._store.client() as fs, suppress(FileNotFoundError):
+                fs.get_file(self._frozen_name, f"{folder}/{FROZEN_FILE}")
+            yield Path(folder, FROZEN_FILE)
+
+    def _commit_frozen(self, staged: Path) -> None:
+        self._store.check_writer()
+        self._upload(staged, self._frozen_name)
+
     def clean_up(self, resumed_step: int) -> None:
+        if resumed_step < 0 and FROZEN_FILE in self._store.listdir():
+            with self._store.client() as fs:
+                fs.rm_file(self._frozen_name)
         for step, complete in self._listing().items():
             with self._store.client() as fs:
                 if not complete:
@@ -196,19 +220,17 @@ class RemoteCheckpoints(Checkpoints):
             self._delete(step)
         for path in staged.rglob("*"):
             if path.is_file() and path != staged / NOTES_FILE:
-                name = f"{step}/{path.relative_to(staged).as_posix()}"
-                with self._store.client() as fs:
-                    fs.put_file(str(path), f"{self._url}/{name}")
-                if self._stored_size(name) != path.stat().st_size:
-                    raise failed_verification(f"{self._url}/{name} did not arrive whole")
+                self._upload(path, f"{self._url}/{step}/{path.relative_to(staged).as_posix()}")
         self._upload_notes(step, (staged / NOTES_FILE).read_bytes())
 
-    def _stored_size(self, name: str) -> int | None:
+    def _upload(self, path: Path, url: str) -> None:
         with self._store.client() as fs:
+            fs.put_file(str(path), url)
             fs.invalidate_cache()
             with suppress(FileNotFoundError):
-                return int(fs.size(f"{self._url}/{name}"))
-        return None
+                if int(fs.size(url)) == path.stat().st_size:
+                    return
+        raise failed_verification(f"{url} did not arrive whole")
 
     def _upload_notes(self, step: int, notes: bytes) -> None:
         self._store.check_writer()

@@ -18,6 +18,7 @@ from singax.base.errors import InputError
 from singax.base.files import display_path, reading, replacing, shell_word, writing
 from singax.base.position import Position
 from singax.graph.lora import Adapter, adapters
+from singax.runs import npz
 from singax.runs.checkpoints import Checkpoint, DamagedCheckpoint
 from singax.runs.folder import RunFolder
 
@@ -43,19 +44,29 @@ CheckpointChoice: TypeAlias = Literal["best", "last"] | int | None
 """A choice of checkpoint: by name, by step, or None for the best, else the last."""
 
 
-def choose_checkpoint(folder: RunFolder, choice: CheckpointChoice = None) -> tuple[Checkpoint, str]:
+def choose_checkpoint(
+    folder: RunFolder, choice: CheckpointChoice = None, *, frozen: bool = True
+) -> tuple[Checkpoint, str]:
     """Load one checkpoint of a run: by default the best, or without validation, the last.
+
+    Args:
+        frozen: Whether to read the frozen parameters too, where the run stores them apart.
 
     Returns:
         The checkpoint and its label: ``best``, ``last``, or ``chosen`` for a given step.
     """
+    checkpoint, label = _choose(folder, choice)
+    return folder.checkpoints.with_frozen(checkpoint) if frozen else checkpoint, label
+
+
+def _choose(folder: RunFolder, choice: CheckpointChoice) -> tuple[Checkpoint, str]:
     saved = folder.checkpoints
     if choice not in (None, "best", "last"):
         if not isinstance(choice, int) or choice not in saved.steps():
             steps = ", ".join(map(str, ["best", "last", *saved.steps()]))
             raise InputError(f"{folder} has no checkpoint {choice}", hint=f"choose from {steps}")
-        return saved.load(choice), "chosen"
-    if (last := saved.newest()) is None:
+        return saved.load(choice, frozen=False), "chosen"
+    if (last := saved.newest(frozen=False)) is None:
         hint = f"run: singax train {shell_word(folder)}"
         raise InputError(f"{folder} has no checkpoint yet", hint=hint)
     best = last.progress.best_step
@@ -64,10 +75,10 @@ def choose_checkpoint(folder: RunFolder, choice: CheckpointChoice = None) -> tup
     if choice == "last" or best is None:
         return last, "last"
     try:
-        return last if best == last.progress.step else saved.load(best), "best"
+        return last if best == last.progress.step else saved.load(best, frozen=False), "best"
     except DamagedCheckpoint as error:
         if last.progress.step not in saved.steps():  # training has gone on, and pruned both
-            return choose_checkpoint(folder, choice)
+            return _choose(folder, choice)
         if choice == "best":
             raise
         log.warning("%s; using the last one instead of the best", error)
@@ -160,8 +171,6 @@ def safetensors_bytes(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, s
 
 
 def write_npz(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    """Write an ``.npz`` file atomically. Unlike `numpy.savez`, it can take the key ``file``."""
-    with writing(path), replacing(path) as scratch, zipfile.ZipFile(scratch, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+    """Write an ``.npz`` file atomically."""
+    with writing(path), replacing(path) as scratch:
+        npz.write_arrays(scratch, arrays)

@@ -36,7 +36,7 @@ from singax.training.early_stopping import (
 )
 from singax.training.evaluation import Evaluator
 from singax.training.resume import ResumePoint
-from singax.training.state import GRADIENT_NORM, TrainState, to_arrays
+from singax.training.state import GRADIENT_NORM, TrainState, to_arrays, trainable
 from singax.training.summary import Summary, chosen_weights
 from singax.training.writer import RunWriter
 
@@ -143,6 +143,7 @@ class Loop:
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
         self._saved = start.checkpoint and start.checkpoint.progress
         self._saved_at = time.monotonic()
+        self._frozen_checksum = start.checkpoint.frozen if start.checkpoint else None
         self._throughput = _Throughput()
         self._stop_requested = self._overflows = False
         self._signals, self._agreed = StopSignals(), LoopRequests()
@@ -218,6 +219,8 @@ class Loop:
 
     def _begin(self, already_tested: Collection[str]) -> None:
         """Do what is due at the step that the run starts from, unless it has been done."""
+        if not self.finished:  # now, so that the save after a stop signal is a short one
+            self._save_frozen()
         if best_may_be_outdated(self.progress, self._prepared):
             self._remeasure_best()
         if self._start.checkpoint is None:
@@ -347,11 +350,16 @@ class Loop:
     def _remeasure_best(self) -> None:
         dataset, limit = self._prepared.data.validation, self.job.train.eval_batches
         assert dataset is not None
-        step, stored = chosen_weights(self._start.folder, self._group)
+        step, weights = self._chosen_weights()
         if step == self.progress.best_step:
-            weights = self._prepared.placement.put(stored)
             results = self._evaluate(weights, dataset, "validation", limit)
             self.progress = with_best_remeasured(self.progress, results, self._prepared)
+
+    def _chosen_weights(self) -> tuple[int, Weights]:
+        """The step of the checkpoint that `singax.load` picks, and its weights on the devices."""
+        step, stored = chosen_weights(self._start.folder, self._group)
+        params, statistics = self._prepared.placement.put(stored)
+        return step, ({**self.state.params, **params}, statistics)
 
     def _evaluate(
         self,
@@ -383,8 +391,10 @@ class Loop:
             return
         leaving = bool(self._agreed.signal) and not (self.finished or self._tests.due(self.step))
         arrays = {f"average_state/{k}": v for k, v in self._average_state(hurried=leaving).items()}
-        arrays |= to_arrays(self.state, keep=self._group.is_primary)
-        checkpoint = Checkpoint(self.progress, arrays)
+        self._save_frozen()
+        state = self.state._replace(params=trainable(self._prepared.net, self.state.params))
+        arrays |= to_arrays(state, keep=self._group.is_primary, copy=not self.finished)
+        checkpoint = Checkpoint(self.progress, arrays, self._frozen_checksum)
         weights = checkpoint.group("params") | checkpoint.group("state")
         not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
         if name := self._group.broadcast(not_finite):
@@ -395,13 +405,23 @@ class Loop:
         self._saved, self._saved_at = self.progress, time.monotonic()
         self._notify("on_checkpoint")
 
+    def _save_frozen(self) -> None:
+        """Store the frozen parameters for all checkpoints to come, unless the run has them so."""
+        names = [name for name, each in self._prepared.net.parameters.items() if each.frozen]
+        if not names or self._frozen_checksum is not None:
+            return
+        frozen = {name: self.state.params[name] for name in names}
+        arrays = to_arrays(frozen, keep=self._group.is_primary, copy=False)
+        with self._group.propagate_errors():
+            checksum = self._writer.save_frozen(arrays) if self._writer else None
+        self._frozen_checksum = self._group.broadcast(checksum)
+
     def _summary(self) -> Summary:
         """The results of the checkpoint that `singax.load` picks, evaluated unless already logged."""
         data, best = self._prepared.data, self.progress.best_step
         step, weights = self.step, self._weights()
         if best is not None and best != step:
-            step, stored = chosen_weights(self._start.folder, self._group)
-            weights = self._prepared.placement.put(stored)
+            step, weights = self._chosen_weights()
         metrics = {"train": self.latest["train"].metrics} if "train" in self.latest else {}
         for name, dataset in {"validation": data.validation, **data.tests}.items():
             record = self.latest.get(name)

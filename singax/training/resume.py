@@ -186,13 +186,15 @@ def _broadcast(
     header, arrays = None, {}
     if start:
         progress = asdict(start.progress) if start.checkpoint else None
-        header = start.folder.location, asdict(start.manifest), progress
+        frozen = start.checkpoint and start.checkpoint.frozen
+        header = start.folder.location, asdict(start.manifest), progress, frozen
         arrays = dict(start.checkpoint.arrays) if start.checkpoint else start.weights
-    location, manifest, progress = group.broadcast(header)
+    location, manifest, progress, frozen = group.broadcast(header)
     folder, arrays = folder or RunFolder(location), group.broadcast_arrays(arrays)
     if progress is None:
         return ResumePoint(folder, Manifest(**manifest), None, arrays)
-    return ResumePoint(folder, Manifest(**manifest), Checkpoint(Progress(**progress), arrays), {})
+    checkpoint = Checkpoint(Progress(**progress), arrays, frozen)
+    return ResumePoint(folder, Manifest(**manifest), checkpoint, {})
 
 
 def _check_length(

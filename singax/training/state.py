@@ -129,11 +129,12 @@ def _key(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
-def to_arrays(tree: Any, *, keep: bool = True) -> dict[str, np.ndarray]:
+def to_arrays(tree: Any, *, keep: bool = True, copy: bool = True) -> dict[str, np.ndarray]:
     """Copy a tree of device arrays to the host, under the keys that a checkpoint gives them.
 
-    A copy is needed because the next step reuses the device's buffers. Sharded arrays are gathered,
-    so every process must call this; one that passes ``keep=False`` takes part and gets nothing.
+    Sharded arrays are gathered, so every process must call this; one that passes ``keep=False``
+    takes part and gets nothing. Pass ``copy=False`` to get views of a CPU's buffers, but drop them
+    before the next step, which reuses those.
     """
     arrays = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
@@ -143,7 +144,7 @@ def to_arrays(tree: Any, *, keep: bool = True) -> dict[str, np.ndarray]:
         ):
             array = _all_gather(array.sharding)(array)
         if keep:
-            arrays[_key(path)] = np.array(array)
+            arrays[_key(path)] = np.array(array) if copy else np.asarray(array)
     return arrays
 
 

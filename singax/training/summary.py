@@ -33,10 +33,11 @@ def chosen_weights(
 ) -> tuple[int, tuple[dict[str, np.ndarray], dict[str, np.ndarray]]]:
     """The step, parameters and statistics of the checkpoint that `singax.load` picks.
 
-    The primary process reads them and broadcasts them to the others.
+    The primary process reads them and broadcasts them to the others. Frozen parameters, which
+    training has already, may be left out.
     """
     with group.propagate_errors():
-        stored = choose_checkpoint(folder)[0] if group.is_primary else None
+        stored = choose_checkpoint(folder, frozen=False)[0] if group.is_primary else None
     step = group.broadcast(stored and stored.progress.step)
     params, statistics = map(group.broadcast_arrays, stored.weights() if stored else ({}, {}))
     return step, (params, statistics)

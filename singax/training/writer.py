@@ -2,9 +2,12 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Self
+
+import numpy as np
 
 from singax.base.errors import Interrupted, SingaxError
 from singax.job.job import loss_names
@@ -91,6 +94,10 @@ class RunWriter:
         self._upload_logs(urgent=True)
         self._folder.checkpoints.save(checkpoint, self._prepared.job.train.keep_checkpoints)
         self._write_status()
+
+    def save_frozen(self, arrays: Mapping[str, np.ndarray]) -> int:
+        """Write the frozen parameters, and return the checksum by which checkpoints name them."""
+        return self._folder.checkpoints.save_frozen(arrays)
 
     def close(self) -> None:
         """Wait until all is written, or raise the failure. A second call does nothing."""

@@ -69,5 +69,5 @@ def test_a_manifest_that_cannot_be_read_is_refused(content, expected):
 def test_a_run_still_opens_after_every_format_version_is_raised(monkeypatch):
     step = train(write_job()).step
     for module in ("runs.folder", "runs.checkpoints", "data.schema"):
-        monkeypatch.setattr(f"singax.{module}.FORMAT", 2)
+        monkeypatch.setattr(f"singax.{module}.FORMAT", 9)
     assert singax.load("run").step == step

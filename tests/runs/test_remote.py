@@ -4,7 +4,7 @@ import fsspec
 import numpy as np
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from small_jobs import StopAt, assert_same_run, blobs, cli_json, refusal, train, write_job
+from small_jobs import JOB, StopAt, assert_same_run, blobs, cli_json, refusal, train, write_job
 
 import singax
 from singax.runs.checkpoints import Checkpoint, Progress
@@ -184,3 +184,15 @@ def test_logs_that_cannot_be_sent_cost_no_checkpoint(bucket, caplog):
 
     assert train(write_job(), URL, callbacks=[Outage(7)]).step == 7
     assert "the logs there are behind" in caplog.text
+
+
+@pytest.mark.slow
+def test_frozen_weights_are_uploaded_once_and_their_loss_is_reported(bucket):
+    uploads, put_file = [], bucket.put_file
+    bucket.put_file = lambda path, url: (uploads.append(url), put_file(path, url))
+    job = write_job(JOB.replace("units: 8}", "units: 8, frozen: true}"))
+    train(job, URL, ["train.checkpoint_every=3"], [StopAt(7)])
+    assert singax.train(URL, progress=False).params["fc1.weight"].shape == (4, 8)
+    assert uploads.count(f"{URL}/frozen.npz") == 1
+    bucket.rm_file(f"{URL}/frozen.npz")
+    assert refusal(singax.load, URL).startswith(f"{URL}/frozen.npz is missing")

@@ -1,0 +1,88 @@
+"""Frozen weights are stored once for a run, apart from its checkpoints."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from small_jobs import JOB, StopAt, assert_same_run, blobs, refusal, train, write_job
+
+import singax
+from singax.runs import npz
+from singax.runs.checkpoints import FROZEN_FILE, Checkpoint, Checkpoints, Progress
+from singax.runs.folder import RunFolder
+
+FROZEN = {"a/0.weight": np.arange(6, dtype="f").reshape(2, 3), "file.bias": np.float32(7)[...]}
+
+
+@pytest.fixture
+def saved():
+    Path("run").mkdir()
+    checkpoints = Checkpoints(Path("run/checkpoints").absolute())
+    checksum = checkpoints.save_frozen(FROZEN)
+    checkpoints.save(Checkpoint(Progress(1), {"params/w": np.ones(2)}, checksum), keep=1)
+    checkpoints.wait()
+    return checkpoints
+
+
+def test_any_changed_byte_of_the_file_is_found_or_harmless(saved):
+    checkpoint, path = saved.load(1, frozen=False), Path("run", FROZEN_FILE)
+    assert list(checkpoint.arrays) == ["params/w"]
+    whole, messages = path.read_bytes(), []
+    for at in range(0, len(whole), 3):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x11]) + whole[at + 1 :])
+        try:
+            params = saved.with_frozen(checkpoint).group("params")
+        except singax.InputError as error:
+            messages.append(str(error))
+        else:
+            np.testing.assert_equal(params, FROZEN | {"w": np.ones(2)})
+    assert messages
+    assert all(each.startswith("run/frozen.npz is damaged (") for each in messages)
+
+
+def test_a_missing_or_foreign_file_is_refused_and_can_be_restored(saved):
+    path = Path("run", FROZEN_FILE)
+    path.unlink()
+    assert refusal(saved.newest).startswith("run/frozen.npz is missing")
+    npz.write_arrays(path, FROZEN | {"file.bias": np.zeros((), "f")})
+    assert "does not hold this run's weights" in refusal(saved.newest)
+    saved.save_frozen(FROZEN)
+    assert saved.newest().group("params")["file.bias"] == 7
+
+
+def test_a_write_that_goes_wrong_leaves_the_file_as_it_was(saved, monkeypatch):
+    write = npz.write_arrays
+    monkeypatch.setattr(npz, "write_arrays", lambda path, _: write(path, FROZEN))
+    with pytest.raises(singax.RunError, match=r"failed verification: .*file.bias differs"):
+        saved.save_frozen(FROZEN | {"file.bias": np.zeros((), "f")})
+    assert sorted(entry.name for entry in Path("run").iterdir()) == ["checkpoints", FROZEN_FILE]
+    assert saved.newest().group("params")["file.bias"] == 7
+
+
+@pytest.mark.slow
+def test_a_copied_run_resumes_exactly_without_its_base_also_from_whole_checkpoints():
+    base = {"fc1.weight": np.full((4, 8), 0.25, "f"), "fc1.bias": np.arange(8, dtype="f") / 9}
+    np.savez("base.npz", **base)
+    text = JOB.replace("units: 8}", "units: 8, lora: 2}")
+    job = write_job(text.replace("train: {steps", "train: {init_from: base.npz, steps"))
+    whole = train(job, "whole")
+    train(job, "first", callbacks=[StopAt(6)])
+    for name in ("copy", "older"):
+        shutil.copytree("first", name)
+    Path("base.npz").unlink()
+    shutil.rmtree("first")
+    older = RunFolder("older").checkpoints  # as formats 1 and 2 stored it
+    older.save(replace(older.newest(), frozen=None), keep=1)
+    older.wait()
+    Path("older", FROZEN_FILE).unlink()
+    written = Path("copy", FROZEN_FILE).stat().st_ino
+    for name in ("copy", "older"):
+        run = singax.train(name, progress=False)
+        assert_same_run(name, "whole")
+        np.testing.assert_equal(dict(np.load(f"{name}/{FROZEN_FILE}")), base)
+        stored = RunFolder(name).checkpoints.newest(frozen=False).arrays
+        assert not any(key.endswith(tuple(base)) for key in stored)
+        np.testing.assert_equal(run.predict(blobs(3)["x"]), whole.predict(blobs(3)["x"]))
+    assert Path("copy", FROZEN_FILE).stat().st_ino == written
