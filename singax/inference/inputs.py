@@ -26,7 +26,9 @@ from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
+from singax.data.readers.json_lines import JSON_LINES_SUFFIXES, read_json_lines
 from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
+from singax.data.readers.parquet import read_parquet
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.sources.array_files import Idx
@@ -35,10 +37,12 @@ from singax.data.sources.image_files import is_image_name
 from singax.data.sources.image_folder import ImageFolder, images_and_masks, read_folder
 from singax.data.sources.image_list import ImageList, is_image_list
 from singax.data.sources.lmdb import Datums, read_like, warn_of_channel_order
-from singax.data.sources.tables import Csv, Parquet
+from singax.data.sources.tables import Csv
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import read_new_text, with_word_rule
 from singax.data.table import Table, as_text, is_number, is_text
+from singax.data.text.token_ids import TokenIds
+from singax.inference import text_inputs
 from singax.layers import Indices
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -70,10 +74,13 @@ def read_input(
         schema.encoding(name)
     wanted = [name for name in schema.encodings if name in names]
     path = Path(given).absolute() if isinstance(given, str | os.PathLike) else None
-    if path and path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir():
+    if isinstance(given, str) and _tokens(schema) and not os.path.exists(given):  # noqa: PTH110
+        hint = "a string is the path of a file; put one text in a list"
+        raise InputError(f"there is no file {given[:80]!r}", hint=hint)
+    if path and path.suffix.lower() in TABLE_SUFFIXES + JSON_LINES_SUFFIXES and not path.is_dir():
         rows = _read_text_file(path, schema, wanted, encoding, trained)
     elif encoding is not None:
-        raise InputError("an encoding is only for a .csv, .tsv or .txt file")
+        raise InputError("an encoding is only for a .csv, .tsv, .jsonl or .txt file")
     elif path:
         rows = _read_path(path, schema, wanted, trained)
     elif isinstance(given, Source):
@@ -123,6 +130,17 @@ def encode_arrays(
     return fields if len(set(map(len, fields.values()))) == 1 else None
 
 
+def _tokens(schema: Schema) -> TokenIds | None:
+    """The encoding of the main input, if it has a tokenizer."""
+    main = schema.encodings[schema.input_name]
+    return main if isinstance(main, TokenIds) else None
+
+
+def _is_from_text(schema: Schema, name: str) -> bool:
+    """Whether tokenizing the main input gives this other field too."""
+    return isinstance(encoding := schema.encodings[name], TokenIds) and encoding.part != "ids"
+
+
 def _input_name(names: list[str]) -> str:
     return "x" if "x" in names or not names else names[0]
 
@@ -130,6 +148,7 @@ def _input_name(names: list[str]) -> str:
 def _label_name(schema: Schema) -> str | None:
     """The name of the net's label field: y, or else its last field that is not the input."""
     others = [name for name in schema.encodings if name != schema.input_name]
+    others = [name for name in others if name == "y" or not _is_from_text(schema, name)]
     return "y" if "y" in others else others[-1] if others else None
 
 
@@ -162,17 +181,39 @@ def _class_numbers(labels: Column, schema: Schema) -> Column:
 def _read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
     """Make rows from an array, a mapping of arrays by field, or a mapping of table columns."""
     origin = Position("<input>")
+    if (tokens := _tokens(schema)) and (texts := _read_texts(given, tokens, schema, names)):
+        return texts
     if not hasattr(given, "keys"):
         return as_rows({_input_name(names): given}, origin)
     keys = list(given.keys())
-    if any(schema.encoding(name).headings and name not in keys for name in names) or (
-        schema.encoding(_input_name(names)).headings and np.ndim(given[_input_name(names)]) == 1
+    if not tokens and (
+        any(schema.encoding(name).headings and name not in keys for name in names)
+        or (
+            schema.encoding(_input_name(names)).headings and np.ndim(given[_input_name(names)]) == 1
+        )
     ):
         rows = as_rows({str(key): given[key] for key in keys}, origin)
         table = Table({name: np.asarray(cells) for name, cells in rows.columns.items()}, len(rows))
         return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
     arrays = {key: given[key] for key in _keys_for(keys, schema, names) or keys}
     return as_rows(_add_batch_axis(arrays, schema), origin)
+
+
+def _read_texts(given: Any, tokens: TokenIds, schema: Schema, names: list[str]) -> Rows | None:
+    """Make rows from strings: a list, or in a mapping of fields or of columns. None for ids."""
+    origin, main = Position("<input>"), schema.input_name
+    if not hasattr(given, "keys") or getattr(given, "ndim", 2) == 1:  # A pandas Series has keys.
+        given = {main: given}
+    keys = list(given.keys())
+    if key := next((key for key in (main, "x") if key in keys), None):
+        if (texts := text_inputs.as_texts(given[key], tokens)) is None:
+            return None
+        others = {k: given[k] for k in keys if k != key and k not in tokens.columns}
+        if all(name in others or _is_from_text(schema, name) for name in names if name != main):
+            return as_rows({main: texts} | {k: others[k] for k in others if k in names}, origin)
+    cells = {str(key): text_inputs.as_cells(str(key), given[key]) for key in keys}
+    table = Table(cells, len(as_rows(cells, origin)))
+    return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
 
 
 def _add_batch_axis(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
@@ -204,8 +245,15 @@ def _read_text_file(
     if stated is not None:
         codec_name(stated)
         encoding = stated
+    if path.suffix.lower() in JSON_LINES_SUFFIXES:
+        table, locate = read_json_lines(path, encoding)
+        return _table_rows(table, file_position(path), locate, schema, names)
     if path.suffix.lower() == ".txt":
-        if vocabulary := schema.vocabulary:
+        if tokens := _tokens(schema):
+            if tokens.form == "running" and "y" in names:
+                return text_inputs.read_running_text(path, tokens, encoding)
+            return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
+        if isinstance(vocabulary := schema.vocabulary, Vocabulary):
             return read_new_text(path, vocabulary, encoding, labelled="y" in names)
         takes_images = isinstance(schema.encodings[schema.input_name], Pixels | ChannelsFirst)
         if takes_images and is_image_list(path, encoding):
@@ -227,7 +275,7 @@ def _read_path(path: Path, schema: Schema, names: list[str], trained: Source | N
     main = schema.encodings[schema.input_name]
     labelled = _label_name(schema) in names
     if suffix == ".parquet" or (main.headings and path.is_dir() and any(path.rglob("*.parquet"))):
-        table, locate = Parquet(path=path).table()
+        table, locate = read_parquet(path, nested=isinstance(main, TokenIds))
         return _table_rows(table, origin, locate, schema, names)
     if path.is_dir() and is_database(path):
         if not isinstance(main, ChannelsFirst):
@@ -264,7 +312,8 @@ def _read_path(path: Path, schema: Schema, names: list[str], trained: Source | N
     raise InputError(
         "cannot tell from its name what kind of data this is",
         origin,
-        hint="give a .csv, .tsv, .parquet, .npz, .npy, .h5 or IDX file, an image or a folder of images",
+        hint="give a .csv, .tsv, .jsonl, .parquet, .npz, .npy, .h5 or IDX file, "
+        "an image or a folder of images",
     )
 
 
@@ -289,7 +338,7 @@ def _table_rows(
     taken = list(ids)
     columns: dict[str, Column] = {}
     for name, encoding in schema.encodings.items():
-        if name == _input_name(names):
+        if name == _input_name(names) or _is_from_text(schema, name):
             continue
         usual = table.find_all([name, *(LABEL_HEADINGS if name == _label_name(schema) else ())])[:1]
         found = table.find_all(encoding.headings) if encoding.headings else usual
@@ -301,9 +350,10 @@ def _table_rows(
             raise InputError(
                 f'there is no column "{heading}"', origin, hint=suggest(heading, table.cells)
             )
-    by_heading = schema.encoding(_input_name(names)).headings
-    rest = (name for name in table.cells if by_heading or name not in taken)
-    columns[_input_name(names)] = table.select(rest)
+    tokens = _tokens(schema)
+    by_heading = schema.encoding(_input_name(names)).headings and not tokens
+    rest = table.select(name for name in table.cells if by_heading or name not in taken)
+    columns[_input_name(names)] = text_inputs.text_columns(rest, tokens, origin) if tokens else rest
     return Rows(
         columns,
         origin,

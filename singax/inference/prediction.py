@@ -10,8 +10,9 @@ from singax.compiler.runtime import managed_runtime, raise_resource_error
 from singax.data import Dataset, Schema
 from singax.inference.heads import Head, head_of
 from singax.inference.inputs import encode_arrays, read_input
-from singax.inference.prediction_table import prediction_table
+from singax.inference.prediction_table import id_column, prediction_table
 from singax.inference.saved_model import OutputSet, SavedModel
+from singax.inference.token_table import check_width, token_table, without_sequences
 from singax.job.build import check_indices
 
 
@@ -22,7 +23,7 @@ def predict(
     wanted = model.output_set(layers)
     model.check_keys(data)
     outputs = None if encoding else _forward_arrays(model, data, wanted)
-    outputs = outputs or _forward(model, data, wanted, encoding)[0]
+    outputs = outputs or _forward(model, data, wanted, encoding)
     return {k: _in_target_units(y, wanted.heads[k], model.schema) for k, y in outputs.items()}
 
 
@@ -34,9 +35,13 @@ def predict_table(
 
     Layers that are asked for by name give their plain values, without a softmax.
     """
-    wanted = model.output_set(layers or _table_layers(model.net))
+    wanted = model.output_set(layers or without_sequences(model, _table_layers(model.net)))
     model.check_keys(data)
-    (outputs, dataset), heads = _forward(model, data, wanted, encoding), wanted.heads
+    dataset, heads = _read(model, data, wanted, encoding), wanted.heads
+    if not layers and (tokens := token_table(model, dataset, wanted.names)):
+        return id_column(dataset) | tokens
+    check_width(model, dataset, wanted.names)
+    outputs = model.outputs(dataset, wanted.names)
     if layers:
         heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
@@ -61,11 +66,16 @@ def _forward_arrays(
 @managed_runtime()
 def _forward(
     model: SavedModel, data: Any, wanted: OutputSet, encoding: str | None
-) -> tuple[dict[str, np.ndarray], Dataset]:
-    """Read the fields that the outputs need, and return the raw outputs with the rows read."""
+) -> dict[str, np.ndarray]:
+    """The raw outputs for any kind of ``data``."""
+    return model.outputs(_read(model, data, wanted, encoding), wanted.names)
+
+
+def _read(model: SavedModel, data: Any, wanted: OutputSet, encoding: str | None) -> Dataset:
+    """Read the fields that the outputs need."""
     dataset = read_input(data, model.schema, wanted.fields, encoding, model.job.data.train)
     check_indices(model.net, "test", dataset)
-    return model.outputs(dataset, wanted.names), dataset
+    return dataset
 
 
 def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarray:

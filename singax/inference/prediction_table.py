@@ -32,16 +32,19 @@ def prediction_table(
         outputs: The values of each output layer, ``[rows, ...]``.
         kinds: For each layer, what its values are, and the field that it was trained to predict.
     """
-    table = {}
-    if dataset.rows.ids:
-        heading, ids = dataset.rows.ids
-        table[heading] = as_text(all_rows(ids))
+    table = id_column(dataset)
     for layer, values in outputs.items():
         kind, target = kinds[layer]
         for heading, column in _columns(np.asarray(values), kind, target, schema).items():
             clash = len(outputs) > 1 or heading in table
             table[f"{layer}.{heading}" if clash else heading] = column
     return table
+
+
+def id_column(dataset: Dataset) -> dict[str, np.ndarray]:
+    """The rows' IDs under their heading, if they have any."""
+    ids = dataset.rows.ids
+    return {ids[0]: as_text(all_rows(ids[1]))} if ids else {}
 
 
 def _columns(

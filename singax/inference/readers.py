@@ -8,6 +8,7 @@ from typing import Literal
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
 from singax.data import Schema
+from singax.data.text.token_ids import TokenIds
 from singax.inference import converted
 from singax.inference.saved_model import SavedModel, TrainingData
 from singax.job import Job, build_net
@@ -62,6 +63,7 @@ def _read_run(
     else:
         cluster = ClusterSection(device=_inference_device(job.cluster.device))
     check_same_model(trained, job, folder)
+    schema = _with_any_length(schema, job)
     net, placement, evaluator = _build_on_devices(job, schema, cluster)
     checkpoint, label = choose_checkpoint(folder, choice)
     if label == "best":
@@ -80,6 +82,17 @@ def _read_run(
         evaluator=evaluator,
         training_data=TrainingData(trained.data, manifest.fingerprints),
     )
+
+
+def _with_any_length(schema: Schema, job: Job) -> Schema:
+    """Let a net that was trained on full windows of text read shorter rows too, if it can."""
+    tokens = {n: e for n, e in schema.encodings.items() if isinstance(e, TokenIds) and not e.padded}
+    if not tokens:
+        return schema
+    changed = {name: each.model_copy(update={"padded": True}) for name, each in tokens.items()}
+    padded = Schema.model_validate({**dict(schema), "encodings": {**schema.encodings, **changed}})
+    build_net(job, padded, problems=(problems := Problems()))
+    return schema if problems.found else padded
 
 
 def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:

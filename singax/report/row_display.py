@@ -15,6 +15,7 @@ from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.table import Table, as_text
+from singax.data.text.token_ids import TokenIds
 from singax.report.markup import Content, Markup, number, shortened, tag
 
 MAX_COLUMNS = 30
@@ -97,10 +98,17 @@ def field_columns(
         shown = list(cells.cells.items())[:MAX_COLUMNS]
         return {name: [shortened(text, 60) for text in as_text(values)] for name, values in shown}
     values = dataset.take(rows, [field])[field].reshape(len(rows), -1)
+    if isinstance(encoding, TokenIds):
+        return {
+            ", ".join(encoding.columns) or field: [_prose(encoding.shown(row)) for row in values]
+        }
     if isinstance(encoding, Vocabulary):
-        texts = (shortened(encoding.decode_text(row), 300) for row in values)
-        return {field: [tag("span", text, class_="prose") for text in texts]}
+        return {field: [_prose(encoding.decode_text(row)) for row in values]}
     return number_columns(values, field, encoding.headings)
+
+
+def _prose(text: str) -> Markup:
+    return tag("span", shortened(text, 300), class_="prose")
 
 
 def number_columns(values: np.ndarray, field: str, headings: Sequence[str]) -> dict[str, list[str]]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from singax.compiler.runtime import managed_runtime
-from singax.data.encodings.vocabulary import UNKNOWN
+from singax.data.encodings.vocabulary import UNKNOWN, Vocabulary
+from singax.data.text.token_ids import TokenIds
 from singax.graph import Node
 from singax.inference import SavedModel
 from singax.inference.generation import generate
@@ -117,22 +118,39 @@ def _rbm_reconstruction(subset: EvalSubset, top: Node) -> tuple[np.ndarray, str]
 def is_language_model(model: SavedModel) -> bool:
     """Whether a model's input and its target are tokens of the same vocabulary."""
     tokens = model.schema.vocabulary
+    if isinstance(tokens, TokenIds):
+        return tokens.form != "input"
     return tokens is not None and sum(e == tokens for e in model.schema.encodings.values()) > 1
 
 
 def text_samples(model: SavedModel, subset: EvalSubset | None) -> Markup:
     """Text generated from the start of a row of data, or without data, from a single token."""
-    vocabulary, field = model.schema.vocabulary, model.schema.input_name
+    vocabulary, parts = model.schema.vocabulary, []
     assert vocabulary
-    letters = (number for number, token in enumerate(vocabulary.tokens) if token.isalpha())
-    start = np.array([next(letters, 0)])
-    if subset:
-        tokens = subset.dataset.take(np.arange(1), [field])[field].ravel()
-        known = tokens[vocabulary.restore(tokens) != UNKNOWN]
-        start = known[:_PROMPT_TOKENS] if len(known) else start
-    prompt, parts = vocabulary.decode_text(start), []
+    row = subset.dataset.take(np.arange(1)) if subset else {}
+    first = row[model.schema.input_name].ravel() if row else None
+    if isinstance(vocabulary, TokenIds):
+        prompt, length = _tokenizer_prompt(vocabulary, first, row.get("y")), _SAMPLE_TOKENS // 3
+    else:
+        prompt, length = _vocabulary_prompt(vocabulary, first), _SAMPLE_TOKENS
     for temperature in _TEMPERATURES:
-        text = generate(model, prompt, length=_SAMPLE_TOKENS, temperature=temperature)
+        text = generate(model, prompt, length=length, temperature=temperature)
         shown = tag("pre", tag("b", prompt), text.removeprefix(prompt))
         parts.append([note(f"At temperature {temperature}; the prompt is bold."), shown])
     return section("Samples", parts)
+
+
+def _vocabulary_prompt(vocabulary: Vocabulary, row: np.ndarray | None) -> str:
+    letters = (number for number, token in enumerate(vocabulary.tokens) if token.isalpha())
+    known = [] if row is None else row[vocabulary.restore(row) != UNKNOWN]
+    return vocabulary.decode_text(
+        np.array(known[:_PROMPT_TOKENS] if len(known) else [next(letters, 0)])
+    )
+
+
+def _tokenizer_prompt(tokens: TokenIds, row: np.ndarray | None, targets: np.ndarray | None) -> str:
+    """A row's prompt, or its first few tokens."""
+    if row is None or targets is None or tokens.form == "chats":
+        return "Hello"
+    end = int((targets >= 0).argmax()) + 1 if tokens.form == "answers" else _PROMPT_TOKENS
+    return tokens.decode_text(row[:end]).strip("\N{REPLACEMENT CHARACTER}") or "Hello"

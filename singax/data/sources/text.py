@@ -65,12 +65,12 @@ class Text(TextFileSource):
         return self
 
     def read(self) -> Rows:
-        return self._pieces() if self.tokenizer else self._rows(self._tokens())
+        return self.pieces() if self.tokenizer else self._rows(self._tokens())
 
     def _text(self) -> str:
         return read_text(self.path, self.encoding).replace("\r\n", "\n").replace("\r", "\n")
 
-    def _pieces(self) -> Rows:
+    def pieces(self) -> Rows:
         """The text in pieces, of which some can be held out before a tokenizer is trained.
 
         `Dataset` tokenizes those of a split, and cuts the tokens into rows.
@@ -140,11 +140,9 @@ def with_word_rule(source: Source, vocabulary: Vocabulary | TokenIds | None) -> 
 
 
 def read_new_text(
-    path: Path, vocabulary: Vocabulary | TokenIds, encoding: Encodings | None, *, labelled: bool
+    path: Path, vocabulary: Vocabulary, encoding: Encodings | None, *, labelled: bool
 ) -> Rows:
     """Read a text for a trained model. Unless ``labelled``, warn if its end gets no prediction."""
-    if isinstance(vocabulary, TokenIds):
-        return Text(path=path, encoding=encoding)._pieces()
     (length,) = vocabulary.shape
     source = Text(path=path, unit=vocabulary.unit, length=length, encoding=encoding)
     source._split_marks = vocabulary.split_marks

@@ -98,6 +98,12 @@ class TokenIds(Encoding):
         """Turn a sequence of ids back into text, without padding and special tokens."""
         return self.tokenizer.decode(np.ravel(numbers).tolist())
 
+    def shown(self, ids: np.ndarray) -> str:
+        """A row as the net reads it, for people: a pair keeps the token between its texts."""
+        before, after = map(len, self.tokenizer.marks)
+        ids = ids[ids != PADDING]
+        return self.tokenizer.decode(ids[before : len(ids) - after], special=True)
+
     def tokenize(self, values: Table | np.ndarray) -> Sequences:
         """Tokenize a table's text columns, or an array with a text or two in each row."""
         columns, (length,), tokenizer = self._cells(values), self.shape, self.tokenizer
@@ -115,11 +121,13 @@ class TokenIds(Encoding):
 
     def _cells(self, values: Table | np.ndarray) -> dict[str, np.ndarray]:
         """The text columns by heading. An answer may be left out, to be predicted."""
+        if not self.padded:
+            hint = (
+                "give rows of token ids, or start the net with an embed layer, which masks padding"
+            )
+            raise InputError(f"this net reads only rows of {self.shape[0]} tokens", hint=hint)
         if isinstance(values, Table):
-            names = self.columns or tuple(values.cells)
-            if self.form == "answers" and not values.find_all(names[1:]):
-                names = names[:1]
-            cells = {name: values.cells[values.find(name)] for name in names}
+            cells = dict(values.cells)
         else:
             cells = dict(zip("123", values.reshape(len(values), -1).T, strict=False))
         counts = {"input": (len(self.columns),) if self.columns else (1, 2), "answers": (1, 2)}

@@ -117,9 +117,11 @@ class Tokenizer(Options):
         own = [at for at, text in enumerate(encoded.sequence_ids) if text is not None]
         return (encoded.ids[: own[0]], encoded.ids[own[-1] + 1 :]) if own else (encoded.ids, [])
 
-    def token(self, number: int) -> str:
-        """The vocabulary's spelling of an id, or "" if it has none."""
-        return self._built.id_to_token(number) or ""
+    @cached_property
+    def mask_token(self) -> int | None:
+        """The id that a masked language model fills in, if there is one."""
+        number: int | None = self._built.token_to_id(self.special_tokens.get("mask_token", ""))
+        return number
 
     def encode_plain(self, texts: Iterable[str], *, offsets: bool = False) -> Iterator[Any]:
         """Yield the library's ``Encoding`` of each text, with no special tokens added."""
