@@ -68,12 +68,18 @@ class Hoisted:
 
     Args:
         library: The native kernels, with which the programs keep their scratch memory.
+        donate_first: Donate the arrays of ``inputs[0]``, so that the result can reuse their memory.
     """
 
     def __init__(
-        self, function: Callable[..., Any], device: Any, library: Library | None = None
+        self,
+        function: Callable[..., Any],
+        device: Any,
+        library: Library | None = None,
+        *,
+        donate_first: bool = False,
     ) -> None:
-        self._function, self._library = function, library
+        self._function, self._library, self._donate_first = function, library, donate_first
         self._sharding = make_single_device_sharding(device)
         self._lock = threading.Lock()
         self._numbers: dict[Hashable, int] = {}
@@ -119,6 +125,8 @@ class Hoisted:
         traced, result = trace(weights, inputs)
         parts = PartialEvaluation(traced, len(jax.tree.leaves(weights)), self._numbers)
         arguments = [*parts.stored, *parts.inputs]
+        count = len(jax.tree.leaves(inputs[0])) if self._donate_first else 0
+        donated = range(len(parts.stored), len(parts.stored) + count)
 
         def precompute(wanted: tuple[int, ...], given: list[Array]) -> list[Array]:
             return parts.evaluate(wanted, dict(zip(parts.weights, given, strict=True)))
@@ -129,7 +137,7 @@ class Hoisted:
         return _Program(
             parts,
             jax.jit(precompute, static_argnums=0, out_shardings=self._sharding),
-            MemoryKeepingJit(predict, self._library, out_shardings=self._sharding),
+            MemoryKeepingJit(predict, self._library, tuple(donated), out_shardings=self._sharding),
             jax.tree.structure(result),
         )
 

@@ -12,6 +12,7 @@ from singax.kernels.operations import (
     attention,
     batch_norm,
     bernoulli,
+    cached_attention,
     channels,
     conv,
     conv_transpose,
@@ -22,6 +23,7 @@ from singax.kernels.operations import (
     recurrent,
     softmax_loss,
 )
+from singax.kernels.operations.cached_attention import KeyValueCache
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.recurrent import Carry
 from singax.kernels.operations.window import Padding, Sizes, Window
@@ -339,6 +341,29 @@ class Kernels(Selection):
                 *operands, heads=heads, kv_heads=kv_heads, causal=causal, dropout=dropout, skip=skip
             )
         )
+
+    def cached_attention(
+        self,
+        query: Array,
+        key: Array,
+        value: Array,
+        cache: KeyValueCache,
+        *,
+        mask: Array | None = None,
+        rotation: np.ndarray | None = None,
+    ) -> tuple[Array, KeyValueCache]:
+        """Causal `attention` for the next positions of one sequence, and the cache with them added.
+
+        The cache must have room for them. It cannot be differentiated.
+
+        Args:
+            query: ``[1, time, heads * size]``, which is also the result's shape.
+            key: ``[1, time, kv_heads * size]``, as is ``value``.
+            mask: ``[1, time]`` booleans, false for the positions that do not join the cache.
+            rotation: As in `attention`, with a row for each position of the cache's pages.
+        """
+        operands = query, key, value, mask, self._needed(query), rotation, cache
+        return self._run(cached_attention.operation(*operands))
 
 
 def _with_relu(activation: Activation | None, relu: bool) -> Activation | None:

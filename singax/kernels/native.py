@@ -31,6 +31,8 @@ class Library:
     lanes: int
     fixed_weights: bool = False
     """Whether calls on the weights alone run once for many batches, so that packing them is free."""
+    decoding: bool = False
+    """Whether no gradient will be taken, so that a product with one row may use `matvec`."""
 
     def call(
         self,

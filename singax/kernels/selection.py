@@ -59,6 +59,13 @@ class Selection:
         view._library = self._library and replace(self._library, fixed_weights=True)
         return view
 
+    def for_decoding(self) -> Self:
+        """A view of these kernels for token-by-token generation, which cannot be differentiated."""
+        view = copy.copy(self)
+        view.mode, view._chosen = "reference" if self.mode == "reference" else "auto", {}
+        view._library = self._library and replace(self._library, decoding=True)
+        return view
+
     def single_device_library(self) -> Library | None:
         """The native kernels, if they are in use and the program runs on one CPU device."""
         alone = self.mesh is None or self.mesh.size == 1

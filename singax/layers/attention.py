@@ -149,10 +149,7 @@ class Attention(Layer):
     def attend(self, x: Array, projected: Inputs, mask: Array | None, context: Context) -> Array:
         """All heads' outputs for the queries of ``x``, between the projections."""
         batch, length, _ = x.shape
-        rotation = seeds = None
-        if self.rotary:
-            base = 10000.0 if self.rotary is True else self.rotary
-            rotation = _rotation(length, self._head_size(x), base, self.rotary_scaling)
+        seeds = None
         if context.training and self.dropout:
             # A flat random array compiles several times as fast as one with more axes.
             draw = functools.partial(jax.random.bits, shape=(length * self.heads,), dtype=np.uint32)
@@ -163,10 +160,15 @@ class Attention(Layer):
             kv_heads=self.kv_heads,
             causal=self.causal,
             mask=mask,
-            rotation=rotation,
+            rotation=self.rotation(length, self._head_size(x)),
             dropout=0.0 if seeds is None else self.dropout,
             seeds=seeds,
         )
+
+    def rotation(self, length: int, size: int) -> np.ndarray | None:
+        """The kernels' table of rotary angles for heads of this size, or None without ``rotary``."""
+        base = 10000.0 if self.rotary is True else self.rotary
+        return _rotation(length, size, base, self.rotary_scaling) if self.rotary else None
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0]

@@ -106,7 +106,7 @@ def _prepared(
     if rotation is not None:
         rotation = jax.lax.stop_gradient(rotation)
         turns = rotation[None] if mask is None else jnp.asarray(rotation)[positions]
-        query, key = _rotate(query, turns), _rotate(key, turns)
+        query, key = rotate(query, turns), rotate(key, turns)
     visible = None
     if mask is not None:
         visible, value = mask[:, None, None, :], jnp.where(mask[..., None, None], value, 0)
@@ -119,7 +119,7 @@ def _prepared(
     return jnp.where(seen[..., None] > 0, y, 0)
 
 
-def _rotate(x: Array, turns: Array) -> Array:
+def rotate(x: Array, turns: Array) -> Array:
     """Rotate the pairs ``(i, i + size / 2)`` of each head of ``[batch, time, heads, size]``."""
     cos, sin = jnp.split(turns[:, :, None], 2, -1)
     a, b = jnp.split(x, 2, -1)

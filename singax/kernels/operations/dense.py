@@ -33,7 +33,9 @@ def operation(
 
     def candidates(library: Library | None, shape: Shape) -> Iterator[Candidate]:
         fits = weight.ndim == 2 and shapes_match((bias, y[-1:]), (residual, y), (gate, y))
-        if library and fits and (prod(shape[:-1]) >= _MIN_ROWS or library.fixed_weights):
+        if library and fits and library.decoding and prod(shape[:-1]) == 1:
+            yield Candidate("matvec", partial(_matvec, library, activation, transposed, y), 0)
+        elif library and fits and (prod(shape[:-1]) >= _MIN_ROWS or library.fixed_weights):
             cost = prod(shape) * library.vectors(y[-1]) / 2
             yield Candidate("native", _native(library, activation, transposed), cost)
 
@@ -87,6 +89,14 @@ def _native(library: Library, activation: Activation | None, transposed: bool) -
         return dx, dweight, dbias, None if added is None else dz, dgate
 
     return differentiable(forward, backward)
+
+
+def _matvec(
+    library: Library, activation: Activation | None, transposed: bool, y: Shape, *operands: Any
+) -> Array:
+    """A product with one row, which reads the weight once, as it is stored."""
+    options = {"transposed": transposed, **epilogue.attribute(activation)}
+    return library.call("matvec", (*operands, None, None)[:5], [y], **options)[0]
 
 
 def affine(library: Library, x: Array, weight: Array, bias: Array | None) -> Array:
