@@ -1,4 +1,4 @@
-"""``singax convert``: write a Caffe or SINGA model as a singax folder."""
+"""``singax convert``: write a Transformers, Caffe or SINGA model as a singax folder."""
 
 import math
 import re
@@ -37,11 +37,19 @@ def convert(
     classes: Annotated[
         Path | None, Option(metavar="FILE", help="The names of the classes, one on each line.")
     ] = None,
+    revision: Annotated[
+        str | None, Option(metavar="REV", help="For hf:NAME: a branch, tag or commit.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a Caffe or SINGA model as a short job.yaml with its weights."""
+    """Write a model as a short job.yaml with its weights.
+
+    JOB is hf:NAME for a model on huggingface.co, a Transformers folder, or a Caffe or SINGA file.
+    """
     with command(as_json) as result:
         from singax.inference.conversion import Preprocessing, convert
+        from singax.inference.model_conversion import convert_model
+        from singax.pretrained.hub import is_model
 
         order: Any = channel_order and channel_order.lower()
         if order not in (None, "bgr", "rgb"):
@@ -52,10 +60,25 @@ def convert(
             order,
             None if size is None else whole_numbers(size, "--size"),
         )
-        net = convert(source.load(), out, preprocessing, classes)
+        if is_model(source.job):
+            own = {"mean": mean, "scale": scale, "channel-order": order, "size": size}
+            _refuse_flags(source, own | {"classes": classes})
+            net = convert_model(source.job, out, revision)
+        elif revision:
+            raise InputError("--revision is for a model on huggingface.co, written as hf:NAME")
+        else:
+            net = convert(source.load(), out, preprocessing, classes)
         count = sum(math.prod(parameter.shape) for parameter in net.parameters.values())
         result.update(job=str(out / "job.yaml"), parameters=count)
         print(f"wrote {out / 'job.yaml'}, with {count:,} parameters")
+
+
+def _refuse_flags(source: JobSource, own: dict[str, Any]) -> None:
+    """Refuse the flags that describe a Caffe or SINGA model, for one that describes itself."""
+    given = [f"--{name}" for name, value in own.items() if value is not None]
+    if flags := given + [word.partition("=")[0] for word in source.argv()[1:]]:
+        hint = "convert it as it is, then edit its job.yaml or give the flag to `singax train`"
+        raise InputError(f"{flags[0]} cannot be used to convert a pretrained model", hint=hint)
 
 
 def _parse_mean(text: str) -> Path | tuple[float, ...]:

@@ -15,6 +15,7 @@ from singax.base.stored import check_format
 from singax.data.encodings.base import Classes, Field, Numbers, Shape
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Features
+from singax.data.encodings.ids import PaddedIds
 from singax.data.encodings.labels import Labels
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
@@ -26,7 +27,16 @@ from singax.layers.layer import Spec
 FORMAT = 2
 
 AnyEncoding = Annotated[
-    Numbers | Pixels | Masks | ChannelsFirst | Classes | Features | Labels | Vocabulary | TokenIds,
+    Numbers
+    | Pixels
+    | Masks
+    | ChannelsFirst
+    | Classes
+    | Features
+    | Labels
+    | Vocabulary
+    | TokenIds
+    | PaddedIds,
     pydantic.Field(discriminator="kind"),
 ]
 

@@ -26,7 +26,7 @@ from singax.job.load import read_job
 from singax.job.sections.train import dump, without_defaults
 from singax.layers.layer import Arrays
 from singax.prepare.warm_start import initial_weights
-from singax.runs.weights import MODEL_WEIGHTS, safetensors_bytes
+from singax.runs.weights import MODEL_WEIGHTS, write_safetensors
 
 log = logging.getLogger("singax")
 
@@ -98,17 +98,40 @@ def save_model(
     check_empty(folder)
     schema = schema or job_data(job).schema
     content = _compact_job(replace(job, train=job.train.model_copy(update={"init_from": None})))
+    if weights:
+        content["train"]["init_from"] = MODEL_WEIGHTS
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if weights:
-            (folder / MODEL_WEIGHTS).write_bytes(safetensors_bytes(weights, {}))
-            content["train"]["init_from"] = MODEL_WEIGHTS
         _copy_file_in(content["data"], "class_names", folder, "classes")
         for index, transform in enumerate(content["data"].get("transforms", ())):
             stem = f"{transform['type']}{index}" if index else transform["type"]
             _copy_file_in(transform, "path", folder, stem)
-        (folder / "job.yaml").write_text(as_yaml(content, compact=True), "utf-8")
-        manifest = _Manifest(_data_settings(read_job(folder), folder), schema.to_json())
+    save_job(folder, content, weights, {}, schema)
+
+
+def save_job(
+    folder: Path,
+    content: Mapping[str, Any],
+    weights: Mapping[str, np.ndarray],
+    texts: Mapping[str, str],
+    schema: Schema | None = None,
+) -> None:
+    """Write a converted folder whose ``job.yaml`` is ``content``, with its blocks as they are.
+
+    Args:
+        texts: The files that the job names, by their paths in the folder.
+        schema: By default it is fitted on the job's training data.
+    """
+    with writing(folder):
+        for name, text in {**texts, "job.yaml": as_yaml(content, compact=True)}.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(text.encode())
+        if weights:
+            write_safetensors(folder / MODEL_WEIGHTS, weights)
+        job = read_job(folder)
+        manifest = _Manifest(
+            _data_settings(job, folder), (schema or job_data(job).schema).to_json()
+        )
         write_stored(folder / _MANIFEST_FILE, asdict(manifest), FORMAT)
 
 

@@ -17,6 +17,7 @@ PREFIX = "hf:"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\S+)?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _SECONDS_TO_ANSWER = 5
+_KINDS_OF_FOLDER = ("job.yaml", "config.json", "adapter_config.json", "model.safetensors")
 
 
 def name_or_folder(model: Any) -> Any:
@@ -33,6 +34,14 @@ def name_or_folder(model: Any) -> Any:
     folder = Path(os.path.normpath(base / os.path.expanduser(text)))  # noqa: PTH111
     named = isinstance(model, str) and (not text or _HUB_NAME.fullmatch(text))
     return str(text) if named and not (text and os.path.isdir(folder)) else folder  # noqa: PTH112
+
+
+def is_model(source: str | os.PathLike[str]) -> bool:
+    """Whether a command's argument is ``hf:NAME``, or a model's folder and not a job's."""
+    if os.fspath(source).startswith(PREFIX):
+        return True
+    files = {name for name in _KINDS_OF_FOLDER if os.path.isfile(Path(source, name))}  # noqa: PTH113
+    return bool(files) and "job.yaml" not in files
 
 
 ModelName = Annotated[str | Path, BeforeValidator(name_or_folder, json_schema_input_type=str)]

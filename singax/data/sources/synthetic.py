@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jax
 import numpy as np
@@ -16,14 +16,24 @@ from singax.base.position import Position
 from singax.data.columns import Column, LazyColumn, index_chunks
 from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import ChannelOrder, ChannelsFirst, channels_first
+from singax.data.encodings.ids import PaddedIds
 from singax.data.encodings.pixels import Pixels
 from singax.data.readers.resizing import Resize, Size
 from singax.data.rows import Rows
 from singax.data.shuffle import uniform
 from singax.data.sources.base import Source, register_source
+from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
+from singax.data.text.sequences import Ragged
+from singax.data.text.token_ids import TokenIds
 from singax.layers import Initializer
 
 _MAX_VALUES = 1 << 28
+_DECLARED_TOKENS = 128
+_TOKEN_PARTS: dict[str, Literal["ids", "mask", "types"]] = {
+    "input_ids": "ids",
+    "attention_mask": "mask",
+    "token_type_ids": "types",
+}
 
 RowShapes = Annotated[
     Mapping[Name, Annotated[tuple[Count, ...], pydantic.Field(max_length=8)]],
@@ -135,14 +145,54 @@ class Declared(Source):
     """In place of ``pixels`` and ``size``: how image files are resized and normalised for the first
     field. Arrays are taken as they are.
     """
+    tokens: Literal["input", "documents"] | None = None
+    """The fields ``input_ids``, ``attention_mask``, ``token_type_ids`` and a ``y`` of their shape are
+    padded sequences, which may be shorter than declared. With ``documents``, ``y`` is the next token.
+    """
+    tokenizer: TokenizerChoice = None
+    """With ``tokens``: the tokenizer that turns strings into those fields."""
+    length: Count | None = None
+    """With ``tokenizer``: the most tokens that a string is cut to. By default the fields' length."""
     rows: Count = 256
     """The number of rows of zeros that stand in for the data."""
 
     def read(self) -> Rows:
         for shape in self.fields.values():
             _check_size(1, shape)
-        columns = {name: _Filled(self.rows, shape) for name, shape in self.fields.items()}
+        columns: dict[str, Column] = {
+            name: _Filled(self.rows, shape) for name, shape in self.fields.items()
+        }
+        for name in self._token_fields():
+            (limit,) = self.fields[name]
+            offsets = np.arange(self.rows + 1) * min(limit, _DECLARED_TOKENS)
+            values = np.broadcast_to(np.int32(name == "attention_mask"), offsets[-1])
+            columns[name] = Ragged(values, offsets, limit)
         return Rows(columns, Position("<declared>"))
+
+    def _token_fields(self) -> list[str]:
+        """The fields that hold one number for each token."""
+        if not self.tokens:
+            if self.tokenizer or self.length:
+                raise InputError('"tokenizer" and "length" go with "tokens"')
+            return []
+        if len(shape := self.fields.get("input_ids", ())) != 1:
+            raise InputError('"tokens" needs the field input_ids, with one axis')
+        return [name for name in (*_TOKEN_PARTS, "y") if self.fields.get(name) == shape]
+
+    def _token_encodings(self) -> dict[str, Encoding]:
+        names, shape = self._token_fields(), self.fields["input_ids"]
+        found: dict[str, Encoding] = {
+            name: PaddedIds(shape=shape, part=_TOKEN_PARTS.get(name, "labels")) for name in names
+        }
+        if isinstance(self.tokenizer, Bpe):
+            raise InputError("there is no text to train a tokenizer on", hint="name a tokenizer")
+        if self.tokenizer and self.tokens:
+            tokenizer = load_tokenizer(self.tokenizer)
+            ids = TokenIds(shape=shape, tokenizer=tokenizer, form=self.tokens, cut_at=self.length)
+            found |= {name: ids.with_part(_TOKEN_PARTS[name]) for name in names if name != "y"}
+            if self.tokens == "documents" and "y" in names:
+                found["y"] = ids.with_part("next")
+        return found
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         (name, shape), *_ = self.fields.items()
@@ -156,7 +206,9 @@ class Declared(Source):
         fitted: dict[str, Encoding] = {
             name: Numbers(shape=shape, dtype="float32") for name, shape in self.fields.items()
         }
-        if self.images:
+        if self.tokens:
+            fitted |= self._token_encodings()
+        elif self.images:
             fitted[name] = self.images.encoding(shape)
         elif name != "x" or self.pixels:  # A plain x is a native net's input, and is channels-last.
             fitted[name] = channels_first(shape, self.pixels, self.size)

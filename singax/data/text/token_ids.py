@@ -43,6 +43,8 @@ class TokenIds(Encoding):
     """The headings of the table columns that the text came from."""
     padded: bool = True
     """Whether rows differ in length. Windows of running text do not."""
+    cut_at: int | None = None
+    """The most tokens of a text, where that is fewer than a row of ids may have."""
 
     @property
     def field(self) -> Field:
@@ -56,6 +58,11 @@ class TokenIds(Encoding):
     def size(self) -> int:
         """The number of token ids."""
         return self.tokenizer.size
+
+    @property
+    def text_length(self) -> int:
+        """The most tokens that a text is cut to."""
+        return min(self.cut_at or self.shape[0], self.shape[0])
 
     def with_part(self, part: Part) -> "TokenIds":
         """The encoding of another field that the same text gives."""
@@ -106,10 +113,10 @@ class TokenIds(Encoding):
 
     def tokenize(self, values: Table | np.ndarray) -> Sequences:
         """Tokenize a table's text columns, or an array with a text or two in each row."""
-        columns, (length,), tokenizer = self._cells(values), self.shape, self.tokenizer
+        columns, length, tokenizer = self._cells(values), self.text_length, self.tokenizer
         if self.form == "chats":
             found = sequences.chats(tokenizer, parse_chats(list(*columns.values())), length)
-            return Sequences.of(found, length)
+            return Sequences.of(found, self.shape[0])
         texts = [checked_texts(name, cells) for name, cells in columns.items()]
         if self.form == "input":
             found = sequences.inputs(tokenizer, texts, length)
@@ -117,7 +124,7 @@ class TokenIds(Encoding):
             found = sequences.answers(tokenizer, texts[0], texts[1] if texts[1:] else None, length)
         else:
             found = sequences.documents(tokenizer, texts[0], length)
-        return Sequences.of(found, length)
+        return Sequences.of(found, self.shape[0])
 
     def _cells(self, values: Table | np.ndarray) -> dict[str, np.ndarray]:
         """The text columns by heading. An answer may be left out, to be predicted."""
@@ -135,13 +142,6 @@ class TokenIds(Encoding):
             wanted = " or ".join({1: "one text", 2: "a pair of texts"}[n] for n in allowed)
             raise InputError(f"a row should be {wanted}", hint="give a list of strings or of pairs")
         return cells
-
-
-def model_inputs(tokenizer: Tokenizer, length: int) -> dict[str, TokenIds]:
-    """The encodings of a Transformers model's inputs, which a text or a pair of texts gives."""
-    ids = TokenIds(shape=(length,), tokenizer=tokenizer)
-    others = {"attention_mask": ids.with_part("mask"), "token_type_ids": ids.with_part("types")}
-    return {"input_ids": ids, **others}
 
 
 def checked_texts(name: str, cells: np.ndarray) -> list[str]:
@@ -178,7 +178,7 @@ def tokenize_rows(rows: Rows, encodings: Mapping[str, Encoding]) -> Rows:
         columns = {field: found.part(part) for field, part in parts.items()}
         rows = replace(rows, columns={**rows.columns, **columns})
         kept = found.has_targets() if "next" in parts.values() else np.ones(len(rows), bool)
-        (length,) = encoding.shape
+        length = encoding.text_length
         _warn(rows, name, found.cut & kept, f"cut to the limit of {length:,} tokens")
         if not kept.all():
             rows = _without_empty_targets(rows, name, encoding, kept, found.cut)
