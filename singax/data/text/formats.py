@@ -131,10 +131,12 @@ def _apply_settings(tokenizer: Any, family: str, settings: Mapping[str, Any]) ->
     if isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer):
         for key in _BERT_SETTINGS.keys() & settings.keys():
             setattr(tokenizer.normalizer, _BERT_SETTINGS[key], settings[key])
-    if family in ("gpt2", "roberta") and isinstance(
-        tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.ByteLevel
+    # Transformers 5 also leaves out SmolLM2's splitting of digits, which shows after two spaces.
+    if family in ("gpt2", "roberta") and _splits(tokenizer) in (
+        ["ByteLevel"],
+        ["Digits", "ByteLevel"],
     ):
-        tokenizer.pre_tokenizer.add_prefix_space = bool(prefix_space)
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(bool(prefix_space))
     if family == "llama" and getattr(tokenizer.model, "byte_fallback", False):
         scheme = "always" if settings.get("legacy") else "first"
         tokenizer.normalizer = None
@@ -142,6 +144,12 @@ def _apply_settings(tokenizer: Any, family: str, settings: Mapping[str, Any]) ->
             prepend_scheme="never" if prefix_space is False else scheme, split=False
         )
     tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+
+
+def _splits(tokenizer: Any) -> list[str]:
+    """The types of the steps that split a text into words."""
+    stored = json.loads(tokenizer.pre_tokenizer.__getstate__()) if tokenizer.pre_tokenizer else {}
+    return [step.get("type") for step in stored.get("pretokenizers", [stored])]
 
 
 def _add_tokens(tokenizer: Any, family: str, settings: Mapping[str, Any]) -> None:
