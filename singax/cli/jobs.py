@@ -14,7 +14,7 @@ from singax.cli.options import AsJson, JobSource, TextEncoding, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
-    from singax.profiling.summary import Overview
+    from singax.profiling.summary import Overview, RuleRow
 
 
 def init(
@@ -74,10 +74,31 @@ def _print_overview(overview: "Overview") -> None:
         flops = show_count(row.flops) if row.flops else ""
         rows.append([row.name, row.type, str(row.shape or ""), parameters, flops, row.kernel])
     print_table(["layer", "type", "output", "parameters", "FLOPs", "kernel"], rows, (3, 4))
+    if overview.rules:
+        print()
+        _print_rules(overview.rules)
     memory = ", ".join(f"{k} {show_bytes(v)}" for k, v in overview.memory.items() if k != "total")
     print(f"\nparameters: {overview.parameters:,} ({overview.trainable_parameters:,} trainable)")
     print(f"FLOPs: {show_count(overview.flops)} for one row, forward")
     print(f"memory: about {show_bytes(overview.memory['total'])} ({memory})")
+
+
+def _print_rules(rules: list["RuleRow"]) -> None:
+    rows = []
+    for index, row in enumerate(rules):
+        given = {k: v["type"] if isinstance(v, dict) else v for k, v in row.rule.items()}
+        settings = [f"{k} {str(v).lower()}" for k, v in given.items() if k not in ("match", "ndim")]
+        shown = [row.selector, ", ".join(settings), f"{row.parameters:,}", _some(row.matched)]
+        rows.append([f"params.{index}", *shown])
+    print_table(["rule", "matches", "sets", "parameters", "in"], rows, (3,))
+    for index, row in enumerate(rules):
+        if row.overrides:
+            print(f"params.{index} overrides the net's own {_some(row.overrides)}")
+
+
+def _some(names: list[str], most: int = 3) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
 
 
 @reads_job

@@ -1,7 +1,6 @@
 """The tables of a net's parameters and state over all phases, with tied weights counted once."""
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import jax
@@ -12,6 +11,8 @@ from singax.graph.shapes import Signature
 from singax.layers import Initializer, State
 from singax.layers.lora import is_adapter
 from singax.layers.shapes import show
+
+MAIN_UPDATER = "updater"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Parameter:
     owner: Node | None = field(default=None, compare=False, repr=False)
     adapter: bool = False
     """Whether it is one of the two matrices of a LoRA adapter."""
+    updater: str = MAIN_UPDATER
+    """The job's key for the updater that trains it: the main one, or a rule such as ``params.0``."""
+    ruled_by: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """For each setting that one of the job's ``params`` rules gave it, that rule's key."""
 
 
 def gather_parameters(
@@ -76,7 +81,7 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
         # The training phase comes first, so its settings hold for a layer of that name in another.
         first = table.setdefault(node.stored_name(name), own)
         if first is own and options.init:
-            jax.eval_shape(functools.partial(_draw, init, param.shape))
+            check_initializer(init, param.shape)
         if first.shape != own.shape:
             raise InputError(
                 f"its {name} is {show(own.shape)} in one phase and {show(first.shape)} in another",
@@ -86,8 +91,9 @@ def _add_own(node: Node, signature: Signature, table: dict[str, Parameter]) -> N
             raise InputError(f"the settings of its {name} differ from those in another phase")
 
 
-def _draw(init: Initializer, shape: tuple[int, ...]) -> jax.Array:
-    return init(jax.random.key(0), shape)
+def check_initializer(init: Initializer, shape: tuple[int, ...]) -> None:
+    """Raise `InputError` if an initializer cannot fill this shape. Nothing is drawn."""
+    jax.eval_shape(lambda: init(jax.random.key(0), shape))
 
 
 def _check_shared(

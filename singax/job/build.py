@@ -15,6 +15,7 @@ from singax.graph.tasks import FieldSpecs, Target
 from singax.job.document import Table
 from singax.job.job import Job, locate
 from singax.job.per_pixel import settle_per_pixel
+from singax.job.sections.params import apply_rules
 from singax.kernels import Kernels
 from singax.layers.layer import Phase, Spec
 from singax.sharding.mesh import stage_meshes
@@ -42,7 +43,7 @@ def build_net(
     pinned: Mapping[str, str] | None = None,
     problems: Problems | None = None,
 ) -> Net:
-    """The job's net, with its shapes inferred and with the job's kernels and precision.
+    """The job's net, with its shapes inferred and with the job's rules, kernels and precision.
 
     Args:
         fields: The data's schema, or each field's shape and type with the batch axis. By default
@@ -63,7 +64,12 @@ def build_net(
         mesh=stage if stage is not None and stage.size > 1 else None,
         platform=None if stage is None else stage.devices.flat[0].platform,
     )
-    return Net(job.net, fields, kernels, job.train.precision, problems=problems)
+    found = problems or Problems()
+    net = Net(job.net, fields, kernels, job.train.precision, problems=problems)
+    apply_rules(net, job.params, found)
+    if problems is None:
+        found.check()
+    return net
 
 
 def field_specs(schema: Schema, rows: int) -> dict[str, Spec]:

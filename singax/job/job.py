@@ -17,11 +17,13 @@ from singax.data import DataSection
 from singax.data.input_files import input_files
 from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
+from singax.graph.variables import MAIN_UPDATER
 from singax.job.document import Table
 from singax.job.opened_data import OpenedData
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import write_net
 from singax.job.sections.origin import Origin
+from singax.job.sections.params import Rule
 from singax.job.sections.train import TrainSection, dump
 from singax.layers import Loss
 from singax.updaters import Updater
@@ -41,6 +43,7 @@ class Job:
         train: The ``train`` section, with its keys as attributes, such as ``batch_size``.
         cluster: The ``cluster`` section: the devices and processes.
         origin: For a job that was imported from Caffe or SINGA, how its names map to theirs.
+        params: The rules that give settings to parameters by name and shape.
         document: The parsed file, which remembers the line of each key for error messages.
     """
 
@@ -51,6 +54,7 @@ class Job:
     cluster: ClusterSection = field(default_factory=ClusterSection)
     name: str | None = None
     origin: Origin | None = None
+    params: tuple[Rule, ...] = ()
     # Not an argument, so that `dataclasses.replace` drops it: it would describe another job.
     document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
     # `dataclasses.replace` keeps this, so that a changed job cannot slip past `singax.job.trust`.
@@ -94,6 +98,7 @@ class Job:
             | {
                 "data": dump(self.data),
                 "net": write_net(self.net),
+                **({"params": [r.options.to_dict() for r in self.params]} if self.params else {}),
                 "updater": dump(self.updater),
                 "train": dump(self.train),
                 "cluster": dump(self.cluster),
@@ -130,6 +135,12 @@ def loss_names(job: Job) -> tuple[str, ...]:
     return tuple(dict.fromkeys(node.name for node in job.net if isinstance(node.layer, Loss)))
 
 
+def updaters_of(job: Job) -> dict[str, Updater]:
+    """A job's main updater and those of its rules, by the key that `Parameter.updater` names."""
+    others = {rule.key: rule.options.updater for rule in job.params if rule.options.updater}
+    return {MAIN_UPDATER: job.updater, **others}
+
+
 def job_files(job: Job, output: Path) -> Iterator[InputFile]:
     """The files that a job reads, or at least all of them that could be the file ``output``."""
     yield from job._files
@@ -137,7 +148,12 @@ def job_files(job: Job, output: Path) -> Iterator[InputFile]:
         "the training data": job.data.train,
         "a part of the job's data": job.data,
         "the weights that the job starts from": job.train.init_from,
-        "a file that the job reads": [job.train, job.updater, *(node.layer for node in job.net)],
+        "a file that the job reads": [
+            job.train,
+            job.updater,
+            *(node.layer for node in job.net),
+            *(rule.options for rule in job.params),
+        ],
     }
     for role, part in parts.items():
         yield from ((file, role) for file in input_files(part, output))
@@ -145,7 +161,7 @@ def job_files(job: Job, output: Path) -> Iterator[InputFile]:
 
 def as_yaml(content: Mapping[str, Any], *, compact: bool = False) -> str:
     """A job's dictionary as YAML, one line to a layer; if ``compact``, also to a source or schedule."""
-    shown = {**content, "net": list(map(_OneLine, content["net"]))}
+    shown = {k: _on_one_line(v) if k in ("net", "params") else v for k, v in content.items()}
     for name, section in content.items() if compact else ():
         if isinstance(section, dict):
             shown[name] = {key: _on_one_line(value) for key, value in section.items()}

@@ -10,13 +10,14 @@ from singax.data import DataSection
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
 from singax.job.sections.origin import Origin
+from singax.job.sections.params import RuleOptions
 from singax.job.sections.train import TrainSection
 from singax.layers import LAYERS
 
 Json = dict[str, Any]
 
 _TEXT = {"type": "string"}
-_REFERENCE = _TEXT | {"pattern": r"^\$[\w.]+$|\$\{.*\}"}
+_VARIABLE = r"^\$[\w.]+$|\$\{.*\}"
 
 
 def json_schema() -> Json:
@@ -34,6 +35,7 @@ def json_schema() -> Json:
     properties = {name: _model(section, definitions) for name, section in sections.items()}
     for section in properties.values():
         section.pop("required", None)
+    properties["params"] = {"type": "array", "items": _model(RuleOptions, definitions)}
     for kind, registry in Registry.families.items():
         shared = _model(Entry, definitions)["properties"] if registry is LAYERS else {}
         definitions[kind] = _registry_schema(registry, shared, definitions)
@@ -43,7 +45,7 @@ def json_schema() -> Json:
     block = _object({"args": {"type": ["array", "object"]}, "layers": inner})
     for schema in (*properties.values(), *definitions.values()):
         _allow_references(schema)
-    definitions["reference"] = _REFERENCE
+    definitions["reference"] = _TEXT | {"pattern": _VARIABLE}
     properties |= {
         "vars": {"type": "object", "description": "Values to use as $name or in ${arithmetic}."},
         "$schema": _TEXT,
@@ -53,6 +55,9 @@ def json_schema() -> Json:
         "net": layers,
         "updater": {"$ref": "#/$defs/updater"},
     }
+    for name in (*sections, "net", "params"):  # a whole section may be a variable too
+        section = properties[name]
+        properties[name] = section | {"type": [section["type"], "string"], "pattern": _VARIABLE}
     heading = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "singax job"}
     return _linked(heading | _object(properties) | {"$defs": definitions})
 

@@ -22,6 +22,7 @@ from singax.job.overlay import with_bases, with_override
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
 from singax.job.sections.origin import Origin
+from singax.job.sections.params import apply_rules, read_rules
 from singax.job.sections.train import TrainSection
 from singax.job.sections.vars import allowing_unused, refuse_sizes, with_sizes, with_vars
 from singax.job.trust import restore_positions, set_by_file
@@ -42,7 +43,7 @@ _SECTIONS: dict[str, Callable[[Any], Any]] = {
 }
 _DEFAULTS = {"updater": "adam", "cluster": Table()}
 _REQUIRED = ("data", "net", "train")
-_KEYS = (*_SECTIONS, "data", "net", "blocks", "vars", "extends", "$schema")
+_KEYS = (*_SECTIONS, "data", "net", "blocks", "params", "vars", "extends", "$schema")
 
 
 def read_job(source: JobLike, overrides: Overrides = ()) -> Job:
@@ -113,6 +114,7 @@ def _add_data_and_shape_mistakes(
             data = sizes.data()
     if data is not None and sections["net"] is not None:
         net = Net(sections["net"], field_specs(data.schema, 64), problems=problems)
+        apply_rules(net, sections["params"], problems)
         check_all_indices(net, data, document, problems)
 
 
@@ -162,7 +164,10 @@ def _other_sections(document: Table, scope: Scope, problems: Problems) -> dict[s
     for key in _REQUIRED:
         if document.get(key) is None and f'did you mean "{key}"?' not in hints.values():
             problems.add(f'the section "{key}" is missing or empty', document.at(key))
-    sections: dict[str, Any] = {"net": _net(document, scope, problems)}
+    sections: dict[str, Any] = {
+        "net": _net(document, scope, problems),
+        "params": read_rules(document.get("params"), document.at("params"), problems),
+    }
     for key, parse in _SECTIONS.items():
         value = _DEFAULTS.get(key) if document.get(key) is None else document[key]
         given = value is not None

@@ -90,6 +90,10 @@ def check_length(job: Job, data: Data, problems: Problems) -> None:
         problems.add(f"{total:,} steps are past the limit of 2^31 - 1", job.at("train", "epochs"))
     with problems.gather(job.at("updater", "schedule"), "updater.schedule"):
         job.updater.schedule.check(total)
+    for rule in job.params:
+        if rule.options.updater:
+            with problems.gather(rule.position, f"{rule.key}.updater.schedule"):
+                rule.options.updater.schedule.check(total)
 
 
 def check_objective(job: Job, net: Net, problems: Problems) -> None:

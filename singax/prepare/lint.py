@@ -12,6 +12,7 @@ from singax.compiler.net import warn_of_one_row
 from singax.data import Data, Dataset
 from singax.graph import Node, views
 from singax.job import Job
+from singax.job.job import updaters_of
 from singax.layers import (
     AvgPool,
     BatchNorm,
@@ -67,11 +68,41 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
     if job.origin is None:  # an imported job has the settings of its original
         batches = parts * train.total_steps(max(len(data.train) // train.batch_size, 1))
         found += [*_odd_momentum(net, batches, job), *_idle_settings(job, data)]
-    if isinstance(job.updater, Optax):
-        caveats = optax_caveats(job.updater, net.parameters)
-        found += [Problem(f"updater: {caveat}", job.at("updater")) for caveat in caveats]
+    found += [*_optax_caveats(job, net), *_idle_rules(job, net), *_unfrozen_statistics(net)]
     for problem in found:
         log.warning("%s", problem)
+
+
+def _optax_caveats(job: Job, net: Net) -> Iterator[Problem]:
+    for key, updater in updaters_of(job).items():
+        if isinstance(updater, Optax):
+            own = {name: each for name, each in net.parameters.items() if each.updater == key}
+            at = job.at(key.partition(".")[0])
+            yield from (Problem(f"{key}: {caveat}", at) for caveat in optax_caveats(updater, own))
+
+
+def _idle_rules(job: Job, net: Net) -> Iterator[Problem]:
+    """The rates and updaters of ``params`` rules that reach no parameter that trains."""
+    trained = [each for each in net.parameters.values() if not each.frozen]
+    reached = {(key, setting) for each in trained for setting, key in each.ruled_by.items()}
+    for rule in job.params:
+        for setting in ("lr_mult", "updater"):
+            if setting in rule.options.settings and (rule.key, setting) not in reached:
+                cause = "all that the rule matches is frozen, or gets another from a later rule"
+                yield Problem(f"{rule.key}: {setting} has no effect: {cause}", rule.position)
+
+
+def _unfrozen_statistics(net: Net) -> Iterator[Problem]:
+    """The first batch norm whose parameters a rule freezes, while its statistics still move."""
+    for node in net.phases["train"]:
+        if isinstance(node.layer, BatchNorm) and not node.frozen:
+            names = map(node.stored_name, net.signatures["train"][node.name].parameters)
+            own = [net.parameters[name] for name in names]
+            if own and all(each.frozen and "frozen" in each.ruled_by for each in own):
+                cause = "a rule freezes its parameters, but its running statistics still change"
+                hint = "to fix those too, give the layer or its block frozen: true"
+                yield Problem(f"{node.subject}: {cause}", node.position, hint=hint)
+                return
 
 
 def _norms_of_one_value(net: Net) -> Iterator[Problem]:

@@ -33,9 +33,11 @@ def check_stages(job: Job, problems: Problems) -> None:
     if job.train.steps_per_dispatch not in ("auto", 1):
         message = "steps_per_dispatch cannot be used with stages"
         problems.add(message, job.at("train", "steps_per_dispatch"))
-    if _couples_parameters(job.updater):
-        message = "each stage updates its own parameters, and this updater needs them all at once"
-        problems.add(message, job.at("updater"), hint="choose another, or use no stages")
+    ruled = [(rule.options.updater, rule.position) for rule in job.params]
+    for updater, position in [(job.updater, job.at("updater")), *ruled]:
+        if updater and _couples_parameters(updater):
+            cause = "each stage updates its own parameters, and this updater needs them all at once"
+            problems.add(cause, position, hint="choose another, or use no stages")
 
 
 def _couples_parameters(updater: Updater) -> bool:

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from singax.compiler import Net
 from singax.graph.tasks import FieldSpecs
 from singax.job import build_net
-from singax.job.job import Job
+from singax.job.job import Job, updaters_of
 from singax.layers.layer import Spec
 from singax.sharding import MeshAxes
 from singax.sharding.mesh import build_mesh, memory_bytes
@@ -69,7 +69,8 @@ def _copies_per_parameter(job: Job, net: Net) -> float:
     if not net.parameters:
         return 0
     name, parameter = max(net.parameters.items(), key=lambda item: math.prod(item[1].shape))
-    chain, spec = job.updater.chain(1.0, {name: parameter}), Spec(parameter.shape, jnp.float32)
+    chain = updaters_of(job)[parameter.updater].chain(1.0, {name: parameter})
+    spec = Spec(parameter.shape, jnp.float32)
     state = jax.tree.leaves(jax.eval_shape(chain.init, {name: spec}))
     kept = sum(leaf.size * leaf.dtype.itemsize for leaf in state if leaf.ndim) / (4 * spec.size)
     return kept + (job.updater.average is not None) + (job.train.accumulate > 1)

@@ -96,6 +96,7 @@ def frozen_and_unloaded(job: Job, net: Net, loaded: Collection[str]) -> list[str
     for name, parameter in net.parameters.items():
         owner = parameter.owner
         stated = owner is not None and owner.options(name.rpartition(".")[2]).init is not None
+        stated = stated or "init" in parameter.ruled_by
         fixed = isinstance(parameter.init, Constant | Bilinear)
         meant = (stated and fixed) if source else (stated or fixed)
         if (parameter.frozen or parameter.lr_mult == 0) and not meant:

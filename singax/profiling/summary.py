@@ -9,6 +9,7 @@ import jax
 from singax.compiler import Net
 from singax.graph import Node
 from singax.job import Job
+from singax.job.sections.params import Rule, matched
 from singax.layers.layer import Phase
 from singax.prepare import PreparedJob, prepare
 from singax.prepare.warm_start import frozen_and_unloaded, initial_weights
@@ -36,6 +37,23 @@ class LayerRow:
 
 
 @dataclass(frozen=True)
+class RuleRow:
+    """What one rule of ``params`` matched.
+
+    Attributes:
+        rule: The rule, as the stored job has it.
+        matched: The names of the parameters, which together hold ``parameters`` values.
+        overrides: The settings that it replaces in layers, such as ``fc.bias.lr_mult``.
+    """
+
+    rule: dict[str, Any]
+    selector: str
+    matched: list[str]
+    parameters: int
+    overrides: list[str]
+
+
+@dataclass(frozen=True)
 class Overview:
     """What ``singax check`` reports about a valid job.
 
@@ -56,6 +74,7 @@ class Overview:
     flops: int
     memory: dict[str, int]
     frozen_and_unloaded: list[str]
+    rules: list[RuleRow]
 
 
 def check_job(job: Job) -> Overview:
@@ -90,7 +109,19 @@ def _overview(prepared: PreparedJob, unloaded: list[str]) -> Overview:
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
         memory=estimate_memory(prepared, abstract_state(prepared)),
         frozen_and_unloaded=unloaded,
+        rules=[_rule_row(rule, net) for rule in prepared.job.params],
     )
+
+
+def _rule_row(rule: Rule, net: Net) -> RuleRow:
+    names, overrides = matched(rule, net.parameters), []
+    for name in names:
+        parameter = net.parameters[name]
+        assert parameter.owner
+        own = parameter.owner.options(name.rpartition(".")[2]).model_dump(exclude_defaults=True)
+        overrides += [f"{name}.{key}" for key in own if parameter.ruled_by.get(key) == rule.key]
+    values = sum(math.prod(net.parameters[name].shape) for name in names)
+    return RuleRow(rule.options.to_dict(), rule.selector, names, values, overrides)
 
 
 def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str]) -> LayerRow:

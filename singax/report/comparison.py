@@ -18,7 +18,7 @@ MAX_DIFFERENCES = 200
 _MAX_UNSHARED_LAYERS = 6
 """Nets that differ in more layers than this are summed up, and not compared layer by layer."""
 _ABSENT = "not set"
-_SECTIONS = ("data.", "net", "updater.", "train.", "cluster.")
+_SECTIONS = ("data.", "net", "params.", "updater.", "train.", "cluster.")
 
 
 def comparison_article(runs: Sequence[RunView]) -> Markup:

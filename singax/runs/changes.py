@@ -140,6 +140,8 @@ def _settings(job: Job) -> Iterator[tuple[Key, Any]]:
         phases = sorted(node.phases) if shares_name else []
         yield from _flatten_node(("net", node.name, *phases), node)
     yield ("net", "order"), " ".join(node.name for node in job.net)
+    for index, rule in enumerate(job.params):
+        yield from _flatten(("params", str(index)), rule.options.to_dict())
     yield from _flatten(("updater",), job.updater)
     train = job.train.model_copy(update={"shuffle": job.train.shuffles})
     yield from _flatten(("train",), train)

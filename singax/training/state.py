@@ -15,9 +15,11 @@ from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.compiler.lower import named_key
 from singax.compiler.net import free_initializers
+from singax.job.job import updaters_of
 from singax.layers.layer import Arrays, Spec
 from singax.layers.measure import Sums
 from singax.prepare import PreparedJob
+from singax.updaters.groups import init_updaters
 
 GRADIENT_NORM = "gradient_norm:0"
 """The key of the gradients' norm in `TrainState.window`. No layer can have such a name."""
@@ -92,13 +94,12 @@ def init_state(prepared: PreparedJob, params: Arrays, statistics: Arrays) -> Tra
     loss_scale = LossScale(jnp.float32(_INITIAL_LOSS_SCALE), jnp.int32(0))
     sums = {name: net.signatures["train"][name].outputs[0] for name in logged_metrics(net)}
     sums |= {name: as_sums(0) for name in (*prepared.extra_sums, GRADIENT_NORM)}
-    chain = updater.chain(prepared.learning_rate(0), {k: net.parameters[k] for k in trained})
     return TrainState(
         step=jnp.int32(0),
         params=params,
         state=statistics,
         carry=net.carry(train.batch_size) if train.algorithm.carries else {},
-        updater=chain.init(trained),
+        updater=init_updaters(updaters_of(prepared.job), net.parameters, trained),
         average=trained if updater.average else {},
         loss_scale=loss_scale if train.precision == "f16" else None,
         window=jax.tree.map(lambda spec: jnp.zeros(spec.shape, jnp.float32), sums),

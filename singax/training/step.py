@@ -15,6 +15,8 @@ from singax.algorithms import Step
 from singax.algorithms.extras import as_sums
 from singax.compiler.lower import named_key
 from singax.data import augment
+from singax.graph.variables import MAIN_UPDATER
+from singax.job.job import updaters_of
 from singax.kernels.native import Library
 from singax.layers import Loss
 from singax.layers.layer import Arrays
@@ -23,6 +25,7 @@ from singax.prepare import PreparedJob
 from singax.training.state import GRADIENT_NORM, LossScale, TrainState, logged_metrics, trainable
 from singax.updaters import Updater
 from singax.updaters.fused import can_fuse, fused_update
+from singax.updaters.groups import group_of, learning_rate
 
 _STEPS_BEFORE_GROWTH = 2000
 
@@ -137,21 +140,19 @@ def apply_gradients(
         gradients: Summed over the accumulated parts of the batch.
         stages: In a pipeline, the `StageNorm` of every stage.
     """
-    net, updater, step = prepared.net, prepared.job.updater, state.step + 1
+    net, step = prepared.net, state.step + 1
     params, grads = trainable(net, state.params), _mean_over_parts(prepared, gradients.grads)
     finite = _gradients_finite(prepared, grads, stages)
-    if stages and updater.clip_norm:
-        updater, grads = _clip_across_stages(updater, grads, stages)
     diverged_at = _diverged_at(prepared, state, gradients.sums, finite)
-    updated, norm = _optimizer_step(prepared, updater, state, grads, apply=diverged_at == 0)
-    sums = {**gradients.sums, GRADIENT_NORM: _norm_sums(_joint_norm(stages) if stages else norm)}
+    updated, norm = _optimizer_step(prepared, state, grads, stages, apply=diverged_at == 0)
+    sums = {**gradients.sums, GRADIENT_NORM: _norm_sums(norm)}
     if state.loss_scale is not None:  # float16 skips a step whose gradients overflowed
         updated = optax.tree.where(finite, updated, (params, state.updater))
     return state._replace(
         step=step,
         params={**state.params, **updated[0]},
         updater=updated[1],
-        average=_update_ema(updater.average, state.average, updated[0], step),
+        average=_update_ema(prepared.job.updater.average, state.average, updated[0], step),
         loss_scale=state.loss_scale and _adjust_loss_scale(state.loss_scale, finite),
         window=jax.tree.map(lambda a, b: a + b.astype(a.dtype), state.window, sums),
         diverged_at=diverged_at,
@@ -187,15 +188,53 @@ def _norm_sums(norm: Array) -> Sums:
 
 
 def _optimizer_step(
-    prepared: PreparedJob, updater: Updater, state: TrainState, grads: Arrays, *, apply: Array
+    prepared: PreparedJob,
+    state: TrainState,
+    grads: Arrays,
+    stages: list[StageNorm] | None,
+    *,
+    apply: Array,
 ) -> tuple[tuple[Arrays, optax.OptState], Array]:
     """The new trainable parameters and optimizer state, and the norm that ``clip_norm`` limits.
 
     Unless ``apply``, the parameters stay.
     """
-    params = trainable(prepared.net, state.params)
+    main, updaters = prepared.job.updater, updaters_of(prepared.job)
+    if len(updaters) == 1 and not stages:
+        return _update(prepared, MAIN_UPDATER, state, grads, apply=apply, clip=True)
+    # No updater sees all gradients, so they are clipped here.
+    norm = _joint_norm(stages) if stages else jnp.sqrt(_squared_norm(main, grads))
+    grads = _clip_by_value(main, grads)
+    if main.clip_norm:
+        grads = optax.tree.scale(jnp.minimum(1, main.clip_norm / norm), grads)
+    if len(updaters) == 1:
+        return _update(prepared, MAIN_UPDATER, state, grads, apply=apply)[0], norm
+    params, states = dict[str, Array](), {}
+    for key, own in state.updater.items():
+        group = group_of(key, prepared.net.parameters, grads)
+        (new, states[key]), _ = _update(
+            prepared, key, state._replace(updater=own), group, apply=apply
+        )
+        params |= new
+    return (params, states), norm
+
+
+def _update(
+    prepared: PreparedJob,
+    key: str,
+    state: TrainState,
+    grads: Arrays,
+    *,
+    apply: Array,
+    clip: bool = False,
+) -> tuple[tuple[Arrays, optax.OptState], Array]:
+    """The step of the updater ``key`` for the parameters in ``grads``, and their gradients' norm."""
+    updater, main = updaters_of(prepared.job)[key], prepared.job.updater
+    rate = learning_rate(updater, main, state.step, prepared.total_steps, state.rate_factor)
+    if not clip:
+        updater = updater.model_copy(update={"clip_value": None, "clip_norm": None})
+    params = {k: p for k, p in trainable(prepared.net, state.params).items() if k in grads}
     parameters = {name: prepared.net.parameters[name] for name in params}
-    rate = prepared.learning_rate(state.step) * state.rate_factor
     if (library := native_library(prepared)) and can_fuse(updater, params):
         return fused_update(
             library, updater, rate, parameters, grads, state.updater, params, apply=apply
@@ -212,18 +251,6 @@ def _mean_over_parts(prepared: PreparedJob, grads: Arrays) -> Arrays:
 
 def _clip_by_value(updater: Updater, grads: Arrays) -> Arrays:
     return updater.clamp().update(grads, optax.EmptyState())[0]
-
-
-def _clip_across_stages(
-    updater: Updater, grads: Arrays, stages: list[StageNorm]
-) -> tuple[Updater, Arrays]:
-    """Clip one stage's gradients by the norm of all stages; the updater returned clips no more."""
-    assert updater.clip_norm
-    norm = _joint_norm(stages)
-    grads = optax.tree.scale(
-        jnp.minimum(1, updater.clip_norm / norm), _clip_by_value(updater, grads)
-    )
-    return updater.model_copy(update={"clip_value": None, "clip_norm": None}), grads
 
 
 def _gradients_finite(

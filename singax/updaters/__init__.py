@@ -6,6 +6,7 @@ update rule and the per-parameter learning rate multipliers. To add one, subclas
 `Schedule`, defines ``decayed`` and is registered with ``register_schedule``.
 """
 
+from singax.updaters.muon import Muon
 from singax.updaters.rules import AdaDelta, AdaGrad, Adam, AdaMax, AdamW, Optax, RmsProp, Sgd
 from singax.updaters.schedules import SCHEDULES, Schedule, register_schedule
 from singax.updaters.updater import UPDATERS, Updater, register_updater
@@ -18,6 +19,7 @@ __all__ = [
     "AdaMax",
     "Adam",
     "AdamW",
+    "Muon",
     "Optax",
     "RmsProp",
     "Schedule",
