@@ -1,6 +1,7 @@
 """Small jobs, and the means to run them and read what they leave."""
 
 import json
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -161,6 +162,12 @@ def smooth_job(*, norm=True, **cluster):
 def last_weights(folder):
     params, state = RunFolder(folder).checkpoints.newest().weights()
     return params | state
+
+
+def copy_examples():
+    """Copy configs/ here, with a stand-in for the text from which some jobs take their sizes."""
+    shutil.copytree(ROOT / "configs", "configs")
+    write("data/python-reference.txt", "def f(x): return x\n" * 100)
 
 
 def example_shapes(job):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 from sklearn.datasets import load_iris
-from small_jobs import ROOT, cli, cli_json, example_shapes, records, write, write_job
+from small_jobs import ROOT, cli, cli_json, copy_examples, example_shapes, records, write, write_job
 
 import singax
 from singax.algorithms import ALGORITHMS
@@ -19,6 +19,7 @@ from singax.cli.app import app
 from singax.graph import ParamOptions
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
+from singax.job.sections.params import RuleOptions
 from singax.job.sections.train import InitFrom, TrainSection
 from singax.layers import LAYERS
 from singax.updaters import SCHEDULES, UPDATERS
@@ -292,7 +293,15 @@ def test_every_key_type_and_command_is_documented():
     )
     words = {word for code in re.findall("`(.+?)`", text) for word in re.findall(r"\w+", code)}
     parts = {**UPDATERS, **SCHEDULES, **ALGORITHMS}
-    classes = [Entry, ParamOptions, TrainSection, InitFrom, ClusterSection, *parts.values()]
+    classes = [
+        Entry,
+        ParamOptions,
+        RuleOptions,
+        TrainSection,
+        InitFrom,
+        ClusterSection,
+        *parts.values(),
+    ]
     keys = {field.alias or key for kind in classes for key, field in kind.model_fields.items()}
     assert {*keys, *parts, *(command.name for command in app.registered_commands)} <= words
 
@@ -314,6 +323,7 @@ def test_the_readme_links_to_every_page():
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.stem)
 def test_an_example_compiles_and_is_listed(path):
-    job = singax.load_job(path)
+    copy_examples()
+    job = singax.load_job(f"configs/{path.name}")
     job.train.algorithm.check(net := singax.compile(job, example_shapes(job)))
     assert "loss" in net.metrics("train") and path.stem in (ROOT / "docs/examples.md").read_text()

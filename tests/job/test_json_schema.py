@@ -33,11 +33,30 @@ def test_every_example_fits_the_schema(validator, path):
         ("lr: 0.1", "lr: a"),
         ("path: train", "pth: train"),
         ("steps: 15", "step: 15"),
+        ("units: 8", "units: width"),
+        ("updater:", "params: [{ndim: one}]\nupdater:"),
     ],
 )
 def test_the_schema_catches_mistakes(validator, right, wrong):
     assert validator.is_valid(yaml.safe_load(JOB))
     assert not validator.is_valid(yaml.safe_load(JOB.replace(right, wrong)))
+
+
+def test_any_value_may_be_a_variable(validator):
+    job = {
+        "vars": {"n": 1},
+        "data": {"train": {"type": "random", "shape": ["$n", 2]}, "validation": "${n / 10}"},
+        "net": [
+            "$kind",
+            {"type": "dense", "units": "$data.classes", "repeat": "$n", "bias": "$on"},
+        ],
+        "params": [{"ndim": "$n", "updater": {"type": "muon", "lr": "${1 / n}"}}],
+        "updater": {"type": "adam", "schedule": {"type": "cosine", "warmup": "${n}%"}},
+        "train": {"steps": "${1000 * n}", "precision": "$precision"},
+        "cluster": {"mesh": {"data": "$n"}},
+    }
+    validator.validate(job)
+    validator.validate(dict.fromkeys(job, "$section") | {"vars": {}})
 
 
 def test_keys_carry_their_docstrings(validator):

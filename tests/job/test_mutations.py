@@ -7,12 +7,11 @@ import cProfile
 import os
 import pstats
 import random
-import shutil
 from pathlib import Path
 
 import pytest
 from mutations import mutant
-from small_jobs import ROOT, cli, example_shapes, write
+from small_jobs import ROOT, cli, copy_examples, example_shapes, write
 
 import singax
 from singax.data.sources import mnist
@@ -25,8 +24,8 @@ EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_a_mutant_is_a_job_or_a_located_error(path, monkeypatch):
     monkeypatch.setattr(mnist, "SYSTEM_FOLDER", Path("absent"))  # or each mutant would read it
-    shutil.copytree(ROOT / "configs", "configs")
-    original, rng = singax.load_job(path), random.Random(path.name)
+    copy_examples()
+    original, rng = singax.load_job(f"configs/{path.name}"), random.Random(path.name)
     offline = original.data.train.type_name in ("digits", "random")
 
     def check(path):
