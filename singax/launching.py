@@ -11,14 +11,13 @@ import jax
 from singax.compiler.runtime import managed_runtime
 from singax.job import Job
 from singax.job.load import JobLike, Overrides
-from singax.job.opened_data import sharing_data
 from singax.loading import JobOptions, load_for_training
 from singax.prepare.checks import check_groups_can_start
 from singax.processes.group import ProcessGroup
 from singax.processes.peers import Peers
 from singax.processes.signals import StopSignals
 from singax.profiling.memory import estimate_memory
-from singax.runs.folder import RunFolder, job_and_folder
+from singax.runs.folder import RunFolder, job_and_folder, loading_for
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep, synchronous
 from singax.training.loop import Loop, StepRunner
@@ -56,7 +55,7 @@ def train_job(
         display: Shows progress, in the primary process only. The ``callbacks`` run in all.
     """
     source, folder = job_and_folder(source, out)
-    with sharing_data(folder.stored_schema if folder else None):
+    with loading_for(folder):
         job = load_for_training(source, overrides, **options)
     with (
         StopSignals() as signals,

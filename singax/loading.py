@@ -18,6 +18,7 @@ from singax.job.document import Table
 from singax.job.fragment import fit_to_data, override_data, read_fragment
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
 from singax.job.overlay import overlaid, with_override
+from singax.job.sections.origin import is_imported
 from singax.job.sections.vars import allowing_unused
 
 PathLike = str | os.PathLike[str]
@@ -91,7 +92,8 @@ def without_missing_weights(job: Job) -> Job:
     A Caffe solver or SINGA job often names weights that are long gone. Commands that only inspect
     the job should still work.
     """
-    paths = job.train.init_from.paths if job.origin and job.train.init_from else ()
+    start = job.train.init_from
+    paths = start.paths if start and is_imported(job.origin) else ()
     if not (missing := [path for path in paths if not os.path.exists(path)]):  # noqa: PTH110
         return job
     absent = ", ".join(map(display_path, missing))
@@ -110,7 +112,7 @@ def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, trainin
     job = build_job(reader.read, reader.remaining_overrides)
     for found in reader.notes:
         note(f"{found.position}: {found.message}" if found.position else found.message)
-    if job.origin and "data" in given:
+    if is_imported(job.origin) and "data" in given:
         from singax.importers.classifier_loss import with_classifier_loss
 
         return with_classifier_loss(job)

@@ -98,11 +98,10 @@ def launch(
 
 
 def _job_and_folder(source: JobSource, out: str | None) -> tuple["Job", "RunFolder | None"]:
-    from singax.job.opened_data import sharing_data
-    from singax.runs.folder import job_and_folder
+    from singax.runs.folder import job_and_folder, loading_for
 
     path, folder = job_and_folder(source.job, out)
-    with sharing_data(folder.stored_schema if folder else None):
+    with loading_for(folder):
         return replace(source, job=str(path)).load(training=True), folder
 
 

@@ -12,6 +12,7 @@ from singax.data.transforms.normalization import Normalise
 from singax.graph import Node
 from singax.graph.tasks import Tasks, source
 from singax.job import Job
+from singax.job.sections.origin import block_prefix, is_imported
 from singax.layers import Conv, Dense, Loss, NllLoss, SigmoidLoss, SoftmaxLoss
 from singax.layers.metrics import ClassMetric
 from singax.layers.targets import is_distribution
@@ -27,12 +28,29 @@ def warn_of_labels(job: Job, data: Data, net: Net) -> None:
     train = net.phases["train"]
     losses = [node for node in train if isinstance(node.layer, Loss) and len(node.inputs) == 2]
     found = [(loss, each) for loss in losses for each in _unsuited(loss, job, data, net)]
+    found += [(loss, each) for loss in losses for each in _other_classes(loss, job, data, net)]
     found += _without_multilabel_form(net)
-    if job.origin is None:  # an imported job has the settings of its original
+    if not is_imported(job.origin):  # an imported job has the settings of its original
         metrics = {node.name: node for graph in net.phases.values() for node in graph}.values()
         found += [(node, each) for node in metrics for each in _counts_ignored(node, losses)]
     for node, (cause, hint) in found:
         log.warning("%s", Problem(f"{node.subject}: {cause}", node.position, hint=hint))
+
+
+def _other_classes(loss: Node, job: Job, data: Data, net: Net) -> Iterator[Finding]:
+    """A pretrained classifier whose classes, or their order, are not those of the data."""
+    scores, target = (source(net.phases["train"], name) for name in loss.inputs)
+    ours = data.schema.fields[target].classes if target in data.schema.fields else None
+    for block, origin in job.origin.models.items() if job.origin and ours else ():
+        if ours and scores == f"{block_prefix(block)}logits":
+            from singax.pretrained.model import Model
+
+            theirs = Model.from_texts(origin.files, origin.head).class_names or ours
+            numbered = list(ours) == list(map(str, range(len(theirs))))
+            if not numbered and [n.lower() for n in ours] != [n.lower() for n in theirs]:
+                shown = [", ".join(names[:8]) for names in (ours, theirs)]
+                cause = "the data's classes ({}) take the place of the model's ({})".format(*shown)
+                yield cause, "if they do not correspond, train a new dense layer as the classifier"
 
 
 def _unsuited(loss: Node, job: Job, data: Data, net: Net) -> Iterator[Finding]:

@@ -83,6 +83,24 @@ class Model:
             raise InputError(f'this model cannot have the head "{head}"', hint=hint)
         return replace(self, head=head)
 
+    def with_labels(self, names: Sequence[str], problem_type: str | None = None) -> Self:
+        """The same model, whose classifier has one output for each of ``names``."""
+        config = self.files[CONFIG]
+        replaced = ("num_labels", "_num_labels", "problem_type")
+        settings = {key: value for key, value in config.mapping.items() if key not in replaced}
+        settings["id2label"] = dict(enumerate(names))
+        settings["label2id"] = {name: index for index, name in enumerate(names)}
+        if problem_type:
+            settings["problem_type"] = problem_type
+        changed = JsonFile(config.name, json.dumps(settings))
+        return replace(self, files={**self.files, CONFIG: changed})
+
+    def without_normalization(self) -> Self:
+        """The same model, whose sentence embedding is not scaled to a length of 1."""
+        if not (modules := self.files.get(sentence.MODULES)):
+            return self
+        return replace(self, files={**self.files, sentence.MODULES: sentence.unnormalized(modules)})
+
     def own_head(self) -> str:
         """The head that ``architectures`` names, or ``base`` for none and for a sentence model."""
         if sentence.pools(self.files):

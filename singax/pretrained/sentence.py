@@ -1,5 +1,6 @@
 """The pooling of sentence-transformers, which a model describes in ``modules.json``."""
 
+import json
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -59,6 +60,13 @@ def module_files(modules: JsonFile) -> list[str]:
 def pools(files: Mapping[str, JsonFile]) -> bool:
     """Whether a model's files describe a sentence embedding."""
     return MODULES in files and any(kind == "Pooling" for kind, _ in _modules(files[MODULES]))
+
+
+def unnormalized(modules: JsonFile) -> JsonFile:
+    """A list of modules without its Normalize."""
+    pairs = zip(_modules(modules), modules.content, strict=True)
+    kept = [module for (kind, _), module in pairs if kind != "Normalize"]
+    return JsonFile(modules.name, json.dumps(kept))
 
 
 def pooling_entries(files: Mapping[str, JsonFile], hidden: str, width: int) -> list[Entry]:

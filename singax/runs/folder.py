@@ -21,6 +21,9 @@ from singax.base.stored import read_stored
 from singax.base.version import __version__
 from singax.data import Schema
 from singax.job import Job, read_job
+from singax.job.opened_data import sharing_data
+from singax.job.sections.origin import ModelOrigin
+from singax.job.sections.pretrained import pinning_models
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import ObjectStore, RemoteCheckpoints, as_url
 
@@ -198,6 +201,11 @@ class RunFolder:
         """The schema that the run fitted on its data, or None if it has not started."""
         return Schema.from_json(self.manifest().schema) if self.started else None
 
+    def stored_models(self) -> list[ModelOrigin]:
+        """The pretrained models that the run started from, or none if it has not started."""
+        origin = self.trained_job().origin if self.started else None
+        return list(origin.models.values()) if origin else []
+
     def write_manifest(self, manifest: Manifest) -> None:
         _write_text(
             self._manifest_file, json.dumps({"format": FORMAT} | asdict(manifest), indent=1)
@@ -224,6 +232,17 @@ def job_and_folder(
         named.manifest()
         return named.path, folder or named
     return job, folder
+
+
+@contextmanager
+def loading_for(folder: RunFolder | None) -> Iterator[None]:
+    """Load jobs with what the run in ``folder`` has recorded: its schema and its pretrained models.
+
+    A job that resumes the run thus fits nothing on its data, and needs no hub.
+    """
+    schema, models = (folder.stored_schema, folder.stored_models) if folder else (None, None)
+    with sharing_data(schema), pinning_models(models):
+        yield
 
 
 def _write_text(path: Path, text: str) -> None:

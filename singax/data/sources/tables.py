@@ -145,7 +145,8 @@ class TableSource(Source):
         return self
 
     @property
-    def _stated_text(self) -> TextColumns | None:
+    def stated_text(self) -> TextColumns | None:
+        """The columns of text that the keys name."""
         if self.prompt and self.answer:
             return TextColumns("answers", (self.prompt, self.answer))
         if self.messages:
@@ -154,12 +155,12 @@ class TableSource(Source):
 
     @property
     def _expects_text(self) -> bool:
-        return bool(self._stated_text or self.tokenizer or self.length)
+        return bool(self.stated_text or self.tokenizer or self.length)
 
     def text_columns(self, table: Table) -> TextColumns | None:
         """The columns to tokenize: those that the keys name, or else those with usual headings."""
-        if self._stated_text or not (self._expects_text or isinstance(self, Jsonl)):
-            return self._stated_text
+        if self.stated_text or not (self._expects_text or isinstance(self, Jsonl)):
+            return self.stated_text
         taken = table.find_all([*self.drop, *self.categorical, *self.label, self.id or ""])
         found = usual_columns(table.select(n for n in table.cells if n not in taken), self.label)
         if found is None and self._expects_text:
@@ -224,7 +225,7 @@ class TableSource(Source):
         if self.missing in ("mean", "median") or self.unseen == "zeros":
             key = "unseen" if self.unseen == "zeros" else "missing"
             raise InputError(f'"{key}: {getattr(self, key)}" has no meaning for text')
-        if not self._stated_text:
+        if not self.stated_text:
             note(f"{self.path.name} is read with {text}")
         used = table.find_all([*text.names, *text.labels, *self.drop, self.id or ""])
         if unused := [f'"{name}"' for name in table.cells if name not in used]:

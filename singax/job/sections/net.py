@@ -169,7 +169,7 @@ class _Reader:
     def read(
         self, entries: list[Any], scope: _Scope, at: Position | None, first_inputs: tuple[str, ...]
     ) -> None:
-        tables, names = [_as_table(entry, at) for entry in entries], entry_names(entries)
+        tables, names = [as_table(entry, at) for entry in entries], entry_names(entries)
         scope.names.update(names)
         for index, (name, table) in enumerate(zip(names, tables, strict=True)):
             self._entry(scope.prefix + name, table, scope, () if index else first_inputs)
@@ -262,7 +262,8 @@ def _node(name: str, layer: Layer, entry: Entry, remat: str | None, at: Position
     return Node(name, layer, remat=remat, position=at, **settings)
 
 
-def _as_table(entry: Any, at: Position | None) -> Table:
+def as_table(entry: Any, at: Position | None) -> Table:
+    """An entry of ``net`` as a mapping, if it is only the name of a type."""
     if isinstance(entry, Table):
         return entry
     if isinstance(entry, Scalar):
@@ -274,7 +275,7 @@ def _as_table(entry: Any, at: Position | None) -> Table:
 
 def entry_names(entries: list[Any]) -> list[str]:
     """The name of each entry of ``net``: as given, or its type, numbered from the second use on."""
-    tables = [_as_table(entry, None) for entry in entries]
+    tables = [as_table(entry, None) for entry in entries]
     given = [table.get("name") for table in tables]
     taken = {name for name in given if isinstance(name, str)}
     uses: Counter[str] = Counter()

@@ -12,6 +12,8 @@ class ModelOrigin(Options):
 
     model: ModelName
     """The model's folder, or its name and commit on huggingface.co, as ``NAME@COMMIT``."""
+    given: str | None = None
+    """How a ``pretrained`` entry named it. The same job resumes its run with this record."""
     head: Name
     """What follows the model's body, such as ``causal_lm``."""
     files: Mapping[str, str]
@@ -34,6 +36,11 @@ class Origin(Options):
     """For each parameter of a net imported from SINGA, the SINGA params that it is assembled from."""
     models: Mapping[str, ModelOrigin] = {}
     """The pretrained models, by the name of the block that holds each. ``.`` is the whole net."""
+
+
+def is_imported(origin: Origin | None) -> bool:
+    """Whether a whole net was translated, rather than written by a user around pretrained models."""
+    return origin is not None and (origin.format != "transformers" or "." in origin.models)
 
 
 def block_prefix(block: str) -> str:
