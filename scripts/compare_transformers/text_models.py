@@ -13,6 +13,7 @@ from safetensors.numpy import load_file
 
 import singax
 from compare_transformers import Result
+from singax.inference.model_conversion import convert_model
 
 MODELS = [
     "distilbert/distilgpt2",
@@ -46,8 +47,6 @@ def outputs(model, inputs):
 
 
 def compare(folder):
-    from singax.inference.model_conversion import convert_model
-
     for name in MODELS:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token

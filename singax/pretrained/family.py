@@ -1,7 +1,7 @@
 """`Family`: the base class that turns a ``config.json`` into layers and a table of names."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import yaml
 from pydantic import Field, field_validator
@@ -25,7 +25,10 @@ ACTIVATIONS: dict[str, Entry] = {
 }
 """The layer for each of Transformers' names of an activation function."""
 
-Activation = Literal[tuple(ACTIVATIONS)]  # type: ignore[valid-type]
+if TYPE_CHECKING:
+    Activation = str
+else:
+    Activation = Literal[tuple(ACTIVATIONS)]
 Depth = Annotated[Count, Field(le=1000)]
 
 
