@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,7 @@ def read_delimited(
     header: bool | Callable[[list[str]], bool] = True,
     encoding: Encodings | None = None,
     usual_decimal: Decimal | None = None,
+    newline: Literal[""] | None = "",
 ) -> tuple[Table, Callable[[int], RowPosition]]:
     """Read a CSV file as a table of text cells.
 
@@ -91,12 +92,13 @@ def read_delimited(
         decimal: The decimal mark; by default detected.
         header: Whether the first row names the columns, or a function that decides from its cells.
         usual_decimal: The decimal mark to take if the file's numbers fit both.
+        newline: As for `open`. None turns every line end inside a cell into a line feed.
 
     Returns:
         The table, and a function from a row number to that row's position in the file.
     """
     refuse_other_formats(path)
-    lines = list(io.StringIO(unicodedata.normalize("NFC", read_text(path, encoding)), newline=""))
+    lines = list(io.StringIO(unicodedata.normalize("NFC", read_text(path, encoding)), newline))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)

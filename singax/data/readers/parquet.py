@@ -23,7 +23,7 @@ def read_parquet(path: Path, *, nested: bool = False) -> tuple[Table, Callable[[
     """Read a Parquet file or a folder of them. Returns the table, and each row's position.
 
     Args:
-        nested: Keep lists and structs as Python's lists and dicts, and do not turn them into text.
+        nested: Keep lists, structs and nulls as Python has them, and do not turn them into text.
     """
     origin, cells = file_position(path), {}
     with _opened(path) as dataset:
@@ -109,7 +109,7 @@ def _cells(column: Any, nested: bool = False) -> np.ndarray:
             raise
         values = [None] * len(column)  # It has nanoseconds inside, and can still be dropped.
     cells = np.fromiter(values, object, len(column))
-    return cells if nested and types.is_nested(column.type) else as_text(cells)
+    return cells if nested else as_text(cells)
 
 
 def _nanosecond_text(column: Any) -> np.ndarray:

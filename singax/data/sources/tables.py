@@ -317,6 +317,7 @@ class Csv(TableSource, TextFileSource):
             decimal=self.decimal,
             header=self.header,
             encoding=self.encoding,
+            newline=None if self._expects_text else "",
         )
 
 

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, import_extra, suggest
 from singax.data.columns import InvalidRows, RowError
 from singax.data.text.tokenizer import Tokenizer
@@ -31,6 +33,8 @@ def parse_chats(cells: Sequence[Any]) -> list[Messages]:
         if isinstance(cell, str):
             with suppress(ValueError, RecursionError):
                 cell = json.loads(cell)
+        elif isinstance(cell, np.ndarray):  # as pandas gives a list in a Parquet file
+            cell = cell.tolist()
         if mistake := _mistake(cell):
             errors.append(RowError(row, *mistake))
         else:

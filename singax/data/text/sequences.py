@@ -2,7 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -34,6 +34,10 @@ class Ragged(LazyColumn):
         for row, start, end in zip(padded, starts, ends, strict=True):
             row[: end - start] = self.values[start:end]
         return padded
+
+    def cut_to(self, rows: np.ndarray) -> "Ragged":
+        """The same sequences, padded only to the length of the longest of ``rows``."""
+        return replace(self, length=int((self.offsets[rows + 1] - self.offsets[rows]).max()))
 
     def digest(self) -> bytes:
         return digest(self.values) + digest(self.offsets)
@@ -98,14 +102,14 @@ def answers(
 
     The two are tokenized apart, so that a prompt has the ids that it has in generation.
     """
-    start, end = tokenizer.marks[0], _end_token(tokenizer)
+    start = tokenizer.marks[0]
     first, second = (
         tokenizer.encode_plain(head(text, length + 1) for text in texts)
         for texts in (prompts, replies or [])
     )
     for encoded in first:
         prompt = start + encoded.ids or _empty(tokenizer)
-        answer = _ended(next(second).ids, end) if replies else []
+        answer = _ended(next(second).ids, _end_token(tokenizer)) if replies else []
         yield _shifted(tokenizer, prompt + answer, [PADDING] * len(prompt) + answer, length)
 
 

@@ -22,6 +22,7 @@ from singax.data.text.tokenizer import Tokenizer
 log = logging.getLogger("singax")
 
 Form = Literal["input", "documents", "answers", "chats", "running"]
+_NOT_TEXT = (list, tuple, dict, bytes, np.ndarray)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -111,8 +112,12 @@ class TokenIds(Encoding):
         ids = ids[ids != PADDING]
         return self.tokenizer.decode(ids[before : len(ids) - after], special=True)
 
-    def tokenize(self, values: Table | np.ndarray) -> Sequences:
-        """Tokenize a table's text columns, or an array with a text or two in each row."""
+    def tokenize(self, values: Table | np.ndarray, *, targets: bool = True) -> Sequences:
+        """Tokenize a table's text columns, or an array with a text or two in each row.
+
+        Args:
+            targets: Whether a language model's targets are needed. If not, a document is a prompt.
+        """
         columns, length, tokenizer = self._cells(values), self.text_length, self.tokenizer
         if self.form == "chats":
             found = sequences.chats(tokenizer, parse_chats(list(*columns.values())), length)
@@ -120,7 +125,7 @@ class TokenIds(Encoding):
         texts = [checked_texts(name, cells) for name, cells in columns.items()]
         if self.form == "input":
             found = sequences.inputs(tokenizer, texts, length)
-        elif self.form == "answers":
+        elif self.form == "answers" or not targets:
             found = sequences.answers(tokenizer, texts[0], texts[1] if texts[1:] else None, length)
         else:
             found = sequences.documents(tokenizer, texts[0], length)
@@ -146,17 +151,22 @@ class TokenIds(Encoding):
 
 def checked_texts(name: str, cells: np.ndarray) -> list[str]:
     """A column's cells as strings. Raises `InvalidRows` for those that are no text."""
-    if cells.dtype == object:
-        missing = np.array([cell is None or cell != cell for cell in cells], bool)
+    if cells.dtype.kind in "Of":
+        other = np.array([isinstance(cell, _NOT_TEXT) for cell in cells], bool)
+        message = f'"{name}" holds a list, an object or bytes, and not text'
+        refuse_rows(other, other, message, "a chat belongs under `messages`")
+        missing = np.array([_is_missing(cell) for cell in cells], bool)
         hint = "fill it in; in training, `missing: drop` leaves out such rows"
         refuse_rows(missing, missing, f'"{name}" is missing', hint)
-        nested = np.array([isinstance(cell, list | tuple | dict) for cell in cells], bool)
-        hint = "a chat belongs under `messages`"
-        refuse_rows(nested, nested, f'"{name}" holds a list or an object, and not text', hint)
     texts: list[str] = as_text(cells).tolist()
     broken = np.array([not t.isascii() and bool(_SURROGATE.search(t)) for t in texts], bool)
     refuse_rows(broken, broken, f'"{name}" has half of a surrogate pair, which is no character')
     return texts
+
+
+def _is_missing(cell: Any) -> bool:
+    """Whether a cell is None, or NaN or pandas' NA."""
+    return not isinstance(cell, str) and str(cell) in ("None", "nan", "<NA>")
 
 
 def tokenize_rows(rows: Rows, encodings: Mapping[str, Encoding]) -> Rows:
@@ -173,11 +183,12 @@ def tokenize_rows(rows: Rows, encodings: Mapping[str, Encoding]) -> Rows:
         if encoding.form == "running" and rows.consecutive:
             rows = _windows(rows, name, encoding, parts)
             continue
+        targets = "next" in parts.values()
         with rows.locating_errors(name):
-            found = encoding.tokenize(all_rows(column))
+            found = encoding.tokenize(all_rows(column), targets=targets)
         columns = {field: found.part(part) for field, part in parts.items()}
         rows = replace(rows, columns={**rows.columns, **columns})
-        kept = found.has_targets() if "next" in parts.values() else np.ones(len(rows), bool)
+        kept = found.has_targets() if targets else np.ones(len(rows), bool)
         length = encoding.text_length
         _warn(rows, name, found.cut & kept, f"cut to the limit of {length:,} tokens")
         if not kept.all():

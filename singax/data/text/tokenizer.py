@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import date
@@ -21,8 +22,11 @@ _MAX_LENGTH = 1 << 24
 _USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
 _BATCH_CHARACTERS = 1 << 18
 _LONG_TEXT = 20_000
-_WORD_END = re.compile("(?<=[^\\W\\d_])[ \n\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}]")
-"""A place that no token spans, so that a text can be tokenized in pieces."""
+_WORD_END = re.compile("(?<=[^\\W_])[ \n\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}]")
+"""A place that a usual tokenizer's tokens do not span. The space after a word is the safest."""
+_SPACE = re.compile(r"(?<=[^\W_]) ")
+_ENCODING = threading.Lock()
+"""Truncation is a setting of the library's tokenizer, so two threads must not encode at once."""
 
 
 class Tokenizer(Options):
@@ -113,7 +117,7 @@ class Tokenizer(Options):
     @cached_property
     def marks(self) -> tuple[list[int], list[int]]:
         """The special tokens that it puts before a single text, and those after it."""
-        encoded = self._built.encode("a")
+        (encoded,) = self._encode(["a"], _MAX_LENGTH, offsets=True)
         own = [at for at, text in enumerate(encoded.sequence_ids) if text is not None]
         return (encoded.ids[: own[0]], encoded.ids[own[-1] + 1 :]) if own else (encoded.ids, [])
 
@@ -125,29 +129,39 @@ class Tokenizer(Options):
 
     def encode_plain(self, texts: Iterable[str], *, offsets: bool = False) -> Iterator[Any]:
         """Yield the library's ``Encoding`` of each text, with no special tokens added."""
-        encode = self._built.encode_batch if offsets else self._built.encode_batch_fast
         for batch in _batches(texts, len):
-            yield from _checked(encode, batch, add_special_tokens=False)
+            yield from self._encode(batch, offsets=offsets)
 
     def encode_inputs(self, rows: Iterable[tuple[str, ...]], length: int) -> Iterator[Any]:
         """Yield the ``Encoding`` of each text or pair, with special tokens, cut to ``length``.
 
         A row that was cut has an ``overflowing``. Of a pair, the longer text is cut first.
         """
-        side = "left" if self.settings.get("truncation_side") == "left" else "right"
-        if side == "right":
+        if self._cut_side == "right":
             rows = (tuple(head(text, length + 1) for text in row) for row in rows)
         for batch in _batches(rows, lambda row: sum(map(len, row))):
             pairs = len(batch[0]) == 2
             if length < (least := self._built.num_special_tokens_to_add(pairs) + 1 + pairs):
                 raise InputError(f'"length" is {length}, but a row takes at least {least} tokens')
-            self._built.enable_truncation(length, direction=side)
+            yield from self._encode(batch if pairs else [text for (text,) in batch], length)
+
+    @property
+    def _cut_side(self) -> str:
+        return "left" if self.settings.get("truncation_side") == "left" else "right"
+
+    def _encode(self, texts: list[Any], length: int = 0, *, offsets: bool = False) -> list[Any]:
+        """Encode a batch: with special tokens and cut to ``length``, or if that is 0, plainly."""
+        built = self._built
+        encode = built.encode_batch if offsets else built.encode_batch_fast
+        with _ENCODING:
+            if length:
+                built.enable_truncation(length, direction=self._cut_side)
             try:
-                texts = batch if pairs else [text for (text,) in batch]
-                encoded = _checked(self._built.encode_batch_fast, texts)
+                return list(encode(texts, add_special_tokens=bool(length)))
+            except Exception as error:  # The library raises nothing more specific.
+                raise InputError(f"the tokenizer cannot encode this text: {error}") from None
             finally:
-                self._built.no_truncation()
-            yield from encoded
+                built.no_truncation()
 
     def encode_pieces(self, pieces: Sequence[str]) -> np.ndarray:
         """The ids of a long text that `split_text` has cut up, as if it were encoded whole."""
@@ -183,13 +197,6 @@ class Tokenizer(Options):
         return step
 
 
-def _checked(encode: Callable[..., list[Any]], texts: list[Any], **options: bool) -> list[Any]:
-    try:
-        return encode(texts, **options)
-    except Exception as error:  # The library raises nothing more specific.
-        raise InputError("the tokenizer cannot encode this text", detail=str(error)) from None
-
-
 def _batches(rows: Iterable[Any], size: Callable[[Any], int]) -> Iterator[list[Any]]:
     """Group rows by their characters, for each of which the library needs about 100 bytes."""
     batch, total = [], 0
@@ -214,7 +221,8 @@ def head(text: str, tokens: int) -> str:
 def split_text(text: str, size: int) -> Iterator[str]:
     """Cut a text between words, into pieces of a little more than ``size`` characters."""
     start = 0
-    while end := _WORD_END.search(text, start + size):
+    while near := _WORD_END.search(text, start + size):
+        end = _SPACE.search(text, near.start(), near.start() + 256) or near
         yield text[start : end.start()]
         start = end.start()
     yield text[start:]

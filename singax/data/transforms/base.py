@@ -12,6 +12,7 @@ from singax.base.errors import InputError
 from singax.base.options import Name
 from singax.base.registry import Component, Registry
 from singax.data.schema import Schema
+from singax.data.text.token_ids import TokenIds
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,8 @@ class Transform(Component):
         names = self.fields or default
         for name in names:
             field = schema.encoding(name).field
-            if field.classes and not (self.geometric and field.role == "mask"):
+            text = field.classes or field.padded or isinstance(schema.encoding(name), TokenIds)
+            if text and not (self.geometric and field.role == "mask"):
                 raise InputError(f"{name} holds text, which cannot be transformed")
         return names
 
