@@ -9,6 +9,7 @@ import jax
 from singax.compiler.fusion.epilogue import activation_of
 from singax.compiler.net import Net
 from singax.graph import Graph, Node
+from singax.graph.node import producer
 from singax.kernels.operations.epilogue import needs_input
 from singax.layers import BatchNorm, GroupNorm, LayerNorm, Loss, RmsNorm
 
@@ -36,6 +37,17 @@ def saved_outputs(net: Net) -> set[str]:
         else:
             saved |= outputs
     return saved | max(recomputed, key=lambda names: output_size(net, names))
+
+
+def with_gradient(net: Net) -> set[str]:
+    """The layers that the backward pass visits: those from the first trainable parameters on."""
+    found = set[str]()
+    for node in net.phases["train"]:
+        own = map(node.stored_name, net.signatures["train"][node.name].parameters)
+        trains = any(not net.parameters[name].frozen for name in own)
+        if trains or not found.isdisjoint(map(producer, node.inputs)):
+            found.add(node.name)
+    return found
 
 
 def output_size(net: Net, layers: set[str]) -> int:

@@ -31,7 +31,8 @@ def optimize(graph: Graph, phase: Phase, *, native: bool = True) -> Graph:
     if phase != "train":
         graph = remove_dropout(graph)
     unfused = slice_early(graph)
-    graph = join_projections(attach_adapters(unfused))
+    trains_adapters = phase == "train" and any(node.lora for node in graph)
+    graph = join_projections(attach_adapters(unfused), frozen=not trains_adapters)
     graph = fold_batch_norm(absorb_scale(graph), only_frozen=phase == "train")
     if phase != "train":
         graph = fold_scale(graph)

@@ -8,7 +8,9 @@ import jax
 
 from singax.base.errors import Problem
 from singax.base.units import show_bytes
-from singax.compiler.activations import output_size, saved_outputs
+from singax.compiler import Net
+from singax.compiler.activations import output_size, saved_outputs, with_gradient
+from singax.graph.node import producer
 from singax.prepare import PreparedJob
 from singax.sharding.mesh import memory_bytes
 from singax.training.state import TrainState, trainable
@@ -33,7 +35,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
             held[to.mesh] += 4 * math.prod(to.shard_shape(leaf.shape))
         return max(held.values())
 
-    outputs = output_size(net, saved_outputs(net))
+    outputs = _activations(net)
     values = (4 if net.precision == "f32" else 2) * outputs + 4 * _size(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
@@ -44,6 +46,17 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
     memory["total"] = sum(memory.values())
     _warn_if_too_much(prepared, memory)
     return memory
+
+
+def _activations(net: Net) -> int:
+    """The most values that the layers' outputs hold at once. A frozen backbone keeps none."""
+    saved = saved_outputs(net)
+    if not any(parameter.frozen for parameter in net.parameters.values()):
+        return output_size(net, saved)
+    visited, nodes = with_gradient(net), net.phases["train"].by_name
+    kept = visited | {producer(edge) for name in visited for edge in nodes[name].inputs}
+    passing = sorted(output_size(net, {name}) for name in saved - kept)
+    return output_size(net, saved & kept) + sum(passing[-2:])
 
 
 def _warn_if_too_much(prepared: PreparedJob, memory: dict[str, int]) -> None:

@@ -14,7 +14,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from singax.compiler.activations import with_gradient
 from singax.compiler.lower import Value
+from singax.graph.node import producer
 from singax.kernels.weak import weak
 from singax.layers import Loss
 from singax.layers.layer import Arrays
@@ -65,7 +67,8 @@ class Pipeline:
         self._losses = {
             k for k, layer in prepared.net.metrics("train").items() if isinstance(layer, Loss)
         }
-        self._fields, self._template = graph.fields, template
+        visited, self._template = with_gradient(prepared.net), template
+        self._with_gradient = {node.name for node in graph if visited.intersection(node.covers)}
         self._shardings = [
             self._placement.shardings(select_stage(self._template, self._stage_of, stage), stage)
             for stage in self._stages
@@ -221,7 +224,8 @@ class Pipeline:
         arrays = {
             name: value.array
             for name, value in call.inputs.items()
-            if name not in self._fields and jnp.issubdtype(value.array.dtype, jnp.inexact)
+            if producer(name) in self._with_gradient
+            and jnp.issubdtype(value.array.dtype, jnp.inexact)
         }
         (loss, _), pull_back = jax.vjp(outputs, {name: call.params[name] for name in total}, arrays)
         found, onward = pull_back((jnp.ones_like(loss), {k: _summed(v) for k, v in given.items()}))

@@ -1,13 +1,17 @@
 """Training with LoRA: starting from a base, and what the run gives to others."""
 
+import re
+
 import numpy as np
 import pytest
 import safetensors.numpy
-from small_jobs import assert_close, blobs, refusal, train
+from small_jobs import assert_close, blobs, last_weights, refusal, smooth_job, train
 
 import singax
 from singax.job import build_net
+from singax.prepare import prepare
 from singax.prepare.warm_start import initial_weights
+from singax.training.compiled_step import CompiledStep
 
 RNG = np.random.default_rng(0)
 BASE = {"fc.weight": RNG.normal(size=(4, 6)).astype("f"), "fc.bias": RNG.normal(size=6).astype("f")}
@@ -23,7 +27,7 @@ def job(init_from, lora, name="fc"):
                 "softmax_loss",
             ],
             "updater": {"type": "adamw", "lr": 0.05, "weight_decay": 0.1, "average": 0.5},
-            "train": {"steps": 6, "batch_size": 4, "init_from": init_from},
+            "train": {"steps": 6, "batch_size": 3, "init_from": init_from},
         }
     )
 
@@ -80,3 +84,26 @@ def test_a_mapped_layer_needs_no_stored_adapters(run):
 def test_a_file_with_adapters_of_unknown_scale_is_refused(run):
     np.savez("params.npz", **run.params)
     assert "fc.lora_b is a LoRA adapter" in refusal(loaded, job("params.npz", None))
+
+
+@pytest.mark.slow
+def test_stages_tensor_parallelism_and_accumulation_change_only_the_rounding():
+    def trained(name, overrides):
+        job = smooth_job(norm=False)
+        job["net"][0]["frozen"] = job["net"][2]["frozen"] = True  # all of the first stage
+        job["net"][4] |= {"lora": {"rank": 3, "dropout": 0.2}, "remat": True}
+        return last_weights(train(job, name, {"train.steps": 4, **overrides}).path)
+
+    split = {"cluster.mesh": {"stage": 2, "model": 2}, "train.accumulate": 2}
+    alone = trained("alone", {})
+    assert np.abs(alone["wide.lora_b"]).max() > 1e-3
+    assert_close(trained("split", split), alone)
+
+
+def test_the_compiled_step_makes_nothing_of_a_frozen_weights_shape():
+    def made(lora):
+        text = CompiledStep(prepare(job(None, lora))).lowered().compile().as_text()
+        return set(re.findall(r"= \(?f32\[4,6\]\S* ([\w-]+)\(", text)) - {"parameter"}
+
+    assert not made(2)
+    assert made(None)

@@ -39,12 +39,19 @@ class JoinedAttention(KernelLayer):
         return self.attention.mask(output, inputs, context)
 
 
-def join_projections(graph: Graph) -> Graph:
-    """Replace each self-attention layer with a `JoinedAttention`."""
+def join_projections(graph: Graph, *, frozen: bool = True) -> Graph:
+    """Replace each self-attention layer with a `JoinedAttention`.
+
+    Args:
+        frozen: Whether to join frozen layers too. The backward pass keeps the joined weights, which
+            matters where, as with LoRA, the weights take most of the memory.
+    """
 
     def join(node: Node) -> Node:
         # Under tensor parallelism each weight is split by head, and joining would exchange them.
         if type(node.layer) is not Attention or len(node.inputs) > 1 or node.partition == "model":
+            return node
+        if node.frozen and not frozen:
             return node
         layer = JoinedAttention(attention=node.layer)
         return replace(node, layer=layer, params=tied_to(node, _PARAMETERS))
