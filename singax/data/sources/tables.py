@@ -80,15 +80,6 @@ def _mixed_labels(table: Table, text: list[str]) -> InputError:
     return InputError(cause, hint="several labels are all numbers, or all yes or no")
 
 
-def _text_names(table: Table, text: TextColumns, inputs: list[str]) -> list[str]:
-    """The table's spellings of its text columns, which must be among its ``inputs``."""
-    names = [table.find(name) for name in text.names]
-    for name in names:
-        if name not in inputs or names.count(name) > 1:
-            raise InputError(f'the text column "{name}" is named twice')
-    return names
-
-
 class TableSource(Source):
     """Base class of tabular sources: y is the label column, and x a vector of the others.
 
@@ -184,7 +175,7 @@ class TableSource(Source):
             ids = table.find_all([self.id] if self.id else [])
             left_out = {*labels, *ids, *table.find_all(self.drop)}
             others = [name for name in table.cells if name not in left_out]
-            inputs = table.select(_text_names(table, text, others) if text else others)
+            inputs = table.select(text.among(table, others) if text else others)
         problems.check()
         rows = Rows(
             {"x": inputs} | ({"y": table.select(labels)} if labels else {}),
@@ -227,10 +218,7 @@ class TableSource(Source):
             raise InputError(f'"{key}: {getattr(self, key)}" has no meaning for text')
         if not self.stated_text:
             note(f"{self.path.name} is read with {text}")
-        used = table.find_all([*text.names, *text.labels, *self.drop, self.id or ""])
-        if unused := [f'"{name}"' for name in table.cells if name not in used]:
-            shown = ", ".join(unused if len(unused) <= 8 else [*unused[:8], "..."])
-            note(f"the net reads only the text of {self.path.name}, and not {shown}")
+        text.note_unused(table, [*self.drop, self.id or ""], self.path.name)
 
     def _fit_inputs(self, table: Table) -> Features:
         if not table.cells:

@@ -21,6 +21,7 @@ import jinja2.sandbox
 
 _MEMORY_BYTES = 1 << 30
 _MAX_ADDED_CHARACTERS = 1 << 17
+_MARKER = "\ue000marker\ue001"
 
 Messages = list[dict[str, Any]]
 
@@ -54,36 +55,36 @@ def _render(template: jinja2.Template, messages: Messages, *, prompt: bool) -> s
     return template.render(messages=messages, add_generation_prompt=prompt)
 
 
-def _shared(start: str, text: str) -> int:
-    """The number of characters that two texts begin with alike."""
-    return len(start if text.startswith(start) else commonprefix([start, text]))  # noqa: RUF071
-
-
 def _turn(template: jinja2.Template, messages: Messages, at: int, text: str) -> tuple[int, int]:
     """Where in ``text`` the assistant's message ``at`` lies, with what the template ends it with."""
-    content = messages[at].get("content")
-    # Templates trim messages, and some drop the reasoning of earlier turns.
-    said = content.rpartition("</think>")[2].strip() if isinstance(content, str) else ""
-    start = text.find(said)
     if at:
-        start = _shared(_render(template, messages[:at], prompt=True), text)
-    end = _shared(_render(template, messages[: at + 1], prompt=False), text)
-    if said not in text[start:end] or end <= start:
-        # The template writes a last turn unlike the others. What follows a marker ends this one.
-        marked = [*messages[:at], messages[at] | {"content": "\0"}, *messages[at + 1 :]]
-        after = _render(template, marked, prompt=False).partition("\0")[2]
-        found = text.find(said, start)
-        if found < 0 or not said or not after:
-            _raise(f"it does not show message {at + 1}, the assistant's")
-        last = _render(template, marked[: at + 1], prompt=False).partition("\0")[2]
-        end = found + len(said) + _shared(after, last)
-    return start, end
+        before = _render(template, messages[:at], prompt=True)
+        through = _render(template, messages[: at + 1], prompt=False)
+        if text.startswith(through) and through.startswith(before) and through != before:
+            return len(before), len(through)
+    # The template writes the last turns unlike earlier ones, so a marker must find the message.
+    marked = [*messages[:at], messages[at] | {"content": _MARKER}, *messages[at + 1 :]]
+    before, found, after = _render(template, marked, prompt=_is_open(messages)).partition(_MARKER)
+    if not found:
+        _raise(f"it does not show message {at + 1}, the assistant's")
+    ending = _render(template, marked[: at + 1], prompt=False).partition(_MARKER)[2]
+    end = len(text) - _shared(after[::-1], text[::-1]) + _shared(after, ending)
+    return _shared(before, text), end
+
+
+def _shared(first: str, second: str) -> int:
+    """The number of characters that two texts begin with alike."""
+    return len(commonprefix([first, second]))  # noqa: RUF071
+
+
+def _is_open(messages: Messages) -> bool:
+    return bool(messages[-1]["role"] != "assistant")
 
 
 def _answer(template: jinja2.Template, messages: Messages) -> tuple[str, list[tuple[int, int]]]:
     """A chat's text, and the spans of the assistant's turns. An open chat gets the next prompt."""
     turns = [at for at, message in enumerate(messages) if message["role"] == "assistant"]
-    text = _render(template, messages, prompt=messages[-1]["role"] != "assistant")
+    text = _render(template, messages, prompt=_is_open(messages))
     if len(text) > 10 * len(json.dumps(messages)) + _MAX_ADDED_CHARACTERS:
         _raise(f"it makes {len(text):,} characters of this chat")
     return text, [_turn(template, messages, at, text) for at in turns]

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from singax.base.errors import InputError
+from singax.base.notices import note
 from singax.data.encodings.base import Encoding
 from singax.data.table import Table
 from singax.data.text.chat import parse_chats
@@ -38,6 +40,21 @@ class TextColumns(NamedTuple):
             for key, names in keys.items()
             if names
         )
+
+    def among(self, table: Table, inputs: Collection[str]) -> list[str]:
+        """The table's spellings of the text columns, which must be among its ``inputs``."""
+        names = [table.find(name) for name in self.names]
+        for name in names:
+            if name not in inputs or names.count(name) > 1:
+                raise InputError(f'the text column "{name}" is named twice')
+        return names
+
+    def note_unused(self, table: Table, known: Collection[str], file: str) -> None:
+        """Tell of the columns that the net does not get, other than those ``known`` to be so."""
+        used = table.find_all([*self.names, *self.labels, *known])
+        if unused := [f'"{name}"' for name in table.cells if name not in used]:
+            shown = ", ".join(unused if len(unused) <= 8 else [*unused[:8], "..."])
+            note(f"the net reads only the text of {file}, and not {shown}")
 
 
 def usual_columns(table: Table, labels: tuple[str, ...]) -> TextColumns | None:

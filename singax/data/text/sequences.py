@@ -116,11 +116,14 @@ def answers(
 def chats(tokenizer: Tokenizer, messages: Sequence[Messages], length: int) -> Iterator[Tokenized]:
     """Chats, of which only the assistant's turns are predicted, each with its end token."""
     rendered = list(render_chats(tokenizer, messages))
-    encodings = tokenizer.encode_plain((head(t, length + 1) for t, _ in rendered), offsets=True)
-    for chat, (_, turns), encoded in zip(messages, rendered, encodings, strict=True):
+    texts = [head(text, length + 1) for text, _ in rendered]
+    encodings = tokenizer.encode_plain(texts, offsets=True)
+    for chat, text, (whole, turns), encoded in zip(
+        messages, texts, rendered, encodings, strict=True
+    ):
         ids = encoded.ids
         targets = _turn_targets(tokenizer, encoded, turns)
-        if chat[-1]["role"] == "assistant" and ids and encoded.offsets[-1][1] >= turns[-1][1]:
+        if chat[-1]["role"] == "assistant" and text == whole:  # Drop what follows the last target.
             ids = ids[: max(np.flatnonzero(targets >= 0), default=len(ids)) + 1]
         yield _shifted(tokenizer, ids, targets[: len(ids)].tolist(), length)
 

@@ -147,10 +147,10 @@ def test_decoding_step_by_step_gives_only_whole_characters():
 def test_bpe_is_reproducible_and_learns_nothing_from_held_out_text():
     source = {"type": "text", "path": write("t.txt", prose(3000) + " zq" * 100), "length": 8}
     source |= {"tokenizer": {"type": "bpe", "vocab": 290}}
-    data = opened(source, validation=0.2)
+    data = opened(source, validation=0.25)
     tokens = data.schema.vocabulary
     assert tokens.size <= 290 and len(tokens.encode_text("zq")) == 2
-    assert opened(source, validation=0.2).schema == data.schema
+    assert opened(source, validation=0.25).schema == data.schema
     train, held = everything(data.train), everything(data.validation)
     assert prose(3000).startswith(tokens.decode_text(train["x"]).rstrip("\ufffd"))
     assert " zq" * 90 in tokens.decode_text(held["x"])
