@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 from singax.base.errors import InputError, Problem, Problems
-from singax.base.files import display_path, reading
+from singax.base.files import display_path, reading, shell_word
 from singax.base.notices import note
 from singax.base.position import Position
 from singax.job import Job, read_job
@@ -20,6 +20,7 @@ from singax.job.load import JobLike, Overrides, build_job, job_document, listed_
 from singax.job.overlay import overlaid, with_override
 from singax.job.sections.origin import is_imported
 from singax.job.sections.vars import allowing_unused
+from singax.pretrained.hub import is_model
 
 PathLike = str | os.PathLike[str]
 Override = str | tuple[str, Any]
@@ -122,6 +123,9 @@ def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, trainin
 def _detect_format(path: Path) -> Format:
     """The format of a job file: by its suffix if that is YAML's or JSON's, otherwise by content."""
     suffix, at = path.suffix.lower(), Position(display_path(path))
+    if is_model(path):
+        hint = f"make a job of it with: singax convert {shell_word(path)} --out DIR"
+        raise InputError(f"{display_path(path)} is a pretrained model, and not a job", hint=hint)
     if suffix in _NATIVE_SUFFIXES or os.path.isdir(path):  # noqa: PTH112 (it never raises)
         return "singax"
     if {".caffemodel", ".solverstate"} & {part.lower() for part in path.suffixes}:

@@ -63,7 +63,7 @@ def resolve_data(
             if request.data
             else _original_data(imported, request)
         )
-        _, schema = _preview(section)
+        _, schema = preview_section(section)
         found = schema.raw[schema.input_name].shape, schema.fields[schema.input_name].shape
         if request.input_shape and request.input_shape not in found:
             message = f"--input-shape is {list(request.input_shape)}, but the data's rows are"
@@ -108,7 +108,7 @@ def _parse_key(key: str, written: Any, at: Position | None) -> Any:
     return getattr(_parse_section(table(at, train="digits", **{key: written})), key)
 
 
-def _preview(section: Table) -> tuple[Rows, Schema]:
+def preview_section(section: Table) -> tuple[Rows, Schema]:
     """Open the training data of a ``data`` section just far enough to learn its schema."""
     problems = Problems()
     with problems.gather(section.at("train"), "data"):
@@ -146,7 +146,8 @@ def _original_data(imported: ImportedData, request: ImportRequest) -> Table:
     shapes, absent = imported.shapes, ", ".join(map(display_path, missing))
     if not any(_missing_paths(section.train)):
         shapes = {
-            name: spec.shape for name, spec in _preview(original.pick(["train"]))[1].raw.items()
+            name: spec.shape
+            for name, spec in preview_section(original.pick(["train"]))[1].raw.items()
         }
     at = imported.paths.get(missing[0], original.position)
     result = _placeholder_data(original, shapes, imported, request, f"{absent} cannot be found", at)
@@ -205,7 +206,7 @@ def _replacement_data(imported: ImportedData, request: ImportRequest) -> Table:
     given = _with_image_size(
         given, request.input_shape or next(iter(imported.shapes.values()), None), request
     )
-    rows, schema = _preview(given.pick(["train"]))
+    rows, schema = preview_section(given.pick(["train"]))
     result, fields = given.pick(given), _field_names(list(imported.shapes), schema, given)
     options: dict[str, Any] = {}
     prepared = False

@@ -156,7 +156,7 @@ class Model:
             theirs, *aliases = (self.family.prefix + each for each in (row.theirs, *row.aliases))
             return replace(row, theirs=theirs, aliases=tuple(aliases)), True
         row = find_row(self._head.names, name)
-        return row and (row, False)
+        return (row, False) if row else None
 
     def stored(self, arrays: Mapping[str, Any]) -> dict[str, np.ndarray]:
         """The layers' arrays under the names, and in the layout, that `architecture` loads."""
@@ -187,14 +187,21 @@ def with_inputs(entries: Sequence[Any], inputs: Mapping[str, str]) -> list[Any]:
     If ``inputs`` has no ``token_type_ids``, they are all 0.
     """
     result: list[Any] = []
+    untyped = None
     for entry in entries:
         read = entry.get("from", []) if isinstance(entry, dict) else []
         names = [read] if isinstance(read, str) else read
-        if "token_type_ids" in names and "token_type_ids" not in inputs:
-            zeros = {"type": "power", "scale": 0, "from": inputs.get("input_ids", "input_ids")}
-            result.append({"name": "token_type_ids", **zeros})
-        renamed = [inputs.get(name, name) for name in names]
-        result.append(entry if renamed == names else {**entry, "from": renamed})
+        if names == ["token_type_ids"] and "token_type_ids" not in inputs:
+            # The whole table stays a parameter under its name, and its row 0 goes to every token.
+            untyped, shape = entry["name"], [entry["vocab"], entry["units"]]
+            result.append({"name": untyped, "type": "parameter", "shape": shape})
+            result.append({"name": "first_type", "type": "slice", "axis": 1, "stop": 1})
+        elif untyped in names:
+            summed = ["first_type" if name == untyped else name for name in names]
+            result.append({**entry, "type": "math", "function": "add", "from": summed})
+        else:
+            renamed = [inputs.get(name, name) for name in names]
+            result.append(entry if renamed == names else {**entry, "from": renamed})
     return result
 
 
