@@ -1,6 +1,7 @@
 """The JSON Schema of a job file, for editors, generated from the classes that validate jobs."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,6 +12,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
 from singax.job.sections.origin import Origin
 from singax.job.sections.params import RuleOptions
+from singax.job.sections.pretrained import TYPE, Pretrained
 from singax.job.sections.train import TrainSection
 from singax.layers import LAYERS
 
@@ -38,7 +40,8 @@ def json_schema() -> Json:
     properties["params"] = {"type": "array", "items": _model(RuleOptions, definitions)}
     for kind, registry in Registry.families.items():
         shared = _model(Entry, definitions)["properties"] if registry is LAYERS else {}
-        definitions[kind] = _registry_schema(registry, shared, definitions)
+        members = {TYPE: Pretrained, **registry} if registry is LAYERS else registry
+        definitions[kind] = _registry_schema(members, shared, definitions)
     layers = {"type": "array", "items": {"$ref": "#/$defs/layer"}}
     # Inside a block any value may be an $argument, so only the outline is checked.
     inner = {"type": "array", "items": {"type": ["object", "string"]}}
@@ -72,7 +75,7 @@ def _model(model: type[BaseModel], definitions: Json) -> Json:
     return schema
 
 
-def _registry_schema(registry: Registry[Any], shared: Json, definitions: Json) -> Json:
+def _registry_schema(registry: Mapping[str, Any], shared: Json, definitions: Json) -> Json:
     """The schema of one registry's components: a type name, or a mapping with that type's keys.
 
     Unknown names are allowed, since they may be blocks or plug-ins.

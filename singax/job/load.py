@@ -23,6 +23,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
 from singax.job.sections.origin import Origin
 from singax.job.sections.params import apply_rules, read_rules
+from singax.job.sections.pretrained import has_pretrained
 from singax.job.sections.train import TrainSection
 from singax.job.sections.vars import allowing_unused, refuse_sizes, with_sizes, with_vars
 from singax.job.trust import restore_positions, set_by_file
@@ -63,6 +64,10 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
     with problems.gather(), recording_reads() as files:
         written = _overridden(read(problems), overrides, problems)
         document, scope = with_vars(written, problems)
+        if has_pretrained(document):
+            from singax.job.pretrained.expansion import expand_pretrained
+
+            document = expand_pretrained(document, problems)
         data = _data_section(document, problems)
         sizes = DataSizes(partial(_open, opened, data, document, problems))
         scope.read_sizes_from(sizes)

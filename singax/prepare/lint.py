@@ -13,6 +13,7 @@ from singax.data import Data, Dataset
 from singax.graph import Node, views
 from singax.job import Job
 from singax.job.job import updaters_of
+from singax.job.sections.origin import is_imported
 from singax.layers import (
     AvgPool,
     BatchNorm,
@@ -65,7 +66,7 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
         cut = f"each batch of {parts} is cut into {parts}; {hint}"
         warn_of_one_row(net, "train", cut if parts > 1 else hint)
     found = [*_norms_of_one_value(net), *_padding_before_windows(net, data.train)]
-    if job.origin is None:  # an imported job has the settings of its original
+    if not is_imported(job.origin):  # an imported job has the settings of its original
         batches = parts * train.total_steps(max(len(data.train) // train.batch_size, 1))
         found += [*_odd_momentum(net, batches, job), *_idle_settings(job, data)]
     found += [*_optax_caveats(job, net), *_idle_rules(job, net), *_unfrozen_statistics(net)]

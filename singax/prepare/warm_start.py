@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 import jax
 import numpy as np
@@ -28,12 +29,16 @@ log = logging.getLogger("singax")
 
 Arrays = dict[str, np.ndarray]
 Shapes = Mapping[str, tuple[int, ...]]
+Reach = Literal["all", "folders", "none"]
 
 
-def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
+def initial_weights(job: Job, net: Net, *, quiet: bool = False, models: Reach = "all") -> Arrays:
     """Read the job's ``train.init_from`` weights, keyed by the net's names; empty if it has none.
 
     Unless ``quiet``, it logs what was loaded, skipped and left to its initializer.
+
+    Args:
+        models: Which pretrained models are read. Zeros stand for the weights of the others.
     """
     source, problems = job.train.init_from, Problems()
     if source is None:
@@ -42,19 +47,18 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
         return {}
     shapes = {name: parameter.shape for name, parameter in net.parameters.items()}
     shapes |= {name: state.shape for name, state in net.state.items() if not state.carry}
-    loaded, by_name, skipped = Arrays(), Arrays(), list[str]()
+    by_name, skipped = Arrays(), list[str]()
     with problems.gather(job.at("train", "init_from"), "train.init_from"):
         for pattern in [*source.fresh, *source.map]:
             if not any(_match(pattern, name) is not None for name in shapes):
                 hint = suggest(pattern, shapes)
                 raise InputError(f'"{pattern}" matches nothing in the net', hint=hint)
-        loaded = _read_models(source, job, shapes, quiet=quiet)
         for given in _weight_sources(source):
             found = (
                 _read_foreign(given, source, job, net, shapes) if isinstance(given, Path) else None
             )
             arrays, unused = found or _match_by_name(given, source, net, shapes)
-            loaded, by_name, skipped = loaded | arrays, by_name | arrays, skipped + unused
+            by_name, skipped = by_name | arrays, skipped + unused
         if shapes and not by_name and (skipped or not source.models):
             theirs, ours = _listed(skipped[:6]), _listed(list(shapes)[:6])
             raise InputError(
@@ -63,6 +67,7 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False) -> Arrays:
                 hint="name the layers alike, or give a map",
             )
     problems.check()
+    loaded = _read_models(job, shapes, by_name, models, quiet=quiet) | by_name
     reordered = Arrays()
     if source.layout == "torch":
         torch_layout.warn_of_unconverted(net, by_name)
@@ -156,29 +161,42 @@ def _weight_sources(source: InitFrom) -> Sequence[Path | Arrays]:
     return source.paths
 
 
-def _read_models(source: InitFrom, job: Job, shapes: Shapes, *, quiet: bool) -> Arrays:
-    """Read the weights of the pretrained models that ``init_from.models`` names."""
-    if not source.models:
-        return {}
+def _read_models(
+    job: Job, shapes: Shapes, loaded: Collection[str], reach: Reach, *, quiet: bool
+) -> Arrays:
+    """Read the weights of the models that ``init_from.models`` names, except the ``loaded`` ones."""
+    source, arrays, problems = job.train.init_from, Arrays(), Problems()
+    assert source
+    for block, name in source.models.items():
+        prefix = block_prefix(block)
+        own = {k.removeprefix(prefix): v for k, v in shapes.items() if k.startswith(prefix)}
+        left_out = {k for k in own if prefix + k in loaded or _is_fresh(source, prefix + k)}
+        first = next((node for node in job.net if prefix and node.name.startswith(prefix)), None)
+        at = first.position if first else job.at("train", "init_from")
+        with problems.gather(at, f'layer "{block}"' if first else "train.init_from"):
+            read = reach == "all" or (reach == "folders" and isinstance(name, Path))
+            found = _read_model(job, block, name if read else None, own, left_out, quiet)
+            arrays |= {prefix + k: array for k, array in found.items()}
+    problems.check()
+    return arrays
+
+
+def _read_model(
+    job: Job, block: str, name: str | Path | None, shapes: Shapes, left_out: set[str], quiet: bool
+) -> Arrays:
     from singax.pretrained.hub import Repository
     from singax.pretrained.matching import load_arrays
     from singax.pretrained.model import Model
 
-    origins, loaded = job.origin.models if job.origin else {}, Arrays()
-    for block, name in source.models.items():
-        if block not in origins:
-            hint = suggest(block, origins) or "use a model with {type: pretrained, model: NAME}"
-            raise InputError(f'origin.models does not describe "{block}"', hint=hint)
-        model, prefix = (
-            Model.from_texts(origins[block].files, origins[block].head),
-            block_prefix(block),
-        )
-        own = {k.removeprefix(prefix): v for k, v in shapes.items() if k.startswith(prefix)}
-        fresh = {k for k in own if _is_fresh(source, prefix + k)}
-        if own:  # a block that shares another's parameters has none
-            arrays = load_arrays(Repository(name), model, own, fresh, quiet=quiet)
-            loaded |= {prefix + k: array for k, array in arrays.items()}
-    return loaded
+    origins = job.origin.models if job.origin else {}
+    if block not in origins:
+        hint = suggest(block, origins) or "use a model with {type: pretrained, model: NAME}"
+        raise InputError(f'origin.models does not describe "{block}"', hint=hint)
+    model = Model.from_texts(origins[block].files, origins[block].head)
+    wanted = [k for k in shapes if k not in left_out and model.row(k)]
+    if name is None or not wanted:
+        return {k: np.broadcast_to(np.float32(0), shapes[k]) for k in wanted}
+    return load_arrays(Repository(name), model, shapes, left_out, quiet=quiet)
 
 
 def _read_foreign(

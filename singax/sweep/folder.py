@@ -10,6 +10,7 @@ from singax.base.files import display_path, shell_word, writing
 from singax.base.locks import lock_folder
 from singax.base.stored import read_stored, write_stored
 from singax.job import Job, read_job
+from singax.job.sections.origin import ModelOrigin
 from singax.runs.changes import describe_differences, flat_settings
 from singax.runs.folder import RunFolder
 from singax.runs.remote import as_url
@@ -137,6 +138,13 @@ class Sweep:
             for t in begun
         )
         return next(filter(None, changes), None)
+
+
+def stored_models(path: Path) -> Iterator[ModelOrigin]:
+    """The pretrained models that the trials of the sweep in ``path`` start from, if it has any."""
+    for file in sorted(path.glob(f"{JOBS}/*.yaml")) if (path / "sweep.json").is_file() else ():
+        if origin := read_job(file).origin:
+            yield from origin.models.values()
 
 
 def _training_settings(job: Job) -> dict[str, str]:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from singax.distributed.slurm import Submission, is_queued
+from singax.job.sections.pretrained import pinning_models
 from singax.runs.folder import RunFolder
-from singax.sweep.folder import Sweep
+from singax.runs.remote import as_url
+from singax.sweep.folder import Sweep, stored_models
 from singax.sweep.local import train_locally
 from singax.sweep.slurm_array import submit_array
 from singax.sweep.space import read_space, trial_values
@@ -49,7 +52,9 @@ def open_sweep(
         out: The sweep's folder; by default a new numbered one under ``runs/``.
     """
     values = trial_values(read_space(vary, fixed), count, seed)
-    trials = checked_trials(lambda varied: load([*fixed, *varied]), values)
+    earlier = Path(out) if out and not as_url(out) else None
+    with pinning_models(lambda: stored_models(earlier) if earlier else ()):
+        trials = checked_trials(lambda varied: load([*fixed, *varied]), values, earlier)
     name = f"{trials[0].job.label}-sweep"
     return Sweep(out or RunFolder.numbered(name, create=False).path, trials)
 

@@ -6,19 +6,22 @@ import logging
 import math
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import jax
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problem
 from singax.base.trust import is_trusted
+from singax.data import Schema
 from singax.job import Job
 from singax.job.opened_data import sharing_data
 from singax.layers import Loss, Metric
 from singax.prepare import PreparedJob, prepare
 from singax.prepare.monitor import monitored
 from singax.prepare.warm_start import initial_weights
+from singax.runs.folder import RunFolder
 from singax.sharding.mesh import AXES
 from singax.sweep.space import Values
 
@@ -50,8 +53,13 @@ class Trial:
         return _describe(self.name, self.values)
 
 
-def checked_trials(load: LoadJob, values: Sequence[Values]) -> list[Trial]:
+def checked_trials(
+    load: LoadJob, values: Sequence[Values], earlier: Path | None = None
+) -> list[Trial]:
     """Load a job for each combination of ``values``, and check it against its data on the CPU.
+
+    Args:
+        earlier: The folder in which the trials may have run before.
 
     Raises:
         InputError: Some trials have mistakes, each of which is reported once.
@@ -62,9 +70,11 @@ def checked_trials(load: LoadJob, values: Sequence[Values]) -> list[Trial]:
     errors, jobs = _TrialErrors(named), dict[str, Job]()
     trials, validation_sets = dict[str, Trial](), set[str]()
     prepared: PreparedJob | None = None
+    schemas: dict[str, Schema | None] = {}
     with _without_repeated_logs(), sharing_data():
         for name in named:
-            with errors.gather(name):
+            schemas[name] = _stored_schema(earlier / name) if earlier else None
+            with errors.gather(name), _using(schemas[name]):
                 jobs[name] = _checked_job(load(_overrides(named[name])))
         # The first mesh decides how many virtual devices there are.
         for name, job in sorted(jobs.items(), key=lambda item: -_mesh_size(item[1])):
@@ -73,13 +83,25 @@ def checked_trials(load: LoadJob, values: Sequence[Values]) -> list[Trial]:
                 if job.cluster.device not in ("auto", "cpu"):
                     on_cpu = load([*_overrides(named[name]), "cluster.device=cpu"])
                 data = prepared.data if prepared and _same_data(prepared, job) else None
-                prepared = prepare(on_cpu, data=data)
+                prepared = prepare(on_cpu, schema=schemas[name], data=data)
                 trials[name] = _trial(name, named[name], job, prepared)
                 validation_sets.add(prepared.data.fingerprints["validation"])
     errors.check()
     in_order = [trials[name] for name in named]
     _check_comparable(in_order, len(validation_sets))
     return in_order
+
+
+def _stored_schema(path: Path) -> Schema | None:
+    """The schema of a trial that has started from a pretrained model, whose files may be gone."""
+    folder = RunFolder(path)
+    with suppress(InputError):  # the sweep reports a damaged folder
+        return folder.stored_schema() if folder.stored_models() else None
+    return None
+
+
+def _using(schema: Schema | None) -> AbstractContextManager[None]:
+    return sharing_data(lambda: schema) if schema else nullcontext()
 
 
 def _overrides(values: Values) -> list[str]:
@@ -118,7 +140,7 @@ def _same_data(prepared: PreparedJob, job: Job) -> bool:
 
 
 def _trial(name: str, values: Values, job: Job, prepared: PreparedJob) -> Trial:
-    weights = initial_weights(job, prepared.net, quiet=True)
+    weights = initial_weights(job, prepared.net, quiet=True, models="none")
     checksums = {key: zlib.crc32(array.tobytes()) for key, array in weights.items()}
     content = json.dumps([prepared.data.fingerprints, checksums], sort_keys=True)
     digest = hashlib.sha256(content.encode()).hexdigest()[:32]

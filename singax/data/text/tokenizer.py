@@ -127,6 +127,11 @@ class Tokenizer(Options):
         number: int | None = self._built.token_to_id(self.special_tokens.get("mask_token", ""))
         return number
 
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """The id of each token, by the vocabulary's spelling."""
+        return dict(self._built.get_vocab())
+
     def encode_plain(self, texts: Iterable[str], *, offsets: bool = False) -> Iterator[Any]:
         """Yield the library's ``Encoding`` of each text, with no special tokens added."""
         for batch in _batches(texts, len):
