@@ -10,7 +10,11 @@ from singax.base.files import writing
 
 
 def write_starter(
-    folder: Path, data: Path | None = None, labels: Sequence[str] = (), encoding: str | None = None
+    folder: Path,
+    data: Path | None = None,
+    labels: Sequence[str] = (),
+    encoding: str | None = None,
+    model: str | None = None,
 ) -> tuple[Path, list[str]]:
     """Write ``folder/job.yaml``, which must not exist yet.
 
@@ -18,6 +22,7 @@ def write_starter(
         data: A file or folder to infer the job from. Without it, the digits example is written.
         labels: The columns, or the one array, of ``data`` to predict.
         encoding: The encoding of ``data``, if that is a text file.
+        model: A pretrained model to fine-tune on ``data``: its name or its folder.
 
     Returns:
         The job file's path, and a sentence for each guess that the user should check.
@@ -25,7 +30,13 @@ def write_starter(
     path = folder / "job.yaml"
     if os.path.lexists(path):
         raise InputError(f"{path} already exists", hint="give another folder, or remove it")
-    if data is not None:
+    if data is not None and model is not None:
+        from singax.starter.fine_tuning import fine_tuning_text
+
+        text, guesses = fine_tuning_text(data, labels, folder, encoding, model)
+    elif model is not None:
+        raise InputError("--model is fine-tuned on --data, which is not given")
+    elif data is not None:
         from singax.starter.job_file import job_text
 
         text, guesses = job_text(data, labels, folder, encoding)

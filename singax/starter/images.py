@@ -16,14 +16,14 @@ _MAX_SIDE = 64
 _SPLITS = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
-def folder_sources(path: Path, guesses: list[str]) -> dict[str, Any]:
+def folder_sources(path: Path, guesses: list[str], size: int | None = None) -> dict[str, Any]:
     """The source of each data set in a folder of images, which may have a subfolder for each."""
     whole: dict[str, Any] = {"type": "images", "path": path}
     if not (path / "train").is_dir():
         whole |= images_and_masks(path)
     if not (whole["path"] / "train").is_dir():
-        return {"train": image_source(whole, guesses)}
-    section = {"train": image_source(_split_source(whole, "train"), guesses)}
+        return {"train": image_source(whole, guesses, size)}
+    section = {"train": image_source(_split_source(whole, "train"), guesses, size)}
     for folder, name in _SPLITS.items():
         if not (whole["path"] / folder).is_dir():
             continue
@@ -48,12 +48,16 @@ def _split_source(whole: dict[str, Any], folder: str) -> dict[str, Any]:
     return source | images_and_masks(path)
 
 
-def image_source(source: dict[str, Any], guesses: list[str]) -> dict[str, Any]:
+def image_source(
+    source: dict[str, Any], guesses: list[str], size: int | None = None
+) -> dict[str, Any]:
     """Add a ``size`` to an image source if it needs one, and a ``white`` if its images do."""
     looks = sample_looks(read_rows(SOURCES.parse(source)))
     if white := better_white(*usual_levels(looks)):
         source = source | {"white": white}
         guesses.append(f"The level {white} is taken for white, from a sample of the images.")
+    if size:
+        return source | {"size": size}
     sizes = sorted({look.shape[:2] for look in looks})
     if len(sizes) == 1 and max(sizes[0]) <= _MAX_SIDE:
         return source

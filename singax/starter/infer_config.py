@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,14 +16,23 @@ from singax.data.encodings.labels import is_yes_or_no
 from singax.data.encodings.masks import VOID, Masks
 from singax.data.load import Data, open_data
 from singax.data.readers.formats import refuse_other_formats
+from singax.data.readers.json_lines import JSON_LINES_SUFFIXES
 from singax.data.readers.numpy_files import npz_keys
 from singax.data.readers.parquet import unusable_columns
 from singax.data.rows import file_position
 from singax.data.section import DataSection
 from singax.data.sources.base import SOURCES, TextFileSource
 from singax.data.sources.image_list import is_image_list
-from singax.data.sources.tables import Csv, Parquet, find_near_duplicates, looks_like_ids
+from singax.data.sources.tables import (
+    Csv,
+    Jsonl,
+    Parquet,
+    TableSource,
+    find_near_duplicates,
+    looks_like_ids,
+)
 from singax.data.table import Table, find_column
+from singax.data.text.token_ids import TokenIds
 from singax.inference.inputs import LABEL_HEADINGS
 from singax.starter.images import folder_sources, image_source
 
@@ -36,10 +45,16 @@ Task = Literal[
     "reconstruction",
 ]
 
+ChooseSources = Callable[[Path, list[str], str | None, list[str]], dict[str, Any]]
+
+_ADD_MODEL = (
+    "add --model sentence-transformers/all-MiniLM-L6-v2 to classify it, "
+    "or --model HuggingFaceTB/SmolLM2-135M-Instruct to generate it"
+)
 _HELD_OUT = 0.15
 _MAX_GUESSED_CLASSES = 20
 _MAX_MASK_CLASSES = 32
-_ID_HEADING = re.compile(
+ID_HEADING = re.compile(
     r"(?i:(.*[ _.-])?(id|n[or]\.?|#)|index|row|number|unnamed: 0|column 1)|.*[a-z](Id|ID)"
 )
 _DATE = re.compile(r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2})([ T]\d.*)?")
@@ -64,7 +79,10 @@ class InferredConfig:
 
 
 def infer_config(
-    path: Path, label: str | Sequence[str] | None = None, encoding: str | None = None
+    path: Path,
+    label: str | Sequence[str] | None = None,
+    encoding: str | None = None,
+    choose: ChooseSources | None = None,
 ) -> InferredConfig:
     """Inspect a table, an ``.npz`` archive, a text or images, and infer a job's settings.
 
@@ -73,6 +91,7 @@ def infer_config(
     Args:
         label: The columns, or the one array, to predict. By default one is guessed.
         encoding: The encoding of a text file, which the section then states.
+        choose: Makes the data section, in place of `data_section`.
     """
     path = path.absolute()
     with reading(path):
@@ -83,7 +102,7 @@ def infer_config(
         if encoding is not None:
             codec_name(encoding)
         labels = [label] if isinstance(label, str) else list(label or ())
-        section = _data_section(path, labels, encoding, guesses)
+        section = (choose or data_section)(path, labels, encoding, guesses)
         if encoding is not None:
             if not issubclass(SOURCES[section["train"]["type"]], TextFileSource):
                 raise InputError("--encoding is for a text file, and this is none")
@@ -96,7 +115,7 @@ def infer_config(
     problems.check()
     task, outputs, why = _infer_task(data, section["train"])
     shape = data.schema.fields["x"].shape
-    ordered = {name: section[name] for name in DataSection.model_fields if name in section}
+    ordered = {name: section[name] for name in DataSection.model_fields if section.get(name)}
     ignore = None
     if task == "segmentation" and outputs <= VOID and VOID in _mask_classes(data):
         ignore = VOID
@@ -107,10 +126,14 @@ def infer_config(
     return InferredConfig(ordered, task, shape, outputs, len(data.train), (why, *guesses), ignore)
 
 
-def _data_section(
-    path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+def data_section(
+    path: Path, labels: list[str], encoding: str | None, guesses: list[str], size: int | None = None
 ) -> dict[str, Any]:
-    """Choose the sources from the kind of file or folder, appending any guess to ``guesses``."""
+    """Choose the sources from the kind of file or folder, appending any guess to ``guesses``.
+
+    Args:
+        size: The side of images, instead of a guess.
+    """
     suffix = path.suffix.lower()
     if suffix == ".npz":
         if len(set(labels)) > 1:
@@ -119,21 +142,23 @@ def _data_section(
         guesses.append("The inputs are brought to mean 0 and deviation 1.")
         label = labels[0] if labels else None
         return _npz_section(path, label, guesses) | {"transforms": ["normalise"]}
-    if suffix == ".parquet" or suffix in (".csv", ".tsv") or (labels and path.is_file()):
+    if is_table(path, labels):
         return {"train": _table_source(path, labels, encoding, guesses)}
     if labels:
         raise InputError("a folder has no column to be the label: its subfolders are the classes")
     if path.is_dir():
-        return _folder_section(path, guesses)
+        return _folder_section(path, guesses, size)
     if suffix == ".tar":
-        return {"train": image_source({"type": "tar", "path": path}, guesses)}
+        return {"train": image_source({"type": "tar", "path": path}, guesses, size)}
     if suffix not in (".txt", ".md", ".lst"):
         refuse_other_formats(path)
-        hint = "give a .csv, .tsv, .parquet, .npz, .tar or .txt file, or a folder of images"
+        hint = "give a .csv, .tsv, .parquet, .jsonl, .npz, .tar or .txt file, or a folder of images"
         raise InputError("cannot tell from its name what kind of data this is", hint=hint)
     if is_image_list(path, encoding):
         stated = {"encoding": encoding} if encoding else {}
-        return {"train": image_source({"type": "image_list", "path": path, **stated}, guesses)}
+        return {
+            "train": image_source({"type": "image_list", "path": path, **stated}, guesses, size)
+        }
     guesses.append("The file is read as running text; for a table, name its label column.")
     return {"train": {"type": "text", "path": path, "unit": "character", "length": 64}}
 
@@ -148,10 +173,12 @@ def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
     if classes := _mask_classes(data):
         count = len(y.classes) if y.classes else 1 + max(classes - {VOID})
         return "segmentation", count, f"The masks give each pixel one of {count} classes."
+    if isinstance(tokens := schema.encodings["y"], TokenIds):
+        return "language_model", tokens.size, "The model learns to predict each next token."
     if y.classes and schema.vocabulary:
         return "language_model", len(y.classes), "The net predicts each next character."
     if y.classes:
-        shown = _quoted(list(y.classes[:8]))
+        shown = quoted(list(y.classes[:8]))
         if len(y.classes) > 8:
             shown += ", ..."
         return "classification", len(y.classes), f"There are {len(y.classes)} classes: {shown}."
@@ -208,26 +235,41 @@ def _npz_section(path: Path, label: str | None, guesses: list[str]) -> dict[str,
     return {"train": {"type": "npz", "path": path, "fields": fields}}
 
 
-def _folder_section(path: Path, guesses: list[str]) -> dict[str, Any]:
+def _folder_section(path: Path, guesses: list[str], size: int | None) -> dict[str, Any]:
     if (path / "data.mdb").exists():
         return {"train": {"type": "lmdb", "path": path}}
     if any(path.glob("*.tar")):
-        return {"train": image_source({"type": "tar", "path": path}, guesses)}
+        return {"train": image_source({"type": "tar", "path": path}, guesses, size)}
     if (path / "test_batch.bin").exists():
         return {
             name: {"type": "cifar10", "path": path, "split": name} for name in ("train", "test")
         }
-    return folder_sources(path, guesses)
+    return folder_sources(path, guesses, size)
+
+
+def is_table(path: Path, labels: Sequence[str]) -> bool:
+    """Whether a file is a table: by its suffix, or because its label columns are named."""
+    suffixes = (".parquet", ".csv", ".tsv", *JSON_LINES_SUFFIXES)
+    return path.suffix.lower() in suffixes or bool(labels and path.is_file())
+
+
+def table_reader(path: Path, encoding: str | None) -> TableSource:
+    """The source for a table's file, by its suffix."""
+    if path.suffix.lower() == ".parquet":
+        return Parquet(path=path)
+    kind = Jsonl if path.suffix.lower() in JSON_LINES_SUFFIXES else Csv
+    return kind(path=path, encoding=encoding)
 
 
 def _table_source(
     path: Path, labels: list[str], encoding: str | None, guesses: list[str]
 ) -> dict[str, Any]:
     """Infer a table source's keys: its label, ID and categorical columns, and missing values."""
-    parquet = path.suffix.lower() == ".parquet"
-    reader = Parquet(path=path) if parquet else Csv(path=path, encoding=encoding)
+    reader = table_reader(path, encoding)
     table, _ = reader.table()
-    unusable = unusable_columns(path) if parquet else {}
+    if reader.model_copy(update={"label": tuple(labels)}).text_columns(table):
+        raise InputError("the rows are text, which needs a pretrained model", hint=_ADD_MODEL)
+    unusable = unusable_columns(path) if isinstance(reader, Parquet) else {}
     usable = [name for name in table.cells if name not in unusable]
     if not labels:
         usual = table.find_all(LABEL_HEADINGS)
@@ -241,26 +283,28 @@ def _table_source(
             source.setdefault("drop", []).append(name)
             guesses.append(f'The column "{name}" holds {kind}, and is dropped.')
     inputs = _pick_inputs(table, [name for name in usable if name not in labels], source, guesses)
+    if not inputs and any(holds_sentences(table, name) for name in usable if name not in labels):
+        raise InputError(
+            "the only inputs are text, which needs a pretrained model", hint=_ADD_MODEL
+        )
     if categories := [name for name in inputs if not table.holds_numbers(name)]:
         source["unseen"] = "zeros"
-        guesses.append(f"Categories are in {_quoted(categories)}; a new one counts as none.")
+        guesses.append(f"Categories are in {quoted(categories)}; a new one counts as none.")
     for name in categories:
         if pair := find_near_duplicates(table.text(name)):
             source.setdefault("categorical", []).append(name)
-            guesses.append(f'In "{name}", {_quoted(list(pair))} are kept apart; should they be?')
+            guesses.append(f'In "{name}", {quoted(list(pair))} are kept apart; should they be?')
     if unlabelled := np.any([table.missing_cells(name) for name in labels], axis=0).sum():
         source["unlabelled"] = "drop"
         guesses.append(f"Rows without a label are dropped: {unlabelled:,} of {len(table):,}.")
     if incomplete := [name for name in inputs if table.missing_cells(name).any()]:
         source["missing"] = "median"
-        guesses.append(
-            f"Empty cells in {_quoted(incomplete)} are filled in from the training rows."
-        )
-    _set_label_kind(table, labels, source)
+        guesses.append(f"Empty cells in {quoted(incomplete)} are filled in from the training rows.")
+    set_label_kind(table, labels, source)
     return source
 
 
-def _set_label_kind(table: Table, labels: list[str], source: dict[str, Any]) -> None:
+def set_label_kind(table: Table, labels: list[str], source: dict[str, Any]) -> None:
     """Have ``source`` read a numeric label as classes, or standardise labels that are quantities."""
     label, *others = labels
     if others:
@@ -275,6 +319,15 @@ def _set_label_kind(table: Table, labels: list[str], source: dict[str, Any]) -> 
             source["standardise"] = ["x", "y"]
 
 
+def holds_sentences(table: Table, name: str) -> bool:
+    """Whether a column is free text: mostly different cells, with several words or a long run."""
+    cells = [cell for cell in table.text(name)[:1000] if cell]
+    if not cells or len(set(cells)) <= min(len(cells) // 4, _MAX_GUESSED_CLASSES):
+        return False
+    wordy = (len(cell.split()) > 2 or (len(cell) > 7 and not cell.isascii()) for cell in cells)
+    return 2 * sum(wordy) >= len(cells)
+
+
 def _pick_inputs(
     table: Table, names: list[str], source: dict[str, Any], guesses: list[str]
 ) -> list[str]:
@@ -283,7 +336,7 @@ def _pick_inputs(
     for name in names:
         text, numbers = table.text(name), table.holds_numbers(name)
         distinct = len(set(text))
-        unique = distinct == len(table) and (_ID_HEADING.fullmatch(name) or not numbers)
+        unique = distinct == len(table) and (ID_HEADING.fullmatch(name) or not numbers)
         if unique and "id" not in source:
             source["id"] = name
             guesses.append(f'The column "{name}" names the rows, and is no input.')
@@ -299,5 +352,5 @@ def _pick_inputs(
     return inputs
 
 
-def _quoted(names: list[str]) -> str:
+def quoted(names: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in names)

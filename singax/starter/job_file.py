@@ -26,6 +26,23 @@ def job_text(
         The text, and the guesses that are listed in the comment at its top.
     """
     config = infer_config(data, labels, encoding)
+    lines, guesses = opening_lines(config, data, folder)
+    lines += ["", "net:  # a layer reads the one above, unless it has `from`"]
+    lines += [
+        f"  - {yaml_line(entry)}" for entry in [*_hidden_layers(config), *output_layers(config)]
+    ]
+    updater = {"type": "adamw", "lr": 0.003, "weight_decay": 0.05, "schedule": "cosine"}
+    lines += [
+        "",
+        f"updater: {yaml_line(updater)}",
+        "",
+        "# The best checkpoint on the validation rows is the one that is used.",
+    ]
+    return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), guesses
+
+
+def opening_lines(config: InferredConfig, data: Path, folder: Path) -> tuple[list[str], list[str]]:
+    """The first lines of a job: the guesses, its name and its data. Also returns the guesses."""
     guesses = [_printable(guess) for guess in config.guesses]
     lines = [
         "# singax init made these guesses; check them, then run: singax train job.yaml",
@@ -34,23 +51,11 @@ def job_text(
             for g in guesses
         ),
     ]
-    lines += [f"name: {_yaml_line(_printable(data.resolve().stem) or 'job')}", "", "data:"]
+    lines += [f"name: {yaml_line(_printable(data.resolve().stem) or 'job')}", "", "data:"]
     lines += [
-        f"  {key}: {_yaml_line(_relative_paths(value, folder))}"
-        for key, value in config.data.items()
+        f"  {key}: {yaml_line(relative_paths(value, folder))}" for key, value in config.data.items()
     ]
-    lines += ["", "net:  # a layer reads the one above, unless it has `from`"]
-    lines += [
-        f"  - {_yaml_line(entry)}" for entry in [*_hidden_layers(config), *_output_layers(config)]
-    ]
-    updater = {"type": "adamw", "lr": 0.003, "weight_decay": 0.05, "schedule": "cosine"}
-    lines += [
-        "",
-        f"updater: {_yaml_line(updater)}",
-        "",
-        "# The best checkpoint on the validation rows is the one that is used.",
-    ]
-    return "\n".join([*lines, f"train: {_yaml_line(_train_section(config))}", ""]), guesses
+    return lines, guesses
 
 
 def _hidden_layers(config: InferredConfig) -> list[Entry]:
@@ -107,7 +112,7 @@ def _dilated_convolutions(side: int) -> list[Entry]:
     return layers
 
 
-def _output_layers(config: InferredConfig) -> list[Entry]:
+def output_layers(config: InferredConfig) -> list[Entry]:
     """Make the output layer, the loss and the metrics for the task."""
     output, target, metrics = {
         "classification": ("logits", "y", ["softmax_loss", "accuracy"]),
@@ -143,17 +148,17 @@ def _dense(name: str, units: int) -> Entry:
     return {"name": name, "type": "dense", "units": units}
 
 
-def _relative_paths(value: Any, folder: Path) -> Any:
+def relative_paths(value: Any, folder: Path) -> Any:
     """Make nearby paths relative to the job's folder, so that job and data can move together."""
     if isinstance(value, dict):
-        return {key: _relative_paths(item, folder) for key, item in value.items()}
+        return {key: relative_paths(item, folder) for key, item in value.items()}
     if not isinstance(value, Path):
         return value
     relative = os.path.relpath(value.resolve(), folder.resolve())
     return str(value) if Path(relative).parts.count("..") > 2 else relative
 
 
-def _yaml_line(value: Any) -> str:
+def yaml_line(value: Any) -> str:
     """Format a value as one line of flow-style YAML."""
     return yaml.safe_dump(
         [value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=1e6

@@ -1,0 +1,204 @@
+"""The guesses of `singax init --model` about text: which columns hold it, and what to predict."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.data.encodings.labels import is_yes_or_no
+from singax.data.readers.formats import refuse_binary_formats
+from singax.data.table import Table
+from singax.data.text.columns import TextColumns, text_columns, usual_columns
+from singax.inference.inputs import LABEL_HEADINGS
+from singax.starter.infer_config import (
+    ID_HEADING,
+    holds_sentences,
+    is_table,
+    quoted,
+    set_label_kind,
+    table_reader,
+)
+
+_WINDOW = 128
+_MAX_ROW = 512
+_HELD_OUT = 0.1
+_ENOUGH_HELD_OUT_BYTES = 50_000
+_ENOUGH_HELD_OUT_ROWS = 500
+_CAUSAL = "to generate text, choose a causal language model such as distilbert/distilgpt2"
+
+
+@dataclass(frozen=True)
+class TextModel:
+    """What the choice of a text source depends on.
+
+    Attributes:
+        title: The model's name in messages.
+        tokenizer: Where its tokenizer is.
+        max_length: The most tokens that it is meant to read.
+        causal: Whether it can predict the next token.
+    """
+
+    title: str
+    tokenizer: str | Path
+    max_length: int
+    causal: bool
+
+    def data_section(
+        self, path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+    ) -> dict[str, Any]:
+        """Choose the sources for a table or a file of running text."""
+        if is_table(path, labels):
+            return self._table_section(path, labels, encoding, guesses)
+        if path.is_dir() or path.suffix.lower() in (".npz", ".tar"):
+            hint = "give a .csv, .tsv, .parquet, .jsonl or .txt file; for images, a model of images"
+            raise InputError(f"{self.title} reads text, and this is no file of text", hint=hint)
+        refuse_binary_formats(path, "text")
+        if not self.causal:
+            hint = f"to classify, give a table and its --label; {_CAUSAL}"
+            raise InputError(f"this is running text, which {self.title} cannot continue", hint=hint)
+        size = path.stat().st_size
+        length = min(_WINDOW, self.max_length, max(size // 200, 2))  # a few fit in the held-out end
+        guesses.append(f"The file is running text, read in random windows of {length} tokens.")
+        source = {"type": "text", "path": path, "length": length, "windows": "random"}
+        return self._with_validation(source, _ENOUGH_HELD_OUT_BYTES / max(size, 1), guesses)
+
+    def supplied(self, source: dict[str, Any]) -> dict[str, Any]:
+        """The keys that the ``pretrained`` entry gives to a source, and that a job need not have."""
+        keys: dict[str, Any] = {"tokenizer": self.tokenizer}
+        if source["type"] != "text" and self.max_length <= _MAX_ROW:
+            keys["length"] = self.max_length
+        return keys
+
+    def _table_section(
+        self, path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+    ) -> dict[str, Any]:
+        reader = table_reader(path, encoding).model_copy(update={"tokenizer": self.tokenizer})
+        table, _ = reader.table()
+        columns = self._columns(table, tuple(dict.fromkeys(map(table.find, labels))))
+        source = {"type": reader.type_name, "path": path, **_column_keys(columns)}
+        guesses.append(_describe(columns, guessed_label=not labels))
+        _leave_out_others(table, columns, source, guesses)
+        _leave_out_gaps(table, columns, source, guesses)
+        if self.max_length > _MAX_ROW:
+            source["length"] = _MAX_ROW
+        if columns.form != "input":
+            return self._with_validation(source, _ENOUGH_HELD_OUT_ROWS / len(table), guesses)
+        set_label_kind(table, list(columns.labels), source)
+        if "standardise" in source:
+            source["standardise"] = ["y"]
+        guesses.append(
+            f"{_HELD_OUT:.0%} of the rows are held out to validate, and as many to test."
+        )
+        return {"train": source | self.supplied(source), "validation": _HELD_OUT, "test": _HELD_OUT}
+
+    def _with_validation(
+        self, source: dict[str, Any], enough: float, guesses: list[str]
+    ) -> dict[str, Any]:
+        """The section of a language model, for which a little held-out text is enough."""
+        share = min(_HELD_OUT, float(f"{enough:.1g}"))
+        guesses.append(f"{100 * share:g}% of the text is held out as the validation set.")
+        return {"train": source | self.supplied(source), "validation": share, "test": None}
+
+    def _columns(self, table: Table, labels: tuple[str, ...]) -> TextColumns:
+        """The columns of text and of labels: by their headings if these are usual, else by content."""
+        labels = labels or tuple(table.find_all(LABEL_HEADINGS)[:1])
+        others = table.select(name for name in table.cells if name not in labels)
+        found = usual_columns(others, labels) or self._by_content(others, labels)
+        if found.labels and self.causal and holds_sentences(table, found.labels[0]):
+            return TextColumns("answers", (found.names[0], found.labels[0]))
+        if found.labels or (self.causal and found.form != "input"):
+            return found
+        rest = table.select(name for name in table.cells if name not in found.names)
+        if found.form in ("input", "documents") and (labels := _guess_labels(rest)):
+            return text_columns(found.names, labels)
+        if self.causal:
+            return TextColumns("answers", found.names)
+        raise InputError(
+            f"there is no label for the text in {quoted(list(found.names))}, "
+            f"and {self.title} cannot generate text",
+            hint=f"to classify, name the --label column; {_CAUSAL}",
+        )
+
+    def _by_content(self, table: Table, labels: tuple[str, ...]) -> TextColumns:
+        """The column of free text or, of several, the two longest."""
+        for name, cells in table.cells.items() if not labels else ():
+            if isinstance(cells[0], list) and any(isinstance(each, dict) for each in cells[0]):
+                return TextColumns("chats", (name,))
+        words = [n for n in table.cells if not _is_nested(table, n) and not table.holds_numbers(n)]
+        if not words:
+            raise InputError(f"{self.title} reads text, and no column but the label holds any")
+        by_length = sorted(words, key=lambda name: -sum(map(len, table.text(name)[:1000])))
+        chosen = [name for name in by_length if holds_sentences(table, name)][:2] or by_length[:1]
+        return text_columns(tuple(name for name in words if name in chosen), labels)
+
+
+def _is_nested(table: Table, name: str) -> bool:
+    return any(isinstance(cell, list | dict) for cell in table.cells[name][:1000])
+
+
+def _guess_labels(table: Table) -> tuple[str, ...]:
+    """All the columns if they are several of yes and no; else the last of classes or numbers."""
+    names = [
+        name for name in table.cells if not (ID_HEADING.fullmatch(name) or _is_nested(table, name))
+    ]
+    if len(names) > 1 and all(is_yes_or_no(table, name) for name in names):
+        return tuple(names)
+    counts = {name: len(set(table.text(name))) for name in names}
+    usable = (
+        n
+        for n in names
+        if counts[n] > 1 and (table.holds_numbers(n) or 2 * counts[n] <= len(table))
+    )
+    return tuple(usable)[-1:]
+
+
+def _column_keys(columns: TextColumns) -> dict[str, Any]:
+    if columns.form == "answers":
+        return dict(zip(("prompt", "answer"), columns.names, strict=True))
+    keys = {
+        "messages" if columns.form == "chats" else "text": columns.names,
+        "label": columns.labels,
+    }
+    return {key: list(names) if names[1:] else names[0] for key, names in keys.items() if names}
+
+
+def _describe(columns: TextColumns, *, guessed_label: bool) -> str:
+    first, last = (f'"{columns.names[at]}"' for at in (0, -1))
+    if columns.form == "chats":
+        return f"The chats are in {first}, and the model learns the assistant's turns."
+    if columns.form == "answers":
+        return f"The model learns to answer the prompts in {first} with {last}."
+    if columns.form == "documents":
+        return f"The model learns to write the texts in {first}; to classify them, give --label."
+    text = (
+        f"The text is in {first}" if first == last else f"The texts {first} and {last} are a pair"
+    )
+    label = f", and the label in {quoted(list(columns.labels))}; --label names another"
+    return f"{text}{label}." if guessed_label else f"{text}."
+
+
+def _leave_out_others(
+    table: Table, columns: TextColumns, source: dict[str, Any], guesses: list[str]
+) -> None:
+    """List the columns that the model does not read under ``id`` or ``drop``."""
+    others = [name for name in table.cells if name not in (*columns.names, *columns.labels)]
+    named = (name for name in others if ID_HEADING.fullmatch(name))
+    if ids := next((name for name in named if len(set(table.text(name))) == len(table)), None):
+        source["id"] = ids
+        guesses.append(f'The column "{ids}" names the rows, and is no input.')
+    if dropped := [name for name in others if name != ids]:
+        source["drop"] = dropped
+        guesses.append(f"The other columns are not used: {quoted(dropped)}.")
+
+
+def _leave_out_gaps(
+    table: Table, columns: TextColumns, source: dict[str, Any], guesses: list[str]
+) -> None:
+    """Have ``source`` drop the rows that lack a label or a text."""
+    unlabelled = [table.missing_cells(name) for name in columns.labels]
+    empty = [table.text(name) == "" for name in columns.names]
+    if count := np.any(unlabelled + empty, axis=0).sum():
+        source["missing"] = "drop"
+        guesses.append(f"Rows with an empty cell are dropped: {count:,} of {len(table):,}.")
