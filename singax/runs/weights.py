@@ -170,13 +170,14 @@ def safetensors_bytes(arrays: Mapping[str, np.ndarray], metadata: Mapping[str, s
     return safetensors.numpy.save(tensors, {"singax_format": str(EXPORT_FORMAT), **metadata})
 
 
-def write_safetensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+def write_safetensors(path: Path, arrays: Mapping[str, np.ndarray], **metadata: str) -> None:
     """Write the file of `safetensors_bytes`, without a copy of the arrays in memory."""
     tensors = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    metadata = metadata or {"singax_format": str(EXPORT_FORMAT)}
     with writing(path), replacing(path) as scratch:
         mode = scratch.stat().st_mode
         try:
-            safetensors.numpy.save_file(tensors, scratch, {"singax_format": str(EXPORT_FORMAT)})
+            safetensors.numpy.save_file(tensors, scratch, metadata)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from None
         scratch.chmod(mode)  # the library leaves a file that only its owner can read

@@ -1,4 +1,4 @@
-"""Exporting a saved model as a program (ONNX, StableHLO) or as weights (safetensors, Caffe).
+"""Exporting a saved model as a program (ONNX, StableHLO), as weights, or for Transformers.
 
 Each format's writer is imported only when it is asked for, since training needs none of them.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jax
 
-from singax.base.errors import InputError
+from singax.base.errors import InputError, suggest
 from singax.base.files import write_file
 from singax.compiler.net import merge_adapters
 from singax.inference.saved_model import SavedModel
@@ -17,20 +17,32 @@ from singax.runs.weights import safetensors_bytes
 
 _PROGRAM_SUFFIXES = (".onnx", ".stablehlo")
 EXPORT_SUFFIXES = (*_PROGRAM_SUFFIXES, ".safetensors", ".caffemodel")
+FORMATS = ("transformers", *(suffix[1:] for suffix in EXPORT_SUFFIXES))
 _SECOND_FILES = {".onnx": ".data", ".stablehlo": ".json"}
 """What a format adds to the output's name for the second file that it may write."""
 
 
 def export_model(
-    model: SavedModel, path: Path, layers: Sequence[str] | None = None, *, float64: bool = False
+    model: SavedModel,
+    path: Path,
+    layers: Sequence[str] | None = None,
+    *,
+    float64: bool = False,
+    format: str | None = None,
 ) -> list[Path]:
-    """Write a model in the format that the path's suffix names, and return the files written.
+    """Write a model in a format, by default that of the path's suffix; return the files written.
 
     Args:
         layers: The outputs of an exported program; by default the net's predictions.
         float64: See `Run.export`.
     """
-    suffix = path.suffix.lower()
+    if format == "transformers":
+        if float64:
+            raise InputError("float64 is for a program's inputs, and this folder has only weights")
+        from singax.inference.export.model_folder import export_folder
+
+        return export_folder(model, path, layers)
+    suffix = _checked_suffix(model, path, format)
     model.prepare_output(path)
     net, params = merge_adapters(model.net, model.params)
     model = replace(model, net=net, params=params)
@@ -46,6 +58,21 @@ def export_model(
         raise InputError(f"float64 is for inputs and outputs, and a {suffix} file has only weights")
     _write_weights(model, path)
     return [path]
+
+
+def _checked_suffix(model: SavedModel, path: Path, format: str | None) -> str:
+    if format is not None and format not in FORMATS:
+        raise InputError(f'there is no format "{format}"', hint=suggest(format, FORMATS))
+    suffixes = (f".{format}",) if format else EXPORT_SUFFIXES
+    if path.suffix.lower() in suffixes:
+        return path.suffix.lower()
+    pretrained = format is None and model.job.origin and model.job.origin.models
+    raise InputError(
+        f"cannot write {path}: its suffix should be {' or '.join(suffixes)}",
+        hint="for a folder that Transformers loads, add --format transformers"
+        if pretrained
+        else None,
+    )
 
 
 def _write_program(
