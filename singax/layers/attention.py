@@ -2,9 +2,10 @@
 
 import functools
 import math
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from pydantic import Field, model_validator
@@ -165,10 +166,14 @@ class Attention(Layer):
             seeds=seeds,
         )
 
-    def rotation(self, length: int, size: int) -> np.ndarray | None:
+    def rotation(self, length: int, size: int) -> np.ndarray | Array | None:
         """The kernels' table of rotary angles for heads of this size, or None without ``rotary``."""
         base = 10000.0 if self.rotary is True else self.rotary
-        return _rotation(length, size, base, self.rotary_scaling) if self.rotary else None
+        if not self.rotary:
+            return None
+        if jax.export.is_symbolic_dim(length):  # an export leaves it open
+            return _turns(jnp, length, size, base, self.rotary_scaling)
+        return _rotation(length, size, base, self.rotary_scaling)
 
     def mask(self, output: Array, inputs: Inputs, context: Context) -> Array | None:
         return context.masks[0]
@@ -191,9 +196,13 @@ class Attention(Layer):
 
 @functools.lru_cache(maxsize=8)  # Layers that share the array share one constant in the program.
 def _rotation(length: int, size: int, base: float, scaling: RotaryScaling | None) -> np.ndarray:
+    return _turns(np, length, size, base, scaling)
+
+
+def _turns(xp: Any, length: int, size: int, base: float, scaling: RotaryScaling | None) -> Any:
     """``[length, size]``: the cosines of each position's angles, and then their sines."""
     frequencies = base ** (-np.arange(0, size, 2) / size)
     if scaling is not None:
         frequencies = scaling.apply(frequencies)
-    angles = np.outer(np.arange(length), frequencies)
-    return np.concatenate([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+    angles = xp.outer(xp.arange(length), frequencies)
+    return xp.concatenate([xp.cos(angles), xp.sin(angles)], 1).astype(np.float32)

@@ -216,8 +216,9 @@ def _bicubic(old: int, new: int) -> np.ndarray:
     return np.einsum("nt,nto->no", weights, picked)
 
 
-def _sinusoids(length: int, features: int) -> np.ndarray:
+def _sinusoids(length: int, features: int) -> np.ndarray | Array:
     """The Transformer's fixed position encodings, ``[length, features]``."""
     feature = np.arange(features)
-    angles = np.arange(length)[:, None] / 10000 ** (feature // 2 * 2 / features)
-    return np.where(feature % 2, np.cos(angles), np.sin(angles))
+    xp = jnp if jax.export.is_symbolic_dim(length) else np  # an export leaves it open
+    angles = xp.arange(length)[:, None] / 10000 ** (feature // 2 * 2 / features)
+    return xp.where(feature % 2, xp.cos(angles), xp.sin(angles))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 Shape: TypeAlias = tuple[Any, ...]
-"""A shape of integers and of JAX's symbolic expressions of the batch size, which cannot be ordered."""
+"""A shape of integers and of JAX's symbolic expressions of the open sizes, which cannot be ordered."""
 
 
 class Unsupported(Exception):
@@ -20,8 +20,8 @@ class Unsupported(Exception):
 class Tensor:
     """The output of an ONNX operator, which is also a node of the graph being built.
 
-    Beside ONNX's own operators there are ``Input``, ``Batch`` (the batch size), ``Part`` (one output of
-    an operator that has several) and ``Unsupported``.
+    Beside ONNX's own operators there are ``Input``, ``Symbol`` (the batch size or the length),
+    ``Part`` (one output of an operator that has several) and ``Unsupported``.
 
     Attributes:
         value: The array, if it is a constant.
@@ -102,7 +102,7 @@ def topological_order(outputs: Iterable[Tensor]) -> Iterator[Tensor]:
 
 
 def is_static(shape: Iterable[Any]) -> bool:
-    """Whether no size in a shape depends on the symbolic batch size."""
+    """Whether no size in a shape is symbolic."""
     return all(isinstance(size, int | np.integer) for size in shape)
 
 
@@ -119,7 +119,7 @@ def with_rank(shape: Shape, rank: int) -> Shape:
 
 
 def integers(values: Iterable[Any]) -> Tensor:
-    """An int64 vector of sizes or axes. Those that depend on the batch are computed at run time."""
+    """An int64 vector of sizes or axes. Those that are symbolic are computed at run time."""
     values = list(values)
     if is_static(values):
         return constant(values, np.int64)
@@ -139,8 +139,8 @@ def _size_tensor(size: ast.expr) -> Tensor:
     match size:
         case ast.Constant(value=int(number)):
             return integers([number])
-        case ast.Name():
-            return node("Batch", shape=(1,), dtype=np.int64)
+        case ast.Name(id=name):
+            return node("Symbol", shape=(1,), dtype=np.int64, name=name)
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return node("Neg", _size_tensor(operand))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:

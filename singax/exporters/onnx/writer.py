@@ -94,6 +94,11 @@ class _Writer:
         self, onnx: Any, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
     ) -> None:
         self._helper, self._inputs, self._outputs = onnx.helper, inputs, outputs
+        self._symbols = {
+            str(size): (name, axis)
+            for name, tensor in reversed(list(inputs.items()))
+            for axis, size in enumerate(tensor.shape)
+        }
         self.constants: dict[str, np.ndarray] = {}
         self._names = {tensor: name for name, tensor in inputs.items()}
         self._wanted = {tensor: name for name, tensor in reversed(list(outputs.items()))}
@@ -142,8 +147,9 @@ class _Writer:
             self._names.update(zip(tensor.parts, results, strict=True))
         op, reads = tensor.op, [self._names[x] for x in tensor.inputs]
         attributes = {key: self._attribute(value, name) for key, value in tensor.attributes.items()}
-        if op == "Batch":
-            op, reads, attributes = "Shape", list(self._inputs)[:1], {"end": 1}
+        if op == "Symbol":
+            source, axis = self._symbols[attributes["name"]]
+            op, reads, attributes = "Shape", [source], {"start": axis, "end": axis + 1}
         graph_of_node = next(
             (body for body in self._bodies if body in self._loop_bodies[tensor]), None
         )

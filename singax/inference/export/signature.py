@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from singax.data import Schema
-from singax.data.encodings.base import Encoding, Numbers
+from singax.data.encodings.base import PADDING, Encoding, Numbers
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.encodings.labels import Labels
@@ -20,6 +20,8 @@ from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.readers.image_levels import WHITE, Depth
 from singax.data.table import parse_number
+from singax.data.text import formats
+from singax.data.text.token_ids import TokenIds
 from singax.inference.heads import Head
 from singax.inference.prediction_table import class_names
 from singax.layers.layer import Spec
@@ -161,6 +163,10 @@ def describe_input(encoding: Encoding, dtype: FloatType) -> dict[str, Any]:
         categorical = [column for column in encoding.columns if isinstance(column, Category)]
         codes = {column.name: _category_codes(column, dtype) for column in categorical}
         return {"kind": "table", "columns": encoding.headings, "categories": codes}
+    if isinstance(encoding, TokenIds) or encoding.field.padded:
+        padding = {"padding": PADDING} if encoding.field.padded else {}
+        holds = getattr(encoding, "part", "ids")
+        return {"kind": "token_ids", "holds": holds, "max_length": encoding.shape[0], **padding}
     if isinstance(encoding, Vocabulary):
         rule = {"split_marks": encoding.split_marks} if encoding.unit == "word" else {}
         return {"kind": "tokens", "unit": encoding.unit, **rule, "tokens": encoding.tokens}
@@ -178,6 +184,18 @@ def describe_input(encoding: Encoding, dtype: FloatType) -> dict[str, Any]:
         }
     classes = encoding.field.classes
     return {"kind": "classes", "classes": classes} if classes else {"kind": "numbers"}
+
+
+def describe_tokenizer(encodings: Iterable[Encoding]) -> dict[str, str]:
+    """The inputs' tokenizer as the text of a tokenizer.json, which cuts text as `predict` does."""
+    encoding = next((each for each in encodings if isinstance(each, TokenIds)), None)
+    if encoding is None:
+        return {}
+    tokenizer = encoding.tokenizer
+    built = formats.build(tokenizer.files, tokenizer.family)
+    side = tokenizer.settings.get("truncation_side") or "right"
+    built.enable_truncation(getattr(encoding, "cut_at", None) or encoding.shape[0], direction=side)
+    return {"tokenizer": built.to_str()}
 
 
 def _describe_files(pixels: Pixels) -> dict[str, Any]:

@@ -21,9 +21,11 @@ from singax.graph.node import edge
 from singax.graph.tasks import FieldSpecs
 from singax.inference.export import signature
 from singax.inference.saved_model import SavedModel
+from singax.inference.token_arrays import MASK
 from singax.kernels import Kernels
 from singax.layers import Context
 from singax.layers.layer import Arrays, Spec
+from singax.layers.masks import PADDING
 
 log = logging.getLogger("singax")
 
@@ -38,11 +40,18 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
     """
     schema, job, dtype = model.schema, model.job, np.float64 if float64 else np.float32
     _, heads, fields, _ = model.output_set(layers)
+    if MASK in schema.encodings and any(schema.raw[name].padded for name in fields):
+        fields = tuple(name for name in schema.encodings if name in (*fields, MASK))
     encodings = {name: schema.encoding(name) for name in fields}
 
     def preprocess(batch: Arrays) -> Arrays:
         with allowing_float64(float64):
             encoded = {k: signature.encode_input(encodings[k], x) for k, x in batch.items()}
+        if MASK in encoded and schema.raw[MASK].padded:
+            real = encoded[MASK] != 0
+            encoded |= {
+                k: jnp.where(real, x, PADDING) for k, x in encoded.items() if schema.raw[k].padded
+            }
         return augment(job.data, schema, encoded, training=False)
 
     def postprocess(outputs: Arrays) -> Arrays:
@@ -63,13 +72,14 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
         )
         log.warning(message, model.net.precision)
     _warn_of_losses(signature.precision_losses(schema, fields, heads.values(), dtype), float64)
-    metadata = {
+    metadata: dict[str, Any] = {
         "singax_format": FORMAT,
         "step": model.step,
         "checkpoint": model.checkpoint,
         "inputs": {name: signature.describe_input(each, dtype) for name, each in encodings.items()},
         "outputs": {name: signature.describe_output(schema, head) for name, head in heads.items()},
     }
+    metadata |= signature.describe_tokenizer(encodings.values())
     places = {_TRANSFORMS_SCOPE: (job.at("data", "transforms"), _TRANSFORMS_SCOPE), **traced.places}
     return replace(traced, name=job.name or traced.name, metadata=metadata, places=places)
 
@@ -92,6 +102,8 @@ def trace_net(
 ) -> Portable:
     """Trace a net's test phase in float32, with the reference kernels and constant weights.
 
+    The batch size is left open, and so is the length of padded fields if the layers allow it.
+
     Args:
         layers: The outputs.
         rows: The shape and type of one row of each input, before ``preprocess``.
@@ -99,10 +111,37 @@ def trace_net(
     if taken := [name for name in layers if name in rows]:
         raise InputError(f'"{taken[0]}" is the name of an input, so an output cannot have it')
     net = Net(net.graph, FieldSpecs(net.lengths.fields, net.targets), Kernels("reference"))
-    graph, weights = net.optimized_graph("test", layers), jax.device_get(weights)
+    trace = functools.partial(_trace, net, jax.device_get(weights), layers, preprocess, postprocess)
+    lengths = net.lengths
+    if not (padded := [name for name in lengths.padded if name in rows]):
+        return trace(rows)
+    if obstacle := lengths.cut(1).obstacle:
+        cause = f"{obstacle.subject} needs"
+    else:
+        (length,) = jax.export.symbolic_shape("length", constraints=[f"length <= {lengths.limit}"])
+        try:
+            return trace({**rows, **{k: Spec((length,), rows[k].dtype) for k in padded}}, length)
+        except Exception:  # If the length is not the cause, it is raised again below.
+            cause = "a layer is exported only for"
+    message = "%s a fixed length, so the exported model takes rows that are padded to %s tokens"
+    log.warning(message, cause, f"{lengths.limit:,}")
+    return trace(rows)
+
+
+def _trace(
+    net: Net,
+    weights: tuple[Arrays, Arrays],
+    layers: Sequence[str],
+    preprocess: Callable[[Arrays], Arrays],
+    postprocess: Callable[[Arrays], Arrays],
+    rows: Mapping[str, Spec],
+    length: Any = None,
+) -> Portable:
+    """`trace_net` for inputs with these ``rows``, which may have a symbolic ``length``."""
+    graph = net.optimized_graph("test", layers)
     # A net that mixes examples, as along Caffe's axis 0, has weights for one batch size only.
     fixed_batch = Graph(tuple(n for n in net.phases["test"] if n.name in graph.by_name)).mixes_rows
-    (batch,) = jax.export.symbolic_shape("batch")
+    (batch,) = jax.export.symbolic_shape("batch", scope=getattr(length, "scope", None))
     inputs = {
         name: Spec((net.fields[name].shape[0] if fixed_batch else batch, *row.shape), row.dtype)
         for name, row in rows.items()
