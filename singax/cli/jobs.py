@@ -14,7 +14,7 @@ from singax.cli.options import AsJson, JobSource, TextEncoding, reads_job
 from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
-    from singax.profiling.summary import Overview, RuleRow
+    from singax.profiling.summary import LengthSummary, Overview, RuleRow
 
 
 def init(
@@ -57,6 +57,8 @@ def check(source: JobSource, as_json: AsJson = False) -> None:
             needs.append("data")
         else:
             print("rows: " + ", ".join(f"{name} {n:,}" for name, n in overview.rows.items()))
+        if overview.lengths:
+            _print_lengths(overview.lengths)
         if not job.has_loss:
             needs.append("a loss")
         if needs:
@@ -65,6 +67,12 @@ def check(source: JobSource, as_json: AsJson = False) -> None:
             print(f"{source.job} can train, but {unloaded[0]} is FROZEN AND NOT LOADED")
         else:
             print(f"{source.job} is ready to train for {overview.steps:,} steps")
+
+
+def _print_lengths(lengths: "LengthSummary") -> None:
+    buckets = ", ".join(f"{count:,} of length {n}" for n, count in lengths.batches.items())
+    print(f"tokens in a row: {lengths.mean:,.0f} on average, {lengths.longest:,} at most")
+    print(f"batches in an epoch: {buckets}; {lengths.padding:.0%} padding")
 
 
 def _print_overview(overview: "Overview") -> None:

@@ -67,7 +67,7 @@ class Hoisted:
     may have changed in place.
 
     Args:
-        library: The native kernels, with which the programs keep their scratch memory.
+        library: The native kernels, with which the latest program keeps its scratch memory.
         donate_first: Donate the arrays of ``inputs[0]``, so that the result can reuse their memory.
     """
 
@@ -85,6 +85,7 @@ class Hoisted:
         self._numbers: dict[Hashable, int] = {}
         self._programs: dict[Hashable, _Program] = {}
         self._precomputed = _Precomputed(None)
+        self._latest: _Program | None = None
 
     def __call__(self, static: Hashable, weights: Weights, inputs: Any) -> Any:
         leaves, tree = jax.tree_util.tree_flatten(inputs)
@@ -93,15 +94,22 @@ class Hoisted:
         entries = *params, *params.values(), *state, *state.values()
         if ready := done.is_from(entries) and done.ready.get(key):
             program, stored = ready
-            return program.result.unflatten(program.run(*stored, *leaves))
+            return program.result.unflatten(self._run(program, *stored, *leaves))
         with self._lock, compilation_cache():
             if not (done := self._precomputed).is_from(entries):
                 immutable = all(isinstance(x, Array) for x in jax.tree.leaves(weights))
                 done = self._precomputed = _Precomputed(entries if immutable else None)
             program, stored = self._prepare(done.values, static, weights, inputs)
-            results = program.run(*stored, *leaves)  # the first call compiles
+            results = self._run(program, *stored, *leaves)  # the first call compiles
             done.ready[key] = program, stored
         return program.result.unflatten(results)
+
+    def _run(self, program: _Program, *arguments: Any) -> Any:
+        if (latest := self._latest) is not program:
+            self._latest = program
+            if latest:  # or each length and size of batch would hold memory of its own
+                latest.run.release()
+        return program.run(*arguments)
 
     def _prepare(
         self, values: dict[int, Array], static: Hashable, weights: Weights, inputs: Any

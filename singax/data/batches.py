@@ -1,5 +1,6 @@
 """Drawing training and evaluation batches from a dataset, and prefetching them on a thread."""
 
+import functools
 import itertools
 import threading
 from collections import deque
@@ -10,6 +11,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from singax.base.errors import InputError
+from singax.data.buckets import Buckets
 from singax.data.dataset import Dataset
 from singax.data.shuffle import shuffled
 
@@ -28,6 +30,7 @@ def train_batches(
     continuous: bool = False,
     wrap_around: bool = False,
     places: np.ndarray | None = None,
+    buckets: Buckets | None = None,
 ) -> Iterator[Batch]:
     """Iterate endlessly over training batches, each a dict of NumPy arrays by field.
 
@@ -41,6 +44,7 @@ def train_batches(
             state that is carried between batches. The rows are then not shuffled.
         wrap_around: Fill an epoch's last batch from the next epoch, instead of dropping it.
         places: Read only these indices of each batch, such as one process's share.
+        buckets: When shuffling, fill each batch with rows of the same bucket, as far as possible.
     """
     if len(dataset) < batch_size and (continuous or not wrap_around):
         raise InputError(
@@ -62,6 +66,7 @@ def train_batches(
                 shuffle=shuffle,
                 continuous=continuous,
                 wrap_around=wrap_around,
+                buckets=buckets,
             )[:, own]
             chunk = dataset.take(rows.ravel(), names)
             for at in range(0, rows.size, len(own)):
@@ -79,12 +84,14 @@ def train_rows(
     shuffle: bool,
     continuous: bool = False,
     wrap_around: bool = False,
+    buckets: Buckets | None = None,
 ) -> np.ndarray:
     """Compute which rows of a dataset of ``count`` rows make up training batch ``number``.
 
     An epoch has ``count // batch_size`` batches, unless ``wrap_around`` joins its end to the next
     epoch. With ``continuous``, the rows are cut into ``batch_size`` segments, row i of each batch
-    is the next row of segment i, and ``shuffle`` is ignored.
+    is the next row of segment i, and ``shuffle`` is ignored. With ``buckets``, the rows of each
+    shuffled epoch are regrouped by length.
 
     Returns:
         Row numbers: ``[batch_size]``, or ``[n, batch_size]`` for an array of n batch numbers.
@@ -92,12 +99,38 @@ def train_rows(
     numbers, places = np.asarray(number, np.int64)[..., None], np.arange(batch_size)
     if continuous:
         return numbers % (count // batch_size) + places * (count // batch_size)
+    if shuffle and buckets and len(buckets.lengths) > 1:
+        grouped = functools.partial(_grouped_epoch, buckets, batch_size, seed, wrap_around)
+        wanted = (divmod(n, max(count // batch_size, 1)) for n in numbers.ravel().tolist())
+        return np.reshape([grouped(epoch)[n] for epoch, n in wanted], (*np.shape(number), -1))
     used = count if wrap_around else count - count % batch_size
     epochs, rows = np.divmod(numbers * batch_size + places, used)
     if shuffle:
         for epoch in range(epochs.min(), epochs.max() + 1):
             rows[epochs == epoch] = shuffled(rows[epochs == epoch], count, seed, "epoch", epoch)
     return rows
+
+
+@functools.lru_cache(maxsize=2)
+def _grouped_epoch(
+    buckets: Buckets, batch_size: int, seed: int, wrap_around: bool, epoch: int
+) -> np.ndarray:
+    """The rows of one epoch's shuffled batches, regrouped by bucket: ``[batches, batch_size]``.
+
+    Only the bucket decides, so the rows within it stay in random order. So do the batches.
+    """
+    count = len(buckets.row_lengths)
+    steps = np.arange(max(count // batch_size, 1))
+    rows = train_rows(
+        epoch * len(steps) + steps,
+        count,
+        batch_size=batch_size,
+        seed=seed,
+        shuffle=True,
+        wrap_around=wrap_around,
+    ).ravel()
+    batches = rows[np.argsort(buckets.of_rows(rows), kind="stable")].reshape(-1, batch_size)
+    return batches[shuffled(steps, len(steps), seed, "batches", epoch)]
 
 
 def eval_batches(

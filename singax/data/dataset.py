@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from singax.data.encodings.base import PADDING, Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.rows import RowPosition, Rows
+from singax.data.text.sequences import Ragged
 from singax.data.text.token_ids import tokenize_rows
 
 _CHUNK_BYTES = 2 << 20
@@ -90,9 +91,14 @@ class Dataset:
         """Each row's length, past which all its padded fields hold only padding."""
         lengths = np.zeros(len(self), np.int32)
         for name in self.padded:
-            for rows, values in self.chunks(name):
-                lengths[rows] = np.maximum(lengths[rows], unpadded_lengths(values))
+            lengths = np.maximum(lengths, _lengths(self.rows.columns[name], self.chunks(name)))
         return lengths
+
+    @property
+    def width(self) -> int:
+        """The length of the padded fields: as an array gave them, or that of the longest text."""
+        column = self.rows.columns[self.padded[0]]
+        return column.shape[1] if isinstance(column, np.ndarray) else int(self.lengths.max())
 
     def position(self, row: int) -> RowPosition:
         """The file and line that a row came from, and a description such as ``"row 12"``."""
@@ -159,10 +165,15 @@ class SlidingWindows(Dataset):
         return self._text.position(row // self.length)
 
 
-def unpadded_lengths(values: np.ndarray) -> np.ndarray:
-    """The length of each row of ``[rows, length]`` without the padding at its end."""
-    real = values != PADDING
-    return np.where(real.any(1), values.shape[1] - real[:, ::-1].argmax(1), 0)
+def _lengths(column: Column, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """Each row's length without the padding at its end. Text knows it without being read."""
+    rows = np.arange(len(column))
+    while isinstance(column, Subset):
+        column, rows = column.column, np.asarray(column.rows)[rows]
+    if isinstance(column, Ragged):
+        return np.diff(column.offsets)[rows]
+    reals = (values != PADDING for _, values in chunks)
+    return np.concatenate([(real * np.arange(1, real.shape[1] + 1)).max(1) for real in reals])
 
 
 def _is_loaded_pixels(column: Column) -> bool:

@@ -43,6 +43,7 @@ from singax.data.sources.text import read_new_text, with_word_rule
 from singax.data.table import Table, as_text, is_number, is_text
 from singax.data.text.token_ids import TokenIds
 from singax.inference import text_inputs
+from singax.inference.token_arrays import read_token_arrays
 from singax.layers import Indices
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -73,6 +74,8 @@ def read_input(
     for name in names:
         schema.encoding(name)
     wanted = [name for name in schema.encodings if name in names]
+    if encoding is None and (tokens := read_token_arrays(given, schema, wanted)) is not None:
+        return tokens
     path = Path(given).absolute() if isinstance(given, str | os.PathLike) else None
     if isinstance(given, str) and _tokens(schema) and not os.path.exists(given):  # noqa: PTH110
         hint = "a string is the path of a file; put one text in a list"

@@ -80,6 +80,8 @@ def field_specs(schema: Schema, rows: int) -> dict[str, Spec]:
 
 def _target(schema: Schema, name: str) -> Target:
     field, image = schema.fields[name], schema.fields[schema.input_name].shape
+    if field.padded:
+        return Target(padded=True)
     if field.role == "labels":
         return Target("multilabel")
     if len(field.shape) == 1 and name in schema.summaries and schema.summaries[name].is_one_hot:

@@ -39,8 +39,8 @@ CALLS = {
 class MemoryKeepingJit:
     """``jax.jit(function)``, which reuses its scratch memory if that is large.
 
-    The buffers are sized for the arguments of the first call. Threads may call it at once, and then
-    each has buffers of its own.
+    One set of buffers serves all shapes of the arguments. It is sized for those of the first call,
+    or of `size_for`. Threads may call it at once, and then each has buffers of its own.
 
     Args:
         library: The native kernels. With None this is plain ``jax.jit``.
@@ -65,9 +65,17 @@ class MemoryKeepingJit:
             weak(self._run), donate_argnums=donated, keep_unused=True, **options
         )
 
+    @property
+    def is_sized(self) -> bool:
+        return self._sizes is not None
+
+    def size_for(self, *arguments: Any) -> None:
+        """Size the buffers, before the first call, for the largest arguments that will come."""
+        self._sizes = buffer_sizes(self.plain.trace(*arguments).jaxpr.jaxpr)
+
     def __call__(self, *arguments: Any) -> Any:
         if self._sizes is None:
-            self._sizes = buffer_sizes(self.plain.trace(*arguments).jaxpr.jaxpr)
+            self.size_for(*arguments)
         if not self._sizes:
             return self.plain(*arguments)
         try:

@@ -10,9 +10,11 @@ from singax.algorithms.extras import extra_sums
 from singax.base.errors import Problems
 from singax.compiler import Net
 from singax.data import Data, Schema
+from singax.data.buckets import Buckets
 from singax.job import Job, build_net, job_data
 from singax.job.build import check_all_indices
 from singax.job.sections.cluster import ClusterSection
+from singax.prepare.buckets import training_buckets, warn_of_full_length
 from singax.prepare.checks import (
     check_evaluation,
     check_groups,
@@ -36,8 +38,10 @@ class PreparedJob:
 
     Attributes:
         net: Under ``mesh: auto``, its layers have the partitions that the planner chose.
+            Its shapes are those of the longest training batch.
         micro_batches: The pieces in which a batch flows through a pipeline; 1 without stages.
         extra_sums: The entries that a custom algorithm adds to ``sums``, for the training log.
+        buckets: The lengths that training batches are cut to, if the rows differ in length.
     """
 
     job: Job
@@ -46,6 +50,7 @@ class PreparedJob:
     placement: Placement
     micro_batches: int = 1
     extra_sums: tuple[str, ...] = ()
+    buckets: Buckets | None = None
 
     @property
     def steps_per_epoch(self) -> int:
@@ -116,7 +121,10 @@ def prepare(
         warn_of_settings(job, data, net, pieces)
         if schema is None:  # a resumed run has been told
             warn_of_labels(job, data, net)
-    return PreparedJob(job, data, net, placement, pieces, extra)
+    buckets = training_buckets(net, data.train, job.train)
+    if buckets and trains:
+        warn_of_full_length(job, net, buckets)
+    return PreparedJob(job, data, net, placement, pieces, extra, buckets)
 
 
 def data_and_net(
@@ -139,4 +147,6 @@ def data_and_net(
         check_all_indices(net, data, job.document, problems)
     if net.complete:
         warn_of_rounding(job, data, net)
+        if buckets := training_buckets(net, data.train, job.train):
+            net = net.at_length(buckets.lengths[-1])
     return data, net if net.complete else None

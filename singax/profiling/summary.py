@@ -1,10 +1,12 @@
 """``singax check``: validate a job against its data, and list its layers, sizes and memory."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import numpy as np
 
 from singax.compiler import Net
 from singax.graph import Node
@@ -12,9 +14,11 @@ from singax.job import Job
 from singax.job.sections.params import Rule, matched
 from singax.layers.layer import Phase
 from singax.prepare import PreparedJob, prepare
+from singax.prepare.buckets import fixing_layer
 from singax.prepare.warm_start import frozen_and_unloaded, initial_weights
 from singax.profiling.memory import estimate_memory
 from singax.profiling.nodes import node_calls
+from singax.training.loader import Loader
 from singax.training.state import abstract_state
 
 
@@ -54,6 +58,24 @@ class RuleRow:
 
 
 @dataclass(frozen=True)
+class LengthSummary:
+    """How training batches rows of different lengths.
+
+    Attributes:
+        mean: The mean length of a training row, and ``longest`` the greatest.
+        batches: For each length that the first epoch's batches are cut to, their number.
+        padding: The share of those batches' positions that hold no token.
+        fixed_by: The layer that keeps every batch at the full length, if one does.
+    """
+
+    mean: float
+    longest: int
+    batches: dict[int, int]
+    padding: float
+    fixed_by: str | None
+
+
+@dataclass(frozen=True)
 class Overview:
     """What ``singax check`` reports about a valid job.
 
@@ -62,6 +84,8 @@ class Overview:
         fields: The shape of each data field in a batch.
         flops: Of the forward pass, for one example.
         memory: The estimated bytes of one training step on one device, by their use.
+        lengths: For rows of different lengths, how they are batched. The shapes, FLOPs and memory
+            are then those of the longest batch.
     """
 
     name: str | None
@@ -74,6 +98,7 @@ class Overview:
     flops: int
     memory: dict[str, int]
     frozen_and_unloaded: list[str]
+    lengths: LengthSummary | None
     rules: list[RuleRow]
 
 
@@ -109,6 +134,7 @@ def _overview(prepared: PreparedJob, unloaded: list[str]) -> Overview:
         flops=sum(signature.flops for signature in net.signatures["train"].values()) // rows,
         memory=estimate_memory(prepared, abstract_state(prepared)),
         frozen_and_unloaded=unloaded,
+        lengths=_length_summary(prepared),
         rules=[_rule_row(rule, net) for rule in prepared.job.params],
     )
 
@@ -122,6 +148,21 @@ def _rule_row(rule: Rule, net: Net) -> RuleRow:
         overrides += [f"{name}.{key}" for key in own if parameter.ruled_by.get(key) == rule.key]
     values = sum(math.prod(net.parameters[name].shape) for name in names)
     return RuleRow(rule.options.to_dict(), rule.selector, names, values, overrides)
+
+
+def _length_summary(prepared: PreparedJob) -> LengthSummary | None:
+    buckets, net = prepared.buckets, prepared.net
+    if buckets is None or prepared.job.lacks_data:
+        return None
+    rows = Loader(prepared).row_numbers(np.arange(prepared.steps_per_epoch))
+    cuts, own = buckets.of_rows(rows).max(1), buckets.row_lengths
+    return LengthSummary(
+        mean=float(own.mean()),
+        longest=int(own.max()),
+        batches=dict(sorted(Counter(cuts.tolist()).items())),
+        padding=float(1 - own[rows].mean() / cuts.mean()),
+        fixed_by=(node := fixing_layer(net, buckets)) and node.subject,
+    )
 
 
 def _row(net: Net, node: Node, phase: Phase, rows: int, kernels: dict[str, str]) -> LayerRow:

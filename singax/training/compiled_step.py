@@ -1,6 +1,7 @@
 """The training step, compiled for a job's devices, and the runner that feeds it batches."""
 
 import functools
+import itertools
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -104,7 +105,16 @@ class CompiledStep:
         if self._train.accumulate > 1:
             return self._accumulate(state, batches[0], device_data)
         if self.steps_per_dispatch == 1:
+            if self.prepared.buckets and not self._one.is_sized:
+                self._one.size_for(state, self.loader.at_longest(batches[0]), device_data)
             return self._one(state, batches[0], device_data)
+        for _, alike in itertools.groupby(batches, lambda batch: [x.shape for x in batch.values()]):
+            state = self._in_one_call(state, list(alike), device_data)
+        return state
+
+    def _in_one_call(
+        self, state: TrainState, batches: list[Arrays], device_data: Arrays
+    ) -> TrainState:
         padded = batches + batches[-1:] * (self.steps_per_dispatch - len(batches))
         stacked = {name: np.stack([batch[name] for batch in padded]) for name in batches[0]}
         if not in_one_process(self._placement):
@@ -132,6 +142,8 @@ class CompiledStep:
         # The host drives this loop: inside lax.scan, XLA's CPU conv gradient is ten times slower.
         total, parts, counts = self._split(state, batch, device_data)
         for part, rows in parts:
+            if self.prepared.buckets and not self._add.is_sized:
+                self._add.size_for(state, total, self.loader.at_longest(part), rows, counts)
             state, total = self._add(state, total, part, rows, counts)
         return self._update(state, total)
 

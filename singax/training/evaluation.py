@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,22 +12,34 @@ from jax import Array
 
 from singax.compiler import Net
 from singax.compiler.hoisting import Hoisted, Weights
-from singax.compiler.net import merge_adapters, warn_of_one_row, widened, with_fixed_weights
+from singax.compiler.net import merge_adapters, warn_of_one_row, with_fixed_weights
 from singax.data import DataSection, Dataset, Schema, augment, prefetch
 from singax.data.batches import eval_batch
+from singax.data.buckets import cut_batch
 from singax.kernels.weak import weak
 from singax.layers import BatchNorm
 from singax.layers.layer import Arrays, Phase
 from singax.layers.measure import is_custom
 from singax.prepare.batch_sizes import size_chooser
+from singax.prepare.buckets import evaluation_buckets
 from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
 
 _BATCHES_PER_FETCH = 32
 
 
+class _Batch(NamedTuple):
+    """The numbers of a batch's rows, the size that it is filled up to, and its length if padded."""
+
+    rows: np.ndarray
+    size: int
+    length: int
+
+
 class Evaluator:
     """Runs a net over whole data sets, in batches of a few sizes, so that it is seldom traced.
+
+    Rows of different lengths are sorted, and their batches are cut to a few lengths.
 
     Args:
         batch_size: The size for metrics, and the largest for outputs.
@@ -53,7 +65,9 @@ class Evaluator:
         self._net = with_fixed_weights(net) if hoisted else net
         self._section, self._schema = section, schema
         self._placement, self._batch_size = placement, batch_size
-        self._size_for = size_chooser(net, batch_size, device.platform)
+        self._size_for = functools.cache(
+            lambda length: size_chooser(net.at_length(length), batch_size, device.platform)
+        )
         self._graph = functools.cache(net.optimized_graph)
         self._jit_preprocess = jax.jit(weak(self._preprocess))
         # Where there are other processes, each needs all of the results.
@@ -69,7 +83,7 @@ class Evaluator:
             isinstance(node.layer, BatchNorm) and node.layer.batch_statistics for node in net.graph
         )
         self.device = device if hoisted else None
-        self.takes_arrays = hoisted and not net.graph.mixes_rows
+        self.takes_arrays = hoisted and not (net.graph.mixes_rows or net.lengths.padded)
 
     def metrics(
         self,
@@ -89,7 +103,11 @@ class Evaluator:
         if not layers:
             return {}
         parts = []
-        batches = self._batches(weights, dataset, phase, tuple(layers), self._batch_size, limit)
+        rows = len(dataset) if limit is None else min(len(dataset), limit * self._batch_size)
+        # A custom loss or metric may compare the rows of a batch, which sorting would make alike.
+        keep_order = any(map(is_custom, layers.values()))
+        plan = self._plan(dataset, rows, lambda *_: self._batch_size, keep_order=keep_order)
+        batches = self._batches(weights, dataset, phase, tuple(layers), plan)
         with closing(batches):
             for part in batches:
                 parts.append(part)
@@ -101,9 +119,16 @@ class Evaluator:
     def outputs(
         self, weights: Weights, dataset: Dataset, layers: tuple[str, ...]
     ) -> dict[str, np.ndarray]:
-        """Run the net in the test phase, and return the outputs of ``layers`` for every row."""
-        size = self._size_for(len(dataset))
-        parts = self._batches(weights, dataset, "test", layers, size, None)
+        """Run the net in the test phase, and return the outputs of ``layers`` for every row.
+
+        For padded rows, an output with a value for each position is as long as `Dataset.width`.
+        """
+        plan = self._plan(dataset, len(dataset), lambda cut, rows: self._size_for(cut)(rows))
+        parts = self._batches(weights, dataset, "test", layers, plan)
+        if dataset.padded and not self._net.graph.mixes_rows:
+            sequences = [name for name in layers if self._net.lengths.is_sequence("test", name)]
+            found = _unsorted(parts, plan, len(dataset), dict.fromkeys(sequences, dataset.width))
+            return {name: found[name] for name in layers}
         if not self._net.graph.mixes_rows:
             return _joined(parts, layers, len(dataset))
         whole = list(parts)  # not padded, since padding would reach the real rows
@@ -114,7 +139,7 @@ class Evaluator:
     ) -> dict[str, np.ndarray]:
         """Like `outputs`, for encoded fields in memory. It starts no thread and copies no input."""
         rows = len(next(iter(fields.values())))
-        size = self._size_for(rows)
+        size = self._size_for(0)(rows)
         self._check_last_batch("test", rows, size)
         if rows == size:
             batch = {name: _aligned(array) for name, array in fields.items()}
@@ -129,19 +154,48 @@ class Evaluator:
 
         return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
 
+    def _plan(
+        self,
+        dataset: Dataset,
+        rows: int,
+        size_for: Callable[[int, int], int],
+        *,
+        keep_order: bool = False,
+    ) -> list[_Batch]:
+        """Share out ``rows`` evenly spread rows among batches, the longest of which come first.
+
+        Args:
+            size_for: The size of the batches, from their length and the number of their rows.
+        """
+        net, order, lengths = self._net, np.arange(rows), np.full(rows, self._net.length)
+        if dataset.padded and net.lengths.padded:
+            buckets = evaluation_buckets(net, dataset.lengths[order * len(dataset) // rows])
+            lengths = buckets.of_rows(order)
+            if keep_order or self._has_batch_statistics or net.graph.mixes_rows:
+                lengths[:] = lengths.max()
+            order = np.argsort(-lengths, kind="stable")
+        counts = zip(*(a.tolist() for a in np.unique(lengths, return_counts=True)), strict=True)
+        sizes = {length: size_for(length, count) for length, count in counts}
+        plan, first = [], 0
+        while first < rows:
+            size = sizes[length := int(lengths[order[first]])]
+            size += 0 if net.graph.mixes_rows else -size % self._placement.stages[0].size
+            plan.append(_Batch(order[first : first + size], size, length))
+            first += size
+        return plan
+
     def _batches(
         self,
         weights: Weights,
         dataset: Dataset,
         phase: Phase,
         layers: tuple[str, ...],
-        size: int,
-        limit: int | None,
+        plan: list[_Batch],
     ) -> Generator[Mapping[str, Any], None, None]:
-        """Yield the outputs of ``layers`` on the host, one batch of ``size`` rows at a time."""
+        """Yield the outputs of ``layers`` on the host, one batch of the plan at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
-        self._check_last_batch(phase, min(len(dataset), size * (limit or len(dataset))), size)
+        self._check_last_batch(phase, len(plan[-1].rows), plan[-1].size)
         graph, staged = self._graph(phase, layers), len(self._placement.stages) > 1
         if staged and (phase, layers) not in self._segments:
             self._segments[phase, layers] = split_into_segments(
@@ -154,11 +208,13 @@ class Evaluator:
             found = apply_staged(
                 self._segments[phase, layers], *weights, *self._jit_preprocess(batch, rows)
             )
-            return {k: widened(found[e].array) for k, e in zip(layers, graph.outputs, strict=True)}
+            return dict(
+                zip(layers, (self._net.output(found[e]) for e in graph.outputs), strict=True)
+            )
 
         # A custom loss or metric may count padding rows, or compare them with the real ones.
         pad = not any(is_custom(node.layer) for node in graph)
-        loaded = self._load_batches(dataset, graph.fields, size, limit, pad=pad)
+        loaded = self._load_batches(dataset, graph.fields, plan, pad=pad)
         with prefetch(loaded, 4) as batches:
             while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
                 yield from jax.device_get(queued)
@@ -169,7 +225,7 @@ class Evaluator:
             warn_of_one_row(self._net, phase, hint)
 
     def _load_batches(
-        self, dataset: Dataset, fields: tuple[str, ...], size: int, limit: int | None, *, pad: bool
+        self, dataset: Dataset, fields: tuple[str, ...], plan: list[_Batch], *, pad: bool
     ) -> Iterator[Any]:
         """Yield this process's share of each batch, with its rows' numbers; -1 is padding.
 
@@ -177,15 +233,15 @@ class Evaluator:
             pad: Whether to fill up the last batch. If not, every process gets all of its rows.
         """
         placement, mixes_rows = self._placement, self._net.graph.mixes_rows
-        rows = len(dataset) if limit is None else min(len(dataset), limit * size)
-        size += 0 if mixes_rows else -size % placement.stages[0].size
-        own = placement.local_rows(size)
-        for first in range(0, rows, size):
-            real = min(size, rows - first)
+        count, local_rows = sum(len(b.rows) for b in plan), functools.cache(placement.local_rows)
+        for rows, size, length in plan:
+            real, own = len(rows), local_rows(size)
             whole = mixes_rows or (real < size and not pad)
             places = np.arange(real) if whole else own
-            batch = eval_batch(dataset, fields, first + places, rows)
-            share = batch, _numbered(first, real, size)[places]
+            numbers = rows[np.minimum(places, real - 1)]
+            batch = eval_batch(dataset, fields, numbers, count)
+            batch = cut_batch(batch, self._net.lengths.of_fields(length))
+            share = batch, np.where(places < real, numbers, -1).astype(np.int32)
             if whole:
                 yield placement.put(share, 0)
             else:
@@ -260,4 +316,29 @@ def _joined(
                 joined[name] = np.empty((rows, *found.shape[1:]), found.dtype)
             joined[name][first : first + len(found)] = found
         first += len(found)
+    return joined
+
+
+def _unsorted(
+    parts: Iterable[Mapping[str, Any]], plan: list[_Batch], rows: int, lengths: Mapping[str, int]
+) -> dict[str, np.ndarray]:
+    """Copy the outputs of a plan's batches into one array for each layer, in the rows' own order.
+
+    Args:
+        lengths: For the outputs that are sequences, the length to cut or fill them to with zeros.
+            One that is not as long as the net's input keeps its length in the longest batch.
+    """
+    joined: dict[str, np.ndarray] = {}
+    for part, batch in zip(parts, plan, strict=True):
+        for name, output in part.items():
+            found = np.asarray(output)[: len(batch.rows)]
+            if name not in joined:
+                shape = [rows, *found.shape[1:]]
+                if name in lengths and shape[1] == batch.length:
+                    shape[1] = lengths[name]
+                joined[name] = np.zeros(shape, found.dtype)
+            if name in lengths:
+                joined[name][batch.rows, : found.shape[1]] = found[:, : joined[name].shape[1]]
+            else:
+                joined[name][batch.rows] = found
     return joined

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from singax.data import Dataset, prefetch, train_batches
 from singax.data.batches import train_rows
+from singax.data.buckets import cut_batch
 from singax.data.dataset import SlidingWindows
 from singax.data.encodings.base import Numbers
 from singax.data.rows import Rows
@@ -22,6 +23,8 @@ _ROW = "row"
 """The only field of a batch whose data is already on the device: the rows' numbers."""
 _START = "start"
 """Takes the place of `_ROW` for random windows: the number of each one's first token."""
+_LENGTHS = "lengths/"
+"""Beside `_ROW`, the prefix of an array whose shape tells the step where to cut a padded field."""
 _PREFETCH_BYTES = 2**26
 _MOST_BYTES_ON_DEVICE = 2**33
 
@@ -48,7 +51,9 @@ class Loader:
             "shuffle": train.shuffles,
             "continuous": train.algorithm.continuous,
             "wrap_around": train.wrap_around,
+            "buckets": prepared.buckets,
         }
+        self._net, self._buckets = prepared.net, prepared.buckets
         self.fields = train.algorithm.fields(prepared.net)
         self._row_bytes = sum(4 * math.prod(self._raw[name].shape) for name in self.fields) or 1
         wanted = train.data_on_device
@@ -78,27 +83,54 @@ class Loader:
         batches: Iterator[Any] = train_batches(
             dataset, names, start=start, places=own, **self._order
         )
+        if self._buckets:
+            batches = self._cut_to_buckets(batches, start)
         if transfer and (on_accelerator(placement) or not in_one_process(placement)):
             batches = (placement.put_rows(batch, self._batch_size) for batch in batches)
         depth = min(max(_PREFETCH_BYTES // (self._row_bytes * self._batch_size), 2), 32)
         with prefetch(batches, depth) as ready:
             yield ready
 
-    def row_numbers(self, step: int) -> np.ndarray:
+    def row_numbers(self, step: int | np.ndarray) -> np.ndarray:
         """The training set's rows that make up the batch that follows ``step`` earlier ones."""
         return train_rows(step, len(self.dataset), **self._order)
 
     def read(self, rows: np.ndarray) -> Any:
         """This process's share of the batch with these `row_numbers`, on the host."""
-        return self.dataset.take(rows[self._placement.local_rows(len(rows))], self.fields)
+        batch = self.dataset.take(rows[self._placement.local_rows(len(rows))], self.fields)
+        return cut_batch(batch, self._lengths(rows))
+
+    def at_longest(self, batch: Mapping[str, Any]) -> dict[str, Spec]:
+        """The shapes and types that a batch, or a part of one, has in the longest bucket."""
+        specs = {name: Spec(x.shape, x.dtype) for name, x in batch.items()}
+        for name in self._net.lengths.padded:
+            for key in specs.keys() & {name, _LENGTHS + name}:
+                rows, dtype = specs[key].shape[0], specs[key].dtype
+                specs[key] = Spec((rows, self._net.fields[name].shape[1]), dtype)
+        return specs
+
+    def _lengths(self, rows: np.ndarray) -> dict[str, int]:
+        """The length of each padded field in the whole batch of these rows."""
+        if not self._buckets:
+            return {}
+        lengths = self._net.lengths.of_fields(self._buckets.of_batch(rows))
+        return {name: length for name, length in lengths.items() if name in self.fields}
+
+    def _cut_to_buckets(self, batches: Iterable[Any], start: int) -> Iterator[Any]:
+        for step, batch in enumerate(batches, start):
+            lengths = self._lengths(self.row_numbers(step))
+            if _ROW in batch and self.data_on_device:
+                rows = len(batch[_ROW])
+                yield batch | {_LENGTHS + k: np.zeros((rows, n), bool) for k, n in lengths.items()}
+            else:
+                yield cut_batch(batch, lengths)
 
     def abstract_batch(self) -> dict[str, Spec]:
-        """The shapes, types and shardings of one batch."""
+        """The shapes, types and shardings of one batch: the longest, if they differ."""
         size, raw = self._batch_size, self._raw
         sharding = self._placement.batch_sharding(size)
-        return {
-            k: Spec((size, *raw[k].shape), raw[k].dtype, sharding=sharding) for k in self.fields
-        }
+        batch = self.at_longest({k: Spec((size, *raw[k].shape), raw[k].dtype) for k in self.fields})
+        return {k: Spec(x.shape, x.dtype, sharding=sharding) for k, x in batch.items()}
 
     def _suits_device(self) -> bool:
         placement = self._placement
@@ -114,7 +146,11 @@ def gather_batch(placement: Placement, batch: Arrays, device_data: Arrays) -> Ar
         starts = batch[_START][:, None]
         batch = {k: v.ravel()[starts + np.arange(v.shape[1])] for k, v in device_data.items()}
     elif device_data:
-        batch = {name: values[batch[_ROW]] for name, values in device_data.items()}
+        rows = {name: values[batch[_ROW]] for name, values in device_data.items()}
+        batch = {
+            name: x[:, : batch[_LENGTHS + name].shape[1]] if _LENGTHS + name in batch else x
+            for name, x in rows.items()
+        }
     return placement.constrain_batch(batch)
 
 
