@@ -23,7 +23,7 @@ from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.rows import RowPosition, Rows
 from singax.data.text.sequences import Ragged
-from singax.data.text.token_ids import tokenize_rows
+from singax.data.text.token_ids import TokenIds, tokenize_rows
 
 _CHUNK_BYTES = 2 << 20
 
@@ -121,16 +121,23 @@ class Dataset:
         return min(max(_CHUNK_BYTES // max(4 * size, 1), 16), 16384)
 
     def chunks(self, name: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Iterate once over a field, yielding chunks of row numbers with their values."""
+        """Iterate once over a field, yielding chunks of row numbers with their values.
+
+        Tokenized text is padded only to the longest row of each chunk.
+        """
+        text, places = _tokenized(self.rows.columns[name]) or (None, np.empty(0))
         for rows in index_chunks(len(self), self.chunk_rows([name])):
-            yield rows, self._take(rows, name)
+            if text:
+                yield rows, text.cut_to(places[rows])[places[rows]]
+            else:
+                yield rows, self._take(rows, name)
 
     def verify(self) -> None:
         """Check that every row can be encoded, and report the invalid ones in one `InputError`."""
         problems = Problems()
         for name, encoding in self.encodings.items():
             column = self.rows.columns[name]
-            if isinstance(encoding, TextEncoding) and in_memory(column):
+            if _tokenized(column) or (isinstance(encoding, TextEncoding) and in_memory(column)):
                 continue  # It was encoded when the dataset was made.
             # Such pixels all lie in [0, 1]. Only their shape can be wrong, and one row shows that.
             safe = isinstance(encoding, Pixels) and _is_loaded_pixels(column)
@@ -165,13 +172,17 @@ class SlidingWindows(Dataset):
         return self._text.position(row // self.length)
 
 
+def _tokenized(column: Column) -> tuple[Ragged, np.ndarray] | None:
+    """If a column is tokenized text or some of its rows: that text, and the rows' numbers in it."""
+    if isinstance(column, Subset) and (found := _tokenized(column.column)):
+        return found[0], found[1][column.rows]
+    return (column, np.arange(len(column))) if isinstance(column, Ragged) else None
+
+
 def _lengths(column: Column, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """Each row's length without the padding at its end. Text knows it without being read."""
-    rows = np.arange(len(column))
-    while isinstance(column, Subset):
-        column, rows = column.column, np.asarray(column.rows)[rows]
-    if isinstance(column, Ragged):
-        return np.diff(column.offsets)[rows]
+    if found := _tokenized(column):
+        return np.diff(found[0].offsets)[found[1]]
     reals = (values != PADDING for _, values in chunks)
     return np.concatenate([(real * np.arange(1, real.shape[1] + 1)).max(1) for real in reals])
 
@@ -210,5 +221,16 @@ def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | No
         if ignore is not None:
             bad &= labels != ignore
         if bad.any():
+            _check_vocabulary(dataset, field, classes)
             with dataset.rows.locating_errors(field, rows):
                 refuse_rows(np.char.mod("%.9g", labels), bad, message, hint)
+
+
+def _check_vocabulary(dataset: Dataset, field: str, classes: int) -> None:
+    """Blame the net, and not the rows, if it has fewer tokens than the tokenizer."""
+    tokens = dataset.encodings[field]
+    if isinstance(tokens, TokenIds) and tokens.part in ("ids", "next") and classes < tokens.size:
+        message = (
+            f"the tokenizer of {field} has {tokens.size:,} tokens, but the net has {classes:,}"
+        )
+        raise InputError(message, dataset.rows.origin, hint="give the net $data.vocab")

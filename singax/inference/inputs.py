@@ -266,6 +266,7 @@ def _read_text_file(
         header=lambda cells: _is_header(cells, schema),
         encoding=encoding,
         usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
+        newline=None if _tokens(schema) else "",
     )
     return _table_rows(table, file_position(path), locate, schema, names)
 
