@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import MappingProxyType
 
@@ -28,9 +28,13 @@ from singax.data.sources.image_files import reading_suffixes
 from singax.data.sources.synthetic import Declared
 from singax.data.sources.text import with_word_rule
 from singax.data.table import is_text
-from singax.data.transforms import fit_transforms
+from singax.data.transforms import Transform, fit_transforms
+from singax.data.transforms.normalization import Mean, Normalise, SingaNormalise
 from singax.data.transforms.per_pixel import find_per_pixel
 from singax.data.transforms.pipeline import with_per_pixel
+
+NORMALISERS = (Mean, Normalise, SingaNormalise)
+"""The transforms that keep a row's shape, and whose fitting runs the transforms before them."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,25 @@ def open_data(
     Raises:
         InputError: With the problems of all the splits together.
     """
+    return _open(section, seed, schema, positions, section.transforms)
+
+
+def open_for_shapes(section: DataSection, *, seed: int, positions: Mapping[str, Position]) -> Data:
+    """Open data without its `NORMALISERS`, so that nothing runs on a device.
+
+    The schema has the right shapes, and `with_statistics` completes it.
+    """
+    kept = tuple(each for each in section.transforms if not isinstance(each, NORMALISERS))
+    return _open(section, seed, None, positions, kept)
+
+
+def _open(
+    section: DataSection,
+    seed: int,
+    schema: Schema | None,
+    positions: Mapping[str, Position],
+    transforms: tuple[Transform, ...],
+) -> Data:
     problems = Problems()
 
     def gather(name: str) -> AbstractContextManager[None]:
@@ -99,10 +122,26 @@ def open_data(
     train = datasets.pop("train")
     if schema is None:
         with gather("transforms"):
-            schema = _with_transforms(section, _schema_of(train, section), train)
+            fitted = section.model_copy(update={"transforms": transforms})
+            schema = _with_transforms(fitted, _schema_of(train, section), train)
         problems.check()
     assert schema is not None
     return Data(train, datasets.pop("validation", None), datasets, schema)
+
+
+def with_statistics(section: DataSection, data: Data, positions: Mapping[str, Position]) -> Data:
+    """Fit all the transforms of data that `open_for_shapes` opened."""
+    problems = Problems()
+    with problems.gather(positions.get("transforms"), "data.transforms"):
+        schema = _with_transforms(section, without_transforms(data.schema), data.train)
+    problems.check()
+    return replace(data, schema=schema)
+
+
+def without_transforms(schema: Schema) -> Schema:
+    """A schema as it was before its transforms were fitted."""
+    kept = Schema.model_fields.keys() - {"statistics", "transformed", "per_pixel"}
+    return Schema(**{name: getattr(schema, name) for name in kept})
 
 
 def open_split(section: DataSection, name: str, *, seed: int, schema: Schema) -> Dataset:

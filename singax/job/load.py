@@ -69,7 +69,7 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
 
             document = expand_pretrained(document, problems)
         data = _data_section(document, problems)
-        sizes = DataSizes(partial(_open, opened, data, document, problems))
+        sizes = DataSizes(data, partial(_open, opened, data, document, problems))
         scope.read_sizes_from(sizes)
         document = with_sizes(document, scope)
         sections = {"data": data, **_other_sections(document, scope, problems)}

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 from singax.base.errors import SingaxError
 from singax.base.position import Position
 from singax.data import Data, DataSection, Schema, open_data
+from singax.data.load import NORMALISERS, open_for_shapes, with_statistics, without_transforms
 
 StoredSchema = Callable[[], Schema | None]
 
@@ -20,6 +22,7 @@ class OpenedData:
         self._data: Data | None = None
         self._opened: tuple[DataSection, int] | None = None
         self._fitted = False
+        self._positions: Mapping[str, Position] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenedData, ()
@@ -34,7 +37,9 @@ class OpenedData:
             if self._stored_schema and (schema := self._stored_schema()):
                 self._data = open_data(section, seed=seed, schema=schema, positions=positions)
         self._opened, self._fitted = (section, seed), self._data is None
-        self._data = self._data or open_data(section, seed=seed, positions=positions)
+        self._positions = positions
+        fit = open_for_shapes if _needs_devices(section) else open_data
+        self._data = self._data or fit(section, seed=seed, positions=positions)
         return self._data
 
     def take(self, section: DataSection, seed: int, schema: Schema | None) -> Data | None:
@@ -42,12 +47,22 @@ class OpenedData:
         if self._data is None or not self._holds(section, seed):
             return None
         data, self._data = self._data, None
-        return data if (self._fitted if schema is None else data.schema == schema) else None
+        if schema is not None:
+            same = without_transforms(schema) == without_transforms(data.schema)
+            return replace(data, schema=schema) if same else None
+        if not self._fitted:
+            return None
+        return with_statistics(section, data, self._positions) if _needs_devices(section) else data
 
     def _holds(self, section: DataSection, seed: int) -> bool:
         with suppress(ValueError):  # sections that hold different NumPy arrays do not compare
             return self._opened == (section, seed)
         return False
+
+
+def _needs_devices(section: DataSection) -> bool:
+    """Whether fitting the transforms would start JAX, before the job has said on which devices."""
+    return any(isinstance(each, NORMALISERS) for each in section.transforms[1:])
 
 
 _SHARED: ContextVar[OpenedData | None] = ContextVar("opened_data", default=None)

@@ -62,11 +62,31 @@ def test_a_table_gives_its_sizes():
     assert "no vocabulary" in refusal(size, "vocab", table(rows, "price"))
 
 
-@pytest.mark.parametrize("largest_at", [0, 5, 8])
+@pytest.mark.parametrize("largest_at", [0, 5, 8, 10])
 def test_a_file_of_tokens_gives_its_largest_id_wherever_that_is(largest_at):
-    np.save("a.npy", np.where(np.arange(9) == largest_at, 40, np.arange(9)))
+    np.save("a.npy", np.where(np.arange(11) == largest_at, 40, np.arange(11)))
     source = {"type": "tokens", "path": "a.npy", "length": 4}
     assert [size(name, source) for name in ("vocab", "classes", "length")] == [41, 41, 4]
+
+
+def test_made_up_data_gives_only_the_sizes_that_it_states():
+    source = {"type": "random", "shape": [2], "vocab": 900, "classes": 700, "rows": 2}
+    assert [size(name, source) for name in ("vocab", "classes")] == [900, 700]
+    declared = {"type": "declared", "fields": {"x": [3], "y": []}}
+    assert "only declared" in refusal(size, "classes", declared)
+
+
+def test_loading_runs_no_transform_and_the_data_still_gets_their_statistics(monkeypatch):
+    """Running one would start JAX, which then could not make the job's devices."""
+    images = {"type": "random", "shape": [4, 4, 1], "classes": 2, "rows": 4}
+    data = {"train": images, "transforms": [{"type": "centre_crop", "size": 2}, "normalise"]}
+    net = [{"type": "dense", "units": "$data.features"}]
+    with monkeypatch.context() as patch:
+        patch.delattr("jax.jit")
+        job = singax.load_job({"data": data, "net": net, "train": {"epochs": 1}})
+    kept, opened_again = job_data(job).schema, job_data(job).schema
+    assert (job.net.nodes[0].layer.units, kept) == (4, opened_again)
+    assert kept.statistics[1]["mean"]
 
 
 def test_images_give_their_shape_after_the_transforms():

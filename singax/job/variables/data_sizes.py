@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from singax.base.errors import InputError, suggest
-from singax.data import Data
+from singax.data import Data, DataSection
 from singax.data.encodings.base import PADDING, Field
 from singax.data.encodings.features import standard_deviations
 from singax.data.encodings.masks import VOID, Masks
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import is_channels_first
+from singax.data.sources.synthetic import Declared, Random
+from singax.data.sources.text import Tokens
 from singax.data.text.token_ids import TokenIds
 from singax.job.variables.scope import UnreadableData
 
@@ -86,11 +88,33 @@ SIZES: dict[str, Callable[[Data], int]] = {
 }
 
 
+def _size(name: str, data: Data, section: DataSection) -> int:
+    """A size of opened data, corrected by what its sources know and their rows do not show."""
+    source = section.train
+    if isinstance(source, Random) and (
+        stated := {"vocab": source.vocab, "classes": source.classes}.get(name)
+    ):
+        return stated
+    size = SIZES[name](data)
+    if name not in ("vocab", "classes"):
+        return size
+    if isinstance(source, Declared) and size == 1:
+        raise InputError("the data is only declared, and has no values to count")
+    files = [split for split in section.splits.values() if isinstance(split, Tokens)]
+    return max([size, *map(_vocab_of_tail, files)])
+
+
+def _vocab_of_tail(source: Tokens) -> int:
+    """The largest id plus one among a file's last tokens, which may be too few for a row."""
+    tokens = source.model_copy(update={"length": 1}).read().columns["y"]
+    return int(tokens[np.arange(max(len(tokens) - source.length, 0), len(tokens))].max()) + 1
+
+
 class DataSizes:
     """Gives a size of a job's data by name. It calls ``open_data`` when it is first asked."""
 
-    def __init__(self, open_data: Callable[[], Data]) -> None:
-        self._open_data = open_data
+    def __init__(self, section: DataSection | None, open_data: Callable[[], Data]) -> None:
+        self._section, self._open_data = section, open_data
         self._sizes: dict[str, int] = {}
         self._failure: InputError | None = None
 
@@ -98,7 +122,9 @@ class DataSizes:
         if name not in SIZES:
             raise InputError(f'the data has no size "{name}"', hint=suggest(name, SIZES))
         if name not in self._sizes:
-            self._sizes[name] = SIZES[name](self.data())
+            data = self.data()
+            assert self._section  # or opening it has failed
+            self._sizes[name] = _size(name, data, self._section)
         return self._sizes[name]
 
     def data(self) -> Data:
