@@ -26,6 +26,10 @@ def init(
         list[str] | None,
         Option(metavar="COLUMN", help="The column to predict. Repeats, for numbers or yes and no."),
     ] = None,
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Fine-tune this model: a name on huggingface.co, or a folder."),
+    ] = None,
     encoding: TextEncoding = None,
     as_json: AsJson = False,
 ) -> None:
@@ -33,7 +37,7 @@ def init(
     with command(as_json) as result:
         from singax.starter import write_starter
 
-        path, guesses = write_starter(folder, data, label or (), encoding)
+        path, guesses = write_starter(folder, data, label or (), encoding, model)
         result.update(job=str(path), guesses=guesses)
         already_shown(guesses)
         print(f"wrote {path}, with these guesses:" if guesses else f"wrote {path}")

@@ -11,6 +11,7 @@ import numpy as np
 from singax.compiler import Net
 from singax.graph import Node
 from singax.job import Job
+from singax.job.sections.origin import is_imported
 from singax.job.sections.params import Rule, matched
 from singax.layers.layer import Phase
 from singax.prepare import PreparedJob, prepare
@@ -105,10 +106,11 @@ class Overview:
 def check_job(job: Job) -> Overview:
     """Do everything that training does before its first step, write nothing, and describe the job.
 
-    An imported net, or one that only declares its data's shapes, need not have a loss.
+    An imported net, or one that only declares its data's shapes, need not have a loss. The weights
+    of a model on the hub are not downloaded.
     """
-    prepared = prepare(job, trains=job.has_loss or not (job.origin or job.lacks_data))
-    loaded = initial_weights(job, prepared.net)
+    prepared = prepare(job, trains=job.has_loss or not (is_imported(job.origin) or job.lacks_data))
+    loaded = initial_weights(job, prepared.net, models="folders")
     return _overview(prepared, frozen_and_unloaded(job, prepared.net, loaded))
 
 
