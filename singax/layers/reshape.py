@@ -65,7 +65,7 @@ class Reshape(_Rearrangement):
                 hint="use -1 once at most, and 0 only where the input has an axis",
             )
         sizes = [size or row[axis] for axis, size in enumerate(self.shape)]
-        rest = math.prod(row) // abs(math.prod(sizes))
+        rest = math.prod(row) // math.prod(size for size in sizes if size != -1)
         sizes = [rest if size == -1 else size for size in sizes]
         if math.prod(sizes) != math.prod(row):
             raise InputError(

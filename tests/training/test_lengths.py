@@ -147,7 +147,9 @@ def test_check_reports_the_buckets_and_the_padding():
 def test_cut_batches_train_as_whole_ones_do(overrides, expected):
     run = train(write("job.yaml", ANSWERS), overrides=overrides)
     losses, test = expected
-    assert [r["loss"] for r in records("run", "train")] == pytest.approx(losses, rel=1e-4)
+    assert [r["metrics"]["loss"] for r in records("run", "train")] == pytest.approx(
+        losses, rel=1e-4
+    )
     assert run.evaluate()["test"]["loss"] == pytest.approx(test, rel=1e-4)
 
 

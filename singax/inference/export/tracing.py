@@ -217,7 +217,8 @@ def _agree_on_random_rows(
     random = np.random.default_rng(0)
 
     def random_like(x: Array) -> Array:
-        return jnp.asarray(random.uniform(0, 2, (3, *x.shape[1:])).astype(x.dtype))
+        row = (2 if jax.export.is_symbolic_dim(size) else size for size in x.shape[1:])
+        return jnp.asarray(random.uniform(0, 2, (3, *row)).astype(x.dtype))
 
     batch = jax.tree.map(random_like, inputs)
     ours, theirs = map(jax.tree.leaves, jax.jit(lambda b: (whole(b), by_row(b)))(batch))
