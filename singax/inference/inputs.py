@@ -206,6 +206,8 @@ def _read_texts(given: Any, tokens: TokenIds, schema: Schema, names: list[str]) 
     """Make rows from strings: a list, or in a mapping of fields or of columns. None for ids."""
     origin, main = Position("<input>"), schema.input_name
     if not hasattr(given, "keys") or getattr(given, "ndim", 2) == 1:  # A pandas Series has keys.
+        if text_inputs.as_texts(given, tokens) is not None:
+            _refuse_missing_labels(schema, names, origin)
         given = {main: given}
     keys = list(given.keys())
     if key := next((key for key in (main, "x") if key in keys), None):
@@ -217,6 +219,15 @@ def _read_texts(given: Any, tokens: TokenIds, schema: Schema, names: list[str]) 
     cells = {str(key): text_inputs.as_cells(str(key), given[key]) for key in keys}
     table = Table(cells, len(as_rows(cells, origin)))
     return _table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
+
+
+def _refuse_missing_labels(schema: Schema, names: list[str], origin: Position) -> None:
+    """Refuse texts that come alone, if the fields ``names`` include more than they give."""
+    for name in names:
+        if name != schema.input_name and not _is_from_text(schema, name):
+            heading = (*schema.encodings[name].headings, name)[0]
+            hint = f'give a table, or a dictionary of columns, with the labels under "{heading}"'
+            raise InputError("these texts have no labels", origin, hint=hint)
 
 
 def _add_batch_axis(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
@@ -255,6 +266,7 @@ def _read_text_file(
         if tokens := _tokens(schema):
             if tokens.form == "running" and "y" in names:
                 return text_inputs.read_running_text(path, tokens, encoding)
+            _refuse_missing_labels(schema, names, file_position(path))
             return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
         if isinstance(vocabulary := schema.vocabulary, Vocabulary):
             return read_new_text(path, vocabulary, encoding, labelled="y" in names)

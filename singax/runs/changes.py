@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from singax.base.errors import InputError
+from singax.base.notices import note
 from singax.base.position import Position
 from singax.graph import Node
 from singax.job import Job
@@ -50,6 +51,9 @@ def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
 
     message = f"cannot resume {folder}: the job differs from the one it was started with"
     _refuse_changes(stored, job, may_change, message, START_AFRESH_HINT)
+    before, after = (getattr(each.data.train, "tokenizer", None) for each in (stored, job))
+    if before != after:
+        note(f"the run keeps the tokenizer that it has stored, and does not read {after}")
 
 
 def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:

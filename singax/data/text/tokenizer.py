@@ -22,9 +22,10 @@ _MAX_LENGTH = 1 << 24
 _USUAL_END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[EOS]")
 _BATCH_CHARACTERS = 1 << 18
 _LONG_TEXT = 20_000
-_WORD_END = re.compile("(?<=[^\\W_])[ \n\N{IDEOGRAPHIC FULL STOP}\N{FULLWIDTH COMMA}]")
+_WORD_END = re.compile(r'(?<=[^\W_])[ \n.,;:!?"\u3001\u3002\uff0c\uff01\uff1f]')
 """A place that a usual tokenizer's tokens do not span. The space after a word is the safest."""
 _SPACE = re.compile(r"(?<=[^\W_]) ")
+_SPACE_REACH, _WORD_END_REACH = 256, 4096
 _ENCODING = threading.Lock()
 """Truncation is a setting of the library's tokenizer, so two threads must not encode at once."""
 
@@ -173,11 +174,15 @@ class Tokenizer(Options):
         # A letter in front keeps a tokenizer from treating a piece as the start of a text.
         (letter,) = self.encode_plain(["a"])
         texts = ("a" + piece if at else piece for at, piece in enumerate(pieces))
-        dtype = np.min_scalar_type(self.size)
-        found = enumerate(self.encode_plain(texts))
-        return np.concatenate(
-            [np.array(e.ids[len(letter) if at else 0 :], dtype) for at, e in found]
-        )
+        parts = []
+        for at, encoded in enumerate(self.encode_plain(texts)):
+            ids = encoded.ids
+            if at and ids[: len(letter)] == letter.ids:
+                ids = ids[len(letter) :]
+            elif at:  # The letter has merged with a piece that starts inside a word.
+                ids = next(self.encode_plain([pieces[at]])).ids
+            parts.append(np.array(ids, np.min_scalar_type(self.size)))
+        return np.concatenate(parts)
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of some ids. Padding is left out, and so by default are special tokens."""
@@ -224,10 +229,13 @@ def head(text: str, tokens: int) -> str:
 
 
 def split_text(text: str, size: int) -> Iterator[str]:
-    """Cut a text between words, into pieces of a little more than ``size`` characters."""
+    """Cut a text into pieces of a little over ``size`` characters, between words if it has any."""
     start = 0
-    while near := _WORD_END.search(text, start + size):
-        end = _SPACE.search(text, near.start(), near.start() + 256) or near
-        yield text[start : end.start()]
-        start = end.start()
-    yield text[start:]
+    while True:
+        least = start + size
+        found = _SPACE.search(text, least, least + _SPACE_REACH)
+        found = found or _WORD_END.search(text, least, least + _WORD_END_REACH)
+        end = found.start() if found else least + _WORD_END_REACH
+        yield text[start:end]
+        if (start := end) >= len(text):
+            return

@@ -136,6 +136,15 @@ def test_a_text_in_pieces_has_the_ids_of_the_whole(make):
     assert tokenizer.encode_pieces(pieces).tolist() == whole.ids
 
 
+def test_a_text_without_words_is_cut_up_too_and_loses_nothing():
+    text = "".join(random.Random(0).choices("acgt", k=30000))
+    tokenizer, pieces = (
+        Bpe().train([text[:300]], chat=False, pairs=False),
+        list(split_text(text, 9)),
+    )
+    assert len(pieces) > 5 and tokenizer.decode(tokenizer.encode_pieces(pieces)) == text
+
+
 def test_decoding_step_by_step_gives_only_whole_characters():
     tokenizer, text = trained(), "the cat: 𝄞 ő<|endoftext|>"
     ids = TokenIds(shape=(9,), tokenizer=tokenizer).encode_text(text)
