@@ -225,7 +225,12 @@ class _DocumentReader:
     def _read_native(self, problems: Problems) -> Table:
         """Read a singax job, with the ``--data`` fragment's data in the place of its own."""
         document = allowing_unused(job_document(self._source, problems))
-        if self._fragment:
+        if self._fragment and _is_whole_model(document):
+            from singax.importers.converted_models import with_new_data
+
+            given = override_data(read_fragment(self._fragment)["data"], self._data_overrides)
+            document = with_new_data(document, given, self.notes)
+        elif self._fragment:
             document = document.pick(document)
             section = self._fragment_data(self._fragment, document, problems)
             document.put("data", section, section.position if section else None)
@@ -244,6 +249,13 @@ class _DocumentReader:
                 )
                 return resolve_data(imported, request, problems)[0]
         return override_data(read_fragment(fragment)["data"], self._data_overrides)
+
+
+def _is_whole_model(document: Table) -> bool:
+    """Whether a job's net is one converted pretrained model."""
+    origin = document.get("origin")
+    models = origin.get("models") if isinstance(origin, Table) else None
+    return isinstance(models, Table) and "." in models and isinstance(document.get("net"), list)
 
 
 def _changes_data(override: Override) -> bool:

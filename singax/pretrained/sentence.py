@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from singax.base.errors import InputError
 from singax.base.options import Count
@@ -28,8 +30,12 @@ class _Whole(Settings):
     truncate_dim: None = None
 
 
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class _Pooling(Settings):
-    pooling_mode: Mode | list[Mode] | None = None
+    pooling_mode: Annotated[list[Mode], BeforeValidator(_listed)] | None = None
     pooling_mode_cls_token: bool = False
     pooling_mode_max_tokens: bool = False
     pooling_mode_mean_tokens: bool = False
@@ -40,7 +46,7 @@ class _Pooling(Settings):
     @property
     def modes(self) -> list[Mode]:
         if self.pooling_mode:
-            return [self.pooling_mode] if isinstance(self.pooling_mode, str) else self.pooling_mode
+            return self.pooling_mode
         flags: dict[Mode, bool] = {
             "cls": self.pooling_mode_cls_token,
             "max": self.pooling_mode_max_tokens,

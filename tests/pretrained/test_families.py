@@ -35,36 +35,32 @@ def scattered(inputs):
 
 
 @pytest.mark.parametrize("case", [c if c in QUICK else slow(c) for c in cases.CASES])
-def test_a_converted_model_gives_transformers_outputs_and_its_weights_back(case):
+def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weights_back(case):
     run, inputs, answers = (
         converted(cases.write_model(case)),
         cases.inputs(case),
         cases.answers(case),
     )
-    outputs = run.predict(inputs)
+    moved, places = scattered(inputs)
+    both = {k: np.vstack([np.pad(v, ((0, 0), (0, 3))), moved[k]]) for k, v in inputs.items()}
+    outputs, mask = run.predict(both), inputs["attention_mask"]
     assert outputs.keys() == answers.keys()
     for name, answer in answers.items():
-        assert cases.error(outputs[name], answer, inputs["attention_mask"]) < 1e-4, name
+        right, elsewhere = outputs[name][:3], outputs[name][3:]
+        if answer.shape[:2] == mask.shape:
+            right, elsewhere, answer = (
+                right[:, :-3][mask == 1],
+                elsewhere[places],
+                answer[mask == 1],
+            )
+        for ours in (right, elsewhere):
+            np.testing.assert_allclose(ours, answer, 0, 1e-4 * np.abs(answer).max(), err_msg=name)
     origin = run.job.origin.models["."]
     back = Model.from_texts(origin.files, origin.head).stored(run.params)
     expected = cases.weights(case)
     if "cls.predictions.decoder.bias" in expected:  # it is the one in use
         expected["cls.predictions.bias"] = expected["cls.predictions.decoder.bias"]
     np.testing.assert_equal(back, expected)
-
-
-@pytest.mark.parametrize(
-    "case", ["bert-base", *map(slow, ("gpt2", "gpt2-classes", "llama", "roberta", "distilbert"))]
-)
-def test_padding_on_the_left_or_between_tokens_changes_nothing(case):
-    inputs = cases.inputs(case)
-    moved, places = scattered(inputs)
-    outputs = converted(cases.write_model(case)).predict(moved)
-    for name, answer in cases.answers(case).items():
-        ours = outputs[name]
-        if answer.ndim == 3:
-            ours, answer = ours[places], answer[inputs["attention_mask"] == 1]
-        np.testing.assert_allclose(ours, answer, atol=1e-4 * np.abs(answer).max())
 
 
 def layers_of(case, **settings):
@@ -241,7 +237,7 @@ def test_a_sentence_embedding_joins_its_poolings_and_has_length_one():
 @pytest.mark.parametrize(
     ("pooling", "others", "expected"),
     [
-        ({"pooling_mode": "weightedmean"}, (), 'pooling_mode: "weightedmean" is not supported'),
+        ({"pooling_mode": "weightedmean"}, (), '"weightedmean" is not supported'),
         ({"pooling_mode_weightedmean_tokens": True}, (), "weightedmean_tokens: true is not"),
         ({}, ("Dense",), "Dense are not supported"),
     ],
