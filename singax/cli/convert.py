@@ -32,7 +32,11 @@ def convert(
         str | None, Option(metavar="bgr|rgb", help="How the net takes pixels, which are 0 to 255.")
     ] = None,
     size: Annotated[
-        str | None, Option(metavar="H,W", help="Stretch images to this, then cut out the middle.")
+        str | None,
+        Option(
+            metavar="H,W",
+            help="Stretch images to this, then cut out the middle. For hf:NAME, the input's size.",
+        ),
     ] = None,
     classes: Annotated[
         Path | None, Option(metavar="FILE", help="The names of the classes, one on each line.")
@@ -61,9 +65,9 @@ def convert(
             None if size is None else whole_numbers(size, "--size"),
         )
         if is_model(source.job):
-            own = {"mean": mean, "scale": scale, "channel-order": order, "size": size}
-            _refuse_flags(source, own | {"classes": classes})
-            net = convert_model(source.job, out, revision)
+            own = {"mean": mean, "scale": scale, "channel-order": order}
+            _refuse_flags(source, own)
+            net = convert_model(source.job, out, revision, preprocessing.size, classes)
         elif revision:
             raise InputError("--revision is for a model on huggingface.co, written as hf:NAME")
         else:

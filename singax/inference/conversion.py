@@ -57,7 +57,7 @@ def convert(
     job = with_classifier_loss(build_job(lambda _: document))
     schema = job_data(job).schema
     net = build_net(job, schema)
-    _check_class_count(net, len(schema.class_names))
+    check_class_count(net, len(schema.class_names))
     weights = initial_weights(job, net)
     if net.parameters and not weights:
         log.warning("without --weights, the model is untrained")
@@ -110,7 +110,7 @@ def _image_format(
     return order, size
 
 
-def _check_class_count(net: Net, count: int) -> None:
+def check_class_count(net: Net, count: int) -> None:
     """Refuse a list of class names whose length matches none of the net's outputs."""
     layers = [net.phases["test"].resolve(name).partition(":")[0] for name in net.predictions()]
     shapes = [output.shape for name in layers for output in net.signatures["test"][name].outputs]

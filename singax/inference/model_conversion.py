@@ -2,20 +2,24 @@
 
 import json
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from singax.base.errors import Problems
+from singax.base.errors import InputError, Problems
 from singax.base.notices import note
 from singax.compiler import Net
 from singax.data.text import formats
 from singax.data.text.choice import load_tokenizer
+from singax.inference.conversion import check_class_count
 from singax.inference.converted import check_empty, save_job
 from singax.job import build_net, job_data, read_job
 from singax.prepare.warm_start import initial_weights
 from singax.pretrained.family import Entry, TextFamily
 from singax.pretrained.hub import Repository, name_or_folder
-from singax.pretrained.model import CONFIG, Model
+from singax.pretrained.model import CONFIG, Model, with_inputs
+from singax.pretrained.timm import TimmFamily
 from singax.pretrained.weights import Weights
 from singax.runs.weights import MODEL_WEIGHTS
 
@@ -25,38 +29,58 @@ MAX_LENGTH = 32_768
 """The most tokens that a job declares at first. A batch's logits for more would fit no device."""
 
 _TOKENIZER, _CLASSES = "tokenizer", "classes.txt"
+_NAMES_IMAGENET = "google/vit-base-patch16-224"
 _UPDATER = {"type": "adamw", "lr": 5e-5, "weight_decay": 0.0, "clip_norm": 1.0}
 _TRAIN = {"epochs": 3, "batch_size": 8}
 
 
-def convert_model(name: str, folder: Path, revision: str | None = None) -> Net:
-    """Write a model from huggingface.co, or from a folder, as a converted folder."""
+def convert_model(
+    name: str,
+    folder: Path,
+    revision: str | None = None,
+    size: Sequence[int] | None = None,
+    classes: Path | None = None,
+) -> Net:
+    """Write a model from huggingface.co, or from a folder, as a converted folder.
+
+    Args:
+        size: For a model of images, another side, or height and width, than its own.
+        classes: A text file with the name of one class on each line.
+    """
     check_empty(folder)
     repository = Repository(name_or_folder(name), revision)
     model = Model.read(repository)
-    content, files = _job_content(model, repository), _tokenizer_files(model, repository)
+    content, files = _job_content(model, repository, size), _tokenizer_files(model, repository)
     source = content["data"]["train"]
     if files:
         source["tokenizer"] = repository.pinned
+    if classes:
+        content["data"]["class_names"] = classes
     problems = Problems()
     with problems.gather(model.files[CONFIG].at()):
         job = read_job(content)
         schema = job_data(job).schema
         net = build_net(job, schema)
     problems.check()
+    check_class_count(net, len(schema.class_names))
     weights = initial_weights(job, net)
     if files:
         source["tokenizer"] = _TOKENIZER
-    if names := _class_names(model):
+    if names := schema.class_names or _class_names(model, repository):
         files[_CLASSES], content["data"]["class_names"] = "\n".join([*names, ""]), _CLASSES
     content["train"]["init_from"] = MODEL_WEIGHTS
     save_job(folder, content, weights, files)
     return net
 
 
-def _job_content(model: Model, repository: Repository) -> dict[str, Any]:
+def _job_content(
+    model: Model, repository: Repository, size: Sequence[int] | None
+) -> dict[str, Any]:
     """The job of a whole model, with a loss if it has a head, and weights from ``repository``."""
-    pinned, (source, entries) = str(repository.pinned), _inputs(model)
+    if size and not model.preprocessing:
+        raise InputError(f"--size is for a model of images, and {repository} reads text")
+    pinned = str(repository.pinned)
+    source, entries = _image_inputs(model, size) if model.preprocessing else _text_inputs(model)
     label, losses = _losses(model, source)
     if label is not None:
         source["fields"]["y"] = label
@@ -72,8 +96,18 @@ def _job_content(model: Model, repository: Repository) -> dict[str, Any]:
     }
 
 
-def _inputs(model: Model) -> tuple[dict[str, Any], list[Entry]]:
-    """The ``declared`` source of a model's inputs, and the layers that read them."""
+def _image_inputs(model: Model, size: Sequence[int] | None) -> tuple[dict[str, Any], list[Entry]]:
+    """The ``declared`` source of channels-first ``pixel_values``, and the layers that read it."""
+    assert model.preprocessing
+    if size and (len(size) > 2 or not all(1 <= side <= 8192 for side in size)):
+        raise InputError("--size takes one number from 1 to 8192, or a height and a width")
+    source = model.preprocessing.at((size[0], size[-1]) if size else None).declared()
+    image = {"name": "image", "type": "permute", "from": "pixel_values", "order": [0, 2, 3, 1]}
+    return source, [image, *with_inputs(model.entries(), {"pixel_values": "image"})]
+
+
+def _text_inputs(model: Model) -> tuple[dict[str, Any], list[Entry]]:
+    """The ``declared`` source of a text model's inputs, and the layers that read them."""
     entries, limit = model.entries(), model.family.max_length
     assert limit and model.max_length
     if limit > MAX_LENGTH:
@@ -132,10 +166,23 @@ def _tokenizer_files(model: Model, repository: Repository) -> dict[str, str]:
     return {f"{_TOKENIZER}/{name}": text for name, text in files.items()}
 
 
-def _class_names(model: Model) -> list[str]:
+def _class_names(model: Model, repository: Repository) -> list[str]:
     """The names of a classifier's classes, each on one line. A regression has none."""
     family = model.family
     if family.problem_type == "regression" or family.labels == 1:
         return []
     names = model.class_names or ()
+    if not names and isinstance(family, TimmFamily) and family.is_for_imagenet:
+        names = _imagenet_names(repository)
     return [" ".join(name.split()) or str(index) for index, name in enumerate(names)]
+
+
+def _imagenet_names(repository: Repository) -> list[str]:
+    """ImageNet's classes, from a model that lists them. Converting a folder stays off the network."""
+    if not repository.folder:
+        with suppress(InputError):
+            names = Model.read(Repository(_NAMES_IMAGENET)).class_names or []
+            note(f"{repository} does not name ImageNet's classes, so {_NAMES_IMAGENET} does")
+            return names
+    note(f"{repository} does not name its classes, so they are numbered; --classes names them")
+    return []

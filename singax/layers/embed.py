@@ -155,7 +155,7 @@ class PositionEmbed2d(Layer):
             extra = _extra_tokens(x, patches)
             cells = table[extra:].reshape(*self.grid, -1)
             for axis, (old, new) in enumerate(zip(self.grid, patches.shape[1:3], strict=True)):
-                weights = jnp.asarray(_bicubic(old, new), table.dtype)
+                weights = jnp.asarray(bicubic_matrix(old, new), table.dtype)
                 cells = jnp.moveaxis(jnp.tensordot(weights, cells, (1, axis)), 0, axis)
             table = jnp.concatenate([table[:extra], cells.reshape(-1, x.shape[-1])])
         return (context.kernels.shift(x, table),), state
@@ -202,7 +202,7 @@ def _extra_tokens(tokens: Spec | Array, patches: Spec | Array) -> int:
     return tokens.shape[1] - patches.shape[1] * patches.shape[2]
 
 
-def _bicubic(old: int, new: int) -> np.ndarray:
+def bicubic_matrix(old: int, new: int) -> np.ndarray:
     """The ``[new, old]`` matrix of PyTorch's cubic resizing along one axis.
 
     Its kernel has a = -0.75 and repeats the edges, where JAX's has a = -0.5 and leaves them out.

@@ -6,6 +6,8 @@
 - `names`: the table that matches a net's arrays with the stored ones, in both directions.
 - `weights`: reading safetensors files, one array at a time.
 - `sentence`: the pooling of sentence-transformers.
+- `preprocessing`: the base class of image families, and how they prepare image files.
+- `timm`: the base class of timm's families, whose ``config.json`` has a form of its own.
 - `model`: `Model`, which joins these, and is what other packages use.
 - `matching`: loading the stored weights into the arrays of a `Model`.
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -86,7 +87,8 @@ class _File:
         family = self._model.family
         left = [name for name in self._weights.shapes if name not in used]
         left = [name for name in left if not re.fullmatch(family.buffers, self._bare(name))]
-        modules = {row.theirs.partition(".")[0] for row in family.names}
+        known = (name for row in family.names for name in (row.theirs, *row.aliases))
+        modules = {name.partition(".")[0] for name in known}
         if inside := [name for name in left if self._bare(name).partition(".")[0] in modules]:
             raise InputError(
                 f"the weights of {self._repository} have {_some(inside)}, "
@@ -106,6 +108,8 @@ class _File:
 
     def read(self, row: Row, name: str, shape: tuple[int, ...]) -> np.ndarray:
         """Read one of the layers' arrays from the stored array ``name``."""
+        if self._bare(name) in map(self._bare, row.aliases):
+            row = replace(row, part=(0, 1))
         expected = row.stored_shape(shape)
         at, found = self._weights.position(name), self._weights.shapes[name]
         stored = self._weights.read(name)

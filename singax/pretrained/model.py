@@ -15,6 +15,7 @@ from singax.pretrained.families import FAMILIES
 from singax.pretrained.family import Entry, Family, Head, TextFamily
 from singax.pretrained.hub import Repository
 from singax.pretrained.names import Row, find_row
+from singax.pretrained.preprocessing import ImageFamily, Preprocessing
 from singax.pretrained.settings import JsonFile
 
 CONFIG = "config.json"
@@ -134,6 +135,12 @@ class Model:
             return None
         return [str(names.get(index, index)) for index in range(len(names))]
 
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        """How image files are prepared, or None for a model of text."""
+        family = self.family
+        return family.preprocessing(self.files) if isinstance(family, ImageFamily) else None
+
     def blocks(self) -> dict[str, list[Entry]]:
         """The blocks that `entries` uses, for a job's ``blocks``."""
         return self.family.block_entries()
@@ -218,7 +225,7 @@ def _family(config: JsonFile) -> type[Family]:
             raise InputError(
                 f"{key}: quantized models are not supported", config.at(key), hint=hint
             )
-    kind = settings.get("model_type")
+    kind = settings.get("model_type", "timm_wrapper" if "architecture" in settings else None)
     if not isinstance(kind, str) or kind not in FAMILIES:
         cause = f"model_type: {json.dumps(kind)} is not supported"
         hint = f"supported: {', '.join(sorted(FAMILIES))}"

@@ -17,7 +17,7 @@ class Row:
         axes: The transposition that gives our array from theirs.
         leading: How many axes of size 1 their array has in front, as a class token does.
         part: Ours is piece ``part[0]`` of ``part[1]`` along its last axis, as in a joined q, k, v.
-        aliases: Other names under which files store the same array.
+        aliases: Other names under which files store the same array, or our part of it alone.
         untied: A second name that holds the array in a model whose output layer is not tied.
     """
 

@@ -77,10 +77,14 @@ class JsonFile:
                 offset = match.start()
         return Position(self.name) if offset is None else self._line(offset)
 
-    def parse(self, settings: type[_S]) -> _S:
-        """Validate the content, and report each setting that is wrong or not supported."""
+    def parse(self, settings: type[_S], filled: dict[str, Any] | None = None) -> _S:
+        """Validate the content, and report each setting that is wrong or not supported.
+
+        Args:
+            filled: The content with defaults filled in, to validate in its place.
+        """
         try:
-            return settings.model_validate(self.mapping)
+            return settings.model_validate(filled or self.mapping)
         except pydantic.ValidationError as error:
             raise InputError.of(map(self._problem, error.errors())) from None
 

@@ -10,16 +10,22 @@ To add one:
 """
 
 from singax.pretrained.families.bert import Bert, Roberta
+from singax.pretrained.families.dinov2 import Dinov2
 from singax.pretrained.families.distilbert import DistilBert
 from singax.pretrained.families.gpt2 import Gpt2
 from singax.pretrained.families.llama import Llama, Qwen2
+from singax.pretrained.families.resnet import ResNet
+from singax.pretrained.families.vit import Vit
 from singax.pretrained.family import Family
 
 FAMILIES: dict[str, type[Family]] = {
     "bert": Bert,
+    "dinov2": Dinov2,
     "distilbert": DistilBert,
     "gpt2": Gpt2,
     "llama": Llama,
     "qwen2": Qwen2,
     "roberta": Roberta,
+    "timm_wrapper": ResNet,
+    "vit": Vit,
 }
