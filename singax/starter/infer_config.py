@@ -14,6 +14,7 @@ from singax.base.files import reading
 from singax.base.text_files import codec_name
 from singax.data.encodings.labels import is_yes_or_no
 from singax.data.encodings.masks import VOID, Masks
+from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.load import Data, open_data
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.json_lines import JSON_LINES_SUFFIXES
@@ -175,7 +176,7 @@ def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
         return "segmentation", count, f"The masks give each pixel one of {count} classes."
     if isinstance(tokens := schema.encodings["y"], TokenIds):
         return "language_model", tokens.size, "The model learns to predict each next token."
-    if y.classes and schema.vocabulary:
+    if y.classes and isinstance(schema.vocabulary, Vocabulary):
         return "language_model", len(y.classes), "The net predicts each next character."
     if y.classes:
         shown = quoted(list(y.classes[:8]))

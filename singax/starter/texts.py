@@ -85,7 +85,10 @@ class TextModel:
             source["length"] = _MAX_ROW
         if columns.form != "input":
             return self._with_validation(source, _ENOUGH_HELD_OUT_ROWS / len(table), guesses)
-        set_label_kind(table, list(columns.labels), source)
+        if len(columns.labels) == 1 and _numbers_classes(table, columns.labels[0]):
+            source["categorical"] = list(columns.labels)
+        else:
+            set_label_kind(table, list(columns.labels), source)
         if "standardise" in source:
             source["standardise"] = ["y"]
         guesses.append(
@@ -136,6 +139,14 @@ class TextModel:
 
 def _is_nested(table: Table, name: str) -> bool:
     return any(isinstance(cell, list | dict) for cell in table.cells[name][:1000])
+
+
+def _numbers_classes(table: Table, name: str) -> bool:
+    """Whether a column holds each of 0, 1, 2, ... several times, as a data set's class ids do."""
+    values = table.parse(name)[0]
+    distinct = np.unique(values[~np.isnan(values)])
+    numbered = table.holds_numbers(name) and np.array_equal(distinct, np.arange(len(distinct)))
+    return numbered and 2 * len(distinct) <= len(table)
 
 
 def _guess_labels(table: Table) -> tuple[str, ...]:

@@ -112,7 +112,7 @@ class TableSource(Source):
     """What to do with an input category that the training rows lack: an error, or all zeros."""
     standardise: tuple[Literal["x", "y"], ...] = ("x",)
     """The fields whose numeric columns are scaled to mean 0 and standard deviation 1."""
-    text: Annotated[Names, pydantic.Field(max_length=2)] = ()
+    text: Names = ()
     """A column of text to tokenize, or a pair. One without a ``label`` trains a language model."""
     prompt: Name | None = None
     """A column of prompts for a language model, which is not trained to predict them."""
@@ -127,6 +127,8 @@ class TableSource(Source):
 
     @pydantic.model_validator(mode="after")
     def _one_kind_of_text(self) -> Self:
+        if len(self.text) > 2:
+            raise ValueError('"text" is one column or a pair')
         if bool(self.prompt) != bool(self.answer):
             raise ValueError('"prompt" and "answer" go together')
         if len(keys := [key for key in ("text", "prompt", "messages") if getattr(self, key)]) > 1:
