@@ -327,3 +327,24 @@ def test_an_example_compiles_and_is_listed(path):
     job = singax.load_job(f"configs/{path.name}")
     job.train.algorithm.check(net := singax.compile(job, example_shapes(job)))
     assert "loss" in net.metrics("train") and path.stem in (ROOT / "docs/examples.md").read_text()
+
+
+@pytest.mark.slow
+def test_the_page_on_text_trains_a_classifier_that_reads_new_texts():
+    things = {"food": ["soup", "bread", "salad"], "tech": ["battery", "screen", "phone"]}
+    rows = [
+        f"The {thing} was {verdict}.,{topic}"
+        for topic, names in things.items()
+        for thing in names * 8
+        for verdict in ("cold", "fine", "new", "dear")
+    ]
+    write("reviews.csv", "\n".join(["review,topic", *rows]))
+    write("new.txt", "The bread was old.\nThe screen was old.\n")
+    job, plain = examples("docs/text.md", "yaml")[:2]
+    write("reviews.yaml", job)
+    run_commands(examples("docs/text.md", "sh")[0])
+    assert [row["class"] for row in read_csv("topics.csv")] == ["food", "tech"]
+    exec(next(text for text in examples("docs/text.md", "python") if "predict_table" in text), {})
+    write("plays.txt", "\n".join(rows))
+    net = "net: [{type: embed, vocab: $data.vocab, units: $data.vocab}, softmax_loss]\n"
+    assert cli("check", write("plays.yaml", plain + net + "train: {steps: 1}")).exit_code == 0

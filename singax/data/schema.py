@@ -157,7 +157,7 @@ class Schema(Options):
     def _share_tokenizers(cls, stored: Any) -> Any:
         if not isinstance(stored, dict):
             return stored
-        encodings, tokenizers = dict(stored), {}
+        encodings, tokenizers = dict(stored), dict[str, Tokenizer]()
         for name, encoding in stored.items():
             if isinstance(encoding, dict) and (own := encoding.get("tokenizer")):
                 shared = tokenizers.get(own) if isinstance(own, str) else None

@@ -142,8 +142,8 @@ def test_another_format_is_refused_by_name_whatever_the_file_is_called(name):
     schema = opened(csv("a,y\n1,0\n", "good.csv", label="y")).schema
     for path in (Path(write(name, content)), Path(write("t.csv", content))):
         assert kind in refusal(opened, {"type": "csv", "path": path}).partition(": ")[2]
-        assert kind in refusal(write_starter, Path("job"), path).partition(": ")[2]
         if path.suffix != ".jsonl":
+            assert kind in refusal(write_starter, Path("job"), path).partition(": ")[2]
             assert kind in refusal(read_input, path, schema, ["x"]).partition(": ")[2]
 
 

@@ -75,10 +75,11 @@ class Tokenizer(Options):
         built, special = formats.build(kept, family), formats.special_tokens(settings, family)
         size = max(built.get_vocab().values()) + 1
         ends = [special["eos_token"]] if "eos_token" in special else _USUAL_END_TOKENS
-        stated = (formats.json_object(files, "generation_config.json") or config).get(
-            "eos_token_id"
-        )
-        ids = [*map(built.token_to_id, ends), *np.ravel(stated).tolist()]
+        generation = formats.json_object(files, "generation_config.json") or config
+        ids = [
+            *map(built.token_to_id, ends),
+            *np.ravel(generation.get("eos_token_id", [])).tolist(),
+        ]
         limit = settings.get("model_max_length")
         made = cls(
             packed=base64.b64encode(zlib.compress(json.dumps(kept).encode(), 1)).decode(),
