@@ -123,11 +123,12 @@ def save_job(
         schema: By default it is fitted on the job's training data.
     """
     with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        if weights:  # first, so that a full disk leaves the folder empty for another try
+            write_safetensors(folder / MODEL_WEIGHTS, weights)
         for name, text in {**texts, "job.yaml": as_yaml(content, compact=True)}.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(text.encode())
-        if weights:
-            write_safetensors(folder / MODEL_WEIGHTS, weights)
         job = read_job(folder)
         manifest = _Manifest(
             _data_settings(job, folder), (schema or job_data(job).schema).to_json()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError
+from singax.base.notices import note
 from singax.base.position import Position
 from singax.data.columns import all_rows, refuse_rows
 from singax.data.dataset import Dataset
@@ -42,6 +43,11 @@ def read_token_arrays(given: Any, schema: Schema, names: Collection[str]) -> Dat
         message = f"{key} has {length:,} tokens in a row, and the model takes at most {limit:,}"
         raise InputError(message, origin, hint="cut the rows, or give strings, which are cut")
     real = _real_positions(ids, key, arrays.get(MASK), origin)
+    if main == IDS and (count := np.count_nonzero((real[:, 1:] > real[:, :-1]).any(1))):
+        note(
+            f"{count:,} of {len(ids):,} rows have padding before a token; it takes no position, "
+            "so each gives the result of its tokens alone"
+        )
     columns, encodings = {}, {}
     arrays = {TYPES: np.zeros(ids.shape, np.int32), **arrays, MASK: real, main: ids}
     for name in filter(arrays.__contains__, names):

@@ -82,7 +82,8 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False, models: Reach = 
         pretrained = job.origin and job.origin.models
         log.info("  loaded: %s", f"{len(loaded)} arrays" if pretrained else _listed(loaded))
         log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
-        log.info("  skipped in the file: %s", _listed(skipped))
+        if by_name or not source.models:
+            log.info("  skipped in the file: %s", _listed(skipped))
         if reordered:
             note(
                 f"reordered from channels first to channels last: {_listed(reordered)}; "

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from singax.base.options import Count, Natural
 from singax.pretrained.names import Row
-from singax.pretrained.settings import Settings
+from singax.pretrained.settings import Empty, Settings
 
 Entry = dict[str, Any]
 """One entry of a job's ``net`` or of a block, as plain data."""
@@ -78,6 +78,8 @@ class Family(Settings):
         Literal["regression", "single_label_classification", "multi_label_classification"] | None
     ) = None
     pruned_heads: dict[str, Any] | None = None
+    per_layer_config: Empty = None
+    transformers_weights: Literal["model.safetensors", "model.safetensors.index.json"] | None = None
     add_cross_attention: Literal[False] = False
     is_encoder_decoder: Literal[False] = False
 

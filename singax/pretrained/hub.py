@@ -44,6 +44,12 @@ def is_model(source: str | os.PathLike[str]) -> bool:
     return bool(files) and "job.yaml" not in files
 
 
+def is_inside(name: str) -> bool:
+    """Whether a path that a model's file gives stays inside the model's folder, on any system."""
+    path = PurePosixPath(name)
+    return not (path.is_absolute() or ".." in path.parts or re.search(r"[\\:\0]", name))
+
+
 ModelName = Annotated[str | Path, BeforeValidator(name_or_folder, json_schema_input_type=str)]
 """An option that names a model: a folder, ``NAME``, ``hf:NAME`` or ``NAME@REVISION``."""
 
@@ -105,8 +111,7 @@ class Repository:
 
     def find(self, name: str) -> Path | None:
         """The local path of a file, or None if the model has none or, offline, the cache has none."""
-        relative = PurePosixPath(name)
-        if relative.is_absolute() or ".." in relative.parts or re.search(r"[\\:\0]", name):
+        if not is_inside(name):
             raise InputError(f'{self} refers to "{name}", which is outside its folder')
         if self.folder:
             return self.folder / name if os.path.isfile(self.folder / name) else None  # noqa: PTH113
@@ -116,7 +121,7 @@ class Repository:
         except Exception as error:  # its HTTP library's errors come through too
             raise self._failure(name, error) from None
         if path:
-            self.commit = path.parents[len(relative.parts) - 1].name
+            self.commit = path.parents[len(PurePosixPath(name).parts) - 1].name
         return path
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.notices import note
+from singax.pretrained import sentence
 from singax.pretrained.hub import Repository
 from singax.pretrained.model import Model
 from singax.pretrained.names import Row
@@ -63,7 +64,9 @@ class _File:
     """A model's stored arrays, found with or without the prefix of its body."""
 
     def __init__(self, repository: Repository, model: Model) -> None:
-        self._repository, self._model, self._weights = repository, model, Weights(repository)
+        folders = sentence.dense_folders(model.files).values() if model.embeds_sentences else ()
+        self._repository, self._model = repository, model
+        self._weights = Weights(repository, folders)
 
     def _bare(self, name: str) -> str:
         return name.removeprefix(self._model.family.prefix)

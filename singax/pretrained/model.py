@@ -17,6 +17,7 @@ from singax.pretrained.hub import Repository
 from singax.pretrained.names import Row, find_row
 from singax.pretrained.preprocessing import ImageFamily, Preprocessing
 from singax.pretrained.settings import JsonFile
+from singax.pretrained.weights import refuse_adapter
 
 CONFIG = "config.json"
 
@@ -38,9 +39,7 @@ class Model:
     def read(cls, repository: Repository, head: str | None = None) -> Self:
         """Fetch a model's settings, and none of its weights. ``head`` defaults to its own."""
         if not (config := JsonFile.find(repository, CONFIG)):
-            if repository.find("adapter_config.json"):
-                hint = "merge it into its base model with PEFT's merge_and_unload, and save that"
-                raise InputError(f"{repository} is an adapter, not a whole model", hint=hint)
+            refuse_adapter(repository)
             raise repository.lacks(CONFIG)
         family = _family(config)
         names = list(family.files)
@@ -50,6 +49,8 @@ class Model:
             elif repository.name.startswith("sentence-transformers/") and repository.offline:
                 note(f"{sentence.MODULES} of {repository} is not in the cache: it has no pooling")
         found = {name: file for name in names if (file := JsonFile.find(repository, name))}
+        if sentence.pools(found):
+            found |= sentence.stated_length(found, repository)
         model = cls({CONFIG: config, **found}, "hidden")
         return model.with_head(head or model.own_head())
 
@@ -135,6 +136,11 @@ class Model:
             return None
         return [str(names.get(index, index)) for index in range(len(names))]
 
+    @property
+    def embeds_sentences(self) -> bool:
+        """Whether the layers end in the modules of sentence-transformers."""
+        return self.head in ("base", "sentence") and sentence.pools(self.files)
+
     @cached_property
     def preprocessing(self) -> Preprocessing | None:
         """How image files are prepared, or None for a model of text."""
@@ -150,18 +156,20 @@ class Model:
         body = self.family.body_entries()
         head = self.family.entries(self._head.layers)
         head = {"hidden": [], "sentence": [], "pooled": head[:-1]}.get(self.head, head)
-        if self.head in ("base", "sentence") and sentence.pools(self.files):
+        if self.embeds_sentences:
             head += sentence.pooling_entries(self.files, body[-1]["name"], body[0]["units"])
         return body + head
 
     def row(self, name: str) -> tuple[Row, bool] | None:
-        """How one of the layers' arrays is stored, and whether it belongs to the body.
+        """How one of the layers' arrays is stored, and whether the model must have it.
 
         Stored names are those of a file with a head, so the body's begin with the family's prefix.
         """
         if row := find_row(self.family.names, name):
             theirs, *aliases = (self.family.prefix + each for each in (row.theirs, *row.aliases))
             return replace(row, theirs=theirs, aliases=tuple(aliases)), True
+        if self.embeds_sentences and (row := find_row(sentence.dense_names(self.files), name)):
+            return row, True
         row = find_row(self._head.names, name)
         return (row, False) if row else None
 

@@ -53,11 +53,16 @@ def find_row(table: Iterable[Row], ours: str) -> Row | None:
     for row in table:
         if match := re.fullmatch(re.escape(row.ours).replace(r"\*", r"(\d+)"), ours):
             theirs, *aliases = (
-                name.replace("*", "{}").format(*match.groups())
-                for name in (row.theirs, *row.aliases)
+                _numbered(name, match.groups()) for name in (row.theirs, *row.aliases)
             )
             return replace(row, ours=ours, theirs=theirs, aliases=tuple(aliases))
     return None
+
+
+def _numbered(name: str, numbers: Sequence[str]) -> str:
+    for number in numbers:
+        name = name.replace("*", number, 1)
+    return name
 
 
 def embedding(ours: str, theirs: str) -> list[Row]:

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
 
@@ -29,6 +29,14 @@ class Settings(pydantic.BaseModel):
         frozen=True, extra="ignore", allow_inf_nan=False, protected_namespaces=(), defer_build=True
     )
 
+
+def _refuse_any(value: Any) -> None:
+    if value:
+        raise ValueError("it is not supported")
+
+
+Empty = Annotated[None, pydantic.BeforeValidator(_refuse_any)]
+"""A setting that is refused unless it is null or empty."""
 
 _S = TypeVar("_S", bound=Settings)
 

@@ -7,11 +7,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 from pretrained import cases
-from safetensors.numpy import save_file
-from small_jobs import refusal, slow
+from safetensors.numpy import load_file, save_file
+from small_jobs import cli_json, refusal, slow
 
 import singax
+from singax.data.text.choice import Bpe
 from singax.inference.model_conversion import convert_model
+from singax.job import job_data
 from singax.pretrained.hub import Repository
 from singax.pretrained.matching import load_arrays
 from singax.pretrained.model import Model
@@ -61,6 +63,16 @@ def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weig
     if "cls.predictions.decoder.bias" in expected:  # it is the one in use
         expected["cls.predictions.bias"] = expected["cls.predictions.decoder.bias"]
     np.testing.assert_equal(back, expected)
+
+
+def test_a_model_without_a_tokenizer_may_have_a_long_limit(caplog):
+    caplog.set_level("INFO", "singax")
+    for out, limit in (("long", 1000), ("longest", 2**20)):
+        net = convert_model(
+            str(cases.write_model("llama", max_position_embeddings=limit)), Path(out)
+        )
+        assert net.fields["input_ids"].shape[1] == min(limit, 32_768)
+    assert "takes 32,768 of the model's 1,048,576 tokens" in caplog.text
 
 
 def layers_of(case, **settings):
@@ -234,12 +246,41 @@ def test_a_sentence_embedding_joins_its_poolings_and_has_length_one():
         np.testing.assert_allclose(found, joined / np.linalg.norm(joined), atol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_dense_module_is_applied_and_exported():
+    folder = write_modules(cases.write_model("bert-base"), {"pooling_mode": "cls"}, "Dense")
+    dense = cases.random_weights({"linear.weight": (5, 12), "linear.bias": (5,)})
+    (folder / "2_Dense").mkdir()
+    (folder / "2_Dense/config.json").write_text('{"in_features": 12, "out_features": 5}')
+    save_file(dense, folder / "2_Dense/model.safetensors")
+    found = converted(folder).predict(cases.inputs("bert-base"))["sentence_embedding"]
+    first = cases.answers("bert-base")["last_hidden_state"][:, 0]
+    expected = np.tanh(first @ dense["linear.weight"].T + dense["linear.bias"])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    cli_json("export", "converted", "--format", "transformers", "--output", "back")
+    np.testing.assert_equal(load_file("back/2_Dense/model.safetensors"), dense)
+    assert Path("back/2_Dense/config.json").exists()
+
+
+def test_a_sentence_model_may_lower_the_case_and_leave_its_length_to_the_tokenizer():
+    folder = write_modules(cases.write_model("bert-base"), {})
+    for name, text in Bpe(vocab=258).train(["a"], chat=False, pairs=False).files.items():
+        (folder / name).write_text(text, "utf-8")
+    (folder / "tokenizer_config.json").write_text('{"model_max_length": 5}')
+    (folder / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    convert_model("model", Path("out"))
+    encoding = job_data(singax.load_job("out")).schema.vocabulary
+    rows = encoding.tokenize(np.array(["ABCDEFG", "abcde"], object)).ids[np.arange(2)]
+    assert rows.shape == (2, cases.LIMIT) and (rows[0] == rows[1]).all()
+
+
 @pytest.mark.parametrize(
     ("pooling", "others", "expected"),
     [
         ({"pooling_mode": "weightedmean"}, (), '"weightedmean" is not supported'),
         ({"pooling_mode_weightedmean_tokens": True}, (), "weightedmean_tokens: true is not"),
-        ({}, ("Dense",), "Dense are not supported"),
+        ({}, ("LayerNorm",), "LayerNorm are not supported"),
+        ({}, ("Dense",), "has no 2_Dense/config.json"),
     ],
 )
 def test_other_sentence_modules_are_refused(pooling, others, expected):

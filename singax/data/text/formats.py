@@ -10,7 +10,7 @@ VOCABULARY_FILES = (("tokenizer.json",), ("vocab.json", "merges.txt"), ("vocab.t
 """The files that can hold a vocabulary, in the order of preference."""
 SETTINGS_FILES = (
     *("tokenizer_config.json", "special_tokens_map.json"),
-    *("added_tokens.json", "chat_template.jinja"),
+    *("added_tokens.json", "chat_template.jinja", "sentence_bert_config.json"),
 )
 
 _BERT = {
@@ -92,6 +92,8 @@ def build(files: Mapping[str, str], family: str) -> Any:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     _apply_settings(tokenizer, family, settings)
+    if json_object(files, "sentence_bert_config.json").get("do_lower_case"):
+        _lower_case_first(tokenizer)
     _add_tokens(tokenizer, family, settings)
     return tokenizer
 
@@ -150,6 +152,12 @@ def _splits(tokenizer: Any) -> list[str]:
     """The types of the steps that split a text into words."""
     stored = json.loads(tokenizer.pre_tokenizer.__getstate__()) if tokenizer.pre_tokenizer else {}
     return [step.get("type") for step in stored.get("pretokenizers", [stored])]
+
+
+def _lower_case_first(tokenizer: Any) -> None:
+    normalizers = library().normalizers
+    steps = [normalizers.Lowercase(), tokenizer.normalizer]
+    tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
 
 
 def _add_tokens(tokenizer: Any, family: str, settings: Mapping[str, Any]) -> None:
