@@ -20,7 +20,16 @@ from benchmarks.workloads import GROUPS, WORKLOADS, Workload, chosen
 from singax.base.errors import InputError
 from singax.base.files import cache_folder
 
-_PACKAGES = ("singax", "jax", "flax", "torch", "onnxruntime", "onnxruntime-gpu")
+_PACKAGES = (
+    "singax",
+    "jax",
+    "flax",
+    "torch",
+    "transformers",
+    "peft",
+    "onnxruntime",
+    "onnxruntime-gpu",
+)
 
 
 def main() -> None:

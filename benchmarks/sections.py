@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.eager import eager
+from benchmarks.fine_tuning import fine_tuning, lora
 from benchmarks.memory import attention, memory
 from benchmarks.plan import Plan
 from benchmarks.speed import inference, training
@@ -125,6 +126,8 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "startup": startup,
     "compilerless": compilerless,
     "eager": eager,
+    "fine_tuning": fine_tuning,
+    "lora": lora,
 }
 
 

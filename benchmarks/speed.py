@@ -10,7 +10,7 @@ from benchmarks.tables import Row, Spread, Table, compared, geometric_means
 from benchmarks.workers import Contender, Worker, alternate, ranked
 from benchmarks.workloads import ACCELERATOR_ONLY, CLASSIC, GROUPS, MODERN, OTHERS, Workload
 
-_KEPT_HEAP = {
+KEPT_HEAP = {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": "100000000000",
     "MALLOC_ARENA_MAX": "1",
@@ -99,15 +99,15 @@ def _training_workers(
     if plan.device == "cpu":
         contenders["products"] = Contender("numpy", "products", workload, {"size": _PRODUCT_SIZE})
     workers = plan.start(contenders)
-    ranking = _keep_fastest(plan, workers, settings, "PyTorch")
+    ranking = keep_fastest(plan, workers, settings, "PyTorch")
     if not ranking:
         return workers, {}
     if plan.device == "cpu":
         # Eager steps allocate the most, so with the heap kept they can overtake a compiled one.
         names = [ranking[0], *[name for name in ranking if name.startswith("eager")][:1]]
-        kept = {name: replace(settings[name], environment=_KEPT_HEAP) for name in names}
+        kept = {name: replace(settings[name], environment=KEPT_HEAP) for name in names}
         workers |= plan.start(kept)
-        _keep_fastest(plan, workers, kept, "PyTorch, heap kept")
+        keep_fastest(plan, workers, kept, "PyTorch, heap kept")
     return workers, {"PyTorch's best setting": ranking[0]}
 
 
@@ -123,13 +123,13 @@ def _inference_row(plan: Plan, workload: Workload, net: Description) -> Row:
     }
     onnx = replace(ours, framework="onnxruntime")
     workers = plan.start({"singax": ours, "ONNX Runtime": onnx, **layouts})
-    _keep_fastest(plan, workers, layouts, "PyTorch")
+    keep_fastest(plan, workers, layouts, "PyTorch")
     rounds = min(plan.rounds, _LONG_CALL_ROUNDS) if long else plan.rounds
     times = alternate(workers, rounds, plan.seconds / 3)
     return {"net": workload.name, "batch": workload.batch, **compared(times)}
 
 
-def _keep_fastest(
+def keep_fastest(
     plan: Plan, workers: dict[str, Worker], settings: Mapping[str, Contender], name: str
 ) -> list[str]:
     """Replace the workers of ``settings`` with the fastest, as ``name``, and return their ranking."""

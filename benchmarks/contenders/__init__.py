@@ -5,7 +5,7 @@ process of its own.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Run = Callable[[int], float]
 """A function that runs at least the given number of steps, waits for the device, and returns the
@@ -30,3 +30,9 @@ def best_product(product: Callable[[int], Run], device: str) -> float:
     """The highest FLOP/s of one square matrix product, which ``product(size)`` runs."""
     runs = {size: product(size) for size in ((512, 1024) if device == "cpu" else (8192,))}
     return max(2 * size**3 / run(1) for size, run in runs.items() for _ in range(10))
+
+
+def typical(sizes: Sequence[int], count: int) -> list[int]:
+    """The numbers of ``count`` batches whose sizes are evenly spaced quantiles of an epoch's."""
+    order = sorted(range(len(sizes)), key=sizes.__getitem__)
+    return [order[(2 * index + 1) * len(order) // (2 * count)] for index in range(count)]

@@ -1,5 +1,6 @@
 """Benchmarks singax, with the same compiled step and data loading as ``singax train``."""
 
+import itertools
 import os
 import tempfile
 import time
@@ -10,9 +11,10 @@ from typing import Any
 from unittest import mock
 
 import jax
+import numpy as np
 
 import singax
-from benchmarks.contenders import Run, timed
+from benchmarks.contenders import Run, timed, typical
 from benchmarks.contenders.describe import describe
 from benchmarks.description import Description
 from benchmarks.workloads import BATCHES, Workload
@@ -21,9 +23,12 @@ from singax.data.sources.synthetic import Random
 from singax.inference.converted import save_model
 from singax.kernels import native
 from singax.prepare import prepare
+from singax.prepare.warm_start import initial_weights
 from singax.profiling.bench import stepper
 from singax.profiling.peak import peak_flops
 from singax.training.callbacks import Callback, Training
+from singax.training.compiled_step import CompiledStep
+from singax.training.loader import Loader
 
 
 def load(workload: Workload, changes: Mapping[str, Any] | None = None) -> singax.Job:
@@ -86,6 +91,50 @@ class _Clock(Callback):
 
     def on_record(self, training: Training, record: object) -> None:
         self.records.append(time.perf_counter())
+
+
+@contextmanager
+def fine_tuning(workload: Workload, device: str, *, batches: int) -> Iterator[Run]:
+    """Train a pretrained model on some typical batches of an epoch."""
+    with managed_runtime():
+        prepared = prepare(load(workload))
+        compiled, epoch = CompiledStep(prepared), np.arange(prepared.steps_per_epoch)
+        state = compiled.initialize(initial_weights(prepared.job, prepared.net))
+        rows = compiled.loader.row_numbers(epoch)
+        tokens = prepared.data.train.lengths[rows].sum(1).tolist()
+
+        def step(number: int) -> None:
+            nonlocal state
+            state = compiled.advance(state, [compiled.loader.read(rows[number])])
+
+        chosen = typical(tokens, batches)
+        for number in (tokens.index(max(tokens)), *chosen):  # compiles each of their lengths
+            step(number)
+        numbers = itertools.cycle(chosen)
+        yield timed(lambda: step(next(numbers)), lambda: jax.block_until_ready(state))
+
+
+def recipe(workload: Workload) -> dict[str, Any]:
+    """The settings of a fine-tuning job, for another framework to follow."""
+    job = load(workload)
+    prepared, (model,) = prepare(job), job.origin.models.values()
+    return {
+        "model": model.given,
+        "classes": len(prepared.data.schema.fields["y"].classes or ()),
+        "length": prepared.net.lengths.limit,
+        "batch_size": job.train.batch_size,
+        "lr": job.updater.lr,
+    }
+
+
+def whole_run(workload: Workload) -> None:
+    """Run ``singax.train`` until a batch of the longest bucket has come, and save a checkpoint."""
+    prepared = prepare(load(workload))
+    rows = Loader(prepared).row_numbers(np.arange(prepared.steps_per_epoch))
+    steps = max(int(prepared.buckets.of_rows(rows).max(1).argmax()) + 1, 2)
+    del prepared
+    with tempfile.TemporaryDirectory() as folder:
+        singax.train(load(workload, {"train.steps": steps}), folder, progress=False)
 
 
 @contextmanager

@@ -33,7 +33,7 @@ def model_of(net: Description, *, loss: bool, channels_last: bool = False) -> nn
 def training(
     workload: Workload, device: str, *, net: Description, channels_last: bool, compiled: bool
 ) -> Iterator[Run]:
-    target = _tuned(device)
+    target = tuned(device)
     model = model_of(net, loss=True, channels_last=channels_last).to(target)
     update, loss = updater(net, model), torch.compile(model) if compiled else model
     batches = itertools.cycle(
@@ -47,7 +47,7 @@ def training(
         loss(*next(batches)).backward()
         update()
 
-    yield timed(step, _waiting(target))
+    yield timed(step, waiting(target))
     if compiled:
         torch.compiler.reset()  # or else the next net would be compiled for dynamic shapes
 
@@ -56,7 +56,7 @@ def training(
 def inference(
     workload: Workload, device: str, *, net: Description, channels_last: bool
 ) -> Iterator[Run]:
-    target = _tuned(device)
+    target = tuned(device)
     model = model_of(net, loss=False, channels_last=channels_last).to(target).eval()
     x = as_tensor(net.batch(workload.batch)["x"], channels_last=channels_last)
     with torch.inference_mode():
@@ -65,16 +65,16 @@ def inference(
 
 def peak(device: str) -> float:
     """The FLOP/s of PyTorch's fastest large matrix product."""
-    target = _tuned(device)
+    target = tuned(device)
 
     def product(size: int) -> Run:
         a, b, result = torch.rand(3, size, size, device=target)
-        return timed(functools.partial(torch.mm, a, b, out=result), _waiting(target))
+        return timed(functools.partial(torch.mm, a, b, out=result), waiting(target))
 
     return best_product(product, device)
 
 
-def _tuned(device: str) -> torch.device:
+def tuned(device: str) -> torch.device:
     """Apply PyTorch's performance settings for this kind of device, and return the device."""
     if device == "cpu":
         torch.set_flush_denormal(True)  # as XLA does
@@ -90,5 +90,5 @@ def _layout(channels_last: bool) -> torch.memory_format:
     return torch.channels_last if channels_last else torch.contiguous_format
 
 
-def _waiting(device: torch.device) -> Callable[[], None]:
+def waiting(device: torch.device) -> Callable[[], None]:
     return torch.cuda.synchronize if device.type == "cuda" else torch.cpu.synchronize
