@@ -347,4 +347,9 @@ def test_the_page_on_text_trains_a_classifier_that_reads_new_texts():
     exec(next(text for text in examples("docs/text.md", "python") if "predict_table" in text), {})
     write("plays.txt", "\n".join(rows))
     net = "net: [{type: embed, vocab: $data.vocab, units: $data.vocab}, softmax_loss]\n"
-    assert cli("check", write("plays.yaml", plain + net + "train: {steps: 1}")).exit_code == 0
+    assert (
+        cli(
+            "check", write("plays.yaml", plain + net + "train: {steps: 1, batch_size: 2}")
+        ).exit_code
+        == 0
+    )

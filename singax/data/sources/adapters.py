@@ -103,6 +103,8 @@ class Joined(Source):
         for source, rows in parts:
             if rows.random_windows:
                 raise InputError("a joined source cannot have `windows: random`")
+            if rows.consecutive and getattr(source, "tokenizer", None):
+                raise InputError("a joined source cannot have a `text` source with a `tokenizer`")
             for name, column in rows.columns.items():
                 if name in columns and name[0] != " ":
                     raise InputError(f'two of the sources have a field "{name}"')

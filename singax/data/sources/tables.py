@@ -80,6 +80,12 @@ def _mixed_labels(table: Table, text: list[str]) -> InputError:
     return InputError(cause, hint="several labels are all numbers, or all yes or no")
 
 
+def _trimmed(cells: np.ndarray) -> np.ndarray:
+    """Strings as a CSV file's are read, so that a stray space does not make a class of its own."""
+    found = (unicodedata.normalize("NFC", c).strip() if isinstance(c, str) else c for c in cells)
+    return np.fromiter(found, object, len(cells))
+
+
 class TableSource(Source):
     """Base class of tabular sources: y is the label column, and x a vector of the others.
 
@@ -339,7 +345,11 @@ class Jsonl(TableSource, TextFileSource):
     """A JSON Lines file: a table with an object on each line. Usual keys of text are recognised."""
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        return read_json_lines(self.path, self.encoding)
+        table, locate = read_json_lines(self.path, self.encoding)
+        text = self.text_columns(table)
+        exact = table.find_all(text.names if text else ())
+        cells = {name: c if name in exact else _trimmed(c) for name, c in table.cells.items()}
+        return Table(cells, len(table)), locate
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         nested = np.array([isinstance(cell, list | dict) for cell in table.cells[name]])

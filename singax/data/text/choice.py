@@ -64,10 +64,9 @@ def _parse(value: Any) -> Bpe | Path | str | None:
         return Bpe.model_validate({} if value == "bpe" else dict(value))
     if not isinstance(value, str | os.PathLike):
         raise ValueError("it should be a tokenizer.json, a model's folder or name, or {type: bpe}")
-    if str(value).endswith(".json") or not str(value) or "\0" in str(value):
-        return Path(pydantic.TypeAdapter(Location).validate_python(value))
-    model: Path | str = name_or_folder(value)
-    return model
+    path: Path = pydantic.TypeAdapter(Location).validate_python(value)
+    is_file = path.suffix == ".json" or os.path.isfile(path)  # noqa: PTH113 (it never raises)
+    return path if is_file else name_or_folder(value)
 
 
 def _dump(value: Bpe | Path | str | None) -> Any:
@@ -84,7 +83,10 @@ TokenizerChoice = Annotated[
 def load_tokenizer(model: Path | str) -> Tokenizer:
     """Read the tokenizer of a JSON file, a model's folder, or a model on the hub by its name."""
     formats.library()
-    files, problems = _read_files(model), Problems()
+    problems = Problems()
+    with problems.gather(None, "tokenizer"):
+        files = _read_files(model)
+    problems.check()
     with problems.gather(Position(model if isinstance(model, str) else display_path(model))):
         tokenizer = Tokenizer.from_files(files)
     problems.check()

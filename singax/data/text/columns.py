@@ -1,5 +1,6 @@
 """Which columns of a table are text for a tokenizer, and fitting their encodings."""
 
+import logging
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from singax.data.table import Table
 from singax.data.text.chat import parse_chats
 from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
 from singax.data.text.token_ids import Form, TokenIds, checked_texts
+
+log = logging.getLogger("singax")
 
 DEFAULT_LENGTH = 512
 
@@ -82,6 +85,13 @@ def fit_text(
 ) -> dict[str, Encoding]:
     """The encodings of the fields that a table's text gives: x, and token types or next tokens."""
     choice, pairs = choice or Bpe(), form == "input" and len(table.cells) == 2
+    for name in table.cells if form == "input" else ():
+        empty = sum(not text.strip() for text in checked_texts(name, table.cells[name]))
+        if empty == len(table):
+            raise InputError(f'column "{name}" has no text')
+        if empty:
+            message = '%s of %s training rows have no text in "%s"; `missing: drop` drops them'
+            log.warning(message, f"{empty:,}", f"{len(table):,}", name)
     if isinstance(choice, Bpe):
         tokenizer = choice.train(list(_texts(table, form)), chat=form == "chats", pairs=pairs)
     else:

@@ -9,7 +9,7 @@ import pytest
 import tokenizers
 from data.shorthand import csv, everything, opened, refusal, stored, write
 
-from singax.data import baseline
+from singax.data import baseline, check_labels
 from singax.data.text import chat
 from singax.inference.inputs import read_input
 
@@ -69,6 +69,7 @@ def test_a_pair_with_a_label_is_read_alike_from_each_format(kind, caplog):
     assert rows["token_type_ids"].tolist() == [[0, 0, 0, 0, 0, 1], [0, 0, 0, -1, -1, -1]]
     assert rows["y"].tolist() == [0, 1] and data.schema.fields["token_type_ids"].padded
     assert "1 of 2 rows are cut to the limit of 6 tokens" in caplog.text
+    assert '1 of 2 training rows have no text in "q"' in caplog.text
     again = read_input(source["path"], stored(data.schema), list(rows))
     np.testing.assert_equal(everything(again), rows)
 
@@ -204,13 +205,14 @@ def test_a_bad_chat_is_refused_with_its_line(cell, cause):
 
 
 def test_json_lines_serve_as_an_ordinary_table():
-    records = [{"n": 1.5, "town": "Bern", "y": 1}, {"town": "Rome", "n": None, "y": 0}]
+    records = [{"n": 1.5, "town": "Bern", "y": 1}, {"town": " Rome ", "n": None, "y": 0}]
     keys = {"label": "y", "missing": "mean", "tokenizer": None}
     data, table = opened(jsonl(records, **keys)), csv("n,town,y\n1.5,Bern,1\n,Rome,0\n", **keys)
     np.testing.assert_equal(everything(data.train), everything(opened(table).train))
     again = read_input("t.jsonl", data.schema, ["x", "y"])
     np.testing.assert_equal(everything(again), everything(data.train))
     nested = jsonl([records[0], records[1] | {"town": ["Rome"]}], **keys)
+    assert data.schema.encodings["x"].columns[1].categories == ("Bern", "Rome")
     assert refusal(opened, nested).startswith('t.jsonl:2: "town" holds a list')
     assert "one JSON document" in refusal(opened, nested | {"path": write("t.json", "[\n{}\n]")})
 
@@ -232,6 +234,17 @@ def test_json_lines_serve_as_an_ordinary_table():
 def test_keys_that_do_not_fit_are_refused(keys, cause):
     with pytest.raises(ValueError, match=cause):
         opened(csv("a,b\nx,y\n") | keys)
+
+
+def test_texts_can_be_paired_for_a_siamese_net():
+    source = jsonl([{"text": text, "label": text[0]} for text in ("a", "a c", "b", "b d")])
+    rows = everything(opened({"type": "pairs", "source": source}).train)
+    np.testing.assert_array_equal(rows["x"][:, 1] == rows["x2"][:, 1], rows["y"])
+
+
+def test_a_net_with_too_few_tokens_is_blamed_and_not_the_rows():
+    message = refusal(check_labels, opened(jsonl([{"text": "f"}])).train, "x", 9, ignore=-1)
+    assert "the tokenizer of x has 13 tokens, but the net has 9" in message
 
 
 def test_token_ids_cannot_be_transformed():

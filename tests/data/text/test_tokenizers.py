@@ -204,4 +204,4 @@ def test_a_broken_tokenizer_is_refused(files, cause):
     for name, text in files.items():
         write(f"model/{name}", text)
     message = refusal(load_tokenizer, Path("model"))
-    assert cause in message and message.startswith("model")
+    assert cause in message and message.startswith(("model: ", "tokenizer: model"))
