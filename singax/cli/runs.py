@@ -1,5 +1,6 @@
 """The commands that use a trained model: ``eval``, ``predict``, ``export`` and ``generate``."""
 
+import itertools
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -102,21 +103,38 @@ def export(
 
 def generate(
     folder: RunArgument,
-    prompt: Annotated[str, Option(metavar="TEXT", help="The text to continue.")],
-    length: Annotated[int, Option(min=0, help="How many characters or words to add.")] = 200,
+    prompt: Annotated[
+        str,
+        Option(metavar="TEXT", help="The text to continue; token ids if there is no tokenizer."),
+    ] = "",
+    length: Annotated[int, Option(min=0, help="The most tokens to add.")] = 200,
     temperature: Annotated[float, Option(min=0, help="0 takes the likeliest each time.")] = 1.0,
     top_k: Annotated[
         int | None, Option(min=1, help="Draw from this many of the likeliest.")
     ] = None,
+    top_p: Annotated[
+        float | None,
+        Option(min=0, max=1, help="Draw from the likeliest that add up to this probability."),
+    ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
+    chat: Annotated[
+        bool | None,
+        Option(help="Answer the prompt as a chat message; the default after training on messages."),
+    ] = None,
     checkpoint: Checkpoint = None,
     as_json: AsJson = False,
 ) -> None:
     """Sample text from a language model."""
-    with command(as_json) as result:
-        with redirect_stdout(sys.stderr):  # so that standard output holds the text alone
-            run = _load(folder, checkpoint, None, result)
-        result["text"] = run.generate(
-            prompt, length=length, temperature=temperature, top_k=top_k, seed=seed
-        )
-        print(result["text"])
+    terminal = sys.stdout
+    with command(as_json) as result, redirect_stdout(sys.stderr):  # it gets the text alone
+        from singax.inference.generation import Generation, Sampler
+
+        sampler = Sampler(temperature, top_k, top_p)
+        model = _load(folder, checkpoint, None, result).saved_model
+        made = Generation(model, prompt, sampler, length=length, seed=seed, chat=chat)
+        for piece in itertools.chain(made.pieces(), "\n"):
+            if not as_json:
+                print(piece, end="", file=terminal, flush=True)
+        made.report()
+        for name in ("text", "completion", "prompt_tokens", "tokens", "stop_reason"):
+            result[name] = getattr(made, name)

@@ -10,9 +10,10 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.data import write_csv
-from singax.inference import evaluation, generation, prediction
+from singax.inference import evaluation, prediction
 from singax.inference.evaluation import Results
 from singax.inference.export import EXPORT_SUFFIXES, export_model
+from singax.inference.generation import Generation, Prompt, Sampler
 from singax.inference.readers import read_saved_model
 from singax.job import Job
 from singax.job.load import Overrides
@@ -173,23 +174,36 @@ class Run:
 
     def generate(
         self,
-        prompt: str,
+        prompt: Prompt = "",
         *,
         length: int = 200,
         temperature: float = 1.0,
         top_k: int | None = None,
+        top_p: float | None = None,
         seed: int = 0,
-    ) -> str:
+        chat: bool | None = None,
+        stream: bool = False,
+    ) -> Any:
         """Sample text from a language model, and return the prompt with its continuation.
 
+        It stops early at the model's end token. A chat gives the assistant's answer alone, and a
+        prompt of token ids gives a list of ids.
+
         Args:
-            length: How many tokens (characters or words) to add.
+            prompt: A string, a list of ``{"role": ..., "content": ...}`` messages, or token ids.
+            length: The most tokens to add.
             temperature: Divides the logits; 0 is greedy decoding.
             top_k: Sample only from this many of the likeliest tokens.
+            top_p: Then only from the fewest that together have this probability.
+            chat: Put a string into the chat template as the user's message. That is the default
+                for a run that was trained on messages.
+            stream: Return an iterator, which yields the result piece by piece as it is generated.
         """
-        return generation.generate(
-            self.saved_model, prompt, length=length, temperature=temperature, top_k=top_k, seed=seed
-        )
+        sampler = Sampler(temperature, top_k, top_p)
+        made = Generation(self.saved_model, prompt, sampler, length=length, seed=seed, chat=chat)
+        if stream:
+            return made.stream()
+        return list(made.stream()) if made.of_ids else "".join(made.stream())
 
 
 def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:

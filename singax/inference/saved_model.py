@@ -75,6 +75,7 @@ class SavedModel:
         checkpoint: Which weights these are: ``best``, ``last``, ``chosen`` or ``converted``.
         evaluator: Runs the net over a data set in batches, and keeps the compiled programs.
         training_data: None for a model that was trained elsewhere.
+        programs: What other modules have compiled for this net and keep with it, by name.
     """
 
     path: Path | str
@@ -87,6 +88,7 @@ class SavedModel:
     checkpoint: str
     evaluator: Evaluator
     training_data: TrainingData | None
+    programs: dict[str, Any] = field(default_factory=dict)
     _output_sets: dict[tuple[str, ...] | None, OutputSet] = field(default_factory=dict)
 
     @property

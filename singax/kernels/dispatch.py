@@ -350,7 +350,7 @@ class Kernels(Selection):
         cache: KeyValueCache,
         *,
         mask: Array | None = None,
-        rotation: np.ndarray | None = None,
+        rotation: Array | np.ndarray | None = None,
     ) -> tuple[Array, KeyValueCache]:
         """Causal `attention` for the next positions of one sequence, and the cache with them added.
 

@@ -11,7 +11,7 @@ from singax.data.encodings.vocabulary import UNKNOWN, Vocabulary
 from singax.data.text.token_ids import TokenIds
 from singax.graph import Node
 from singax.inference import SavedModel
-from singax.inference.generation import generate
+from singax.inference.generation import Generation, Sampler
 from singax.layers import Loss, Rbm
 from singax.report import row_display
 from singax.report.eval_subset import EvalSubset, row_shape
@@ -134,7 +134,7 @@ def text_samples(model: SavedModel, subset: EvalSubset | None) -> Markup:
     else:
         prompt, length = _vocabulary_prompt(vocabulary, first), _SAMPLE_TOKENS
     for temperature in _TEMPERATURES:
-        text = generate(model, prompt, length=length, temperature=temperature)
+        text = "".join(Generation(model, prompt, Sampler(temperature), length=length).pieces())
         shown = tag("pre", tag("b", prompt), text.removeprefix(prompt))
         parts.append([note(f"At temperature {temperature}; the prompt is bold."), shown])
     return section("Samples", parts)

@@ -124,7 +124,9 @@ class SingaText(Source):
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         tokens = tuple(map(chr, read_vocabulary(self.vocab)))
-        vocabulary = Vocabulary(shape=(self.length,), unit="character", tokens=tokens)
+        vocabulary = Vocabulary(
+            shape=(self.length,), unit="character", tokens=tokens, sliding_window=False
+        )
         return {"x": vocabulary, "y": vocabulary}
 
 

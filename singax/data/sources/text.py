@@ -120,6 +120,7 @@ class Text(TextFileSource):
             unit=self.unit,
             tokens=tuple(tokens),
             split_marks=self._split_marks,
+            sliding_window=False,
         )
         return {"x": vocabulary, "y": vocabulary}
 

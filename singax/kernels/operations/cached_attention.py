@@ -52,7 +52,7 @@ def operation(
     value: Array,
     mask: Array | None,
     needed: Array | None,
-    rotation: np.ndarray | None,
+    rotation: Array | np.ndarray | None,
     cache: KeyValueCache,
 ) -> Operation:
     """Describe a call of `Kernels.cached_attention`. Queries not ``needed`` may be left out."""
