@@ -86,6 +86,12 @@ def export(
     output: Annotated[
         Path, Option(metavar="FILE", help="A .onnx, .stablehlo, .safetensors or .caffemodel file.")
     ],
+    format: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="transformers: write the output as a folder for from_pretrained."
+        ),
+    ] = None,
     layers: Layers = None,
     float64: Annotated[
         bool, Option("--float64", help="Take tables and give their labels as float64, not float32.")
@@ -95,7 +101,8 @@ def export(
 ) -> None:
     """Write a model, or its weights, for other programs."""
     with command(as_json) as result:
-        files = _load(folder, checkpoint, None, result).export(output, layers, float64=float64)
+        run = _load(folder, checkpoint, None, result)
+        files = run.export(output, layers, float64=float64, format=format)
         result.update(output=str(output), files=list(map(str, files)))
         for file in files:
             print(f"wrote {file}")

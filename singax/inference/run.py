@@ -12,7 +12,7 @@ from singax.base.errors import InputError
 from singax.data import write_csv
 from singax.inference import evaluation, prediction
 from singax.inference.evaluation import Results
-from singax.inference.export import EXPORT_SUFFIXES, export_model
+from singax.inference.export import export_model
 from singax.inference.generation import Generation, Prompt, Sampler
 from singax.inference.readers import read_saved_model
 from singax.job import Job
@@ -158,7 +158,12 @@ class Run:
         return len(next(iter(columns.values())))
 
     def export(
-        self, output: PathLike, layers: Sequence[str] | None = None, *, float64: bool = False
+        self,
+        output: PathLike,
+        layers: Sequence[str] | None = None,
+        *,
+        float64: bool = False,
+        format: str | None = None,
     ) -> list[Path]:
         """Export the model in the format that the suffix names, and return the files written.
 
@@ -168,9 +173,10 @@ class Run:
             layers: The outputs of a program; by default those of `predict`.
             float64: Make a program take a table, and give its numeric label, as float64. Large
                 values such as timestamps need that. The net still computes in float32.
+            format: ``"transformers"`` gives a pretrained model back as the folder ``output``, which
+                Transformers' ``from_pretrained`` loads.
         """
-        path = _output_path(output, EXPORT_SUFFIXES)
-        return export_model(self.saved_model, path, layers, float64=float64)
+        return export_model(self.saved_model, Path(output), layers, float64=float64, format=format)
 
     def generate(
         self,
