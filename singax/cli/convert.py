@@ -70,6 +70,9 @@ def convert(
             net = convert_model(source.job, out, revision, preprocessing.size, classes)
         elif revision:
             raise InputError("--revision is for a model on huggingface.co, written as hf:NAME")
+        elif re.fullmatch(r"[\w-]+/[\w.-]+", source.job) and not Path(source.job).parent.exists():
+            hint = f"for a model on huggingface.co, write hf:{source.job}"
+            raise InputError(f"{source.job} does not exist", hint=hint)
         else:
             net = convert(source.load(), out, preprocessing, classes)
         count = sum(math.prod(parameter.shape) for parameter in net.parameters.values())

@@ -15,7 +15,7 @@ from singax.base.position import Position
 from singax.base.text_files import Encodings, codec_name, or_unicode
 from singax.data.columns import Column, InvalidRows, all_rows, refuse_rows
 from singax.data.dataset import Dataset
-from singax.data.encodings.base import Numbers, look_up
+from singax.data.encodings.base import Classes, Numbers, look_up
 from singax.data.encodings.channels_first import ChannelsFirst, ChannelsLast
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
@@ -370,9 +370,22 @@ def _table_rows(
     by_heading = schema.encoding(_input_name(names)).headings and not tokens
     rest = table.select(name for name in table.cells if by_heading or name not in taken)
     columns[_input_name(names)] = text_inputs.text_columns(rest, tokens, origin) if tokens else rest
-    return Rows(
+    rows = Rows(
         columns,
         origin,
         lambda row, _: locate(row),
         ids=(ids[0], table.cells[ids[0]]) if ids else None,
     )
+    return _with_class_numbers(rows, schema) if _label_name(schema) in names else rows
+
+
+def _with_class_numbers(rows: Rows, schema: Schema) -> Rows:
+    """Number a table's labels by ``data.class_names``, if it gives those names and no numbers."""
+    label = str(_label_name(schema))
+    column, encoding = rows.columns[label], schema.encodings[label]
+    numbered = schema.class_names and isinstance(encoding, Numbers) and not encoding.shape
+    if not numbered or not isinstance(column, Table) or column.holds_numbers(*column.cells):
+        return rows
+    with rows.locating_errors(label):
+        numbers = Classes(shape=(), names=schema.class_names).encode(label, column)
+    return replace(rows, columns={**rows.columns, label: numbers})

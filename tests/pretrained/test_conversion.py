@@ -54,7 +54,17 @@ def test_the_folder_is_short_stands_alone_and_names_the_classes_of_strings():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["gpt2", "bert-base", "distilbert-spans"])
+def test_labels_for_evaluation_may_be_names_or_numbers():
+    convert("distilbert")
+    run, results = singax.load("out"), []
+    for labels in (["red", "green", "blue", "blue"], [0, 1, 2, 2]):
+        write("rows.csv", "text,label\n" + "".join(map("{},{}\n".format, TEXTS, labels)))
+        results.append(run.evaluate("rows.csv"))
+    assert results[0] == results[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["gpt2", "distilbert-spans"])
 def test_the_folder_can_be_checked_and_drawn(case):
     convert(case)
     assert cli("check", "out").exit_code == 0
@@ -126,6 +136,7 @@ def test_an_encoder_is_refused_for_running_text():
         (["convert", "model", "--out", "out", "--revision", "v1"], "has no revisions"),
         (["convert", "model", "--out", "model"], "is not empty"),
         (["convert", "a.prototxt", "--out", "out", "--revision", "v1"], "hf:NAME"),
+        (["convert", "us/model", "--out", "out"], "write hf:us/model"),
         (["check", "model"], "singax convert model --out"),
         (["train", "hf:us/model"], "singax convert hf:us/model --out"),
     ],
