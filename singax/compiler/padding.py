@@ -7,6 +7,7 @@ from jax import Array
 from pydantic import InstanceOf
 
 from singax import layers
+from singax.compiler.slicing import FirstPosition
 from singax.graph import Graph, Node
 from singax.graph.node import producer
 from singax.layers import Attention, Dense, Embed, Mask
@@ -19,6 +20,7 @@ _PASS_PADDING_ON = (
     *(layers.Relu, layers.Gelu, layers.Silu, layers.Sigmoid, layers.Tanh),
 )
 _IGNORE_PADDING = (
+    FirstPosition,
     *(layers.Flatten, layers.First, layers.Last, layers.GlobalAvgPool, layers.GlobalMaxPool),
     *(layers.SoftmaxLoss, layers.SigmoidLoss, layers.MseLoss, layers.HuberLoss),
     *(layers.Accuracy, layers.Perplexity, layers.F1, layers.Precision, layers.Recall, layers.Mae),
