@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError, Problem, Problems
+from singax.base.options import guess_type
 from singax.data import Schema
 from singax.data.columns import all_rows
 from singax.data.rows import Rows
@@ -27,7 +28,7 @@ def with_new_data(document: Table, section: Table, notes: list[Problem]) -> Tabl
     """A converted model's job with another ``data`` section, which its net reads and predicts."""
     use, data = _use(document), ModelData(section)
     data.check_kind(use)
-    data.fill_in(use, new_tokens=False)
+    data.fill_in(use, new_tokens=False, size=_image_size(document))
     if data.target == "next tokens" and use.model.head != "causal_lm":
         cause = "the model is not a causal language model, so it cannot predict the next token"
         raise InputError(cause, section.at("train"), hint="to classify, name a `label` column")
@@ -57,6 +58,17 @@ def _use(document: Table) -> Use:
     model = Model.from_texts(stored.files, stored.head)
     located = stored.model_copy(update={"model": keys.model})
     return Use(".", Table(at), keys, located, model, resumed=False)
+
+
+def _image_size(document: Table) -> tuple[int, int] | None:
+    """The height and width of the converted model's ``pixel_values``, if it takes images."""
+    shape: Any = document
+    for key in ("data", "train", "fields", "pixel_values"):
+        shape = shape.get(key) if isinstance(shape, Table) else None
+    match guess_type(shape):
+        case [_, int(height), int(width)]:
+            return height, width
+    return None
 
 
 def _row_loss(rows: Rows, schema: Schema) -> str | None:
@@ -112,6 +124,8 @@ def _reading(entries: list[Any], schema: Schema) -> list[Any]:
     fields = schema.fields
     inputs = {name: name if name in fields else "x" for name in _INPUTS}
     inputs |= {"token_type_ids": "token_type_ids"} if "token_type_ids" in fields else {}
+    if "pixel_values" not in fields and entry_names(entries)[0] == "image":
+        entries, inputs["image"] = entries[1:], "x"  # x has its channels last already
     entries = from_python(with_inputs(entries, inputs))
     names = entry_names(entries)
     if "attention_mask" in fields and "mask" not in map(entry_type, entries):

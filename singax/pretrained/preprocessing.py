@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BeforeValidator, Field, model_validator
 
 from singax.base.errors import InputError
@@ -83,6 +84,11 @@ class Preprocessing:
     def transform(self) -> Entry:
         """The transform that follows `source`."""
         return {"type": "normalise", "mean": list(self.mean), "std": list(self.std)}
+
+    def normalises_by(self, mean: ArrayLike, std: ArrayLike) -> bool:
+        """Whether these are its own mean and deviation."""
+        pairs = zip((mean, std), (self.mean, self.std), strict=True)
+        return all(np.size(a) in (1, self.channels) and np.allclose(a, b) for a, b in pairs)
 
     def declared(self) -> Entry:
         """The source of a converted model, which takes ``pixel_values`` as Transformers does."""

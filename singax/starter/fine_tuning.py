@@ -9,6 +9,9 @@ from typing import Any
 from singax.base.errors import InputError
 from singax.data.sources.base import SOURCES, PixelSource
 from singax.data.sources.image_files import ImageSource
+from singax.pretrained.families.dinov2 import Dinov2
+from singax.pretrained.families.resnet import ResNet
+from singax.pretrained.families.vit import Vit
 from singax.pretrained.family import TextFamily
 from singax.pretrained.hub import Repository, name_or_folder
 from singax.pretrained.model import Model
@@ -24,6 +27,8 @@ from singax.starter.texts import TextModel
 
 _RATE = 0.001
 """The learning rate of a new layer or of LoRA's adapters."""
+_IMAGE_RATES: dict[type, float] = {ResNet: 0.5, Vit: 0.05, Dinov2: 0.01}
+"""The share of that rate at which each family of image models trains."""
 _SMALL_WIDTH = 384
 _ENOUGH_STEPS = 200
 _SIDE_TO_CHECK = 32
@@ -91,7 +96,9 @@ def _image_config(
     if config.task in ("segmentation", "reconstruction"):
         found = "masks" if config.task == "segmentation" else "no labels"
         raise InputError(f"{repository} classifies whole images, and these have {found}", hint=hint)
-    return _without(config, ["size"])
+    guess = "Images are mirrored at random; remove `mirror` if left and right matter."
+    data_keys = config.data | {"transforms": ["mirror"]}
+    return _without(replace(config, data=data_keys, guesses=(*config.guesses, guess)), ["size"])
 
 
 def _without(config: InferredConfig, keys: Any) -> InferredConfig:
@@ -110,10 +117,12 @@ def _model_entry(model: Model, config: InferredConfig, name: str) -> tuple[Entry
     if _is_causal(model):
         comment = "LoRA trains small adapters; for the whole model, remove lora and set lr: 5e-5."
         return entry | {"lora": 8}, comment
+    comment = "For a quicker run that trains only the new layer, replace lr_mult with frozen: true."
+    if model.preprocessing:
+        return entry | {"lr_mult": _IMAGE_RATES[type(model.family)]}, comment
     # A wider model needs a lower rate.
     widths = (layer.get("units", 0) for layer in model.entries() if layer["type"] == "embed")
     small = 0 < max(widths, default=0) <= _SMALL_WIDTH
-    comment = "For a quicker run that trains only the new layer, replace lr_mult with frozen: true."
     return entry | {"lr_mult": 0.1 if small else 0.04}, comment
 
 

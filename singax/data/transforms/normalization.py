@@ -1,7 +1,8 @@
 """Transforms that scale, centre and standardise values. Channels are the last axis."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -14,7 +15,7 @@ from singax.base.options import Location, Positive
 from singax.data.encodings.channels_first import centre_crop
 from singax.data.readers.mean_files import read_mean, read_singa_statistics
 from singax.data.rows import file_position
-from singax.data.transforms.base import Transform, TransformContext, register_transform
+from singax.data.transforms.base import Transform, TransformContext, image_size, register_transform
 
 
 def _as_list(value: Any) -> Any:
@@ -129,6 +130,16 @@ class Normalise(Transform):
         return (x - _per_channel(mean, x, "mean")) / _per_channel(std, x, "std")
 
 
+@register_transform("grey_to_rgb")
+class GreyToRgb(Transform):
+    """Repeat the one channel of grey images three times. Colour images pass unchanged."""
+
+    def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
+        x = x[..., None] if x.ndim == 3 else x
+        image_size(x)
+        return x.repeat(3, -1) if x.shape[-1] == 1 else x
+
+
 @register_transform("singa_normalise")
 class SingaNormalise(Transform):
     """Standardise each value, ``(x - mean) / std``, with SINGA's mean and deviation files."""
@@ -166,3 +177,33 @@ class SingaNormalise(Transform):
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         stored = {name: np.reshape(v, x.shape[1:]) for name, v in context.statistics.items()}
         return (x - stored.get("mean", 0)) / stored.get("std", 1)
+
+
+SCALING = (Scale, Mean, Normalise, SingaNormalise)
+
+
+def as_mean_and_std(
+    transforms: Sequence[Transform], statistics: Sequence[Mapping[str, Any]] = (), field: str = "x"
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The one ``(x - mean) / std`` by channel that some transforms' scaling of a field amounts to.
+
+    None if there is none, as with a mean image, or if it needs ``statistics`` that are not given.
+    """
+    mean, std = np.zeros(1), np.ones(1)
+    for transform, fitted in zip_longest(transforms, statistics, fillvalue={}):
+        if not isinstance(transform, SCALING) or field not in (transform.fields or [field]):
+            continue
+        shift = divisor = None
+        if isinstance(transform, Scale) and transform.factor > 0:
+            shift, divisor = (-transform.offset / transform.factor,), (1 / transform.factor,)
+        elif isinstance(transform, Mean) and not (transform.image or transform.path):
+            shift, divisor = transform.value or fitted.get("mean"), (1,)
+        elif isinstance(transform, Normalise):
+            shift, divisor = (
+                transform.mean or fitted.get("mean"),
+                transform.std or fitted.get("std"),
+            )
+        if not (shift and divisor) or {len(shift), len(divisor)} - {1, 3}:
+            return None
+        mean, std = mean + std * shift, std * divisor
+    return mean, std

@@ -18,6 +18,7 @@ from singax.data.encodings.features import Features, Quantity
 from singax.data.text import formats
 from singax.data.text.token_ids import TokenIds
 from singax.exporters.transformers import Recognised, recognise
+from singax.inference.export.image_steps import used_preprocessing
 from singax.inference.heads import Head, head_of
 from singax.inference.prediction_table import class_names, label_names
 from singax.inference.saved_model import SavedModel
@@ -26,6 +27,7 @@ from singax.layers import Sigmoid, Softmax
 from singax.pretrained import sentence
 from singax.pretrained.family import TextFamily
 from singax.pretrained.model import CONFIG, Model
+from singax.pretrained.preprocessing import ImageFamily
 from singax.pretrained.weights import WEIGHTS
 from singax.runs.weights import write_safetensors
 
@@ -98,7 +100,13 @@ def _files(saved: SavedModel, found: Recognised, head: Head) -> Files:
     settings = {name: model.files[name].content for name in kept}
     if model.head != "causal_lm":
         settings.pop(_GENERATION, None)
-    files: Files = {WEIGHTS: model.stored(arrays)}
+    stored = model.stored(arrays)
+    if isinstance(model.family, ImageFamily):
+        used = used_preprocessing(saved, model)
+        is_own = used == model.preprocessing and len(kept) == len(model.family.files)
+        folder = {CONFIG: config, **settings}, stored
+        settings, stored = model.family.exported(folder, None if is_own else used)
+    files: Files = {WEIGHTS: stored}
     if isinstance(model.family, TextFamily):
         files |= _tokenizer_files(saved, model, config)
     if model.head in ("base", "sentence") and sentence.MODULES in model.files:

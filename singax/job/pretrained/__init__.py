@@ -4,4 +4,5 @@
 - `use`: one entry, with the model that it names.
 - `output`: what the entry gives to the next layer.
 - `data`: the tokenizer or the preprocessing that the model brings to the job's data.
+- `images`: the part of that which is for images.
 """

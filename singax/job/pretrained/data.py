@@ -16,6 +16,7 @@ from singax.data.sources.text import Text, Tokens
 from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
 from singax.data.text.columns import TextColumns
 from singax.job.document import Table, from_python
+from singax.job.pretrained.images import fill_in_images
 from singax.job.pretrained.output import Target
 from singax.job.pretrained.use import Use
 from singax.job.sections.pretrained import entry_type
@@ -62,14 +63,16 @@ class ModelData:
             source = f"the {self._kind.type_name} source of data.train"
             raise InputError(f"{use.title} reads {theirs}, and {source} gives {ours}")
 
-    def fill_in(self, use: Use, *, new_tokens: bool) -> None:
+    def fill_in(self, use: Use, *, new_tokens: bool, size: tuple[int, int] | None = None) -> None:
         """Give the data the model's settings where it has none, and check those that it has.
 
         Args:
             new_tokens: Whether the model's table of tokens starts afresh.
+            size: The size of its images, if that is not its own.
         """
-        if not isinstance(use.model.family, TextFamily):
-            self._fill_in_images(use)
+        if steps := use.model.preprocessing:
+            if self._source:
+                fill_in_images(self.section, self._source, self._kind, use, steps.at(size))
             return
         if issubclass(self._kind, _TEXT):
             self._fill_in_length(use)
@@ -127,9 +130,6 @@ class ModelData:
                 hint=f"remove {key} to use the model's tokenizer; to train new embeddings, "
                 f"list {use.name}/tokens in train.init_from.fresh",
             )
-
-    def _fill_in_images(self, use: Use) -> None:
-        raise NotImplementedError
 
 
 def _own_source(parent: Any, key: str) -> Table:

@@ -38,7 +38,7 @@ BASE = "[{name: pooler_output, type: $pool}]"
 CLASSIFIER = """
 - {type: $pool}
 - {type: dropout, rate: $drop_rate}
-- {name: logits, type: dense, units: $labels}
+- {name: logits, type: dense, units: $units}
 """
 
 
@@ -116,6 +116,11 @@ class ResNet(TimmFamily):
     @property
     def pool(self) -> str:
         return f"global_{self.arguments.global_pool or self.global_pool}_pool"
+
+    @property
+    def units(self) -> int:
+        """The classifier's width. For a model that was saved without one, Transformers' default."""
+        return self.labels or 2
 
     @property
     def drop_rate(self) -> float:
