@@ -71,6 +71,7 @@ def train_job(
             state = step.restore(start.checkpoint.arrays)
         else:
             state = step.initialize(start.weights)
+        start = start.without_arrays()
         listeners = [display, *callbacks] if display and group.is_primary else callbacks
         with _step_runner(step, state) as runner:
             summary = Loop(step, runner, start, group, listeners).run(signals)

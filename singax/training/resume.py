@@ -47,6 +47,13 @@ class ResumePoint:
     def progress(self) -> Progress:
         return self.checkpoint.progress if self.checkpoint else Progress()
 
+    def without_arrays(self) -> "ResumePoint":
+        """What the loop still needs once the state is on the devices, so that the rest is freed."""
+        if self.checkpoint is None:
+            return replace(self, weights={})
+        averaged = {k: v for k, v in self.checkpoint.arrays.items() if k.startswith("average")}
+        return replace(self, checkpoint=replace(self.checkpoint, arrays=averaged), weights={})
+
 
 class FolderLock(ExitStack):
     """Holds a run folder's lock from the first `acquire` to the end of the ``with`` block.
@@ -222,4 +229,4 @@ def _check_length(
 
 
 def _checksum(weights: dict[str, np.ndarray]) -> int:
-    return zlib.crc32(b"".join(b"%d " % zlib.crc32(weights[k].tobytes()) for k in sorted(weights)))
+    return zlib.crc32(b"".join(b"%d " % zlib.crc32(weights[k].ravel().data) for k in sorted(weights)))
