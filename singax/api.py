@@ -15,6 +15,7 @@ from singax.inference import Run
 from singax.job import build_net
 from singax.job.build import field_specs
 from singax.job.load import JobLike, Overrides
+from singax.kernels.memory import return_freed_memory
 from singax.launching import train_job
 from singax.layers.layer import Spec
 from singax.loading import load_job
@@ -87,6 +88,7 @@ def train(
     with ignoring_output_errors():
         display = progress_display(sys.stderr) if progress else None
         result = train_job(job, out, peers=find_peers(), callbacks=callbacks, display=display)
+    return_freed_memory()  # that of the training state, before a checkpoint is read
     return Run(result.folder.location, job=result.job, summary=result.summary)
 
 

@@ -67,11 +67,8 @@ def train_job(
         start = find_resume_point(prepared, lock, group)
         step = CompiledStep(prepared)
         estimate_memory(prepared, step.abstract_state)
-        if start.checkpoint:
-            state = step.restore(start.checkpoint.arrays)
-        else:
-            state = step.initialize(start.weights)
-        start = start.without_arrays()
+        start, arrays = start.split()
+        state = step.restore(arrays) if start.checkpoint else step.initialize(arrays)
         listeners = [display, *callbacks] if display and group.is_primary else callbacks
         with _step_runner(step, state) as runner:
             summary = Loop(step, runner, start, group, listeners).run(signals)

@@ -87,7 +87,7 @@ class MemoryKeepingJit:
         results, buffers = self._keeping(given, *arguments)
         self._spare.append(buffers)
         if not kept:
-            _return_freed_memory()
+            return_freed_memory()
         return results
 
     def release(self) -> None:
@@ -104,8 +104,8 @@ class MemoryKeepingJit:
         return list(self._library.call("nothing", jax.tree.leaves(after), types))
 
 
-def _return_freed_memory() -> None:
-    """Give the system what compiling has freed. glibc holds on to it, and it would add to the peak."""
+def return_freed_memory() -> None:
+    """Give the system what has been freed. glibc holds on to it, and it would add to the peak."""
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 

@@ -33,6 +33,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.train import TrainSection
 from singax.layers import Loss
 from singax.layers.layer import Arrays
+from singax.layers.lora import is_adapter
 from singax.prepare import PreparedJob, prepare
 from singax.profiling.bench import bench
 from singax.profiling.nodes import NodeCall, node_calls
@@ -169,8 +170,16 @@ class _LayerWork:
     def backward_flops(self) -> int:
         if self.call.arguments[0]:
             embeds = bool(self.trained) and 0 in self.call.indices  # the input is a fused table's
-            return self.call.flops * (bool(self.trained) + (0 in self.inputs or embeds))
+            return round(self.call.flops * (self._trained_share + (0 in self.inputs or embeds)))
         return self.call.flops * min(len(self.inputs), 2)
+
+    @property
+    def _trained_share(self) -> float:
+        """The share of the node's products whose weights train: with LoRA, the adapters'."""
+        params = self.call.arguments[0]
+        if not any(map(is_adapter, self.trained)):
+            return bool(self.trained)
+        return sum(params[k].size for k in self.trained) / sum(x.size for x in params.values())
 
     def differentiated(self, outputs: list[Any]) -> list[Any]:
         """The outputs that get a cotangent: all floats, but for the metrics fused with a loss."""

@@ -66,12 +66,16 @@ def verify_arrays(folder: Path, arrays: Mapping[str, np.ndarray]) -> None:
         for name, array in quoted.items():
             shape = json.loads(store[f"{name}/.zarray"])["shape"]
             chunk = store.read(f"{name}/{'.'.join('0' * array.ndim) or '0'}").result().value
-            stored, expected = np.frombuffer(chunk, np.uint8), np.ravel(array).view(np.uint8)
-            if tuple(shape) != array.shape or not np.array_equal(stored, expected):
+            if tuple(shape) != array.shape or not _same_bytes(chunk, array):
                 raise ValueError(f"{unquote(name)} differs from what was saved")
         name = min(quoted, key=lambda name: quoted[name].size)
         one = ocp.args.PyTreeRestore({name: quoted[name]}, partial_restore=True)
         reader.restore(parent / folder.name, ocp.args.Composite(arrays=one))
+
+
+def _same_bytes(stored: bytes, array: np.ndarray) -> bool:
+    """Whether ``stored`` is an array's content. NumPy's comparison would allocate as much again."""
+    return len(stored) == array.nbytes and stored.startswith(np.ravel(array).view(np.uint8).data)
 
 
 def _quoted(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

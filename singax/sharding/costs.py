@@ -213,6 +213,7 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
         backward = [any(not p.frozen for p in used.values()), any(x.has_gradient for x in inputs)]
         if any(backward):
             with_gradient.add(node.name)
+        weight_pass = any(not (p.frozen or p.adapter) for p in used.values())  # LoRA's is small
         output_bytes = value_bytes * _size(signature.outputs)
         field_bytes = 4 * _size([net.fields[name] for name in fields])
         workload = LayerWorkload(
@@ -221,7 +222,7 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
             tuple(inputs),
             outputs=tuple(edge(node.name, i) for i in range(len(signature.outputs))),
             output_bytes=output_bytes,
-            flops=signature.flops * (1 + sum(backward)),
+            flops=signature.flops * (1 + weight_pass + backward[1]),
             weight_bytes=4 * _size(own),
             trained_bytes=4 * _size([parameter for parameter in own if not parameter.frozen]),
             activation_bytes=field_bytes + (output_bytes if node.name in kept else 0),

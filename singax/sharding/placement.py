@@ -108,7 +108,10 @@ class Placement:
 
     def put(self, tree: Any, stage: int | None = None) -> Any:
         """Move a pytree to the devices, sharded by `shardings`. All processes pass the same values."""
-        shardings = self.shardings(tree, stage)
+        return self.put_as(tree, self.shardings(tree, stage))
+
+    def put_as(self, tree: Any, shardings: Any) -> Any:
+        """Like `put`, with each array's sharding given."""
         if self.replicated.is_fully_addressable:
             return jax.device_put(tree, shardings)
         # jax.device_put would compare the processes' values, with a collective for each array.

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -78,17 +78,21 @@ class CompiledStep:
             out_shardings=(self._shardings, None),
         )
 
-    def initialize(self, given: Mapping[str, np.ndarray]) -> TrainState:
-        """The state at step 0, on the devices. ``given`` replaces initial weights by name."""
+    def initialize(self, given: dict[str, np.ndarray]) -> TrainState:
+        """The state at step 0, on the devices. It takes initial weights out of ``given``."""
         weights = init_weights(self.prepared, given)
         if self._pipeline:
             return self._pipeline.initialize(*weights)
         initialize = functools.partial(init_state, self.prepared)
         return jax.jit(initialize, donate_argnums=(0, 1), out_shardings=self._shardings)(*weights)
 
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> TrainState:
-        """The state that a checkpoint's arrays hold, on the devices."""
-        return self._placement.put(from_arrays(arrays, self.abstract_state))
+    def restore(self, arrays: dict[str, np.ndarray]) -> TrainState:
+        """Move the state that a checkpoint's arrays hold to the devices, and empty ``arrays``."""
+        leaves, tree = jax.tree.flatten(from_arrays(arrays, self.abstract_state))
+        arrays.clear()
+        for index, sharding in enumerate(jax.tree.leaves(self._shardings)):
+            leaves[index] = self._placement.put_as(leaves[index], sharding)  # frees the host's
+        return jax.tree.unflatten(tree, leaves)
 
     def lowered(self) -> jax.stages.Lowered:
         """One step over a whole batch, without stages, lowered from shapes alone."""

@@ -24,6 +24,7 @@ from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
 from singax.runs.checkpoints import Checkpoint
 from singax.runs.logs import Record
+from singax.runs.remote import as_url
 from singax.training.averaged_statistics import AveragedStatistics
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep
@@ -35,12 +36,15 @@ from singax.training.early_stopping import (
     with_best_remeasured,
 )
 from singax.training.evaluation import Evaluator
+from singax.training.loader import on_accelerator
 from singax.training.resume import ResumePoint
 from singax.training.state import GRADIENT_NORM, TrainState, to_arrays, trainable
 from singax.training.summary import Summary, chosen_weights
 from singax.training.writer import RunWriter
 
 log = logging.getLogger("singax")
+
+_MOST_BYTES_COPIED = 128 << 20
 
 
 class StepRunner(Protocol):
@@ -393,7 +397,9 @@ class Loop:
         arrays = {f"average_state/{k}": v for k, v in self._average_state(hurried=leaving).items()}
         self._save_frozen()
         state = self.state._replace(params=trainable(self._prepared.net, self.state.params))
-        arrays |= to_arrays(state, keep=self._group.is_primary, copy=not self.finished)
+        if waits := self._saves_in_place(state):
+            self._release_memory()
+        arrays |= to_arrays(state, keep=self._group.is_primary, copy=not (waits or self.finished))
         checkpoint = Checkpoint(self.progress, arrays, self._frozen_checksum)
         weights = checkpoint.group("params") | checkpoint.group("state")
         not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
@@ -401,9 +407,15 @@ class Loop:
             raise self._divergence(f"{name} is not finite after step {self.step}")
         with self._group.propagate_errors():
             if self._writer:
-                self._writer.save(checkpoint)
+                self._writer.save(checkpoint, wait=waits)
         self._saved, self._saved_at = self.progress, time.monotonic()
         self._notify("on_checkpoint")
+
+    def _saves_in_place(self, state: TrainState) -> bool:
+        """Whether to wait for a save, since a copy of the state would set the peak of memory."""
+        large = sum(leaf.nbytes for leaf in jax.tree.leaves(state)) > _MOST_BYTES_COPIED
+        remote = as_url(self._start.folder.location)
+        return large and not (remote or on_accelerator(self._prepared.placement))
 
     def _save_frozen(self) -> None:
         """Store the frozen parameters for all checkpoints to come, unless the run has them so."""

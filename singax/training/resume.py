@@ -47,12 +47,15 @@ class ResumePoint:
     def progress(self) -> Progress:
         return self.checkpoint.progress if self.checkpoint else Progress()
 
-    def without_arrays(self) -> "ResumePoint":
-        """What the loop still needs once the state is on the devices, so that the rest is freed."""
+    def split(self) -> tuple["ResumePoint", dict[str, np.ndarray]]:
+        """What the loop needs of this, and apart from that the arrays that go to the devices."""
         if self.checkpoint is None:
-            return replace(self, weights={})
-        averaged = {k: v for k, v in self.checkpoint.arrays.items() if k.startswith("average")}
-        return replace(self, checkpoint=replace(self.checkpoint, arrays=averaged), weights={})
+            return replace(self, weights={}), dict(self.weights)
+        arrays = dict(self.checkpoint.arrays)
+        averaged = {name: array for name, array in arrays.items() if name.startswith("average")}
+        return replace(
+            self, checkpoint=replace(self.checkpoint, arrays=averaged), weights={}
+        ), arrays
 
 
 class FolderLock(ExitStack):
@@ -229,4 +232,6 @@ def _check_length(
 
 
 def _checksum(weights: dict[str, np.ndarray]) -> int:
-    return zlib.crc32(b"".join(b"%d " % zlib.crc32(weights[k].ravel().data) for k in sorted(weights)))
+    return zlib.crc32(
+        b"".join(b"%d " % zlib.crc32(weights[k].ravel().data) for k in sorted(weights))
+    )

@@ -71,20 +71,21 @@ class TrainState(NamedTuple):
         return {name: sums for name, sums in self.window.items() if name != GRADIENT_NORM}
 
 
-def init_weights(prepared: PreparedJob, given: Mapping[str, Any]) -> tuple[Arrays, Arrays]:
+def init_weights(prepared: PreparedJob, given: dict[str, Any]) -> tuple[Arrays, Arrays]:
     """Initial parameters and batch statistics, on their devices.
 
     Args:
         given: Arrays to use by name in place of the initializers, as from ``train.init_from``.
+            Each is removed once it is on the devices, so that the model is never in memory twice.
     """
     net, put = prepared.net, prepared.placement.put
     key = named_key(jax.random.key(prepared.job.train.seed), "init")
     params: dict[str, Array] = {}
     for name in net.parameters:  # one by one, since all may not fit on one device
-        params |= put({name: given[name] if name in given else net.draw(key, name)})
+        params |= put({name: given.pop(name) if name in given else net.draw(key, name)})
     if len({array.shape for array in params.values()}) > _FEW_SHAPES:
         free_initializers()
-    return params, put({k: given.get(k, v) for k, v in net.statistics(key).items()})
+    return params, put({k: given.pop(k, v) for k, v in net.statistics(key).items()})
 
 
 def init_state(prepared: PreparedJob, params: Arrays, statistics: Arrays) -> TrainState:

@@ -87,13 +87,15 @@ class RunWriter:
         if time.monotonic() - self._status_written_at > _SECONDS_BETWEEN_STATUS_WRITES:
             self._write_status()
 
-    def save(self, checkpoint: Checkpoint) -> None:
-        """Start writing a checkpoint in the background. Older ones are pruned once it is done."""
+    def save(self, checkpoint: Checkpoint, *, wait: bool = False) -> None:
+        """Write a checkpoint, in the background unless ``wait``. Then older ones are pruned."""
         self.update(checkpoint.progress)
         self._logs.sync()
         self._upload_logs(urgent=True)
         self._folder.checkpoints.save(checkpoint, self._prepared.job.train.keep_checkpoints)
         self._write_status()
+        if wait:
+            self._folder.checkpoints.wait()
 
     def save_frozen(self, arrays: Mapping[str, np.ndarray]) -> int:
         """Write the frozen parameters, and return the checksum by which checkpoints name them."""
