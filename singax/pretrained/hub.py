@@ -101,10 +101,12 @@ class Repository:
 
     def lacks(self, what: str, hint: str | None = None) -> InputError:
         """The error for a file that `find` did not find, which may be for want of a network."""
-        if not self.offline:
+        if not (self.folder or self.commit or self.offline):
             # A mirror answers alike for a missing file, model and revision.
-            unsure = None if self.folder or self.commit else "check the name and the revision"
-            return InputError(f"{self} has no {what}", hint=hint or unsure)
+            cause = f"there is no {what} of {self.pinned} on huggingface.co"
+            return InputError(cause, hint=hint or "check the name and the revision")
+        if not self.offline:
+            return InputError(f"{self} has no {what}", hint=hint)
         return InputError(
             f"{what} of {self.pinned} is not in the cache, and huggingface.co cannot be reached",
             detail=self._unreachable,

@@ -106,7 +106,7 @@ def _files(saved: SavedModel, found: Recognised, head: Head) -> Files:
         is_own = used == model.preprocessing and len(kept) == len(model.family.files)
         folder = {CONFIG: config, **settings}, stored
         settings, stored = model.family.exported(folder, None if is_own else used)
-    files: Files = {WEIGHTS: stored}
+    files = _weight_files(stored)
     if isinstance(model.family, TextFamily):
         files |= _tokenizer_files(saved, model, config)
     if model.head in ("base", "sentence") and sentence.MODULES in model.files:
@@ -114,6 +114,15 @@ def _files(saved: SavedModel, found: Recognised, head: Head) -> Files:
     if found.dense:
         files |= _dense_module(found.dense, settings)
     return files | {name: _json(each) for name, each in {CONFIG: config, **settings}.items()}
+
+
+def _weight_files(stored: Arrays) -> Files:
+    """The weights by file. A name that starts with a folder is that of a module with its own."""
+    files: dict[str, Arrays] = {}
+    for name, array in stored.items():
+        folder, slash, key = name.rpartition("/")
+        files.setdefault(folder + slash + WEIGHTS, {})[key] = array
+    return dict(files)
 
 
 def _with_labels(saved: SavedModel, found: Recognised, head: Head) -> Recognised:
