@@ -21,6 +21,7 @@ from singax.inference.generation.origin import ModelSettings, model_settings
 from singax.inference.generation.sampling import Sampler
 from singax.inference.generation.text import Prompt
 from singax.inference.saved_model import SavedModel
+from singax.sharding import MeshAxes
 
 __all__ = ["Generation", "Prompt", "Sampler"]
 
@@ -154,6 +155,10 @@ class Generation:
 def _language_model(model: SavedModel) -> tuple[LanguageModel, ModelSettings]:
     """A model's `LanguageModel`, which it keeps for the sake of the compiled programs."""
     if "generation" not in model.programs:
+        mesh = None if model.evaluator.device else model.job.cluster.mesh
+        if isinstance(mesh, MeshAxes) and mesh.stage != 1:
+            hint = "load the run without a stage axis in cluster.mesh"
+            raise InputError("text cannot be generated on pipeline stages", hint=hint)
         vocabulary = model.schema.vocabulary
         settings = model_settings(model.job, converted=model.checkpoint == "converted")
         sliding = isinstance(vocabulary, Vocabulary) and vocabulary.sliding_window

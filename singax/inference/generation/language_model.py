@@ -20,6 +20,7 @@ from singax.compiler.net import merge_adapters, with_fixed_weights
 from singax.compiler.runtime import managed_runtime
 from singax.inference.heads import head_of
 from singax.kernels.weak import weak
+from singax.layers.masks import PADDING
 
 log = logging.getLogger("singax")
 
@@ -130,9 +131,10 @@ class LanguageModel:
                 "text means little\n  hint: see %s; attention needs causal: true",
                 self._obstacle.subject,
             )
+        filler = PADDING if self._field in self._net.lengths.padded else 0
         while True:
             recent = np.array(tokens[-self._window :], np.int32)
-            padded = np.pad(recent, (0, self._window - len(recent)))
+            padded = np.pad(recent, (0, self._window - len(recent)), constant_values=filler)
             logits = self._on_window(None, weights, (padded, np.int32(len(tokens))))
             yield Prediction(np.asarray(logits), len(tokens) - len(recent))
 

@@ -14,8 +14,6 @@ Messages: TypeAlias = Sequence[Mapping[str, Any]]
 Ids: TypeAlias = Sequence[int] | np.ndarray
 Prompt: TypeAlias = str | Messages | Ids
 
-_ID_LIST = re.compile(r"\s*\[?[\s,]*([0-9]{1,10}([\s,]+|(?![0-9])))*\]?\s*")
-
 
 def is_ids(prompt: Prompt) -> bool:
     """Whether a prompt is a sequence of token ids, as opposed to text or messages."""
@@ -60,12 +58,13 @@ def encode_plain(prompt: Any, vocabulary: Vocabulary | TokenIds | None) -> list[
         if isinstance(vocabulary, TokenIds) and re.search("[\ud800-\udfff]", prompt):
             raise InputError("the prompt is not valid UTF-8")
         return list(map(int, vocabulary.encode_text(prompt)))
-    if not _ID_LIST.fullmatch(prompt):
+    words = prompt.strip().strip("[]").replace(",", " ").split()
+    if not all(re.fullmatch("-?[0-9]{1,10}", word) for word in words):
         raise InputError(
             "the model has no tokenizer, so the prompt should be token ids",
             hint='write them as in "15 7 42"; for text, name a `tokenizer` in the job\'s data',
         )
-    return list(map(int, re.findall("[0-9]+", prompt)))
+    return list(map(int, words))
 
 
 def printable_ids(vocabulary: Vocabulary | TokenIds | None, count: int) -> np.ndarray:
