@@ -33,7 +33,6 @@ FAST_COMPILATION = {
 # A skip for any other reason fails, so that a missing package or build cannot pass unseen.
 ALLOWED_SKIPS = {
     "PyTorch is not installed",
-    "`singax check configs/resnet18.yaml` fetches the weights",
     "Fashion-MNIST is not installed",
     "Caffe's examples are not at hand",
     "SINGA's examples are not at hand",

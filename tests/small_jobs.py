@@ -165,9 +165,10 @@ def last_weights(folder):
 
 
 def copy_examples():
-    """Copy configs/ here, with a stand-in for the text from which some jobs take their sizes."""
+    """Copy configs/ here, with stand-ins for the text and the model that shape some jobs."""
     shutil.copytree(ROOT / "configs", "configs")
     write("data/python-reference.txt", "def f(x): return x\n" * 100)
+    write("configs/timm/resnet18.a1_in1k/config.json", '{"architecture": "resnet18"}')
 
 
 def example_shapes(job):

@@ -24,6 +24,7 @@ EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_a_mutant_is_a_job_or_a_located_error(path, monkeypatch):
     monkeypatch.setattr(mnist, "SYSTEM_FOLDER", Path("absent"))  # or each mutant would read it
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # for a mutated name
     copy_examples()
     original, rng = singax.load_job(f"configs/{path.name}"), random.Random(path.name)
     offline = original.data.train.type_name in ("digits", "random")

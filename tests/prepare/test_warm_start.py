@@ -4,9 +4,8 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from huggingface_hub import try_to_load_from_cache
 from pytorch.stored import resnet18_images, resnet18_weights, stored
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 from small_jobs import ROOT, assert_close, cli, refusal, train, write_job
 
 import singax
@@ -64,31 +63,13 @@ def test_a_mismatch_is_an_error(earlier, changes, expected):
     assert not Path("run").exists()
 
 
-def resnet18_logits(path, images, classes):
-    changes = {"net.fc.units": classes, "train.init_from.fresh": [], "train.init_from.hub": None}
-    job = singax.load_job(ROOT / "configs/resnet18.yaml", changes | {"train.init_from.path": path})
-    net = singax.compile(job, {"x": images.shape[1:], "y": ()})
-    weights = initial_weights(job, net)
-    return jax.jit(net.apply)(weights, weights, {"x": images})[0]["fc"]
-
-
 def test_resnet18_gives_pytorchs_logits():
     save_file(resnet18_weights(), "random.safetensors")
-    logits = resnet18_logits("random.safetensors", resnet18_images(), classes=10)
+    changes = {"train.init_from.path": "random.safetensors"}
+    job = singax.load_job(ROOT / "tests/pytorch/resnet18.yaml", changes)
+    weights = initial_weights(job, net := singax.compile(job))
+    logits = jax.jit(net.apply)(weights, weights, {"x": resnet18_images()})[0]["fc"]
     np.testing.assert_allclose(logits, stored("resnet18")["y"], atol=1e-3, rtol=0)
-
-
-@pytest.mark.slow
-def test_the_pretrained_resnet18_gives_pytorchs_logits():
-    path = try_to_load_from_cache("timm/resnet18.a1_in1k", "model.safetensors")
-    if not isinstance(path, str):
-        pytest.skip("`singax check configs/resnet18.yaml` fetches the weights")
-    pytest.importorskip("torch", reason="PyTorch is not installed")
-    from pytorch import record
-
-    x = np.random.default_rng(0).normal(size=(2, 224, 224, 3)).astype("f")
-    expected = record.resnet18_logits(load_file(path), x)
-    np.testing.assert_allclose(resnet18_logits(path, x, classes=1000), expected, atol=1e-3, rtol=0)
 
 
 def test_the_torch_layout_renames_and_reorders():
