@@ -284,9 +284,15 @@ class Loop:
         if self.finished and step and not self._display_is_due():  # it has stopped early
             self._display()
         new_best = self.progress.best_step == step
-        if self.finished or new_best or self._saves.due(step) or self._agreed.save:
+        due = self._saves.due(step) or self._agreed.save or self._lacks_own_weights()
+        if self.finished or new_best or due:
             self._save()
         self._test_if_due()
+
+    def _lacks_own_weights(self) -> bool:
+        """Whether the run has begun its log, and could resume only from a pretrained model's files."""
+        start = self.job.train.init_from
+        return bool(start and start.models and self.latest and not self._saved)
 
     def _test_if_due(self, skip: Collection[str] = ()) -> None:
         if not (self.finished or self._tests.due(self.step)):
