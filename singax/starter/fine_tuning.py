@@ -29,7 +29,8 @@ _RATE = 0.001
 """The learning rate of a new layer or of LoRA's adapters."""
 _IMAGE_RATES: dict[type, float] = {ResNet: 0.5, Vit: 0.05, Dinov2: 0.01}
 """The share of that rate at which each family of image models trains."""
-_SMALL_WIDTH = 384
+_SMALL_WIDTH, _SMALL_RATE, _WIDE_RATE = 384, 1e-4, 4e-5
+"""The rates of a text encoder's own weights, up to that width and above it."""
 _ENOUGH_STEPS = 200
 _SIDE_TO_CHECK = 32
 
@@ -42,29 +43,13 @@ def fine_tuning_text(
     model = Model.read(repository, "hidden")
     infer = _text_config if isinstance(model.family, TextFamily) else _image_config
     config = infer(data, labels, encoding, model, repository)
-    entry, comment = _model_entry(model, config, relative_paths(location, folder))
-    layers = output_layers(config)
-    if config.task == "language_model":
-        layers = [
-            {"name": "loss", "type": "softmax_loss"},
-            {"name": "perplexity", "type": "perplexity"},
-        ]
-    schedule = {"type": "cosine", "warmup": "10%"}
-    updater = {
-        "type": "adamw",
-        "lr": _RATE,
-        "weight_decay": 0.01,
-        "clip_norm": 1,
-        "schedule": schedule,
-    }
+    rate, schedule = _rate(model, config), {"type": "cosine", "warmup": "10%"}
+    entry, comment = _model_entry(model, rate, relative_paths(location, folder))
+    updater = {"type": "adamw", "lr": rate, "weight_decay": 0.01, "clip_norm": 1}
     lines, guesses = opening_lines(config, data, folder)
-    lines += [
-        "",
-        "net:",
-        f"  # {comment}",
-        *(f"  - {yaml_line(each)}" for each in [entry, *layers]),
-    ]
-    lines += ["", f"updater: {yaml_line(updater)}", ""]
+    lines += ["", "net:", f"  # {comment}"]
+    lines += [f"  - {yaml_line(each)}" for each in [entry, *_after_model(config)]]
+    lines += ["", f"updater: {yaml_line(updater | {'schedule': schedule})}", ""]
     lines += ["# The best checkpoint on the validation rows is the one that is used."]
     return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), guesses
 
@@ -111,7 +96,7 @@ def _is_causal(model: Model) -> bool:
     return "causal_lm" in model.heads
 
 
-def _model_entry(model: Model, config: InferredConfig, name: str) -> tuple[Entry, str]:
+def _model_entry(model: Model, rate: float, name: str) -> tuple[Entry, str]:
     """The ``pretrained`` entry, and a comment on how it trains."""
     entry = {"type": "pretrained", "model": name}
     if _is_causal(model):
@@ -120,27 +105,34 @@ def _model_entry(model: Model, config: InferredConfig, name: str) -> tuple[Entry
     comment = "For a quicker run that trains only the new layer, replace lr_mult with frozen: true."
     if model.preprocessing:
         return entry | {"lr_mult": _IMAGE_RATES[type(model.family)]}, comment
-    # A wider model needs a lower rate.
-    widths = (layer.get("units", 0) for layer in model.entries() if layer["type"] == "embed")
-    small = 0 < max(widths, default=0) <= _SMALL_WIDTH
-    return entry | {"lr_mult": 0.1 if small else 0.04}, comment
+    if "sentence" in model.heads:
+        comment += "\n  # To export it as a classifier of Transformers, add output: pooled."
+    small = model.entries()[0]["units"] <= _SMALL_WIDTH
+    return entry | {"lr_mult": round((_SMALL_RATE if small else _WIDE_RATE) / rate, 4)}, comment
+
+
+def _rate(model: Model, config: InferredConfig) -> float:
+    """The learning rate of the new layer, or of LoRA's adapters."""
+    # The mean of the tokens is a short vector, from which a classifier needs large weights.
+    averages = "sentence" in model.heads and not _is_causal(model)
+    return 5 * _RATE if averages and config.task != "regression" else _RATE
+
+
+def _after_model(config: InferredConfig) -> list[Entry]:
+    if config.task == "language_model":
+        return [{"name": "loss", "type": "softmax_loss"}, {"type": "perplexity"}]
+    last, *measures = output_layers(config)
+    return [last if config.task == "regression" else last | {"units": "$data.classes"}, *measures]
 
 
 def _train_section(config: InferredConfig) -> Entry:
-    writes = config.task == "language_model"
-    batch_size = max(min(8 if writes else 16 if config.rows < 2000 else 32, config.rows // 2), 1)
-    steps_per_epoch = config.rows // batch_size
-    if config.data["train"]["type"] == "text":
-        steps = min(max(steps_per_epoch, 30), 1000)
-        every = max(steps // 4, 10)
-        return {
-            "steps": steps,
-            "batch_size": batch_size,
-            "validate_first": 0,
-            "validate_every": every,
-            "display_every": 10,
-        }
-    epochs = min(max(math.ceil(_ENOUGH_STEPS / steps_per_epoch), 3), 10 if writes else 20)
-    return {"epochs": epochs, "batch_size": batch_size} | (
-        {"validate_first": 0, "display_every": 10} if writes else {}
-    )
+    generates, running = config.task == "language_model", config.data["train"]["type"] == "text"
+    usual = 4 if running else 8 if generates else 16 if config.rows < 2000 else 32
+    batch_size = max(min(usual, config.rows // 2), 1)
+    per_epoch = config.rows // batch_size
+    epochs = min(max(math.ceil(_ENOUGH_STEPS / per_epoch), 3), 10 if generates else 20)
+    steps = min(max(per_epoch, 30), 1000) if running else epochs * per_epoch
+    section = ({"steps": steps} if running else {"epochs": epochs}) | {"batch_size": batch_size}
+    if running or epochs > 4:  # each new best writes a checkpoint of the whole model
+        section["validate_every"] = math.ceil(steps / 4)
+    return section | {"display_every": 20} | ({"validate_first": 0} if generates else {})

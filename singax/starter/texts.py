@@ -24,7 +24,7 @@ from singax.starter.infer_config import (
 _WINDOW = 128
 _MAX_ROW = 512
 _HELD_OUT = 0.1
-_ENOUGH_HELD_OUT_BYTES = 50_000
+_ENOUGH_HELD_OUT_BYTES = 30_000
 _ENOUGH_HELD_OUT_ROWS = 500
 _CAUSAL = "to generate text, choose a causal language model such as distilbert/distilgpt2"
 
