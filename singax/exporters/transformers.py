@@ -1,7 +1,7 @@
 """Recognising a trained net as one of Transformers' architectures, to name its weights for it.
 
-The net's graph is compared with the family's, from the outputs back to the inputs. The names of
-the layers play no part, and neither does a layer that acts only in training.
+The net's graph is compared with the family's, from the outputs back to the inputs. Layers may
+have other names, and those that act only in training play no part.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from singax.graph import Graph, Node, select_phase
 from singax.graph.node import producer
 from singax.job.blocks import read_blocks
 from singax.job.document import from_python
-from singax.job.sections.net import RESERVED, read_net
+from singax.job.sections.net import RESERVED, entry_names, read_net
 from singax.job.variables.scope import Scope
 from singax.layers import Dense, Embed
 from singax.pretrained.model import Model, with_inputs
@@ -45,14 +45,14 @@ class _Mismatch(Exception):
 
 
 def recognise(
-    net: Net, arrays: Mapping[str, np.ndarray], outputs: Sequence[str], model: Model, hint: str
+    net: Net, arrays: Mapping[str, np.ndarray], outputs: Sequence[str], model: Model, prefix: str
 ) -> Recognised:
     """Find the head with which ``model`` computes a net's ``outputs``, and its weights.
 
     Args:
         net: The net, without LoRA adapters.
         arrays: Its parameters and state.
-        hint: What to advise if the layers after the model's body are at fault.
+        prefix: What the names of the model's layers start with in the net.
 
     Raises:
         InputError: No head does, so the export would give other results than the net.
@@ -63,7 +63,7 @@ def recognise(
     dense = last if last and type(last.layer) is Dense else None
     mismatches = []
     for candidate in _candidates(model):
-        match = _Match(net, graph, candidate)
+        match = _Match(net, graph, candidate, prefix)
         try:
             if dense and candidate.head == "sentence":
                 match.outputs(dense.inputs)
@@ -72,14 +72,25 @@ def recognise(
             return Recognised(candidate, match.arrays(arrays))
         except _Mismatch as mismatch:
             mismatches.append((mismatch, candidate))
-    nearest, candidate = max(mismatches, key=lambda pair: pair[0].agreeing)
-    node = nearest.node
-    in_body = node and node.name.rpartition("/")[2] != "logits" and nearest.agreeing > 4
-    raise InputError(
-        f"the net is no {candidate.architecture}, so Transformers could not load it",
+    raise _refusal(*max(mismatches, key=lambda pair: pair[0].agreeing), prefix)
+
+
+def _refusal(mismatch: _Mismatch, model: Model, prefix: str) -> InputError:
+    node, body = (
+        mismatch.node,
+        [prefix + name for name in entry_names(from_python(model.family.body_entries()))],
+    )
+    hint = "export it as .onnx or .safetensors"
+    if not (node and any(f"{node.name}/".startswith(f"{name}/") for name in body)):
+        hint = (
+            "Transformers has room for one dense layer after the model; "
+            f"--layer {body[-1]} exports the model without your layers, and .onnx holds any net"
+        )
+    return InputError(
+        f"the net is no {model.architecture}, so Transformers could not load it",
         node.position if node else None,
-        detail=f"{node.subject}: {nearest.cause}" if node else nearest.cause,
-        hint="export it as .onnx or .safetensors" if in_body else hint,
+        detail=f"{node.subject}: {mismatch.cause}" if node else mismatch.cause,
+        hint=hint,
     )
 
 
@@ -107,7 +118,7 @@ def _own_arrays(net: Net, node: Node, arrays: Mapping[str, np.ndarray]) -> dict[
 class _Match:
     """Pairs the layers of a model ("theirs") with those of a net ("ours")."""
 
-    def __init__(self, net: Net, graph: Graph, model: Model) -> None:
+    def __init__(self, net: Net, graph: Graph, model: Model, prefix: str) -> None:
         problems = Problems()
         blocks = read_blocks(from_python(model.blocks()), RESERVED, Scope(None), problems)
         typed = len({node.inputs for node in graph if isinstance(node.layer, Embed)}) > 1
@@ -117,6 +128,8 @@ class _Match:
         declared = read_net(from_python(entries), blocks, None, problems)
         problems.check()
         self._net, self._ours, self._theirs = net, graph, select_phase(declared, "test")
+        # A block's layer that has kept its name is that layer, which shows where a wire was moved.
+        self._namesakes = {prefix + name: name for name in self._theirs.by_name if "/" in name}
         self._pairs: dict[str, str] = {}
         self._classifier = "logits" if model.head.endswith("classification") else None
         self._ends = list(self._theirs.outputs)
@@ -145,7 +158,8 @@ class _Match:
             theirs, ours = self._theirs.by_name.get(their_edge), self._ours.by_name.get(our_edge)
             if theirs is None and self._is_input(their_edge, ours):
                 continue
-            if not (theirs and ours) or pairs.get(their_edge, our_edge) != our_edge:
+            moved = bool(pairs) and self._namesakes.get(our_edge, their_edge) != their_edge
+            if not (theirs and ours) or moved or pairs.get(their_edge, our_edge) != our_edge:
                 cause = f'it reads "{our_edge}", where the model reads its "{their_edge}"'
                 raise _Mismatch(reader, cause, len(pairs))
             if their_edge not in pairs:

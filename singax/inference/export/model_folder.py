@@ -53,12 +53,8 @@ def export_folder(saved: SavedModel, folder: Path, layers: Sequence[str] | None)
     block, model = _only_model(saved)
     outputs = _outputs(saved, layers)
     net, params = merge_adapters(saved.net, saved.params)
-    hidden = block_prefix(block) + model.family.body_entries()[-1]["name"]
-    hint = (
-        "Transformers has room for one dense layer after the model; "
-        f"--layer {hidden} exports the model without your layers, and .onnx holds any net"
-    )
-    found = recognise(net, jax.device_get({**params, **saved.state}), outputs, model, hint)
+    arrays = jax.device_get({**params, **saved.state})
+    found = recognise(net, arrays, outputs, model, block_prefix(block))
     files = _files(saved, found, head_of(saved.net, outputs[0]))
     _check_folder(saved, folder, files)
     # config.json comes last, so that a new folder which is cut short is no model.
