@@ -239,7 +239,9 @@ class _DocumentReader:
 
     def _fragment_data(self, fragment: Path, document: Table, problems: Problems) -> Table | None:
         """The fragment's ``data`` section. For a converted net it is adapted to the net's inputs."""
-        if "origin" in document:
+        origin = document.get("origin")
+        pretrained = isinstance(origin, Table) and origin.get("format") == "transformers"
+        if "origin" in document and not pretrained:
             from singax.importers.inputs import converted_job_data, resolve_data
             from singax.importers.request import ImportRequest
 
@@ -248,7 +250,12 @@ class _DocumentReader:
                     fragment, data=fragment, data_overrides=self._data_overrides, notes=self.notes
                 )
                 return resolve_data(imported, request, problems)[0]
-        return override_data(read_fragment(fragment)["data"], self._data_overrides)
+        section = override_data(read_fragment(fragment)["data"], self._data_overrides)
+        if pretrained:
+            from singax.job.pretrained.data import for_stored_models
+
+            return for_stored_models(section, document)
+        return section
 
 
 def _is_whole_model(document: Table) -> bool:

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from singax.base.errors import InputError
-from singax.base.options import Count
+from singax.base.errors import InputError, Problems
+from singax.base.options import Count, Options
+from singax.base.registry import Component
 from singax.data.sources.base import SOURCES, PixelSource, Source
 from singax.data.sources.image_files import ImageSource
 from singax.data.sources.tables import TableSource
@@ -19,8 +20,11 @@ from singax.job.document import Table, from_python
 from singax.job.pretrained.images import fill_in_images
 from singax.job.pretrained.output import Target
 from singax.job.pretrained.use import Use
-from singax.job.sections.pretrained import entry_type
+from singax.job.sections.origin import Origin
+from singax.job.sections.pretrained import Pretrained, entry_type
+from singax.job.validation import validate
 from singax.pretrained.family import TextFamily
+from singax.pretrained.model import Model
 
 log = logging.getLogger("singax")
 
@@ -41,7 +45,7 @@ class ModelData:
     """
 
     def __init__(self, section: Any) -> None:
-        self.section = section.pick(section) if isinstance(section, Table) else section
+        self.section = editable(section)
         self._source = _own_source(self.section, "train")
         self._kind = SOURCES.find(entry_type(self._source) or "") or Source
         self._tokenized_for: Use | None = None
@@ -132,17 +136,38 @@ class ModelData:
             )
 
 
+def editable(value: Any) -> Any:
+    """A copy of a document's mapping, or the stated keys of an object that was given in its place."""
+    if isinstance(value, Options):
+        kind = {"type": value.type_name} if isinstance(value, Component) else {}
+        return from_python(kind | {name: getattr(value, name) for name in value.model_fields_set})
+    return value.pick(value) if isinstance(value, Table) else value
+
+
+def for_stored_models(section: Table, document: Table) -> Table:
+    """Fill in a new ``data`` section for a run's job, whose entries have been expanded already."""
+    data, problems, at = ModelData(section), Problems(), document.at("origin")
+    origin = validate(Origin.model_validate, document["origin"], "origin", at, problems)
+    for name, stored in origin.models.items() if origin else ():
+        with problems.gather(section.at("train"), "data"):
+            keys, model = (
+                Pretrained(model=stored.model),
+                Model.from_texts(stored.files, stored.head),
+            )
+            data.check_kind(use := Use(name, Table(at), keys, stored, model, resumed=False))
+            data.fill_in(use, new_tokens=False)
+    problems.check()
+    filled: Table = data.section
+    return filled
+
+
 def _own_source(parent: Any, key: str) -> Table:
     """Put a copy of the source ``parent[key]`` in its place, and return the innermost source."""
     source = parent.get(key) if isinstance(parent, Table) else None
-    if isinstance(source, _TEXT + _IMAGES):
-        stated = {name: getattr(source, name) for name in source.model_fields_set}
-        source = from_python({"type": source.type_name, **stated})
-    elif isinstance(source, str):
-        source = from_python({"type": source})
-    if not isinstance(source, Table):
+    if not isinstance(source, (str, Table, *_TEXT, *_IMAGES)):
         return Table()
-    copy = parent[key] = source.pick(source)
+    copy: Table = editable(from_python({"type": source}) if isinstance(source, str) else source)
+    parent[key] = copy
     return _own_source(copy, "source") if "source" in copy else copy
 
 

@@ -9,7 +9,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.job.document import Table, from_python
 from singax.job.overlay import with_override
-from singax.job.pretrained.data import ModelData
+from singax.job.pretrained.data import ModelData, editable
 from singax.job.pretrained.output import measures, readers, untrained_layers, with_output
 from singax.job.pretrained.use import Use, look_up
 from singax.job.sections.net import ENTRY_KEYS, as_table, entry_names
@@ -28,6 +28,10 @@ def expand_pretrained(document: Table, problems: Problems) -> Table:
     entries = [as_table(entry, document.at("net")) for entry in document["net"]]
     blocks = document["blocks"] = (given := document.get("blocks") or Table()).pick(given)
     _refuse_in_blocks(blocks, problems)
+    if "train" in document:
+        document["train"] = train = editable(document["train"])
+        if isinstance(train, Table) and "init_from" in train:
+            train["init_from"] = editable(train["init_from"])
     data, uses = ModelData(document.get("data")), dict[int, Use]()
     for index, (name, entry) in enumerate(zip(entry_names(entries), entries, strict=True)):
         if entry_type(entry) == TYPE and (keys := _own_keys(name, entry, problems)):

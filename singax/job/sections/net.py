@@ -17,6 +17,7 @@ from singax.graph.lora import LoraEntry, add_adapters
 from singax.graph.node import Channels, Partition, Unreadable, producer
 from singax.job.blocks import Block
 from singax.job.document import Table
+from singax.job.sections.pretrained import TYPE as PRETRAINED
 from singax.job.sections.train import dump
 from singax.job.validation import validate
 from singax.layers import LAYERS, Layer
@@ -214,7 +215,7 @@ class _Reader:
             if kind in self._unknown_types:  # its first use is reported
                 return None
             self._unknown_types.add(kind)
-            hint = suggest(kind, [*LAYERS, *self.blocks])
+            hint = suggest(kind, [*LAYERS, *self.blocks, PRETRAINED])
             raise InputError(f'unknown type "{kind}"', detail=NEEDS_PLUGIN, hint=hint)
         options = own.pick(key for key in own if key != "type")
         parse = layer.model_validate
