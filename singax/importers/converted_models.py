@@ -1,6 +1,7 @@
 """``--data`` for a model that ``singax convert hf:NAME`` wrote: fitting the two to each other."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from singax.job.sections.net import entry_names
 from singax.job.sections.origin import Origin
 from singax.job.sections.pretrained import Pretrained, entry_type
 from singax.job.validation import validate
+from singax.pretrained.hub import name_or_folder
 from singax.pretrained.model import Model, with_inputs
 
 _INPUTS = ("input_ids", "pixel_values")
@@ -27,8 +29,11 @@ _INPUTS = ("input_ids", "pixel_values")
 def with_new_data(document: Table, section: Table, notes: list[Problem]) -> Table:
     """A converted model's job with another ``data`` section, which its net reads and predicts."""
     use, data = _use(document), ModelData(section)
-    data.check_kind(use)
-    data.fill_in(use, new_tokens=False, size=_image_size(document))
+    problems = Problems()
+    with problems.gather(section.at("train")):
+        data.check_kind(use)
+    problems.check()
+    data.fill_in(_with_own_tokenizer(use, document), new_tokens=False, size=_image_size(document))
     if data.target == "next tokens" and use.model.head != "causal_lm":
         cause = "the model is not a causal language model, so it cannot predict the next token"
         raise InputError(cause, section.at("train"), hint="to classify, name a `label` column")
@@ -36,7 +41,7 @@ def with_new_data(document: Table, section: Table, notes: list[Problem]) -> Tabl
     old, document = document.get("data"), document.pick(document)
     document.put("data", data.section, section.position)
     loss = _row_loss(rows, schema)
-    if loss and not _has_classifier(document, use.model, loss, schema):
+    if loss and not _has_classifier(document, use.model, loss, rows, schema):
         notes.append(Problem("the model has no classifier for these labels, so it gets a new one"))
         document = _with_classifier(document, use.model, loss)
     elif isinstance(old, Table) and "class_names" in old:
@@ -46,18 +51,25 @@ def with_new_data(document: Table, section: Table, notes: list[Problem]) -> Tabl
 
 
 def _use(document: Table) -> Use:
-    """The converted model, with the place of its tokenizer."""
+    """The converted model, as if a ``pretrained`` entry named it."""
     problems, at = Problems(), document.at("origin")
     origin = validate(Origin.model_validate, document["origin"], "origin", at, problems)
     problems.check()
     assert origin is not None
-    stored, data = origin.models["."], document.get("data")
+    stored = origin.models["."]
+    keys = Pretrained.model_validate({"model": stored.model})
+    model = Model.from_texts(stored.files, stored.head)
+    return Use(".", Table(at), keys, stored, model, resumed=False)
+
+
+def _with_own_tokenizer(use: Use, document: Table) -> Use:
+    """The model, located at the job's copy of its tokenizer, which needs no hub."""
+    data = document.get("data")
     source = data.get("train") if isinstance(data, Table) else None
     tokenizer = source.get("tokenizer") if isinstance(source, Table) else None
-    keys = Pretrained.model_validate({"model": tokenizer or stored.model})
-    model = Model.from_texts(stored.files, stored.head)
-    located = stored.model_copy(update={"model": keys.model})
-    return Use(".", Table(at), keys, located, model, resumed=False)
+    if not isinstance(tokenizer, str):
+        return use
+    return replace(use, origin=use.origin.model_copy(update={"model": name_or_folder(tokenizer)}))
 
 
 def _image_size(document: Table) -> tuple[int, int] | None:
@@ -78,13 +90,17 @@ def _row_loss(rows: Rows, schema: Schema) -> str | None:
         return None
     if labels.role == "labels":
         return "sigmoid_loss"
-    with rows.locating_errors("y"):
-        values = schema.encodings["y"].encode("y", all_rows(rows.columns["y"]))
+    values = _labels(rows, schema)
     numbers_classes = not labels.shape and (values == np.rint(np.abs(values))).all()
     return "softmax_loss" if numbers_classes else "mse_loss"
 
 
-def _has_classifier(document: Table, model: Model, loss: str, schema: Schema) -> bool:
+def _labels(rows: Rows, schema: Schema) -> np.ndarray:
+    with rows.locating_errors("y"):
+        return schema.encodings["y"].encode("y", all_rows(rows.columns["y"]))
+
+
+def _has_classifier(document: Table, model: Model, loss: str, rows: Rows, schema: Schema) -> bool:
     """Whether the model's own classifier scores the data's labels, in their order."""
     labels, count = schema.fields["y"], model.family.labels
     losses = set(map(entry_type, document["net"]))
@@ -95,7 +111,7 @@ def _has_classifier(document: Table, model: Model, loss: str, schema: Schema) ->
         return loss in losses and [name.lower() for name in labels.classes] in known
     if math.prod(labels.shape) == count:  # a value, or a label, for each of its outputs
         return loss != "sigmoid_loss" or loss in losses
-    return loss == "softmax_loss" and loss in losses
+    return loss == "softmax_loss" and loss in losses and _labels(rows, schema).max() < count
 
 
 def _with_classifier(document: Table, model: Model, loss: str) -> Table:

@@ -77,6 +77,7 @@ def test_the_folder_can_be_checked_and_drawn(case):
     [
         ("bert", ["A", "B", "C", "A"], True, 3),
         ("bert", [0, 1, 2, 0], True, 3),
+        ("bert", [0, 1, 2, 3], False, 4),
         ("bert", ["C", "D", "E", "E"], False, 3),
         ("bert", [0.5, 1.5, 2.0, 0.1], False, 1),
         ("roberta-masked", ["x", "y", "x", "y"], False, 2),

@@ -65,6 +65,7 @@ def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weig
     np.testing.assert_equal(back, expected)
 
 
+@pytest.mark.slow
 def test_a_model_without_a_tokenizer_may_have_a_long_limit(caplog):
     caplog.set_level("INFO", "singax")
     for out, limit in (("long", 1000), ("longest", 2**20)):
@@ -230,6 +231,7 @@ def write_modules(folder, pooling, *others):
     return folder
 
 
+@pytest.mark.slow
 def test_a_sentence_embedding_joins_its_poolings_and_has_length_one():
     modes = ("cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens", "lasttoken")
     arrays = {k: v for k, v in cases.weights("bert-base").items() if "pooler" not in k}
