@@ -9,6 +9,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.data.encodings.labels import is_yes_or_no
 from singax.data.readers.formats import refuse_binary_formats
+from singax.data.sources.tables import Jsonl
 from singax.data.table import Table
 from singax.data.text.columns import TextColumns, text_columns, usual_columns
 from singax.inference.inputs import LABEL_HEADINGS
@@ -74,7 +75,9 @@ class TextModel:
     def _table_section(
         self, path: Path, labels: list[str], encoding: str | None, guesses: list[str]
     ) -> dict[str, Any]:
-        reader = table_reader(path, encoding).model_copy(update={"tokenizer": self.tokenizer})
+        reader = table_reader(path, encoding)
+        if not isinstance(reader, Jsonl):  # so that it keeps line ends and lists in its cells
+            reader = reader.model_copy(update={"tokenizer": self.tokenizer})
         table, _ = reader.table()
         columns = self._columns(table, tuple(dict.fromkeys(map(table.find, labels))))
         source = {"type": reader.type_name, "path": path, **_column_keys(columns)}
