@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import jax
+
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
 from singax.data import Schema
@@ -99,7 +101,10 @@ def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:
     job = _inference_job(folder.job_file, overrides)
     schema = converted.read_schema(folder.path, job)
     net, placement, evaluator = _build_on_devices(job, schema, job.cluster)
-    params, state = placement.put(converted.read_weights(folder.path, job, net))
+    params, state = converted.read_weights(folder.path, job, net)
+    params, state = dict(params), placement.put(state)
+    for name in params:  # one at a time, so that a large model is not in memory twice
+        params |= jax.block_until_ready(placement.put({name: params[name]}))
     return SavedModel(
         path=_path_or_url(folder),
         job=job,

@@ -12,7 +12,6 @@ from singax.kernels.operations import (
     attention,
     batch_norm,
     bernoulli,
-    cached_attention,
     channels,
     conv,
     conv_transpose,
@@ -23,7 +22,8 @@ from singax.kernels.operations import (
     recurrent,
     softmax_loss,
 )
-from singax.kernels.operations.cached_attention import KeyValueCache
+from singax.kernels.operations.attention import cached
+from singax.kernels.operations.attention.cached import KeyValueCache
 from singax.kernels.operations.epilogue import Activation
 from singax.kernels.operations.recurrent import Carry
 from singax.kernels.operations.window import Padding, Sizes, Window
@@ -363,7 +363,7 @@ class Kernels(Selection):
             rotation: As in `attention`, with a row for each position of the cache's pages.
         """
         operands = query, key, value, mask, self._needed(query), rotation, cache
-        return self._run(cached_attention.operation(*operands))
+        return self._run(cached.operation(*operands))
 
 
 def _with_relu(activation: Activation | None, relu: bool) -> Activation | None:

@@ -134,7 +134,7 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         with safetensors.safe_open(path, "numpy") as file:
             names = file.keys()
             if all(file.get_slice(name).get_dtype() in _NUMPY_LOADS for name in names):
-                return {name: file.get_tensor(name) for name in names}
+                return {name: _read_tensor(file, path, name) for name in names}
         tensors = dict(safetensors.deserialize(path.read_bytes()))
     arrays = {}
     for name, tensor in sorted(tensors.items()):
@@ -144,6 +144,14 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
         values = np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]])
         arrays[name] = values.reshape(tensor["shape"])
     return arrays
+
+
+def _read_tensor(file: Any, path: Path, name: str) -> np.ndarray:
+    """Read one array. A large one gets its own mapping, whose pages stop counting as memory after."""
+    if np.prod(file.get_slice(name).get_shape()) < 1 << 16:
+        return file.get_tensor(name)
+    with safetensors.safe_open(path, "numpy") as own:
+        return own.get_tensor(name)
 
 
 def _check_plain_numbers(arrays: Mapping[str, np.ndarray], file: Position) -> None:

@@ -7,7 +7,7 @@ import pytest
 from small_jobs import slow
 
 from singax.kernels import Kernels
-from singax.kernels.operations.cached_attention import KeyValueCache, cache_shapes
+from singax.kernels.operations.attention.cached import KeyValueCache, cache_shapes
 from singax.layers import Attention
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import InstanceOf
 
-from singax.kernels.operations.cached_attention import PAGE, KeyValueCache, cache_shapes
+from singax.kernels.operations.attention.cached import PAGE, KeyValueCache, cache_shapes
 from singax.layers import Attention, Conv, PositionEmbed
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, State
 

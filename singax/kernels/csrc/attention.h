@@ -147,7 +147,7 @@ class Attention {
     }
   }
 
-  // The dropout mask of one query. `_drop` in operations/attention.py has the rule.
+  // The dropout mask of one query. `_drop` in operations/attention/ has the rule.
   struct Dropout {
     std::uint32_t seed, threshold;
 

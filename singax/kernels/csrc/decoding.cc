@@ -68,7 +68,7 @@ void combine_rows(Team& team, const float* x, const float* w, Int depth, Int uni
   std::copy_n(sums.data(), units, y);
 }
 
-// The positions in a page of the cache, as PAGE in operations/cached_attention.py.
+// The positions in a page of the cache, as PAGE in operations/attention/cached.py.
 constexpr Int kPage = 64;
 // The most queries, of one key head, in a task.
 constexpr Int kQueries = 4 * kStrip;
