@@ -81,7 +81,8 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False, models: Reach = 
         log.info("starting from %s", ", ".join(shown) or "arrays")
         pretrained = job.origin and job.origin.models
         log.info("  loaded: %s", f"{len(loaded)} arrays" if pretrained else _listed(loaded))
-        log.info("  left fresh: %s", _listed(name for name in shapes if name not in loaded))
+        fresh = {"LoRA's adapters" if is_adapter(k) else k: None for k in shapes if k not in loaded}
+        log.info("  left fresh: %s", _listed(fresh))
         if by_name or not source.models:
             log.info("  skipped in the file: %s", _listed(skipped))
         if reordered:

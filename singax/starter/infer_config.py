@@ -326,7 +326,8 @@ def holds_sentences(table: Table, name: str) -> bool:
     if not cells or len(set(cells)) <= min(len(cells) // 4, _MAX_GUESSED_CLASSES):
         return False
     wordy = (len(cell.split()) > 2 or (len(cell) > 7 and not cell.isascii()) for cell in cells)
-    return 2 * sum(wordy) >= len(cells)
+    sample = "".join(cells[:100])  # dates and amounts have several words too
+    return 2 * sum(wordy) >= len(cells) and 4 * sum(map(str.isdigit, sample)) < len(sample)
 
 
 def _pick_inputs(

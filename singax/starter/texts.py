@@ -9,7 +9,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.data.encodings.labels import is_yes_or_no
 from singax.data.readers.formats import refuse_binary_formats
-from singax.data.sources.tables import Jsonl
+from singax.data.sources.tables import Csv, Jsonl
 from singax.data.table import Table
 from singax.data.text.columns import TextColumns, text_columns, usual_columns
 from singax.inference.inputs import LABEL_HEADINGS
@@ -23,6 +23,7 @@ from singax.starter.infer_config import (
 )
 
 _WINDOW = 128
+_FEWEST_BYTES = 200
 _MAX_ROW = 512
 _HELD_OUT = 0.1
 _ENOUGH_HELD_OUT_BYTES = 30_000
@@ -59,11 +60,12 @@ class TextModel:
         if not self.causal:
             hint = f"to classify, give a table and its --label; {_CAUSAL}"
             raise InputError(f"this is running text, which {self.title} cannot continue", hint=hint)
-        size = path.stat().st_size
+        if (size := path.stat().st_size) < _FEWEST_BYTES:
+            raise InputError(f"the text has only {size} bytes, which is too little to learn from")
         length = min(_WINDOW, self.max_length, max(size // 200, 2))  # a few fit in the held-out end
         guesses.append(f"The file is running text, read in random windows of {length} tokens.")
         source = {"type": "text", "path": path, "length": length, "windows": "random"}
-        return self._with_validation(source, _ENOUGH_HELD_OUT_BYTES / max(size, 1), guesses)
+        return self._with_validation(source, _ENOUGH_HELD_OUT_BYTES / size, guesses)
 
     def supplied(self, source: dict[str, Any]) -> dict[str, Any]:
         """The keys that the ``pretrained`` entry gives to a source, and that a job need not have."""
@@ -80,7 +82,13 @@ class TextModel:
             reader = reader.model_copy(update={"tokenizer": self.tokenizer})
         table, _ = reader.table()
         columns = self._columns(table, tuple(dict.fromkeys(map(table.find, labels))))
-        source = {"type": reader.type_name, "path": path, **_column_keys(columns)}
+        source = {"type": reader.type_name, "path": path}
+        if isinstance(reader, Csv) and any(name in table.text(name) for name in columns.labels):
+            table, _ = reader.model_copy(update={"header": False}).table()
+            columns, source["header"] = self._columns(table, ()), False
+            guesses.append("The first row is no header, so the columns are called 1, 2, and so on.")
+        _check_labels(table, columns)
+        source |= _column_keys(columns)
         guesses.append(_describe(columns, guessed_label=not labels))
         _leave_out_others(table, columns, source, guesses)
         _leave_out_gaps(table, columns, source, guesses)
@@ -142,6 +150,16 @@ class TextModel:
 
 def _is_nested(table: Table, name: str) -> bool:
     return any(isinstance(cell, list | dict) for cell in table.cells[name][:1000])
+
+
+def _check_labels(table: Table, columns: TextColumns) -> None:
+    for name in (name for name in columns.labels if not _is_nested(table, name)):
+        values = set(table.text(name)) - {""}
+        if len(values) < 2 and len(columns.labels) == 1:
+            raise InputError(f'the label "{name}" never changes, so there is nothing to learn')
+        if len(values) > 0.9 * len(table) and not table.holds_numbers(name):
+            cause = f'the label "{name}" has {len(values):,} different texts in {len(table):,} rows'
+            raise InputError(cause, hint=f"name a column of classes or numbers; {_CAUSAL}")
 
 
 def _numbers_classes(table: Table, name: str) -> bool:

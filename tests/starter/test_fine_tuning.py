@@ -106,6 +106,14 @@ def test_a_language_model_gets_lora_on_any_rows_of_text(records, flags, source):
     assert any(node.lora for node in singax.load_job("job").net)
 
 
+def test_a_table_without_a_header_loses_no_row_and_its_dates_are_no_text():
+    lines = (
+        f"{row['mood']}\t2024-01-01 10:{n:02} AM\t{row['review']}\n" for n, row in enumerate(ROWS)
+    )
+    source, _ = init("bert-base", write("a.tsv", "".join(lines)))
+    assert source == {"header": False, "text": "3", "label": "1", "drop": ["2"]}
+
+
 def test_a_short_text_gets_windows_that_fit_in_its_held_out_part():
     write("story.txt", " ".join(row["review"] for row in ROWS))
     assert init("llama", "story.txt")[0] == {"length": 2, "windows": "random"}
@@ -123,6 +131,12 @@ def test_a_short_text_gets_windows_that_fit_in_its_held_out_part():
             "a.csv",
             picked(a="score", label="mood"),
             "no column but the label holds any",
+        ),
+        (
+            "bert-base",
+            "a.csv",
+            picked(text="title", label="review"),
+            "40 different texts in 40 rows",
         ),
         ("gpt2", "a.npz", picked(a="score"), "model reads text, and this is no file of text"),
         (None, "a.jsonl", picked(text="review", label="mood"), "add --model"),
