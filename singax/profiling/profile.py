@@ -35,7 +35,7 @@ from singax.layers import Loss
 from singax.layers.layer import Arrays
 from singax.layers.lora import is_adapter
 from singax.prepare import PreparedJob, prepare
-from singax.profiling.bench import bench
+from singax.profiling.bench import bench, typical_rows
 from singax.profiling.nodes import NodeCall, node_calls
 from singax.profiling.peak import peak_flops
 from singax.sharding import MeshAxes
@@ -90,16 +90,22 @@ class Profile:
 
 @managed_runtime()
 def profile(job: Job, seconds: float = 3.0) -> Profile:
-    """Profile a job's training step on one device, measuring for about ``seconds`` after compiling."""
+    """Profile a job's training step on one device, measuring for about ``seconds`` after compiling.
+
+    If batches differ in length, the step is that of the median batch.
+    """
     prepared = prepare(
         replace(job, cluster=ClusterSection(device=job.cluster.device, mesh=MeshAxes()))
     )
     device = prepared.placement.mesh.devices.flat[0]
+    net, median = prepared.net, typical_rows(prepared, 1)
+    if prepared.buckets and median is not None:
+        net = net.at_length(prepared.buckets.of_batch(median))
     with jax.default_device(device):
         peak = peak_flops(device)
-        layers = layer_times(prepared.net, job.train, 0.6 * seconds, peak)
+        layers = layer_times(net, job.train, 0.6 * seconds, peak)
         update_ms = 1e3 * _update_seconds(prepared, seconds / 15)
-    step_ms = bench(prepared, seconds / 3).step_ms
+    step_ms = bench(prepared, seconds / 3, typical=1).step_ms
     flops = sum(layer.forward_flops + layer.backward_flops for layer in layers)
     return Profile(
         device=device.device_kind,
