@@ -6,6 +6,7 @@ import random
 import shutil
 
 import numpy as np
+import tokenizers
 import transformers
 
 from compare_transformers import Result
@@ -65,7 +66,31 @@ def compare(folder):
         yield from same_ids(f"{name} without tokenizer.json", copied(name, folder, files, {}))
     for name, settings in SETTINGS:
         yield from same_ids(f"{name} with {settings}", copied(name, folder, [], settings))
+    for settings in ({"legacy": True}, {"legacy": False}, {"add_prefix_space": False}):
+        yield from same_ids(f"a small Llama 2 with {settings}", llama(folder, settings))
     yield from same_chats()
+
+
+def llama(folder, settings):
+    """A folder with a tokenizer that is built as Llama 2's is, and trained on a few of the texts."""
+    shutil.rmtree(folder := folder / "model", ignore_errors=True)
+    folder.mkdir()
+    made = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, fuse_unk=True))
+    made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, special_tokens=special)
+    made.train_from_iterator(" ".join(TEXTS[:20]).split(), trainer)
+    steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
+    made.normalizer, made.pre_tokenizer = tokenizers.normalizers.Sequence(steps), None
+    made.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", "<s> $A <s>:1 $B:1", [("<s>", 1)]
+    )
+    saved = json.loads(made.to_str())
+    saved["added_tokens"] = saved["added_tokens"][:3]
+    (folder / "tokenizer.json").write_text(json.dumps(saved))
+    settings = {"tokenizer_class": "LlamaTokenizer"} | settings
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
 
 
 def copied(name, folder, files, settings):

@@ -170,6 +170,9 @@ def _rename_fields(rows: Rows, schema: Schema, names: list[str]) -> Rows:
 
 def _class_numbers(labels: Column, schema: Schema) -> Column:
     """Turn text labels, such as folder names, into class numbers: by class name, or as digits."""
+    if isinstance(labels, Table) and len(labels.cells) == 1 and schema.class_names:
+        (name,) = labels.cells
+        labels = labels if labels.holds_numbers(name) else labels.text(name)
     if not isinstance(labels, np.ndarray) or not is_text(labels):
         return labels
     text = as_text(labels)

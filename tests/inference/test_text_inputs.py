@@ -162,6 +162,10 @@ def test_a_converted_model_gets_its_three_inputs_from_pairs():
     wanted = run.predict(arrays)["logits"]
     for given in ([("W5 w6", "w7"), ("w8", "")], write("t.csv", "a,b\nW5 w6,w7\nw8,\n")):
         np.testing.assert_allclose(run.predict(given)["logits"], wanted, atol=1e-6)
+    names = run.schema.class_names
+    for labels in ([1, 0], [names[1], names[0]]):
+        loss = run.evaluate({"text1": ["w5 w6", "w8"], "text2": ["w7", ""], "label": labels})
+        assert loss["test"]["loss"] == pytest.approx(-log_softmax(wanted)[[0, 1], [1, 0]].mean())
 
 
 @pytest.mark.slow

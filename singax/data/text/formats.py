@@ -91,6 +91,8 @@ def build(files: Mapping[str, str], family: str) -> Any:
         tokenizer = _from_vocabulary(files, family, settings)
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    if tokenizer.post_processor is None:  # Without one, a pair's token types would all be 0.
+        tokenizer.post_processor = library().processors.TemplateProcessing("$A", "$A $B:1")
     _apply_settings(tokenizer, family, settings)
     if json_object(files, "sentence_bert_config.json").get("do_lower_case"):
         _lower_case_first(tokenizer)

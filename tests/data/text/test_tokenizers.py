@@ -123,6 +123,12 @@ def sentencepiece_like():
     return Tokenizer.from_files({"tokenizer.json": made.to_str()})
 
 
+def test_a_tokenizer_without_special_tokens_still_tells_a_pair_apart():
+    tokenizer, pair = sentencepiece_like(), [("the", "cat")]
+    first, second = (len(*rows(tokenizer, [text])) for text in pair[0])
+    assert rows(tokenizer, pair, part="types") == [[0] * first + [1] * second]
+
+
 def trained():
     return Bpe(vocab=300).train([prose(2000)], chat=False, pairs=False)
 
