@@ -250,12 +250,11 @@ def _match_by_name(
     problems.check()
     used = {theirs.name for theirs in sources.values()}
     unused = [name for name in stored if name not in used]
-    for name in filter(is_adapter, unused):
-        if name.removesuffix("lora_b") + "weight" in used:
-            raise InputError(
-                f"the stored {name} is a LoRA adapter, for which the net has no place",
-                hint="give the run folder or its export, whose adapters are then merged",
-            )
+    halves = filter(is_adapter, unused)
+    if lost := [name for name in halves if name.removesuffix("lora_b") + "weight" in used]:
+        cause = f"the weights are loaded WITHOUT THEIR LoRA ADAPTERS: {_listed(lost)}"
+        hint = "a file does not tell their scale; give the run folder or its export"
+        log.warning("%s", Problem(cause, hint=hint))
     return loaded, unused
 
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 import safetensors.numpy
-from small_jobs import assert_close, blobs, last_weights, refusal, smooth_job, train
+from small_jobs import assert_close, blobs, last_weights, smooth_job, train
 
 import singax
 from singax.job import build_net
@@ -81,9 +81,10 @@ def test_a_mapped_layer_needs_no_stored_adapters(run):
     assert loaded(job(source, 2, name="first")).keys() == {"first.weight", "first.bias"}
 
 
-def test_a_file_with_adapters_of_unknown_scale_is_refused(run):
+def test_a_files_adapters_that_cannot_be_merged_are_reported(run, caplog):
     np.savez("params.npz", **run.params)
-    assert "fc.lora_b is a LoRA adapter" in refusal(loaded, job("params.npz", None))
+    loaded(job("params.npz", None))
+    assert "WITHOUT THEIR LoRA ADAPTERS: fc.lora_b" in caplog.text
 
 
 @pytest.mark.slow
