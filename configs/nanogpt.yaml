@@ -39,7 +39,7 @@ params:
   - {match: ["*.output_weight", "*/down.weight"], init: {type: gaussian, std: "${0.02 / sqrt(2 * depth)}"}}
 updater:
   type: adamw
-  lr: 1e-3
+  lr: 2e-3  # the one change to the recipe, which has 1e-3
   beta2: 0.99
   weight_decay: 0.1
   clip_norm: 1

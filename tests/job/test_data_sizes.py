@@ -145,6 +145,7 @@ def test_the_data_is_opened_once_for_a_job_or_a_sweep(calls):
     assert calls == ["read", "fit"] * 2
 
 
+@pytest.mark.slow
 def test_a_resume_and_a_stored_run_fit_nothing(calls):
     train("job.yaml")
     calls.clear()
