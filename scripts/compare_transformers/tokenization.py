@@ -78,7 +78,9 @@ def llama(folder, settings):
     made = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, fuse_unk=True))
     made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
     special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
-    trainer = tokenizers.trainers.BpeTrainer(vocab_size=400, special_tokens=special)
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=400, special_tokens=special, show_progress=False
+    )
     made.train_from_iterator(" ".join(TEXTS[:20]).split(), trainer)
     steps = [tokenizers.normalizers.Prepend("▁"), tokenizers.normalizers.Replace(" ", "▁")]
     made.normalizer, made.pre_tokenizer = tokenizers.normalizers.Sequence(steps), None

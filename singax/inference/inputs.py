@@ -170,9 +170,6 @@ def _rename_fields(rows: Rows, schema: Schema, names: list[str]) -> Rows:
 
 def _class_numbers(labels: Column, schema: Schema) -> Column:
     """Turn text labels, such as folder names, into class numbers: by class name, or as digits."""
-    if isinstance(labels, Table) and len(labels.cells) == 1 and schema.class_names:
-        (name,) = labels.cells
-        labels = labels if labels.holds_numbers(name) else labels.text(name)
     if not isinstance(labels, np.ndarray) or not is_text(labels):
         return labels
     text = as_text(labels)
@@ -385,7 +382,7 @@ def _table_rows(
 def _with_class_numbers(rows: Rows, schema: Schema) -> Rows:
     """Number a table's labels by ``data.class_names``, if it gives those names and no numbers."""
     label = str(_label_name(schema))
-    column, encoding = rows.columns[label], schema.encodings[label]
+    column, encoding = rows.columns.get(label), schema.encodings[label]
     numbered = schema.class_names and isinstance(encoding, Numbers) and not encoding.shape
     if not numbered or not isinstance(column, Table) or column.holds_numbers(*column.cells):
         return rows

@@ -25,7 +25,7 @@ _LONG_TEXT = 20_000
 _WORD_END = re.compile(r'(?<=[^\W_])[ \n.,;:!?"\u3001\u3002\uff0c\uff01\uff1f]')
 """A place that a usual tokenizer's tokens do not span. The space after a word is the safest."""
 _SPACE = re.compile(r"(?<=[^\W_]) ")
-_SPACE_REACH, _WORD_END_REACH = 256, 4096
+_REACH = 4096
 _ENCODING = threading.Lock()
 """Truncation is a setting of the library's tokenizer, so two threads must not encode at once."""
 
@@ -231,12 +231,13 @@ def head(text: str, tokens: int) -> str:
 
 def split_text(text: str, size: int) -> Iterator[str]:
     """Cut a text into pieces of a little over ``size`` characters, between words if it has any."""
-    start = 0
+    # A piece stays small beside the text, so that a share of the pieces is that share of the text.
+    start, space_reach = 0, min(max(len(text) // 100, 256), _REACH)
     while True:
         least = start + size
-        found = _SPACE.search(text, least, least + _SPACE_REACH)
-        found = found or _WORD_END.search(text, least, least + _WORD_END_REACH)
-        end = found.start() if found else least + _WORD_END_REACH
+        found = _SPACE.search(text, least, least + space_reach)
+        found = found or _WORD_END.search(text, least, least + _REACH)
+        end = found.start() if found else least + _REACH
         yield text[start:end]
         if (start := end) >= len(text):
             return
