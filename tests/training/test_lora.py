@@ -70,6 +70,11 @@ def test_another_net_gets_the_adapters_merged(run, lora):
     assert_close(loaded(job(str(run.path), lora)), merged(run))
 
 
+def test_fresh_adapters_start_from_the_merged_weights(run):
+    source = {"path": str(run.path), "fresh": ["*lora_a", "*lora_b"]}
+    assert_close(loaded(job(source, {"rank": 2, "alpha": 6})), merged(run))
+
+
 def test_equal_adapters_go_on_training_also_under_another_name(run):
     source = {"path": str(run.path), "map": {"first": "fc"}}
     weights = loaded(job(source, {"rank": 2, "alpha": 6}, name="first"))
