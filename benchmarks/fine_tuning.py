@@ -84,7 +84,8 @@ def _row(plan: Plan, task: Task) -> Row:
         workers = pool.start(contenders, plan.device)
         measured = {"singax": workers["singax"], "Transformers": workers.get("eager")}
         ranking = keep_fastest(plan, workers, settings, "Transformers")
-        times = alternate(dict(sorted(workers.items(), reverse=True)), plan.rounds, plan.seconds)
+        in_order = {"singax": workers.pop("singax"), **dict(sorted(workers.items()))}
+        times = alternate(in_order, plan.rounds, plan.seconds)
         peaks = {
             f"{k} MiB": worker.peak_memory() / 2**20 for k, worker in measured.items() if worker
         }

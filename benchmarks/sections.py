@@ -16,6 +16,7 @@ from typing import Any
 
 from benchmarks.eager import eager
 from benchmarks.fine_tuning import fine_tuning, lora
+from benchmarks.generation import generation
 from benchmarks.memory import attention, memory
 from benchmarks.plan import Plan
 from benchmarks.speed import inference, training
@@ -128,6 +129,7 @@ SECTIONS: dict[str, Callable[[Plan], Table]] = {
     "eager": eager,
     "fine_tuning": fine_tuning,
     "lora": lora,
+    "generation": lambda plan: Table("Generation", []) if plan.nets else generation(plan.rounds),
 }
 
 
