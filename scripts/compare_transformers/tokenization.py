@@ -76,7 +76,9 @@ def llama(folder, settings):
     shutil.rmtree(folder := folder / "model", ignore_errors=True)
     folder.mkdir()
     made = tokenizers.Tokenizer(tokenizers.models.BPE(byte_fallback=True, fuse_unk=True))
-    made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    # SentencePiece learns no token that joins a word and punctuation.
+    splits = [tokenizers.pre_tokenizers.Metaspace(), tokenizers.pre_tokenizers.Punctuation()]
+    made.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(splits)
     special = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256))]
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=400, special_tokens=special, show_progress=False

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from singax.base.errors import InputError
+from singax.compiler import Net
 from singax.compiler.runtime import managed_runtime
 from singax.drawing.drawing import Drawing
 from singax.job.job import loss_names
@@ -30,6 +31,7 @@ from singax.runs.history import distinct_results
 
 MAX_LAYERS_TIMED = 40
 _TIMING_SECONDS = 0.5
+_USUAL_TOKENS = 64
 
 
 def title(run: RunView) -> str:
@@ -64,7 +66,9 @@ def full_article(run: RunView, *, curves: bool, rows: int, timing: bool) -> Mark
     results = run.attempt("the metrics", partial(_results, subset)) if subset else None
     remark = _results_note(subset) if subset and results else None
     graph = run.attempt("the net", partial(_net_section, run))
-    times = run.attempt("the layers' times", partial(_timing_section, run)) if timing else None
+    times = (
+        run.attempt("the layers' times", partial(_timing_section, run, subset)) if timing else None
+    )
     parts = [
         run_curves(run) if curves else None,
         list(_output_sections(run, subset)) if model else None,
@@ -135,11 +139,12 @@ def _net_section(run: RunView) -> Markup:
     return section("Net", scrolling(tag("div", Markup(svg), class_="graph")))
 
 
-def _timing_section(run: RunView) -> Markup:
+def _timing_section(run: RunView, subset: EvalSubset | None) -> Markup:
     """Time each layer's forward and backward pass on this machine, and tabulate the slowest."""
     if not run.job.has_loss:
         raise InputError("the net has no loss, and so no training step")
-    layers = layer_times(run.net, run.job.train, _TIMING_SECONDS)
+    net = _at_usual_length(run.net, subset)
+    layers = layer_times(net, run.job.train, _TIMING_SECONDS)
 
     def total_ms(layer: LayerProfile) -> float:
         return layer.forward_ms + layer.backward_ms
@@ -157,8 +162,9 @@ def _timing_section(run: RunView) -> Markup:
         for layer in layers
         if layer.name in slowest
     ]
+    tokens = f" of {net.length:,} tokens" if net.length else ""
     remark = (
-        f"For a batch of {run.job.train.batch_size:,} rows, with each layer run alone for a "
+        f"For a batch of {run.job.train.batch_size:,} rows{tokens}, with each layer run alone for a "
         f"moment on the machine that wrote this page: {total:.3g} ms in all."
     )
     if len(rows) < len(layers):
@@ -171,6 +177,14 @@ def _timing_section(run: RunView) -> Markup:
     ]
     times = table(["layer", "", "share", *passes], rows, range(2, 5))
     return section("Time by layer", note(remark), times)
+
+
+def _at_usual_length(net: Net, subset: EvalSubset | None) -> Net:
+    """A net of padded rows at their mean length, as its limit may be thousands of tokens."""
+    if not net.length:
+        return net
+    length = round(subset.dataset.lengths.mean()) if subset else _USUAL_TOKENS
+    return net.at_length(net.lengths.at_least(max(length, 1)))
 
 
 def _stacked_bar(*shares: float) -> Markup:

@@ -128,8 +128,10 @@ def test_a_text_file_is_evaluated_to_its_last_token(language_model):
 
 @pytest.mark.slow
 def test_reports_show_text_as_text(classifier, language_model):
-    assert cli_json("report", classifier.path, "--no-timing")["left_out"] == []
+    assert cli_json("report", classifier.path)["left_out"] == []
     page = Path("report.html").read_text("utf-8")
+    length = round(np.mean([len(ids_of(classifier, text)) for text in TEXTS]))
+    assert f"For a batch of 2 rows of {length} tokens" in page
     assert "&lt;script&gt;a b&lt;/script&gt; é" in page and "<script>a b" not in page
     assert cli_json("report", language_model.path, "--no-timing")["left_out"] == []
     page = Path("report.html").read_text("utf-8")

@@ -236,7 +236,8 @@ def split_text(text: str, size: int) -> Iterator[str]:
     while True:
         least = start + size
         found = _SPACE.search(text, least, least + space_reach)
-        found = found or _WORD_END.search(text, least, least + _REACH)
+        if not found and least + space_reach < len(text):
+            found = _WORD_END.search(text, least, least + _REACH)
         end = found.start() if found else least + _REACH
         yield text[start:end]
         if (start := end) >= len(text):
