@@ -79,7 +79,23 @@ class ChannelsFirst(Encoding):
                 f"a row of {name} has shape {list(found)}, but the net takes {list(self.shape)}",
                 hint="this net's images are [channels, height, width]",
             )
+        if self.normalise and len(found) == 3:
+            self._check_normalised(name, values, *self.normalise)
         return Numbers(shape=self.shape, dtype="float32").encode(name, values)
+
+    def _check_normalised(self, name: str, values: np.ndarray, mean: Any, std: Any) -> None:
+        """Refuse images of another size, and raw levels where normalised ones are expected."""
+        if (size := values.shape[2:]) != self.shape[1:] and values.shape[1] == self.shape[0]:
+            raise InputError(
+                f"{name} has images of {list(size)}, but the net takes {list(self.shape[1:])}",
+                hint=f"give image files, or convert the model with --size {size[0]},{size[1]}",
+            )
+        white = np.max(np.subtract(1, mean) / std)
+        if values.dtype.kind in "iu" and values.max(initial=0) > white + 1:
+            raise InputError(
+                f"{name} holds whole numbers up to {values.max()}, so it is not normalised",
+                hint="give image files, or the floats that the model's image processor makes",
+            )
 
     def _to_channels_first(self, images: np.ndarray) -> np.ndarray:
         images = images[..., None] if images.ndim == 3 else images

@@ -336,6 +336,11 @@ def test_declared_images_are_normalised_and_their_arrays_are_not():
     for given in (write("a.png", image(PIXELS)), expected):
         found = everything(read_input(given, schema, ["pixel_values"]))["pixel_values"]
         np.testing.assert_allclose(found, expected, atol=1e-6)
+    for array, cause in (
+        (PIXELS.T[None].swapaxes(2, 3), "not normalised"),
+        (expected[..., :5], "--size 4,5"),
+    ):
+        assert cause in refusal(read_input, array, schema, ["pixel_values"])
     assert "each of the 3 channels" in refusal(
         opened, source | {"images": images | {"std": [1, 2]}}
     )
