@@ -24,7 +24,7 @@ from singax.data.text.token_ids import TokenIds
 from singax.data.text.tokenizer import Tokenizer
 from singax.layers.layer import Spec
 
-FORMAT = 2
+FORMAT = 3
 
 AnyEncoding = Annotated[
     Numbers

@@ -30,7 +30,7 @@ from singax.runs.weights import MODEL_WEIGHTS, write_safetensors
 
 log = logging.getLogger("singax")
 
-FORMAT = 2
+FORMAT = 3
 
 _MANIFEST_FILE = "model.json"
 
