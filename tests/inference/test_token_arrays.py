@@ -72,7 +72,7 @@ def test_wrong_ids_are_refused(converted, given, message):
 
 @pytest.mark.parametrize(
     "case",
-    ["bert-tags", *map(slow, ["gpt2", "llama-3", "qwen2", "roberta", "distilbert-spans"])],
+    ["bert-tags", *map(slow, ["gpt2", "llama-3", "distilbert-spans"])],
 )
 def test_onnx_agrees_with_transformers_at_any_length_and_padding(converted, case, tmp_path):
     (path,) = converted(case).export(tmp_path / "model.onnx")

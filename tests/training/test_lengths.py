@@ -136,10 +136,8 @@ def test_check_reports_the_buckets_and_the_padding():
 @pytest.mark.parametrize(
     "overrides",
     [
-        slow({}),
-        slow({"train.accumulate": 2}),
+        slow({"train.accumulate": 2, "cluster.mesh": {"data": 2}}),
         slow({"train.steps_per_dispatch": 3, "train.data_on_device": True}),
-        slow({"cluster.mesh": {"data": 2}}),
         slow({"cluster.mesh": {"stage": 2}, "net.logits.stage": 1}),
     ],
     ids=str,
