@@ -199,7 +199,7 @@ def _rotation(length: int, size: int, base: float, scaling: RotaryScaling | None
     return _turns(np, length, size, base, scaling)
 
 
-def _turns(xp: Any, length: int, size: int, base: float, scaling: RotaryScaling | None) -> Any:
+def _turns(xp: Any, length: Any, size: int, base: float, scaling: RotaryScaling | None) -> Any:
     """``[length, size]``: the cosines of each position's angles, and then their sines."""
     frequencies = base ** (-np.arange(0, size, 2) / size)
     if scaling is not None:

@@ -163,7 +163,7 @@ def _length_summary(prepared: PreparedJob) -> LengthSummary | None:
         longest=int(own.max()),
         batches=dict(sorted(Counter(cuts.tolist()).items())),
         padding=float(1 - own[rows].mean() / cuts.mean()),
-        fixed_by=(node := fixing_layer(net, buckets)) and node.subject,
+        fixed_by=node.subject if (node := fixing_layer(net, buckets)) else None,
     )
 
 

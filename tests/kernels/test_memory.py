@@ -62,3 +62,11 @@ def test_later_calls_touch_no_new_memory_until_it_is_released(arguments):
     held = len(jax.live_arrays())
     keeping.release()
     assert len(jax.live_arrays()) <= held - 6
+
+
+def test_one_set_of_buffers_serves_arguments_of_every_size(arguments):
+    weights, x = arguments
+    keeping = MemoryKeepingJit(forward, native.library())
+    keeping.size_for(weights, x)
+    assert keeping(weights, x[:64]) == keeping(weights, x) == keeping.plain(weights, x)
+    assert [[buffer.size for buffer in kept] for kept in keeping._spare] == [[8 << 20] * 2]

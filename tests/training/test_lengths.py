@@ -1,5 +1,6 @@
 """Rows of different lengths: masked by themselves, and cut to a few lengths with equal results."""
 
+import itertools
 import json
 
 import jax
@@ -8,8 +9,10 @@ import pytest
 from small_jobs import cli, records, refusal, slow, train, write
 
 import singax
+from singax.data.buckets import best_lengths, rounded_up
 from singax.prepare import buckets, prepare
 from singax.training.compiled_step import CompiledStep
+from singax.training.evaluation import Evaluator
 from singax.training.loader import Loader
 
 LIMIT, ROWS = 64, 26
@@ -106,6 +109,34 @@ def test_batches_hold_rows_of_like_length_and_each_row_once(wrap_around):
             assert x.shape[1] == min(n for n in job.buckets.lengths if n >= lengths[rows].max())
             np.testing.assert_array_equal((x >= 0).sum(1), lengths[rows])
             np.testing.assert_array_equal(x, loader.read(rows)["x"])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_other_bucket_lengths_cost_less(seed):
+    rng = np.random.default_rng(seed)
+    needed, price = rng.choice(rng.integers(1, 99, 7), 40), rng.uniform(0, 300)
+    *shorter, longest = np.unique(needed).tolist()
+
+    def cost(lengths):
+        return rounded_up(needed, lengths).sum() + price * len(lengths)
+
+    subsets = (c for n in range(7) for c in itertools.combinations(shorter, n))
+    assert cost(best_lengths(needed, price)) == min(cost((*c, longest)) for c in subsets)
+
+
+@pytest.mark.slow
+def test_outputs_of_sorted_and_cut_batches_come_back_in_order():
+    job = prepared()
+    net, dataset, layers = job.net, job.data.train, ("mixed", "logits")
+    weights = net.init(jax.random.key(0))
+    evaluator = Evaluator(net, job.job.data, job.data.schema, job.placement, 4)
+    assert len(buckets.evaluation_buckets(net, dataset.lengths).lengths) == 2
+    found = evaluator.outputs(weights, dataset, layers)
+    whole = jax.jit(lambda batch: net.apply(*weights, batch, layers=layers)[0])(
+        dataset.take(np.arange(ROWS))
+    )
+    np.testing.assert_allclose(found["logits"], whole["logits"], atol=1e-5)
+    np.testing.assert_allclose(found["mixed"], whole["mixed"][:, : max(dataset.lengths)], atol=1e-5)
 
 
 def test_rows_that_are_not_shuffled_keep_their_order():
