@@ -8,6 +8,9 @@ from singax.job.document import Table, from_python
 from singax.job.variables.scope import Scope
 from singax.layers import LAYERS
 
+_INDEX = "repeat_index"
+"""The name by which a block's layers read the number of their copy under ``repeat``."""
+
 
 @dataclass(frozen=True)
 class Block:
@@ -21,26 +24,30 @@ class Block:
     layers: list[Any]
     scope: Scope
 
-    def filled(self, given: Table) -> list[Any]:
+    def filled(self, given: Table, index: int) -> list[Any]:
         """The block's layers, with each ``$name`` replaced by its ``given`` value or its default."""
         for key in given:
             if key not in self.args:
                 raise InputError(f'it has no argument "{key}"', hint=suggest(key, self.args))
         if missing := [key for key, value in {**self.args, **given}.items() if value is None]:
             raise InputError(f'the argument "{missing[0]}" is missing')
-        scope = self.scope.within_block(self.args, given)
+        scope = self._scope(given, index)
         return [scope.fill(layer, given.position) for layer in self.layers]
 
     def mentions(self) -> tuple[set[str], set[str]]:
         """The arguments that the block refers to, and the other names that it does."""
-        scope = self.scope.within_block(self.args, Table())
+        scope = self._scope(Table(), 0)
         names = scope.mentions(self.layers, None)
         inner, outer = names & self.args.keys(), names - self.args.keys()
         for key, default in self.args.items():
             names = set(filter(scope.declares, scope.mentions(default, self.args.at(key))))
             others = self.args.keys() - {key}
             inner, outer = inner | (names & others), outer | (names - others)
-        return inner, outer
+        return inner, outer - {_INDEX}
+
+    def _scope(self, given: Table, index: int) -> Scope:
+        copy = self.scope.within_block(from_python({_INDEX: index}), Table())
+        return copy.within_block(self.args, given)
 
 
 def read_blocks(
@@ -90,7 +97,7 @@ def _checked(block: Block, reserved: set[str]) -> Block:
         raise InputError(f'an argument cannot be called "{name}", which every layer has as a key')
     if undeclared := [n for n in others if not (block.scope.declares(n) or n.startswith("data."))]:
         name, where = min(undeclared), "its args or the vars" if block.scope.names else "its args"
-        hint = suggest(name, [*block.args, *block.scope.names])
+        hint = suggest(name, [*block.args, *block.scope.names, _INDEX])
         raise InputError(f"${name} is not among {where}", hint=hint)
     if unused := block.args.keys() - used:
         name = min(unused)

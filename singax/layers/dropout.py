@@ -42,7 +42,9 @@ class StochasticDepth(Layer):
     """
 
     rate: Fraction = 0.1
-    """The probability that an example is dropped."""
+    """The probability that an example is dropped. In a repeated block it can rise with depth, as in
+    ``"${0.2 * (repeat_index + 1) / depth}"``.
+    """
 
     def __call__(self, params: Arrays, state: Arrays, inputs: Inputs, context: Context) -> Result:
         (x,) = inputs

@@ -152,6 +152,20 @@ def test_a_block_has_arithmetic_without_vars():
     assert units(load(text + "net: [{type: b, n: 3}]")) == {"b/dense": 6}
 
 
+def test_a_block_reads_the_number_of_its_copy_under_the_nearest_repeat():
+    text = """
+blocks:
+  fc: {args: [n], layers: [{name: fc, type: dense, units: "${n + repeat_index}"}]}
+  stage:
+    - {name: once, type: fc, n: 100}
+    - {name: twice, type: fc, n: "${10 * (repeat_index + 1)}", repeat: 2}
+net: [{name: s, type: stage, repeat: 3}, {name: last, type: fc, n: 1}]
+"""
+    assert list(units(load(text)).values()) == [100, 10, 11, 101, 20, 21, 102, 30, 31, 1]
+    late = text.replace("n + repeat_index", "n // (2 - repeat_index) + 1")
+    assert refusal(load, late).count("divides by zero") == 1
+
+
 def test_vars_change_through_extends_and_set():
     write("base.yaml", HEAD + sized("${a * b}", "a: 2, b: 3"))
     job = load("extends: base.yaml\nvars: {a: 5}", ["vars.b=7"], head="")

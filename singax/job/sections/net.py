@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -131,6 +131,8 @@ class _Scope:
     use: Entry = field(default_factory=Entry)
     remat: str | None = None
     blocks: tuple[str, ...] = ()
+    index: int = 0
+    """The number of the copy under the nearest ``repeat``."""
     names: set[str] = field(default_factory=set)
 
     def resolve(self, reference: str, name: str) -> str:
@@ -182,7 +184,7 @@ class _Reader:
         keys = ENTRY_KEYS - (self._own_keys(kind) - RESERVED)
         entry = validate(Entry.model_validate, table.pick(keys), subject, at, self.problems)
         own = table.pick(key for key in table if key not in keys)
-        body = None
+        body, scope = None, replace(scope, index=0) if entry and entry.repeat else scope
         with self.problems.gather(at, subject):
             read = self._block if isinstance(kind, str) and kind in self.blocks else self._layer
             found = read(own, subject, scope)
@@ -191,7 +193,11 @@ class _Reader:
                     _node(name, found, entry, None, at)  # it refuses keys that do not go together
                 entry, body = _inherited(name, entry, scope, default), found
         if entry is not None and body is not None:
-            for suffix, copy in _copies(name, entry):
+            for index, (suffix, copy) in enumerate(_copies(name, entry)):
+                if index and isinstance(body, list):
+                    scope = replace(scope, index=index)
+                    with self.problems.gather(at, subject):
+                        body = self._block(own, subject, scope) or body
                 self._add(name + suffix, body, copy, scope, table)
         if len(self.nodes) == before:
             phases = entry.phases if entry else PHASES
@@ -225,8 +231,8 @@ class _Reader:
         kind = own["type"]
         if kind in scope.blocks or len(scope.blocks) >= MAX_BLOCK_DEPTH:
             raise InputError(f"a block uses itself, or blocks nest over {MAX_BLOCK_DEPTH} deep")
-        block = self.blocks[kind]
-        return block.filled(own.pick(key for key in own if key != "type")) if block else None
+        block, given = self.blocks[kind], own.pick(key for key in own if key != "type")
+        return block.filled(given, scope.index) if block else None
 
     def _add(
         self,
@@ -247,7 +253,8 @@ class _Reader:
                 message = f'layer "{name}": {key} belongs on the layers inside the block'
                 self.problems.add(message, table.at(key))
         blocks = (*scope.blocks, table["type"])
-        inner = _Scope(f"{name}/", scope, inputs or (f"{name}/input",), entry, remat, blocks)
+        sources = inputs or (f"{name}/input",)
+        inner = _Scope(f"{name}/", scope, sources, entry, remat, blocks, scope.index)
         self.read(body, inner, table.position, inputs[:1])
 
     def _append(self, node: Node) -> None:
