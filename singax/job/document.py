@@ -142,6 +142,8 @@ class _Parser:
             hint = "indent with spaces, not tabs"
         elif re.search(r"[\s\[,]\$\{", at.text or ""):
             hint = 'inside {} or [], arithmetic needs quotes, as in "${4 * width}"'
+        elif error.context == "while scanning an alias":
+            hint = 'a value that starts with * needs quotes, as in "*.bias"'
         elif (at.text or "").startswith("```"):
             hint = "remove the Markdown fences around the job"
         return InputError(f"invalid YAML: {error.problem}", at, detail=detail, hint=hint)

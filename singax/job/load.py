@@ -164,6 +164,7 @@ def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Ta
 def _other_sections(document: Table, scope: Scope, problems: Problems) -> dict[str, Any]:
     """Validate each section but ``data``; one that is absent or has a mistake is None."""
     hints = {key: suggest(str(key), _KEYS) for key in document if key not in _KEYS}
+    hints |= {key: f'did you mean "vars.{key}"?' for key in hints if scope.declares(key)}
     for key, hint in hints.items():
         problems.add(f'unknown section "{key}"', document.at(key), hint=hint)
     for key in _REQUIRED:

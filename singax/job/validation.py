@@ -13,6 +13,8 @@ from singax.base.position import Position
 from singax.job.document import Table
 from singax.job.variables.scope import Number
 
+_ARITHMETIC = re.compile(r"\$|\w ?[*/+] ?[\w(]")
+
 T = TypeVar("T")
 Path = tuple[str | int, ...]
 
@@ -138,8 +140,10 @@ def _wrong_value(here: list[_LocatedError], subject: str, path: Path) -> Problem
     hint = None
     if isinstance(first.value, str) and re.fullmatch(r"\d+,\d+", first.value):
         hint = "write a decimal point, or [a, b] for a list"
-    elif isinstance(first.value, str) and first.value.startswith("$"):
+    elif isinstance(first.value, str) and re.fullmatch(r"\$\w+|\$\{\w+\}", first.value):
         hint = "to use a variable, declare it, as in vars: {width: 128}"
+    elif first.kind in ("int_parsing", "float_parsing") and _ARITHMETIC.search(str(first.value)):
+        hint = 'arithmetic goes inside one pair of braces, as in "${4 * width}"'
     elif isinstance(first.value, Number) and first.kind.startswith("int_"):
         hint = "to get a whole number, divide with // or use round()"
     message = f"{where} should be {' or '.join(expected)}, not {_shown(first.value)}"

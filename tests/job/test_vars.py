@@ -116,6 +116,14 @@ CHAIN = ", ".join(f"v{i}: $v{i + 1}" for i in range(400))
         ("vars: {a: 1}\nnet: [{type: dense, units: ${a}}]", "arithmetic needs quotes"),
         ("net: [{type: dense, units: $a}]", "to use a variable, declare it"),
         ('net: [{type: dense, units: "${2 * a}"}]', 'there is no variable "a"'),
+        (sized("$a * 4"), "job.yaml:4: $a * 4: a variable needs braces"),
+        (sized("$a") + "\nname: run-$a", 'write "a-${a}" for a text'),
+        (sized("$vars.a"), "a variable needs braces"),
+        (sized("${vars.a}"), 'without "vars."'),
+        (sized("${a} * 4"), "inside one pair of braces"),
+        ("net: [{type: dense, units: $data.classes + 1}]", "inside one pair of braces"),
+        (sized("$a") + "\na: 3", 'did you mean "vars.a"?'),
+        ("net: [relu]\nparams: [{match: *.bias, lr_mult: 2}]", "starts with * needs quotes"),
         ("vars: [a]\nnet: [relu]", "vars should be a mapping"),
     ],
     ids=lambda text: text[-30:],
@@ -195,7 +203,7 @@ name: "{1}{{X}}"
 data: {{train: {{type: csv, path: "$HOME/${{X}}/a$.csv", label: {1}price, drop: [$5]}}}}
 net: [{{name: {1}data.vocab, type: dense, units: {0}}}, {{name: {1}n, type: relu}}]
 train: {{epochs: 1}}
-cluster: {{slurm: {{setup: ["cd ${{TMPDIR:-/tmp}}/${{USER}}/$n; echo $$ {1}{{n}}"]}}}}
+cluster: {{slurm: {{setup: ["cd ${{TMPDIR:-/tmp}}/${{USER}}/$m; echo $$ {1}{{n}}"]}}}}
 """
 
 
@@ -204,7 +212,7 @@ def test_a_dollar_without_vars_is_text_and_with_vars_can_be_escaped():
     assert (plain.name, plain.data.train.drop) == ("${X}", ("$5",))
     assert plain.data.train.path.parts[-3:] == ("$HOME", "${X}", "a$.csv")
     assert [node.name for node in plain.net] == ["$data.vocab", "$n"]
-    assert plain.cluster.slurm.setup == ("cd ${TMPDIR:-/tmp}/${USER}/$n; echo $$ ${n}",)
+    assert plain.cluster.slurm.setup == ("cd ${TMPDIR:-/tmp}/${USER}/$m; echo $$ ${n}",)
     escaped = load("vars: {n: 3}" + DOLLARS.format("$n", "$$"), head="")
     assert escaped == plain
     escaped.save("stored.yaml")

@@ -104,6 +104,8 @@ def _names(node: ast.expr) -> list[str]:
             return [name.removeprefix(_PREFIX)]
         case ast.Attribute(value=ast.Name(id="data"), attr=size):
             return [f"data.{size.removeprefix(_PREFIX)}"]
+        case ast.Attribute(value=ast.Name(id="vars")):
+            raise InputError('a variable goes by its name alone, without "vars."')
         case ast.UnaryOp(op=op, operand=operand) if type(op) in _OPERATORS:
             return _names(operand)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:

@@ -22,6 +22,7 @@ _NAME = re.compile(r"\$(data\.\w+|\w+)")
 _BRACES = re.compile(r"\$\{([^{}]*)\}")
 _ESCAPED = re.compile(r"\$\$+(data\.\w+|\w+)")
 _IN_TEXT = re.compile(r"\$\$\{|\$\{([^{}]*)\}")
+_UNBRACED = re.compile(r"(?<!\$)\$(?:vars\.)?(\w+)")
 _TEXT_KEYS = {"name", "from", "share", "alias", "remat", "monitor", "init_from", "match", "path"}
 """Keys under which a job without ``vars`` has no arithmetic and no sizes, only text."""
 _LITERAL_HINT = "declare it under vars, or write $$ for a plain $"
@@ -189,7 +190,15 @@ class Scope:
             return self._counted(results[0, len(text)])
         if not self._shared.has_vars:
             return text
-        return _like(text, text[1:]) if _ESCAPED.fullmatch(text) else _joined(text, results)
+        if _ESCAPED.fullmatch(text):
+            return _like(text, text[1:])
+        for name in filter(self.declares, _UNBRACED.findall(_BRACES.sub(" ", text))):
+            raise InputError(
+                "a variable needs braces, unless it is the whole value",
+                hint=f'write "a-${{{name}}}" for a text, or "${{4 * {name}}}" for arithmetic; '
+                f"a shell's variable is $${{{name}}}",
+            )
+        return _joined(text, results)
 
     def _result(self, source: str, depth: int) -> Any:
         """The value of ``${source}``. A lone name may stand for anything, and not only a number."""
