@@ -69,6 +69,8 @@ def test_an_initializer_leaves_lora_starting_at_zero():
     assert inits["out.weight"].value == 2
     assert inits["out.lora_b"] == plain["out.lora_b"]
     assert settings("init", [rule | {"match": "*lora_b"}], **lora)["out.lora_b"].value == 2
+    inits = settings("init", [rule | {"match": ["*lora_a", "out"]}], **lora)
+    assert (inits["out.lora_a"].value, inits["out.lora_b"].value) == (2, 0)
 
 
 @pytest.mark.parametrize(

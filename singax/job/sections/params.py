@@ -133,13 +133,13 @@ def _with_rule(name: str, parameter: Parameter, rule: Rule) -> Parameter:
     if "updater" in settings:
         settings["updater"] = rule.key
     # An adapter must start at zero, so only a rule that names it may change that.
-    if parameter.adapter and not any("lora" in pattern for pattern in rule.options.match):
+    if parameter.adapter and not any("lora" in p and _fits(p, name) for p in rule.options.match):
         settings.pop("init", None)
     if "init" in settings:
-        try:
+        problems = Problems()
+        with problems.gather(subject=name):
             check_initializer(settings["init"], parameter.shape)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+        problems.check()
     ruled = {**parameter.ruled_by, **dict.fromkeys(settings, rule.key)}
     return replace(parameter, **settings, ruled_by=ruled)
 
