@@ -94,6 +94,9 @@ class Optimizer:
         if steps is None and getattr(updater.schedule, "steps", 0) is None:
             name = updater.schedule.type_name
             raise InputError(f"the {name} schedule needs the length of the run", hint="pass steps")
+        if steps is None and isinstance(warmup := updater.schedule.warmup, str):
+            message = f"a warm-up of {warmup} needs the length of the run"
+            raise InputError(message, hint="pass steps")
         self._lr, self._updater, self._steps = updater.lr, updater, steps or 1
         self._identity = repr(updater)
         self._states: dict[Tensor, Any] = {}

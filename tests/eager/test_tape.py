@@ -146,6 +146,8 @@ def test_an_optimizer_refuses_what_it_cannot_do():
     assert "momentum" in refusal(opt.SGD, 0.1, -1)
     assert "clip_norm" in refusal(opt.Optimizer, {"type": "sgd", "clip_norm": 1})
     assert "pass steps" in refusal(opt.Optimizer, {"type": "sgd", "schedule": "cosine"})
+    warming = {"type": "constant", "warmup": "5%"}
+    assert "pass steps" in refusal(opt.Optimizer, {"type": "sgd", "schedule": warming})
     message = refusal(opt.SGD().update, parameter(1, 2), Tensor(3))
     assert "[2]" in message and "[3]" in message
 
