@@ -1,15 +1,13 @@
 """Checkpoints: named arrays and the trainer's progress, written and verified in the background."""
 
-import errno
 import itertools
 import json
 import logging
-import os
 import shutil
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,17 +17,20 @@ import numpy as np
 from singax.base.errors import InputError, RunError, SingaxError
 from singax.base.files import display_path
 from singax.base.stored import check_format
-from singax.runs import npz
+from singax.runs.frozen import FROZEN_FILE, FrozenFile
+from singax.runs.integrity import (
+    DamagedCheckpoint,
+    finding_damage,
+    flush,
+    reporting_failed_write,
+    verifying,
+)
 
 log = logging.getLogger("singax")
 
 FORMAT = 3
 NOTES_FILE = "notes/metadata"
 """The JSON file in a checkpoint that holds its format version, `Progress` and checksum."""
-FROZEN_FILE = "frozen.npz"
-"""The file in a run folder that holds the frozen parameters, once for all of its checkpoints."""
-
-_MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR)
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,6 @@ class Checkpoint:
         return params, self.group("state") | self.group("average_state")
 
 
-class DamagedCheckpoint(InputError):
-    """A checkpoint is incomplete or fails its checksum, so an earlier one may be used instead."""
-
-
 class MissingCheckpoint(DamagedCheckpoint):
     """A checkpoint is not there. A run that is still training may just have pruned it."""
 
@@ -101,6 +98,7 @@ class Checkpoints:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.frozen = FrozenFile(path.with_name(FROZEN_FILE))
         self._pending: tuple[ThreadPoolExecutor, Future[None]] | None = None
 
     def __str__(self) -> str:
@@ -136,19 +134,7 @@ class Checkpoints:
         """
         if checkpoint.frozen is None:
             return checkpoint
-        try:
-            with self._frozen_file() as path, _finding_damage(self._frozen_name):
-                if not path.exists():
-                    raise DamagedCheckpoint(f"{self._frozen_name} is missing")
-                if npz.checksum(path) != checkpoint.frozen:
-                    raise ValueError("it does not hold this run's weights")
-                frozen = {f"params/{name}": array for name, array in npz.each_array(path)}
-        except DamagedCheckpoint as error:
-            raise InputError(
-                str(error),
-                detail="it holds the frozen weights, which all of the run's checkpoints need",
-                hint="restore it from a copy, or from a new run of the same job",
-            ) from None
+        frozen = {f"params/{k}": v for k, v in self.frozen.read(checkpoint.frozen).items()}
         return replace(checkpoint, arrays={**frozen, **checkpoint.arrays})
 
     def newest(self, *, frozen: bool = True) -> Checkpoint | None:
@@ -183,8 +169,7 @@ class Checkpoints:
             for leftover in list(self.path.glob(pattern)):
                 shutil.rmtree(leftover, ignore_errors=True)
         if resumed_step < 0:  # an earlier job may have left them
-            for name in (FROZEN_FILE, f"{FROZEN_FILE}.tmp"):
-                self.path.with_name(name).unlink(missing_ok=True)
+            self.frozen.delete()
         for step in self.steps():
             if step > resumed_step:
                 aside = self._damaged_name(step, [entry.name for entry in self.path.iterdir()])
@@ -200,54 +185,20 @@ class Checkpoints:
         thread = ThreadPoolExecutor(1, "singax-checkpoint")
         self._pending = thread, thread.submit(self._write, checkpoint, keep)
 
-    def save_frozen(self, arrays: Mapping[str, np.ndarray]) -> int:
-        """Write and verify the `FROZEN_FILE`, and return its checksum for the checkpoints.
-
-        It returns only then, so ``arrays`` may be views of the memory that training uses.
-        """
-        staged = self.path.with_name(f"{FROZEN_FILE}.tmp")
-        try:
-            with _writing(self._frozen_name):
-                npz.write_arrays(staged, arrays)
-                with _verifying(self._frozen_name):
-                    for name, (found, array) in zip(arrays, npz.each_array(staged), strict=True):
-                        if name != found or not np.array_equal(array, arrays[name]):
-                            raise ValueError(f"{name} differs from what was saved")
-                    checksum = npz.checksum(staged)
-                self._commit_frozen(staged)
-        finally:
-            with suppress(OSError):
-                staged.unlink()
-        return checksum
-
     def wait(self) -> None:
         """Block until the last `save` has finished, and raise `RunError` if it failed."""
         if not self._pending:
             return
         (thread, result), self._pending = self._pending, None
         thread.shutdown()
-        with _writing(f"a checkpoint in {self}"):
+        with reporting_failed_write(f"a checkpoint in {self}"):
             result.result()
-
-    @property
-    def _frozen_name(self) -> str:
-        return display_path(self.path.with_name(FROZEN_FILE))
-
-    @contextmanager
-    def _frozen_file(self) -> Iterator[Path]:
-        """Yield the place on the local disk where the `FROZEN_FILE` is, if the run has it."""
-        yield self.path.with_name(FROZEN_FILE)
-
-    def _commit_frozen(self, staged: Path) -> None:
-        _flush(staged)
-        staged.replace(self.path.with_name(FROZEN_FILE))
-        _flush(self.path.parent)
 
     def _read(self, step: int) -> Checkpoint:
         from singax.runs.orbax_io import read_arrays
 
         folder = self.path / str(step)
-        with _finding_damage(f"the checkpoint {self}/{step}"):
+        with finding_damage(f"the checkpoint {self}/{step}"):
             notes = json.loads((folder / NOTES_FILE).read_bytes())
             check_format(notes["format"], FORMAT, f"checkpoint {step}")
             arrays, frozen = read_arrays(folder), notes.get("frozen")
@@ -276,7 +227,7 @@ class Checkpoints:
         """Read a new checkpoint back, and raise `RunError` unless it is what was saved."""
         from singax.runs.orbax_io import verify_arrays
 
-        with _verifying(f"the checkpoint {self}/{checkpoint.progress.step}"):
+        with verifying(f"the checkpoint {self}/{checkpoint.progress.step}"):
             if json.loads((staged / NOTES_FILE).read_bytes()) != notes:
                 raise ValueError("its notes differ from what was saved")
             verify_arrays(staged, checkpoint.arrays)
@@ -287,12 +238,12 @@ class Checkpoints:
         It replaces any that was saved at that step with its validation pending.
         """
         for path in [*staged.rglob("*"), staged]:
-            _flush(path)
+            flush(path)
         final, replaced = self.path / str(step), self.path / f"{step}.deleted"
         with suppress(FileNotFoundError):
             final.rename(replaced)
         staged.rename(final)
-        _flush(self.path)
+        flush(self.path)
         shutil.rmtree(replaced, ignore_errors=True)
 
     def _prune(self, keep: int, best: int | None) -> None:
@@ -329,52 +280,6 @@ class Checkpoints:
         return (self.path / str(step) / NOTES_FILE).read_bytes()
 
 
-def failed_verification(cause: str) -> RunError:
-    """The error for a checkpoint that was written without complaint, and is not whole."""
-    return RunError(
-        f"a save failed verification: {cause}\n"
-        "  hint: the earlier checkpoints are intact; check the storage, then resume the run"
-    )
-
-
-@contextmanager
-def _writing(shown: str) -> Iterator[None]:
-    """Turn an error from writing what is called ``shown`` into `RunError`."""
-    try:
-        yield
-    except SingaxError:
-        raise
-    except Exception as error:
-        raise RunError(
-            f"cannot write {shown}: {_first_line(error, 300)}\n"
-            "  hint: the earlier checkpoints are intact; make room, then resume the run"
-        ) from error
-
-
-@contextmanager
-def _verifying(shown: str) -> Iterator[None]:
-    """Turn an error from reading back what is called ``shown`` into `failed_verification`."""
-    try:
-        with _finding_damage(shown):
-            yield
-    except DamagedCheckpoint as error:
-        raise failed_verification(str(error)) from None
-
-
-@contextmanager
-def _finding_damage(shown: str) -> Iterator[None]:
-    """Turn an error from reading what is called ``shown`` into `DamagedCheckpoint`."""
-    try:
-        yield
-    except (SingaxError, MemoryError):
-        raise
-    except Exception as error:  # Orbax and TensorStore raise many kinds, Exception itself too
-        if isinstance(error, OSError) and error.errno not in (None, *_MISSING_ERRNOS):
-            raise  # no permission, or a failing file system: the checkpoint may be whole
-        message = f"{shown} is damaged ({_first_line(error, 120)})"
-        raise DamagedCheckpoint(message) from None
-
-
 def _notes_of(checkpoint: Checkpoint) -> dict[str, Any]:
     progress = asdict(checkpoint.progress)
     crc = _checksum(checkpoint.arrays, progress, checkpoint.frozen)
@@ -393,19 +298,3 @@ def _checksum(
         content = np.ravel(arrays[name]).view(np.uint8)  # Python's buffers have no bfloat16
         crc = zlib.crc32(content.data, zlib.crc32(name.encode(), crc))
     return crc
-
-
-def _flush(path: Path) -> None:
-    """Write a file, or a folder's list of names, through to the disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
-            raise
-    finally:
-        os.close(descriptor)
-
-
-def _first_line(error: Exception, length: int) -> str:
-    return str(error).partition("\n")[0][:length] or type(error).__name__

@@ -9,7 +9,7 @@ from types import ModuleType
 from singax.base.files import InputFile, check_output, display_path, files_under
 from singax.job import Job
 from singax.job.job import job_files
-from singax.runs.checkpoints import FROZEN_FILE
+from singax.runs.frozen import FROZEN_FILE
 from singax.runs.weights import MODEL_WEIGHTS
 
 _OWN_FILES = {

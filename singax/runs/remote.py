@@ -21,13 +21,9 @@ from typing import Any
 
 from singax.base.errors import InputError, RunError, SingaxError, import_extra
 from singax.base.locks import LOCK_FILE
-from singax.runs.checkpoints import (
-    FROZEN_FILE,
-    NOTES_FILE,
-    Checkpoint,
-    Checkpoints,
-    failed_verification,
-)
+from singax.runs.checkpoints import NOTES_FILE, Checkpoint, Checkpoints
+from singax.runs.frozen import FROZEN_FILE, FrozenFile
+from singax.runs.integrity import failed_verification
 
 _CLIENTS = {"gs": ("gcsfs", "gcs"), "s3": ("s3fs", "s3")}
 """For each URL scheme, the package that implements it and singax's extra that installs it."""
@@ -142,6 +138,44 @@ class ObjectStore:
                     self._uploaded[path] = stamp
 
 
+def _upload_whole(store: ObjectStore, path: Path, url: str) -> None:
+    """Upload a file, and raise `RunError` unless the store then shows it at its size."""
+    with store.client() as fs:
+        fs.put_file(str(path), url)
+        fs.invalidate_cache()
+        with suppress(FileNotFoundError):
+            if int(fs.size(url)) == path.stat().st_size:
+                return
+    raise failed_verification(f"{url} did not arrive whole")
+
+
+class RemoteFrozenFile(FrozenFile):
+    """A run's frozen parameters in an object store, on the local disk only while written or read."""
+
+    def __init__(self, store: ObjectStore) -> None:
+        super().__init__(store.local / FROZEN_FILE)
+        self._store, self._url = store, f"{store.location}/{FROZEN_FILE}"
+
+    def __str__(self) -> str:
+        return self._url
+
+    def delete(self) -> None:
+        if FROZEN_FILE in self._store.listdir():
+            with self._store.client() as fs:
+                fs.rm_file(self._url)
+
+    @contextmanager
+    def _local_copy(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(dir=self._store.local) as folder:
+            with self._store.client() as fs, suppress(FileNotFoundError):
+                fs.get_file(self._url, f"{folder}/{FROZEN_FILE}")
+            yield Path(folder, FROZEN_FILE)
+
+    def _commit(self) -> None:
+        self._store.check_writer()
+        _upload_whole(self._store, self._staged, self._url)
+
+
 class RemoteCheckpoints(Checkpoints):
     """A run's checkpoints in an object store, on the local disk only while written or read.
 
@@ -152,6 +186,7 @@ class RemoteCheckpoints(Checkpoints):
     def __init__(self, store: ObjectStore) -> None:
         super().__init__(store.local / "checkpoints")
         self._store, self._url = store, f"{store.location}/checkpoints"
+        self.frozen = RemoteFrozenFile(store)
 
     def __str__(self) -> str:
         return self._url
@@ -169,25 +204,9 @@ class RemoteCheckpoints(Checkpoints):
         finally:
             shutil.rmtree(self.path / str(step), ignore_errors=True)
 
-    @property
-    def _frozen_name(self) -> str:
-        return f"{self._store.location}/{FROZEN_FILE}"
-
-    @contextmanager
-    def _frozen_file(self) -> Iterator[Path]:
-        with tempfile.TemporaryDirectory(dir=self._store.local) as folder:
-            with self._store.client() as fs, suppress(FileNotFoundError):
-                fs.get_file(self._frozen_name, f"{folder}/{FROZEN_FILE}")
-            yield Path(folder, FROZEN_FILE)
-
-    def _commit_frozen(self, staged: Path) -> None:
-        self._store.check_writer()
-        self._upload(staged, self._frozen_name)
-
     def clean_up(self, resumed_step: int) -> None:
-        if resumed_step < 0 and FROZEN_FILE in self._store.listdir():
-            with self._store.client() as fs:
-                fs.rm_file(self._frozen_name)
+        if resumed_step < 0:
+            self.frozen.delete()
         for step, complete in self._listing().items():
             with self._store.client() as fs:
                 if not complete:
@@ -220,17 +239,9 @@ class RemoteCheckpoints(Checkpoints):
             self._delete(step)
         for path in staged.rglob("*"):
             if path.is_file() and path != staged / NOTES_FILE:
-                self._upload(path, f"{self._url}/{step}/{path.relative_to(staged).as_posix()}")
+                name = path.relative_to(staged).as_posix()
+                _upload_whole(self._store, path, f"{self._url}/{step}/{name}")
         self._upload_notes(step, (staged / NOTES_FILE).read_bytes())
-
-    def _upload(self, path: Path, url: str) -> None:
-        with self._store.client() as fs:
-            fs.put_file(str(path), url)
-            fs.invalidate_cache()
-            with suppress(FileNotFoundError):
-                if int(fs.size(url)) == path.stat().st_size:
-                    return
-        raise failed_verification(f"{url} did not arrive whole")
 
     def _upload_notes(self, step: int, notes: bytes) -> None:
         self._store.check_writer()

@@ -19,8 +19,9 @@ from singax.base.files import display_path, reading, replacing, shell_word, writ
 from singax.base.position import Position
 from singax.graph.lora import Adapter, adapters
 from singax.runs import npz
-from singax.runs.checkpoints import Checkpoint, DamagedCheckpoint
+from singax.runs.checkpoints import Checkpoint
 from singax.runs.folder import RunFolder
+from singax.runs.integrity import DamagedCheckpoint
 
 log = logging.getLogger("singax")
 

@@ -99,7 +99,7 @@ class RunWriter:
 
     def save_frozen(self, arrays: Mapping[str, np.ndarray]) -> int:
         """Write the frozen parameters, and return the checksum by which checkpoints name them."""
-        return self._folder.checkpoints.save_frozen(arrays)
+        return self._folder.checkpoints.frozen.write(arrays)
 
     def close(self) -> None:
         """Wait until all is written, or raise the failure. A second call does nothing."""

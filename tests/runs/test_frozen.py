@@ -1,5 +1,6 @@
 """Frozen weights are stored once for a run, apart from its checkpoints."""
 
+import errno
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,8 +11,9 @@ from small_jobs import JOB, StopAt, assert_same_run, blobs, refusal, train, writ
 
 import singax
 from singax.runs import npz
-from singax.runs.checkpoints import FROZEN_FILE, Checkpoint, Checkpoints, Progress
+from singax.runs.checkpoints import Checkpoint, Checkpoints, Progress
 from singax.runs.folder import RunFolder
+from singax.runs.frozen import FROZEN_FILE
 
 FROZEN = {"a/0.weight": np.arange(6, dtype="f").reshape(2, 3), "file.bias": np.float32(7)[...]}
 
@@ -20,7 +22,7 @@ FROZEN = {"a/0.weight": np.arange(6, dtype="f").reshape(2, 3), "file.bias": np.f
 def saved():
     Path("run").mkdir()
     checkpoints = Checkpoints(Path("run/checkpoints").absolute())
-    checksum = checkpoints.save_frozen(FROZEN)
+    checksum = checkpoints.frozen.write(FROZEN)
     checkpoints.save(Checkpoint(Progress(1), {"params/w": np.ones(2)}, checksum), keep=1)
     checkpoints.wait()
     return checkpoints
@@ -48,7 +50,7 @@ def test_a_missing_or_foreign_file_is_refused_and_can_be_restored(saved):
     assert refusal(saved.newest).startswith("run/frozen.npz is missing")
     npz.write_arrays(path, FROZEN | {"file.bias": np.zeros((), "f")})
     assert "does not hold this run's weights" in refusal(saved.newest)
-    saved.save_frozen(FROZEN)
+    saved.frozen.write(FROZEN)
     assert saved.newest().group("params")["file.bias"] == 7
 
 
@@ -56,7 +58,15 @@ def test_a_write_that_goes_wrong_leaves_the_file_as_it_was(saved, monkeypatch):
     write = npz.write_arrays
     monkeypatch.setattr(npz, "write_arrays", lambda path, _: write(path, FROZEN))
     with pytest.raises(singax.RunError, match=r"failed verification: .*file.bias differs"):
-        saved.save_frozen(FROZEN | {"file.bias": np.zeros((), "f")})
+        saved.frozen.write(FROZEN | {"file.bias": np.zeros((), "f")})
+
+    def fill_disk(path, _):
+        path.write_bytes(b"PK")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(npz, "write_arrays", fill_disk)
+    with pytest.raises(singax.RunError, match=r"cannot write run/frozen.npz: .*No space left"):
+        saved.frozen.write(FROZEN)
     assert sorted(entry.name for entry in Path("run").iterdir()) == ["checkpoints", FROZEN_FILE]
     assert saved.newest().group("params")["file.bias"] == 7
 
