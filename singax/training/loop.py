@@ -22,9 +22,7 @@ from singax.job import Job
 from singax.layers.layer import Phase
 from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
-from singax.runs.checkpoints import Checkpoint
 from singax.runs.logs import Record
-from singax.runs.remote import as_url
 from singax.training.averaged_statistics import AveragedStatistics
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep
@@ -36,15 +34,12 @@ from singax.training.early_stopping import (
     with_best_remeasured,
 )
 from singax.training.evaluation import Evaluator
-from singax.training.loader import on_accelerator
 from singax.training.resume import ResumePoint
-from singax.training.state import GRADIENT_NORM, TrainState, to_arrays, trainable
+from singax.training.state import GRADIENT_NORM, TrainState, to_arrays
 from singax.training.summary import Summary, chosen_weights
-from singax.training.writer import RunWriter
+from singax.training.writer import NotFiniteWeight, RunWriter, StateSaver
 
 log = logging.getLogger("singax")
-
-_MOST_BYTES_COPIED = 128 << 20
 
 
 class StepRunner(Protocol):
@@ -147,7 +142,7 @@ class Loop:
         self._saves = Interval(train.checkpoint_every, train.checkpoint_first)
         self._saved = start.checkpoint and start.checkpoint.progress
         self._saved_at = time.monotonic()
-        self._frozen_checksum = start.checkpoint.frozen if start.checkpoint else None
+        self._saver = StateSaver(prepared, start, group, step.release_memory)
         self._throughput = _Throughput()
         self._stop_requested = self._overflows = False
         self._signals, self._agreed = StopSignals(), LoopRequests()
@@ -224,7 +219,7 @@ class Loop:
     def _begin(self, already_tested: Collection[str]) -> None:
         """Do what is due at the step that the run starts from, unless it has been done."""
         if not self.finished:  # now, so that the save after a stop signal is a short one
-            self._save_frozen()
+            self._saver.save_frozen(self._writer, self.state)
         if best_may_be_outdated(self.progress, self._prepared):
             self._remeasure_best()
         if self._start.checkpoint is None:
@@ -400,39 +395,15 @@ class Loop:
         if self._saved == self.progress:
             return
         leaving = bool(self._agreed.signal) and not (self.finished or self._tests.due(self.step))
-        arrays = {f"average_state/{k}": v for k, v in self._average_state(hurried=leaving).items()}
-        self._save_frozen()
-        state = self.state._replace(params=trainable(self._prepared.net, self.state.params))
-        if waits := self._saves_in_place(state):
-            self._release_memory()
-        arrays |= to_arrays(state, keep=self._group.is_primary, copy=not (waits or self.finished))
-        checkpoint = Checkpoint(self.progress, arrays, self._frozen_checksum)
-        weights = checkpoint.group("params") | checkpoint.group("state")
-        not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
-        if name := self._group.broadcast(not_finite):
-            raise self._divergence(f"{name} is not finite after step {self.step}")
-        with self._group.propagate_errors():
-            if self._writer:
-                self._writer.save(checkpoint, wait=waits)
+        statistics = self._average_state(hurried=leaving)
+        try:
+            self._saver.save(
+                self._writer, self.state, self.progress, statistics, last=self.finished
+            )
+        except NotFiniteWeight as error:
+            raise self._divergence(f"{error} is not finite after step {self.step}") from None
         self._saved, self._saved_at = self.progress, time.monotonic()
         self._notify("on_checkpoint")
-
-    def _saves_in_place(self, state: TrainState) -> bool:
-        """Whether to wait for a save, since a copy of the state would set the peak of memory."""
-        large = sum(leaf.nbytes for leaf in jax.tree.leaves(state)) > _MOST_BYTES_COPIED
-        remote = as_url(self._start.folder.location)
-        return large and not (remote or on_accelerator(self._prepared.placement))
-
-    def _save_frozen(self) -> None:
-        """Store the frozen parameters for all checkpoints to come, unless the run has them so."""
-        names = [name for name, each in self._prepared.net.parameters.items() if each.frozen]
-        if not names or self._frozen_checksum is not None:
-            return
-        frozen = {name: self.state.params[name] for name in names}
-        arrays = to_arrays(frozen, keep=self._group.is_primary, copy=False)
-        with self._group.propagate_errors():
-            checksum = self._writer.save_frozen(arrays) if self._writer else None
-        self._frozen_checksum = self._group.broadcast(checksum)
 
     def _summary(self) -> Summary:
         """The results of the checkpoint that `singax.load` picks, evaluated unless already logged."""

@@ -2,27 +2,32 @@
 
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Self
 
+import jax
 import numpy as np
 
 from singax.base.errors import Interrupted, SingaxError
 from singax.job.job import loss_names
 from singax.prepare import PreparedJob
 from singax.prepare.monitor import monitored
+from singax.processes.group import ProcessGroup
 from singax.runs.checkpoints import Checkpoint, Progress
 from singax.runs.logs import Logs, Record
-from singax.runs.remote import StoreUnreachable
+from singax.runs.remote import StoreUnreachable, as_url
 from singax.runs.status import Result, State, Status, read_status, write_status
 from singax.training.debug import Diverged
 from singax.training.early_stopping import finished
+from singax.training.loader import on_accelerator
 from singax.training.resume import ResumePoint
+from singax.training.state import TrainState, to_arrays, trainable
 
 log = logging.getLogger("singax")
 
+_MOST_BYTES_COPIED = 128 << 20
 _SECONDS_BETWEEN_STATUS_WRITES = 2
 
 
@@ -142,3 +147,65 @@ def _initial_status(prepared: PreparedJob, start: ResumePoint) -> Status:
         result = Result("validation", progress.best_step, {str(monitor): progress.best_value})
     job, steps = prepared.job, prepared.total_steps
     return Status("running", job.name, None, steps, result, monitor, losses=loss_names(job))
+
+
+class NotFiniteWeight(Exception):
+    """Raised, with the weight's name, for a state that has diverged and so is not saved."""
+
+
+class StateSaver:
+    """Gathers the training state from the devices, for the primary process's `RunWriter`.
+
+    Every process calls its methods, and those other than the primary have no ``writer``.
+    """
+
+    def __init__(
+        self,
+        prepared: PreparedJob,
+        start: ResumePoint,
+        group: ProcessGroup,
+        release_memory: Callable[[], None],
+    ) -> None:
+        self._net, self._group, self._release_memory = prepared.net, group, release_memory
+        self._may_wait = not (as_url(start.folder.location) or on_accelerator(prepared.placement))
+        self._frozen_checksum = start.checkpoint.frozen if start.checkpoint else None
+
+    def save_frozen(self, writer: RunWriter | None, state: TrainState) -> None:
+        """Store the frozen parameters for all checkpoints to come, unless the run has them so."""
+        frozen = {k: state.params[k] for k, each in self._net.parameters.items() if each.frozen}
+        if not frozen or self._frozen_checksum is not None:
+            return
+        arrays = to_arrays(frozen, keep=self._group.is_primary, copy=False)
+        with self._group.propagate_errors():
+            checksum = writer.save_frozen(arrays) if writer else None
+        self._frozen_checksum = self._group.broadcast(checksum)
+
+    def save(
+        self,
+        writer: RunWriter | None,
+        state: TrainState,
+        progress: Progress,
+        average_state: Mapping[str, np.ndarray],
+        *,
+        last: bool,
+    ) -> None:
+        """Save a checkpoint, or raise `NotFiniteWeight`.
+
+        The state is copied, so that training can go on meanwhile, unless this is the ``last`` step.
+        A large one on a CPU is written in place instead, since its copy would set the peak of memory.
+        """
+        self.save_frozen(writer, state)
+        state = state._replace(params=trainable(self._net, state.params))
+        size = sum(leaf.nbytes for leaf in jax.tree.leaves(state))
+        if waits := self._may_wait and size > _MOST_BYTES_COPIED:
+            self._release_memory()
+        arrays = {f"average_state/{name}": array for name, array in average_state.items()}
+        arrays |= to_arrays(state, keep=self._group.is_primary, copy=not (waits or last))
+        checkpoint = Checkpoint(progress, arrays, self._frozen_checksum)
+        weights = checkpoint.group("params") | checkpoint.group("state")
+        not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
+        if name := self._group.broadcast(not_finite):
+            raise NotFiniteWeight(name)
+        with self._group.propagate_errors():
+            if writer:
+                writer.save(checkpoint, wait=waits)

@@ -102,7 +102,7 @@ def test_a_copied_run_resumes_exactly_without_its_base_also_from_whole_checkpoin
 def test_saving_from_the_states_own_memory_stores_the_same(monkeypatch):
     job, often = write_job(), {"train.checkpoint_every": 2, "train.keep_checkpoints": 9}
     train(job, "copied", often)
-    monkeypatch.setattr("singax.training.loop._MOST_BYTES_COPIED", 0)
+    monkeypatch.setattr("singax.training.writer._MOST_BYTES_COPIED", 0)
     train(job, "in_place", often)
     for step in (2, 14):
         ours, theirs = (RunFolder(name).checkpoints.load(step) for name in ("in_place", "copied"))
