@@ -125,8 +125,8 @@ class TimmFamily(ImageFamily):
         cfg = config.get("pretrained_cfg") or self.pretrained_cfg.model_dump(exclude_unset=True)
         cfg = {key: value for key, value in cfg.items() if key not in stale}
         classes = {"num_classes": count}
-        if "num_classes" in (config.get("model_args") or ()):
-            config["model_args"] = config["model_args"] | classes
+        if given := config.get("model_args"):  # Transformers fails if the count is there too.
+            config["model_args"] = {key: given[key] for key in given if key != "num_classes"}
         named = {"label_names": names} if names else {}
         return {**config, **classes, **named, "pretrained_cfg": cfg | classes}
 

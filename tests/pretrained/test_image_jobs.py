@@ -1,13 +1,14 @@
 """Image models in a job: what they bring to its data, and what its export says of that."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pretrained import image_cases as cases
 from safetensors.numpy import load_file
-from small_jobs import cli, slow, write
+from small_jobs import ROOT, cli, slow, write
 
 import singax
 from singax.inference.model_conversion import convert_model
@@ -73,7 +74,7 @@ def test_the_jobs_own_scaling_is_kept_and_warned_of_if_it_differs(caplog):
     assert "scale them otherwise" in caplog.text
 
 
-@pytest.mark.parametrize("case", [slow(case) for case in cases.CASES if case != "vit"] + ["vit"])
+@pytest.mark.parametrize("case", ["dinov2", slow("vit"), slow("dinov2-base"), slow("resnext")])
 def test_export_gives_a_converted_models_arrays_back(case):
     convert_model(str(cases.write_model(case)), Path("converted"))
     singax.load("converted").export("back", format="transformers")
@@ -106,3 +107,17 @@ def test_a_converted_model_trains_on_a_folder_and_warns_of_steps_that_it_cannot_
     assert (
         "cannot state" in cli("export", "run", "--format", "transformers", "--output", "b").output
     )
+
+
+@pytest.mark.slow
+def test_the_recipe_for_photos_runs_with_a_small_model_of_the_same_name():
+    cases.write_model("dinov2-base", "facebook/dinov2-small")
+    for name in ("ant", "bee"):
+        cases.write_images(f"photos/{name}/more")
+    cases.write_images("new")
+    page = (ROOT / "docs/how-to/photos.md").read_text()
+    for line in re.search(r"```sh\n(.*?)```", page, re.DOTALL)[1].splitlines():
+        done = cli(*line.split()[1:])
+        assert done.exit_code == 0, done.output
+    heading, *rows = Path("classes.csv").read_text().splitlines()
+    assert (heading, len(rows)) == ("file,class,p_ant,p_bee", 2)
