@@ -31,6 +31,7 @@ _IMAGE_RATES: dict[type, float] = {ResNet: 0.5, Vit: 0.05, Dinov2: 0.01}
 """The share of that rate at which each family of image models trains."""
 _SMALL_WIDTH, _SMALL_RATE, _WIDE_RATE = 384, 1e-4, 4e-5
 """The rates of a text encoder's own weights, up to that width and above it."""
+_SMALL_CAUSAL_WIDTH = 768
 _ENOUGH_STEPS = 200
 _SIDE_TO_CHECK = 32
 
@@ -113,6 +114,8 @@ def _model_entry(model: Model, rate: float, name: str) -> tuple[Entry, str]:
 
 def _rate(model: Model, config: InferredConfig) -> float:
     """The learning rate of the new layer, or of LoRA's adapters."""
+    if config.task == "language_model":
+        return 3 * _RATE if model.entries()[0]["units"] <= _SMALL_CAUSAL_WIDTH else _RATE
     # The mean of the tokens is a short vector, from which a classifier needs large weights.
     averages = "sentence" in model.heads and not _is_causal(model)
     return 5 * _RATE if averages and config.task != "regression" else _RATE

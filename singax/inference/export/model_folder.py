@@ -141,10 +141,20 @@ def _with_labels(saved: SavedModel, found: Recognised, head: Head) -> Recognised
         names, problem = class_names(saved.schema, head.target), "single_label_classification"
         if count == 1:  # one score, for the second of two classes
             names, problem = names[1:], "multi_label_classification"
+    if names in ((), tuple(map(str, range(count)))) and _has_own_classifier(saved):
+        names = tuple(stated or names)
     if len(names) != count:
         names = tuple(f"LABEL_{index}" for index in range(count))
     has_task = head.criterion and found.model.head != "token_classification"
     return replace(found, model=found.model.with_labels(names, problem if has_task else None))
+
+
+def _has_own_classifier(saved: SavedModel) -> bool:
+    """Whether the classifier came with the model, so that its outputs keep their names."""
+    (block, model), start = _only_model(saved), saved.job.train.init_from
+    if start and f"{block_prefix(block)}logits" in start.fresh:
+        return False
+    return model.head.endswith("classification")
 
 
 def _in_target_units(saved: SavedModel, found: Recognised, head: Head) -> Recognised:
