@@ -77,6 +77,7 @@ def test_a_layer_after_mean_pooling_becomes_a_dense_module_and_is_announced(capl
     assert "BertModel without your last layer" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_causal_classifier_gets_a_padding_token_and_cannot_have_a_bias():
     write_model("gpt2", pad_token_id=None)
     assert export(untrained(write_job()))["pad_token_id"] == 0
@@ -86,6 +87,7 @@ def test_a_causal_classifier_gets_a_padding_token_and_cannot_have_a_bias():
     assert "it has bias: true, and the model has false" in refusal(export, biased)
 
 
+@pytest.mark.slow
 def test_other_layers_are_refused_and_the_model_can_be_exported_without_them():
     write_model("distilbert-base")
     run = untrained(write_job(after=[{"type": "dense", "units": 5}, "tanh", *HEAD]))
@@ -118,6 +120,7 @@ def test_an_edited_net_is_refused(old, new, expected):
     assert expected in done.output
 
 
+@pytest.mark.slow
 def test_the_output_spares_the_model_and_other_models_and_may_be_written_again():
     write_model("gpt2")
     run = untrained(write_job({}, ["softmax_loss"], STORY))
@@ -133,5 +136,6 @@ def test_the_output_spares_the_model_and_other_models_and_may_be_written_again()
     assert 'did you mean "transformers"' in refusal(run.export, "new", format="transformer")
 
 
+@pytest.mark.slow
 def test_a_net_of_the_users_own_is_refused():
     assert "the net has no pretrained model" in refusal(export, untrained(write_plain_job(JOB)))

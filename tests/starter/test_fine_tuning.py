@@ -114,6 +114,7 @@ def test_a_table_without_a_header_loses_no_row_and_its_dates_are_no_text():
     assert source == {"header": False, "text": "3", "label": "1", "drop": ["2"]}
 
 
+@pytest.mark.slow
 def test_a_short_text_gets_windows_that_fit_in_its_held_out_part():
     write("story.txt", " ".join(row["review"] for row in ROWS))
     assert init("llama", "story.txt")[0] == {"length": 2, "windows": "random"}
