@@ -97,15 +97,15 @@ def _print_overview(overview: "Overview") -> None:
 
 def _print_rules(rules: list["RuleRow"]) -> None:
     rows = []
-    for index, row in enumerate(rules):
+    for row in rules:
         given = {k: v["type"] if isinstance(v, dict) else v for k, v in row.rule.items()}
         settings = [f"{k} {str(v).lower()}" for k, v in given.items() if k not in ("match", "ndim")]
         shown = [row.selector, ", ".join(settings), f"{row.parameters:,}", _some(row.matched)]
-        rows.append([f"params.{index}", *shown])
+        rows.append([row.label, *shown])
     print_table(["rule", "matches", "sets", "parameters", "in"], rows, (3,))
-    for index, row in enumerate(rules):
+    for row in rules:
         if row.overrides:
-            print(f"params.{index} overrides the net's own {_some(row.overrides)}")
+            print(f"{row.label} overrides the net's own {_some(row.overrides)}")
 
 
 def _some(names: list[str], most: int = 3) -> str:

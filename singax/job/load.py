@@ -64,6 +64,7 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
     with problems.gather(), recording_reads() as files:
         written = _overridden(read(problems), overrides, problems)
         document, scope = with_vars(written, problems)
+        own_rules = _count_rules(document)
         if has_pretrained(document):
             from singax.job.pretrained.expansion import expand_pretrained
 
@@ -72,7 +73,7 @@ def build_job(read: Callable[[Problems], Table], overrides: Overrides = ()) -> J
         sizes = DataSizes(data, partial(_open, opened, data, document, problems))
         scope.read_sizes_from(sizes)
         document = with_sizes(document, scope)
-        sections = {"data": data, **_other_sections(document, scope, problems)}
+        sections = {"data": data, **_other_sections(document, scope, own_rules, problems)}
         if sections["net"] is not None:
             check_wiring(sections["net"], problems)
         if problems.found:
@@ -161,7 +162,13 @@ def _overridden(document: Table, overrides: Overrides, problems: Problems) -> Ta
     return document
 
 
-def _other_sections(document: Table, scope: Scope, problems: Problems) -> dict[str, Any]:
+def _count_rules(document: Table) -> int:
+    return len(rules) if isinstance(rules := document.get("params"), list) else 0
+
+
+def _other_sections(
+    document: Table, scope: Scope, own_rules: int, problems: Problems
+) -> dict[str, Any]:
     """Validate each section but ``data``; one that is absent or has a mistake is None."""
     hints = {key: suggest(str(key), _KEYS) for key in document if key not in _KEYS}
     hints |= {key: f'did you mean "vars.{key}"?' for key in hints if scope.declares(key)}
@@ -170,9 +177,10 @@ def _other_sections(document: Table, scope: Scope, problems: Problems) -> dict[s
     for key in _REQUIRED:
         if document.get(key) is None and f'did you mean "{key}"?' not in hints.values():
             problems.add(f'the section "{key}" is missing or empty', document.at(key))
+    implied = _count_rules(document) - own_rules
     sections: dict[str, Any] = {
         "net": _net(document, scope, problems),
-        "params": read_rules(document.get("params"), document.at("params"), problems),
+        "params": read_rules(document.get("params"), document.at("params"), problems, implied),
     }
     for key, parse in _SECTIONS.items():
         value = _DEFAULTS.get(key) if document.get(key) is None else document[key]

@@ -92,7 +92,7 @@ def check_length(job: Job, data: Data, problems: Problems) -> None:
         job.updater.schedule.check(total)
     for rule in job.params:
         if rule.options.updater:
-            with problems.gather(rule.position, f"{rule.key}.updater.schedule"):
+            with problems.gather(rule.position, f"{rule.label}.updater.schedule"):
                 rule.options.updater.schedule.check(total)
 
 

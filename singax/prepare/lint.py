@@ -75,11 +75,12 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
 
 
 def _optax_caveats(job: Job, net: Net) -> Iterator[Problem]:
+    labels = {rule.key: rule.label for rule in job.params}
     for key, updater in updaters_of(job).items():
         if isinstance(updater, Optax):
             own = {name: each for name, each in net.parameters.items() if each.updater == key}
-            at = job.at(key.partition(".")[0])
-            yield from (Problem(f"{key}: {caveat}", at) for caveat in optax_caveats(updater, own))
+            label, at = labels.get(key, key), job.at(key.partition(".")[0])
+            yield from (Problem(f"{label}: {caveat}", at) for caveat in optax_caveats(updater, own))
 
 
 def _idle_rules(job: Job, net: Net) -> Iterator[Problem]:
@@ -90,7 +91,7 @@ def _idle_rules(job: Job, net: Net) -> Iterator[Problem]:
         for setting in ("lr_mult", "updater"):
             if setting in rule.options.settings and (rule.key, setting) not in reached:
                 cause = "all that the rule matches is frozen, or gets another from a later rule"
-                yield Problem(f"{rule.key}: {setting} has no effect: {cause}", rule.position)
+                yield Problem(f"{rule.label}: {setting} has no effect: {cause}", rule.position)
 
 
 def _unfrozen_statistics(net: Net) -> Iterator[Problem]:

@@ -46,11 +46,13 @@ class RuleRow:
     """What one rule of ``params`` matched.
 
     Attributes:
+        label: Its place in the job, such as ``params.0``, or ``pretrained`` for a model's ``lr_mult``.
         rule: The rule, as the stored job has it.
         matched: The names of the parameters, which together hold ``parameters`` values.
         overrides: The settings that it replaces in layers, such as ``fc.bias.lr_mult``.
     """
 
+    label: str
     rule: dict[str, Any]
     selector: str
     matched: list[str]
@@ -149,7 +151,7 @@ def _rule_row(rule: Rule, net: Net) -> RuleRow:
         own = parameter.owner.options(name.rpartition(".")[2]).model_dump(exclude_defaults=True)
         overrides += [f"{name}.{key}" for key in own if parameter.ruled_by.get(key) == rule.key]
     values = sum(math.prod(net.parameters[name].shape) for name in names)
-    return RuleRow(rule.options.to_dict(), rule.selector, names, values, overrides)
+    return RuleRow(rule.label, rule.options.to_dict(), rule.selector, names, values, overrides)
 
 
 def _length_summary(prepared: PreparedJob) -> LengthSummary | None:

@@ -100,9 +100,11 @@ def test_layers_that_start_untrained_train_beside_a_frozen_model(keys, caplog):
 def test_lr_mult_is_for_the_pretrained_layers_and_the_jobs_rules_win():
     write_model("distilbert-masked")
     rules = [{"match": "body/tokens", "lr_mult": 3}]
-    _, net = net_of(write_job({"name": "body", "lr_mult": 0.1}, params=rules))
+    job, net = net_of(write_job({"name": "body", "lr_mult": 0.1}, params=rules))
     names = ["body/layers/1/up", "body/tokens", "body/pooler", "logits"]
     assert [net.parameters[f"{name}.weight"].lr_mult for name in names] == [0.1, 3, 1, 1]
+    assert singax.load_job(job.to_dict()).params == job.params
+    assert 'params.0: "typo" matches no' in refusal(net_of, overrides=["params.0.match=typo"])
 
 
 def test_two_models_load_their_own_weights_and_a_shared_one_loads_none():

@@ -89,10 +89,17 @@ class RuleOptions(Options):
 
 @dataclass(frozen=True)
 class Rule:
-    """A rule of a job, with its ``key``, such as ``params.0``, and its line."""
+    """A rule of a job.
+
+    Attributes:
+        key: Its place in the stored job, such as ``params.0``, which also names its optimizer state.
+        label: Its place in the job as written, for messages. It differs from ``key`` where the
+            ``lr_mult`` of a pretrained model has put rules in front.
+    """
 
     key: str
     options: RuleOptions
+    label: str = field(compare=False)
     position: Position | None = field(default=None, compare=False)
 
     @property
@@ -103,27 +110,31 @@ class Rule:
         return ", ".join([*parts, f"ndim {ndim}"] if ndim else parts)
 
 
-def read_rules(entries: Any, at: Position | None, problems: Problems) -> tuple[Rule, ...]:
-    """Validate the ``params`` section. A rule with a mistake is left out."""
+def read_rules(
+    entries: Any, at: Position | None, problems: Problems, implied: int = 0
+) -> tuple[Rule, ...]:
+    """Validate the ``params`` section. A rule with a mistake is left out.
+
+    Args:
+        implied: How many of the first rules come from ``pretrained`` entries, and not from the user.
+    """
     if not isinstance(entries, list | None):
         hint = "write each on a line of its own, as in: - {ndim: 1, decay_mult: 0}"
         problems.add("params should be a list of rules", at, hint=hint)
         return ()
     rules = []
     for index, entry in enumerate(entries or ()):
-        key, position = (
-            f"params.{index}",
-            (entry.position if isinstance(entry, Table) else None) or at,
-        )
-        if options := validate(RuleOptions.model_validate, entry, key, position, problems):
-            rules.append(Rule(key, options, position))
+        label = "pretrained" if index < implied else f"params.{index - implied}"
+        position = (entry.position if isinstance(entry, Table) else None) or at
+        if options := validate(RuleOptions.model_validate, entry, label, position, problems):
+            rules.append(Rule(f"params.{index}", options, label, position))
     return tuple(rules)
 
 
 def apply_rules(net: Net, rules: Sequence[Rule], problems: Problems) -> None:
     """Give a net's parameters the settings of the rules, in order, over those of their layers."""
     for rule in rules if net.complete else ():
-        with problems.gather(rule.position, rule.key):
+        with problems.gather(rule.position, rule.label):
             for name in _matches(rule, net):
                 net.parameters[name] = _with_rule(name, net.parameters[name], rule)
 
