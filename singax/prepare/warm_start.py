@@ -91,7 +91,20 @@ def initial_weights(job: Job, net: Net, *, quiet: bool = False, models: Reach = 
                 "if they are in that order already, set init_from.reorder: false"
             )
         _warn_of_unloaded(job, net, loaded)
+        _warn_of_unused_initializers(job, net, loaded.keys() - by_name.keys())
     return loaded | reordered
+
+
+def _warn_of_unused_initializers(job: Job, net: Net, pretrained: Collection[str]) -> None:
+    """Warn of each rule whose ``init`` reaches only weights that a pretrained model supplies."""
+    for rule in job.params:
+        names = [k for k, each in net.parameters.items() if each.ruled_by.get("init") == rule.key]
+        if names and all(name in pretrained for name in names):
+            cause = (
+                "init has no effect: all that the rule matches is loaded from a pretrained model"
+            )
+            hint = "to start those parameters anew, list them in train.init_from.fresh"
+            log.warning("%s", Problem(f"{rule.label}: {cause}", rule.position, hint=hint))
 
 
 def frozen_and_unloaded(job: Job, net: Net, loaded: Collection[str]) -> list[str]:

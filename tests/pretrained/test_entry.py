@@ -107,6 +107,14 @@ def test_lr_mult_is_for_the_pretrained_layers_and_the_jobs_rules_win():
     assert 'params.0: "typo" matches no' in refusal(net_of, overrides=["params.0.match=typo"])
 
 
+@pytest.mark.parametrize("fresh", [[], ["pretrained/layers/1/*"]])
+def test_an_initializer_that_only_loaded_weights_would_get_is_warned_of(fresh, caplog):
+    write_model("bert-base")
+    path = write_job(params=[{"match": "pretrained/layers/1", "init": "gaussian"}])
+    initial_weights(*net_of(path, {"train.init_from.fresh": fresh}))
+    assert ("params.0: init has no effect" in caplog.text) == (not fresh)
+
+
 def test_two_models_load_their_own_weights_and_a_shared_one_loads_none():
     write_model("bert-base")
     write_model("bert", "other", layer_norm_eps=0.5)
