@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -190,10 +189,11 @@ def as_mean_and_std(
     None if there is none, as with a mean image, or if it needs ``statistics`` that are not given.
     """
     mean, std = np.zeros(1), np.ones(1)
-    for transform, fitted in zip_longest(transforms, statistics, fillvalue={}):
+    for transform, fitted in zip(transforms, statistics or [{}] * len(transforms), strict=True):
         if not isinstance(transform, SCALING) or field not in (transform.fields or [field]):
             continue
-        shift = divisor = None
+        shift: tuple[float, ...] | None = None
+        divisor: tuple[float, ...] | None = None
         if isinstance(transform, Scale) and transform.factor > 0:
             shift, divisor = (-transform.offset / transform.factor,), (1 / transform.factor,)
         elif isinstance(transform, Mean) and not (transform.image or transform.path):

@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.pixels import Pixels
@@ -25,7 +26,10 @@ def used_preprocessing(saved: SavedModel, model: Model) -> Preprocessing:
     name, own = schema.input_name, model.preprocessing
     encoding, shape = schema.encodings[name], schema.fields[name].shape
     size = (shape[1], shape[2]) if name == "pixel_values" else (shape[0], shape[1])
-    pixels, colours = encoding, as_mean_and_std(transforms, schema.statistics, name)
+    pixels = encoding
+    colours: tuple[ArrayLike, ArrayLike] | None = as_mean_and_std(
+        transforms, schema.statistics, name
+    )
     if isinstance(encoding, ChannelsFirst) and encoding.images:
         pixels, colours = encoding.images, encoding.normalise
     if not isinstance(pixels, Pixels):
