@@ -180,7 +180,7 @@ class Run:
 
     def generate(
         self,
-        prompt: Prompt = "",
+        prompt: Prompt,
         *,
         length: int = 200,
         temperature: float = 1.0,
