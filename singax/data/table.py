@@ -80,6 +80,11 @@ def _normalised_name(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
 
 
+def trim_cell(cell: str) -> str:
+    """A cell without the spaces around it, in Unicode's composed form."""
+    return unicodedata.normalize("NFC", cell).strip()
+
+
 def is_text(values: np.ndarray) -> bool:
     """Whether an array holds strings, bytes or Python objects, and not numbers."""
     return values.dtype.kind in "OSUT"
@@ -122,6 +127,20 @@ class Table(LazyColumn):
     def select(self, names: Iterable[str]) -> "Table":
         """A table of only the columns ``names``."""
         return Table({name: self.cells[name] for name in names}, self.count, self.decimal)
+
+    def trimmed(self, keep: Collection[str] = ()) -> "Table":
+        """A table whose strings are trimmed, so that a stray space makes no class of its own.
+
+        Args:
+            keep: The columns to leave as they are.
+        """
+
+        def trim(cells: np.ndarray) -> np.ndarray:
+            found = (trim_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+            return np.fromiter(found, object, len(cells))
+
+        cells = {k: c if k in keep or not is_text(c) else trim(c) for k, c in self.cells.items()}
+        return Table(cells, self.count, self.decimal)
 
     def find(self, name: str) -> str:
         """The table's own spelling of the column ``name``. Raises `InputError` if it has none."""

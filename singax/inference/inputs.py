@@ -41,6 +41,7 @@ from singax.data.sources.tables import Csv
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import read_new_text, with_word_rule
 from singax.data.table import Table, as_text, is_number, is_text
+from singax.data.text.columns import USUAL_HEADINGS
 from singax.data.text.token_ids import TokenIds
 from singax.inference import text_inputs
 from singax.inference.token_arrays import read_token_arrays
@@ -261,9 +262,10 @@ def _read_text_file(
         encoding = stated
     if path.suffix.lower() in JSON_LINES_SUFFIXES:
         table, locate = read_json_lines(path, encoding)
-        return _table_rows(table, file_position(path), locate, schema, names)
+        return _table_rows(table, file_position(path), locate, schema, names, trim=True)
+    tokens = _tokens(schema)
     if path.suffix.lower() == ".txt":
-        if tokens := _tokens(schema):
+        if tokens:
             if tokens.form == "running" and "y" in names:
                 return text_inputs.read_running_text(path, tokens, encoding)
             _refuse_missing_labels(schema, names, file_position(path))
@@ -278,9 +280,9 @@ def _read_text_file(
         header=lambda cells: _is_header(cells, schema),
         encoding=encoding,
         usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
-        newline=None if _tokens(schema) else "",
+        prose=(*tokens.columns, *USUAL_HEADINGS) if tokens else (),
     )
-    return _table_rows(table, file_position(path), locate, schema, names)
+    return _table_rows(table, file_position(path), locate, schema, names, trim=bool(tokens))
 
 
 def _read_path(path: Path, schema: Schema, names: list[str], trained: Source | None) -> Rows:
@@ -348,8 +350,15 @@ def _table_rows(
     locate: Callable[[int], RowPosition],
     schema: Schema,
     names: list[str],
+    *,
+    trim: bool = False,
 ) -> Rows:
-    """Assign a table's columns to the fields by heading. The rest go to the input field."""
+    """Assign a table's columns to the fields by heading. The rest go to the input field.
+
+    Args:
+        trim: Trim the cells as training does, apart from the text for a tokenizer.
+    """
+    written, table = table, table.trimmed() if trim else table
     ids = table.find_all([schema.id_column or "id"])
     taken = list(ids)
     columns: dict[str, Column] = {}
@@ -368,7 +377,8 @@ def _table_rows(
             )
     tokens = _tokens(schema)
     by_heading = schema.encoding(_input_name(names)).headings and not tokens
-    rest = table.select(name for name in table.cells if by_heading or name not in taken)
+    inputs = written if tokens else table
+    rest = inputs.select(name for name in table.cells if by_heading or name not in taken)
     columns[_input_name(names)] = text_inputs.text_columns(rest, tokens, origin) if tokens else rest
     rows = Rows(
         columns,

@@ -7,11 +7,11 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from singax.base.position import Position
 from singax.base.text_files import Encodings, read_text
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.rows import RowPosition
-from singax.data.table import Decimal, Table, is_number, parse_number
+from singax.data.table import Decimal, Table, is_number, parse_number, trim_cell
 
 log = logging.getLogger("singax")
 
@@ -83,7 +83,7 @@ def read_delimited(
     header: bool | Callable[[list[str]], bool] = True,
     encoding: Encodings | None = None,
     usual_decimal: Decimal | None = None,
-    newline: Literal[""] | None = "",
+    prose: Collection[str] = (),
 ) -> tuple[Table, Callable[[int], RowPosition]]:
     """Read a CSV file as a table of text cells.
 
@@ -92,16 +92,20 @@ def read_delimited(
         decimal: The decimal mark; by default detected.
         header: Whether the first row names the columns, or a function that decides from its cells.
         usual_decimal: The decimal mark to take if the file's numbers fit both.
-        newline: As for `open`. None turns every line end inside a cell into a line feed.
+        prose: For a file of text to tokenize, the headings that the text may have. Cells are then
+            not trimmed, and the line ends in them become line feeds.
 
     Returns:
         The table, and a function from a row number to that row's position in the file.
     """
     refuse_other_formats(path)
-    lines = list(io.StringIO(unicodedata.normalize("NFC", read_text(path, encoding)), newline))
+    written = read_text(path, encoding)
+    lines = list(io.StringIO(unicodedata.normalize("NFC", written), None if prose else ""))
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)
+    if not delimiter and lines and _among([lines[0].strip().strip('"')], prose):
+        delimiter = ","  # There is one column, so semicolons and bars are part of its text.
     delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _delimiter_score(text, mark))
     empty: list[int] = []
     records = list(text.records(delimiter, empty))
@@ -114,7 +118,13 @@ def read_delimited(
     first = records.pop(0) if header else records[0]
     names = first.cells if header else [str(i + 1) for i in range(len(first.cells))]
     cells = _columns(text, first, names, records)
-    decimal = decimal or _decimal_mark(text, records, delimiter, usual_decimal)
+    others = _without(records, {names.index(name) for name in _among(names, prose)})
+    decimal = decimal or _decimal_mark(text, others, delimiter, usual_decimal)
+    if prose:
+        exact = _by_heading(
+            names, _as_written(written, delimiter, first if header else None, records)
+        )
+        cells = {name: exact[name] for name in cells}
     _warn_of_skipped_rows(text, skipped, empty, records)
     _warn_if_totals_are_data(text, records)
     if header:
@@ -122,6 +132,40 @@ def read_delimited(
     starts = [record.line for record in records]
     table = Table(cells, len(records), decimal)
     return table, lambda row: (text.position(starts[row]), f"row {starts[row]}")
+
+
+def _among(headings: list[str], wanted: Collection[str]) -> list[str]:
+    """Those of a file's ``headings`` that are ``wanted``, however they are spelled."""
+    return Table(dict.fromkeys(headings, np.empty(0)), 0).find_all(wanted)
+
+
+def _without(records: list[_Record], columns: Collection[int]) -> Iterable[_Record]:
+    """The rows without the cells at these places."""
+    if not columns:
+        return records
+    return (
+        _Record(line, [cell for at, cell in enumerate(cells) if at not in columns])
+        for line, cells in records
+    )
+
+
+def _as_written(
+    content: str, delimiter: str, header: _Record | None, records: list[_Record]
+) -> list[_Record]:
+    """Parse rows again, with untrimmed cells. If the header is laid out with spaces, those go."""
+    lines = list(io.StringIO(content, None))
+
+    def again(record: _Record) -> list[str]:
+        for skip in (False, True):  # A quotation mark after a space opens a cell only if skipped.
+            rest = map(lines.__getitem__, range(record.line - 1, len(lines)))
+            cells = next(csv.reader(rest, delimiter=delimiter, skipinitialspace=skip))
+            if list(map(trim_cell, cells)) == record.cells:
+                return cells
+        return record.cells
+
+    spaced = header and any(cell != cell.strip() for cell in again(header))
+    layout = " \t" if spaced else ""
+    return [_Record(row.line, [cell.strip(layout) for cell in again(row)]) for row in records]
 
 
 def _delimiter_score(text: _Text, delimiter: str) -> tuple[bool, float]:
@@ -201,6 +245,10 @@ def _columns(
                 hint="quote a cell that holds the delimiter; a short last row means a cut-off file",
             )
     problems.check()
+    return _by_heading(names, records)
+
+
+def _by_heading(names: list[str], records: list[_Record]) -> dict[str, np.ndarray]:
     columns = itertools.zip_longest(*(record.cells for record in records), fillvalue="")
     return {
         name or f"column {i + 1}": np.array(cells, object)
@@ -210,7 +258,7 @@ def _columns(
 
 
 def _decimal_mark(
-    text: _Text, records: list[_Record], delimiter: str, usual: Decimal | None
+    text: _Text, records: Iterable[_Record], delimiter: str, usual: Decimal | None
 ) -> Decimal:
     """Detect the decimal mark: the one with which more cells parse as numbers.
 

@@ -23,7 +23,13 @@ from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, TextFileSource, register_source
 from singax.data.table import Decimal, Table, counts_by_column, find_column
 from singax.data.text.choice import TokenizerChoice
-from singax.data.text.columns import TextColumns, fit_text, text_columns, usual_columns
+from singax.data.text.columns import (
+    USUAL_HEADINGS,
+    TextColumns,
+    fit_text,
+    text_columns,
+    usual_columns,
+)
 
 log = logging.getLogger("singax")
 
@@ -78,12 +84,6 @@ def _mixed_labels(table: Table, text: list[str]) -> InputError:
     if classes := [name for name in others if name in text]:
         cause = f'column "{classes[0]}" holds classes, so it cannot be one of several labels'
     return InputError(cause, hint="several labels are all numbers, or all yes or no")
-
-
-def _trimmed(cells: np.ndarray) -> np.ndarray:
-    """Strings as a CSV file's are read, so that a stray space does not make a class of its own."""
-    found = (unicodedata.normalize("NFC", c).strip() if isinstance(c, str) else c for c in cells)
-    return np.fromiter(found, object, len(cells))
 
 
 class TableSource(Source):
@@ -170,6 +170,11 @@ class TableSource(Source):
             )
         return found
 
+    def _trimmed(self, table: Table) -> Table:
+        """A table with trimmed cells, apart from the text, in which a space changes the tokens."""
+        text = self.text_columns(table)
+        return table.trimmed(keep=table.find_all(text.names if text else ()))
+
     @abstractmethod
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
         """Read the file. Returns its table, and a function from a row number to its position."""
@@ -195,7 +200,7 @@ class TableSource(Source):
         needed = labels if self.unlabelled == "drop" else []
         if self.missing == "drop":
             needed = [*inputs.cells, *labels]
-        return _without_gaps(rows, table.select(needed))
+        return _without_gaps(rows, table.select(needed).trimmed() if text else table.select(needed))
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         return name not in table.find_all(self.categorical) and table.holds_numbers(name)
@@ -307,14 +312,16 @@ class Csv(TableSource, TextFileSource):
     """Whether a row names the columns. If not, they are called 1, 2, 3, ..."""
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        return read_delimited(
+        headings = self.stated_text.names if self.stated_text else USUAL_HEADINGS
+        table, locate = read_delimited(
             self.path,
             delimiter=self.delimiter,
             decimal=self.decimal,
             header=self.header,
             encoding=self.encoding,
-            newline=None if self._expects_text else "",
+            prose=headings if self._expects_text else (),
         )
+        return self._trimmed(table) if self._expects_text else table, locate
 
 
 @register_source("parquet")
@@ -346,10 +353,7 @@ class Jsonl(TableSource, TextFileSource):
 
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
         table, locate = read_json_lines(self.path, self.encoding)
-        text = self.text_columns(table)
-        exact = table.find_all(text.names if text else ())
-        cells = {name: c if name in exact else _trimmed(c) for name, c in table.cells.items()}
-        return Table(cells, len(table)), locate
+        return self._trimmed(table), locate
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         nested = np.array([isinstance(cell, list | dict) for cell in table.cells[name]])

@@ -24,6 +24,7 @@ _USUAL_ANSWERS = (
     *(("prompt", "answer"), ("prompt", "completion"), ("prompt", "response")),
     *(("question", "answer"), ("instruction", "response"), ("instruction", "output")),
 )
+USUAL_HEADINGS = ("messages", *(name for each in _USUAL_INPUTS + _USUAL_ANSWERS for name in each))
 
 
 class TextColumns(NamedTuple):

@@ -81,6 +81,30 @@ def test_line_ends_in_a_cell_and_very_long_cells_are_read():
     assert read_input("t.csv", unix.schema, ["x", "y"]).fingerprint == unix.train.fingerprint
 
 
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('label,text\n a ,"Q:\n"\nb, e\u0301 \na, "x, y "\n', ["Q:\n", " e\u0301 ", "x, y "]),
+        ('label , text\na     , "Q:\n"\nb     , hi  \n', ["Q:\n", "hi"]),
+        ('label,text\na,"1,234"\nb,hi\n', ["1,234", "hi"]),
+        ("Text\nI came; I saw\nno\na | b; c\n", ["I came; I saw", "no", "a | b; c"]),
+    ],
+    ids=["spaces and accents", "aligned columns", "no decimal mark", "one column"],
+)
+def test_a_csv_files_text_is_tokenized_as_it_is_written(content, texts):
+    data = opened(csv(content, length=16))
+    for dataset in (data.train, read_input("t.csv", data.schema, ["x", "y"])):
+        assert list(map(data.schema.vocabulary.decode_text, everything(dataset)["x"])) == texts
+    assert data.schema.fields["y"].classes in (("a", "b"), None)
+
+
+def test_only_the_labels_of_json_lines_are_trimmed_and_a_blank_text_can_be_dropped():
+    rows = [("a", "no "), (" ", "no"), ("b", " yes")]
+    data = opened(jsonl([{"text": t, "label": y} for t, y in rows], missing="drop"))
+    assert spelled(data.train) == ["<s> a", "<s> b"]
+    assert everything(read_input("t.jsonl", data.schema, ["x", "y"]))["y"].tolist() == [0, 0, 1]
+
+
 def test_held_out_texts_are_stratified_and_several_labels_are_read():
     records = [{"text": "a", "label": "rare" if n < 10 else "usual", "u": n % 2} for n in range(50)]
     data = opened(jsonl(records), validation=0.2)
