@@ -11,6 +11,7 @@ import numpy as np
 
 from singax.kernels import Kernels, native
 from singax.kernels.operations import optimizer
+from singax.kernels.operations.attention.cached import KeyValueCache, cache_shapes
 
 RANDOM = np.random.default_rng(0)
 SAME = {"stride": (1, 1), "padding": ((1, 1), (1, 1)), "dilation": (1, 1)}
@@ -83,9 +84,25 @@ def adam(w, g):
     return optimizer.step(native.library(), [[w], [w], [w * w]], [g], [(1.0, 0.1)], settings)
 
 
+def generation(weight, query):
+    """The kernels that have no gradient: products with one row, and attention to a cache."""
+    kernels, shapes = Kernels().for_decoding(), cache_shapes(2, 20, 320)
+    cache = KeyValueCache(jnp.zeros(shapes["keys"]), jnp.zeros(shapes["values"]), jnp.int32(0))
+    with kernels.recording() as made:
+        found = [kernels.dense(weight[:1], weight, None, transposed=True)]
+        found.append(kernels.dense(found[0], weight, None, activation="silu"))
+        for x in (query[:1], query[1:, :1]):
+            y, cache = kernels.cached_attention(x, x[..., :40], x[..., 40:], cache)
+            found.append(y)
+    assert {choice.kernel for choice in made} == {"matvec", "native"}
+    return found, cache
+
+
 @jax.jit
 def run(operands):
     results = {name: with_gradients(*CASES[name][:2], given) for name, given in operands.items()}
+    wide = operands["lstm"][2]
+    results["generation"] = generation(jnp.vstack([wide, -wide]), *operands["attention"])
     return results | {"adam": adam(operands["batch_norm"][0], operands["depthwise"][0])}
 
 
