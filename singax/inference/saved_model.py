@@ -4,8 +4,9 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,9 @@ from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
 from singax.runs.outputs import check_safe_output
 from singax.training.evaluation import Evaluator
+
+if TYPE_CHECKING:
+    from singax.pretrained.model import Model
 
 log = logging.getLogger("singax")
 
@@ -95,6 +99,16 @@ class SavedModel:
     def weights(self) -> tuple[Arrays, Arrays]:
         """The pair ``(params, state)`` that `Net.apply` takes."""
         return self.params, self.state
+
+    @cached_property
+    def pretrained(self) -> "Model | None":
+        """The pretrained model that the net was made from, if there is exactly one."""
+        if not self.job.origin or len(self.job.origin.models) != 1:
+            return None
+        from singax.pretrained.model import Model
+
+        (origin,) = self.job.origin.models.values()
+        return Model.from_texts(origin.files, origin.head)
 
     def metrics(self, dataset: Dataset, phase: Phase) -> dict[str, float]:
         """The value of each of a phase's losses and metrics over a whole data set."""

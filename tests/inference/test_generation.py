@@ -12,7 +12,7 @@ from small_jobs import ROOT, cli, cli_json, refusal, slow, train, write
 
 import singax
 from singax.compiler import Net
-from singax.inference.generation import Sampler, language_model, text
+from singax.inference.generation import Generation, Sampler, language_model, text
 from singax.inference.generation.language_model import LanguageModel
 from singax.kernels import Kernels
 from singax.layers import Activation
@@ -116,7 +116,7 @@ def test_a_full_context_keeps_its_newer_half_and_a_second_call_compiles_nothing(
 @pytest.mark.parametrize(
     ("layers", "options", "dropped"),
     [
-        slow([GRU], {}, [0] * 9),
+        slow([GRU], {"sliding": True}, [0] * 9),
         slow([GRU, ATTENTION], {"sliding": True}, [0, 0, 0, 1, 2, 3, 4, 5, 6]),
         slow([ATTENTION], {"context": 10}, [0] * 7 + [6, 6]),  # the cache grows from 4 to 10
     ],
@@ -149,6 +149,23 @@ def test_a_released_run_gives_the_text_that_it_gave():
     assert result["text"] == "ी भ न भ भ भ भ प प प भ river न न river प रत"
     assert (len(result["tokens"]), result["stop_reason"]) == (16, "length")
     assert "context of 4 tokens" in result["warnings"][-1]
+
+
+@pytest.mark.slow
+def test_attention_on_characters_reads_the_last_length_tokens_as_in_training():
+    data = {"type": "text", "path": write("text.txt", "abcdefgh" * 4), "length": 6}
+    once = {"steps": 1, "batch_size": 2}
+    run = train({"data": {"train": data}, "net": [EMBED, ATTENTION, *HEAD], "train": once})
+    seen = []
+
+    def spy(logits, _random):
+        seen.append(logits)
+        return len(seen) % 7
+
+    ids = list(Generation(run.saved_model, "abcdef", spy, length=5).ids())
+    windows = np.lib.stride_tricks.sliding_window_view(ids[:-1], 6).astype(np.int32)
+    known = text.printable_ids(run.schema.vocabulary, 9)
+    np.testing.assert_allclose(seen, run.predict(windows)["logits"][:, -1, known], atol=1e-5)
 
 
 def learned(data, steps=120):

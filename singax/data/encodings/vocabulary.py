@@ -46,9 +46,9 @@ class Vocabulary(TextEncoding):
     tokens: tuple[str, ...]
     split_marks: bool = True
     """Whether words are cut at combining marks, as in stored vocabularies that lack this field."""
-    sliding_window: bool = True
-    """Whether generation reads exactly a row's length of the latest tokens, as it did for the runs
-    that lack this field. A cache then helps only until the text fills one row.
+    carries_state: bool = False
+    """Whether a recurrent net generates from all the text so far. In stored vocabularies that lack
+    this field, it reads only the last row's length of it.
     """
 
     @property

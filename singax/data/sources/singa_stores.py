@@ -125,7 +125,7 @@ class SingaText(Source):
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         tokens = tuple(map(chr, read_vocabulary(self.vocab)))
         vocabulary = Vocabulary(
-            shape=(self.length,), unit="character", tokens=tokens, sliding_window=False
+            shape=(self.length,), unit="character", tokens=tokens, carries_state=True
         )
         return {"x": vocabulary, "y": vocabulary}
 

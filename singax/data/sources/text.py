@@ -120,7 +120,7 @@ class Text(TextFileSource):
             unit=self.unit,
             tokens=tuple(tokens),
             split_marks=self._split_marks,
-            sliding_window=False,
+            carries_state=True,
         )
         return {"x": vocabulary, "y": vocabulary}
 

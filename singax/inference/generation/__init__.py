@@ -160,8 +160,13 @@ def _language_model(model: SavedModel) -> tuple[LanguageModel, ModelSettings]:
             hint = "load the run without a stage axis in cluster.mesh"
             raise InputError("text cannot be generated on pipeline stages", hint=hint)
         vocabulary = model.schema.vocabulary
-        settings = model_settings(model.job, converted=model.checkpoint == "converted")
-        sliding = isinstance(vocabulary, Vocabulary) and vocabulary.sliding_window
-        made = LanguageModel(model.net, model.evaluator.device, settings.context, sliding=sliding)
+        settings = model_settings(model)
+        made = LanguageModel(
+            model.net,
+            model.evaluator.device,
+            settings.context,
+            sliding=isinstance(vocabulary, Vocabulary),
+            as_trained=isinstance(vocabulary, Vocabulary) and not vocabulary.carries_state,
+        )
         model.programs["generation"] = made, settings
     return model.programs["generation"]

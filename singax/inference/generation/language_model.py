@@ -43,7 +43,8 @@ class LanguageModel:
     Args:
         device: The one device that holds the weights, or None for a mesh.
         context: The model's own limit on its context. By default the length of its training rows.
-        sliding: Always read the last ``context`` tokens, however long that takes.
+        sliding: Once the context is full, drop one token at a time and not its older half.
+        as_trained: Keep the length of the training rows, even for a recurrent net, and the precision.
 
     Attributes:
         readable: The number of token ids that the net can read.
@@ -52,7 +53,13 @@ class LanguageModel:
     """
 
     def __init__(
-        self, net: Net, device: Any, context: int | None = None, *, sliding: bool = False
+        self,
+        net: Net,
+        device: Any,
+        context: int | None = None,
+        *,
+        sliding: bool = False,
+        as_trained: bool = False,
     ) -> None:
         self._layer, self._field = _logits_and_input(net)
         scored = net.signatures["test"][self._layer].outputs[0].shape[-1]
@@ -64,7 +71,7 @@ class LanguageModel:
         graph = graph_of(net, self._layer)
         self._obstacle = first_uncacheable(graph, net.signatures["test"])
         self.context: int | None = self._window
-        if not (self._obstacle or sliding):
+        if not (self._obstacle or as_trained):
             self.context = context_limit(graph, net.signatures["test"], context or self._window)
             if net.kernels.on_cpu:  # XLA would widen every half-precision weight for every token.
                 self._net = copy.copy(net)

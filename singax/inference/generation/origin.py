@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from singax.base.errors import InputError
-from singax.job import Job
+from singax.inference.saved_model import SavedModel
 
 _GENERATION_CONFIG = "generation_config.json"
 # Settings that change Transformers' text, each with the value that does not.
@@ -39,15 +39,13 @@ class ModelSettings:
     suggested: dict[str, Any] = field(default_factory=dict)
 
 
-def model_settings(job: Job, *, converted: bool) -> ModelSettings:
+def model_settings(saved: SavedModel) -> ModelSettings:
     """Read the files that a job's ``origin`` keeps. A converted model must be a causal one."""
-    if not job.origin or len(job.origin.models) != 1:
+    if not (model := saved.pretrained):
         return ModelSettings()
-    from singax.pretrained.model import CONFIG, Model
+    from singax.pretrained.model import CONFIG
 
-    (origin,) = job.origin.models.values()
-    model = Model.from_texts(origin.files, origin.head)
-    if converted and model.head != "causal_lm":
+    if saved.checkpoint == "converted" and model.head != "causal_lm":
         raise InputError(f"the model is a {model.architecture}, and not a causal language model")
     own = model.files[_GENERATION_CONFIG].mapping if _GENERATION_CONFIG in model.files else {}
 
