@@ -50,6 +50,8 @@ def convert_model(
     check_empty(folder)
     repository = Repository(name_or_folder(name), revision)
     model = Model.read(repository)
+    if model.pretraining_architecture:
+        note(f"{repository} is a {model.pretraining_architecture}; its body alone is converted")
     content, files = _job_content(model, repository, size), _tokenizer_files(model, repository)
     source = content["data"]["train"]
     if files:
@@ -125,6 +127,8 @@ def _losses(model: Model, source: dict[str, Any]) -> tuple[list[int] | None, lis
     """The shape of a row of labels, and the loss and metric that train a model's head."""
     family, accuracy = model.family, {"name": "accuracy", "type": "accuracy"}
     loss = {"name": "loss", "type": "softmax_loss"}
+    if model.head == "token_classification" and family.labels == 1:
+        return None, []  # a score for each token, for which Transformers has no loss either
     if model.head in ("causal_lm", "masked_lm", "token_classification"):
         metric = {"type": "perplexity"} if model.head == "causal_lm" else accuracy
         return list(source["fields"]["input_ids"]), [loss, metric]

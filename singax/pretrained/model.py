@@ -104,17 +104,26 @@ class Model:
         return replace(self, files={**self.files, sentence.MODULES: sentence.unnormalized(modules)})
 
     def own_head(self) -> str:
-        """The head that ``architectures`` names, or ``base`` for none and for a sentence model."""
-        if sentence.pools(self.files):
+        """The head that ``architectures`` names.
+
+        It is ``base`` for none, for a sentence model, and for the heads of pretraining.
+        """
+        if sentence.pools(self.files) or self.pretraining_architecture:
             return "base"
         kinds = {head.architecture: kind for kind, head in self.family.heads.items()}
         for architecture in self.family.architectures or ():
             if architecture not in kinds:
                 cause = f'architectures: "{architecture}" is not supported'
-                hint = f"supported: {', '.join(kinds)}"
+                hint = f"supported: {', '.join(kinds)}; `singax init --model` uses the body alone"
                 raise InputError(cause, self.files[CONFIG].at("architectures"), hint=hint)
             return kinds[architecture]
         return "base" if "base" in self.family.heads else next(iter(self.family.heads))
+
+    @property
+    def pretraining_architecture(self) -> str | None:
+        """The file's own class, if it is one such as ``BertForPreTraining``."""
+        names = self.family.architectures or ()
+        return next((name for name in names[:1] if name.endswith("ForPreTraining")), None)
 
     @property
     def architecture(self) -> str:

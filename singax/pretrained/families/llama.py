@@ -124,6 +124,13 @@ class Llama(TextFamily):
     partial_rotary_factor: Literal[1] | None = None
     rope_interleaved: Literal[False] = False
     is_causal: Literal[True] = True
+    sliding_window: Count | None = None
+
+    @model_validator(mode="after")
+    def _no_window(self) -> Self:
+        if self.sliding_window and self.sliding_window < self.max_length:
+            raise ValueError(f"sliding_window: {self.sliding_window} is not supported")
+        return self
 
     @property
     def max_length(self) -> int:
