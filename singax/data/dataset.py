@@ -216,6 +216,9 @@ def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | No
         )
     message = f"{field} is {{}}, but the net has {classes} classes, numbered 0 to {classes - 1}"
     hint = "correct the row, or give the net as many classes as the largest number plus one"
+    if getattr(dataset.encodings[field], "part", None) in ("ids", "types"):
+        message = f"{field} holds {{}}, but the net reads only 0 to {classes - 1}"
+        hint = "use the tokenizer that the net was made for"
     for rows, labels in dataset.chunks(field):
         bad = (labels < 0) | (labels >= classes) | (labels != np.rint(labels))
         if ignore is not None:

@@ -1,5 +1,6 @@
 """Reading token ids that a user has tokenized: arrays of any length, padded on either side."""
 
+import logging
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -16,6 +17,9 @@ from singax.data.encodings.base import PADDING
 from singax.data.readers.numpy_files import read_npy, read_npz
 from singax.data.rows import Rows, file_position
 from singax.data.schema import Schema
+from singax.inference.saved_model import SavedModel
+
+log = logging.getLogger("singax")
 
 IDS, MASK, TYPES = "input_ids", "attention_mask", "token_type_ids"
 """The names that Transformers' tokenizers give their arrays."""
@@ -48,6 +52,8 @@ def read_token_arrays(given: Any, schema: Schema, names: Collection[str]) -> Dat
             f"{count:,} of {len(ids):,} rows have padding before a token; it takes no position, "
             "so each gives the result of its tokens alone"
         )
+    if main == IDS and (unread := arrays.keys() - {key, *schema.raw, "y", "labels"}):
+        log.warning("the model does not read the given %s", ", ".join(sorted(map(str, unread))))
     columns, encodings = {}, {}
     arrays = {TYPES: np.zeros(ids.shape, np.int32), **arrays, MASK: real, main: ids}
     for name in filter(arrays.__contains__, names):
@@ -60,6 +66,23 @@ def read_token_arrays(given: Any, schema: Schema, names: Collection[str]) -> Dat
     dataset = Dataset(rows, {name: schema.encodings[name] for name in names} | encodings)
     dataset.verify()
     return dataset
+
+
+def warn_of_unmasked_padding(model: SavedModel, dataset: Dataset) -> None:
+    """Warn of rows in which Transformers would take a ``pad_token_id`` for padding, and we do not."""
+    if IDS not in dataset.padded or not (source := model.pretrained):
+        return
+    from singax.pretrained.family import TextFamily
+
+    if not isinstance(family := source.family, TextFamily):
+        return
+    marks = (family.takes_for_padding(source.head, ids) for _, ids in dataset.chunks(IDS))
+    if count := sum(map(np.count_nonzero, marks)):
+        log.warning(
+            f"{count:,} of {len(dataset):,} rows have an unmasked pad_token_id, "
+            f"{family.pad_token_id}, which is read as a token; Transformers gives them other results"
+            f"\n  hint: mark padding with 0 in an {MASK}"
+        )
 
 
 def _named_arrays(given: Any, main: str) -> tuple[Mapping[str, Any], Position]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 import yaml
 from pydantic import Field, field_validator
 
@@ -135,6 +136,7 @@ class TextFamily(Family):
     files: ClassVar = ("generation_config.json",)
 
     vocab_size: Count
+    pad_token_id: int | None = None
     tie_word_embeddings: bool = True
 
     @property
@@ -142,3 +144,15 @@ class TextFamily(Family):
         """The ``params`` of an output layer, which may share the table of the layer ``tokens``."""
         shared = {"weight": {"share": "tokens.weight", "transpose": True}}
         return shared if self.tie_word_embeddings else None
+
+    def takes_for_padding(self, head: str, ids: np.ndarray) -> np.ndarray:
+        """Whether Transformers would take a token of each row for padding, without a mask.
+
+        The classifier of a causal model looks for ``pad_token_id`` to find the last token.
+
+        Args:
+            ids: ``[rows, length]``, and negative where they are masked.
+        """
+        last = ids[np.arange(len(ids)), -1 - np.argmax(ids[:, ::-1] >= 0, 1)]
+        reads_last = head == "classification" and "causal_lm" in self.heads
+        return np.asarray(reads_last & (last >= 0) & (last == self.pad_token_id))

@@ -59,7 +59,7 @@ def test_every_form_of_ids_gives_the_same_outputs_as_long_as_the_input(converted
     [
         (np.ones((1, 13), int), "has 13 tokens in a row, and the model takes at most 12"),
         ([5, 6], "should be whole numbers of shape [rows, length]"),
-        ([[5, 29]], "is 29, but the net has 29 classes"),
+        ([[5, 29]], "holds 29, but the net reads only 0 to 28"),
         ([[5, 1.5]], "1.5"),
         ([[5, -2]], "-2"),
         ({"input_ids": [[5, 6]], "attention_mask": [[1, 2]]}, "attention_mask holds 2, not 0 or 1"),

@@ -1,6 +1,7 @@
 """The families of text models, against the answers that Transformers gave for small random ones."""
 
 import json
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -37,7 +38,9 @@ def scattered(inputs):
 
 
 @pytest.mark.parametrize("case", [c if c in QUICK else slow(c) for c in cases.CASES])
-def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weights_back(case):
+def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weights_back(
+    case, caplog
+):
     run, inputs, answers = (
         converted(cases.write_model(case)),
         cases.inputs(case),
@@ -57,8 +60,14 @@ def test_a_model_gives_transformers_outputs_wherever_its_padding_is_and_its_weig
             )
         for ours in (right, elsewhere):
             np.testing.assert_allclose(ours, answer, 0, 1e-4 * np.abs(answer).max(), err_msg=name)
-    origin = run.job.origin.models["."]
-    back = Model.from_texts(origin.files, origin.head).stored(run.params)
+    assert "pad_token_id" not in caplog.text
+    padding = cases.CASES[case].get("pad_token_id", 1)
+    both["input_ids"][[0, 1], [2, 3]] = padding  # inside one row, and at the end of another
+    run.predict(both | {"position_ids": both["attention_mask"]})
+    assert "does not read the given position_ids" in caplog.text
+    count = 2 if case.startswith("roberta") else int(case.endswith("classes"))
+    assert re.findall(r"(\d) of 6 rows have an unmasked", caplog.text) == [str(count)][:count]
+    back = run.saved_model.pretrained.stored(run.params)
     expected = cases.weights(case)
     if "cls.predictions.decoder.bias" in expected:  # it is the one in use
         expected["cls.predictions.bias"] = expected["cls.predictions.decoder.bias"]
@@ -74,6 +83,26 @@ def test_a_model_without_a_tokenizer_may_have_a_long_limit(caplog):
         )
         assert net.fields["input_ids"].shape[1] == min(limit, 32_768)
     assert "takes 32,768 of the model's 1,048,576 tokens" in caplog.text
+
+
+def test_a_checkpoint_of_pretraining_gives_its_body(caplog):
+    caplog.set_level("INFO", "singax")
+    arrays = cases.weights("bert-masked") | cases.weights("bert")
+    folder = cases.write_model("bert-masked", arrays=arrays, architectures=["BertForPreTraining"])
+    net = convert_model(str(folder), Path("out"))
+    assert list(net.predictions()) == ["last_hidden_state", "pooler_output"]
+    assert "is a BertForPreTraining; its body alone" in caplog.text
+    found = load_file("out/weights.safetensors")["pooler.weight"]
+    np.testing.assert_equal(found, arrays["bert.pooler.dense.weight"].T)
+
+
+@pytest.mark.slow
+def test_a_token_classifier_may_have_one_score():
+    arrays = cases.weights("bert-tags")
+    arrays |= {name: arrays[name][:1] for name in ("classifier.weight", "classifier.bias")}
+    run = converted(cases.write_model("bert-tags", arrays=arrays, id2label={"0": "score"}))
+    inputs, expected = cases.inputs("bert-tags"), cases.answers("bert-tags")["logits"][..., :1]
+    assert cases.error(run.predict(inputs)["logits"], expected, inputs["attention_mask"]) < 1e-4
 
 
 def layers_of(case, **settings):
@@ -125,6 +154,7 @@ def test_both_spellings_of_the_rotary_settings_give_the_same_layers():
         ("llama", {"rope_parameters": {"partial_rotary_factor": 0.5}}),
         ("llama", {"rope_interleaved": True}),
         ("llama", {"is_causal": False}),
+        ("llama", {"sliding_window": 4}),
         ("llama", {"quantization_config": {"quant_method": "gptq"}}),
         ("llama", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}),
         ("qwen2", {"use_sliding_window": True, "max_window_layers": 1}),

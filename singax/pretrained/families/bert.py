@@ -2,6 +2,7 @@
 
 from typing import ClassVar, Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from singax.base.options import Count, Fraction, Natural, Positive
@@ -198,3 +199,6 @@ class Roberta(Bert):
     @property
     def head_activation(self) -> Entry:
         return ACTIVATIONS["gelu"]
+
+    def takes_for_padding(self, head: str, ids: np.ndarray) -> np.ndarray:
+        return np.asarray((ids == self.pad_token_id).any(1))  # which gets no position of its own
