@@ -40,9 +40,9 @@ class Block:
         names = scope.mentions(self.layers, None)
         inner, outer = names & self.args.keys(), names - self.args.keys()
         for key, default in self.args.items():
-            names = set(filter(scope.declares, scope.mentions(default, self.args.at(key))))
-            others = self.args.keys() - {key}
-            inner, outer = inner | (names & others), outer | (names - others)
+            names, others = scope.mentions(default, self.args.at(key)), self.args.keys() - {key}
+            inner |= names & others
+            outer |= set(filter(self.scope.declares, names - others))
         return inner, outer - {_INDEX}
 
     def _scope(self, given: Table, index: int) -> Scope:

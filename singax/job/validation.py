@@ -140,7 +140,7 @@ def _wrong_value(here: list[_LocatedError], subject: str, path: Path) -> Problem
     hint = None
     if isinstance(first.value, str) and re.fullmatch(r"\d+,\d+", first.value):
         hint = "write a decimal point, or [a, b] for a list"
-    elif isinstance(first.value, str) and re.fullmatch(r"\$\w+|\$\{\w+\}", first.value):
+    elif isinstance(first.value, str) and re.fullmatch(r"\$\w+|\$\{[^{}]*\}", first.value):
         hint = "to use a variable, declare it, as in vars: {width: 128}"
     elif first.kind in ("int_parsing", "float_parsing") and _ARITHMETIC.search(str(first.value)):
         hint = 'arithmetic goes inside one pair of braces, as in "${4 * width}"'

@@ -115,7 +115,7 @@ CHAIN = ", ".join(f"v{i}: $v{i + 1}" for i in range(400))
         (sized("$data", "data: 1"), 'cannot be called "data"'),
         ("vars: {a: 1}\nnet: [{type: dense, units: ${a}}]", "arithmetic needs quotes"),
         ("net: [{type: dense, units: $a}]", "to use a variable, declare it"),
-        ('net: [{type: dense, units: "${2 * a}"}]', 'there is no variable "a"'),
+        ('net: [{type: dense, units: "${2 * a}"}]', "to use a variable, declare it"),
         (sized("$a * 4"), "job.yaml:4: $a * 4: a variable needs braces"),
         (sized("$a") + "\nname: run-$a", 'write "a-${a}" for a text'),
         (sized("$vars.a"), "a variable needs braces"),
@@ -217,6 +217,19 @@ def test_a_dollar_without_vars_is_text_and_with_vars_can_be_escaped():
     assert escaped == plain
     escaped.save("stored.yaml")
     assert singax.load_job("stored.yaml") == plain
+
+
+def test_without_vars_a_name_keeps_its_dollar_through_a_blocks_argument():
+    job = load(
+        """
+blocks:
+  b:
+    args: {own: $own, other: $n, given: ~, n: 3}
+    layers: [{name: $own, type: relu}, {name: $other, type: relu}, {name: $given, type: relu}]
+net: [{type: b, given: "${x + y}"}]
+"""
+    )
+    assert [node.name for node in job.net] == ["b/$own", "b/$n", "b/${x + y}"]
 
 
 def test_a_stored_job_refuses_to_set_a_variable():

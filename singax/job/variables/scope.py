@@ -174,7 +174,7 @@ class Scope:
         if textual or not (whole := _BRACES.fullmatch(text)):
             return []
         with suppress(InputError):
-            if parse(whole[1]).names != (whole[1],):
+            if not parse(whole[1]).names:
                 return [whole]
         return [whole] if self._reads_a_name(whole[1]) else []
 
@@ -184,6 +184,9 @@ class Scope:
 
     def _filled_text(self, text: str, textual: bool, depth: int) -> Any:
         if name := self._whole_name(text, textual):
+            is_default = name in self._definitions and name not in self._given
+            if is_default and textual and not self._shared.has_vars:
+                return self._counted(self._definitions[name])  # any $ in it is text
             return self._counted(self.look_up(name, depth))
         results = {m.span(): self._result(m[1], depth) for m in self._arithmetic_in(text, textual)}
         if (0, len(text)) in results:
