@@ -18,6 +18,7 @@ from singax.job.per_pixel import settle_per_pixel
 from singax.job.sections.params import apply_rules
 from singax.kernels import Kernels
 from singax.layers.layer import Phase, Spec
+from singax.layers.masks import PADDING
 from singax.sharding.mesh import stage_meshes
 
 
@@ -130,4 +131,6 @@ def check_indices(net: Net, phase: Phase, dataset: Dataset) -> None:
     """Refuse labels and tokens that are out of range for the layers that read them."""
     for field, indices in net.index_fields(phase):
         if field in dataset.encodings:
-            check_labels(dataset, field, indices.count, ignore=indices.ignore)
+            # A layer that would read the padding is refused with the net; the rows are not at fault.
+            ignore = PADDING if field in dataset.padded else indices.ignore
+            check_labels(dataset, field, indices.count, ignore=ignore)

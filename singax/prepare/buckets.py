@@ -1,9 +1,11 @@
 """Choosing the lengths of batches: weighing a compilation against the padding that it saves."""
 
+import bisect
 import logging
 
 import numpy as np
 
+from singax import layers
 from singax.base.errors import Problem
 from singax.compiler import Net
 from singax.data import Dataset
@@ -22,6 +24,7 @@ _ASSUMED_EPOCHS = 3
 # A program also takes memory, so a bucket must save this share of the positions, however many.
 _LEAST_SAVING = 0.03
 _MULTIPLE = 8
+_WINDOWS = (layers.Conv, layers.MaxPool, layers.AvgPool)
 
 
 def training_buckets(net: Net, dataset: Dataset, train: TrainSection) -> Buckets | None:
@@ -61,6 +64,29 @@ def warn_of_full_length(job: Job, net: Net, buckets: Buckets) -> None:
             f"{net.length:,} tokens, though the longest training row has {longest:,}"
         )
         log.warning("%s", Problem(cause, node.position, hint="lower data.train.length"))
+
+
+def warn_of_short_rows(job: Job, net: Net, buckets: Buckets) -> None:
+    """Warn of rows that are shorter than a layer's window, since all of its output is masked."""
+    nodes, rows = net.phases["train"].nodes, buckets.row_lengths
+
+    def too_wide(length: int) -> Node | None:
+        inferred = net.lengths.cut(max(length, 1)).signatures["train"]
+        failed = next((node for node in nodes if node.name not in inferred), None)
+        return failed if failed and isinstance(failed.layer, _WINDOWS) else None
+
+    has_windows = any(isinstance(node.layer, _WINDOWS) for node in nodes)
+    if job.lacks_data or not has_windows or not too_wide(int(rows.min())):
+        return
+    least = bisect.bisect(range(net.length), False, int(rows.min()), key=lambda n: not too_wide(n))
+    node = too_wide(least - 1)
+    assert node is not None
+    cause = (
+        f"{node.subject}: {np.count_nonzero(rows < least):,} of {len(rows):,} training rows have "
+        f"fewer than the {least} tokens that it needs, so it passes nothing of them on"
+    )
+    hint = "give the conv layers `padding: same`, and the pools `ceil: true`"
+    log.warning("%s", Problem(cause, node.position, hint=hint))
 
 
 def evaluation_buckets(net: Net, row_lengths: np.ndarray) -> Buckets:

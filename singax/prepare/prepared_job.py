@@ -14,7 +14,7 @@ from singax.data.buckets import Buckets
 from singax.job import Job, build_net, job_data
 from singax.job.build import check_all_indices
 from singax.job.sections.cluster import ClusterSection
-from singax.prepare.buckets import training_buckets, warn_of_full_length
+from singax.prepare.buckets import training_buckets, warn_of_full_length, warn_of_short_rows
 from singax.prepare.checks import (
     check_evaluation,
     check_groups,
@@ -124,6 +124,7 @@ def prepare(
     buckets = training_buckets(net, data.train, job.train)
     if buckets and trains:
         warn_of_full_length(job, net, buckets)
+        warn_of_short_rows(job, net, buckets)
     return PreparedJob(job, data, net, placement, pieces, extra, buckets)
 
 

@@ -94,6 +94,7 @@ def test_texts_are_evaluated_with_their_labels(classifier):
     ("given", "cause"),
     [
         ("the soup", "put one text in a list"),
+        ({"a"}, "not an array of rows"),
         ([("a", "b")], "a row should be one text"),
         (["a", ["b", "c"]], "row 1 has 2 texts"),
         (["a", None], 'row 1: "text" is missing'),

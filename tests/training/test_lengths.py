@@ -92,6 +92,7 @@ def test_the_loss_and_accuracy_count_only_the_answers_tokens():
 def test_a_layer_that_would_read_the_padding_as_a_number_is_refused(old, new, hint):
     error = refusal(prepared, ANSWERS.replace(old, new))
     assert "which is -1, as a number" in error and hint in error and "job.yaml:" in error
+    assert "correct the row" not in error
 
 
 @pytest.mark.parametrize("wrap_around", [False, True])
@@ -150,6 +151,17 @@ def test_a_net_that_needs_a_fixed_length_gets_it(pool, caplog):
     job = prepared(text.replace("{type: reduction}", "{type: reduction, keep_dims: true}"))
     assert job.buckets.lengths == (128,)
     assert "(flatten): its result may depend on the length" in caplog.text
+
+
+def test_rows_that_are_shorter_than_a_window_are_counted(caplog):
+    windows = "conv, filters: 2, kernel: 4}\n  - {type: max_pool, kernel: 2"
+    text = CLASSIFIER.replace("dropout, rate: 0.1", windows)
+    prepared(
+        text.replace("kernel: 4", "kernel: 4, padding: same").replace("l: 2", "l: 2, ceil: true")
+    )
+    assert "fewer than" not in caplog.text
+    short = np.count_nonzero(prepared(text).data.train.lengths < 4 + 2 - 1)
+    assert f"(max_pool): {short} of {ROWS} training rows have fewer than the 5 tok" in caplog.text
 
 
 def test_check_reports_the_buckets_and_the_padding():

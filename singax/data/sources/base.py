@@ -111,7 +111,7 @@ def as_rows(fields: Mapping[str, Any], origin: Position) -> Rows:
     """Make `Rows` from a mapping of arrays, array-likes such as lists, or streaming columns."""
     columns: dict[str, Column] = {}
     for name, values in fields.items():
-        eager = isinstance(values, list | tuple | range) or hasattr(values, "__array__")
+        eager = isinstance(values, list | tuple | range | set) or hasattr(values, "__array__")
         try:
             columns[name] = np.asarray(values) if eager else values
             len(columns[name])
