@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from singax.data import DataSection, Dataset, Schema, augment, prefetch
 from singax.data.batches import eval_batch
 from singax.data.buckets import cut_batch
 from singax.kernels.weak import weak
-from singax.layers import BatchNorm
+from singax.layers import Attention, BatchNorm
 from singax.layers.layer import Arrays, Phase
 from singax.layers.measure import is_custom
 from singax.prepare.batch_sizes import size_chooser
@@ -26,6 +27,7 @@ from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
 
 _BATCHES_PER_FETCH = 32
+_MAX_PACKED_PARAMETERS = 1 << 27  # 512 MiB
 
 
 class _Batch(NamedTuple):
@@ -34,6 +36,18 @@ class _Batch(NamedTuple):
     rows: np.ndarray
     size: int
     length: int
+
+
+def _packs_ahead(net: Net) -> bool:
+    """Whether a trained net keeps a packed copy of its weights.
+
+    A large transformer does not. Its weights come from main memory in either form and serve many
+    tokens, so the copy would double its size to save a fifth of the time on one short text.
+    """
+    count = sum(math.prod(parameter.shape) for parameter in net.parameters.values())
+    return count <= _MAX_PACKED_PARAMETERS or not any(
+        isinstance(node.layer, Attention) for node in net.graph
+    )
 
 
 class Evaluator:
@@ -62,7 +76,7 @@ class Evaluator:
         trained: bool = False,
     ) -> None:
         device, hoisted = placement.mesh.devices.flat[0], trained and placement.mesh.size == 1
-        self._net = with_fixed_weights(net) if hoisted else net
+        self._net = with_fixed_weights(net) if hoisted and _packs_ahead(net) else net
         self._section, self._schema = section, schema
         self._placement, self._batch_size = placement, batch_size
         self._size_for = functools.cache(

@@ -11,6 +11,7 @@ from singax.compiler import Net
 from singax.inference.converted import save_model
 from singax.kernels import Kernels
 from singax.prepare.batch_sizes import size_chooser
+from singax.training import evaluation
 
 CONVS = [
     {"type": "conv", "filters": 17, "kernel": 3, "padding": 1},
@@ -114,6 +115,17 @@ def test_a_call_neither_folds_nor_packs_weights(convs):
         parts = program.parts
         traced = program.run.plain.trace(*(parts.types[n] for n in (*parts.stored, *parts.inputs)))
         assert "rsqrt" not in str(traced.jaxpr) and "singax_pack" not in str(traced.jaxpr)
+
+
+def test_a_large_transformer_keeps_no_packed_copy(tmp_path, monkeypatch, instruction_sets):
+    layers, x = [{"type": "reshape", "shape": [7, 15]}, "attention", "flatten"], images(4)
+    packing = loaded(tmp_path / "model", layers)
+    monkeypatch.setattr(evaluation, "_MAX_PACKED_PARAMETERS", 100)
+    lean = singax.load(tmp_path / "model")
+    assert_close(lean.predict(x), packing.predict(x))
+    for run in (packing, lean):
+        values = run.saved_model.evaluator._run._precomputed.values.values()
+        assert any(value.ndim == 3 for value in values) == (run is packing)
 
 
 def test_threads_can_share_a_model(convs):
