@@ -9,14 +9,15 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problem, Problems
 from singax.base.files import display_path
+from singax.base.notices import note
 from singax.base.position import Position
 from singax.base.text_files import Encodings, read_text
 from singax.data.readers.formats import refuse_other_formats
@@ -50,6 +51,14 @@ class _Text:
 
     file: str
     lines: Sequence[str]
+    quoted: bool = True
+    """Whether quotation marks enclose cells. If not, they are characters like any other."""
+
+    def reader(self, lines: Iterable[str], delimiter: str, **options: Any) -> Any:
+        """A `csv.reader` of some lines of this file."""
+        csv.field_size_limit(_MAX_CELL_CHARACTERS)
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=delimiter, quoting=quoting, **options)
 
     def position(self, line: int) -> Position:
         return Position(self.file, line, self.lines[line - 1].rstrip("\r\n"))
@@ -58,8 +67,7 @@ class _Text:
         """Parse the rows, with cells stripped of spaces. The lines of empty ones go to ``empty``."""
         # csv.reader accepts a quote that is never closed. It then reads this extra line too.
         lines = itertools.chain(self.lines, ["\n"])
-        csv.field_size_limit(_MAX_CELL_CHARACTERS)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = self.reader(lines, delimiter, skipinitialspace=True)
         line = 1
         try:
             for cells in reader:
@@ -104,9 +112,8 @@ def read_delimited(
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[,;\t]*[\r\n]*', lines[0], re.IGNORECASE)):
         delimiter, lines[0] = delimiter or declared[1], "\n"
     text = _Text(display_path(path), lines)
-    if not delimiter and lines and _among([lines[0].strip().strip('"')], prose):
-        delimiter = ","  # There is one column, so semicolons and bars are part of its text.
-    delimiter = delimiter or max(_DELIMITERS, key=lambda mark: _delimiter_score(text, mark))
+    delimiter = delimiter or _delimiter(text, prose)
+    text = _with_quoting(text, delimiter) if prose else text
     empty: list[int] = []
     records = list(text.records(delimiter, empty))
     titles = _count_title_rows(records)
@@ -122,7 +129,7 @@ def read_delimited(
     decimal = decimal or _decimal_mark(text, others, delimiter, usual_decimal)
     if prose:
         exact = _by_heading(
-            names, _as_written(written, delimiter, first if header else None, records)
+            names, _as_written(text, written, delimiter, first if header else None, records)
         )
         cells = {name: exact[name] for name in cells}
     _warn_of_skipped_rows(text, skipped, empty, records)
@@ -132,6 +139,34 @@ def read_delimited(
     starts = [record.line for record in records]
     table = Table(cells, len(records), decimal)
     return table, lambda row: (text.position(starts[row]), f"row {starts[row]}")
+
+
+def _delimiter(text: _Text, prose: Collection[str]) -> str:
+    """Detect the delimiter. In a single column of ``prose``, semicolons and bars are text."""
+    scores = {mark: _delimiter_score(text, mark) for mark in _DELIMITERS}
+    best, first = max(scores, key=scores.__getitem__), "".join(text.lines[:1]).strip().strip('"')
+    one_column = _among([first], prose) or (prose and best not in first and scores[best][1] < 0.5)
+    return "," if one_column else best
+
+
+def _with_quoting(text: _Text, delimiter: str) -> _Text:
+    """Check the quotation marks in prose, where a stray one would join rows or vanish.
+
+    Tab-separated text often has no quoting, and is read so if its marks break CSV's rules.
+    """
+    lines = (re.sub('" +', '"', line) for line in text.lines)  # Spaces may follow a quoted cell.
+    reader, line = text.reader(lines, delimiter, skipinitialspace=True, strict=True), 1
+    try:
+        for _ in reader:
+            line = reader.line_num + 1
+    except csv.Error:
+        if delimiter != "\t":
+            cause = "a cell starts with a quotation mark, and does not end with one"
+            hint = 'quote the whole cell, and double the marks in it: """Yes,"" she said"'
+            raise InputError(cause, text.position(line), hint=hint) from None
+        note(f"{text.file}: quotation marks are read as text, since line {line} has a stray one")
+        return replace(text, quoted=False)
+    return text
 
 
 def _among(headings: list[str], wanted: Collection[str]) -> list[str]:
@@ -150,7 +185,7 @@ def _without(records: list[_Record], columns: Collection[int]) -> Iterable[_Reco
 
 
 def _as_written(
-    content: str, delimiter: str, header: _Record | None, records: list[_Record]
+    text: _Text, content: str, delimiter: str, header: _Record | None, records: list[_Record]
 ) -> list[_Record]:
     """Parse rows again, with untrimmed cells. If the header is laid out with spaces, those go."""
     lines = list(io.StringIO(content, None))
@@ -158,7 +193,7 @@ def _as_written(
     def again(record: _Record) -> list[str]:
         for skip in (False, True):  # A quotation mark after a space opens a cell only if skipped.
             rest = map(lines.__getitem__, range(record.line - 1, len(lines)))
-            cells = next(csv.reader(rest, delimiter=delimiter, skipinitialspace=skip))
+            cells: list[str] = next(text.reader(rest, delimiter, skipinitialspace=skip))
             if list(map(trim_cell, cells)) == record.cells:
                 return cells
         return record.cells

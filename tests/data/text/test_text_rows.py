@@ -88,14 +88,31 @@ def test_line_ends_in_a_cell_and_very_long_cells_are_read():
         ('label , text\na     , "Q:\n"\nb     , hi  \n', ["Q:\n", "hi"]),
         ('label,text\na,"1,234"\nb,hi\n', ["1,234", "hi"]),
         ("Text\nI came; I saw\nno\na | b; c\n", ["I came; I saw", "no", "a | b; c"]),
+        ('label\ttext\na\t"so\nb\tok\nb\t5" nail\n', ['"so', "ok", '5" nail']),
+        ('label\ttext\na\t"""so""\n" \nb\t5" nail\n', ['"so"\n ', '5" nail']),
     ],
-    ids=["spaces and accents", "aligned columns", "no decimal mark", "one column"],
+    ids=[
+        "spaces and accents",
+        "aligned columns",
+        "no decimal mark",
+        "one column",
+        "bare",
+        "quoted",
+    ],
 )
 def test_a_csv_files_text_is_tokenized_as_it_is_written(content, texts):
     data = opened(csv(content, length=16))
     for dataset in (data.train, read_input("t.csv", data.schema, ["x", "y"])):
         assert list(map(data.schema.vocabulary.decode_text, everything(dataset)["x"])) == texts
     assert data.schema.fields["y"].classes in (("a", "b"), None)
+
+
+def test_a_stray_quotation_mark_joins_no_rows_and_a_semicolon_splits_no_text():
+    error = refusal(opened, csv('text,label\nhi,a\n"so,a\nok,b\n5" nail,b\n', length=16))
+    assert "t.csv:3: a cell starts with a quotation mark, and does not end with one" in error
+    schema = opened(jsonl([{"text": "a", "label": "u"}, {"text": "b", "label": "v"}])).schema
+    given = read_input(write("new.csv", "review\na\nb\nc ; d\n"), schema, ["x"])
+    assert spelled(given) == ["<s> a", "<s> b", "<s> c ; d"]
 
 
 def test_only_the_labels_of_json_lines_are_trimmed_and_a_blank_text_can_be_dropped():
