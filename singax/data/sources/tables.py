@@ -172,7 +172,10 @@ class TableSource(Source):
 
     def _trimmed(self, table: Table) -> Table:
         """A table with trimmed cells, apart from the text, in which a space changes the tokens."""
-        text = self.text_columns(table)
+        try:
+            text = self.text_columns(table)
+        except InputError:  # `read` reports it, and `singax init` goes on to guess the columns.
+            text = None
         return table.trimmed(keep=table.find_all(text.names if text else ()))
 
     @abstractmethod
