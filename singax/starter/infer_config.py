@@ -325,9 +325,14 @@ def holds_sentences(table: Table, name: str) -> bool:
     cells = [cell for cell in table.text(name)[:1000] if cell]
     if not cells or len(set(cells)) <= min(len(cells) // 4, _MAX_GUESSED_CLASSES):
         return False
-    wordy = (len(cell.split()) > 2 or (len(cell) > 7 and not cell.isascii()) for cell in cells)
     sample = "".join(cells[:100])  # dates and amounts have several words too
-    return 2 * sum(wordy) >= len(cells) and 4 * sum(map(str.isdigit, sample)) < len(sample)
+    wordy = sum(map(is_sentence, cells))
+    return 2 * wordy >= len(cells) and 4 * sum(map(str.isdigit, sample)) < len(sample)
+
+
+def is_sentence(cell: str) -> bool:
+    """Whether a cell has several words, or a long run of a script that may have no spaces."""
+    return len(cell.split()) > 2 or (len(cell) > 7 and not cell.isascii())
 
 
 def _pick_inputs(

@@ -10,12 +10,13 @@ from singax.base.errors import InputError
 from singax.data.encodings.labels import is_yes_or_no
 from singax.data.readers.formats import refuse_binary_formats
 from singax.data.sources.tables import Csv, Jsonl
-from singax.data.table import Table
+from singax.data.table import Table, parse_number
 from singax.data.text.columns import TextColumns, text_columns, usual_columns
 from singax.inference.inputs import LABEL_HEADINGS
 from singax.starter.infer_config import (
     ID_HEADING,
     holds_sentences,
+    is_sentence,
     is_table,
     quoted,
     set_label_kind,
@@ -81,12 +82,12 @@ class TextModel:
         if not isinstance(reader, Jsonl):  # so that it keeps line ends and lists in its cells
             reader = reader.model_copy(update={"tokenizer": self.tokenizer})
         table, _ = reader.table()
-        columns = self._columns(table, tuple(dict.fromkeys(map(table.find, labels))))
         source = {"type": reader.type_name, "path": path}
-        if isinstance(reader, Csv) and any(name in table.text(name) for name in columns.labels):
+        if isinstance(reader, Csv) and _header_is_a_row(table):
             table, _ = reader.model_copy(update={"header": False}).table()
-            columns, source["header"] = self._columns(table, ()), False
+            source["header"] = False
             guesses.append("The first row is no header, so the columns are called 1, 2, and so on.")
+        columns = self._columns(table, tuple(dict.fromkeys(map(table.find, labels))))
         _check_labels(table, columns)
         source |= _column_keys(columns)
         guesses.append(_describe(columns, guessed_label=not labels))
@@ -146,6 +147,14 @@ class TextModel:
         by_length = sorted(words, key=lambda name: -sum(map(len, table.text(name)[:1000])))
         chosen = [name for name in by_length if holds_sentences(table, name)][:2] or by_length[:1]
         return text_columns(tuple(name for name in words if name in chosen), labels)
+
+
+def _header_is_a_row(table: Table) -> bool:
+    """Whether the headings are a sentence and a label, like the cells below them."""
+    has_text = any(is_sentence(name) and holds_sentences(table, name) for name in table.cells)
+    return has_text and any(
+        parse_number(name, ".") is not None or name in table.text(name) for name in table.cells
+    )
 
 
 def _is_nested(table: Table, name: str) -> bool:

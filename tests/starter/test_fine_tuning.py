@@ -58,6 +58,13 @@ def init(case, data, *flags):
             "softmax",
         ),
         (
+            "a.csv",
+            picked(text="review", sad="mood"),
+            [],
+            {"text": "text", "label": "sad"},
+            "softmax",
+        ),
+        (
             *("a.parquet", picked(title="title", review="review", label="even"), []),
             {"text": ["title", "review"], "label": "label", "categorical": ["label"]},
             "softmax",
@@ -112,6 +119,12 @@ def test_a_table_without_a_header_loses_no_row_and_its_dates_are_no_text():
     )
     source, _ = init("bert-base", write("a.tsv", "".join(lines)))
     assert source == {"header": False, "text": "3", "label": "1", "drop": ["2"]}
+
+
+def test_the_label_of_a_table_without_a_header_is_named_by_its_number():
+    lines = (f"{row['score']},{row['review']},{row['even']}\n" for row in ROWS)
+    source, _ = init("bert-base", write("a.csv", "".join(lines)), "--label", "1")
+    assert (source["header"], source["text"], source["label"]) == (False, "2", "1")
 
 
 @pytest.mark.slow
