@@ -242,6 +242,8 @@ class Loop:
         if self._prepared.data.validation is not None:
             intervals.append(self._validations)
         until = int(min(self.total_steps, *(i.next_from(self.step + 1) for i in intervals)))
+        if self._lacks_own_weights():
+            until = self.step + 1
         started, waited, throughput = time.perf_counter(), self._runner.waited, self._throughput
         while self.step < until:
             if count := self._runner.advance(until - self.step):
@@ -279,15 +281,16 @@ class Loop:
         if self.finished and step and not self._display_is_due():  # it has stopped early
             self._display()
         new_best = self.progress.best_step == step
-        due = self._saves.due(step) or self._agreed.save or self._lacks_own_weights()
-        if self.finished or new_best or due:
+        # A job that fails before its first step or record leaves its folder free for another.
+        first = self._lacks_own_weights() and (step > 0 or bool(self.latest))
+        if self.finished or new_best or first or self._saves.due(step) or self._agreed.save:
             self._save()
         self._test_if_due()
 
     def _lacks_own_weights(self) -> bool:
-        """Whether the run has begun its log, and could resume only from a pretrained model's files."""
+        """Whether the run could resume only from a pretrained model's files."""
         start = self.job.train.init_from
-        return bool(start and start.models and self.latest and not self._saved)
+        return bool(start and start.models and not self._saved)
 
     def _test_if_due(self, skip: Collection[str] = ()) -> None:
         if not (self.finished or self._tests.due(self.step)):
