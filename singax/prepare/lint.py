@@ -11,10 +11,12 @@ from singax.compiler import Net
 from singax.compiler.net import warn_of_one_row
 from singax.data import Data, Dataset
 from singax.graph import Node, views
+from singax.graph.variables import MAIN_UPDATER
 from singax.job import Job
 from singax.job.job import updaters_of
-from singax.job.sections.origin import is_imported
+from singax.job.sections.origin import block_prefix, is_imported
 from singax.layers import (
+    Attention,
     AvgPool,
     BatchNorm,
     Conv,
@@ -34,7 +36,7 @@ from singax.layers import (
     SoftmaxLoss,
 )
 from singax.layers.layer import Layer
-from singax.updaters.rules import Optax, optax_caveats
+from singax.updaters.rules import Adam, Optax, optax_caveats
 
 log = logging.getLogger("singax")
 
@@ -69,9 +71,30 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
     if not is_imported(job.origin):  # an imported job has the settings of its original
         batches = parts * train.total_steps(max(len(data.train) // train.batch_size, 1))
         found += [*_odd_momentum(net, batches, job), *_idle_settings(job, data)]
+        found += default_rate(job, net)
     found += [*_optax_caveats(job, net), *_idle_rules(job, net), *_unfrozen_statistics(net)]
     for problem in found:
         log.warning("%s", problem)
+
+
+def default_rate(job: Job, net: Net) -> Iterator[Problem]:
+    """Each pretrained transformer that trains at Adam's default rate, which is meant for new layers."""
+    if not (job.origin and isinstance(job.updater, Adam)) or "lr" in job.updater.model_fields_set:
+        return
+    owners = [
+        each.owner
+        for each in net.parameters.values()
+        if each.updater == MAIN_UPDATER and each.lr_mult == 1 and not (each.frozen or each.adapter)
+    ]
+    attention = [node for node in owners if node and isinstance(node.layer, Attention)]
+    for block in job.origin.models:
+        if inside := [node for node in attention if node.name.startswith(block_prefix(block))]:
+            cause = (
+                f'"{block}" trains at the default rate of {job.updater.lr}, '
+                "which often undoes what a pretrained transformer has learned"
+            )
+            hint = "give the entry lr_mult: 0.05 or lora: 8, or state updater.lr"
+            yield Problem(cause, inside[0].position, hint=hint)
 
 
 def _optax_caveats(job: Job, net: Net) -> Iterator[Problem]:

@@ -19,6 +19,7 @@ import singax
 from singax.job import build_net
 from singax.job.json_schema import json_schema
 from singax.layers import LAYERS, Dense
+from singax.prepare.lint import default_rate
 from singax.prepare.warm_start import initial_weights
 from singax.sweep.search import open_sweep
 
@@ -115,6 +116,21 @@ def test_an_initializer_that_only_loaded_weights_would_get_is_warned_of(fresh, c
     assert ("params.0: init has no effect" in caplog.text) == (not fresh)
 
 
+@pytest.mark.parametrize(
+    ("entry", "updater", "warns"),
+    [
+        ({}, None, True),
+        ({}, {"type": "adamw", "lr": 0.001}, False),
+        ({"lr_mult": 0.05}, "adamw", False),
+        ({"lora": 2}, None, False),
+    ],
+)
+def test_training_a_whole_transformer_at_the_default_rate_is_warned_of(entry, updater, warns):
+    write_model("bert-base")
+    job, net = net_of(write_job(entry, updater=updater))
+    assert [problem.position.line for problem in default_rate(job, net)] == [4] * warns
+
+
 def test_two_models_load_their_own_weights_and_a_shared_one_loads_none():
     write_model("bert-base")
     write_model("bert", "other", layer_norm_eps=0.5)
@@ -209,9 +225,7 @@ def test_the_json_schema_knows_the_entrys_keys():
 def on_the_hub(server):
     texts.write_tokenizer(server.folder / FIRST, encoder=False)
     texts.write_tokenizer(server.folder / SECOND, encoder=False)
-    return write_job(
-        {"model": "us/model", "lora": 2}, LOSS, STORY | {"length": 4}, {"display_every": 1}
-    )
+    return write_job({"model": "us/model", "lora": 2}, LOSS, STORY | {"length": 4})
 
 
 def test_check_and_draw_download_no_weights(hub):  # noqa: F811
