@@ -30,6 +30,11 @@ class Transformer(Settings):
 
     max_seq_length: Count | None = None
     processing_kwargs: Empty = None
+    # These override config.json and the tokenizer's files, under new and old names.
+    config_kwargs: Empty = None
+    config_args: Empty = None
+    processor_kwargs: Empty = None
+    tokenizer_args: Empty = None
 
 
 class _Tokenizer(Settings):

@@ -318,3 +318,9 @@ def test_a_sentence_model_may_lower_the_case_and_leave_its_length_to_the_tokeniz
 def test_other_sentence_modules_are_refused(pooling, others, expected):
     folder = write_modules(cases.write_model("bert-base"), pooling, *others)
     assert expected in refusal(converted, folder)
+
+
+def test_a_sentence_model_may_not_override_its_config():
+    folder = write_modules(cases.write_model("bert-base"), {})
+    (folder / "sentence_bert_config.json").write_text('{"config_args": {"hidden_act": "relu"}}')
+    assert "sentence_bert_config.json:1: config_args" in refusal(converted, folder)
