@@ -225,7 +225,7 @@ def test_a_run_on_token_ids_reads_and_writes_ids():
     assert result.stdout == "4 5 6 0 1\n"
     assert "should be token ids" in refusal(run.generate, "Hello")
     assert "reads 0 to 6" in refusal(run.generate, [7])
-    assert "no start token" in refusal(run.generate)
+    assert "no start token" in refusal(run.generate, "")
 
 
 @pytest.mark.slow
