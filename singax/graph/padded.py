@@ -87,6 +87,14 @@ def _reads_no_values(node: Node) -> bool:
     return isinstance(node.layer, layers.Learned)
 
 
+def _counts_positions(layer: Layer) -> bool:
+    if isinstance(layer, layers.Conv | layers.MaxPool | layers.AvgPool):
+        return (layer.stride or layer.kernel) not in (1, (1,))
+    if isinstance(layer, layers.Slice):
+        return layer.axis == 1
+    return isinstance(layer, layers.Flatten)
+
+
 def _padded_edges(graph: Graph, padded: Collection[str]) -> set[str]:
     """The padded fields, and what layers such as ``slice`` make of them."""
     edges, read = set(padded), {name for node in graph for name in node.inputs}
@@ -172,6 +180,11 @@ class Lengths:
             short.shape == long.shape or (mask is not None and short.shape[2:] == long.shape[2:])
             for short, long, mask in zip(cut.outputs, full.outputs, cut.masks, strict=True)
         )
+
+    def counting_layer(self, phase: Phase) -> Node | None:
+        """The first layer that counts positions from a row's start, and so sees padding there."""
+        counting = (node for node in self.phases[phase] if _counts_positions(node.layer))
+        return next((node for node in counting if self.is_sequence(phase, node.inputs[0])), None)
 
     def is_sequence(self, phase: Phase, name: str) -> bool:
         """Whether a layer's output has a time axis with padding."""

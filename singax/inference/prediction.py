@@ -12,7 +12,7 @@ from singax.inference.heads import Head, head_of
 from singax.inference.inputs import encode_arrays, read_input
 from singax.inference.prediction_table import id_column, prediction_table
 from singax.inference.saved_model import OutputSet, SavedModel
-from singax.inference.token_arrays import warn_of_unmasked_padding
+from singax.inference.token_arrays import warn_of_left_padding, warn_of_unmasked_padding
 from singax.inference.token_table import check_width, token_table, without_sequences
 from singax.job.build import check_indices
 
@@ -77,6 +77,7 @@ def _read(model: SavedModel, data: Any, wanted: OutputSet, encoding: str | None)
     dataset = read_input(data, model.schema, wanted.fields, encoding, model.job.data.train)
     check_indices(model.net, "test", dataset)
     warn_of_unmasked_padding(model, dataset)
+    warn_of_left_padding(model, dataset)
     return dataset
 
 

@@ -85,6 +85,18 @@ def warn_of_unmasked_padding(model: SavedModel, dataset: Dataset) -> None:
         )
 
 
+def warn_of_left_padding(model: SavedModel, dataset: Dataset) -> None:
+    """Warn of rows that start with padding, if that changes what the net gives for them."""
+    main = model.schema.input_name
+    if main not in dataset.padded or not (node := model.net.lengths.counting_layer("test")):
+        return
+    if count := sum(np.count_nonzero(ids[:, 0] == PADDING) for _, ids in dataset.chunks(main)):
+        log.warning(
+            f"{count:,} of {len(dataset):,} rows start with padding, which changes the result of "
+            f"{node.subject}\n  hint: pad on the right, as in training"
+        )
+
+
 def _named_arrays(given: Any, main: str) -> tuple[Mapping[str, Any], Position]:
     if not isinstance(given, str | os.PathLike):
         return given if isinstance(given, Mapping) else {main: given}, Position("<input>")

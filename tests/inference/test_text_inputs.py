@@ -107,6 +107,15 @@ def test_input_that_is_no_list_of_texts_is_refused(classifier, given, cause):
     assert cause in refusal(classifier.predict, given)
 
 
+def test_padding_on_the_left_gets_a_warning_only_where_it_matters(classifier, tmp_path, caplog):
+    rows = [[-1, 5, 6], [5, 6, -1]]
+    np.testing.assert_allclose(*classifier.predict(rows)["logits"], rtol=1e-5)
+    assert "start with padding" not in caplog.text
+    source = classifier.job.data.train
+    trained(tmp_path, source, "flatten", {"type": "dense", "units": 2}).predict(rows)
+    assert "1 of 2 rows start with padding, which changes the result of layer" in caplog.text
+
+
 def test_a_language_models_table_has_each_texts_next_token(language_model, monkeypatch):
     run, texts = language_model, ["the", "a cold soup", "é"]
     monkeypatch.setattr(token_table, "_SCORES_AT_ONCE", 4000)

@@ -57,8 +57,9 @@ class _Text:
     def reader(self, lines: Iterable[str], delimiter: str, **options: Any) -> Any:
         """A `csv.reader` of some lines of this file."""
         csv.field_size_limit(_MAX_CELL_CHARACTERS)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=delimiter, quoting=quoting, **options)
+        if not self.quoted:
+            options["quoting"] = csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=delimiter, **options)
 
     def position(self, line: int) -> Position:
         return Position(self.file, line, self.lines[line - 1].rstrip("\r\n"))
