@@ -98,9 +98,10 @@ def test_an_export_has_the_runs_size_normalisation_and_classes(case, entry, capl
 
 
 @pytest.mark.slow
-def test_a_converted_model_trains_on_a_folder_and_warns_of_steps_that_it_cannot_export():
+@pytest.mark.parametrize("key", ["resize: pad", "channels: 1"])
+def test_a_converted_model_trains_on_a_folder_and_warns_of_steps_that_it_cannot_export(key):
     convert_model(str(cases.write_model("dinov2-base")), Path("converted"), size=[9])
-    data = write("data.yaml", "data: {train: {type: images, path: photos, resize: pad}}")
+    data = write("data.yaml", f"data: {{train: {{type: images, path: photos, {key}}}}}")
     done = cli("train", "converted", "--data", data, "--out", "run", "--set", "train.batch_size=2")
     assert done.exit_code == 0, done.output
     assert singax.load_job("run").data.train.size == (9, 9)

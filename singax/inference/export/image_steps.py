@@ -35,6 +35,8 @@ def used_preprocessing(saved: SavedModel, model: Model) -> Preprocessing:
     if not isinstance(pixels, Pixels):
         return own.at(size)
     steps, exact = _resizing(pixels, own)
+    own_white = pixels.white == 255 and pixels.depth in (None, "byte")
+    exact = exact and own_white and pixels.shape[2] == own.channels
     if steps.size != size:
         crops = any(isinstance(each, CentreCrop | RandomCrop) for each in transforms)
         steps, exact = replace(steps, size=size) if crops else steps.at(size), False
