@@ -4,6 +4,7 @@ singax's own YAML and JSON go to `singax.job.load`, and other frameworks' files 
 The importers are imported only when they are needed, so that an ordinary job starts without them.
 """
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from singax.job.overlay import overlaid, with_override
 from singax.job.sections.origin import is_imported
 from singax.job.sections.vars import allowing_unused
 from singax.pretrained.hub import is_model
+from singax.runs.folder import RunFolder
 
 PathLike = str | os.PathLike[str]
 Override = str | tuple[str, Any]
@@ -100,6 +102,17 @@ def without_missing_weights(job: Job) -> Job:
     absent = ", ".join(map(display_path, missing))
     note(f"{absent} cannot be found; training will need --weights in its place")
     return read_job(job, {"train.init_from": None})
+
+
+def as_started_run(job: Job, source: PathLike) -> Job:
+    """If ``source`` is a run of a pretrained model, let inspecting its job do without that model."""
+    if not (job.origin and job.origin.models and (folder := RunFolder(source)).started):
+        return job
+    if job.data != folder.trained_job().data:
+        return job
+    job = copy.copy(job)  # `dataclasses.replace` would drop its document
+    object.__setattr__(job, "_run_schema", folder.stored_schema())
+    return job
 
 
 def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, training: bool) -> Job:

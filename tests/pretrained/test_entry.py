@@ -268,6 +268,8 @@ def test_a_run_outlives_its_models_folder_and_a_new_run_can_start_from_it():
     shutil.rmtree("model")
     assert cli_json("train", job, "--out", "run", "--set", "train.steps=3")["resumed_from"] == 2
     assert singax.load("run").predict(["good a"])["logits"].shape == (1, 3)
+    assert cli_json("check", "run")["parameters"] == sum(map(np.size, last_weights("run").values()))
+    assert cli("draw", "run", "--output", "net.svg").exit_code == 0
 
 
 @pytest.mark.slow
