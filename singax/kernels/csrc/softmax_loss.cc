@@ -15,6 +15,7 @@ namespace {
 constexpr Int kRows = 256;  // The most in a chunk: _CHUNK in operations/softmax_loss.py.
 constexpr Int kTile = 96;   // The classes in a tile.
 constexpr Int kParts = 32;  // The most tasks that share the tiles. Each has its own sums.
+constexpr Int kDepth = 256;  // The features in one product, so that a panel of x stays in L1.
 
 enum Input { kX, kWeight, kBias, kLabels, kRowWeights, kClassWeights };
 enum Output { kCost, kNll, kAbove, kTiedBefore, kTiedAfter, kBest, kDx, kDweight, kDbias, kLogits };
@@ -113,8 +114,11 @@ class Loss {
   }
 
   void forward(const Tile& tile) const {
-    multiply({tile.count, width_, features_, weights(tile), of_class(), of_feature(tile),
-              x_transposed_.data(), kLanes, features_ * kLanes, tile.logits, by_stride_.data()});
+    const float* const packed = weights(tile);
+    for (Int k = 0; k < features_; k += kDepth)
+      multiply({tile.count, width_, std::min(kDepth, features_ - k), packed, of_class(),
+                of_feature(tile) + k, x_transposed_.data() + k * kLanes, kLanes, features_ * kLanes,
+                tile.logits, by_stride_.data(), k > 0});
     const float* const bias = in(kBias);
     for (Int r = 0; r < width_; r += kLanes) {
       float *const begin = tile.logits + r, *const end = begin + tile.count * stride_;
