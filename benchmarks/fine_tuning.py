@@ -45,7 +45,7 @@ class Task:
 
 
 _MINILM = Task("MiniLM, 4 classes", "minilm.yaml", words=40, steps=4)
-_GPT2 = Task("distilgpt2", "distilgpt2.yaml", words=56, steps=2)
+_GPT2 = Task("distilgpt2", "distilgpt2.yaml", words=56, steps=3)
 
 
 def fine_tuning(plan: Plan) -> Table:

@@ -33,6 +33,11 @@ def best_product(product: Callable[[int], Run], device: str) -> float:
 
 
 def typical(sizes: Sequence[int], count: int) -> list[int]:
-    """The numbers of ``count`` batches whose sizes are evenly spaced quantiles of an epoch's."""
+    """The numbers of ``count`` batches whose sizes are evenly spaced quantiles of an epoch's.
+
+    The last is chosen to bring their mean size to the epoch's, so that contenders do equal work.
+    """
     order = sorted(range(len(sizes)), key=sizes.__getitem__)
-    return [order[(2 * index + 1) * len(order) // (2 * count)] for index in range(count)]
+    chosen = [order[(2 * index + 1) * len(order) // (2 * count)] for index in range(count - 1)]
+    rest = count * sum(sizes) / len(sizes) - sum(sizes[number] for number in chosen)
+    return [*chosen, min(order, key=lambda number: abs(sizes[number] - rest))]
