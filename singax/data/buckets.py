@@ -40,7 +40,7 @@ def best_lengths(needed: np.ndarray, price: float) -> tuple[int, ...]:
     A row costs the length of its bucket, and each bucket costs ``price`` more.
 
     >>> best_lengths(np.array([8] * 10 + [16, 64]), price=100)
-    (16, 64)
+    (8, 64)
 
     Args:
         needed: The least length that each row needs.

@@ -27,6 +27,7 @@ EXAMPLES = {
     "centre_crop": {"size": 5},
     "random_crop": {"size": [6, 5], "padding": 1},
     "random_resized_crop": {"size": 4},
+    "grey_to_rgb": {},
     "mirror": {},
     "rotation": {"degrees": 20},
     "elastic": {},
@@ -58,15 +59,16 @@ def ramps(count, height, width):
 @pytest.mark.parametrize("name", list(TRANSFORMS))
 def test_every_transform_keeps_the_contract(name):
     np.savetxt("mean.csv", X[:1].reshape(1, -1), delimiter=",")
-    run, data = pipeline({"type": name, **EXAMPLES[name]})
-    batch, rows = {"x": X, "y": Y}, np.arange(6)
+    x = X[..., :1] if name == "grey_to_rgb" else X
+    run, data = pipeline({"type": name, **EXAMPLES[name]}, x=x)
+    batch, rows = {"x": x, "y": Y}, np.arange(6)
     a, b = (run(batch, key=jax.random.key(k), rows=rows, training=True)["x"] for k in (0, 1))
-    plain = run({"x": X}, training=False)["x"]
+    plain = run({"x": x}, training=False)["x"]
     assert a.shape == plain.shape == (6, *data.schema.fields["x"].shape)
     assert a.dtype == plain.dtype == np.float32
     assert np.array_equal(a, b) == (name not in RANDOM)
     if name != "mixup":  # A row's result depends on its place, and not on the rows around it.
-        turned = run({"x": X[::-1], "y": Y}, key=jax.random.key(0), rows=rows[::-1], training=True)
+        turned = run({"x": x[::-1], "y": Y}, key=jax.random.key(0), rows=rows[::-1], training=True)
         np.testing.assert_allclose(turned["x"][::-1], a, atol=1e-6)
 
 

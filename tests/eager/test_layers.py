@@ -39,7 +39,7 @@ def test_every_layer_gives_its_definition_and_the_slope_of_that(example):
     names = defined.parameters(*(Spec(x.shape, x.dtype) for x in inputs))
     layer = autograd.layer(defined, params={name: {"init": "constant"} for name in names})
     tensors = [Tensor(data=first(x), stores_grad=True) for x in inputs]
-    autograd.training = example.type not in ("batch_norm", "dropout")
+    autograd.training = example.type not in ("batch_norm", "dropout", "stochastic_depth")
     layer._build_for([x._value for x in tensors], tensors[0].device)
     for param in layer.param_values():
         param.gaussian(0, 0.5)

@@ -241,11 +241,11 @@ def test_a_checkpoint_that_is_pruned_while_it_is_read_gives_way_to_the_next(monk
     Path("run/checkpoints/15").rename("later")
     load = Checkpoints.load
 
-    def pruning(self, step):
+    def pruning(self, step, **options):
         if step == 10:
             Path("later").rename("run/checkpoints/15")
             shutil.rmtree("run/checkpoints/10")
-        return load(self, step)
+        return load(self, step, **options)
 
     monkeypatch.setattr(Checkpoints, "load", pruning)
     page, left_out = report("run")
