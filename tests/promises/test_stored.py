@@ -9,6 +9,9 @@ with vowel signs, 16-bit images beside a .tga file, and groups with 19-digit IDs
 
 format-2 and format-2-data hold the same, less the sweep, whose format is still 1. The latter adds
 the encodings that format 2 brought.
+
+format-3 holds such runs with tokenizers, frozen weights, LoRA and a second updater. Three are of
+pretrained models whose folders are gone, and two of those models are there converted.
 """
 
 import shutil
@@ -90,6 +93,10 @@ def test_its_sweep_is_recognised_as_the_same(expected):
         slow("format-2-data/labels", "data.csv"),
         slow("format-2-data/masks", "data/images"),
         slow("format-2-data/large", "data.npz"),
+        slow("format-3/pairs", "data.csv"),
+        slow("format-3/chats", "new.txt"),
+        slow("format-3/windows", "data.txt"),
+        slow("format-3/photos", "data/a"),
     ],
 )
 def test_a_run_keeps_the_rules_by_which_it_read_its_data(folder, data):
@@ -98,3 +105,10 @@ def test_a_run_keeps_the_rules_by_which_it_read_its_data(folder, data):
     logits = singax.load("run", checkpoint="last").predict(data)["logits"]
     assert cli_json("train", "job.yaml", "--out", "run")["resumed_from"] == 3
     assert_close(last_weights("run") | {"logits": logits}, expected, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "data"), [("chats", "new.txt"), ("photos", "data/a")])
+def test_a_converted_pretrained_model_predicts_from_raw_input(name, data):
+    shutil.copytree(Path(__file__).parent / "format-3" / name, ".", dirs_exist_ok=True)
+    assert_close(singax.load("converted").predict(data), dict(np.load("converted.npz")), 1e-4)
