@@ -1,6 +1,5 @@
-"""Time greedy generation on the CPU beside Transformers, and print a Markdown table."""
+"""The section that times greedy generation on the CPU beside Transformers."""
 
-import argparse
 import statistics
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,13 +10,13 @@ from benchmarks.tables import Row, Spread, Table
 from benchmarks.workers import Worker
 
 MODELS = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
-TOKENS, ROUNDS = 120, 3  # Ten times as many tokens outgrow distilgpt2's context.
+TOKENS = 120  # Ten times as many tokens outgrow distilgpt2's context.
 
 
-def generation(rounds: int = ROUNDS, tokens: int = TOKENS) -> Table:
+def generation(rounds: int) -> Table:
     """Tokens a second beside Transformers, peak memory, and the time for ten times the tokens."""
-    rows = [_measure(name, rounds, tokens) for name in MODELS]
-    return Table(f"Greedy generation of N = {tokens} tokens in float32", rows)
+    rows = [_measure(name, rounds, TOKENS) for name in MODELS]
+    return Table(f"Greedy generation of N = {TOKENS} tokens in float32", rows)
 
 
 def _measure(name: str, rounds: int, tokens: int) -> Row:
@@ -60,10 +59,3 @@ def _measure(name: str, rounds: int, tokens: int) -> Row:
 
 def _worker() -> closing[Worker]:
     return closing(Worker("generators", {"JAX_PLATFORMS": "cpu"}))
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser("python -m benchmarks.generation", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=ROUNDS, help="turns of each (%(default)s)")
-    parser.add_argument("--tokens", type=int, default=TOKENS, help="N (%(default)s)")
-    print(generation(**vars(parser.parse_args())).markdown())
