@@ -38,7 +38,11 @@ _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 def library() -> Any:
     """The ``tokenizers`` module."""
-    return import_extra("tokenizers", "hub", "a tokenizer")
+    tokenizers = import_extra("tokenizers", "hub", "a tokenizer")
+    if not tokenizers.__version__.startswith("0."):
+        cause = f"tokenizers {tokenizers.__version__} is installed, and singax needs one before 1.0"
+        raise InputError(cause, hint='run: pip install "tokenizers<1"')
+    return tokenizers
 
 
 def json_object(files: Mapping[str, str], name: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import pytest
 import tokenizers
 from data.shorthand import csv, everything, opened, refusal, stored, write
 
+from singax.base.errors import InputError
 from singax.data import DataSection, Schema
 from singax.data.load import open_split
 from singax.data.text.choice import Bpe, load_tokenizer
@@ -211,3 +212,9 @@ def test_a_broken_tokenizer_is_refused(files, cause):
         write(f"model/{name}", text)
     message = refusal(load_tokenizer, Path("model"))
     assert cause in message and message.startswith(("model: ", "tokenizer: model"))
+
+
+def test_a_library_with_another_interface_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(InputError, match='pip install "tokenizers<1"'):
+        Tokenizer.from_files({"tokenizer.json": "{}"})
