@@ -146,6 +146,12 @@ def _not_empty(value: str) -> str:
 
 MAX_INT = 2**31 - 1
 
+ONE_OR_LIST = BeforeValidator(
+    lambda value: [value] if isinstance(value, str) else value,
+    json_schema_input_type=str | list[str],
+)
+"""Lets an option that is a list of strings be written as one string."""
+
 Integer = Annotated[int, Field(ge=-MAX_INT, le=MAX_INT), BeforeValidator(_whole_number)]
 Count = Annotated[int, Field(ge=1, le=MAX_INT), BeforeValidator(_whole_number)]
 """A positive integer that fits in 32 bits."""

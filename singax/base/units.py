@@ -1,4 +1,4 @@
-"""Human-readable counts and byte sizes."""
+"""Human-readable counts, byte sizes and lists."""
 
 from collections.abc import Sequence
 
@@ -20,3 +20,8 @@ def show_count(number: float) -> str:
 def show_bytes(number: float) -> str:
     """Format a size in binary units, as in ``1.5 GiB``."""
     return scaled(number, 1024, [" B", " KiB", " MiB", " GiB", " TiB"])
+
+
+def show_some(names: Sequence[str]) -> str:
+    """Format the first three names and count the rest, as in ``a, b, c and 2 more``."""
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

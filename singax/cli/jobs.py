@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from singax.base.files import shell_word
 from singax.base.notices import already_shown
-from singax.base.units import show_bytes, show_count
+from singax.base.units import show_bytes, show_count, show_some
 from singax.cli.options import AsJson, JobSource, TextEncoding, reads_job
 from singax.cli.output import command, print_table
 
@@ -100,17 +100,12 @@ def _print_rules(rules: list["RuleRow"]) -> None:
     for row in rules:
         given = {k: v["type"] if isinstance(v, dict) else v for k, v in row.rule.items()}
         settings = [f"{k} {str(v).lower()}" for k, v in given.items() if k not in ("match", "ndim")]
-        shown = [row.selector, ", ".join(settings), f"{row.parameters:,}", _some(row.matched)]
+        shown = [row.selector, ", ".join(settings), f"{row.parameters:,}", show_some(row.matched)]
         rows.append([row.label, *shown])
     print_table(["rule", "matches", "sets", "parameters", "in"], rows, (3,))
     for row in rules:
         if row.overrides:
-            print(f"{row.label} overrides the net's own {_some(row.overrides)}")
-
-
-def _some(names: list[str], most: int = 3) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+            print(f"{row.label} overrides the net's own {show_some(row.overrides)}")
 
 
 @reads_job

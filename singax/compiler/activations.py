@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 
@@ -52,8 +53,12 @@ def with_gradient(net: Net) -> set[str]:
 
 def output_size(net: Net, layers: set[str]) -> int:
     """The number of values that these layers give for a training batch."""
-    outputs = [net.signatures["train"][name].outputs for name in layers]
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(outputs))
+    return value_count([net.signatures["train"][name].outputs for name in layers])
+
+
+def value_count(tree: Any) -> int:
+    """The number of values in a tree of arrays, or of anything else with a shape."""
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))
 
 
 def _outputs_of(net: Net, node: Node) -> Iterator[str]:

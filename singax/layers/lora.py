@@ -11,21 +11,16 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
-from pydantic import BeforeValidator, Field, InstanceOf
+from pydantic import Field, InstanceOf
 
 from singax.base.errors import InputError
-from singax.base.options import Count, Fraction, Name, Options, Positive
+from singax.base.options import ONE_OR_LIST, Count, Fraction, Name, Options, Positive
 from singax.layers.attention import Attention
 from singax.layers.dense import Dense
 from singax.layers.initializers import Constant, Uniform
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec
 
 PROJECTIONS = "query", "key", "value", "output"
-
-_listed = BeforeValidator(
-    lambda value: [value] if isinstance(value, str) else value,
-    json_schema_input_type=str | list[str],
-)
 
 
 class Lora(Options):
@@ -37,7 +32,7 @@ class Lora(Options):
     """The adapters' output is multiplied by ``alpha / rank``. By default it equals ``rank``."""
     dropout: Fraction = 0.0
     """The dropout rate on the adapters' input. The frozen weight gets all of the input."""
-    targets: Annotated[tuple[Name, ...], Field(min_length=1), _listed] | None = None
+    targets: Annotated[tuple[Name, ...], Field(min_length=1), ONE_OR_LIST] | None = None
     """What to adapt: names of layers or inner blocks, which may have ``*``, and attention's
     ``query``, ``key``, ``value`` and ``output``. By default every dense and attention layer, except
     one with a tied weight and a language model's head.

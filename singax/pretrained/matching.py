@@ -8,6 +8,7 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.notices import note
+from singax.base.units import show_some
 from singax.pretrained import sentence
 from singax.pretrained.hub import Repository
 from singax.pretrained.model import Model
@@ -127,6 +128,4 @@ class _File:
 
 
 def _some(names: Iterable[str]) -> str:
-    listed = list(dict.fromkeys(names))
-    more = f" and {len(listed) - 3} more" if len(listed) > 3 else ""
-    return ", ".join(listed[:3]) + more
+    return show_some(list(dict.fromkeys(names)))

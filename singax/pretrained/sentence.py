@@ -4,10 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
-
 from singax.base.errors import InputError
-from singax.base.options import MAX_INT, Count
+from singax.base.options import MAX_INT, ONE_OR_LIST, Count
 from singax.pretrained.family import Entry
 from singax.pretrained.hub import Repository, is_inside
 from singax.pretrained.names import Row, linear
@@ -55,12 +53,8 @@ class _Whole(Settings):
     truncate_dim: None = None
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 class _Pooling(Settings):
-    pooling_mode: Annotated[list[Mode], BeforeValidator(_listed)] | None = None
+    pooling_mode: Annotated[list[Mode], ONE_OR_LIST] | None = None
     pooling_mode_cls_token: bool = False
     pooling_mode_max_tokens: bool = False
     pooling_mode_mean_tokens: bool = False

@@ -9,7 +9,7 @@ import jax
 from singax.base.errors import Problem
 from singax.base.units import show_bytes
 from singax.compiler import Net
-from singax.compiler.activations import output_size, saved_outputs, with_gradient
+from singax.compiler.activations import output_size, saved_outputs, value_count, with_gradient
 from singax.graph.node import producer
 from singax.prepare import PreparedJob
 from singax.sharding.mesh import memory_bytes
@@ -36,7 +36,7 @@ def estimate_memory(prepared: PreparedJob, state: TrainState) -> dict[str, int]:
         return max(held.values())
 
     outputs = _activations(net)
-    values = (4 if net.precision == "f32" else 2) * outputs + 4 * _size(net.fields)
+    values = (4 if net.precision == "f32" else 2) * outputs + 4 * value_count(net.fields)
     memory = {
         "parameters": on_fullest((state.params, state.state)),
         "gradients": on_fullest(trainable(net, state.params)),
@@ -70,7 +70,3 @@ def _warn_if_too_much(prepared: PreparedJob, memory: dict[str, int]) -> None:
         else:
             hint = "spread the model over more devices; singax plan finds a way"
         log.warning("%s", Problem(cause, prepared.job.at("train", "batch_size"), hint=hint))
-
-
-def _size(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

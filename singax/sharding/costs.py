@@ -6,12 +6,10 @@ It mirrors the sharding constraints of `compiler.sharding`, and counts collectiv
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
-
-import jax
+from typing import NamedTuple
 
 from singax.compiler import Net
-from singax.compiler.activations import saved_outputs
+from singax.compiler.activations import saved_outputs, value_count
 from singax.compiler.passes import remove_dead_layers
 from singax.compiler.sharding import spell_out_placement
 from singax.graph import Node
@@ -214,8 +212,8 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
         if any(backward):
             with_gradient.add(node.name)
         weight_pass = any(not (p.frozen or p.adapter) for p in used.values())  # LoRA's is small
-        output_bytes = value_bytes * _size(signature.outputs)
-        field_bytes = 4 * _size([net.fields[name] for name in fields])
+        output_bytes = value_bytes * value_count(signature.outputs)
+        field_bytes = 4 * value_count([net.fields[name] for name in fields])
         workload = LayerWorkload(
             node,
             stage,
@@ -223,8 +221,8 @@ def profile_layers(net: Net, stages: int) -> list[LayerWorkload]:
             outputs=tuple(edge(node.name, i) for i in range(len(signature.outputs))),
             output_bytes=output_bytes,
             flops=signature.flops * (1 + weight_pass + backward[1]),
-            weight_bytes=4 * _size(own),
-            trained_bytes=4 * _size([parameter for parameter in own if not parameter.frozen]),
+            weight_bytes=4 * value_count(own),
+            trained_bytes=4 * value_count([parameter for parameter in own if not parameter.frozen]),
             activation_bytes=field_bytes + (output_bytes if node.name in kept else 0),
             width=feature_width(node, signature),
             inner_steps=_inner_steps(signature),
@@ -254,7 +252,3 @@ def _inner_steps(signature: Signature) -> int:
 
 def _changes_features(signature: Signature) -> bool:
     return signature.inputs[0].shape[-1:] != signature.outputs[0].shape[-1:]
-
-
-def _size(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

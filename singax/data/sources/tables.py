@@ -4,14 +4,14 @@ import logging
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
 
 from singax.base.errors import InputError, Problem, Problems
 from singax.base.notices import note
-from singax.base.options import Count, Location, Name
+from singax.base.options import ONE_OR_LIST, Count, Location, Name
 from singax.data.columns import all_rows, refuse_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
@@ -36,13 +36,7 @@ log = logging.getLogger("singax")
 MAX_GUESSED_CATEGORIES = 1000
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-Names = Annotated[
-    tuple[Name, ...], pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
-]
+Names = Annotated[tuple[Name, ...], ONE_OR_LIST]
 
 
 def looks_like_ids(text: np.ndarray) -> bool:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from singax.base.errors import InputError, Problems, suggest
-from singax.base.options import Count, Name, Natural, Options, Scalar
+from singax.base.options import ONE_OR_LIST, Count, Name, Natural, Options, Scalar
 from singax.base.plugins import NEEDS_PLUGIN
 from singax.base.position import Position
 from singax.graph import Graph, Node, ParamOptions
@@ -27,10 +27,6 @@ from singax.layers.lora import Lora
 MAX_LAYERS = 20_000
 MAX_BLOCK_DEPTH = 16
 
-_listed = BeforeValidator(
-    lambda value: [value] if isinstance(value, str) else value,
-    json_schema_input_type=str | list[str],
-)
 
 _ranked = BeforeValidator(
     lambda value: value if value is None or isinstance(value, Mapping | Lora) else {"rank": value},
@@ -49,15 +45,15 @@ class Entry(Options):
 
     name: Annotated[Name, AfterValidator(_layer_name)] | None = None
     """The layer's name. By default its type, then ``<type>_2`` and so on."""
-    inputs: Annotated[tuple[Name, ...], _listed] = Field(default=(), alias="from")
+    inputs: Annotated[tuple[Name, ...], ONE_OR_LIST] = Field(default=(), alias="from")
     """The layer's inputs: names of layers or data fields. By default the previous layer, and for a
     loss or metric also the labels ``y``.
     """
-    phases: Annotated[tuple[Phase, ...], Field(min_length=1), _listed] = PHASES
+    phases: Annotated[tuple[Phase, ...], Field(min_length=1), ONE_OR_LIST] = PHASES
     """The phases (train, validation, test) that include the layer. Layers with the same name in
     different phases share their parameters.
     """
-    alias: Annotated[tuple[Name | None, ...], _listed] = ()
+    alias: Annotated[tuple[Name | None, ...], ONE_OR_LIST] = ()
     """Another name for the layer's output, or one for each output, to use in ``--layer``. There it
     takes precedence over a layer of that name.
     """

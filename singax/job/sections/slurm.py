@@ -1,11 +1,11 @@
 """The ``cluster.slurm`` section of a job: the resources to request from Slurm."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from singax.base.options import Bytes, Count, Natural, Options
+from singax.base.options import ONE_OR_LIST, Bytes, Count, Natural, Options
 
 _WRITTEN_FROM_KEYS = {
     "partition": "partition",
@@ -70,11 +70,6 @@ def _shell_code(text: str) -> str:
     return text.replace("\r\n", "\n")  # sbatch refuses a script with DOS line ends
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
-_OrOne = BeforeValidator(_listed, json_schema_input_type=str | list[str])
 _OrNumber = BeforeValidator(
     lambda value: str(value) if type(value) is int else value, json_schema_input_type=str | int
 )
@@ -102,9 +97,9 @@ class SlurmSection(Options):
     """How many seconds before the time limit the run saves a checkpoint and requeues itself."""
     requeues: Natural = 100
     """The most times that the run may be requeued."""
-    setup: Annotated[tuple[Annotated[str, AfterValidator(_shell_code)], ...], _OrOne] = ()
+    setup: Annotated[tuple[Annotated[str, AfterValidator(_shell_code)], ...], ONE_OR_LIST] = ()
     """Lines of Bash that run before the processes start, such as ``module load cuda``."""
-    options: Annotated[tuple[Annotated[str, AfterValidator(_sbatch_option)], ...], _OrOne] = ()
+    options: Annotated[tuple[Annotated[str, AfterValidator(_sbatch_option)], ...], ONE_OR_LIST] = ()
     """Extra ``sbatch`` options, such as ``--qos=high``."""
 
     @model_validator(mode="after")
