@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal as ExactNumber
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -111,6 +111,15 @@ class Table(LazyColumn):
     count: int
     decimal: Decimal = "."
 
+    @classmethod
+    def from_arrow(cls, columns: Mapping[str, Any], count: int, decimal: Decimal = ".") -> "Table":
+        """A table of NumPy arrays and of Arrow arrays of strings, in which a null is ""."""
+        cells = {
+            name: c if isinstance(c, np.ndarray) else as_text(np.array(c.to_pylist(), object))
+            for name, c in columns.items()
+        }
+        return cls(cells, count, decimal)
+
     @property
     def in_memory(self) -> bool:
         return True
@@ -155,6 +164,24 @@ class Table(LazyColumn):
         cells = as_text(self.cells[self.find(name)]).tolist()
         missing = {cell for cell in set(cells) if cell.lower() in MISSING_TEXT}
         return np.array(["" if c in missing else c for c in cells] if missing else cells, object)
+
+    def distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column's different cells as trimmed strings, with "" for missing ones.
+
+        Returns:
+            The strings, in no particular order, and each row's index into them, as int32.
+        """
+        found: dict[str, int] = {}
+        texts = as_text(self.cells[self.find(name)]).tolist()
+        index = {}
+        for cell in dict.fromkeys(texts):
+            value = "" if (value := trim_cell(cell)).lower() in MISSING_TEXT else value
+            index[cell] = found.setdefault(value, len(found))
+        return np.array(list(found), object), np.array([index[c] for c in texts], np.int32)
+
+    def is_text(self, name: str) -> bool:
+        """Whether a column is stored as text, as all of a CSV file's are, and not as numbers."""
+        return is_text(self.cells[self.find(name)])
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Parse a column as float64, with NaN for cells that are missing or not numbers.
