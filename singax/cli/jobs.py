@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -26,6 +26,10 @@ def init(
         list[str] | None,
         Option(metavar="COLUMN", help="The column to predict. Repeats, for numbers or yes and no."),
     ] = None,
+    task: Annotated[
+        Literal["classification", "regression", "multi-label", "segmentation"] | None,
+        Option(metavar="TASK", help="classification, regression, multi-label or segmentation."),
+    ] = None,
     model: Annotated[
         str | None,
         Option(metavar="NAME", help="Fine-tune this model: a name on huggingface.co, or a folder."),
@@ -37,7 +41,8 @@ def init(
     with command(as_json) as result:
         from singax.starter import write_starter
 
-        path, guesses = write_starter(folder, data, label or (), encoding, model)
+        asked = "multi_label" if task == "multi-label" else task
+        path, guesses = write_starter(folder, data, label or (), encoding, model, asked)
         result.update(job=str(path), guesses=guesses)
         already_shown(guesses)
         print(f"wrote {path}, with these guesses:" if guesses else f"wrote {path}")

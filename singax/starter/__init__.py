@@ -4,9 +4,13 @@ import os
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from singax.base.errors import InputError
 from singax.base.files import writing
+
+if TYPE_CHECKING:
+    from singax.starter.config import Task
 
 
 def write_starter(
@@ -15,6 +19,7 @@ def write_starter(
     labels: Sequence[str] = (),
     encoding: str | None = None,
     model: str | None = None,
+    task: "Task | None" = None,
 ) -> tuple[Path, list[str]]:
     """Write ``folder/job.yaml``, which must not exist yet.
 
@@ -23,6 +28,7 @@ def write_starter(
         labels: The columns, or the one array, of ``data`` to predict.
         encoding: The encoding of ``data``, if that is a text file.
         model: A pretrained model to fine-tune on ``data``: its name or its folder.
+        task: What to predict from ``data``, instead of a guess.
 
     Returns:
         The job file's path, and a sentence for each guess that the user should check.
@@ -33,15 +39,17 @@ def write_starter(
     if data is not None and model is not None:
         from singax.starter.fine_tuning import fine_tuning_text
 
-        text, guesses = fine_tuning_text(data, labels, folder, encoding, model)
+        text, guesses = fine_tuning_text(data, labels, folder, encoding, model, task)
     elif model is not None:
         raise InputError("--model is fine-tuned on --data, which is not given")
     elif data is not None:
         from singax.starter.job_file import job_text
 
-        text, guesses = job_text(data, labels, folder, encoding)
+        text, guesses = job_text(data, labels, folder, encoding, task)
     elif labels:
         raise InputError("--label names a column of --data, which is not given")
+    elif task is not None:
+        raise InputError("--task is that of --data, which is not given")
     elif encoding is not None:
         raise InputError("--encoding is that of --data, which is not given")
     else:

@@ -15,14 +15,11 @@ from singax.pretrained.families.vit import Vit
 from singax.pretrained.family import TextFamily
 from singax.pretrained.hub import Repository, name_or_folder
 from singax.pretrained.model import Model
-from singax.starter.infer_config import InferredConfig, data_section, infer_config, is_table
-from singax.starter.job_file import (
-    Entry,
-    opening_lines,
-    output_layers,
-    relative_paths,
-    yaml_line,
-)
+from singax.starter.config import InferredConfig, Task
+from singax.starter.infer_config import data_section, infer_config
+from singax.starter.job_file import opening_lines, relative_paths, yaml_line
+from singax.starter.recipe import Entry, output_layers
+from singax.starter.tables.source import is_table
 from singax.starter.texts import TextModel
 
 _RATE = 0.001
@@ -37,13 +34,18 @@ _SIDE_TO_CHECK = 32
 
 
 def fine_tuning_text(
-    data: Path, labels: Sequence[str], folder: Path, encoding: str | None, name: str
+    data: Path,
+    labels: Sequence[str],
+    folder: Path,
+    encoding: str | None,
+    name: str,
+    task: Task | None = None,
 ) -> tuple[str, list[str]]:
     """Make the text of a job that fine-tunes the model ``name`` on ``data``, as `job_text` does."""
     repository = Repository(location := name_or_folder(name))
     model = Model.read(repository, "hidden")
     infer = _text_config if isinstance(model.family, TextFamily) else _image_config
-    config = infer(data, labels, encoding, model, repository)
+    config = infer(data, labels, encoding, task, model, repository)
     rate, schedule = _rate(model, config), {"type": "cosine", "warmup": "10%"}
     entry, comment = _model_entry(model, rate, relative_paths(location, folder))
     updater = {"type": "adamw", "lr": rate, "weight_decay": 0.01, "clip_norm": 1}
@@ -56,29 +58,41 @@ def fine_tuning_text(
 
 
 def _text_config(
-    data: Path, labels: Sequence[str], encoding: str | None, model: Model, repository: Repository
+    data: Path,
+    labels: Sequence[str],
+    encoding: str | None,
+    task: Task | None,
+    model: Model,
+    repository: Repository,
 ) -> InferredConfig:
     assert model.max_length
     text = TextModel(str(repository), repository.pinned, model.max_length, _is_causal(model))
-    config = infer_config(data, labels, encoding, text.data_section)
+    config = infer_config(data, labels, encoding, text.data_section, task)
     return _without(config, text.supplied(config.data["train"]))
 
 
 def _image_config(
-    data: Path, labels: Sequence[str], encoding: str | None, model: Model, repository: Repository
+    data: Path,
+    labels: Sequence[str],
+    encoding: str | None,
+    task: Task | None,
+    model: Model,
+    repository: Repository,
 ) -> InferredConfig:
     hint = "give a folder with a subfolder of images for each class"
     no_images = InputError(f"{repository} reads images, and this data has none", hint=hint)
 
-    def choose(path: Path, labels: list[str], encoding: str | None, guesses: list[str]) -> Any:
+    def choose(
+        path: Path, labels: list[str], encoding: str | None, guesses: list[str], task: Task | None
+    ) -> Any:
         if is_table(path, labels):
             raise no_images
-        section = data_section(path, labels, encoding, guesses, _SIDE_TO_CHECK)
+        section = data_section(path, labels, encoding, guesses, task, _SIDE_TO_CHECK)
         if not issubclass(SOURCES[section["train"]["type"]], ImageSource | PixelSource):
             raise no_images
         return section
 
-    config = infer_config(data, labels, encoding, choose)
+    config = infer_config(data, labels, encoding, choose, task)
     if config.task in ("segmentation", "reconstruction"):
         found = "masks" if config.task == "segmentation" else "no labels"
         raise InputError(f"{repository} classifies whole images, and these have {found}", hint=hint)

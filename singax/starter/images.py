@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from singax.data.encodings.masks import VOID, Masks
+from singax.data.load import Data
 from singax.data.readers.image_labels import is_mask_folder_of
 from singax.data.readers.image_levels import better_white
 from singax.data.readers.images import usual_levels
@@ -13,7 +15,21 @@ from singax.data.sources.image_files import sample_looks
 from singax.data.sources.image_folder import images_and_masks
 
 _MAX_SIDE = 64
+_MAX_MASK_CLASSES = 32
 _SPLITS = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
+
+
+def folder_section(path: Path, guesses: list[str], size: int | None) -> dict[str, Any]:
+    """The data section for a folder: of images, of archives or of a database."""
+    if (path / "data.mdb").exists():
+        return {"train": {"type": "lmdb", "path": path}}
+    if any(path.glob("*.tar")):
+        return {"train": image_source({"type": "tar", "path": path}, guesses, size)}
+    if (path / "test_batch.bin").exists():
+        return {
+            name: {"type": "cifar10", "path": path, "split": name} for name in ("train", "test")
+        }
+    return folder_sources(path, guesses, size)
 
 
 def folder_sources(path: Path, guesses: list[str], size: int | None = None) -> dict[str, Any]:
@@ -64,3 +80,18 @@ def image_source(
     side = min(int(np.median(np.min(sizes, axis=1))), _MAX_SIDE)
     guesses.append(f"The middle of each image is resized to {side}x{side}; more is slower.")
     return source | {"size": side}
+
+
+def mask_classes(data: Data) -> set[int]:
+    """The class numbers in y, if it is mask files or an array of a class for each pixel."""
+    masks, x, y = data.schema.encodings["y"], data.schema.raw["x"], data.schema.raw["y"]
+    if isinstance(masks, Masks):
+        return set(range(len(masks.levels)) if masks.renumbered else masks.levels)
+    if len(x.shape) != 3 or y.shape not in (x.shape[:2], (*x.shape[:2], 1)):
+        return set()
+    found: set[float] = set()
+    for _, values in data.train.chunks("y"):
+        found.update(np.unique(values).tolist())
+        if not found <= {*range(_MAX_MASK_CLASSES), VOID}:  # such as depths, or a target image
+            return set()
+    return set(map(int, found)) if len(found - {VOID}) > 1 else set()

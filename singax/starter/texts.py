@@ -13,12 +13,12 @@ from singax.data.sources.tables import Csv, Jsonl
 from singax.data.table import Table, parse_number
 from singax.data.text.columns import TextColumns, text_columns, usual_columns
 from singax.inference.inputs import LABEL_HEADINGS
-from singax.starter.infer_config import (
+from singax.starter.config import Task, quoted
+from singax.starter.tables.source import (
     ID_HEADING,
     holds_sentences,
     is_sentence,
     is_table,
-    quoted,
     set_label_kind,
     table_reader,
 )
@@ -49,7 +49,12 @@ class TextModel:
     causal: bool
 
     def data_section(
-        self, path: Path, labels: list[str], encoding: str | None, guesses: list[str]
+        self,
+        path: Path,
+        labels: list[str],
+        encoding: str | None,
+        guesses: list[str],
+        task: Task | None,
     ) -> dict[str, Any]:
         """Choose the sources for a table or a file of running text."""
         if is_table(path, labels):
