@@ -73,7 +73,7 @@ class Tasks:
             stated = other.layer.task if isinstance(other.layer, ClassMetric) else None
             if stated and other.inputs == node.inputs:
                 return stated
-        loss = node if isinstance(node.layer, layers.Loss) else self._loss_of(node, graph)
+        loss = node if _decides_task(node) else self._loss_of(node, graph)
         layer = loss.layer if loss else None
         if isinstance(layer, _ONE_CLASS_IS_RIGHT):
             return "multiclass"
@@ -134,7 +134,13 @@ class Tasks:
             and len(node.inputs) > 1
             and source(wired, node.inputs[1]) == labels
         ]
-        return min(found, key=lambda each: each[:2])[2] if found else None
+        found.sort(key=lambda each: (*each[:2], not _decides_task(each[2])))
+        return found[0][2] if found else None
+
+
+def _decides_task(node: Node) -> bool:
+    """Whether a node is a loss that suits one task only, unlike the Dice loss."""
+    return isinstance(node.layer, layers.Loss) and not isinstance(node.layer, ClassMetric)
 
 
 def source(graph: Graph, name: str) -> str:

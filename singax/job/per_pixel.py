@@ -13,8 +13,8 @@ from singax.data.transforms.per_pixel import find_per_pixel
 from singax.data.transforms.pipeline import with_per_pixel
 from singax.graph.node import Node, producer
 from singax.job.job import Job
-from singax.layers import InfogainLoss, Loss, NllLoss, SoftmaxLoss
-from singax.layers.targets import is_distribution
+from singax.layers import DiceLoss, InfogainLoss, Loss, NllLoss, SoftmaxLoss
+from singax.layers.targets import is_binary, is_distribution
 
 log = logging.getLogger("singax")
 
@@ -119,8 +119,8 @@ def _as_read(net: Net, name: str, field: PerPixel) -> PerPixel:
     found: Mapping[str, int | None] = {"ignore": ignored.pop() if len(ignored) == 1 else None}
     if loss := _targets(net).get(name):
         scores, labels = net.signatures["train"][loss.name].inputs[:2]
-        indices = isinstance(loss.layer, SoftmaxLoss | NllLoss | InfogainLoss)
-        indices = indices and not is_distribution(scores, labels)
+        indices = isinstance(loss.layer, SoftmaxLoss | NllLoss | InfogainLoss | DiceLoss)
+        indices = indices and not is_distribution(scores, labels) and not is_binary(scores)
         classes = scores.shape[1 if loss.channels == "first" else -1]
         found = {**found, "classes": classes if indices else None}
     return field.model_copy(update=found)

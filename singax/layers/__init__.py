@@ -48,6 +48,7 @@ from singax.layers.arithmetic import Math, Matmul
 from singax.layers.attention import Attention
 from singax.layers.conv import Conv, ConvTranspose
 from singax.layers.dense import Dense
+from singax.layers.dice import DiceLoss
 from singax.layers.dropout import Dropout, StochasticDepth
 from singax.layers.embed import Embed, Learned, OneHot, PositionEmbed, PositionEmbed2d
 from singax.layers.initializers import (
@@ -78,7 +79,18 @@ from singax.layers.losses import (
 )
 from singax.layers.measure import Loss, Metric, mean_of
 from singax.layers.merge import Add, Concat, Eltwise
-from singax.layers.metrics import F1, R2, Accuracy, Auc, Mae, Perplexity, Precision, Recall, Rmse
+from singax.layers.metrics import (
+    F1,
+    R2,
+    Accuracy,
+    Auc,
+    Iou,
+    Mae,
+    Perplexity,
+    Precision,
+    Recall,
+    Rmse,
+)
 from singax.layers.norm import BatchNorm, GroupNorm, LayerNorm, Lrn, Mvn, RmsNorm
 from singax.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, Spp
 from singax.layers.rbm import Rbm
@@ -113,6 +125,7 @@ __all__ = [
     "ConvTranspose",
     "Crop",
     "Dense",
+    "DiceLoss",
     "Dropout",
     "Eltwise",
     "Elu",
@@ -134,6 +147,7 @@ __all__ = [
     "Indices",
     "InfogainLoss",
     "Initializer",
+    "Iou",
     "Last",
     "Layer",
     "LayerNorm",

@@ -145,7 +145,7 @@ class Accuracy(_DecisionMetric):
 
 
 class _PrecisionRecall(_DecisionMetric):
-    """Base class for precision, recall and F1.
+    """Base class for precision, recall, F1 and IoU.
 
     Each is a ratio of three counts for each class or label: the true positives (``hits``), the
     ``predicted`` examples and the ``actual`` ones.
@@ -196,7 +196,7 @@ class _PrecisionRecall(_DecisionMetric):
         if self.average != "samples":
             return {"by_label": tallies.reshape(3, -1, truth.shape[-1]).sum(1)}
         hits, predicted, actual = tallies.sum(-1)
-        denominators, examples = self._denominators(predicted, actual), weights.max(-1)
+        denominators, examples = self._denominators(hits, predicted, actual), weights.max(-1)
         scores = hits / jnp.where(denominators > 0, denominators, 1)
         return {"total": (scores * examples).sum(), "count": examples.sum()}
 
@@ -225,7 +225,7 @@ class _PrecisionRecall(_DecisionMetric):
             sums["by_label"] if multilabel else [sums[k] for k in ("hits", "predicted", "actual")]
         )
         hits, predicted, actual = np.asarray(found, float)
-        denominators = self._denominators(predicted, actual)
+        denominators = self._denominators(hits, predicted, actual)
         # Of two classes or labels, to name a positive one is to ask for it alone.
         average = self._average(len(hits), multilabel and self.positive == 1)
         if average == "micro":
@@ -236,7 +236,7 @@ class _PrecisionRecall(_DecisionMetric):
         shares = actual if average == "weighted" else (predicted + actual > 0) | multilabel
         return float(_ratio(scores @ shares, shares.sum()))
 
-    def _denominators(self, predicted: Any, actual: Any) -> Any:
+    def _denominators(self, hits: Any, predicted: Any, actual: Any) -> Any:
         """The per-class count by which this metric divides the true positives."""
         raise NotImplementedError
 
@@ -248,7 +248,7 @@ class Precision(_PrecisionRecall):
     It is 0 for a class that is never predicted.
     """
 
-    def _denominators(self, predicted: Any, actual: Any) -> Any:
+    def _denominators(self, hits: Any, predicted: Any, actual: Any) -> Any:
         return predicted
 
 
@@ -259,7 +259,7 @@ class Recall(_PrecisionRecall):
     It is 0 for a class that never occurs.
     """
 
-    def _denominators(self, predicted: Any, actual: Any) -> Any:
+    def _denominators(self, hits: Any, predicted: Any, actual: Any) -> Any:
         return actual
 
 
@@ -267,8 +267,20 @@ class Recall(_PrecisionRecall):
 class F1(_PrecisionRecall):
     """F1 score, the harmonic mean of precision and recall: ``2 * TP / (2 * TP + FP + FN)``."""
 
-    def _denominators(self, predicted: Any, actual: Any) -> Any:
+    def _denominators(self, hits: Any, predicted: Any, actual: Any) -> Any:
         return (predicted + actual) / 2
+
+
+@register_layer("iou")
+class Iou(_PrecisionRecall):
+    """Intersection over union (Jaccard index): ``TP / (TP + FP + FN)``.
+
+    For masks, the pixels of the whole data set are counted together. By default it is the IoU of
+    class 1 if there are two classes, and otherwise the mean IoU. The Dice score is ``f1``.
+    """
+
+    def _denominators(self, hits: Any, predicted: Any, actual: Any) -> Any:
+        return predicted + actual - hits
 
 
 @register_layer("auc")

@@ -333,6 +333,17 @@ def sigmoid_loss(o, p, logits, target):
     return costs[target != o.ignore].mean()
 
 
+def dice_loss(o, p, logits, masks):
+    apart, costs = logits.shape[-1] == 1 or o.task == "multilabel", []
+    for chances, mask in zip(sigmoid(logits) if apart else softmax(logits), masks, strict=True):
+        for c in range(logits.shape[-1]):
+            labels = mask[..., c] if mask.ndim == 3 else mask
+            kept = labels != o.ignore
+            said, true = chances[kept, c], labels[kept] == (1 if apart else c)
+            costs.append(1 - (2 * said @ true + o.smooth) / (said.sum() + true.sum() + o.smooth))
+    return np.mean(costs)
+
+
 def huber_loss(o, p, a, b):
     size = abs(a - b)
     return np.where(size < o.delta, size**2 / 2, o.delta * (size - o.delta / 2)).mean()
@@ -450,6 +461,7 @@ DEFINITIONS = {
     "mean_loss": lambda o, p, x: x.sum() / (len(x) if o.average_over == "rows" else x.size),
     "hinge_loss": labelled(hinge_loss),
     "sigmoid_loss": sigmoid_loss,
+    "dice_loss": dice_loss,
     "mse_loss": lambda o, p, a, b: ((a.ravel() - b.ravel()) ** 2).mean(),
     "euclidean_loss": lambda o, p, a, b: ((a - b) ** 2).sum() / (2 * len(a)),
     "huber_loss": huber_loss,
@@ -458,6 +470,7 @@ DEFINITIONS = {
     "precision": labelled(functools.partial(retrieval, metrics.precision_score)),
     "recall": labelled(functools.partial(retrieval, metrics.recall_score)),
     "f1": labelled(functools.partial(retrieval, metrics.f1_score)),
+    "iou": labelled(functools.partial(retrieval, metrics.jaccard_score)),
     "auc": labelled(auc),
     "perplexity": labelled(lambda o, x, y: softmax(x)[range(len(y)), y].prod() ** (-1 / len(y))),
     "mae": lambda o, p, a, b: abs(a - b).mean(),
