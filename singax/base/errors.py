@@ -5,7 +5,7 @@ import importlib
 import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from types import ModuleType
 
 from singax.base.position import Position
@@ -22,6 +22,8 @@ class Problem:
     position: Position | None = None
     detail: str | None = None
     hint: str | None = None
+    row: int | None = field(default=None, compare=False)
+    """For a mistake that lies in one row of data alone, that row's index."""
 
     def __str__(self) -> str:
         at = self.position

@@ -5,6 +5,8 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +21,7 @@ from singax.data.index_cache import files_digest
 IN_MEMORY_BYTES = 32 << 20
 """Arrays on disk that are larger than this are read row by row."""
 _SAMPLED_ROWS = 64
+_most_listed: ContextVar[int | None] = ContextVar("most_listed", default=MAX_PROBLEMS_SHOWN)
 
 
 class Column(Protocol):
@@ -58,11 +61,26 @@ def refuse_rows(values: np.ndarray, bad: np.ndarray, message: str, hint: str | N
     if not bad.any():
         return
     values, bad = values.reshape(len(bad), -1), bad.reshape(len(bad), -1)
-    places = np.flatnonzero(bad.any(axis=1))[:MAX_PROBLEMS_SHOWN].tolist()
+    places = np.flatnonzero(bad.any(axis=1))[: _most_listed.get()].tolist()
     shown = (str(values[place][bad[place]][0]) for place in places)
     raise InvalidRows(
         [RowError(p, message.replace("{}", v, 1), hint) for p, v in zip(places, shown, strict=True)]
     )
+
+
+@contextmanager
+def listing_every_row() -> Iterator[None]:
+    """Have errors name all the invalid rows, and not only as many as a message shows."""
+    token = _most_listed.set(None)
+    try:
+        yield
+    finally:
+        _most_listed.reset(token)
+
+
+def are_enough(errors: int) -> bool:
+    """Whether a search for invalid rows can stop at this many errors."""
+    return (most := _most_listed.get()) is not None and errors > most
 
 
 class LazyColumn(ABC):

@@ -83,9 +83,10 @@ class Rows:
         except InvalidRows as error:
             found = []
             for offset, message, hint in error.errors:
-                position, row = self.position(offset if rows is None else int(rows[offset]), name)
+                index = offset if rows is None else int(rows[offset])
+                position, row = self.position(index, name)
                 prefix = f"{row}: " if position.line is None else ""
-                found.append(Problem(prefix + message, position, hint=hint))
+                found.append(Problem(prefix + message, position, hint=hint, row=index))
             raise InputError.of(found) from None
         except InputError as error:
             raise InputError.of(

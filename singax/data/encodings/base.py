@@ -7,7 +7,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -64,6 +64,14 @@ class Encoding(Options):
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         """Make a function that reads rows of ``column`` by number and encodes them."""
         return lambda rows: self.encode(name, column[rows])
+
+    def settled(self, tables: Iterable[Table]) -> Self:
+        """This encoding, fixed in whatever it would guess from a whole table that comes in chunks.
+
+        Args:
+            tables: The field's columns in each chunk. They are read only as far as they are asked for.
+        """
+        return self
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Decode encoded values, or a net's predictions of them, to the data's original form."""

@@ -1,0 +1,137 @@
+"""Reading a file or folder as input, with the reader that suits its name and the model."""
+
+import re
+from pathlib import Path
+
+from singax.base.errors import InputError
+from singax.base.files import reading
+from singax.base.text_files import Encodings, codec_name, or_unicode
+from singax.data.encodings.channels_first import ChannelsFirst
+from singax.data.encodings.masks import Masks
+from singax.data.encodings.pixels import Pixels
+from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.readers.databases import is_database
+from singax.data.readers.delimited import read_delimited
+from singax.data.readers.formats import refuse_other_formats
+from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
+from singax.data.readers.json_lines import JSON_LINES_SUFFIXES, read_json_lines
+from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
+from singax.data.readers.parquet import read_parquet
+from singax.data.rows import Rows, file_position
+from singax.data.schema import Schema
+from singax.data.sources.array_files import Idx
+from singax.data.sources.base import Source, stated_encoding
+from singax.data.sources.image_files import is_image_name
+from singax.data.sources.image_folder import ImageFolder, images_and_masks, read_folder
+from singax.data.sources.image_list import ImageList, is_image_list
+from singax.data.sources.lmdb import Datums, read_like
+from singax.data.sources.tables import Csv
+from singax.data.sources.tar import Tar
+from singax.data.sources.text import read_new_text
+from singax.data.table import is_number
+from singax.data.text.columns import USUAL_HEADINGS
+from singax.data.text.token_ids import TokenIds
+from singax.inference import text_inputs
+from singax.inference.inputs.fields import (
+    add_batch_axis,
+    input_name,
+    keys_for,
+    label_name,
+    refuse_missing_labels,
+    token_encoding,
+)
+from singax.inference.inputs.tables import table_rows
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def read_text_file(
+    path: Path, schema: Schema, names: list[str], stated: str | None, trained: Source | None
+) -> Rows:
+    """Read a text file as running text, a list of images or a table, whichever suits the model."""
+    encoding: Encodings | None = or_unicode(stated_encoding(trained)) if trained else None
+    if stated is not None:
+        codec_name(stated)
+        encoding = stated
+    if path.suffix.lower() in JSON_LINES_SUFFIXES:
+        table, locate = read_json_lines(path, encoding)
+        return table_rows(table, file_position(path), locate, schema, names, trim=True)
+    tokens = token_encoding(schema)
+    if path.suffix.lower() == ".txt":
+        if tokens:
+            if tokens.form == "running" and "y" in names:
+                return text_inputs.read_running_text(path, tokens, encoding)
+            refuse_missing_labels(schema, names, file_position(path))
+            return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
+        if isinstance(vocabulary := schema.vocabulary, Vocabulary):
+            return read_new_text(path, vocabulary, encoding, labelled="y" in names)
+        takes_images = isinstance(schema.encodings[schema.input_name], Pixels | ChannelsFirst)
+        if takes_images and is_image_list(path, encoding):
+            return ImageList(path=path, encoding=encoding).read()
+    table, locate = read_delimited(
+        path,
+        header=lambda cells: _is_header(cells, schema),
+        encoding=encoding,
+        usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
+        prose=(*tokens.columns, *USUAL_HEADINGS) if tokens else (),
+    )
+    return table_rows(table, file_position(path), locate, schema, names, trim=bool(tokens))
+
+
+def read_path(path: Path, schema: Schema, names: list[str], trained: Source | None) -> Rows:
+    """Read a file or folder with the reader that suits its name and the model's input."""
+    with reading(path):
+        path.stat()
+    suffix, origin = path.suffix.lower(), file_position(path)
+    main = schema.encodings[schema.input_name]
+    labelled = label_name(schema) in names
+    if suffix == ".parquet" or (main.headings and path.is_dir() and any(path.rglob("*.parquet"))):
+        table, locate = read_parquet(path, nested=isinstance(main, TokenIds))
+        return table_rows(table, origin, locate, schema, names)
+    if path.is_dir() and is_database(path):
+        if not isinstance(main, ChannelsFirst):
+            return read_like(path, trained)
+        return Datums(path=path, fields=(schema.input_name, label_name(schema) or "y")).read()
+    if path.is_dir() and any(path.glob("*.tar")):
+        return Tar(path=path).read()
+    segments = path.is_dir() and isinstance(schema.encodings.get("y"), Masks)
+    if segments and (pair := images_and_masks(path)):
+        if labelled:
+            return ImageFolder(path=pair["path"], masks=pair["masks"]).read()
+        path = pair["path"]
+    if path.is_dir():
+        return read_folder(path, labelled=labelled and not segments, without_masks=segments)
+    if suffix in HDF5_SUFFIXES:
+        return read_hdf5([path], names, origin)
+    if suffix == ".tar":
+        return Tar(path=path).read()
+    if suffix == ".npz":
+        keys = npz_keys(path)
+        if len(chosen := keys_for(keys, schema, names)) == len(names):
+            return Rows(add_batch_axis(read_npz(path, chosen), schema), origin)
+        if len(keys) == len(names) == 1:
+            return Rows({names[0]: read_npz(path)[keys[0]]}, origin)
+        return Rows(read_npz(path, names), origin)
+    if suffix == ".npy":
+        return Rows({input_name(names): read_npy(path)}, origin)
+    if re.search(r"idx\d|ubyte|\.idx", path.name) and not is_image_name(path.name):
+        labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
+        return Idx(path=path, labels=labels if labelled and labels != path else None).read()
+    if is_image_name(path.name):
+        return read_folder(path, labelled=labelled)
+    refuse_other_formats(path)
+    raise InputError(
+        "cannot tell from its name what kind of data this is",
+        origin,
+        hint="give a .csv, .tsv, .jsonl, .parquet, .npz, .npy, .h5 or IDX file, "
+        "an image or a folder of images",
+    )
+
+
+def _is_header(first: list[str], schema: Schema) -> bool:
+    """Guess whether a table's first row is a header. It is, unless it could be data."""
+    headings = [name for encoding in schema.encodings.values() for name in encoding.headings]
+    if headings:
+        return not all(name.isdigit() for name in headings) or set(first) >= set(headings)
+    counting = len(first) > 2 and first == [str(i) for i in range(len(first))]
+    return counting or not all(map(is_number, filter(None, first)))

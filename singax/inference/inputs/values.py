@@ -1,0 +1,106 @@
+"""Reading Python objects as input: arrays, lists of texts, and mappings of fields or columns."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.position import Position
+from singax.data.columns import InvalidRows
+from singax.data.encodings.base import Numbers
+from singax.data.encodings.channels_first import ChannelsFirst
+from singax.data.encodings.pixels import Pixels
+from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.rows import Rows
+from singax.data.schema import Schema
+from singax.data.sources.base import as_rows
+from singax.data.table import Table, is_text
+from singax.data.text.token_ids import TokenIds
+from singax.inference import text_inputs
+from singax.inference.inputs.fields import (
+    add_batch_axis,
+    input_name,
+    is_from_text,
+    keys_for,
+    refuse_missing_labels,
+    token_encoding,
+)
+from singax.inference.inputs.tables import table_rows
+from singax.layers import Indices
+
+# Larger arrays are encoded batch by batch, since the result may be four times their size.
+_ENCODED_AT_ONCE = 1 << 24
+_ARRAY_ENCODINGS = Numbers, Pixels, ChannelsFirst, Vocabulary
+
+
+def read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
+    """Make rows from an array, a mapping of arrays by field, or a mapping of table columns."""
+    origin = Position("<input>")
+    if (tokens := token_encoding(schema)) and (texts := _read_texts(given, tokens, schema, names)):
+        return texts
+    if not hasattr(given, "keys"):
+        return as_rows({input_name(names): given}, origin)
+    keys = list(given.keys())
+    if not tokens and (
+        any(schema.encoding(name).headings and name not in keys for name in names)
+        or (schema.encoding(input_name(names)).headings and np.ndim(given[input_name(names)]) == 1)
+    ):
+        rows = as_rows({str(key): given[key] for key in keys}, origin)
+        table = Table({name: np.asarray(cells) for name, cells in rows.columns.items()}, len(rows))
+        return table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
+    arrays = {key: given[key] for key in keys_for(keys, schema, names) or keys}
+    return as_rows(add_batch_axis(arrays, schema), origin)
+
+
+def _read_texts(given: Any, tokens: TokenIds, schema: Schema, names: list[str]) -> Rows | None:
+    """Make rows from strings: a list, or in a mapping of fields or of columns. None for ids."""
+    origin, main = Position("<input>"), schema.input_name
+    if not hasattr(given, "keys") or getattr(given, "ndim", 2) == 1:  # A pandas Series has keys.
+        if text_inputs.as_texts(given, tokens) is not None:
+            refuse_missing_labels(schema, names, origin)
+        given = {main: given}
+    keys = list(given.keys())
+    if key := next((key for key in (main, "x") if key in keys), None):
+        if (texts := text_inputs.as_texts(given[key], tokens)) is None:
+            return None
+        others = {k: given[k] for k in keys if k != key and k not in tokens.columns}
+        if all(name in others or is_from_text(schema, name) for name in names if name != main):
+            return as_rows({main: texts} | {k: others[k] for k in others if k in names}, origin)
+    cells = {str(key): text_inputs.as_cells(str(key), given[key]) for key in keys}
+    table = Table(cells, len(as_rows(cells, origin)))
+    return table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
+
+
+def encode_arrays(
+    given: Any, schema: Schema, names: tuple[str, ...], indices: Iterable[tuple[str, Indices]]
+) -> dict[str, np.ndarray] | None:
+    """The fields that `read_input` would give, in microseconds, if ``given`` is plain arrays.
+
+    Returns None for any other input, and for one with a mistake, which `read_input` explains.
+
+    Args:
+        indices: The valid range of each field that is read as labels or tokens.
+    """
+    if type(given) is np.ndarray and names == (schema.input_name,) == ("x",):
+        given = {"x": given}
+    if type(given) is not dict:
+        return None
+    fields = {}
+    for name in names:
+        array, encoding = given.get(name), schema.encodings.get(name)
+        if type(array) is not np.ndarray or not isinstance(encoding, _ARRAY_ENCODINGS):
+            return None
+        if array.ndim != len(encoding.shape) + 1 or not 0 < array.size <= _ENCODED_AT_ONCE:
+            return None
+        if is_text(array):  # Its unknown tokens must be counted.
+            return None
+        try:
+            fields[name] = encoding.encode(name, array)
+        except (InputError, InvalidRows):
+            return None
+    for name, valid in indices:
+        numbers = fields[name]
+        if numbers.dtype.kind != "i" or numbers.min() < 0 or numbers.max() >= valid.count:
+            return None
+    return fields if len(set(map(len, fields.values()))) == 1 else None
