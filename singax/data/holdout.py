@@ -7,7 +7,8 @@ import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
-from singax.base.options import Name, Options
+from singax.base.notices import note
+from singax.base.options import Count, Name, Options
 from singax.data.columns import all_rows, refuse_rows
 from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows
@@ -15,6 +16,8 @@ from singax.data.shuffle import random_bits, uniform
 from singax.data.table import Table, as_text, find_column, is_number, is_text, refuse_missing
 
 _MAX_NUMBERED_CLASSES = 100_000
+_FEW_CLASSES = 50
+"""Whole-number labels with more values than this are likelier to be counts than classes."""
 
 
 class Holdout(Options):
@@ -24,8 +27,12 @@ class Holdout(Options):
     end is taken. In a job file, a bare number means ``{fraction: number}``.
     """
 
-    fraction: Annotated[float, pydantic.Field(gt=0, lt=1)]
+    fraction: Annotated[float, pydantic.Field(gt=0, lt=1)] | None = None
     """The fraction of all the rows to hold out."""
+    folds: Annotated[Count, pydantic.Field(ge=2)] | None = None
+    """In place of ``fraction``, the number of folds of a cross-validation."""
+    fold: Count | None = None
+    """Which of the ``folds`` is held out, from 1."""
     group: Name | None = None
     """A column or field to group by: rows with the same value stay in the same split."""
     time: Name | None = None
@@ -35,16 +42,55 @@ class Holdout(Options):
     def _one_rule(self) -> Self:
         if self.group and self.time:
             raise ValueError('give "group" or "time", not both')
+        if (self.fraction is None) == (self.folds is None):
+            raise ValueError('give either "fraction", or "folds" and "fold"')
+        if (self.folds is None) != (self.fold is None):
+            raise ValueError('"folds" and "fold" go together; singax sweep --folds tries each')
+        if (self.fold or 0) > (self.folds or 0):
+            raise ValueError(f"there is no fold {self.fold} among {self.folds}")
         return self
 
+    def divide(
+        self, rows: Rows, total: int, *key: int | str, exact: bool = True
+    ) -> tuple[Rows, Rows]:
+        """The rows that are held out, and those left to train on. The arguments are `choose`'s."""
+        if self.folds is None or self.fold is None:
+            held = self.choose(rows, total, *key, exact=exact)
+            return rows.where(held), rows.where(~held)
+        folds = self._fold_numbers(rows, self.folds, *key, exact=exact)
+        held = folds == self.fold
+        return rows.where(held), rows.where(folds < self.fold if self.time else ~held)
+
+    def _fold_numbers(self, rows: Rows, count: int, *key: int | str, exact: bool) -> np.ndarray:
+        """Each row's fold, from 1 to ``count``. Rows of 0 are only ever trained on."""
+        if count > len(rows):
+            raise InputError(f"{len(rows):,} rows cannot be divided into {count:,} folds")
+        if self.group:
+            groups = _key_values(rows, self.group, exact)
+            folds = _folds_of_groups(groups, _classes(rows, exact), count, *key)
+        elif self.time:
+            folds = _periods(_times(rows, self.time, exact), count + 1)
+        elif rows.consecutive:
+            folds = np.arange(len(rows)) * count // len(rows) + 1
+        else:
+            folds = _stratified_folds(rows, count, *key, exact=exact)
+        if not np.bincount(folds, minlength=count + 1)[0 if self.time else 1 :].all():
+            by = self.group or self.time
+            raise InputError(
+                f"the rows cannot be divided into {count:,} folds: one would be empty",
+                hint=f'"{by}" has too few different values' if by else "ask for fewer",
+            )
+        return folds
+
     def choose(self, rows: Rows, total: int, *key: int | str, exact: bool = True) -> np.ndarray:
-        """Select the rows to hold out, as a boolean mask over ``rows``.
+        """Select a ``fraction`` of the rows to hold out, as a boolean mask over ``rows``.
 
         Args:
             total: The number of rows before any were held out, which ``fraction`` refers to.
             key: The seed of the random draw.
             exact: See `Schema.exact_keys`.
         """
+        assert self.fraction
         count = max(round(self.fraction * total), 1)
         if count >= len(rows):
             held = np.ones(len(rows), bool)
@@ -167,3 +213,41 @@ def _by_group(values: np.ndarray, count: int, *key: int | str) -> np.ndarray:
     order = np.argsort(random_bits(np.arange(len(sizes)), *key))
     taken = np.argmin(np.abs(np.cumsum(sizes[order])[: max(len(sizes) - 1, 1)] - count)) + 1
     return np.isin(groups, order[:taken])
+
+
+def _stratified_folds(rows: Rows, count: int, *key: int | str, exact: bool) -> np.ndarray:
+    """Deal the rows to the folds in turn, class by class. A class's only row goes to no fold."""
+    classes, labels = _classes(rows, exact), label_values(rows, exact)
+    sizes = np.bincount(classes)
+    order = np.lexsort((random_bits(np.arange(len(rows)), *key), classes))
+    if labels is not None and (is_text(labels) or len(sizes) <= _FEW_CLASSES):
+        order = order[sizes[classes[order]] > 1]
+    if lone := len(rows) - len(order):
+        note(f"{lone:,} row(s) are alone in their class, so every fold trains on them")
+    folds = np.zeros(len(rows), np.int64)
+    folds[order] = np.arange(len(order)) % count + 1
+    return folds
+
+
+def _folds_of_groups(
+    values: np.ndarray, classes: np.ndarray, count: int, *key: int | str
+) -> np.ndarray:
+    """Give each group, largest first, to the fold that has the least of its classes so far."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    members = np.split(classes[np.argsort(groups, kind="stable")], np.cumsum(sizes)[:-1])
+    # Rare classes count for more. In integers, ties fall alike on every machine.
+    weights = 16 * len(classes) // np.bincount(classes)
+    taken, rows = np.zeros((count, len(weights)), np.int64), np.zeros(count, np.int64)
+    folds = np.zeros(len(sizes), np.int64)
+    for group in np.lexsort((random_bits(np.arange(len(sizes)), *key), -sizes)):
+        own = members[group]
+        folds[group] = fold = np.lexsort((rows, taken[:, own] @ weights[own]))[0]
+        np.add.at(taken[fold], own, 1)
+        rows[fold] += len(own)
+    return folds[groups] + 1
+
+
+def _periods(times: np.ndarray, count: int) -> np.ndarray:
+    """Number ``count`` consecutive periods from 0, with about equally many rows. Ties stay together."""
+    starts = np.sort(times)[np.arange(1, count) * len(times) // count]
+    return np.searchsorted(starts, times, side="right")

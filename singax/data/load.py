@@ -63,7 +63,7 @@ def open_data(
     """Open every split of a job's data, and fit the schema on the training rows.
 
     Args:
-        seed: The seed for held-out splits and for pairs.
+        seed: The seed for held-out splits and for pairs, unless the section has its own.
         schema: A schema that was fitted before, as on a resume. With it, nothing is fitted and
             the rows are not checked in advance.
         positions: The line of the job file for each split and for ``"transforms"``, shown in
@@ -224,7 +224,7 @@ def _read_split(
     schema: Schema | None,
 ) -> dict[str, Rows]:
     """Read the source of split ``name``. The training source also gives the held-out splits."""
-    source = section.splits[name]
+    source, seed = section.splits[name], section.seed_or(seed)
     assert isinstance(source, Source)
     source = with_word_rule(source, schema.vocabulary if schema else None)
     exact_keys = not schema or schema.exact_keys
@@ -239,8 +239,6 @@ def _read_split(
     for part, holdout in (("test", section.test), ("validation", section.validation)):
         if isinstance(holdout, Holdout):
             with problems.gather(positions.get(part, rest.origin), f"data.{part}"):
-                held = holdout.choose(rest, total, seed, part, exact=exact_keys)
-                parts[part] = rest.where(held)
-                rest = rest.where(~held)
+                parts[part], rest = holdout.divide(rest, total, seed, part, exact=exact_keys)
     problems.check()
     return {part: source.arrange(rows, seed) for part, rows in {"train": rest, **parts}.items()}

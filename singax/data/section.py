@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import jax
 import pydantic
 
-from singax.base.options import Location, Name, Options
+from singax.base.options import Location, Name, Natural, Options
 from singax.base.text_files import Encodings
 from singax.data.holdout import Holdout
 from singax.data.schema import Schema
@@ -90,6 +90,8 @@ class DataSection(Options):
         pydantic.PlainSerializer(_dump),
     ] = None
     """The test data: a source, a fraction to hold out, or several sources by name."""
+    seed: Natural | None = None
+    """The random seed of the held-out rows, and of pairs. By default ``train.seed``."""
     transforms: tuple[Transform, ...] = ()
     """Preprocessing and augmentation, applied in order to every batch. Random transforms act only
     in training.
@@ -123,6 +125,10 @@ class DataSection(Options):
         if value and info.data.get("class_names", "invalid") is None:
             raise ValueError('it is for the file of "class_names", which is not given')
         return value
+
+    def seed_or(self, default: int) -> int:
+        """The seed that the rows are drawn with, where ``default`` is the seed of training."""
+        return default if self.seed is None else self.seed
 
     @property
     def splits(self) -> dict[str, Source | Holdout]:

@@ -36,7 +36,7 @@ class OpenedData:
         with suppress(SingaxError):
             if self._stored_schema and (schema := self._stored_schema()):
                 self._data = open_data(section, seed=seed, schema=schema, positions=positions)
-        self._opened, self._fitted = (section, seed), self._data is None
+        self._opened, self._fitted = (section, section.seed_or(seed)), self._data is None
         self._positions = positions
         fit = open_for_shapes if _needs_devices(section) else open_data
         self._data = self._data or fit(section, seed=seed, positions=positions)
@@ -56,7 +56,7 @@ class OpenedData:
 
     def _holds(self, section: DataSection, seed: int) -> bool:
         with suppress(ValueError):  # sections that hold different NumPy arrays do not compare
-            return self._opened == (section, seed)
+            return self._opened == (section, section.seed_or(seed))
         return False
 
 

@@ -61,7 +61,7 @@ def _mergeable(base: Any, top: Any) -> bool:
     if not (isinstance(base, Table) and isinstance(top, Table)):
         return False
     same_type = top.get("type", base.get("type")) == base.get("type")
-    return same_type and not ("type" in base and "fraction" in top)
+    return same_type and not ("type" in base and ("fraction" in top or "folds" in top))
 
 
 def _expand_shorthand(key: str, value: Any, at: Position | None) -> Any:

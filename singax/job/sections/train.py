@@ -125,7 +125,9 @@ class TrainSection(Options):
     norm sees one micro-batch at a time.
     """
     seed: Natural = 0
-    """The random seed of the initial weights, held-out rows, shuffling, augmentation and dropout."""
+    """The random seed of the initial weights, shuffling, augmentation and dropout, and of the
+    held-out rows unless ``data.seed`` is set.
+    """
     shuffle: bool | None = None
     """Shuffle the training data each epoch. On by default, except under ``bptt``."""
     wrap_around: bool = False
