@@ -7,12 +7,12 @@ from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.data import Dataset, Holdout, baseline, open_split
 from singax.data.encodings.substitutions import warn_of_substitutions
-from singax.inference.heads import main_head
 from singax.inference.inputs import read_input
 from singax.inference.saved_model import SavedModel
 from singax.job import Job
 from singax.job.build import check_indices
 from singax.layers.layer import Phase
+from singax.prepare.heads import main_head
 
 log = logging.getLogger("singax")
 

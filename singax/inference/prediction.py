@@ -8,13 +8,13 @@ import numpy as np
 from singax.compiler import Net
 from singax.compiler.runtime import managed_runtime, raise_resource_error
 from singax.data import Dataset, Schema
-from singax.inference.heads import Head, head_of
 from singax.inference.inputs import encode_arrays, read_input
 from singax.inference.prediction_table import id_column, prediction_table
 from singax.inference.saved_model import OutputSet, SavedModel
 from singax.inference.token_arrays import warn_of_left_padding, warn_of_unmasked_padding
 from singax.inference.token_table import check_width, token_table, without_sequences
 from singax.job.build import check_indices
+from singax.prepare.heads import Head, head_of
 
 
 def predict(

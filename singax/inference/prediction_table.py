@@ -1,7 +1,6 @@
 """Turning a net's outputs into a table of predictions, with class names and original units."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import Schema
 from singax.data.table import as_text
-
-OutputKind = Literal["probabilities", "labels", "values"]
+from singax.prepare.heads import OutputKind
 
 
 def prediction_table(

@@ -21,10 +21,10 @@ from singax.data.precision import rounded_means
 from singax.data.sources.base import Source
 from singax.data.transforms.normalization import Mean, Normalise, Scale
 from singax.graph.node import edge, producer
-from singax.inference.heads import Head, head_of
 from singax.job import Job
 from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
+from singax.prepare.heads import Head, head_of
 from singax.runs.outputs import check_safe_output
 from singax.training.evaluation import Evaluator
 

@@ -10,8 +10,8 @@ from singax.data import Dataset
 from singax.data.encodings.base import PADDING
 from singax.data.text.token_ids import TokenIds
 from singax.graph.node import producer
-from singax.inference.heads import head_of
 from singax.inference.saved_model import SavedModel
+from singax.prepare.heads import head_of
 
 MAX_COLUMNS = 16_384
 """As many as a spreadsheet has."""

@@ -24,6 +24,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import write_net
 from singax.job.sections.origin import Origin
 from singax.job.sections.params import Rule
+from singax.job.sections.predict import PredictSection
 from singax.job.sections.train import TrainSection, dump
 from singax.layers import Loss
 from singax.updaters import Updater
@@ -42,6 +43,7 @@ class Job:
         updater: The optimizer, with its learning rate schedule.
         train: The ``train`` section, with its keys as attributes, such as ``batch_size``.
         cluster: The ``cluster`` section: the devices and processes.
+        predict: The ``predict`` section: a classifier's calibration and threshold.
         origin: For a job that was imported from Caffe or SINGA, how its names map to theirs.
         params: The rules that give settings to parameters by name and shape.
         document: The parsed file, which remembers the line of each key for error messages.
@@ -55,6 +57,7 @@ class Job:
     name: str | None = None
     origin: Origin | None = None
     params: tuple[Rule, ...] = ()
+    predict: PredictSection = field(default_factory=PredictSection)
     # Not an argument, so that `dataclasses.replace` drops it: it would describe another job.
     document: Table = field(default_factory=Table, init=False, compare=False, repr=False)
     # `dataclasses.replace` keeps this, so that a changed job cannot slip past `singax.job.trust`.
@@ -105,6 +108,7 @@ class Job:
                 "train": dump(self.train),
                 "cluster": dump(self.cluster),
             }
+            | ({"predict": dump(self.predict)} if self.predict != PredictSection() else {})
             | ({"origin": dump(self.origin)} if self.origin else {})
         )
 

@@ -12,6 +12,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
 from singax.job.sections.origin import Origin
 from singax.job.sections.params import RuleOptions
+from singax.job.sections.predict import PredictSection
 from singax.job.sections.pretrained import TYPE, Pretrained
 from singax.job.sections.train import TrainSection
 from singax.layers import LAYERS
@@ -32,6 +33,7 @@ def json_schema() -> Json:
         "data": DataSection,
         "train": TrainSection,
         "cluster": ClusterSection,
+        "predict": PredictSection,
         "origin": Origin,
     }
     properties = {name: _model(section, definitions) for name, section in sections.items()}

@@ -23,6 +23,7 @@ from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import RESERVED, read_net
 from singax.job.sections.origin import Origin
 from singax.job.sections.params import apply_rules, read_rules
+from singax.job.sections.predict import PredictSection
 from singax.job.sections.pretrained import has_pretrained
 from singax.job.sections.train import TrainSection
 from singax.job.sections.vars import allowing_unused, refuse_sizes, with_sizes, with_vars
@@ -40,9 +41,10 @@ _SECTIONS: dict[str, Callable[[Any], Any]] = {
     "updater": parser(Updater),
     "train": TrainSection.model_validate,
     "cluster": ClusterSection.model_validate,
+    "predict": PredictSection.model_validate,
     "origin": Origin.model_validate,
 }
-_DEFAULTS = {"updater": "adam", "cluster": Table()}
+_DEFAULTS = {"updater": "adam", "cluster": Table(), "predict": Table()}
 _REQUIRED = ("data", "net", "train")
 _KEYS = (*_SECTIONS, "data", "net", "blocks", "params", "vars", "extends", "$schema")
 

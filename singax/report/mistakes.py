@@ -9,8 +9,8 @@ from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.data import Schema
 from singax.inference import SavedModel
-from singax.inference.heads import Head, head_of
 from singax.inference.prediction_table import class_names, label_names
+from singax.prepare.heads import Head, head_of
 from singax.report import row_display
 from singax.report.charts import scatter_chart
 from singax.report.confusion import confusion_matrix

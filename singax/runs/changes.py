@@ -43,7 +43,8 @@ Key = tuple[str, ...]
 def check_same_job(stored: Job, job: Job, folder: RunFolder) -> None:
     """Refuse to resume a run with a job that would train differently from the stored one.
 
-    The length, the intervals, the cluster, the layers' placement and the data's paths may change.
+    The length, the intervals, the cluster, the ``predict`` section, the layers' placement and the
+    data's paths may change.
     """
 
     def may_change(key: Key) -> bool:
@@ -67,7 +68,7 @@ def check_same_model(stored: Job, job: Job, folder: RunFolder) -> None:
             return key[1] in _INFERENCE_KEYS or key[1] in _RESUMABLE_KEYS
         return key[:2] == ("data", "test")
 
-    hint = f"only data.test, cluster and train's {', '.join(_INFERENCE_KEYS)} can be set"
+    hint = f"only data.test, predict, cluster and train's {', '.join(_INFERENCE_KEYS)} can be set"
     _refuse_changes(stored, job, may_change, f"{folder} was trained with other settings", hint)
 
 
@@ -97,6 +98,7 @@ def flat_settings(job: Job) -> dict[str, str]:
         (("net", n.name, key), getattr(n, key)) for n in job.net for key in _PLACEMENT_KEYS
     )
     settings = [*_settings(job), *placements, *_flatten(("cluster",), job.cluster)]
+    settings += _flatten(("predict",), job.predict)
     return {".".join(k): _as_text(value) for k, value in settings if not isinstance(value, Path)}
 
 
@@ -136,7 +138,7 @@ def check_same_data(
 
 
 def _settings(job: Job) -> Iterator[tuple[Key, Any]]:
-    """Every setting of a job but its cluster and its layers' placement, as ``(key, value)``."""
+    """Every setting of a job but ``cluster``, ``predict`` and placement, as ``(key, value)``."""
     yield ("name",), job.name
     yield from _flatten(("data",), job.data)
     for node in job.net:

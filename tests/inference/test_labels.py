@@ -12,8 +12,8 @@ from small_jobs import cli, cli_json, records, train, write
 
 import singax
 from singax.inference.export.signature import describe_output
-from singax.inference.heads import main_head
 from singax.inference.prediction import predict_table
+from singax.prepare.heads import main_head
 
 NAMES = ["red", "large", "round"]
 JOB = """\

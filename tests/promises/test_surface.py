@@ -28,6 +28,7 @@ from singax.job.json_schema import json_schema
 from singax.job.sections.cluster import ClusterSection
 from singax.job.sections.net import Entry
 from singax.job.sections.origin import Origin
+from singax.job.sections.predict import PredictSection
 from singax.job.sections.train import TrainSection
 
 LISTED = Path(__file__).with_name("surface.txt")
@@ -121,7 +122,7 @@ def keys(path, kind):
 def job_keys():
     yield from (f"job {section}" for section in json_schema()["properties"])
     sections = {"data": DataSection, "net": Entry, "train": TrainSection, "cluster": ClusterSection}
-    for name, section in (sections | {"origin": Origin}).items():
+    for name, section in (sections | {"origin": Origin, "predict": PredictSection}).items():
         yield from keys(f"job {name}", section)
     for family, registry in Registry.families.items():
         for name, member in registry.items():

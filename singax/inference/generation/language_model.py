@@ -18,9 +18,9 @@ from singax.compiler.decoding import Cache, Decoder, context_limit, first_uncach
 from singax.compiler.hoisting import Hoisted, Weights
 from singax.compiler.net import merge_adapters, with_fixed_weights
 from singax.compiler.runtime import managed_runtime
-from singax.inference.heads import head_of
 from singax.kernels.weak import weak
 from singax.layers.masks import PADDING
+from singax.prepare.heads import head_of
 
 log = logging.getLogger("singax")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,10 @@ import numpy as np
 from singax.compiler import Net
 from singax.graph import Node
 from singax.graph.tasks import Task, Tasks
-from singax.inference.prediction_table import OutputKind
-from singax.layers import F1, Accuracy, Auc, Loss, Precision, Recall, Sigmoid, Softmax
+from singax.layers import F1, Accuracy, Auc, Iou, Loss, Precision, Recall, Sigmoid, Softmax
 from singax.layers.layer import Phase
+
+OutputKind = Literal["probabilities", "labels", "values"]
 
 _PHASES: tuple[Phase, ...] = ("test", "train")
 
@@ -99,7 +101,7 @@ def head_of(net: Net, name: str) -> Head:
         channels_first = criterion.channels == "first"
         if isinstance(layer, Loss) and layer.predicts == "values":
             return Head("values", target, criterion, channels_first)
-        if isinstance(layer, Loss | Accuracy | Auc | F1 | Precision | Recall):
+        if isinstance(layer, Loss | Accuracy | Auc | F1 | Iou | Precision | Recall):
             tasks = Tasks(net.phases, net.signatures, net.fields, net.targets)
             task = tasks.task(criterion, phase) if len(inputs) == 2 else "multiclass"
             return Head("probabilities", target, criterion, channels_first, task)
