@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from singax.data.dataset import Dataset
 from singax.data.schema import Schema
 
 Task = Literal[
@@ -31,6 +32,8 @@ class InferredConfig:
     """A sentence for each thing that the user should check."""
     schema: Schema
     """The fields that the net will get."""
+    train: Dataset
+    """The training rows themselves."""
     ignore: int | None = None
     """The label that the loss and the metrics should leave out."""
 

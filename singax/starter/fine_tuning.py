@@ -15,6 +15,7 @@ from singax.pretrained.families.vit import Vit
 from singax.pretrained.family import TextFamily
 from singax.pretrained.hub import Repository, name_or_folder
 from singax.pretrained.model import Model
+from singax.starter.augmentation import mirroring, with_transforms
 from singax.starter.config import InferredConfig, Task
 from singax.starter.infer_config import data_section, infer_config
 from singax.starter.job_file import opening_lines, relative_paths, yaml_line
@@ -96,9 +97,7 @@ def _image_config(
     if config.task in ("segmentation", "reconstruction"):
         found = "masks" if config.task == "segmentation" else "no labels"
         raise InputError(f"{repository} classifies whole images, and these have {found}", hint=hint)
-    guess = "Images are mirrored at random; remove `mirror` if left and right matter."
-    data_keys = config.data | {"transforms": ["mirror"]}
-    return _without(replace(config, data=data_keys, guesses=(*config.guesses, guess)), ["size"])
+    return _without(with_transforms(config, *mirroring(config, "x")), ["size"])
 
 
 def _without(config: InferredConfig, keys: Any) -> InferredConfig:

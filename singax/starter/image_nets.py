@@ -1,9 +1,13 @@
-"""The nets that `singax init` writes for images."""
+"""The nets that `singax init` writes for images: a plain CNN, and a U-Net for segmentation."""
 
 import math
+from collections.abc import Sequence
 
 from singax.starter.config import InferredConfig
 from singax.starter.recipe import RELU, UPDATER, Entry, Recipe, dense, output_layers, train_section
+
+_UNET_BATCH_SIZE = 8
+_UNET_STEPS = 800
 
 
 def reads_images(config: InferredConfig) -> bool:
@@ -15,35 +19,76 @@ def reads_images(config: InferredConfig) -> bool:
 
 def image_recipe(config: InferredConfig) -> Recipe:
     """The net and the training settings for images."""
-    hidden = _dilated_convolutions if config.task == "segmentation" else _convolutions
-    layers = hidden(min(config.input_shape[:2]))
-    return Recipe([*layers, *output_layers(config)], UPDATER, train_section(config))
+    if config.task == "segmentation":
+        updater = UPDATER | {"lr": 0.005, "schedule": {"type": "cosine", "warmup": "5%"}}
+        return Recipe([*_unet(config.input_shape), *_per_pixel(config)], updater, _steps(config))
+    layers = [*image_layers(config.input_shape), *output_layers(config)]
+    return Recipe([*layers], UPDATER, train_section(config))
 
 
-def _convolutions(side: int) -> list[Entry]:
-    """Make a CNN with a pooling stage for each halving of the image, down to a side of about 4."""
+def image_layers(shape: Sequence[int], field: str | None = None) -> list[Entry]:
+    """A CNN that turns an image into a vector, with a stage for each halving down to about 4 pixels.
+
+    Args:
+        field: The image's field, if the net has other inputs. The layers' names then start with
+            it, and the last is called ``<field>_features``.
+    """
+    side, prefix = min(shape[:2]), f"{field}_" if field else ""
     layers: list[Entry] = []
     for stage in range(max(int(math.log2(side / 3.5)), 1)):
         conv = {"type": "conv", "filters": min(32 << stage, 128), "kernel": 3, "padding": 1}
-        layers += [{"name": f"conv{stage + 1}", **conv}, {"type": "batch_norm"}, RELU]
-        layers += [{"type": "max_pool", "kernel": 2}]
+        layers += [{"name": f"{prefix}conv{stage + 1}", **conv}, {"type": "batch_norm"}, RELU]
+        layers += [{"type": "max_pool", "kernel": min(side, 2)}]
+    layers += [{"type": "flatten"}, dense(f"{prefix}fc1", 128), RELU]
+    if field is None:
+        return [*layers, {"type": "dropout", "rate": 0.3}]
+    last = {"name": f"{field}_features", "type": "dropout", "rate": 0.3}
+    return [layers[0] | {"from": field}, *layers[1:], last]
+
+
+def _unet(shape: Sequence[int]) -> list[Entry | str]:
+    """A U-Net (Ronneberger et al., 2015) for any size, which halves the image down to about 8."""
+    depth = min(max(round(math.log2(min(shape[:2]) / 8)), 1), 4)
+    filters = [min(16 << level, 64) for level in range(depth + 1)]
+    layers: list[Entry | str] = ["A U-Net. The encoder halves the size at each level, rounding up."]
+    for level in range(depth + 1):
+        if level:
+            layers.append({"type": "max_pool", "kernel": 2, "ceil": True})
+        layers += [*_convolution(filters[level]), *_convolution(filters[level], f"down{level}")]
+    layers.append("The decoder doubles it again, and joins the encoder's features of that size.")
+    for level in reversed(range(depth)):
+        up, cut, skip = f"up{level}", f"cut{level}", f"down{level}"
+        layers += [
+            {"type": "conv", "filters": filters[level], "kernel": 1},
+            {"name": up, "type": "upsample"},
+            {"name": cut, "type": "crop", "from": [up, skip], "offset": 0},
+            {"type": "concat", "from": [cut, skip]},
+            *_convolution(filters[level]),
+        ]
+    return layers
+
+
+def _convolution(filters: int, name: str | None = None) -> list[Entry]:
+    """A 3x3 convolution with batch norm and ReLU, whose result has this ``name``."""
+    conv = {"type": "conv", "filters": filters, "kernel": 3, "padding": 1, "bias": False}
+    return [conv, {"type": "batch_norm"}, {"name": name, **RELU} if name else RELU]
+
+
+def _per_pixel(config: InferredConfig) -> list[Entry | str]:
+    """The logits of each pixel, with their losses and metrics."""
+    ignore = {} if config.ignore is None else {"ignore": config.ignore}
+    measures = {"loss": "softmax_loss", "dice_loss": "dice_loss", "iou": "iou", "dice": "f1"}
     return [
-        *layers,
-        {"type": "flatten"},
-        dense("fc1", 128),
-        RELU,
-        {"type": "dropout", "rate": 0.3},
+        {"name": "logits", "type": "conv", "filters": config.outputs, "kernel": 1},
+        "The two losses are added. Under the Dice loss, a small class counts as much as a large one.",
+        *({"name": n, "type": t, "from": ["logits", "y"], **ignore} for n, t in measures.items()),
     ]
 
 
-def _dilated_convolutions(side: int) -> list[Entry]:
-    """Make a CNN that keeps the image's size, and whose view doubles with each layer."""
-    layers: list[Entry] = []
-    for stage in range(max(int(math.log2(side / 4)), 2)):
-        conv = {"filters": 32, "kernel": 3, "dilation": 1 << stage, "padding": 1 << stage}
-        layers += [
-            {"name": f"conv{stage + 1}", "type": "conv", **conv},
-            {"type": "batch_norm"},
-            RELU,
-        ]
-    return layers
+def _steps(config: InferredConfig) -> Entry:
+    """The U-Net's ``train`` section. Every pixel is an example, so small batches are enough."""
+    batch_size = max(min(_UNET_BATCH_SIZE, config.rows // 2), 1)
+    per_epoch = config.rows // batch_size
+    epochs = min(max(round(_UNET_STEPS / per_epoch), 5), 150)
+    every = max(epochs * per_epoch // 10, 1)
+    return {"epochs": epochs, "batch_size": batch_size, "validate_every": every}

@@ -1,25 +1,34 @@
 """The guesses of `singax init` about image files: their size, their white and their masks."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from singax.base.errors import InputError
+from singax.base.files import files_under
 from singax.data.encodings.masks import VOID, Masks
 from singax.data.load import Data
 from singax.data.readers.image_labels import is_mask_folder_of
 from singax.data.readers.image_levels import better_white
 from singax.data.readers.images import usual_levels
 from singax.data.sources.base import SOURCES, read_rows
-from singax.data.sources.image_files import sample_looks
+from singax.data.sources.image_files import FileColumn, is_hidden, sample_looks
 from singax.data.sources.image_folder import images_and_masks
+from singax.starter.config import Task
 
 _MAX_SIDE = 64
+_MAX_MASK_SIDE = 128
+"""Images with masks keep at most as many pixels as a square of this side."""
+_SIZE_STEP = 8
 _MAX_MASK_CLASSES = 32
 _SPLITS = {"val": "validation", "valid": "validation", "validation": "validation", "test": "test"}
 
 
-def folder_section(path: Path, guesses: list[str], size: int | None) -> dict[str, Any]:
+def folder_section(
+    path: Path, guesses: list[str], size: int | None, task: Task | None
+) -> dict[str, Any]:
     """The data section for a folder: of images, of archives or of a database."""
     if (path / "data.mdb").exists():
         return {"train": {"type": "lmdb", "path": path}}
@@ -29,7 +38,25 @@ def folder_section(path: Path, guesses: list[str], size: int | None) -> dict[str
         return {
             name: {"type": "cifar10", "path": path, "split": name} for name in ("train", "test")
         }
+    if task == "segmentation" and not _has_masks(path):
+        return {"train": image_source(_two_folders(path, guesses), guesses, size)}
     return folder_sources(path, guesses, size)
+
+
+def _has_masks(path: Path) -> bool:
+    """Whether `folder_sources` can tell a folder's masks by their names."""
+    return (path / "train").is_dir() or bool(images_and_masks(path))
+
+
+def _two_folders(path: Path, guesses: list[str]) -> dict[str, Any]:
+    """The source for two subfolders of any names, of which the one of smaller files is the masks."""
+    folders = [each for each in path.iterdir() if each.is_dir() and not is_hidden(each.name)]
+    if len(folders) != 2:
+        hint = "put the images in a subfolder images, and masks of the same names in masks"
+        raise InputError("--task segmentation needs masks, and none are found here", hint=hint)
+    masks, images = sorted(folders, key=lambda f: sum(n.lstat().st_size for n in files_under(f)))
+    guesses.append(f"The folder {masks.name} holds the masks of the images in {images.name}.")
+    return {"type": "images", "path": images, "masks": masks}
 
 
 def folder_sources(path: Path, guesses: list[str], size: int | None = None) -> dict[str, Any]:
@@ -68,18 +95,41 @@ def image_source(
     source: dict[str, Any], guesses: list[str], size: int | None = None
 ) -> dict[str, Any]:
     """Add a ``size`` to an image source if it needs one, and a ``white`` if its images do."""
-    looks = sample_looks(read_rows(SOURCES.parse(source)))
+    rows = read_rows(SOURCES.parse(source))
+    looks = sample_looks(rows)
     if white := better_white(*usual_levels(looks)):
         source = source | {"white": white}
         guesses.append(f"The level {white} is taken for white, from a sample of the images.")
     if size:
         return source | {"size": size}
-    sizes = sorted({look.shape[:2] for look in looks})
-    if len(sizes) == 1 and max(sizes[0]) <= _MAX_SIDE:
-        return source
-    side = min(int(np.median(np.min(sizes, axis=1))), _MAX_SIDE)
+    sizes = [look.shape[:2] for look in looks]
+    if isinstance(rows.columns.get("y"), FileColumn):
+        return source | _size_for_masks(sizes, guesses)
+    return source | _size_for_labels(sizes, guesses)
+
+
+def _size_for_labels(sizes: list[tuple[int, int]], guesses: list[str]) -> dict[str, Any]:
+    if len(set(sizes)) == 1 and max(sizes[0]) <= _MAX_SIDE:
+        return {}
+    side = min(int(np.median(np.min(sorted(set(sizes)), axis=1))), _MAX_SIDE)
     guesses.append(f"The middle of each image is resized to {side}x{side}; more is slower.")
-    return source | {"size": side}
+    return {"size": side}
+
+
+def _size_for_masks(sizes: list[tuple[int, int]], guesses: list[str]) -> dict[str, Any]:
+    """Stretch images to their typical size, so that every pixel gets a prediction."""
+    typical = np.median(sizes, axis=0)
+    shrink = min(_MAX_MASK_SIDE / math.sqrt(typical.prod()), 1)
+    height, width = (max(round(side * shrink), 1) for side in typical.tolist())
+    if set(sizes) == {(height, width)}:
+        return {"resize": "stretch"}
+    if min(height, width) > 2 * _SIZE_STEP:
+        height, width = (_SIZE_STEP * round(side / _SIZE_STEP) for side in (height, width))
+    guesses.append(
+        f"Images and masks are stretched to a height of {height} and a width of {width}; "
+        "more keeps finer details, and is slower. Predicted masks have each image's own size."
+    )
+    return {"size": [height, width], "resize": "stretch"}
 
 
 def mask_classes(data: Data) -> set[int]:

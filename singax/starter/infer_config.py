@@ -82,8 +82,10 @@ def infer_config(
     elif task == "multi_label" and -1 in _label_values(data):
         ignore = -1
         guesses.append("A label of -1 is taken as unknown, and ignored.")
-    rows = len(data.train)
-    return InferredConfig(ordered, task, shape, outputs, rows, (why, *guesses), data.schema, ignore)
+    rows, told = len(data.train), (why, *guesses)
+    return InferredConfig(
+        ordered, task, shape, outputs, rows, told, data.schema, data.train, ignore
+    )
 
 
 def data_section(
@@ -113,7 +115,7 @@ def data_section(
     if labels:
         raise InputError("a folder has no column to be the label: its subfolders are the classes")
     if path.is_dir():
-        return folder_section(path, guesses, size)
+        return folder_section(path, guesses, size, task)
     if suffix == ".tar":
         return {"train": image_source({"type": "tar", "path": path}, guesses, size)}
     if suffix not in (".txt", ".md", ".lst"):

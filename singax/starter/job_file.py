@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from singax.starter.augmentation import augmented
 from singax.starter.config import InferredConfig, Task
 from singax.starter.image_nets import image_recipe, reads_images
 from singax.starter.infer_config import infer_config
@@ -27,7 +28,7 @@ def job_text(
     Returns:
         The text, and the guesses that are listed in the comment at its top.
     """
-    config = infer_config(data, labels, encoding, task=task)
+    config = augmented(infer_config(data, labels, encoding, task=task))
     lines, guesses = opening_lines(config, data, folder)
     return "\n".join([*lines, *_recipe_lines(_recipe(config)), ""]), guesses
 
