@@ -8,8 +8,8 @@ from pathlib import Path
 from singax.base.errors import InputError
 from singax.base.files import files_under
 from singax.base.options import Options
-from singax.data.columns import all_rows
 from singax.data.sources.array_files import Hdf5
+from singax.data.sources.image_files import FileColumn
 from singax.data.sources.image_list import ImageList
 
 _OUTPUT_SUFFIXES = frozenset(
@@ -61,8 +61,9 @@ def _listed_files(part: Options, linked: bool) -> list[Path]:
     """The files that a source's list names."""
     if isinstance(part, Hdf5):
         return part.files()
-    if isinstance(part, ImageList) and linked and (ids := part.read().ids):
-        return [(part.root or part.path.parent) / name for name in all_rows(ids[1])]
+    if isinstance(part, ImageList) and linked:
+        columns = [each for each in part.read().columns.values() if isinstance(each, FileColumn)]
+        return [column.folder / name for column in columns for name in column.names]
     return []
 
 

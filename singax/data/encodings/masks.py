@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from singax.data.encodings.base import Classes, Encoding, Field, Numbers
 from singax.data.readers.images import ImageFiles, open_image
 from singax.data.readers.resizing import Resize, resized
 from singax.data.rows import Rows
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 log = logging.getLogger("singax")
 
@@ -40,6 +43,8 @@ class Masks(Encoding):
     """The distinct grey levels, palette indices or colours of the training masks, in order."""
     indexed: bool
     """Whether a file with a palette is read by its indices, and not by its colours."""
+    palette: tuple[int, ...] = ()
+    """If so, the grey level or colour of each of ``levels``."""
 
     @property
     def renumbered(self) -> bool:
@@ -65,6 +70,35 @@ class Masks(Encoding):
     def restore(self, values: np.ndarray) -> np.ndarray:
         names = self.field.classes
         return Classes(shape=self.shape, names=names).restore(values) if names else values
+
+    @property
+    def labels(self) -> list[int]:
+        """The class numbers that the training masks hold."""
+        return list(range(len(self.levels)) if self.renumbered else self.levels)
+
+    def image(self, labels: np.ndarray) -> "Image":
+        """Class numbers ``[height, width]`` as a mask in the training masks' levels or colours."""
+        from PIL import Image
+
+        def levels_of(table: np.ndarray) -> np.ndarray:
+            return np.asarray(
+                table[labels if self.renumbered else np.searchsorted(self.levels, labels)]
+            )
+
+        levels = np.array(self.levels)
+        if levels[-1] >= _COLOUR:
+            return Image.fromarray(levels_of(_as_rgb(levels)))
+        if levels[0] < 0 or levels[-1] > 0xFFFF:
+            cause = f"the training masks have levels from {levels[0]} to {levels[-1]}"
+            raise InputError(f"{cause}, which no PNG file holds", hint="write an .npz file")
+        image = Image.fromarray(
+            levels_of(levels.astype(np.uint8 if levels[-1] < 256 else np.uint16))
+        )
+        if self.palette:
+            palette = np.zeros((256, 3), np.uint8)
+            palette[levels] = _as_rgb(np.array(self.palette))
+            image.putpalette(palette.tobytes())
+        return image
 
     def _decode(self, content: bytes) -> np.ndarray | str:
         from PIL import Image
@@ -110,7 +144,8 @@ def fit_masks(rows: Rows, size: tuple[int, ...], resize: Resize) -> Masks:
         )
     if len(levels) > _FEW_LEVELS:
         _warn_of_blended_edges(rows, len(levels))
-    return Masks(shape=size, resize=resize, levels=tuple(levels), indexed=indexed)
+    palette = tuple(map(dict(pairs).__getitem__, levels)) if indexed else ()
+    return Masks(shape=size, resize=resize, levels=tuple(levels), indexed=indexed, palette=palette)
 
 
 def _warn_of_blended_edges(rows: Rows, count: int) -> None:
@@ -131,6 +166,12 @@ def _warn_of_blended_edges(rows: Rows, count: int) -> None:
 
 def _name(level: int) -> str:
     return str(level) if level < _COLOUR else f"#{level - _COLOUR:06x}"
+
+
+def _as_rgb(levels: np.ndarray) -> np.ndarray:
+    """Grey levels or packed colours as ``[levels, 3]`` bytes."""
+    shifts = np.where(levels[:, None] < _COLOUR, 0, [16, 8, 0])
+    return np.asarray(levels[:, None] >> shifts & 0xFF, np.uint8)
 
 
 def _read(content: bytes) -> tuple[np.ndarray | None, np.ndarray] | str:

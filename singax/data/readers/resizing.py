@@ -47,13 +47,13 @@ class ResizeAndCrop(Options):
             raise ValueError('give either "shorter" or "stretch"')
         return self
 
-    def before_crop(self, image: "Image") -> tuple[int, int]:
-        """The height and width that an image is resized to."""
+    def before_crop(self, height: int, width: int) -> tuple[int, int]:
+        """The height and width that an image of this size is resized to."""
         if self.stretch:
             return self.stretch
         assert self.shorter
-        side = min(image.size)
-        return self.shorter * image.height // side, self.shorter * image.width // side
+        side = min(height, width)
+        return self.shorter * height // side, self.shorter * width // side
 
     def offset(self, margin: int) -> int:
         """Where the crop starts, along an axis that is ``margin`` pixels too long."""
@@ -81,7 +81,7 @@ def resized(
     name = resize.filter if isinstance(resize, ResizeAndCrop) else "bilinear"
     resampling = Image.Resampling["NEAREST" if nearest else name.upper()]
     if isinstance(resize, ResizeAndCrop):
-        image = image.resize(resize.before_crop(image)[::-1], resampling)
+        image = image.resize(resize.before_crop(image.height, image.width)[::-1], resampling)
         top, left = resize.offset(image.height - size[0]), resize.offset(image.width - size[1])
         image = image.crop((left, top, left + size[1], top + size[0]))
     elif image.size != size[::-1]:
@@ -89,6 +89,24 @@ def resized(
         methods = {"crop": ImageOps.fit, "pad": ImageOps.pad, "stretch": Image.Image.resize}
         image = methods[resize](image, size[::-1], resampling)
     return np.asarray(image)
+
+
+def placement(
+    original: tuple[int, int], size: tuple[int, int], resize: Resize
+) -> tuple[np.ndarray, np.ndarray]:
+    """Where `resized` puts an image: the top left corner and the size of the whole of it.
+
+    Both are in pixels of the result, which they exceed where the image is cropped.
+    """
+    if isinstance(resize, ResizeAndCrop):
+        extent = np.array(resize.before_crop(*original))
+        return np.array([-resize.offset(margin) for margin in (extent - size).tolist()]), extent
+    zooms = np.divide(size, original)
+    if resize == "crop":
+        extent = zooms.max() * np.array(original)
+        return (size - extent) / 2, extent
+    extent = np.rint(zooms.min() * np.array(original)) if resize == "pad" else np.array(size)
+    return np.rint((size - extent) / 2), extent
 
 
 def resize_as_opencv(image: np.ndarray, height: int, width: int) -> np.ndarray:
