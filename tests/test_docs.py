@@ -177,7 +177,7 @@ def test_the_pages_on_runs_reports_and_debugging_can_be_followed():
     follow("docs/report.md")
     assert "net.fc1.units" in Path("both.html").read_text()
 
-    listed = run_commands(examples("docs/sweeps.md", "sh")[1].splitlines()[0])
+    listed = run_commands(examples("docs/sweeps.md", "sh")[-1].splitlines()[0])
     assert listed.count("finished") == 2
 
     printed = run_commands(examples("docs/debugging.md", "sh")[0])

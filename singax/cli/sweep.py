@@ -15,6 +15,7 @@ from singax.processes.streams import ignoring_output_errors
 
 if TYPE_CHECKING:
     from singax.sweep.ranking import Ranking
+    from singax.sweep.summary import Summary
 
 
 def runs(
@@ -64,6 +65,13 @@ def sweep(
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="The random search's seed; by default 0.")
     ] = None,
+    seeds: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Train each setting with N seeds, on the same rows."),
+    ] = None,
+    folds: Annotated[
+        int | None, Option(min=2, metavar="K", help="Cross-validate each setting on K folds.")
+    ] = None,
     out: Annotated[
         str | None, Option(metavar="DIR", help="The sweep's folder; by default a new one in runs/.")
     ] = None,
@@ -78,12 +86,14 @@ def sweep(
 ) -> None:
     """Train a grid or a random search over a job's keys, and rank it on validation data.
 
-    The same command with the same --out resumes.
+    --seeds and --folds give a mean and a spread, with or without --vary. The same command with the
+    same --out resumes.
     """
     with ignoring_output_errors(), command(as_json) as result:
         from singax.runs.outputs import check_safe_output
         from singax.sweep.ranking import rank_trials
         from singax.sweep.search import open_sweep, run_pending
+        from singax.sweep.summary import summarise
 
         overrides = flags.overrides()
         if output and output.suffix.lower() != ".csv":
@@ -95,6 +105,8 @@ def sweep(
             count=trials,
             seed=seed,
             out=out,
+            seeds=seeds,
+            folds=folds,
         )
         if output:
             check_safe_output(output, [trial.job for trial in opened.trials], folders=[opened.path])
@@ -110,10 +122,19 @@ def sweep(
         if left := len(progress.queued):
             result["job_id"] = opened.slurm_job
             print(f"Slurm job {opened.slurm_job} is still at work, with {left} trial(s) to go")
-        ranking = rank_trials(opened, progress.failures)
-        result.update(asdict(ranking), best=ranking.best and ranking.best.run)
-        _print_ranking(ranking, output)
-        if not ranking.best and not progress.queued:
+        if seeds or folds:
+            summary = summarise(opened, progress.failures)
+            result.update(summary.to_dict())
+            _print_summary(summary, output)
+            if not flags.dry_run:
+                summary.save(opened)
+            scored = any(setting.n for setting in summary.settings)
+        else:
+            ranking = rank_trials(opened, progress.failures)
+            result.update(asdict(ranking), best=ranking.best and ranking.best.run)
+            _print_ranking(ranking, output)
+            scored = ranking.best is not None
+        if not scored and not progress.queued:
             raise RunError("no trial has finished with a validation result")
 
 
@@ -130,6 +151,28 @@ def _print_ranking(ranking: "Ranking", csv_file: Path | None) -> None:
         which = "highest" if ranking.higher_is_better else "lowest"
         print(f"\nthe {which} validation {ranking.metric} is that of {best.run}")
         print(f"to test it, run: singax eval {shell_word(best.run)}")
+
+
+def _print_summary(summary: "Summary", csv_file: Path | None) -> None:
+    headings, rows = summary.table()
+    first_result = 2 + len(summary.settings[0].values)  # after rank, run and the varied keys
+    print()
+    headings, *rows = _printable([headings, *rows])
+    print_table(headings, rows, [0, *range(first_result, len(headings))])
+    print("", *summary.notes, sep="\n")
+    for state in dict.fromkeys(t.state for t in summary.trials if t.state != "finished"):
+        names = ", ".join(Path(t.run).name for t in summary.trials if t.state == state)
+        print(f"Not counted, so their settings have no rank: {state}: {names}.")
+    if csv_file:
+        summary.write_csv(csv_file)
+        print(f"wrote {csv_file}")
+    if best := summary.best:
+        print()
+        if len(summary.settings) > 1:
+            which = "highest" if summary.higher_is_better else "lowest"
+            (values,) = _printable([[f"{key}={text}" for key, text in best.values.items()]])
+            print(f"the {which} mean validation {summary.metric} is that of {', '.join(values)}")
+        print(f"to test its first run, run: singax eval {shell_word(best.runs[0])}")
 
 
 def _printable(rows: list[list[str]]) -> list[list[str]]:

@@ -18,7 +18,7 @@ _OWN_FILES = {
         *("metrics.jsonl", "checkpoints", FROZEN_FILE, "tensorboard"),
     ),
     "model.json": ("job.yaml", MODEL_WEIGHTS),
-    "sweep.json": ("jobs", "logs"),
+    "sweep.json": ("jobs", "logs", "results.json"),
 }
 """For a run, a converted model and a sweep: its manifest, and the other entries of its folder."""
 

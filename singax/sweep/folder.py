@@ -1,8 +1,10 @@
 """A sweep's folder: ``sweep.json``, and a job file, a log and a run folder for each trial."""
 
+import itertools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from singax.base.errors import InputError
@@ -15,10 +17,11 @@ from singax.runs.changes import describe_differences, flat_settings
 from singax.runs.folder import RunFolder
 from singax.runs.remote import as_url
 from singax.runs.status import Status, read_status
+from singax.sweep.repeats import Repeat
 from singax.sweep.space import Values
 from singax.sweep.trials import Trial
 
-FORMAT = 1
+FORMAT = 2
 JOBS = "jobs"
 
 FINAL_STATES = ("finished", "diverged")
@@ -27,11 +30,19 @@ FINAL_STATES = ("finished", "diverged")
 
 @dataclass(frozen=True)
 class _Manifest:
-    """The content of ``sweep.json``: each trial's values and digest, and the last Slurm job's ID."""
+    """The content of ``sweep.json``: each trial's values and digest, and the last Slurm job's ID.
+
+    Format 1 has no ``repeats``: each of its trials is the only one of its setting.
+    """
 
     values: list[Values]
     digests: list[str]
     slurm_job: int | None = None
+    repeats: list[Repeat] = field(default_factory=list)
+
+    @property
+    def trials(self) -> list[tuple[Values, Repeat]]:
+        return list(zip(self.values, self.repeats or itertools.repeat(Repeat()), strict=False))
 
 
 class Sweep:
@@ -104,7 +115,7 @@ class Sweep:
     def _checked_manifest(self) -> _Manifest:
         """The manifest of the present trials, checked against the sweep stored in the folder."""
         values, digests = [t.values for t in self.trials], [t.digest for t in self.trials]
-        now = _Manifest(values, digests)
+        now = _Manifest(values, digests, repeats=[trial.repeat for trial in self.trials])
         with writing(self.path):
             names = [entry.name for entry in self.path.iterdir()] if self.path.exists() else []
         if self._file.name not in names:
@@ -121,7 +132,8 @@ class Sweep:
             raise InputError(
                 f"cannot resume {self}: the sweep differs from the one it was started with",
                 detail=change,
-                hint="give another --out folder; only a larger --trials and the cluster may change",
+                hint="give another --out folder; only the cluster may change, and --trials or "
+                "--seeds may grow",
             )
         for trial in self.trials:
             RunFolder(self.run_folder(trial)).check_usable()
@@ -147,12 +159,26 @@ def stored_models(path: Path) -> Iterator[ModelOrigin]:
             yield from origin.models.values()
 
 
+def in_stored_order(
+    planned: Sequence[tuple[Values, Repeat]], path: Path
+) -> list[tuple[Values, Repeat]]:
+    """Put first the trials that the sweep in ``path`` has, so that they keep their numbers."""
+    if not os.path.isfile(path / "sweep.json"):  # noqa: PTH113 (Path.is_file can raise)
+        return list(planned)
+    stored = read_stored(path / "sweep.json", _Manifest, FORMAT).trials
+    return sorted(planned, key=lambda one: stored.index(one) if one in stored else len(stored))
+
+
 def _training_settings(job: Job) -> dict[str, str]:
     return {key: text for key, text in flat_settings(job).items() if not key.startswith("cluster.")}
 
 
 def _changed_trials(stored: _Manifest, now: _Manifest) -> str | None:
     """How the trials' values differ from the stored ones, or None. Adding trials is no change."""
+    if any(
+        before != after for (_, before), (_, after) in zip(stored.trials, now.trials, strict=False)
+    ):
+        return "it had other --seeds or --folds, or other values to repeat"
     for number, (before, after) in enumerate(zip(stored.values, now.values, strict=False), 1):
         if before != after:
             return f"trial {number:03} has other values:\n{describe_differences(before, after)}"

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,8 @@ import numpy as np
 from singax.base.files import create_parent, display_path
 from singax.data import write_csv
 from singax.job.job import loss_names
-from singax.runs.history import distinct_results
+from singax.runs.history import distinct_results, read_history
+from singax.runs.status import Result
 from singax.sweep.folder import Sweep
 from singax.sweep.space import Values
 
@@ -25,6 +26,8 @@ class TrialResult:
         run: The path of its run folder.
         state: The state of its run, or ``waiting`` if it has not begun.
         validation: The validation metrics at ``best_step``.
+        fold: The fold that it validates on, under ``--folds``.
+        seed: Its ``train.seed``.
     """
 
     rank: int | None
@@ -34,6 +37,8 @@ class TrialResult:
     best_step: int | None
     validation: dict[str, float | None]
     error: str | None
+    fold: int | None
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -74,9 +79,12 @@ class Ranking:
         return headings + [f"validation {name}" for name in metrics], rows
 
     def write_csv(self, path: Path) -> None:
-        headings, rows = self.table(digits=9, distinct=False)
-        create_parent(path)
-        write_csv(path, dict(zip(headings, np.array(rows, object).T, strict=True)))
+        write_table(path, *self.table(digits=9, distinct=False))
+
+
+def write_table(path: Path, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    create_parent(path)
+    write_csv(path, dict(zip(headings, np.array(rows, object).T, strict=True)))
 
 
 def rank_trials(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
@@ -86,6 +94,27 @@ def rank_trials(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
         failures: Errors by trial name that the folders cannot show, as when a process was killed.
     """
     metric, higher = sweep.trials[0].monitor
+
+    def sort_key(row: TrialResult) -> float:
+        value = row.validation.get(metric) if row.state == "finished" else None
+        if value is None:
+            return math.inf
+        return -value if higher else value
+
+    ranked = [
+        replace(row, rank=rank) if sort_key(row) < math.inf else row
+        for rank, row in enumerate(sorted(trial_results(sweep, failures), key=sort_key), 1)
+    ]
+    return Ranking(metric, higher, ranked, losses_of(sweep))
+
+
+def losses_of(sweep: Sweep) -> list[str]:
+    """The names of the loss layers of a sweep's trials."""
+    return sorted({name for trial in sweep.trials for name in loss_names(trial.job)})
+
+
+def trial_results(sweep: Sweep, failures: Mapping[str, str]) -> list[TrialResult]:
+    """Each trial's best validation result, in the trials' order and without a rank."""
     statuses, results = sweep.statuses(), []
     for trial in sweep.trials:
         status, failure = statuses[trial.name], failures.get(trial.name)
@@ -98,23 +127,26 @@ def rank_trials(sweep: Sweep, failures: Mapping[str, str]) -> Ranking:
                 state="failed" if failure else state,
                 values=trial.values,
                 best_step=result.step if result else None,
-                validation=result.metrics if result else {},
+                validation=_metrics(sweep.run_folder(trial), result) if result else {},
                 error=failure or (status.error if status else None),
+                fold=trial.repeat.fold,
+                seed=trial.job.train.seed,
             )
         )
+    return results
 
-    def sort_key(row: TrialResult) -> float:
-        value = row.validation.get(metric) if row.state == "finished" else None
-        if value is None:
-            return math.inf
-        return -value if higher else value
 
-    ranked = [
-        replace(row, rank=rank) if sort_key(row) < math.inf else row
-        for rank, row in enumerate(sorted(results, key=sort_key), 1)
-    ]
-    losses = {name for trial in sweep.trials for name in loss_names(trial.job)}
-    return Ranking(metric, higher, ranked, sorted(losses))
+def _metrics(folder: Path, result: Result) -> dict[str, float | None]:
+    """A result's metrics. The status of a run that was killed may have only the monitored one."""
+    if len(result.metrics) > 1:
+        return result.metrics
+    logged = {
+        name: float(value) if np.isfinite(value) else None
+        for name, curves in read_history(folder).metrics.items()
+        if (curve := curves.get("validation"))
+        for value in curve.values[curve.steps == result.step]
+    }
+    return logged | result.metrics
 
 
 def _cell(value: float | None, digits: int) -> str:

@@ -10,10 +10,11 @@ from singax.distributed.slurm import Submission, is_queued
 from singax.job.sections.pretrained import pinning_models
 from singax.runs.folder import RunFolder
 from singax.runs.remote import as_url
-from singax.sweep.folder import Sweep, stored_models
+from singax.sweep.folder import Sweep, in_stored_order, stored_models
 from singax.sweep.local import train_locally
+from singax.sweep.repeats import Repeats
 from singax.sweep.slurm_array import submit_array
-from singax.sweep.space import read_space, trial_values
+from singax.sweep.space import Values, read_space, trial_values
 from singax.sweep.trials import LoadJob, Trial, checked_trials
 
 
@@ -40,6 +41,8 @@ def open_sweep(
     count: int | None,
     seed: int | None,
     out: str | None,
+    seeds: int | None = None,
+    folds: int | None = None,
 ) -> Sweep:
     """Check the job of every trial and return the sweep, new or resumed. Nothing is written yet.
 
@@ -50,11 +53,17 @@ def open_sweep(
         count: The number of trials of a random search, or None for the whole grid.
         seed: The seed of a random search.
         out: The sweep's folder; by default a new numbered one under ``runs/``.
+        seeds: The number of seeds to train each setting with.
+        folds: The number of folds to cross-validate each setting on.
     """
-    values = trial_values(read_space(vary, fixed), count, seed)
-    earlier = Path(out) if out and not as_url(out) else None
+    repeats, settings = Repeats(folds, seeds), [Values()]
+    if vary or not repeats or (count, seed) != (None, None):
+        settings = trial_values(read_space(vary, fixed), count, seed)
+    planned, earlier = repeats.of(settings), Path(out) if out and not as_url(out) else None
+    if repeats and earlier:
+        planned = in_stored_order(planned, earlier)
     with pinning_models(lambda: stored_models(earlier) if earlier else ()):
-        trials = checked_trials(lambda varied: load([*fixed, *varied]), values, earlier)
+        trials = checked_trials(lambda varied: load([*fixed, *varied]), planned, earlier, repeats)
     name = f"{trials[0].job.label}-sweep"
     return Sweep(out or RunFolder.numbered(name, create=False).path, trials)
 

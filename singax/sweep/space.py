@@ -72,8 +72,8 @@ def read_space(flags: Sequence[str], fixed: Sequence[str] = ()) -> Space:
         fixed: The ``KEY=VALUE`` of each ``--set`` flag. Those keys cannot also vary.
     """
     if not 0 < len(flags) <= MAX_KEYS:
-        hint = "as in --vary updater.lr=0.1,0.01"
-        raise InputError(f"a sweep needs 1 to {MAX_KEYS} --vary KEY=VALUES", hint=hint)
+        hint = "as in --vary updater.lr=0.1,0.01; or repeat the job with --seeds N or --folds K"
+        raise InputError(f"a search needs 1 to {MAX_KEYS} --vary KEY=VALUES", hint=hint)
     space, problems = Space(), Problems()
     fixed_keys = {text.partition("=")[0].strip() for text in fixed}
     for flag in flags:

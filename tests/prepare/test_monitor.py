@@ -8,6 +8,7 @@ import singax
 from singax.layers import LAYERS, Accuracy, Metric, mean_of
 from singax.prepare import prepare
 from singax.prepare.monitor import monitored
+from singax.sweep.repeats import Repeat
 from singax.sweep.trials import checked_trials
 
 SETTINGS = ["data.validation=0.3", "train.monitor=accuracy", "train.validate_every=3"]
@@ -80,7 +81,7 @@ def test_a_sweep_needs_one_direction_and_warns_of_losses_that_differ(caplog):
         def load(varied):
             return singax.load_job(path, [*fixed, *varied])
 
-        return checked_trials(load, [{key: value} for value in values])
+        return checked_trials(load, [({key: value}, Repeat()) for value in values])
 
     path = job_with()
     assert "does not say whether" in refusal(trials, "updater.lr", "0.1", "0.2")

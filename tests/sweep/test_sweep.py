@@ -27,7 +27,11 @@ from small_jobs import (
     write_job,
 )
 
+import singax
 from singax.base.locks import is_locked
+from singax.job.build import job_data
+from singax.runs.status import Result, Status
+from singax.sweep.folder import Sweep
 
 SWEEP = ["sweep", "job.yaml", "--set=data.validation=0.3"]
 RATES = [*SWEEP, "--vary=updater.lr=0.001,0.1,0.01", "--out=s"]
@@ -152,6 +156,11 @@ def test_text_stays_text_in_the_table():
         ([*SWEEP, "--vary=net.logits.units=3,2"], "in trial 002 (net.logits.units=2)"),
         ([*SWEEP, "--vary=train.batch_size=2,1000"], "larger than the training set"),
         ([*SWEEP, "--vary=train.monitor=loss,accuracy"], "cannot be ranked"),
+        (["sweep", "job.yaml"], "--seeds N or --folds K"),
+        ([*SWEEP, "--seeds=2", "--trials=3"], "--vary KEY=VALUES"),
+        ([*SWEEP, "--seeds=2", "--vary=train.seed=1,2"], "both set train.seed"),
+        ([*RATES, "--seeds=100", "--folds=4"], "1,200 trials"),
+        ([*SWEEP, "--folds=2", "--set=data.validation={type: npz, path: test.npz}"], "of its own"),
         ([*RATES, "--output=table.txt"], ".csv"),
         ([*RATES, "--time=10"], "goes with --slurm"),
         ([*RATES, "--out=bin"], "not a sweep"),
@@ -180,7 +189,7 @@ def test_a_changed_sweep_is_refused_but_may_grow():
     assert "--array=3-4\n" in cli_json(*draws, "--trials=4", "--set=cluster.device=cpu")["script"]
     np.savez("train.npz", **blobs(30, seed=5))
     assert "the data" in refused(*draws, "--trials=4")
-    for text, message in (('{"format": 2}', "upgrade singax"), ("[", "damaged")):
+    for text, message in (('{"format": 3}', "upgrade singax"), ("[", "damaged")):
         write("s/sweep.json", text)
         assert message in refused(*draws, "--trials=4")
 
@@ -221,4 +230,84 @@ def test_the_manuals_sweeps_are_sound():
     manual = (ROOT / "docs/sweeps.md").read_text().replace("\\\n", "")
     lines = re.findall("^singax (sweep .*)", manual, re.MULTILINE)
     scripts = [cli_json(*line.split(), "--slurm", "--dry-run")["script"] for line in lines]
-    assert [re.findall("--array=(.*)", script) for script in scripts] == [["1-6"], ["1-20"]]
+    assert [re.findall("--array=(.*)", script) for script in scripts] == [
+        [f"1-{n}"] for n in (6, 20, 5, 12)
+    ]
+
+
+def submitted(*words):
+    """The jobs of a sweep's trials, as their processes read them."""
+    cli_json(*words, "--slurm", "--out=s")
+    return [singax.load_job(path) for path in sorted(Path("s/jobs").iterdir())]
+
+
+def test_seeds_change_training_but_no_held_out_row_and_may_grow():
+    fixed = ["data.validation=0.3", "data.test=0.2", "train.seed=7"]
+    words = ["sweep", "job.yaml", *(f"--set={one}" for one in fixed), "--vary=updater.lr=1,2"]
+    submitted(*words, "--seeds=2")
+    jobs = submitted(*words, "--seeds=3")
+    found = [(job.updater.lr, job.train.seed) for job in jobs]
+    assert found == [(1, 7), (1, 8), (2, 7), (2, 8), (1, 9), (2, 9)]
+    alone = job_data(singax.load_job("job.yaml", fixed)).fingerprints
+    assert all(job_data(job).fingerprints == alone for job in jobs)
+    assert "it had 6 trials" in refused(*words, "--seeds=2", "--out=s")
+    assert "other --seeds or --folds" in refused(*words, "--folds=3", "--out=s")
+
+
+@pytest.mark.parametrize("rule", ["group", "time"])
+def test_folds_follow_the_rule_of_the_jobs_split(rule):
+    np.savez("train.npz", **blobs(30), key=np.arange(30) // 2)
+    test = f"--set=data.test={{fraction: 0.2, {rule}: key}}"
+    splits = [job.data.validation for job in submitted("sweep", "job.yaml", test, "--folds=2")]
+    assert [(s.folds, s.fold, getattr(s, rule)) for s in splits] == [(2, 1, "key"), (2, 2, "key")]
+
+
+def test_settings_are_ranked_by_their_mean_and_one_that_failed_has_no_rank(monkeypatch):
+    words = [*RATES, "--seeds=2"]
+    statuses = {
+        f"00{n}": Status(
+            "finished" if loss else "diverged", result=Result("validation", 5, {"loss": loss})
+        )
+        for n, loss in enumerate([0.1, 0.9, 0.3, 0.5, 0.01, None], 1)
+    }
+    submitted(*words)
+    monkeypatch.setattr(Sweep, "statuses", lambda _: statuses)
+    found = cli_json(*words)
+    assert [(s["rank"], s["values"]["updater.lr"], s["n"]) for s in found["settings"]] == [
+        (1, "0.1", 2),
+        (2, "0.001", 2),
+        (None, "0.01", 1),
+    ]
+    spread = {"mean": 0.4, "std": np.std([0.3, 0.5], ddof=1), "n": 2}
+    assert found["settings"][0]["validation"]["loss"] == pytest.approx(spread)
+    assert found["best"] == "s/003"
+    assert json.loads(Path("s/results.json").read_text())["settings"] == found["settings"]
+    printed = cli(*words, "--output=table.csv").stdout
+    assert "0.4 ± 0.14" in printed and "1 of 2" in printed and "diverged: 006" in printed
+    with Path("table.csv").open(newline="") as file:
+        best = next(csv.DictReader(file))
+    assert float(best["validation loss std"]) == pytest.approx(spread["std"])
+
+
+@pytest.mark.slow
+def test_cross_validation_gives_the_errors_of_each_folds_predictions_in_the_labels_units():
+    x = np.random.default_rng(0).normal(size=24)
+    write("t.csv", "x,y\n" + "".join(f"{v},{1000 * v**3}\n" for v in x))
+    job = """\
+        data:
+          train: {type: csv, path: t.csv, label: y, standardise: [x, y]}
+        net: [{name: out, type: dense, units: 1}, mse_loss]
+        train: {epochs: 2, batch_size: 4}
+        """
+    write("job.yaml", job)
+    trained(*(words := ["sweep", "job.yaml", "--folds=2", "--out=s"]))
+    errors = []
+    for run in map(singax.load, ("s/001", "s/002")):
+        held = job_data(run.job).validation
+        rows = np.array([held.position(row)[0].line - 2 for row in range(len(held))])
+        estimates = run.predict({"x": x[rows]})["out"].ravel()
+        errors.append(np.mean((estimates - 1000 * x[rows] ** 3) ** 2))
+    found = cli_json(*words)
+    assert found["metric"] == "mse_loss_in_units" and found["optimistic"]
+    expected = {"mean": np.mean(errors), "std": np.std(errors, ddof=1), "n": 2}
+    assert found["settings"][0]["validation"][found["metric"]] == pytest.approx(expected, rel=1e-3)
