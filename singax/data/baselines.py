@@ -11,6 +11,7 @@ from singax.data.dataset import Dataset
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import standard_deviations
 from singax.data.encodings.ids import PaddedIds
+from singax.data.kinds.fields import TableField
 from singax.data.schema import Schema, Summary
 from singax.data.text.token_ids import TokenIds
 from singax.data.transforms.base import Transform
@@ -28,7 +29,7 @@ def summarise(train: Dataset) -> dict[str, Summary]:
         name: _summary(train, name)
         for name, encoding in train.encodings.items()
         if name not in _INPUTS
-        and not isinstance(encoding, ChannelsFirst | TokenIds | PaddedIds)
+        and not isinstance(encoding, ChannelsFirst | TokenIds | PaddedIds | TableField)
         and math.prod(encoding.shape) <= _MAX_TARGET_SIZE
     } | {
         name: _token_summary(train, name)

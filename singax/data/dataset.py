@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +22,7 @@ from singax.data.columns import (
 from singax.data.encodings.base import PADDING, Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.fields import TableField, encode_table, table_fields
 from singax.data.rows import RowPosition, Rows
 from singax.data.text.sequences import Ragged
 from singax.data.text.token_ids import TokenIds, tokenize_rows
@@ -47,15 +49,28 @@ class Dataset:
         self.rows = rows = tokenize_rows(rows, encodings)
         self.encodings = encodings
         self.substitutions = Substitutions()
-        self._readers = {}
+        self._readers: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         problems = Problems()
+        if listed := table_fields(encodings):
+            with problems.gather():
+                self._bind_table(listed)
         for name, encoding in encodings.items():
+            if name in listed:
+                continue
             with problems.gather(), rows.locating_errors(name):
                 if name not in rows.columns:
                     detail = f"its fields are {', '.join(rows.columns)}"
                     raise InputError(f'there is no field "{name}"', detail=detail)
                 self._readers[name] = self._bind(name, encoding, rows.columns[name])
         problems.check()
+
+    def _bind_table(self, fields: Mapping[str, TableField]) -> None:
+        """Encode the fields that a table's ``columns`` fill. They share one raw column."""
+        columns = self.rows.columns
+        name = next((name for name in ("x", *fields) if name in columns), next(iter(columns)))
+        self.rows = replace(self.rows, columns={**columns, **dict.fromkeys(fields, columns[name])})
+        with self.rows.locating_errors(name):
+            self._readers |= encode_table(fields, all_rows(columns[name]), self.substitutions)
 
     def _bind(
         self, name: str, encoding: Encoding, column: Column
@@ -108,7 +123,8 @@ class Dataset:
     def fingerprint(self) -> str:
         """A hash of the dataset's content, which stays the same if its files are moved."""
         hashed = hashlib.sha256()
-        for name in sorted(self.encodings):
+        repeats = list(table_fields(self.encodings))[1:]  # They have one raw column.
+        for name in sorted(self.encodings.keys() - repeats):
             hashed.update(name.encode() + digest(self.rows.columns[name]))
         return hashed.hexdigest()[:32]
 

@@ -141,7 +141,8 @@ def label_values(rows: Rows, exact: bool = True) -> np.ndarray | None:
         return None
     if (len(first.cells) if isinstance(first, Table) else np.size(first)) != 1:
         return None
-    return _as_vector(all_rows(rows.columns["y"]), exact)
+    keys = rows.keys.get(next(iter(first.cells))) if isinstance(first, Table) else None
+    return _as_vector(all_rows(keys or rows.columns["y"]), exact)
 
 
 def _as_vector(values: Any, exact: bool) -> np.ndarray:

@@ -20,6 +20,10 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.kinds.boolean import BooleanClasses, BooleanLabels
+from singax.data.kinds.category import CategoryClasses
+from singax.data.kinds.fields import TableField
+from singax.data.kinds.number import NumberLabels
 from singax.data.text.token_ids import TokenIds
 from singax.data.text.tokenizer import Tokenizer
 from singax.layers.layer import Spec
@@ -36,7 +40,12 @@ AnyEncoding = Annotated[
     | Labels
     | Vocabulary
     | TokenIds
-    | PaddedIds,
+    | PaddedIds
+    | TableField
+    | NumberLabels
+    | CategoryClasses
+    | BooleanClasses
+    | BooleanLabels,
     pydantic.Field(discriminator="kind"),
 ]
 

@@ -13,6 +13,7 @@ from singax.data.holdout import Holdout
 from singax.data.schema import Schema
 from singax.data.sources.base import SOURCES, Source
 from singax.data.transforms import Transform, apply_transforms
+from singax.data.transforms.category_dropout import drop_categories
 from singax.data.transforms.per_pixel import StatedRole
 
 
@@ -158,4 +159,6 @@ def augment(
     if training and key is None:
         raise ValueError("augmenting in training needs a key")
     transforms = section.transforms
+    if key is not None and training:
+        batch = drop_categories(schema, batch, key, rows)
     return apply_transforms(transforms, schema, batch, key=key, rows=rows, training=training)

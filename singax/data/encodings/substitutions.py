@@ -13,12 +13,42 @@ from singax.data.table import counts_by_column
 
 log = logging.getLogger("singax")
 
-Kind = Literal["unseen", "missing", "unknown"]
+Kind = Literal[
+    "unseen",
+    "missing",
+    "unknown",
+    "gap",
+    "new gap",
+    "rare",
+    "new category",
+    "new value",
+    "infinite",
+    "percent",
+    "order",
+    "zone",
+    "calendar",
+    "no words",
+    "cut",
+]
 _DESCRIPTIONS: dict[Kind, str] = {
     "unseen": "categories that the training rows lack, encoded as all zeros",
     "missing": "empty cells, given the training mean or median, or no category",
     "unknown": "tokens outside the vocabulary, read as <unk>",
+    "gap": "empty cells, marked as missing",
+    "new gap": "empty cells where training had none, given a typical value",
+    "rare": "rare or new categories, pooled",
+    "new category": 'categories that the training rows lack, read as "other"',
+    "new value": "booleans that the training rows lack, read as the one that they have",
+    "infinite": "infinities, read as the greatest or least training value",
+    "percent": "numbers with a % sign where training had none, or the reverse, read as 12% = 0.12",
+    "order": "dates that fit both day first and month first, read as in training",
+    "zone": "times with a zone where training had none, read in UTC, or the reverse, in training's",
+    "calendar": "weekdays, months or hours that the training rows lack, read as the nearest",
+    "no words": "texts with no word of the vocabulary",
+    "cut": "texts with more different words than `length`, cut to the first",
 }
+_EXPECTED: set[Kind] = {"gap", "rare", "cut", "no words"}
+"""What training has prepared the net for, which needs a note and no warning."""
 
 
 @dataclass
@@ -54,7 +84,9 @@ def warn_of_substitutions(found: Mapping[str, Substitutions]) -> None:
         if counts := {column: n for (k, column), n in total.counts.items() if k == kind}:
             examples = {column: text for (k, column), text in total.examples.items() if k == kind}
             lines.append(f"  {description}: {counts_by_column(counts, examples)}")
-    if "train" in names and all(kind == "unknown" for kind, _ in total.counts):
-        note("\n".join(lines))  # a training text has unknown tokens only if `vocab` asks for that
+    kinds = {kind for kind, _ in total.counts}
+    # A training text has unknown tokens only if `vocab` asks for that.
+    if kinds <= _EXPECTED or ("train" in names and kinds == {"unknown"}):
+        note("\n".join(lines))
     else:
         log.warning("%s", "\n".join(lines))

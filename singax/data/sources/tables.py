@@ -3,7 +3,7 @@
 import logging
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -16,6 +16,9 @@ from singax.data.columns import all_rows, refuse_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.encodings.labels import Labels, is_yes_or_no
+from singax.data.kinds import Kind
+from singax.data.kinds.fitting import fit_inputs, fit_labels, label_kind
+from singax.data.kinds.listing import kinds_by_heading, kinds_of, with_sort_keys
 from singax.data.readers.delimited import read_delimited
 from singax.data.readers.json_lines import read_json_lines
 from singax.data.readers.parquet import read_parquet, unusable_columns
@@ -34,6 +37,15 @@ from singax.data.text.columns import (
 log = logging.getLogger("singax")
 
 MAX_GUESSED_CATEGORIES = 1000
+_INSTEAD_WITH_COLUMNS = {
+    "categorical": "list the column there as a category",
+    "missing": 'gaps are always filled in, and "unlabelled: drop" drops rows without a label',
+    "unseen": "new categories are always scored",
+    "standardise": 'a column listed there as a number is scaled, and has the option "scale"',
+} | dict.fromkeys(
+    ("text", "prompt", "answer", "messages", "tokenizer", "length"),
+    'list the column there as text, or leave "columns" out to use a tokenizer',
+)
 
 
 Names = Annotated[tuple[Name, ...], ONE_OR_LIST]
@@ -58,9 +70,8 @@ def find_near_duplicates(names: Iterable[str]) -> tuple[str, str] | None:
     return None
 
 
-def _without_gaps(rows: Rows, needed: Table) -> Rows:
-    """Drop the rows that have an empty cell in a ``needed`` column, with a warning."""
-    gaps = {name: needed.missing_cells(name) for name in needed.cells}
+def _without_gaps(rows: Rows, gaps: Mapping[str, np.ndarray]) -> Rows:
+    """Drop the rows in which one of some columns has a gap, with a warning."""
     counts = {name: int(mask.sum()) for name, mask in gaps.items() if mask.any()}
     if not counts:
         return rows
@@ -87,7 +98,7 @@ class TableSource(Source):
     """
 
     shared: ClassVar[tuple[str, ...]] = (
-        *("label", "id", "drop", "categorical"),
+        *("label", "id", "drop", "columns", "categorical"),
         *("missing", "unlabelled", "unseen", "standardise"),
         *("text", "prompt", "answer", "messages", "tokenizer", "length"),
     )
@@ -100,6 +111,10 @@ class TableSource(Source):
     """A column that identifies the rows. It is not an input, and is copied to the predictions."""
     drop: Names = ()
     """Columns to leave out."""
+    columns: Annotated[Mapping[Name, Kind], pydantic.Field(min_length=1)] | None = None
+    """The input columns, and perhaps the label, each with its kind: ``number``, ``boolean``,
+    ``category``, ``date``, ``time`` or ``text``, or ``{type: kind, ...}`` with options.
+    """
     categorical: Names = ()
     """Columns that are categorical although they look numeric. Text columns are detected."""
     missing: Literal["error", "drop", "mean", "median"] = "error"
@@ -124,6 +139,14 @@ class TableSource(Source):
     """A tokenizer.json, a model's folder or name, or by default ``{type: bpe}``."""
     length: Count | None = None
     """The most tokens in a row. By default the limit of the tokenizer's model, or else 512."""
+
+    @pydantic.field_validator(*_INSTEAD_WITH_COLUMNS)
+    @classmethod
+    def _not_with_columns(cls, value: object, info: pydantic.ValidationInfo) -> object:
+        key = str(info.field_name)
+        if info.data.get("columns") and value != cls.model_fields[key].default:
+            raise ValueError(f'it does not go with "columns": {_INSTEAD_WITH_COLUMNS[key]}')
+        return value
 
     @pydantic.model_validator(mode="after")
     def _one_kind_of_text(self) -> Self:
@@ -152,7 +175,7 @@ class TableSource(Source):
 
     def text_columns(self, table: Table) -> TextColumns | None:
         """The columns to tokenize: those that the keys name, or else those with usual headings."""
-        if self.stated_text or not (self._expects_text or isinstance(self, Jsonl)):
+        if self.stated_text or self.columns or not (self._expects_text or isinstance(self, Jsonl)):
             return self.stated_text
         taken = table.find_all([*self.drop, *self.categorical, *self.label, self.id or ""])
         found = usual_columns(table.select(n for n in table.cells if n not in taken), self.label)
@@ -178,6 +201,8 @@ class TableSource(Source):
 
     def read(self) -> Rows:
         table, locate = self.table()
+        if self.columns:
+            return self._read_listed(table, locate)
         problems = Problems()
         with problems.gather(file_position(self.path)):
             text = self.text_columns(table)
@@ -197,7 +222,52 @@ class TableSource(Source):
         needed = labels if self.unlabelled == "drop" else []
         if self.missing == "drop":
             needed = [*inputs.cells, *labels]
-        return _without_gaps(rows, table.select(needed).trimmed() if text else table.select(needed))
+        cells = table.select(needed).trimmed() if text else table.select(needed)
+        return _without_gaps(rows, {name: cells.missing_cells(name) for name in needed})
+
+    def _read_listed(self, table: Table, locate: Callable[[int], RowPosition]) -> Rows:
+        """Read a table with ``columns``. The raw x is all its inputs, whichever fields they fill."""
+        problems = Problems()
+        with problems.gather(file_position(self.path)):
+            inputs, labels = self._kinds(table)
+        problems.check()
+        ids = table.find_all([self.id] if self.id else [])
+        rows = Rows(
+            {"x": table.select(inputs)} | ({"y": table.select(labels)} if labels else {}),
+            file_position(self.path),
+            lambda row, _: locate(row),
+            ids=(ids[0], table.cells[ids[0]]) if ids else None,
+            keys={name: table.select([name]) for name in table.cells},
+        )
+        needed = labels if self.unlabelled == "drop" else {}
+        gaps = {name: kind.missing(table, name) for name, kind in needed.items()}
+        return _without_gaps(with_sort_keys(rows, table, inputs | labels), gaps)
+
+    def _kinds(self, table: Table) -> tuple[dict[str, Kind], dict[str, Kind]]:
+        """The kinds of the inputs and of the labels, by the table's own headings."""
+        inputs = kinds_by_heading(self.columns or {}, table.cells)
+        names = [table.find(name) for name in self.label]
+        labels = {n: inputs.pop(n, None) or label_kind(table, n, len(names) > 1) for n in names}
+        for key, left_out in (("drop", self.drop), ("id", [self.id] if self.id else [])):
+            for name in filter(inputs.__contains__, table.find_all(left_out)):
+                message = f'column "{name}" is under both `columns` and `{key}`'
+                raise InputError(message, hint="list it under one of them")
+        if not inputs:
+            raise InputError(
+                "no column is left as an input", hint="list the inputs under `columns`"
+            )
+        return inputs, labels
+
+    def _fit_listed(self, rows: Rows) -> dict[str, Encoding]:
+        inputs, labels = kinds_of(rows, "x"), kinds_of(rows, "y")
+        used = [*self.drop, *([self.id] if self.id else []), *inputs, *labels]
+        known = {find_column(name, rows.keys) for name in used}
+        if unused := [f'"{name}"' for name in rows.keys if name not in known]:
+            shown = ", ".join(unused[:20]) + (", ..." if len(unused) > 20 else "")
+            cause = f"columns that are not read, since `columns` does not list them: {shown}"
+            log.warning("%s", Problem(cause, rows.origin, hint="list each there or under `drop`"))
+        encodings = fit_inputs(inputs, rows.columns["x"])
+        return encodings | ({"y": fit_labels(labels, rows.columns["y"])} if labels else {})
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
         return name not in table.find_all(self.categorical) and table.holds_numbers(name)
@@ -208,6 +278,8 @@ class TableSource(Source):
             with problems.gather():
                 find_column(name, rows.keys)
         problems.check()
+        if self.columns:
+            return self._fit_listed(rows)
         inputs = all_rows(rows.columns["x"])
         headings = Table(dict.fromkeys(rows.keys or inputs.cells, np.empty(0)), 0)
         if text := self.text_columns(headings):

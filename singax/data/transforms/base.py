@@ -11,6 +11,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.options import Name
 from singax.base.registry import Component, Registry
+from singax.data.kinds.fields import TableField
 from singax.data.schema import Schema
 from singax.data.text.token_ids import TokenIds
 
@@ -88,6 +89,8 @@ class Transform(Component):
             text = field.classes or field.padded or isinstance(schema.encoding(name), TokenIds)
             if text and not (self.geometric and field.role == "mask"):
                 raise InputError(f"{name} holds text, which cannot be transformed")
+            if isinstance(schema.encoding(name), TableField) and field.dtype.kind == "i":
+                raise InputError(f"{name} holds indices, which cannot be transformed")
         return names
 
 

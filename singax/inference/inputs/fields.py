@@ -12,6 +12,7 @@ from singax.data.columns import Column, all_rows, refuse_rows
 from singax.data.encodings.base import Numbers, look_up
 from singax.data.encodings.channels_first import ChannelsLast
 from singax.data.encodings.spelling import NameIndex
+from singax.data.kinds.fields import table_fields
 from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.table import as_text, is_text
@@ -35,7 +36,8 @@ def input_name(names: list[str]) -> str:
 
 def label_name(schema: Schema) -> str | None:
     """The name of the net's label field: y, or else its last field that is not the input."""
-    others = [name for name in schema.encodings if name != schema.input_name]
+    inputs = {schema.input_name, *table_fields(schema.encodings)}
+    others = [name for name in schema.encodings if name not in inputs]
     others = [name for name in others if name == "y" or not is_from_text(schema, name)]
     return "y" if "y" in others else others[-1] if others else None
 
@@ -72,6 +74,8 @@ def add_batch_axis(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 def rename_fields(rows: Rows, schema: Schema, names: list[str]) -> Rows:
     """Copy a source's x and y to an imported net's own names for its input and labels."""
+    if table_fields(schema.encodings):
+        return rows
     columns, main, label = dict(rows.columns), schema.input_name, label_name(schema)
     if main not in columns and "x" in columns:
         columns[main] = ChannelsLast(columns["x"])

@@ -7,6 +7,7 @@ from singax.base.errors import InputError, suggest
 from singax.base.position import Position
 from singax.data.columns import Column
 from singax.data.encodings.base import Classes, Numbers
+from singax.data.kinds.fields import table_fields
 from singax.data.rows import RowPosition, Rows
 from singax.data.schema import Schema
 from singax.data.table import Table
@@ -32,10 +33,10 @@ def table_rows(
     """
     written, table = table, table.trimmed() if trim else table
     ids = table.find_all([schema.id_column or "id"])
-    taken = list(ids)
+    taken, listed = list(ids), table_fields(schema.encodings)
     columns: dict[str, Column] = {}
     for name, encoding in schema.encodings.items():
-        if name == input_name(names) or is_from_text(schema, name):
+        if name == input_name(names) or is_from_text(schema, name) or name in listed:
             continue
         usual = table.find_all([name, *(LABEL_HEADINGS if name == label_name(schema) else ())])[:1]
         found = table.find_all(encoding.headings) if encoding.headings else usual

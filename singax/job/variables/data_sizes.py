@@ -11,6 +11,8 @@ from singax.data.encodings.base import PADDING, Field
 from singax.data.encodings.features import standard_deviations
 from singax.data.encodings.masks import VOID, Masks
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.kinds.category import MAX_ONE_HOT
+from singax.data.kinds.fields import table_fields
 from singax.data.schema import is_channels_first
 from singax.data.sources.synthetic import Declared, Random
 from singax.data.sources.text import Tokens
@@ -75,9 +77,24 @@ def _image_axis(axis: int) -> Callable[[Data], int]:
     return size
 
 
+def _table_rows(name: str, kind: str) -> Callable[[Data], int]:
+    def size(data: Data) -> int:
+        if name not in (fields := table_fields(data.schema.encodings)):
+            raise InputError(
+                f'the data has no field "{name}"',
+                detail=f"its fields are {', '.join(data.schema.fields)}",
+                hint=f"a table has it if `columns` lists {kind}",
+            )
+        return fields[name].size
+
+    return size
+
+
 SIZES: dict[str, Callable[[Data], int]] = {
     "vocab": _vocab,
     "classes": _classes,
+    "categories": _table_rows("categories", f"a category of more than {MAX_ONE_HOT} values"),
+    "words": _table_rows("words", "a text"),
     "length": _length,
     "features": lambda data: math.prod(_input(data).shape),
     "outputs": lambda data: math.prod(_labels(data).shape),

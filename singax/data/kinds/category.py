@@ -1,0 +1,192 @@
+"""The column kind ``category``: one-hot flags for a few values, and indices for many."""
+
+import re
+import unicodedata
+from collections import Counter
+from decimal import Decimal as ExactNumber
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.notices import note
+from singax.base.options import Count
+from singax.data.encodings.base import Classes, natural_order
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
+from singax.data.kinds.cells import MISSING_WORDS
+from singax.data.table import BOOLEANS, Decimal, Table
+
+MAX_ONE_HOT = 8
+OTHER, MISSING = -1, -2
+"""The plain values of a rare or unseen category, and of a gap."""
+POOLED_SHARE = 0.02
+"""The least share of the training rows from which the index of rare and unseen values learns."""
+
+_NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})(e[+-][0-9]{2})?")
+_WITH_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
+SPELLING = (
+    "compare in Unicode's NFKC form, case-folded, with runs of white space as one space and none at "
+    "the ends; write numbers without leading zeros or zeros after the point, true as 1, false as 0"
+)
+
+
+def _spelling(cell: str, decimal: Decimal = ".") -> str:
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", cell).casefold())
+    cell = " ".join(cell.lower().split())
+    if decimal == "," and _WITH_COMMA.fullmatch(cell):
+        cell = cell.replace(",", ".")
+    if not _NUMBER.fullmatch(cell):
+        return str(BOOLEANS.get(cell, cell))
+    digits = format(ExactNumber(cell) or ExactNumber(0), "f")
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+
+
+def category_key(cell: str, decimal: Decimal = ".") -> str:
+    """The one spelling of all the cells that are the same category, or "" for a missing one.
+
+    >>> [category_key(cell) for cell in ("New  York", "00501", "501.0", "TRUE", "None")]
+    ['new york', '501', '501', '1', '']
+    """
+    key = _spelling(cell, decimal)
+    return "" if key in MISSING_WORDS else key
+
+
+def _keys(table: Table, name: str) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """A column's distinct cells, their keys, and each row's index into them."""
+    cells, codes = table.distinct(name)
+    return cells, [category_key(cell, table.decimal) for cell in cells], codes
+
+
+def _count(keys: list[str], codes: np.ndarray) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for key, count in zip(keys, np.bincount(codes).tolist(), strict=True):
+        counts[key] += count
+    return counts
+
+
+def _note_merged(name: str, cells: np.ndarray, keys: list[str]) -> None:
+    first: dict[str, str] = {}
+    spellings = sorted(zip(cells, keys, strict=True))
+    if merged := [(first[k], c) for c, k in spellings if k and first.setdefault(k, c) != c]:
+        example = " and ".join(f'"{cell[:40]}"' for cell in merged[0])
+        note(f'column "{name}": spellings taken for another: {len(merged):,}, such as {example}')
+
+
+class CategoryEncoder(Encoder):
+    """One-hot flags, or an index into the shared table: a category's, the pooled one, or a gap's."""
+
+    kind: Literal["category"] = "category"
+    categories: tuple[str, ...]
+    """The `category_key` of each value that has a flag or an index of its own."""
+    flagged: bool
+    """Whether gaps have one too. If training had too few to learn from, they count as rare."""
+    one_hot: bool
+    pooled: bool = False
+    """Whether training had rare values."""
+    start: int = 0
+    """The column's first index in the shared table, which is that of rare and unseen values."""
+    dropout: float = 0.0
+    """The chance that a training step gives a row that index, so that it learns the average."""
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"flags": len(self.categories) + self.flagged} if self.one_hot else {"categories": 1}
+
+    @property
+    def table_rows(self) -> range:
+        size = 0 if self.one_hot else 1 + len(self.categories) + self.flagged
+        return range(self.start, self.start + size)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {key: number for number, key in enumerate(self.categories)} | {"": MISSING}
+
+    def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        cells, keys, codes = _keys(table, self.name)
+        values = np.array([self._numbers.get(key, OTHER) for key in keys], np.int32)[codes]
+        replaced.add("gap" if self.flagged else "new gap", self.name, values == MISSING)
+        if (others := values == OTHER).any():
+            replaced.add("rare" if self.pooled else "new category", self.name, others, cells[codes])
+        return values
+
+    def expand(self, values: Any, xp: Any = np) -> dict[str, Any]:
+        count = len(self.categories)
+        known = xp.where((values >= 0) & (values < count), values, OTHER)
+        numbers = (xp.where(values == MISSING, count, known) if self.flagged else known)[:, None]
+        if self.one_hot:
+            return {"flags": numbers == xp.arange(count + self.flagged)}
+        return {"categories": self.start + 1 + numbers}
+
+    def describe(self) -> dict[str, Any]:
+        codes = {"other": OTHER, "missing": MISSING, "missing_cells": sorted(MISSING_WORDS)}
+        return {"kind": self.kind, "categories": self.categories, "spelling": SPELLING, **codes}
+
+
+class CategoryClasses(Classes):
+    """The encoding of a label of the kind ``category``. A class has its most frequent spelling."""
+
+    kind: Literal["category_classes"] = "category_classes"  # type: ignore[assignment]
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, str]:
+        return {_spelling(name): name for name in self.names}
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        if isinstance(values, Table):
+            (name,) = values.cells
+            cells, codes = values.distinct(name)
+            found = [self._by_spelling.get(_spelling(c, values.decimal), c) for c in cells]
+            values = Table({name: np.array(found, object)[codes]}, len(values))
+        return super().encode(name, values)
+
+
+@KINDS.register("category")
+class Category(Kind):
+    """One of any number of values. Letter case, spaces and leading zeros make no difference."""
+
+    min_count: Count | None = None
+    """Values with fewer training rows are pooled. By default 2, or 1 in a one-hot column."""
+    max: Count = 100_000
+    """The most values to keep apart. The less frequent ones are pooled."""
+
+    def fit(self, table: Table, name: str, whole: Table) -> CategoryEncoder:
+        cells, keys, codes = _keys(table, name)
+        counts = _count(keys, codes)
+        gaps = counts.pop("", 0)
+        if not counts:
+            raise no_values(name)
+        _note_merged(name, cells, keys)
+        one_hot = min(len(set(_keys(whole, name)[1]) - {""}), self.max) <= MAX_ONE_HOT
+        least = self.min_count or (1 if one_hot else 2)
+        frequent = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
+        kept = frequent[: self.max]
+        flagged = gaps >= least or (one_hot and not kept)
+        rare = counts.total() - sum(counts[key] for key in kept)
+        return CategoryEncoder(
+            name=name,
+            categories=natural_order(kept),
+            flagged=flagged,
+            one_hot=one_hot,
+            pooled=rare > 0,
+            dropout=0 if one_hot else max(POOLED_SHARE - rare / len(table), 0),
+        )
+
+    def fit_label(self, table: Table, name: str, whole: Table) -> CategoryClasses:
+        if self != Category():
+            message = f'the label "{name}" keeps all its classes, so it has no `min_count` or `max`'
+            raise InputError(message)
+        cells, codes = table.distinct(name)
+        keys = [_spelling(cell, table.decimal) for cell in cells]
+        _note_merged(name, cells, keys)
+        names: dict[str, str] = {}
+        for _, cell, key in sorted(zip(-np.bincount(codes), cells, keys, strict=True)):
+            names.setdefault(key, cell)
+        ordered = tuple(names[key] for key in natural_order(names) if key)
+        return CategoryClasses(shape=(), names=ordered, column=name)
+
+    def sort_keys(self, table: Table, name: str) -> np.ndarray:
+        cells, codes = table.distinct(name)
+        return np.array([_spelling(cell, table.decimal) for cell in cells], object)[codes]

@@ -1,0 +1,29 @@
+"""What all kinds of column share about cells: which are missing, and how bad ones are refused."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from singax.data.columns import refuse_rows
+
+MISSING_WORDS = frozenset(
+    {"", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "nat", "none", "null"}
+    | {"1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"}
+)
+"""The cells that pandas reads as missing. They are here too, so that a file and its frame agree."""
+MISSING_MARKS = MISSING_WORDS | {"?", "-", "--", "\N{EN DASH}", "\N{EM DASH}"}
+"""The missing cells of a column that cannot hold such marks as values, as one of numbers."""
+
+
+def is_missing(values: Iterable[str], *, marks: bool = False) -> np.ndarray:
+    """A mask of the missing cells. With ``marks``, ``?`` and ``-`` are missing too."""
+    words = MISSING_MARKS if marks else MISSING_WORDS
+    return np.array([value.lower() in words for value in values], bool)
+
+
+def refuse_values(
+    values: np.ndarray, codes: np.ndarray, bad: np.ndarray, message: str, hint: str | None = None
+) -> None:
+    """Raise `InvalidRows` for the rows of those distinct ``values`` where ``bad`` is true."""
+    if bad.any():
+        refuse_rows(values[codes], bad[codes], message, hint)

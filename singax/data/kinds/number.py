@@ -1,0 +1,251 @@
+"""The column kind ``number``: quantities, also with a currency, a percent sign or brackets."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from singax.base.errors import InputError
+from singax.base.options import Options
+from singax.data.columns import refuse_rows
+from singax.data.encodings.features import Features, Quantity
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.amounts import Amounts, layout, parse_amounts, same_unit
+from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
+from singax.data.kinds.scaling import Scale, Scaling
+from singax.data.table import Decimal, Table, refuse_missing
+
+_LARGEST = float(np.finfo(np.float32).max)
+_NOT_A_FRACTION = 2
+"""Numbers without a percent sign that are larger than this look like 12 for 12%, and not 0.12."""
+
+
+class _Written(NamedTuple):
+    """The cells of a column that are not plain numbers: their rows, and their distinct values."""
+
+    rows: np.ndarray
+    cells: np.ndarray
+    codes: np.ndarray
+    amounts: Amounts
+
+
+class Notation(Options):
+    """How a column's numbers were written in training, which other files are checked against."""
+
+    unit: str = ""
+    """A currency or "%", if the cells had one."""
+    decimal: Decimal | None = None
+    """The decimal mark for cells that fit both."""
+    layout: str | None = None
+    """If that mark was not stated, it holds only for cells that have their unit in this place."""
+    magnitude: float = 0.0
+    """The size that 99% of the values stayed within."""
+
+    @classmethod
+    def of(cls, table: Table, name: str, decimal: Decimal | None) -> Self:
+        """Find the notation of a column: the unit, and the decimal mark, that most cells have."""
+        values, written = cls(decimal=decimal).parse(table, name)
+        sizes = np.abs(values[np.isfinite(values)])
+        magnitude = float(np.quantile(sizes, 0.99)) if len(sizes) else 0.0
+        counts = np.bincount(written.codes, minlength=len(written.cells))
+        unit = _usual_unit(written.amounts.units, counts)
+        mark = written.amounts.decimal
+        if decimal or not mark:
+            return cls(unit=unit, decimal=decimal, magnitude=magnitude)
+        usual = layout(written.cells[np.argmax(counts * ~np.isnan(written.amounts.values))])
+        return cls(unit=unit, decimal=mark, layout=usual, magnitude=magnitude)
+
+    def parse(self, table: Table, name: str) -> tuple[np.ndarray, _Written]:
+        """A column's values, with NaN for gaps and bad cells, and what was no plain number."""
+        values, others = table.parse(name)
+        stated = None if self.layout else self.decimal
+        written = self._parse_rows(table, name, np.flatnonzero(others))
+        if (written.amounts.decimal or stated or table.decimal) != table.decimal:
+            # The column's mark is not the file's, so cells such as 1,234 must be read again.
+            rows = np.arange(len(table)) if table.is_text(name) else written.rows
+            written = self._parse_rows(table, name, rows)
+        values = values.copy()
+        values[written.rows] = written.amounts.values[written.codes]
+        return values, written
+
+    def _parse_rows(self, table: Table, name: str, rows: np.ndarray) -> _Written:
+        cells, codes = table.select([table.find(name)])[rows].distinct(name)
+        amounts = parse_amounts(cells, self.decimal or table.decimal)
+        doubtful = amounts.doubtful
+        if not self.decimal:
+            doubtful = doubtful & (table.decimal == ".")  # A comma is never the mere default.
+        elif not self.layout or all(layout(cell) == self.layout for cell in cells[doubtful]):
+            doubtful = np.zeros_like(doubtful)
+        else:
+            return Notation()._parse_rows(table, name, rows)
+        return _Written(rows, cells, codes, amounts._replace(doubtful=doubtful))
+
+    def read(self, table: Table, name: str, replaced: Substitutions) -> np.ndarray:
+        """Read a column as float64, with NaN for gaps. Bad cells raise `InvalidRows`."""
+        values, written = self.parse(table, name)
+        amounts = written.amounts
+
+        def refuse(bad: np.ndarray, cause: str, hint: str | None = None) -> None:
+            if bad.any():
+                cells, codes = table.distinct(name)
+                refuse_rows(cells[codes], bad, f'"{{}}" {cause}, in column "{name}"', hint)
+
+        def rows_where(chosen: np.ndarray) -> np.ndarray:
+            mask = np.zeros(len(values), bool)
+            mask[written.rows] = chosen[written.codes]
+            return mask
+
+        hint = "correct the cell; if the column holds categories, list it as a `category`"
+        refuse(rows_where(amounts.wrong), "is not a number", hint)
+        hint = 'write it with decimals, or train with {type: number, decimal: ","} or "."'
+        refuse(rows_where(amounts.doubtful), "has a mark for decimals or for thousands", hint)
+        refuse(np.isfinite(values) & (np.abs(values) > _LARGEST), "is too large")
+        counts = np.bincount(written.codes, minlength=len(written.cells))
+        unit = self.unit or _usual_unit(amounts.units, counts)
+        foreign = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
+        hint = "convert the column to one unit"
+        refuse(
+            rows_where(np.isin(amounts.units, foreign)), f'is not in "{unit}" like the rest', hint
+        )
+        if unit == "%":
+            percent = rows_where(amounts.units == "%")
+            bad, guessed = self._without_percent_on_one_side(values, percent)
+            cause = "may be a percentage or a fraction"
+            refuse(bad, cause, "write all with % or all without, as in training; 12% is 0.12")
+            replaced.add("percent", name, guessed)
+        return values
+
+    def _without_percent_on_one_side(
+        self, values: np.ndarray, percent: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that differ from training by a % sign: those to refuse, and those to report."""
+        if self.unit != "%":
+            return percent & (self.magnitude > _NOT_A_FRACTION), percent
+        bare = ~percent & np.isfinite(values) & (values != 0)
+        limit = max(_NOT_A_FRACTION * self.magnitude, min(10 * self.magnitude, 1))
+        return bare & (np.abs(values) > limit), bare
+
+    def settled(self, tables: Iterable[Table], name: str) -> Self:
+        """A copy with the decimal mark that the first of a file's chunks to demand one has."""
+        for table in tables:
+            written = self.parse(table, name)[1]
+            if written.amounts.decimal:
+                return self.model_copy(update={"decimal": written.amounts.decimal, "layout": None})
+            if not len(written.rows):
+                break
+        return self
+
+
+def _usual_unit(units: np.ndarray, counts: np.ndarray) -> str:
+    totals = Counter({unit: counts[units == unit].sum() for unit in sorted(set(units) - {""})})
+    return totals.most_common(1)[0][0] if totals else ""
+
+
+class NumberEncoder(Encoder):
+    """A quantity in ``x``, and if training had gaps, a flag for them."""
+
+    kind: Literal["number"] = "number"
+    notation: Notation
+    scaling: Scaling
+    median: float
+    """The value for a gap."""
+    bounds: tuple[float, float]
+    """The least and the greatest training value, which stand in for infinities."""
+    flagged: bool
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {"x": 1} | ({"flags": 1} if self.flagged else {})
+
+    def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        values = self.notation.read(table, self.name, replaced)
+        replaced.add("gap" if self.flagged else "new gap", self.name, np.isnan(values))
+        replaced.add("infinite", self.name, np.isinf(values))
+        return values
+
+    def expand(self, values: Any, xp: Any = np) -> dict[str, Any]:
+        gaps = xp.isnan(values)[:, None]
+        finite = xp.where(xp.isinf(values), xp.clip(values, *self.bounds), values)[:, None]
+        x = self.scaling.apply(xp.where(gaps, self.median, finite), xp)
+        return {"x": x} | ({"flags": gaps} if self.flagged else {})
+
+    def describe(self) -> dict[str, Any]:
+        unit = "fraction, so 12% is 0.12" if self.notation.unit == "%" else self.notation.unit
+        return {"kind": self.kind, "missing": "NaN"} | ({"unit": unit} if unit else {})
+
+    def settled(self, tables: Iterable[Table]) -> Self:
+        return self.model_copy(update={"notation": self.notation.settled(tables, self.name)})
+
+
+class NumberLabels(Features):
+    """The encoding of label columns of the kind ``number``."""
+
+    kind: Literal["number_labels"] = "number_labels"  # type: ignore[assignment]
+    notations: tuple[Notation, ...]
+
+    def _encode_columns(self, name: str, values: Any, replaced: Substitutions) -> list[np.ndarray]:
+        if isinstance(values, Table):
+            plain = {}
+            for heading, notation in zip(self.headings, self.notations, strict=True):
+                plain[heading] = notation.read(values, heading, replaced)
+                refuse_missing(heading, np.isnan(plain[heading]))
+            values = Table(plain, len(values))
+        return super()._encode_columns(name, values, replaced)
+
+
+@KINDS.register("number")
+class Number(Kind):
+    """A quantity: ``1234.5``, ``$1,234.50``, ``1.234,5 €``, ``(30)`` for -30 or ``12%`` for 0.12."""
+
+    scale: Scale | None = None
+    """``robust`` (median, interquartile range and a soft clip), ``standard`` (mean and standard
+    deviation) or ``none``. By default an input's is ``robust``, and a label's ``standard``.
+    """
+    decimal: Decimal | None = None
+    """The decimal mark, for a column whose cells all fit both, as ``1.234 €`` does."""
+
+    def _read(self, table: Table, name: str, whole: Table) -> tuple[Notation, np.ndarray]:
+        """The column's notation, and its values. The encoder reports the bad cells."""
+        notation = Notation.of(whole, name, self.decimal)
+        values = notation.parse(table, name)[0]
+        if not (np.abs(values) <= _LARGEST).any():
+            notation.read(table, name, Substitutions())
+            raise no_values(name)
+        return notation, values
+
+    def fit(self, table: Table, name: str, whole: Table) -> NumberEncoder:
+        notation, values = self._read(table, name, whole)
+        known = values[np.abs(values) <= _LARGEST]
+        return NumberEncoder(
+            name=name,
+            notation=notation,
+            scaling=Scaling.fit(known, self.scale or "robust"),
+            median=float(np.median(known)),
+            bounds=(known.min(), known.max()),
+            flagged=bool(np.isnan(values).any()),
+        )
+
+    def fit_label(self, table: Table, name: str, whole: Table) -> NumberLabels:
+        if self.scale == "robust":
+            message = f'the label "{name}" cannot have `scale: robust`, which clips its values'
+            raise InputError(message, hint="use `standard` or `none`")
+        notation, values = self._read(table, name, whole)
+        known, column = values[np.abs(values) <= _LARGEST], Quantity(name=name)
+        if self.scale != "none":
+            column = Quantity(name=name, mean=known.mean(), std=known.std() if np.ptp(known) else 1)
+        return NumberLabels(shape=(), columns=(column,), notations=(notation,))
+
+    def missing(self, table: Table, name: str) -> np.ndarray:
+        values, written = Notation(decimal=self.decimal).parse(table, name)
+        values[written.rows[written.amounts.wrong[written.codes]]] = 0
+        return np.isnan(values)
+
+    def sort_keys(self, table: Table, name: str) -> np.ndarray:
+        if not table.parse(name)[1].any():
+            return table.sort_keys(name)
+        return Notation.of(table, name, self.decimal).read(table, name, Substitutions())
+
+    def values(self, table: Table, name: str) -> np.ndarray:
+        """A column as float64, with NaN for gaps and for cells that are no numbers."""
+        return Notation(decimal=self.decimal).parse(table, name)[0]
