@@ -64,7 +64,8 @@ def predict(
         Path,
         Option(
             metavar="FILE",
-            help="A .csv with the class and probabilities, or the value; or an .npz by layer name.",
+            help="A .csv with the class and probabilities, or the value; or an .npz by layer name. "
+            "For a segmentation, a folder for PNG masks.",
         ),
     ],
     layers: Layers = None,

@@ -14,6 +14,7 @@ from singax.inference import evaluation, prediction
 from singax.inference.evaluation import Results
 from singax.inference.export import export_model
 from singax.inference.generation import Generation, Prompt, Sampler
+from singax.inference.output.masks import takes_masks, write_masks
 from singax.inference.readers import read_saved_model
 from singax.job import Job
 from singax.job.load import Overrides
@@ -146,7 +147,12 @@ class Run:
         *,
         encoding: str | None = None,
     ) -> int:
-        """Write `predict_table` to a ``.csv`` or `predict` to an ``.npz``; return the row count."""
+        """Write `predict_table` to a ``.csv`` or `predict` to an ``.npz``; return the row count.
+
+        For a segmentation, ``output`` may be a folder, which gets a PNG mask for each image.
+        """
+        if not layers and takes_masks(self.saved_model, Path(output)):
+            return write_masks(self.saved_model, data, Path(output), encoding)
         path = _output_path(output, (".csv", ".npz"))
         self.saved_model.prepare_output(path, data)
         if path.suffix.lower() == ".csv":

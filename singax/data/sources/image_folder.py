@@ -16,12 +16,13 @@ from singax.base.options import Location
 from singax.data.columns import Column, refuse_rows
 from singax.data.readers.image_labels import (
     find_mask_folder,
+    is_mask_folder_of,
     mask_among_images,
     masks_among,
     masks_by_stem,
 )
 from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import register_source
+from singax.data.sources.base import Source, register_source
 from singax.data.sources.image_files import (
     FileColumn,
     ImageSource,
@@ -58,14 +59,38 @@ class ImageFolder(ImageSource):
         return _with_masks(_rows(self.path, folder, names), *_image_names(self.masks))
 
 
-def images_and_masks(folder: Path) -> dict[str, Path]:
-    """The ``path`` and ``masks`` of an ``images`` source, if a folder seems to hold masks."""
+def images_and_masks(folder: Path, like: Source | None = None) -> dict[str, Path]:
+    """The ``path`` and ``masks`` of an ``images`` source, if a folder seems to hold masks.
+
+    Args:
+        like: A source whose two folders' names are looked for first.
+    """
     with reading(folder):
-        pair = find_mask_folder(sorted(each.name for each in folder.iterdir() if each.is_dir()))
+        names = sorted(each.name for each in folder.iterdir() if each.is_dir())
+        pair = find_mask_folder(names)
+        if isinstance(like, ImageFolder) and like.masks and like.masks.name != like.path.name:
+            known = like.path.name, like.masks.name
+            pair = known if set(known) <= set(names) else pair
         if pair:
             return {"path": folder / pair[0], "masks": folder / pair[1]}
         mixed = mask_among_images(sorted(filter(is_image_name, _walk(folder))))
     return {"path": folder, "masks": folder} if mixed else {}
+
+
+def masks_beside(folder: Path) -> dict[str, Path]:
+    """The same for a split such as ``test``, whose masks are in ``test_masks`` or ``masks/test``."""
+    with reading(folder.parent):
+        for masks in sorted(folder.parent.iterdir()):
+            if masks.is_dir() and is_mask_folder_of(masks.name, folder.name):
+                return {"path": folder, "masks": masks}
+    for images, split in ((folder, ""), (folder.parent, folder.name)):
+        for other in sorted(images.parent.glob("*/")):
+            if (
+                find_mask_folder([images.name, other.name]) == (images.name, other.name)
+                and (other / split).is_dir()
+            ):
+                return {"path": folder, "masks": other / split}
+    return {}
 
 
 def _with_masks(rows: Rows, folder: Path, masks: list[str]) -> Rows:

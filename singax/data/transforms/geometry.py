@@ -132,10 +132,15 @@ class RandomResizedCrop(Transform):
 
     geometric: ClassVar = "random"
 
+    def central_window(self, full: np.ndarray) -> np.ndarray:
+        """The size of the crop outside training, of images whose size is ``full``."""
+        size = np.array(self.size)
+        return np.asarray(np.maximum(np.rint(size * (full / size).min()), 1), int)
+
     def apply(self, x: jax.Array, context: TransformContext) -> jax.Array:
         full, size = np.array(image_size(x)), np.array(self.size)
         if not context.training:
-            height, width = np.maximum(np.rint(size * (full / size).min()), 1).astype(int)
+            height, width = self.central_window(full)
             return _resized(_centre_crop(x, (height, width)), self.size, context)
         low = np.array([self.area[0], math.log(self.ratio[0]), 0, 0])
         high = np.array([self.area[1], math.log(self.ratio[1]), 1, 1])

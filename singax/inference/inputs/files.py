@@ -22,7 +22,12 @@ from singax.data.schema import Schema
 from singax.data.sources.array_files import Idx
 from singax.data.sources.base import Source, stated_encoding
 from singax.data.sources.image_files import is_image_name
-from singax.data.sources.image_folder import ImageFolder, images_and_masks, read_folder
+from singax.data.sources.image_folder import (
+    ImageFolder,
+    images_and_masks,
+    masks_beside,
+    read_folder,
+)
 from singax.data.sources.image_list import ImageList, is_image_list
 from singax.data.sources.lmdb import Datums, read_like
 from singax.data.sources.tables import Csv
@@ -94,13 +99,10 @@ def read_path(path: Path, schema: Schema, names: list[str], trained: Source | No
         return Datums(path=path, fields=(schema.input_name, label_name(schema) or "y")).read()
     if path.is_dir() and any(path.glob("*.tar")):
         return Tar(path=path).read()
-    segments = path.is_dir() and isinstance(schema.encodings.get("y"), Masks)
-    if segments and (pair := images_and_masks(path)):
-        if labelled:
-            return ImageFolder(path=pair["path"], masks=pair["masks"]).read()
-        path = pair["path"]
+    if path.is_dir() and isinstance(schema.encodings.get("y"), Masks):
+        return _read_segmentation(path, trained, labelled=labelled)
     if path.is_dir():
-        return read_folder(path, labelled=labelled and not segments, without_masks=segments)
+        return read_folder(path, labelled=labelled)
     if suffix in HDF5_SUFFIXES:
         return read_hdf5([path], names, origin)
     if suffix == ".tar":
@@ -126,6 +128,17 @@ def read_path(path: Path, schema: Schema, names: list[str], trained: Source | No
         hint="give a .csv, .tsv, .jsonl, .parquet, .npz, .npy, .h5 or IDX file, "
         "an image or a folder of images",
     )
+
+
+def _read_segmentation(folder: Path, trained: Source | None, *, labelled: bool) -> Rows:
+    """Read a folder's images, with their masks if those are needed, and else without them."""
+    pair = images_and_masks(folder, trained)
+    if not labelled:
+        return read_folder(pair.get("path", folder), labelled=False, without_masks=True)
+    if not (pair := pair or masks_beside(folder)):
+        hint = "give a folder that has the subfolders images and masks"
+        raise InputError("these images have no masks", file_position(folder), hint=hint)
+    return ImageFolder(path=pair["path"], masks=pair["masks"]).read()
 
 
 def _is_header(first: list[str], schema: Schema) -> bool:
