@@ -1,4 +1,4 @@
-"""A classifier's confusion matrix as HTML."""
+"""A classifier's errors as HTML: a confusion matrix, or a table of results for each label."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from singax.report.markup import Content, Markup, note, scrolling, shortened, ta
 from singax.report.row_display import png_tag
 
 MAX_CLASSES_IN_A_TABLE = 24
+_MAX_LABELS = 50
 _MAX_CELLS = 200
 _MAX_CONFUSIONS = 12
 _RIGHT, _WRONG = (43, 135, 200), (224, 113, 28)
@@ -98,3 +99,27 @@ def _commonest_confusions(
         share = f"{counts[place]:,} of {totals[true]:,}"
         rows.append([shortened(names[true], 32), shortened(names[taken], 32), share])
     return table(["true class", "taken for", "times"], rows, [2])
+
+
+def label_scores(actual: np.ndarray, predicted: np.ndarray, names: Sequence[str]) -> Content:
+    """A table of each label's errors, precision, recall and F1, from booleans ``[rows, labels]``."""
+    hits, extra, missed = (
+        each.sum(0) for each in (actual & predicted, predicted & ~actual, actual & ~predicted)
+    )
+    shown = np.sort(np.argsort(-(extra + missed), kind="stable")[:_MAX_LABELS])
+    rows = [
+        [shortened(names[index], 32), *_label_cells(hits[index], extra[index], missed[index])]
+        for index in shown
+    ]
+    headings = ["label", "true", "false positives", "false negatives", "precision", "recall", "F1"]
+    remark = f"These are the {len(shown)} of {len(names):,} labels with the most errors."
+    return [
+        note(remark) if len(shown) < len(names) else None,
+        scrolling(table(headings, rows, range(1, len(headings)))),
+    ]
+
+
+def _label_cells(hits: int, extra: int, missed: int) -> list[str]:
+    wholes = hits + extra, hits + missed, hits + (extra + missed) / 2
+    shares = [f"{hits / whole:.1%}" if whole else "" for whole in wholes]
+    return [f"{hits + missed:,}", f"{extra:,}", f"{missed:,}", *shares]

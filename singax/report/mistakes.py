@@ -13,9 +13,8 @@ from singax.inference.prediction_table import class_names, label_names
 from singax.prepare.heads import Head, head_of
 from singax.report import row_display
 from singax.report.charts import scatter_chart
-from singax.report.confusion import confusion_matrix
+from singax.report.confusion import confusion_matrix, label_scores
 from singax.report.eval_subset import EvalSubset
-from singax.report.label_scores import label_scores
 from singax.report.markup import Content, Markup, note, number, section, shortened, table, tag
 
 MAX_MISTAKES = 18
@@ -190,6 +189,7 @@ def _rows_with_captions(
         columns = [
             (heading, labels),
             *captions.items(),
+            *row_display.image_column(dataset, rows).items(),
             *row_display.field_columns(dataset, field, rows).items(),
         ]
         headings, cells = zip(*columns, strict=True)

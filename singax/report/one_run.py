@@ -13,6 +13,7 @@ from singax.profiling.profile import LayerProfile, layer_times
 from singax.report import samples
 from singax.report.curves import run_curves
 from singax.report.eval_subset import EvalSubset, choose_subset
+from singax.report.importance import importance_section, input_columns
 from singax.report.markup import (
     Content,
     Markup,
@@ -132,6 +133,8 @@ def _output_sections(run: RunView, subset: EvalSubset | None) -> Iterator[Conten
     for name, (edge, head) in targets.items():
         suffix = f": {name}" if len(targets) > 1 else ""
         yield run.attempt("the mistakes", partial(mistakes, subset, edge, head, suffix))
+    if input_columns(model):
+        yield run.attempt("the columns that matter", partial(importance_section, subset))
 
 
 def _net_section(run: RunView) -> Markup:

@@ -96,7 +96,11 @@ def field_columns(
     encoding = dataset.encodings[field]
     if isinstance(cells := dataset.rows.columns[field][rows], Table):
         shown = list(cells.cells.items())[:MAX_COLUMNS]
-        return {name: [shortened(text, 60) for text in as_text(values)] for name, values in shown}
+        texts = dataset.encodings["words"].headings if "words" in dataset.encodings else ()
+        return {
+            name: [_prose(c) if name in texts else shortened(c, 60) for c in as_text(values)]
+            for name, values in shown
+        }
     values = dataset.take(rows, [field])[field].reshape(len(rows), -1)
     if isinstance(encoding, TokenIds):
         return {
@@ -105,6 +109,17 @@ def field_columns(
     if isinstance(encoding, Vocabulary):
         return {field: [_prose(encoding.decode_text(row)) for row in values]}
     return number_columns(values, field, encoding.headings)
+
+
+def image_column(dataset: Dataset, rows: np.ndarray) -> Mapping[str, Sequence[Content]]:
+    """Thumbnails of some rows of a table's image column, under a heading. Empty if it has none."""
+    if not isinstance(encoding := dataset.encodings.get("image"), Pixels):
+        return {}
+    images = as_images(dataset.take(rows, ["image"])["image"], encoding)
+    if images is None:
+        return {}
+    levels = black_and_white(images)
+    return {"": [image_tag(image, *levels, "the row's image") for image in images]}
 
 
 def _prose(text: str) -> Markup:

@@ -149,7 +149,7 @@ def summarise(sweep: Sweep, failures: Mapping[str, str]) -> Summary:
     ]
     trials = [replace(t, rank=s.rank) for s in settings for t in repeats[tuple(s.values.values())]]
     optimistic = any(trial.chooses_checkpoint for trial in sweep.trials)
-    notes = list(_notes(sweep.trials, names, optimistic))
+    notes = list(_notes(sweep.trials, metric, names, optimistic))
     return Summary(metric, higher, settings, trials, losses, optimistic, notes)
 
 
@@ -170,7 +170,9 @@ def _setting(repeats: Sequence[TrialResult], metric: str) -> SettingResult:
     return SettingResult(None, repeats[0].values, [r.run for r in repeats], len(scored), spreads)
 
 
-def _notes(trials: Sequence[Trial], names: Sequence[str], optimistic: bool) -> Iterator[str]:
+def _notes(
+    trials: Sequence[Trial], metric: str, names: Sequence[str], optimistic: bool
+) -> Iterator[str]:
     first = trials[0]
     yield f"Mean ± standard deviation over {_repeated_over(trials)}."
     if optimistic:
@@ -184,7 +186,7 @@ def _notes(trials: Sequence[Trial], names: Sequence[str], optimistic: bool) -> I
         yield "*_in_units is in the label's own units (squared, for a squared error)."
     elif first.standardises_label:
         yield "The errors are of the standardised label; add an rmse or mae layer for its own units."
-    if first.standardises_label and first.repeat.fold:
+    if first.standardises_label and first.repeat.fold and "_in_units" not in metric:
         yield "Each fold standardises the label differently, which shifts any error not in units."
 
 
