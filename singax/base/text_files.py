@@ -1,11 +1,21 @@
 """Decoding text files, and the type of the ``encoding`` keys."""
 
 import codecs
+import gzip
+import io
+import itertools
 import logging
 import math
+import os
 import re
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import IO, Annotated, Any, TextIO, cast
 
 import pydantic
 
@@ -19,6 +29,7 @@ _UNICODE = ("utf_8", "utf_16")
 _USUAL = (*_UNICODE, "cp1252")
 _KEY = "`encoding` (or --encoding)"
 _EXAMPLES = "such as utf-8, cp1252, cp1251, shift_jis or gbk"
+_BLOCK = 1 << 20
 
 
 def codec_name(name: str) -> str:
@@ -85,22 +96,110 @@ def decode_text(
         threshold=math.inf,
         preemptive_behaviour=False,
     ).best()
-    advice = f"state its encoding with {key}, {_EXAMPLES}" if key else "save it as UTF-8"
     if best is None or "\0" in (text := str(best)):
-        raise _undecodable(raw, path, encoding, advice)
+        raise _undecodable(raw, path, encoding, _advice(key))
     if not encoding and best.encoding not in _UNICODE:
-        line, word = _first_word_beyond_ascii(text)
-        message = '%s is not Unicode, so it is read as Windows-1252, with "%s" in line %d; %s'
-        log.warning(message, display_path(path), word, line, advice)
+        _warn_of_windows_1252(path, text, 1, _advice(key))
     return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
-def _first_word_beyond_ascii(text: str) -> tuple[int, str]:
-    """The line number and the word of a text's first character that is not ASCII."""
+@contextmanager
+def unzipped(path: Path, copy: Path | None = None) -> Iterator[IO[bytes]]:
+    """Open a file, or its ``copy``, and decompress it if it starts as gzip does."""
+    with reading(path), ExitStack() as stack:
+        file = stack.enter_context((copy or path).open("rb"))
+        try:
+            zipped = file.peek(2).startswith(b"\x1f\x8b")
+            yield cast(IO[bytes], stack.enter_context(gzip.open(file))) if zipped else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            cause = "cut off" if isinstance(error, EOFError) else "damaged"
+            at, hint = Position(display_path(path)), "download or copy it again"
+            raise InputError(f"this gzip archive is {cause}", at, hint=hint) from None
+
+
+class TextFile:
+    """A text file, gzipped or not, that can be read many times without being held in memory.
+
+    Its encoding is chosen as by `decode_text`, whose library needs all the bytes at once.
+    """
+
+    def __init__(self, path: Path, encoding: Encodings | None = None) -> None:
+        self.path, self.name = path, display_path(path)
+        self._copy = None if path.is_file() else self._copy_of_pipe()
+        self._codec = self._choose_codec(encoding)
+        if not encoding and self._codec not in _UNICODE:
+            with self.open() as text:
+                line, first = next((n, one) for n, one in enumerate(text, 1) if not one.isascii())
+            _warn_of_windows_1252(path, first, line, _advice(_KEY))
+
+    @contextmanager
+    def open(self, newline: str | None = "") -> Iterator[TextIO]:
+        """Read from the start, past any byte order mark. ``newline`` is as for the built-in."""
+        with (
+            unzipped(self.path, self._copy) as file,
+            io.TextIOWrapper(file, self._codec, newline=newline) as text,
+        ):
+            try:
+                marks = len(start := text.read(2)) - len(start.lstrip("\N{BYTE ORDER MARK}"))
+                text.seek(0)
+                text.read(marks)
+                yield text
+            except UnicodeDecodeError:
+                raise InputError(
+                    "the file changed while it was read", Position(self.name)
+                ) from None
+
+    def position(self, line: int) -> Position:
+        """The position of a line with its text, for which the file is read up to there."""
+        with self.open() as text:
+            found = next(itertools.islice(text, line - 1, None), "")
+        return Position(self.name, line, found.rstrip("\r\n"))
+
+    def _copy_of_pipe(self) -> Path:
+        with reading(self.path), self.path.open("rb") as pipe:
+            descriptor, name = tempfile.mkstemp(prefix="singax-")
+            weakref.finalize(self, Path(name).unlink, missing_ok=True)
+            with os.fdopen(descriptor, "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        return Path(name)
+
+    def _choose_codec(self, encoding: Encodings | None) -> str:
+        names, furthest = _codec_names(encoding) if encoding else _USUAL, 0
+        for name in sorted(names, key=lambda name: (name not in _UNICODE, name != "utf_8")):
+            with unzipped(self.path, self._copy) as file:
+                if _decodes(file, name):
+                    return name
+                furthest = max(furthest, file.tell())
+        with unzipped(self.path, self._copy) as file:
+            start = file.read(furthest) + file.readline(_BLOCK)
+        raise _undecodable(start, self.path, encoding, _advice(_KEY))
+
+
+def _decodes(file: IO[bytes], codec: str) -> bool:
+    """Whether all of a file is text in an encoding. Reading stops where it is not."""
+    decoder = codecs.getincrementaldecoder(codec)()
+    try:
+        while block := file.read(_BLOCK):
+            if "\0" in decoder.decode(block):
+                return False
+        decoder.decode(b"", final=True)
+    except UnicodeError:
+        return False
+    return True
+
+
+def _advice(key: str | None) -> str:
+    return f"state its encoding with {key}, {_EXAMPLES}" if key else "save it as UTF-8"
+
+
+def _warn_of_windows_1252(path: Path, text: str, first_line: int, advice: str) -> None:
+    """Warn of the guess, with the line and the word of the first character that is not ASCII."""
     at = next(re.finditer(r"[^\0-\x7f]", text)).start()
     words = re.findall(r'[^ \t\r\n,;|"]+', text[max(at - 20, 0) : at + 20])
     word = next(word for word in words if not word.isascii())
-    return len(text[: at + 1].splitlines()), repr(word)[1:-1]
+    line = first_line - 1 + len(text[: at + 1].splitlines())
+    message = '%s is not Unicode, so it is read as Windows-1252, with "%s" in line %d; %s'
+    log.warning(message, display_path(path), repr(word)[1:-1], line, advice)
 
 
 def _undecodable(raw: bytes, path: Path, encoding: Encodings | None, advice: str) -> InputError:

@@ -128,7 +128,7 @@ OTHER_FORMATS = {
     "arrays.jsonl": (b"[1, 0]\n[2, 1]\n", "JSON Lines"),
     "t.json": (b'[\n  {\n    "a": 1\n  }\n]', "JSON"),
     "t.xlsx": (b"PK\x03\x04....", "Excel"),
-    "t.csv.gz": (gzip.compress(b"a,y\n1,0\n"), "gzip"),
+    "t.csv.gz": (gzip.compress(b"PK\x03\x04...."), "Excel"),
     "t.csv.bz2": (bz2.compress(b"a,y\n1,0\n"), "bzip2"),
     "t.csv.xz": (lzma.compress(b"a,y\n1,0\n"), "xz"),
     "t.xml": (b'<?xml version="1.0"?>\n<a>1</a>\n', "XML"),

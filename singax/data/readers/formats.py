@@ -6,6 +6,7 @@ from pathlib import Path
 from singax.base.downloads import check_not_placeholder
 from singax.base.errors import InputError
 from singax.base.files import reading
+from singax.base.text_files import unzipped
 from singax.data.rows import file_position
 
 _CONVERT = "save it as CSV or Parquet"
@@ -13,6 +14,7 @@ _BINARY = {
     rb"PK\x03\x04": ("a zip archive, such as an Excel workbook", _CONVERT),
     rb"\xd0\xcf\x11\xe0": ("an Excel workbook", _CONVERT),
     rb"\x1f\x8b": ("compressed with gzip", "unpack it"),
+    rb"(?s).{257}ustar[\0 ]": ("a tar archive", "unpack it"),
     rb"BZh\d1AY&SY": ("compressed with bzip2", "unpack it"),
     rb"\xfd7zXZ\0": ("compressed with xz", "unpack it"),
     rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", "unpack it"),
@@ -35,18 +37,22 @@ _TEXT = {
 
 def refuse_other_formats(path: Path) -> None:
     """Raise an `InputError` that names the format, if a file starts like one that is not CSV."""
-    start = refuse_binary_formats(path, "CSV")
+    start = refuse_binary_formats(path, "CSV", unzip=True)
     # The signs of these formats are ASCII, to which Unicode adds only a mark and zeros.
     plain = start.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
     _refuse(path, "CSV", plain, _TEXT)
 
 
-def refuse_binary_formats(path: Path, wanted: str) -> bytes:
-    """Refuse a binary format by name, where a ``wanted`` file should be. Returns its first bytes."""
+def refuse_binary_formats(path: Path, wanted: str, *, unzip: bool = False) -> bytes:
+    """Refuse a binary format by name, where a ``wanted`` file should be. Returns its first bytes.
+
+    Args:
+        unzip: Judge a gzipped file by its content, for a reader that takes those.
+    """
     with reading(path):
         if not path.is_file():  # What is read from a pipe cannot be read again.
             return b""
-        with path.open("rb") as file:
+        with unzipped(path) if unzip else path.open("rb") as file:
             start = file.read(1 << 16)
     check_not_placeholder(start, path)
     _refuse(path, wanted, start, _BINARY)

@@ -1,0 +1,263 @@
+"""The storage of a table's columns, which keeps what was parsed for all the views of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from singax.data.columns import digest
+from singax.data.table.spelling import MISSING_TEXT, Decimal, trim_cell
+
+_SAMPLED_CELLS = 4096
+_SMALL_SHARE = 0.05
+"""Less than this share of a column's rows is looked at apart from the rest."""
+
+
+def is_text(values: np.ndarray) -> bool:
+    """Whether an array holds strings, bytes or Python objects, and not numbers."""
+    return values.dtype.kind in "OSUT"
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    """Convert to an object array of strings. Both 3 and 3.0 become "3", and None becomes ""."""
+    if values.dtype.kind == "f":
+        cells = [str(value).removesuffix(".0") for value in values.flat]
+    elif values.dtype.kind == "S":
+        cells = [value.decode(errors="replace") for value in values.flat]
+    elif values.dtype.kind == "O" and set(map(type, values.flat)) == {str}:
+        return values
+    else:
+        cells = ["" if value is None else str(value) for value in values.flat]
+    return np.array(cells, object).reshape(values.shape)
+
+
+class Coded(NamedTuple):
+    """Strings, as the different ones and an int32 index into them for each row."""
+
+    values: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, texts: list[str]) -> "Coded":
+        index = {text: code for code, text in enumerate(dict.fromkeys(texts))}
+        codes = np.fromiter(map(index.__getitem__, texts), np.int32, len(texts))
+        return cls(np.array(list(index), object), codes)
+
+    def respelled(self, values: list[str]) -> "Coded":
+        """The same rows with other ``values``, of which those that are equal merge."""
+        merged = Coded.of(values)
+        return Coded(merged.values, merged.codes[self.codes])
+
+    def take(self, rows: np.ndarray) -> "Coded":
+        """Some of the rows, without the values that only the others have."""
+        codes, used = self.codes[rows], np.zeros(len(self.values), bool)
+        used[codes] = True
+        if used.all():
+            return Coded(self.values, codes)
+        return Coded(self.values[used], (np.cumsum(used, dtype=np.int32) - 1)[codes])
+
+
+class StoredColumn(ABC):
+    """All the cells of one column. Results are computed once, and are read-only."""
+
+    def __init__(self, cells: Any) -> None:
+        self.cells = cells
+        self._numbers: dict[Decimal, tuple[np.ndarray, np.ndarray]] = {}
+        self._distinct: Coded | None = None
+        self._digest: bytes | None = None
+
+    def numbers(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
+        """See `Table.parse`."""
+        if decimal not in self._numbers:
+            self._numbers[decimal] = _read_only(self._parse(decimal))
+        return self._numbers[decimal]
+
+    def distinct(self, rows: np.ndarray | None = None) -> Coded:
+        """See `Table.distinct`."""
+        if rows is not None and len(rows) < _SMALL_SHARE * len(self.cells) and not self._distinct:
+            return self.take(rows).distinct()
+        if self._distinct is None:
+            self._distinct = _read_only(self._find_distinct())
+        return self._distinct if rows is None else self._distinct.take(rows)
+
+    def digest(self) -> bytes:
+        """The hash of the cells, in the form of stored runs' fingerprints."""
+        self._digest = self._digest or self._hash()
+        return self._digest
+
+    def _find_distinct(self) -> Coded:
+        written = self.written()
+        return written.respelled([_or_gap(trim_cell(cell)) for cell in written.values])
+
+    def text(self) -> np.ndarray:
+        """See `Table.text`."""
+        values, codes = self.written()
+        return np.asarray(np.array(list(map(_or_gap, values)), object)[codes])
+
+    @property
+    @abstractmethod
+    def is_text(self) -> bool:
+        """Whether the cells are strings or other objects, and not numbers."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray) -> "StoredColumn":
+        """A column of some of the rows."""
+
+    @abstractmethod
+    def trimmed(self) -> "StoredColumn":
+        """A column with `trim_cell` applied to the strings."""
+
+    @abstractmethod
+    def array(self) -> np.ndarray:
+        """The cells in NumPy, with strings as objects."""
+
+    @abstractmethod
+    def written(self) -> Coded:
+        """The cells as `as_text` writes them."""
+
+    @abstractmethod
+    def _parse(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]: ...
+
+    @abstractmethod
+    def _hash(self) -> bytes: ...
+
+
+def _or_gap(cell: str) -> str:
+    return "" if cell.lower() in MISSING_TEXT else cell
+
+
+def _read_only(arrays: Any) -> Any:
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+class NumpyColumn(StoredColumn):
+    """A NumPy array of numbers, strings or other objects."""
+
+    cells: np.ndarray
+
+    @property
+    def is_text(self) -> bool:
+        return is_text(self.cells)
+
+    def take(self, rows: np.ndarray) -> StoredColumn:
+        return NumpyColumn(self.cells[rows])
+
+    def trimmed(self) -> StoredColumn:
+        if not self.is_text:
+            return self
+        found = (trim_cell(cell) if isinstance(cell, str) else cell for cell in self.cells)
+        return NumpyColumn(np.fromiter(found, object, len(self.cells)))
+
+    def array(self) -> np.ndarray:
+        return self.cells
+
+    def written(self) -> Coded:
+        if self.is_text or self.cells.itemsize > 8:
+            return Coded.of(as_text(self.cells).tolist())
+        # As bits, 0 and -0 stay apart, as their spellings do.
+        bits, codes = np.unique(self.cells.view(f"u{self.cells.itemsize}"), return_inverse=True)
+        return Coded(as_text(bits.view(self.cells.dtype)), codes.astype(np.int32))
+
+    def _parse(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
+        if not self.is_text:
+            return self.cells.astype(np.float64, copy=False).view(), np.zeros(len(self.cells), bool)
+        import pyarrow as pa
+
+        # Arrow refuses the lone surrogates that a Python string may have.
+        cells = [cell.encode(errors="backslashreplace") for cell in as_text(self.cells)]
+        return ArrowColumn(pa.array(cells, pa.string())).numbers(decimal)
+
+    def _hash(self) -> bytes:
+        cells = self.cells
+        integers = cells.dtype == object and all(isinstance(cell, int | None) for cell in cells)
+        return digest(cells.astype(np.float64) if integers else cells)
+
+
+class ArrowColumn(StoredColumn):
+    """An Arrow array of strings. Cells become Python objects only when they are asked for."""
+
+    def __init__(self, cells: Any) -> None:
+        from singax.data.table import strings
+
+        super().__init__(strings.as_strings(cells))
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    def take(self, rows: np.ndarray) -> StoredColumn:
+        return ArrowColumn(self.cells.take(rows))
+
+    def trimmed(self) -> StoredColumn:
+        import pyarrow as pa
+
+        from singax.data.table import strings
+
+        trimmed = list(map(strings.trim, strings.pieces(self.cells)))
+        return ArrowColumn(pa.chunked_array(trimmed, self.cells.type))
+
+    def array(self) -> np.ndarray:
+        return np.asarray(self.cells.to_numpy())
+
+    def written(self) -> Coded:
+        from singax.data.table import strings
+
+        values, codes = strings.dictionary(self.cells)
+        return Coded(strings.to_numpy(values), codes)
+
+    def _find_distinct(self) -> Coded:
+        from singax.data.table import strings
+
+        values, codes = strings.dictionary(self.cells)
+        written = Coded(strings.to_numpy(values), codes)
+        if strings.are_clean(values):
+            return written
+        return written.respelled([_or_gap(trim_cell(cell)) for cell in written.values])
+
+    def _parse(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
+        from singax.data.table import strings
+
+        sample = self.cells[:_SAMPLED_CELLS]
+        if len(sample) == _SAMPLED_CELLS and 2 * len(sample.unique()) < len(sample):
+            distinct, codes = strings.dictionary(self.cells)
+            values, wrong = strings.parse(distinct, decimal)
+            return values[codes], wrong[codes]
+        values, wrong, first = np.empty(len(self.cells)), np.empty(len(self.cells), bool), 0
+        for cells in strings.pieces(self.cells):
+            rows = slice(first, first := first + len(cells))
+            values[rows], wrong[rows] = strings.parse(cells, decimal)
+        return values, wrong
+
+    def _hash(self) -> bytes:
+        from singax.data.table import strings
+
+        return strings.digest(self.cells)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Mapping[str, np.ndarray]):
+    """Some rows of stored columns. Looking a column up makes a NumPy array of its cells."""
+
+    columns: Mapping[str, StoredColumn]
+    rows: np.ndarray | None = None
+    """The numbers of the rows, or None for all."""
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.taken(name).array()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.columns)
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def taken(self, name: str) -> StoredColumn:
+        """A column of only these rows."""
+        return self.columns[name] if self.rows is None else self.columns[name].take(self.rows)

@@ -1,0 +1,243 @@
+"""`Table`: named columns of text or numbers."""
+
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal as ExactNumber
+from typing import Any, TypeVar
+
+import numpy as np
+
+from singax.base.errors import InputError, suggest
+from singax.data.columns import LazyColumn, refuse_rows
+from singax.data.table.cells import ArrowColumn, Cells, NumpyColumn, StoredColumn, as_text
+from singax.data.table.spelling import (
+    BOOLEANS,
+    MISSING_NUMBER,
+    Decimal,
+    parse_number,
+    plain_number,
+)
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_MAX_COLUMNS_SHOWN = 10
+_ROWS_WORTH_THREADS = 50_000
+_MAX_THREADS = 8
+
+
+def find_column(name: str, names: Collection[str]) -> str:
+    """Find the column ``name`` among ``names``, ignoring case and spaces versus underscores.
+
+    Raises:
+        InputError: No column matches, or several do.
+    """
+    if len(matches := _matches(name, names)) != 1:
+        raise InputError(f'there is no column "{name}"', hint=suggest(name, names))
+    return matches[0]
+
+
+def _matches(name: str, names: Collection[str]) -> list[str]:
+    if name in names:
+        return [name]
+    return [other for other in names if _normalised_name(other) == _normalised_name(name)]
+
+
+def _normalised_name(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name).casefold()).strip()
+
+
+class Table(LazyColumn):
+    """A table of named columns of text or numbers, which serves as one field's `Column`.
+
+    Taking rows or selecting columns copies no cells, and what is parsed is kept for all such views.
+
+    Attributes:
+        cells: Each column as a NumPy array, by heading. For text in Arrow, each look-up makes a
+            Python string for every row, which the methods avoid.
+    """
+
+    def __init__(self, cells: Mapping[str, np.ndarray], count: int, decimal: Decimal = ".") -> None:
+        if not isinstance(cells, Cells):
+            cells = Cells({name: NumpyColumn(column) for name, column in cells.items()})
+        self.cells: Cells = cells
+        self.count = count
+        self.decimal = decimal
+
+    @classmethod
+    def from_arrow(cls, columns: Mapping[str, Any], count: int, decimal: Decimal = ".") -> "Table":
+        """A table of NumPy arrays and of Arrow arrays of strings, in which a null is ""."""
+        stored = {
+            name: NumpyColumn(column) if isinstance(column, np.ndarray) else ArrowColumn(column)
+            for name, column in columns.items()
+        }
+        return cls(Cells(stored), count, decimal)
+
+    @property
+    def in_memory(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, rows: np.ndarray, /) -> "Table":
+        if len(rows) == self.count and (rows == np.arange(self.count)).all():
+            return self
+        stored = rows if self.cells.rows is None else self.cells.rows[rows]
+        return Table(Cells(self.cells.columns, stored), len(rows), self.decimal)
+
+    def map(self, function: Callable[[T], R], columns: Iterable[T]) -> list[R]:
+        """Call a function for each of some columns, on several threads if the table is long."""
+        if self.count < _ROWS_WORTH_THREADS:
+            return [function(column) for column in columns]
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+            return list(pool.map(function, columns))
+
+    def digest(self) -> bytes:
+        return b"".join(self.map(lambda name: self.cells.taken(name).digest(), self.cells))
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """A table of only the columns ``names``."""
+        return self._with({name: self.cells.columns[name] for name in names})
+
+    def trimmed(self, keep: Collection[str] = ()) -> "Table":
+        """A table whose strings are trimmed, so that a stray space makes no class of its own.
+
+        Args:
+            keep: The columns to leave as they are.
+        """
+        return self._with(
+            {k: c if k in keep else c.trimmed() for k, c in self.cells.columns.items()}
+        )
+
+    def _with(self, columns: Mapping[str, StoredColumn]) -> "Table":
+        return Table(Cells(columns, self.cells.rows), self.count, self.decimal)
+
+    def _stored(self, name: str) -> StoredColumn:
+        return self.cells.columns[self.find(name)]
+
+    def find(self, name: str) -> str:
+        """The table's own spelling of the column ``name``. Raises `InputError` if it has none."""
+        return find_column(name, self.cells)
+
+    def find_all(self, names: Iterable[str]) -> list[str]:
+        """The table's own spellings of the columns ``names``, leaving out any that it lacks."""
+        return [found for name in names for found in _matches(name, self.cells)[:1]]
+
+    def is_text(self, name: str) -> bool:
+        """Whether a column is stored as text, as all of a CSV file's are, and not as numbers."""
+        return self._stored(name).is_text
+
+    def text(self, name: str) -> np.ndarray:
+        """Read a column as strings, with "" for missing cells."""
+        return self.cells.taken(self.find(name)).text()
+
+    def distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A column's different cells as trimmed strings, with "" for missing ones.
+
+        Returns:
+            The strings, in no particular order, and each row's index into them, as int32. Both may
+            be read-only.
+        """
+        return self._stored(name).distinct(self.cells.rows)
+
+    def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Parse a column as float64, with NaN for cells that are missing or not numbers.
+
+        Returns:
+            The values, and a mask of the cells that hold something other than a number. Both may
+            be read-only.
+        """
+        values, not_numbers = self._stored(name).numbers(self.decimal)
+        rows = self.cells.rows
+        return (values, not_numbers) if rows is None else (values[rows], not_numbers[rows])
+
+    def with_booleans_as_numbers(self, name: str) -> "Table":
+        """A table with 1 and 0 for true and false in a column, if it holds nothing but booleans."""
+        if not self.parse(name)[1].any():
+            return self
+        cells, codes = self.cells.taken(self.find(name)).written()
+        words = [cell.strip().lower() for cell in cells]
+        numbers = [BOOLEANS.get(word, parse_number(word, self.decimal)) for word in words]
+        if any(
+            n not in (0, 1) and w not in MISSING_NUMBER for n, w in zip(numbers, words, strict=True)
+        ):
+            return self
+        return Table({name: np.array(numbers, np.float64)[codes]}, self.count)
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether a column is numeric: at least half of its filled cells are numbers.
+
+        The other cells then count as mistakes, and not as categories.
+        """
+        values, not_numbers = self.parse(name)
+        return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(not_numbers))
+
+    def sort_keys(self, name: str) -> np.ndarray:
+        """Values that sort and compare as a column's cells do, even numbers too long for float64.
+
+        They are text, with "" for missing cells, unless all cells are numbers; then NaN is missing.
+        """
+        values, not_numbers = self.parse(name)
+        if not_numbers.any():
+            return self.text(name)
+        if not (np.abs(values) >= 2**53).any():
+            return values
+        values, known = values.copy(), ~np.isnan(values)
+        cells = as_text(self.cells[self.find(name)][known])
+        plain = (plain_number(cell, self.decimal) for cell in cells)
+        values[known] = np.unique(list(map(ExactNumber, plain)), return_inverse=True)[1]
+        return values
+
+    def missing_cells(self, name: str) -> np.ndarray:
+        """A mask of the missing cells of a column."""
+        if not self.holds_numbers(name):
+            return self.text(name) == ""
+        values, not_numbers = self.parse(name)
+        return np.isnan(values) & ~not_numbers
+
+    def numbers(self, name: str, *, missing_ok: bool = False) -> np.ndarray:
+        """Read a column as float64. A cell that is no finite float32 raises `InvalidRows`."""
+        values, not_numbers = self.parse(name)
+        too_large = np.abs(values) > np.finfo(np.float32).max
+        if not_numbers.any() or too_large.any():
+            cells = self.cells[self.find(name)]
+            hint = "correct the cell; if the column holds categories, list it under `categorical`"
+            refuse_rows(cells, not_numbers, f'"{{}}" is not a number, in column "{name}"', hint)
+            refuse_rows(cells, too_large, f'{{}} is too large, in column "{name}"')
+        if not missing_ok:
+            refuse_missing(name, np.isnan(values))
+        return values
+
+    def matrix(self) -> np.ndarray:
+        """Stack the columns as ``[rows, columns]``: int64 if all cells are whole, else float64."""
+        columns = [self.numbers(name) for name in self.cells]
+        values = np.stack(columns, axis=1) if columns else np.empty((self.count, 0))
+        fits = (values == np.rint(values)).all() and (np.abs(values) < 2**31).all()
+        return values.astype(np.int64) if fits else values
+
+
+def refuse_missing(name: str, missing: np.ndarray) -> None:
+    """Raise `InvalidRows` for the rows in which column ``name`` has a ``missing`` cell."""
+    hint = (
+        "fill it in, or train with a rule: `missing: mean` or `median` fills in inputs, "
+        "`missing: drop` leaves out such rows, and `unlabelled: drop` those without a label"
+    )
+    refuse_rows(missing, missing, f'column "{name}" is empty or NaN', hint)
+
+
+def counts_by_column(counts: Mapping[str, int], examples: Mapping[str, str] | None = None) -> str:
+    """Describe counts for a warning, the largest first: ``2 in "town" (such as "Bern"), ...``."""
+    ordered = sorted(counts, key=lambda name: -counts[name])
+    parts = []
+    for name in ordered[:_MAX_COLUMNS_SHOWN]:
+        parts.append(f'{counts[name]:,} in "{name}"')
+        if examples and name in examples:
+            parts[-1] += f" (such as {json.dumps(examples[name][:40], ensure_ascii=False)})"
+    if rest := ordered[_MAX_COLUMNS_SHOWN:]:
+        parts.append(f"{sum(counts[name] for name in rest):,} in {len(rest):,} more")
+    return ", ".join(parts)
