@@ -7,6 +7,8 @@ add the encoder to `fields.AnyEncoder`. An encoder's ``kind`` and field names ar
 from singax.data.kinds.base import KINDS, Encoder, Kind
 from singax.data.kinds.boolean import Boolean
 from singax.data.kinds.category import Category
+from singax.data.kinds.date import Date, Time
 from singax.data.kinds.number import Number
+from singax.data.kinds.text import Text
 
-__all__ = ["KINDS", "Boolean", "Category", "Encoder", "Kind", "Number"]
+__all__ = ["KINDS", "Boolean", "Category", "Date", "Encoder", "Kind", "Number", "Text", "Time"]

@@ -14,14 +14,16 @@ from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import Encoder
 from singax.data.kinds.boolean import BooleanEncoder
 from singax.data.kinds.category import CategoryEncoder
+from singax.data.kinds.date import DateEncoder, TimeEncoder
 from singax.data.kinds.number import NumberEncoder
+from singax.data.kinds.text import TextEncoder
 from singax.data.table import Table
 
 FIELDS = {"x": "float32", "flags": "float32", "categories": "int32", "words": "int32"}
 """The type of each field that columns can fill."""
 
 AnyEncoder = Annotated[
-    NumberEncoder | BooleanEncoder | CategoryEncoder,
+    NumberEncoder | BooleanEncoder | CategoryEncoder | DateEncoder | TimeEncoder | TextEncoder,
     pydantic.Field(discriminator="kind"),
 ]
 Reader = Callable[[np.ndarray], np.ndarray]

@@ -1,0 +1,243 @@
+"""The column kinds ``date``, for dates and timestamps, and ``time``, for times of day."""
+
+import logging
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from singax.base.options import Options
+from singax.data.columns import InvalidRows
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
+from singax.data.kinds.calendar import Cycle, Part, month_and_day
+from singax.data.kinds.cells import is_missing, refuse_values
+from singax.data.kinds.scaling import Scaling
+from singax.data.kinds.timestamps import DAY, FIRST_YEAR, Order, parse_dates, parse_times
+from singax.data.table import Table
+
+log = logging.getLogger("singax")
+
+_FIRST = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
+_SEPARATOR = re.compile(r"[0-9]([-/.])\s*[0-9]")
+
+
+def _separator(cell: str) -> str:
+    return found[1] if (found := _SEPARATOR.search(cell)) else ""
+
+
+class DateNotation(Options):
+    """What to assume where a column's own cells do not say how its dates are written."""
+
+    order: Order | None = None
+    separator: str | None = None
+    """If the order was not stated, it holds only for dates that have this mark, as training's."""
+    first_year: int = FIRST_YEAR
+    """A year of two digits is one of the hundred from this one."""
+    binding: bool = False
+    """Whether other chunks of the file have settled the order, so that cells must agree."""
+
+    def read(
+        self, table: Table, name: str, replaced: Substitutions
+    ) -> tuple[np.ndarray, np.ndarray, Self]:
+        """Each row's seconds and zone, and the notation that the cells show."""
+        cells, codes = table.distinct(name)
+        dates = parse_dates(cells, self.order, self.first_year, binding=self.binding)
+        message = f'"{{}}" is not a date, in column "{name}"'
+        hint = "write dates as 2024-01-31, 31 Jan 2024 or 2024-01-31 14:30"
+        if dates.settled and dates.order:
+            hint = f"the column's other dates have {_FIRST[dates.order]} first"
+        refuse_values(cells, codes, dates.wrong, message, hint)
+        doubtful = dates.doubtful.copy()
+        if dates.order and self.separator is None:
+            doubtful[:] = False
+        elif dates.order:
+            replaced.add("order", name, doubtful[codes])
+            doubtful[doubtful] = [_separator(cell) != self.separator for cell in cells[doubtful]]
+        message = f'"{{}}" is ambiguous: no date in column "{name}" shows which part is the day'
+        hint = "write dates as 2024-01-31, or train with {type: date, order: dmy}, mdy or ymd"
+        refuse_values(cells, codes, doubtful, message, hint)
+        shown = self
+        if dates.settled:
+            separator = _separator(cells[np.argmax(~np.isnan(dates.seconds))])
+            shown = self.model_copy(update={"order": dates.order, "separator": separator})
+        return dates.seconds[codes], dates.zones[codes], shown
+
+    def settled(self, tables: Iterable[Table], name: str) -> Self:
+        """A copy that is bound to the order of the first of a file's chunks to show one."""
+        for table in tables:
+            dates = parse_dates(table.distinct(name)[0], self.order, self.first_year)
+            if dates.settled:
+                bound = {"order": dates.order, "separator": None, "binding": True}
+                return self.model_copy(update=bound)
+            if not dates.doubtful.any() and len(np.unique(dates.seconds // DAY)) > 3:
+                break  # Four days that fit any order are spelled so that there is no doubt.
+        return self
+
+
+class _MomentEncoder(Encoder):
+    """A trend that stays within the training rows' range, and the cycles that vary among them."""
+
+    scaling: Scaling
+    median: float
+    bounds: tuple[float, float]
+    cycles: tuple[Cycle, ...]
+    day_of_month: bool = False
+    zone: float | None
+    """The seconds by which training's usual zone is ahead of UTC, if it had zones."""
+    flagged: bool
+
+    @property
+    def widths(self) -> dict[str, int]:
+        x = 1 + self.day_of_month + sum(cycle.waves for cycle in self.cycles)
+        flags = self.flagged + sum(len(cycle.seen) for cycle in self.cycles)
+        return {"x": x} | ({"flags": flags} if flags else {})
+
+    def _counted(self, seconds: np.ndarray, zones: np.ndarray, found: Substitutions) -> np.ndarray:
+        """The times in UTC. What had to be assumed about them is counted."""
+        gaps = np.isnan(seconds)
+        found.add("gap" if self.flagged else "new gap", self.name, gaps)
+        if self.zone is None:
+            found.add("zone", self.name, np.abs(zones) > 0)
+        elif self.zone:
+            found.add("zone", self.name, np.isnan(zones) & ~gaps)
+        seconds = _in_utc(seconds, zones, self.zone)
+        unseen = [cycle.unseen(seconds[~gaps]) for cycle in self.cycles]
+        found.add("calendar", self.name, np.any(unseen, axis=0))
+        return seconds
+
+    def expand(self, values: Any, xp: Any = np) -> dict[str, Any]:
+        gaps = xp.isnan(values)
+        seconds = xp.where(gaps, self.median, values)
+        calendar, flags = [], [gaps[:, None]] if self.flagged else []
+        if self.day_of_month:
+            calendar.append(month_and_day(seconds, xp)[1] / 15 - 1)
+        for cycle in self.cycles:
+            waves, one_hot = cycle.expand(seconds, xp)
+            calendar += waves
+            flags.append(one_hot & ~gaps[:, None])
+        trend = self.scaling.apply(xp.clip(seconds, *self.bounds), xp)
+        x = xp.stack([trend, *(xp.where(gaps, 0, each) for each in calendar)], axis=1)
+        return {"x": x} | ({"flags": xp.concatenate(flags, axis=1)} if flags else {})
+
+
+def _in_utc(seconds: np.ndarray, zones: np.ndarray, usual: float | None) -> np.ndarray:
+    return np.where(np.isnan(zones), seconds - usual, seconds) if usual else seconds
+
+
+def _usual_zone(zones: np.ndarray) -> float | None:
+    values, counts = np.unique(zones[~np.isnan(zones)], return_counts=True)
+    return float(values[counts.argmax()]) if len(values) else None
+
+
+def _statistics(name: str, seconds: np.ndarray, parts: tuple[Part, ...]) -> dict[str, Any]:
+    """The fitted fields of a `_MomentEncoder`."""
+    if not len(known := seconds[~np.isnan(seconds)]):
+        raise no_values(name)
+    cycles = (Cycle.fit(part, known) for part in parts)
+    return {
+        "name": name,
+        "scaling": Scaling.fit(known),
+        "median": np.median(known),
+        "bounds": (known.min(), known.max()),
+        "cycles": tuple(cycle for cycle in cycles if len(cycle.seen) > 1),
+        "day_of_month": "month" in parts and bool(np.ptp(month_and_day(known)[1])),
+        "flagged": len(known) < len(seconds),
+    }
+
+
+class DateEncoder(_MomentEncoder):
+    """The encoder of dates and timestamps."""
+
+    kind: Literal["date"] = "date"
+    notation: DateNotation
+
+    def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        seconds, zones, _ = self.notation.read(table, self.name, replaced)
+        return self._counted(seconds, zones, replaced)
+
+    def describe(self) -> dict[str, Any]:
+        unit = "seconds since 1970-01-01 00:00 UTC"
+        zone = {"utc_offset_of_times_without_a_zone": self.zone or 0}
+        return {"kind": self.kind, "unit": unit, **zone, "missing": "NaN"}
+
+    def settled(self, tables: Iterable[Table]) -> Self:
+        return self.model_copy(update={"notation": self.notation.settled(tables, self.name)})
+
+
+def _read_times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    cells, codes = table.distinct(name)
+    times = parse_times(cells)
+    message = f'"{{}}" is not a time of day, in column "{name}"'
+    refuse_values(cells, codes, times.wrong, message, "write times as 14:30, 14:30:05 or 2:30 PM")
+    return times.seconds[codes], times.zones[codes]
+
+
+class TimeEncoder(_MomentEncoder):
+    """The encoder of times of day."""
+
+    kind: Literal["time"] = "time"
+
+    def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
+        return self._counted(*_read_times(table, self.name), replaced) % DAY
+
+    def describe(self) -> dict[str, Any]:
+        zone = {"utc_offset_of_times_without_a_zone": self.zone or 0}
+        return {"kind": self.kind, "unit": "seconds since 00:00 UTC", **zone, "missing": "NaN"}
+
+
+class _Moment(Kind):
+    def missing(self, table: Table, name: str) -> np.ndarray:
+        cells, codes = table.distinct(name)
+        return is_missing(cells, marks=True)[codes]
+
+
+@KINDS.register("date")
+class Date(_Moment):
+    """A date or a timestamp: ``2024-03-01``, ``1 Mar 2024``, ``01/03/24 2:30 PM`` and the like."""
+
+    order: Order | None = None
+    """The order of the day, the month and the year, for a column whose rows do not settle it."""
+
+    def _read(self, table: Table, name: str) -> tuple[np.ndarray, np.ndarray, DateNotation]:
+        return DateNotation(order=self.order).read(table, name, Substitutions())
+
+    def fit(self, table: Table, name: str, whole: Table) -> DateEncoder:
+        try:
+            seconds, zones, notation = self._read(table, name)
+        except InvalidRows:  # The held-out rows may settle the order.
+            order = parse_dates(whole.distinct(name)[0], self.order).order
+            seconds, zones, _ = DateNotation(order=order).read(table, name, Substitutions())
+            notation = DateNotation(order=order)
+        if self.order and notation.order and notation.order != self.order:
+            message = 'column "%s" has `order: %s`, but is read with %s first, as its rows demand'
+            log.warning(message, name, self.order, _FIRST[notation.order])
+        elif self.order:
+            notation = DateNotation(order=self.order)
+        if not np.isnan(seconds).all():
+            year = 1970 + int(np.nanmedian(seconds) / DAY // 365.25)
+            if year - 50 < FIRST_YEAR:
+                notation = notation.model_copy(update={"first_year": year - 50})
+                seconds, zones, _ = notation.read(table, name, Substitutions())
+        zone = _usual_zone(zones)
+        fitted = _statistics(name, _in_utc(seconds, zones, zone), ("weekday", "month", "hour"))
+        return DateEncoder(notation=notation, zone=zone, **fitted)
+
+    def sort_keys(self, table: Table, name: str) -> np.ndarray:
+        seconds, zones, _ = self._read(table, name)
+        return _in_utc(seconds, zones, _usual_zone(zones))
+
+
+@KINDS.register("time")
+class Time(_Moment):
+    """A time of day: ``14:30``, ``14:30:05`` or ``2:30 PM``."""
+
+    def fit(self, table: Table, name: str, whole: Table) -> TimeEncoder:
+        seconds, zones = _read_times(table, name)
+        zone = _usual_zone(zones)
+        fitted = _statistics(name, _in_utc(seconds, zones, zone) % DAY, ("hour",))
+        return TimeEncoder(zone=zone, **fitted)
+
+    def sort_keys(self, table: Table, name: str) -> np.ndarray:
+        return _read_times(table, name)[0]
