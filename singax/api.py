@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax.numpy as jnp
 
@@ -66,6 +67,7 @@ def train(
     job: JobLike,
     out: str | os.PathLike[str] | None = None,
     *,
+    data: Any = None,
     callbacks: Sequence[Callback] = (),
     progress: bool = True,
 ) -> Run:
@@ -74,6 +76,8 @@ def train(
     Args:
         job: Anything that `load_job` takes. A run folder resumes in place.
         out: The run folder; by default a new numbered one under ``runs/``.
+        data: A table to train on in place of the job's file, with the same keys: a pandas or Polars
+            frame, an Arrow table, a list of dicts or a dict of columns. The run does not store it.
         callbacks: Hooks that run during training; see `Callback`.
         progress: Show a bar, or lines if there is no terminal, on standard error.
 
@@ -87,7 +91,9 @@ def train(
     """
     with ignoring_output_errors():
         display = progress_display(sys.stderr) if progress else None
-        result = train_job(job, out, peers=find_peers(), callbacks=callbacks, display=display)
+        result = train_job(
+            job, out, peers=find_peers(), callbacks=callbacks, display=display, data=data
+        )
     return_freed_memory()  # that of the training state, before a checkpoint is read
     return Run(result.folder.location, job=result.job, summary=result.summary)
 

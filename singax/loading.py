@@ -14,9 +14,13 @@ from singax.base.errors import InputError, Problem, Problems
 from singax.base.files import display_path, reading, shell_word
 from singax.base.notices import note
 from singax.base.position import Position
+from singax.data.sources.base import SOURCES, Source
+from singax.data.sources.tables import Frame, TableSource
+from singax.data.sources.tables.frame import as_table
 from singax.job import Job, read_job
-from singax.job.document import Table
+from singax.job.document import Table, from_python
 from singax.job.fragment import fit_to_data, override_data, read_fragment
+from singax.job.job import locate
 from singax.job.load import JobLike, Overrides, build_job, job_document, listed_overrides
 from singax.job.overlay import overlaid, with_override
 from singax.job.sections.origin import is_imported
@@ -43,13 +47,15 @@ _FORMAT_OPTIONS: dict[Format, tuple[str, ...]] = {
     "caffe solver": ("root", "input_shape", "until", "layers", "stages", "level"),
 }
 """The options that each format takes, beside ``data`` and ``weights``."""
+_NO_TABLE = "a frame takes the place of a job's training table, and this job has none"
+_NO_TABLE_HINT = "singax.fit(frame, label) makes a job for it; arrays go in singax.data.Arrays"
 _FLAGS = {"layers": "--map-layer", "stages": "--stage", "input_shape": "--input-shape"}
 
 
 class JobOptions(TypedDict, total=False):
     """The keyword options of `singax.load_job`, which describes each of them."""
 
-    data: PathLike | None
+    data: Any
     weights: PathLike | Sequence[PathLike]
     root: PathLike | None
     input_shape: Sequence[int] | None
@@ -68,9 +74,10 @@ def load_job(source: JobLike, overrides: Overrides = (), **options: Unpack[JobOp
             dictionary, ``net`` may be a `Graph`, and sources and updaters may be objects.
         overrides: ``{"updater.lr": 0.1}``, or ``["updater.lr=0.1"]`` as on the command line.
         options: As on the command line: ``data`` (a fragment's file) and ``weights`` (a file, or
-            several). Caffe's and SINGA's files also take ``root``, ``input_shape``, ``until`` and
-            ``layers`` (as ``--map-layer``: from a layer's name or type to a singax type). Caffe's
-            take ``stages`` and ``level``, and SINGA's ``cluster``.
+            several). ``data`` may also be a data frame, records or a dict of columns, which takes
+            the place of the job's training table. Caffe's and SINGA's files also take ``root``,
+            ``input_shape``, ``until`` and ``layers`` (as ``--map-layer``: from a layer's name or
+            type to a singax type). Caffe's take ``stages`` and ``level``, and SINGA's ``cluster``.
 
     Raises:
         InputError: With every independent mistake.
@@ -116,7 +123,10 @@ def as_started_run(job: Job, source: PathLike) -> Job:
 
 
 def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, training: bool) -> Job:
-    given: dict[str, Any] = {k: v for k, v in options.items() if v not in (None, (), [], {})}
+    given: dict[str, Any] = dict(options)
+    if not isinstance(given.get("data"), str | os.PathLike | None):
+        given["frame"] = as_table(given.pop("data"))
+    given = {k: v for k, v in given.items() if v not in (None, (), [], {})}
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     file_format = _detect_format(path) if path else "singax"
     _check_options(given, file_format)
@@ -163,7 +173,9 @@ def _detect_format(path: Path) -> Format:
 
 
 def _check_options(given: Mapping[str, Any], file_format: Format) -> None:
-    allowed = ("data", "weights", *_FORMAT_OPTIONS[file_format])
+    if "frame" in given and file_format != "singax":
+        raise InputError(_NO_TABLE, hint=_NO_TABLE_HINT)
+    allowed = ("data", "frame", "weights", *_FORMAT_OPTIONS[file_format])
     if refused := [key for key in given if key not in allowed]:
         flags = ", ".join(_FLAGS.get(key, f"--{key}") for key in refused)
         raise InputError(f"{flags} cannot be used with a {file_format.split()[0]} job")
@@ -207,6 +219,8 @@ class _DocumentReader:
         if self._fragment:
             fragment = read_fragment(self._fragment)
             document = overlaid(document, fragment.pick(key for key in fragment if key != "data"))
+        if "frame" in self._options:
+            document = _with_frame(document, self._options["frame"])
         if "weights" in self._options:
             document = _with_weights(document, self._options["weights"], problems)
         return document
@@ -281,6 +295,23 @@ def _is_whole_model(document: Table) -> bool:
 def _changes_data(override: Override) -> bool:
     key = override.partition("=")[0] if isinstance(override, str) else override[0]
     return key.strip().partition(".")[0] == "data"
+
+
+def _with_frame(document: Table, rows: Any) -> Table:
+    """A copy of a job's document that trains on a table in memory, with its file's column keys."""
+    data = document.get("data")
+    train = data.get("train") if isinstance(data, Table) else None
+    train = from_python(train.to_dict()) if isinstance(train, Source) else train
+    kind = SOURCES.find(str(train.get("type"))) if isinstance(train, Table) else None
+    if not (isinstance(train, Table) and kind and issubclass(kind, TableSource)):
+        raise InputError(_NO_TABLE, locate(document, "data", "train"), hint=_NO_TABLE_HINT)
+    file_keys = kind.model_fields.keys() - Frame.model_fields.keys()
+    source = train.pick(key for key in train if key not in file_keys)
+    source.update(type="frame", rows=rows)
+    document = document.pick(document)
+    document["data"] = document["data"].pick(document["data"])
+    document["data"]["train"] = source
+    return document
 
 
 def _with_weights(

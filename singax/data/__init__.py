@@ -20,6 +20,7 @@ from singax.data.schema import Schema
 from singax.data.section import DataSection, augment
 from singax.data.sources.base import SOURCES, Source, register_source
 from singax.data.sources.python import Arrays, Batches
+from singax.data.sources.tables import Frame
 from singax.data.table import write_csv
 from singax.data.transforms import TRANSFORMS, Transform, TransformContext, register_transform
 
@@ -32,6 +33,7 @@ __all__ = [
     "DataSection",
     "Dataset",
     "Field",
+    "Frame",
     "Holdout",
     "Schema",
     "Source",

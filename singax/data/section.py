@@ -10,8 +10,10 @@ import pydantic
 from singax.base.options import Location, Name, Natural, Options
 from singax.base.text_files import Encodings
 from singax.data.holdout import Holdout
+from singax.data.readers.tables.frames import is_frame, is_records
 from singax.data.schema import Schema
 from singax.data.sources.base import SOURCES, Source
+from singax.data.sources.tables import Frame
 from singax.data.transforms import Transform, apply_transforms
 from singax.data.transforms.category_dropout import drop_categories
 from singax.data.transforms.per_pixel import StatedRole
@@ -24,9 +26,11 @@ def _is_number(value: Any) -> bool:
 
 
 def _parse_split(value: Any) -> Source | Holdout | None:
-    """Parse a validation or test split: a fraction, the keys of a `Holdout`, or a source."""
+    """Parse a validation or test split: a fraction, the keys of a `Holdout`, a source or a frame."""
     if value is None or isinstance(value, Holdout):
         return value
+    if is_frame(value) or is_records(value):
+        return Frame(rows=value)
     if _is_number(value):
         return Holdout.model_validate({"fraction": value})
     keys = value if isinstance(value, Mapping) and "type" not in value else ()

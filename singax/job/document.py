@@ -17,6 +17,7 @@ from singax.base.files import display_path, reading
 from singax.base.options import Scalar
 from singax.base.position import Position
 from singax.base.text_files import decode_text
+from singax.data.sources.tables.frame import as_table
 
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 32
@@ -67,6 +68,8 @@ def from_python(value: Any) -> Any:
         return [from_python(item) for item in value]
     if not isinstance(value, Mapping):
         return value
+    if isinstance(kind := value.get("type"), str) and kind == "frame":
+        value = {**value, "rows": as_table(value.get("rows"))}  # Its cells are no part of the job.
     table = Table()
     table.update((key, from_python(item)) for key, item in value.items())
     return table

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from data.shorthand import everything, opened, refusal, write
 
-from singax.data.readers.parquet import read_parquet
+from singax.data.readers.tables.parquet import read_parquet
 from singax.inference.inputs import read_input
 from singax.starter.infer_config import infer_config
 

@@ -1,7 +1,9 @@
 """Reading a file or folder as input, with the reader that suits its name and the model."""
 
+import os
 import re
 from pathlib import Path
+from typing import Any
 
 from singax.base.errors import InputError
 from singax.base.files import reading
@@ -14,9 +16,9 @@ from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import read_delimited
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
-from singax.data.readers.json_lines import JSON_LINES_SUFFIXES, read_json_lines
 from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
-from singax.data.readers.parquet import read_parquet
+from singax.data.readers.tables.by_suffix import TypedFile, check_options, table_format
+from singax.data.readers.tables.xlsx import Worksheet, choose_sheet
 from singax.data.rows import Rows, file_position
 from singax.data.schema import Schema
 from singax.data.sources.array_files import Idx
@@ -30,7 +32,7 @@ from singax.data.sources.image_folder import (
 )
 from singax.data.sources.image_list import ImageList, is_image_list
 from singax.data.sources.lmdb import Datums, read_like
-from singax.data.sources.tables import Csv
+from singax.data.sources.tables import Csv, Xlsx
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import read_new_text
 from singax.data.table import is_number
@@ -46,21 +48,57 @@ from singax.inference.inputs.fields import (
     token_encoding,
 )
 from singax.inference.inputs.tables import table_rows
+from singax.inference.inputs.values import is_typed
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def typed_file(
+    given: Any, schema: Schema, stated: str | None, trained: Source | None
+) -> TypedFile | None:
+    """How to read ``given``, if it is the path of JSON Lines, Parquet or a workbook."""
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path, main = Path(given).absolute(), schema.encodings[schema.input_name]
+    sheet = given.name if isinstance(given, Worksheet) else None
+    check_options(path, stated, sheet)
+    kind = table_format(path)
+    if os.path.isdir(path):  # noqa: PTH112 (it never raises)
+        if stated or not (kind == "parquet" or (main.headings and any(path.rglob("*.parquet")))):
+            return None
+    elif kind in (None, "csv"):
+        return None
+    if kind == "xlsx":
+        sheet = choose_sheet(path, sheet, trained.sheet if isinstance(trained, Xlsx) else None)
+    return TypedFile(
+        path,
+        typed=is_typed(schema, trained),
+        nested=isinstance(main, TokenIds),
+        encoding=_encoding(stated, trained),
+        sheet=sheet,
+        header=lambda cells: _is_header(cells, schema),
+    )
+
+
+def read_typed_file(file: TypedFile, schema: Schema, names: list[str]) -> Rows:
+    """Read the whole of a table that `typed_file` found."""
+    table, locate = file.read()
+    origin = file_position(file.path)
+    return table_rows(table, origin, locate, schema, names, trim=file.needs_trimming)
+
+
+def _encoding(stated: str | None, trained: Source | None) -> Encodings | None:
+    if stated is None:
+        return or_unicode(stated_encoding(trained)) if trained else None
+    codec_name(stated)
+    return stated
 
 
 def read_text_file(
     path: Path, schema: Schema, names: list[str], stated: str | None, trained: Source | None
 ) -> Rows:
     """Read a text file as running text, a list of images or a table, whichever suits the model."""
-    encoding: Encodings | None = or_unicode(stated_encoding(trained)) if trained else None
-    if stated is not None:
-        codec_name(stated)
-        encoding = stated
-    if path.suffix.lower() in JSON_LINES_SUFFIXES:
-        table, locate = read_json_lines(path, encoding)
-        return table_rows(table, file_position(path), locate, schema, names, trim=True)
+    encoding = _encoding(stated, trained)
     tokens = token_encoding(schema)
     if path.suffix.lower() == ".txt":
         if tokens:
@@ -90,9 +128,6 @@ def read_path(path: Path, schema: Schema, names: list[str], trained: Source | No
     suffix, origin = path.suffix.lower(), file_position(path)
     main = schema.encodings[schema.input_name]
     labelled = label_name(schema) in names
-    if suffix == ".parquet" or (main.headings and path.is_dir() and any(path.rglob("*.parquet"))):
-        table, locate = read_parquet(path, nested=isinstance(main, TokenIds))
-        return table_rows(table, origin, locate, schema, names)
     if path.is_dir() and is_database(path):
         if not isinstance(main, ChannelsFirst):
             return read_like(path, trained)
@@ -125,7 +160,7 @@ def read_path(path: Path, schema: Schema, names: list[str], trained: Source | No
     raise InputError(
         "cannot tell from its name what kind of data this is",
         origin,
-        hint="give a .csv, .tsv, .jsonl, .parquet, .npz, .npy, .h5 or IDX file, "
+        hint="give a .csv, .tsv, .xlsx, .jsonl, .parquet, .npz, .npy, .h5 or IDX file, "
         "an image or a folder of images",
     )
 

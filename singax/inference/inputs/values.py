@@ -1,20 +1,23 @@
-"""Reading Python objects as input: arrays, lists of texts, and mappings of fields or columns."""
+"""Reading Python objects as input: arrays, lists of texts, mappings of fields, and tables."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import Any
 
 import numpy as np
 
-from singax.base.errors import InputError
+from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.columns import InvalidRows
 from singax.data.encodings.base import Numbers
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.kinds.fields import table_fields
+from singax.data.readers.tables.frames import is_frame, is_records, read_frame
 from singax.data.rows import Rows
 from singax.data.schema import Schema
-from singax.data.sources.base import as_rows
+from singax.data.sources.base import Source, as_rows
+from singax.data.sources.tables import TableSource
 from singax.data.table import Table, is_text
 from singax.data.text.token_ids import TokenIds
 from singax.inference import text_inputs
@@ -34,9 +37,22 @@ _ENCODED_AT_ONCE = 1 << 24
 _ARRAY_ENCODINGS = Numbers, Pixels, ChannelsFirst, Vocabulary
 
 
-def read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
-    """Make rows from an array, a mapping of arrays by field, or a mapping of table columns."""
-    origin = Position("<input>")
+def is_typed(schema: Schema, trained: Source | None) -> bool:
+    """Whether training read typed values as a CSV file of them would be read."""
+    return bool(table_fields(schema.encodings)) or (
+        isinstance(trained, TableSource) and trained.typed
+    )
+
+
+def read_values(given: Any, schema: Schema, names: list[str], trained: Source | None) -> Rows:
+    """Make rows from an array, a mapping of arrays by field, or a table in memory."""
+    origin, typed = Position("<input>"), is_typed(schema, trained)
+    if (frame := _as_frame(given, schema, typed)) is not None:
+        problems = Problems()
+        with problems.gather(origin):
+            table = read_frame(frame, typed=typed)
+        problems.check()
+        return table_rows(table, origin, lambda n: (origin, f"row {n}"), schema, names, trim=typed)
     if (tokens := token_encoding(schema)) and (texts := _read_texts(given, tokens, schema, names)):
         return texts
     if not hasattr(given, "keys"):
@@ -51,6 +67,31 @@ def read_values(given: Any, schema: Schema, names: list[str]) -> Rows:
         return table_rows(table, origin, lambda row: (origin, f"row {row}"), schema, names)
     arrays = {key: given[key] for key in keys_for(keys, schema, names) or keys}
     return as_rows(add_batch_axis(arrays, schema), origin)
+
+
+def _as_frame(given: Any, schema: Schema, typed: bool) -> Any:
+    """``given`` in a form that `read_frame` takes, if it is a table and the model reads tables."""
+    if tokens := token_encoding(schema):
+        # `_read_texts` takes what has keys, and the dictionaries of a chat are its messages.
+        records = is_records(given) and bool(tokens.columns) and "role" not in given[0]
+        return given if records or (is_frame(given) and not hasattr(given, "keys")) else None
+    if not (headings := schema.encodings[schema.input_name].headings):
+        return None
+    if is_frame(given) or is_records(given):
+        return given
+    if isinstance(given, np.ndarray):  # Training called a matrix's columns 0, 1, 2, ...
+        numbered = table_fields(schema.encodings) and all(map(str.isdigit, headings))
+        return given if numbered or given.dtype.names else None
+    if not hasattr(given, "keys") or not (values := [value for _, value in given.items()]):
+        return None
+    if not any(map(_is_column, values)):
+        return [dict(given.items())]  # one row
+    matrix = isinstance(x := given.get("x"), np.ndarray) and x.ndim > 1
+    return dict(given.items()) if typed and not matrix else None
+
+
+def _is_column(value: Any) -> bool:
+    return isinstance(value, Sized) and not isinstance(value, str | bytes)
 
 
 def _read_texts(given: Any, tokens: TokenIds, schema: Schema, names: list[str]) -> Rows | None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.data.encodings.labels import is_yes_or_no
-from singax.data.readers.json_lines import JSON_LINES_SUFFIXES
-from singax.data.readers.parquet import unusable_columns
+from singax.data.readers.tables.json_lines import JSON_LINES_SUFFIXES
+from singax.data.readers.tables.parquet import unusable_columns
 from singax.data.sources.tables import (
     Csv,
     Jsonl,

@@ -27,6 +27,8 @@ log = logging.getLogger("singax")
 _ZERO_PADDED = re.compile(r"0[0 -]*0")
 _SAVE_AGAIN = "open it in a spreadsheet program and save it, which computes the formulas"
 
+Header = bool | Callable[[list[str]], bool]
+"""Whether the first row names the columns, or a function that decides from its cells."""
 Values = dict[int, list[Any]]
 """The values of a sheet's cells, by row number."""
 
@@ -50,7 +52,7 @@ class _Error(str):
 
 
 def read_xlsx(
-    path: Path, sheet: str | None = None, *, header: bool = True
+    path: Path, sheet: str | None = None, *, header: Header = True
 ) -> tuple[Table, Callable[[int], RowPosition]]:
     """Read a sheet, by default the one that `choose_sheet` picks. Also returns each row's position.
 
@@ -60,7 +62,7 @@ def read_xlsx(
     return chunk.table, chunk.locate
 
 
-def open_xlsx(path: Path, sheet: str | None = None, *, header: bool = True) -> TableFile:
+def open_xlsx(path: Path, sheet: str | None = None, *, header: Header = True) -> TableFile:
     """Offer what `read_xlsx` reads in chunks. The sheet is read at once, since it is not large."""
     table, locate, lines, *_ = _read(path, choose_sheet(path, sheet), header)
 
@@ -123,7 +125,7 @@ def _opened(path: Path, *, formulas: bool = True) -> Iterator[Any]:
         except (InputError, MemoryError):
             raise
         except Exception as error:  # openpyxl passes on whatever a damaged part provokes.
-            cause = "this is not an .xlsx workbook, or it is damaged"
+            cause = "this is not an Excel workbook, or it is damaged"
             hint = "open it in a spreadsheet program, and save it as .xlsx or CSV"
             raise InputError(cause, file_position(path), detail=str(error), hint=hint) from None
 
@@ -181,7 +183,7 @@ def _value(cell: Any) -> Any:
     return value
 
 
-def _read(path: Path, sheet: str, header: bool) -> Chunk:
+def _read(path: Path, sheet: str, header: Header) -> Chunk:
     """Read a sheet, and find the table in it."""
     place = f'{display_path(path)}, sheet "{sheet}"'
 
@@ -191,7 +193,10 @@ def _read(path: Path, sheet: str, header: bool) -> Chunk:
     values = _without_margin(_values(path, sheet, position))
     lines = list(values)
     start = [_record(line, values) for line in lines[: layout.SNIFFED_RECORDS]]
-    titles = layout.count_title_rows(start) if header else 0
+    titles = layout.count_title_rows(start)
+    if not isinstance(header, bool):
+        header = bool(start) and header(start[titles].cells)
+    titles = titles if header else 0
     if not (lines := lines[titles + header :]):
         raise InputError("there are no rows", Position(place))
     names = start[titles].cells if header else [str(at + 1) for at in range(len(start[0].cells))]

@@ -1,9 +1,10 @@
-"""Sources of tabular data: ``csv``, ``parquet`` and ``jsonl``."""
+"""`TableSource`: the keys, the reading and the fitting that all sources of tables share."""
 
 import logging
 import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -11,23 +12,21 @@ import pydantic
 
 from singax.base.errors import InputError, Problem, Problems
 from singax.base.notices import note
-from singax.base.options import ONE_OR_LIST, Count, Location, Name
-from singax.data.columns import all_rows, refuse_rows
+from singax.base.options import ONE_OR_LIST, Count, Name
+from singax.base.position import Position
+from singax.data.columns import all_rows
 from singax.data.encodings.base import Classes, Encoding, natural_order
 from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.encodings.labels import Labels, is_yes_or_no
 from singax.data.kinds import Kind
 from singax.data.kinds.fitting import fit_inputs, fit_labels, label_kind
 from singax.data.kinds.listing import kinds_by_heading, kinds_of, with_sort_keys
-from singax.data.readers.delimited import read_delimited
-from singax.data.readers.json_lines import read_json_lines
-from singax.data.readers.parquet import read_parquet, unusable_columns
-from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import Source, TextFileSource, register_source
-from singax.data.table import Decimal, Table, counts_by_column, find_column
+from singax.data.readers.tables.cells import nested_columns
+from singax.data.rows import RowPosition, Rows
+from singax.data.sources.base import Source
+from singax.data.table import Table, counts_by_column, find_column
 from singax.data.text.choice import TokenizerChoice
 from singax.data.text.columns import (
-    USUAL_HEADINGS,
     TextColumns,
     fit_text,
     text_columns,
@@ -82,6 +81,14 @@ def _without_gaps(rows: Rows, gaps: Mapping[str, np.ndarray]) -> Rows:
     return rows.where(~dropped)
 
 
+def _check_scalars(inputs: Table, problems: Problems) -> None:
+    for name, kind in nested_columns(inputs).items():
+        problems.add(
+            f'column "{name}" holds {kind}, and not plain numbers or text',
+            hint="store it as columns of those, or list it under `drop`",
+        )
+
+
 def _mixed_labels(table: Table, text: list[str]) -> InputError:
     """The error for several label columns, of which those in ``text`` do not hold numbers."""
     others = [name for name in table.cells if not is_yes_or_no(table, name)]
@@ -103,8 +110,9 @@ class TableSource(Source):
         *("text", "prompt", "answer", "messages", "tokenizer", "length"),
     )
 
-    path: Location
-    """The table's file."""
+    recognises_text: ClassVar[bool] = False
+    """Whether columns with the usual headings of text are tokenized, although no key says so."""
+
     label: Names = ()
     """The column to predict, or several of numbers or of yes and no. A text column holds classes."""
     id: Name | None = None
@@ -175,7 +183,7 @@ class TableSource(Source):
 
     def text_columns(self, table: Table) -> TextColumns | None:
         """The columns to tokenize: those that the keys name, or else those with usual headings."""
-        if self.stated_text or self.columns or not (self._expects_text or isinstance(self, Jsonl)):
+        if self.stated_text or self.columns or not (self._expects_text or self.recognises_text):
             return self.stated_text
         taken = table.find_all([*self.drop, *self.categorical, *self.label, self.id or ""])
         found = usual_columns(table.select(n for n in table.cells if n not in taken), self.label)
@@ -195,16 +203,35 @@ class TableSource(Source):
             text = None
         return table.trimmed(keep=table.find_all(text.names if text else ()))
 
+    @property
+    @abstractmethod
+    def origin(self) -> Position:
+        """The table's file, or a name for it, for messages."""
+
+    @property
+    def folder(self) -> Path:
+        """The folder that paths in the table's cells start from."""
+        return Path.cwd()
+
+    @property
+    def typed(self) -> bool:
+        """Whether typed values are read as a CSV file of them would be; see `arrow_cells`."""
+        return self.columns is not None
+
     @abstractmethod
     def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        """Read the file. Returns its table, and a function from a row number to its position."""
+        """Read the table. Also returns a function from a row number to its position."""
+
+    def typed_table(self) -> tuple[Table, Callable[[int], RowPosition]]:
+        """Read the table as it is read under ``columns``, even if that key is not given yet."""
+        return self.table()
 
     def read(self) -> Rows:
         table, locate = self.table()
         if self.columns:
             return self._read_listed(table, locate)
         problems = Problems()
-        with problems.gather(file_position(self.path)):
+        with problems.gather(self.origin):
             text = self.text_columns(table)
             labels = [table.find(name) for name in (text.labels if text else self.label)]
             ids = table.find_all([self.id] if self.id else [])
@@ -214,7 +241,7 @@ class TableSource(Source):
         problems.check()
         rows = Rows(
             {"x": inputs} | ({"y": table.select(labels)} if labels else {}),
-            file_position(self.path),
+            self.origin,
             lambda row, _: locate(row),
             ids=(ids[0], table.cells[ids[0]]) if ids else None,
             keys={name: table.select([name]) for name in table.cells},
@@ -228,13 +255,13 @@ class TableSource(Source):
     def _read_listed(self, table: Table, locate: Callable[[int], RowPosition]) -> Rows:
         """Read a table with ``columns``. The raw x is all its inputs, whichever fields they fill."""
         problems = Problems()
-        with problems.gather(file_position(self.path)):
+        with problems.gather(self.origin):
             inputs, labels = self._kinds(table)
         problems.check()
         ids = table.find_all([self.id] if self.id else [])
         rows = Rows(
             {"x": table.select(inputs)} | ({"y": table.select(labels)} if labels else {}),
-            file_position(self.path),
+            self.origin,
             lambda row, _: locate(row),
             ids=(ids[0], table.cells[ids[0]]) if ids else None,
             keys={name: table.select([name]) for name in table.cells},
@@ -277,6 +304,8 @@ class TableSource(Source):
         for name in (*self.drop, *self.categorical, *([self.id] if self.id else [])):
             with problems.gather():
                 find_column(name, rows.keys)
+        if self.typed and not self._expects_text:
+            _check_scalars(all_rows(rows.columns["x"]), problems)
         problems.check()
         if self.columns:
             return self._fit_listed(rows)
@@ -299,8 +328,8 @@ class TableSource(Source):
             key = "unseen" if self.unseen == "zeros" else "missing"
             raise InputError(f'"{key}: {getattr(self, key)}" has no meaning for text')
         if not self.stated_text:
-            note(f"{self.path.name} is read with {text}")
-        text.note_unused(table, [*self.drop, self.id or ""], self.path.name)
+            note(f"{Path(self.origin.file).name} is read with {text}")
+        text.note_unused(table, [*self.drop, self.id or ""], Path(self.origin.file).name)
 
     def _fit_inputs(self, table: Table) -> Features:
         if not table.cells:
@@ -367,65 +396,3 @@ class TableSource(Source):
             missing_ok=self.missing in ("mean", "median"),
             unseen_ok=self.unseen == "zeros",
         )
-
-
-@register_source("csv")
-class Csv(TableSource, TextFileSource):
-    """A table in a CSV or other delimited text file, as spreadsheets save it."""
-
-    delimiter: Annotated[str, pydantic.Field(pattern=r'^[^"\r\n]$')] | None = None
-    """The character between cells. By default a comma, semicolon, tab or bar, whichever fits."""
-    decimal: Decimal | None = None
-    """The decimal mark. By default the one that fits the numbers."""
-    header: bool = True
-    """Whether a row names the columns. If not, they are called 1, 2, 3, ..."""
-
-    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        headings = self.stated_text.names if self.stated_text else USUAL_HEADINGS
-        table, locate = read_delimited(
-            self.path,
-            delimiter=self.delimiter,
-            decimal=self.decimal,
-            header=self.header,
-            encoding=self.encoding,
-            prose=headings if self._expects_text else (),
-        )
-        return self._trimmed(table) if self._expects_text else table, locate
-
-
-@register_source("parquet")
-class Parquet(TableSource):
-    """A table in a Parquet file, or in a folder of them."""
-
-    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        return read_parquet(self.path, nested=self._expects_text)
-
-    def fit(self, rows: Rows) -> dict[str, Encoding]:
-        problems, unusable = Problems(), unusable_columns(self.path)
-        for field, column in rows.columns.items():
-            if field == "x" and self._expects_text:
-                continue
-            table = column[np.arange(1)]
-            for name in table.cells:
-                if name in unusable and name not in table.find_all(self.categorical):
-                    problems.add(
-                        f'column "{name}" holds {unusable[name]}, and not plain numbers or text',
-                        hint="store it as columns of those, or list it under `drop` or `categorical`",
-                    )
-        problems.check()
-        return super().fit(rows)
-
-
-@register_source("jsonl")
-class Jsonl(TableSource, TextFileSource):
-    """A JSON Lines file: a table with an object on each line. Usual keys of text are recognised."""
-
-    def table(self) -> tuple[Table, Callable[[int], RowPosition]]:
-        table, locate = read_json_lines(self.path, self.encoding)
-        return self._trimmed(table), locate
-
-    def _holds_numbers(self, table: Table, name: str) -> bool:
-        nested = np.array([isinstance(cell, list | dict) for cell in table.cells[name]])
-        message = f'"{name}" holds a list or an object, and not a number or text'
-        refuse_rows(nested, nested, message, "give each value a key of its own, or `drop` this one")
-        return super()._holds_numbers(table, name)
