@@ -1,8 +1,7 @@
-"""Reading JSON Lines files as tables, whole or in chunks."""
+"""Reading JSON Lines files as tables, gzipped or not, whole or in chunks."""
 
 import itertools
 import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
 from singax.base.position import Position
-from singax.base.text_files import Encodings, read_text
+from singax.base.text_files import Encodings, TextFile
 from singax.data.readers.chunks import Chunk, Malformed, TableFile
 from singax.data.readers.formats import refuse_binary_formats
 from singax.data.readers.tables.cells import (
@@ -79,14 +78,14 @@ def open_json_lines(
 
 def _opened(path: Path, encoding: Encodings | None) -> Callable[[], Iterator[Line]]:
     """A function that reads the file's lines from its start."""
-    refuse_binary_formats(path, "JSON Lines")
-    text = read_text(path, encoding)
+    refuse_binary_formats(path, "JSON Lines", unzip=True)
+    file = TextFile(path, encoding)
 
     def lines() -> Iterator[Line]:
-        # Not `splitlines`, since a JSON string may hold U+2028 as it is.
-        for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
-            if line := line.lstrip("\N{BYTE ORDER MARK}").rstrip():
-                yield number, line
+        with file.open(None) as text:
+            for number, line in enumerate(text, 1):
+                if line := line.lstrip("\N{BYTE ORDER MARK}").rstrip():
+                    yield number, line
 
     return lines
 

@@ -121,6 +121,8 @@ def _opened(path: Path, *, formulas: bool = True) -> Iterator[Any]:
                 file, read_only=True, data_only=not formulas, keep_links=False
             )
             with closing(book):
+                if not book.worksheets:
+                    raise ValueError("it has no sheet")
                 yield book
         except (InputError, MemoryError):
             raise
