@@ -64,10 +64,14 @@ def predict(
         Path,
         Option(
             metavar="FILE",
-            help="A .csv with the class and probabilities, or the value; or an .npz by layer name. "
-            "For a segmentation, a folder for PNG masks.",
+            help="A .csv or .parquet with the class and probabilities, or the value; or an .npz by "
+            "layer name. For a segmentation, a folder for PNG masks.",
         ),
     ],
+    rejects: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Set bad rows aside in this .csv, and predict the others."),
+    ] = None,
     layers: Layers = None,
     encoding: TextEncoding = None,
     checkpoint: Checkpoint = None,
@@ -76,10 +80,17 @@ def predict(
 ) -> None:
     """Write one row of predictions for each input row."""
     with command(as_json) as result:
-        run = _load(folder, checkpoint, overrides, result)
-        rows = run.predict_to_file(data, output, layers, encoding=encoding)
+        from singax.inference.output import predict_to_file
+        from singax.processes.signals import unwinding_on_sigterm
+
+        model = _load(folder, checkpoint, overrides, result).saved_model
+        with unwinding_on_sigterm():
+            rows, rejected = predict_to_file(model, data, output, layers, encoding, rejects)
         result.update(rows=rows, output=str(output))
         print(f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}")
+        if rejects:
+            result.update(rejected=rejected, rejects=str(rejects))
+            print(f"wrote {rejected:,} bad {'row' if rejected == 1 else 'rows'} to {rejects}")
 
 
 def export(

@@ -21,8 +21,8 @@ from singax.data.section import DataSection, augment
 from singax.data.sources.base import SOURCES, Source, register_source
 from singax.data.sources.python import Arrays, Batches
 from singax.data.sources.tables import Frame
-from singax.data.table import write_csv
 from singax.data.transforms import TRANSFORMS, Transform, TransformContext, register_transform
+from singax.data.writers.delimited import write_csv
 
 __all__ = [
     "SOURCES",

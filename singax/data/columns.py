@@ -165,6 +165,11 @@ class Subset(LazyColumn):
         return digest(self.column) + digest(chosen)
 
 
+def whole_column(column: Column) -> Column:
+    """The column that a `Subset` is a view of, or any other column itself."""
+    return whole_column(column.column) if isinstance(column, Subset) else column
+
+
 @dataclass(frozen=True, eq=False)
 class ScaledPixels(LazyColumn):
     """A column of integer pixels, divided by ``white`` to float32 in [0, 1] when it is read.

@@ -8,16 +8,18 @@ from functools import cached_property
 
 import numpy as np
 
-from singax.base.errors import MAX_PROBLEMS_SHOWN, InputError, Problems
+from singax.base.errors import InputError, Problems
 from singax.data.columns import (
     Column,
     ScaledPixels,
     Subset,
     all_rows,
+    are_enough,
     digest,
     in_memory,
     index_chunks,
     refuse_rows,
+    whole_column,
 )
 from singax.data.encodings.base import PADDING, Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
@@ -163,7 +165,7 @@ class Dataset:
                         encoding.encode_all(name, column[rows], self._counts_for(name))
                     else:
                         self._readers[name](rows)
-                if len(problems.found) > MAX_PROBLEMS_SHOWN:
+                if are_enough(len(problems.found)):
                     break
         problems.check()
 
@@ -205,8 +207,7 @@ def _lengths(column: Column, chunks: Iterable[tuple[np.ndarray, np.ndarray]]) ->
 
 def _is_loaded_pixels(column: Column) -> bool:
     """Whether a column is integer pixels in memory, scaled to [0, 1], or some rows of those."""
-    while isinstance(column, Subset):
-        column = column.column
+    column = whole_column(column)
     return isinstance(column, ScaledPixels) and isinstance(column.column, np.ndarray)
 
 

@@ -62,7 +62,10 @@ class Rows:
         """Keep the rows where a mask is true. Errors still give their original positions."""
         first, count = int(keep.argmax()), np.count_nonzero(keep)
         unbroken = keep[first : first + count].all()
-        rows = range(first, first + count) if unbroken else np.flatnonzero(keep)
+        return self.take(range(first, first + count) if unbroken else np.flatnonzero(keep))
+
+    def take(self, rows: np.ndarray | range) -> "Rows":
+        """Keep the rows with these numbers. Errors still give their original positions."""
         return replace(
             self,
             columns={name: Subset(column, rows) for name, column in self.columns.items()},

@@ -1,6 +1,6 @@
 """Running a saved model on new rows, for arrays by layer or for a table of predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,15 @@ from singax.inference.inputs import encode_arrays, read_input
 from singax.inference.prediction_table import id_column, prediction_table
 from singax.inference.saved_model import OutputSet, SavedModel
 from singax.inference.token_arrays import warn_of_left_padding, warn_of_unmasked_padding
-from singax.inference.token_table import check_width, token_table, without_sequences
+from singax.inference.token_table import (
+    check_width,
+    predicts_tokens,
+    token_table,
+    without_sequences,
+)
 from singax.job.build import check_indices
 from singax.prepare.heads import Head, head_of
+from singax.training.evaluation import Window
 
 
 def predict(
@@ -25,6 +31,13 @@ def predict(
     model.check_keys(data)
     outputs = None if encoding else _forward_arrays(model, data, wanted)
     outputs = outputs or _forward(model, data, wanted, encoding)
+    return in_target_units(model, wanted, outputs)
+
+
+def in_target_units(
+    model: SavedModel, wanted: OutputSet, outputs: Mapping[str, np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Raw outputs as `predict` returns them."""
     return {k: _in_target_units(y, wanted.heads[k], model.schema) for k, y in outputs.items()}
 
 
@@ -36,14 +49,30 @@ def predict_table(
 
     Layers that are asked for by name give their plain values, without a softmax.
     """
-    wanted = model.output_set(layers or without_sequences(model, _table_layers(model.net)))
+    wanted = table_outputs(model, layers)
     model.check_keys(data)
-    dataset, heads = _read(model, data, wanted, encoding), wanted.heads
-    if not layers and (tokens := token_table(model, dataset, wanted.names)):
-        return id_column(dataset) | tokens
+    return table_of(model, _read(model, data, wanted, encoding), wanted, plain=bool(layers))
+
+
+def table_outputs(model: SavedModel, layers: Sequence[str] | None) -> OutputSet:
+    """The outputs that a table of predictions is made from: ``layers``, if there are any."""
+    return model.output_set(layers or without_sequences(model, _table_layers(model.net)))
+
+
+def table_of(
+    model: SavedModel,
+    dataset: Dataset,
+    wanted: OutputSet,
+    window: Window | None = None,
+    *,
+    plain: bool,
+) -> dict[str, np.ndarray]:
+    """The table of predictions for encoded rows; if ``plain``, of the layers' own values."""
+    if not plain and predicts_tokens(model, wanted.names):
+        return id_column(dataset) | token_table(model, dataset, wanted.names[0])
     check_width(model, dataset, wanted.names)
-    outputs = model.outputs(dataset, wanted.names)
-    if layers:
+    outputs, heads = model.outputs(dataset, wanted.names, window), wanted.heads
+    if plain:
         heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
     kinds = {name: (head.output_kind, head.target) for name, head in heads.items()}
@@ -75,10 +104,15 @@ def _forward(
 def _read(model: SavedModel, data: Any, wanted: OutputSet, encoding: str | None) -> Dataset:
     """Read the fields that the outputs need."""
     dataset = read_input(data, model.schema, wanted.fields, encoding, model.job.data.train)
+    check_input(model, dataset)
+    return dataset
+
+
+def check_input(model: SavedModel, dataset: Dataset) -> None:
+    """Refuse rows that the net cannot take, and warn of padding that it would misread."""
     check_indices(model.net, "test", dataset)
     warn_of_unmasked_padding(model, dataset)
     warn_of_left_padding(model, dataset)
-    return dataset
 
 
 def _in_target_units(output: np.ndarray, head: Head, schema: Schema) -> np.ndarray:

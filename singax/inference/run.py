@@ -8,18 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from singax.base.errors import InputError
-from singax.data import write_csv
 from singax.inference import evaluation, prediction
 from singax.inference.evaluation import Results
 from singax.inference.export import export_model
 from singax.inference.generation import Generation, Prompt, Sampler
-from singax.inference.output.masks import takes_masks, write_masks
+from singax.inference.output import predict_to_file
 from singax.inference.readers import read_saved_model
 from singax.job import Job
 from singax.job.load import Overrides
 from singax.layers.layer import Arrays
-from singax.runs.weights import CheckpointChoice, write_npz
+from singax.runs.weights import CheckpointChoice
 from singax.training.summary import Summary
 
 PathLike = str | os.PathLike[str]
@@ -146,22 +144,18 @@ class Run:
         layers: Sequence[str] | None = None,
         *,
         encoding: str | None = None,
+        rejects: PathLike | None = None,
     ) -> int:
-        """Write `predict_table` to a ``.csv`` or `predict` to an ``.npz``; return the row count.
+        """Write predictions to a file, a part at a time, and return the number of rows written.
 
-        For a segmentation, ``output`` may be a folder, which gets a PNG mask for each image.
+        Args:
+            output: A ``.csv`` or ``.parquet`` file for `predict_table`, or an ``.npz`` for
+                `predict`. For a segmentation it may be a folder, which gets a PNG mask for each image.
+            rejects: A ``.csv`` file that gets the bad rows, each with its line and the cause. They
+                then raise no error, and predictions without IDs start with their rows' lines.
         """
-        if not layers and takes_masks(self.saved_model, Path(output)):
-            return write_masks(self.saved_model, data, Path(output), encoding)
-        path = _output_path(output, (".csv", ".npz"))
-        self.saved_model.prepare_output(path, data)
-        if path.suffix.lower() == ".csv":
-            columns = self.predict_table(data, layers, encoding=encoding)
-            write_csv(path, columns)
-        else:
-            columns = self.predict(data, layers, encoding=encoding)
-            write_npz(path, columns)
-        return len(next(iter(columns.values())))
+        model, aside = self.saved_model, None if rejects is None else Path(rejects)
+        return predict_to_file(model, data, Path(output), layers, encoding, aside).rows
 
     def export(
         self,
@@ -216,10 +210,3 @@ class Run:
         if stream:
             return made.stream()
         return list(made.stream()) if made.of_ids else "".join(made.stream())
-
-
-def _output_path(output: PathLike, suffixes: tuple[str, ...]) -> Path:
-    path = Path(output)
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"cannot write {output}: its suffix should be {' or '.join(suffixes)}")
-    return path

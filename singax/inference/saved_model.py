@@ -26,7 +26,7 @@ from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
 from singax.prepare.heads import Head, head_of
 from singax.runs.outputs import check_safe_output
-from singax.training.evaluation import Evaluator
+from singax.training.evaluation import Evaluator, Window
 
 if TYPE_CHECKING:
     from singax.pretrained.model import Model
@@ -114,9 +114,11 @@ class SavedModel:
         """The value of each of a phase's losses and metrics over a whole data set."""
         return self.evaluator.metrics(self.weights, dataset, phase)
 
-    def outputs(self, dataset: Dataset, layers: tuple[str, ...]) -> dict[str, np.ndarray]:
+    def outputs(
+        self, dataset: Dataset, layers: tuple[str, ...], window: Window | None = None
+    ) -> dict[str, np.ndarray]:
         """The raw test-phase outputs of ``layers``, each of shape ``[len(dataset), ...]``."""
-        return self.evaluator.outputs(self.weights, dataset, layers)
+        return self.evaluator.outputs(self.weights, dataset, layers, window)
 
     def prepare_output(self, path: Path, data: Any = None) -> None:
         """Refuse an output onto a file of this model or of new ``data``; else create its folder."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.base.notices import note
+from singax.base.notices import note, warn_of_rows
 from singax.base.position import Position
 from singax.data.columns import all_rows, refuse_rows
 from singax.data.dataset import Dataset
@@ -77,12 +77,11 @@ def warn_of_unmasked_padding(model: SavedModel, dataset: Dataset) -> None:
     if not isinstance(family := source.family, TextFamily):
         return
     marks = (family.takes_for_padding(source.head, ids) for _, ids in dataset.chunks(IDS))
-    if count := sum(map(np.count_nonzero, marks)):
-        log.warning(
-            f"{count:,} of {len(dataset):,} rows have an unmasked pad_token_id, "
-            f"{family.pad_token_id}, which is read as a token; Transformers gives them other results"
-            f"\n  hint: mark padding with 0 in an {MASK}"
-        )
+    cause = (
+        f"rows have an unmasked pad_token_id, {family.pad_token_id}, which is read as a token; "
+        f"Transformers gives them other results\n  hint: mark padding with 0 in an {MASK}"
+    )
+    warn_of_rows(cause, sum(map(np.count_nonzero, marks)), len(dataset))
 
 
 def warn_of_left_padding(model: SavedModel, dataset: Dataset) -> None:
@@ -90,11 +89,9 @@ def warn_of_left_padding(model: SavedModel, dataset: Dataset) -> None:
     main = model.schema.input_name
     if main not in dataset.padded or not (node := model.net.lengths.counting_layer("test")):
         return
-    if count := sum(np.count_nonzero(ids[:, 0] == PADDING) for _, ids in dataset.chunks(main)):
-        log.warning(
-            f"{count:,} of {len(dataset):,} rows start with padding, which changes the result of "
-            f"{node.subject}\n  hint: pad on the right, as in training"
-        )
+    count = sum(np.count_nonzero(ids[:, 0] == PADDING) for _, ids in dataset.chunks(main))
+    cause = f"rows start with padding, which changes the result of {node.subject}"
+    warn_of_rows(f"{cause}\n  hint: pad on the right, as in training", count, len(dataset))
 
 
 def _named_arrays(given: Any, main: str) -> tuple[Mapping[str, Any], Position]:

@@ -18,25 +18,28 @@ MAX_COLUMNS = 16_384
 _SCORES_AT_ONCE = 1 << 25
 
 
-def token_table(
-    model: SavedModel, dataset: Dataset, layers: Sequence[str]
-) -> dict[str, np.ndarray] | None:
-    """The likeliest tokens of a language model that has a tokenizer; None for any other model.
+def predicts_tokens(model: SavedModel, layers: Sequence[str]) -> bool:
+    """Whether the outputs are the scores of a language model that has a tokenizer."""
+    tokens = model.schema.vocabulary
+    if not isinstance(tokens, TokenIds) or len(layers) != 1:
+        return False
+    shape = _token_shape(model, layers[0]) or ()
+    return len(shape) == 1 and shape[0] >= tokens.size
+
+
+def token_table(model: SavedModel, dataset: Dataset, layer: str) -> dict[str, np.ndarray]:
+    """The likeliest tokens of a model that `predicts_tokens`.
 
     A causal model gives each text's next token with its probability. A masked one gives the text
     with its masks filled in.
     """
-    tokens = model.schema.vocabulary
-    if not isinstance(tokens, TokenIds) or len(layers) != 1:
-        return None
-    shape = _token_shape(model, layers[0])
-    if not shape or len(shape) != 1 or shape[0] < tokens.size:
-        return None
-    rows = _scored_rows(model, dataset, layers[0], shape[0])
+    tokens, shape = model.schema.vocabulary, _token_shape(model, layer)
+    assert isinstance(tokens, TokenIds) and shape
+    rows = _scored_rows(model, dataset, layer, shape[0])
     if tokens.form == "input" and (mask := tokens.tokenizer.mask_token) is not None:
         filled = (np.where(ids == mask, scores.argmax(-1), ids) for ids, scores in rows)
         return {"text": np.array([tokens.decode_text(ids) for ids in filled], object)}
-    head, best, chances = head_of(model.net, layers[0]), [], []
+    head, best, chances = head_of(model.net, layer), [], []
     for _, scores in rows:
         last = head.postprocess(scores[-1:])[0]
         last = last if head.kind == "probabilities" else np.exp(last - last.max())

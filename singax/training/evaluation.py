@@ -38,6 +38,13 @@ class _Batch(NamedTuple):
     length: int
 
 
+class Window(NamedTuple):
+    """Where a data set lies in an input that is run part by part: its first row, of how many."""
+
+    first: int
+    total: int
+
+
 def _packs_ahead(net: Net) -> bool:
     """Whether a trained net keeps a packed copy of its weights.
 
@@ -131,14 +138,25 @@ class Evaluator:
         return self._net.results(sums, phase)
 
     def outputs(
-        self, weights: Weights, dataset: Dataset, layers: tuple[str, ...]
+        self,
+        weights: Weights,
+        dataset: Dataset,
+        layers: tuple[str, ...],
+        window: Window | None = None,
     ) -> dict[str, np.ndarray]:
         """Run the net in the test phase, and return the outputs of ``layers`` for every row.
 
         For padded rows, an output with a value for each position is as long as `Dataset.width`.
+
+        Args:
+            window: Gives the rows the batch size and the noise that they have in a whole input.
         """
-        plan = self._plan(dataset, len(dataset), lambda cut, rows: self._size_for(cut)(rows))
-        parts = self._batches(weights, dataset, "test", layers, plan)
+        first, total = window or Window(0, len(dataset))
+        by_length = dataset.padded and self._net.lengths.padded
+        plan = self._plan(
+            dataset, len(dataset), lambda cut, n: self._size_for(cut)(n if by_length else total)
+        )
+        parts = self._batches(weights, dataset, "test", layers, plan, first)
         if dataset.padded and not self._net.graph.mixes_rows:
             sequences = [name for name in layers if self._net.lengths.is_sequence("test", name)]
             found = _unsorted(parts, plan, len(dataset), dict.fromkeys(sequences, dataset.width))
@@ -147,6 +165,14 @@ class Evaluator:
             return _joined(parts, layers, len(dataset))
         whole = list(parts)  # not padded, since padding would reach the real rows
         return {k: np.concatenate([np.atleast_1d(part[k]) for part in whole]) for k in layers}
+
+    def batch_size_for(self, rows: int) -> int:
+        """The size of the batches that `outputs` cuts this many rows of full length into."""
+        return self._shared_out(self._size_for(self._net.length)(rows))
+
+    def _shared_out(self, size: int) -> int:
+        """A batch size, rounded up to a multiple of the number of devices."""
+        return size if self._net.graph.mixes_rows else size + -size % self._placement.stages[0].size
 
     def outputs_of_arrays(
         self, weights: Weights, fields: Mapping[str, np.ndarray], layers: tuple[str, ...]
@@ -192,8 +218,7 @@ class Evaluator:
         sizes = {length: size_for(length, count) for length, count in counts}
         plan, first = [], 0
         while first < rows:
-            size = sizes[length := int(lengths[order[first]])]
-            size += 0 if net.graph.mixes_rows else -size % self._placement.stages[0].size
+            size = self._shared_out(sizes[length := int(lengths[order[first]])])
             plan.append(_Batch(order[first : first + size], size, length))
             first += size
         return plan
@@ -205,6 +230,7 @@ class Evaluator:
         phase: Phase,
         layers: tuple[str, ...],
         plan: list[_Batch],
+        first: int = 0,
     ) -> Generator[Mapping[str, Any], None, None]:
         """Yield the outputs of ``layers`` on the host, one batch of the plan at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
@@ -228,7 +254,7 @@ class Evaluator:
 
         # A custom loss or metric may count padding rows, or compare them with the real ones.
         pad = not any(is_custom(node.layer) for node in graph)
-        loaded = self._load_batches(dataset, graph.fields, plan, pad=pad)
+        loaded = self._load_batches(dataset, graph.fields, plan, first, pad=pad)
         with prefetch(loaded, 4) as batches:
             while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
                 yield from jax.device_get(queued)
@@ -239,11 +265,18 @@ class Evaluator:
             warn_of_one_row(self._net, phase, hint)
 
     def _load_batches(
-        self, dataset: Dataset, fields: tuple[str, ...], plan: list[_Batch], *, pad: bool
+        self,
+        dataset: Dataset,
+        fields: tuple[str, ...],
+        plan: list[_Batch],
+        first: int,
+        *,
+        pad: bool,
     ) -> Iterator[Any]:
         """Yield this process's share of each batch, with its rows' numbers; -1 is padding.
 
         Args:
+            first: The number of the data set's first row.
             pad: Whether to fill up the last batch. If not, every process gets all of its rows.
         """
         placement, mixes_rows = self._placement, self._net.graph.mixes_rows
@@ -255,7 +288,7 @@ class Evaluator:
             numbers = rows[np.minimum(places, real - 1)]
             batch = eval_batch(dataset, fields, numbers, count)
             batch = cut_batch(batch, self._net.lengths.of_fields(length))
-            share = batch, np.where(places < real, numbers, -1).astype(np.int32)
+            share = batch, np.where(places < real, first + numbers, -1).astype(np.int32)
             if whole:
                 yield placement.put(share, 0)
             else:

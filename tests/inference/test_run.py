@@ -80,7 +80,7 @@ def test_eval_on_other_data_shows_the_baseline(moved):
         ("eval --checkpoint best", "has not been validated"),
         ("eval --set net.fc1.units=3", "net.fc1.units: 8 -> 3"),
         ("predict bad.npz --output bad.npz", "is also the input"),
-        ("predict bad.npz --output p.txt", "should be .csv or .npz"),
+        ("predict bad.npz --output p.txt", "should be .csv, .parquet or .npz"),
         ("predict bad.npz --output p.csv --layer fc", 'did you mean "fc1"'),
         ("predict bad.npz --output p.csv --layer loss", "no value for each row"),
         ("predict wide.npy --output p.csv", "[9], but [4]"),

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from singax.base.errors import InputError
-from singax.data.columns import Column, LazyColumn, digest, in_memory
+from singax.data.columns import Column, LazyColumn, digest, in_memory, whole_column
 from singax.data.encodings.base import Encoding, Field, Numbers, Role, Shape
 from singax.data.encodings.pixels import Pixels
 from singax.data.readers.images import ImageFiles
@@ -61,7 +61,7 @@ class ChannelsFirst(Encoding):
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
         files = isinstance(column[np.arange(1)], ImageFiles)
-        if self.images and (files or isinstance(column, ChannelsLast)):
+        if self.images and (files or isinstance(whole_column(column), ChannelsLast)):
             read = self.images.bind(name, column)
             return lambda rows: self._to_channels_first(read(rows))
         if files:

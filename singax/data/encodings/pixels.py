@@ -1,19 +1,18 @@
 """The encoding of images."""
 
-import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from singax.base.notices import warn_of_rows
 from singax.data.columns import IN_MEMORY_BYTES, Column, refuse_rows
 from singax.data.encodings.base import Encoding, Field, as_float32, as_numbers
 from singax.data.readers.image_levels import Depth
 from singax.data.readers.images import Decoding, Guess, ImageFiles, Remark
 from singax.data.readers.resizing import Resize
-
-log = logging.getLogger("singax")
+from singax.data.table import Table
 
 _DEPTH_NAMES = {None: "8-bit", "byte": "8-bit", "integer": "16- or 32-bit", "float": "float"}
 _REMARKS = {
@@ -80,11 +79,23 @@ class Pixels(Encoding):
             )
         return as_float32(name, array)
 
+    def settled(self, tables: Iterable[Table]) -> "Pixels":
+        values = (table.parse(name)[0] for table in tables for name in table.cells)
+        has_fractions = any((np.modf(column)[0] > 0).any() for column in values)
+        return _FloatPixels(**dict(self)) if has_fractions else self
+
     def _unscaled(self, floats: np.ndarray) -> bool:
         """Whether floats beyond 1 are levels that were not divided by ``white``, and not noise."""
         if self.depth == "float":
             return self.white > 1 and floats.max() > math.sqrt(self.white)
         return bool(floats.max() > _MAX_NOISE or (floats == np.rint(floats)).all())
+
+
+class _FloatPixels(Pixels):
+    """The encoding of a table of floats, in which some rows may hold only 0 and 1."""
+
+    def encode(self, name: str, values: Any) -> np.ndarray:
+        return super().encode(name, as_numbers(name, values, self.shape).astype(np.float64))
 
 
 class _DecodedImages:
@@ -121,9 +132,9 @@ class _DecodedImages:
         if self._unread:
             return
         for remark, text in _REMARKS.items():
-            found = np.flatnonzero(self._remarks & int(remark))
-            # To predict on images that all have another size is what resizing is for.
-            if len(found) and (remark != Remark.OTHER_SIZE or len(found) < len(self._files)):
+            if len(found := np.flatnonzero(self._remarks & int(remark))):
                 example = "".join(f', such as "{n}",' for n in self._files[found[:1]].names)
-                text = text.format(depth=_DEPTH_NAMES[self._decoding.depth])
-                log.warning(f"{len(found):,} of {len(self._files):,} images%s %s", example, text)
+                cause = "images{} " + text.format(depth=_DEPTH_NAMES[self._decoding.depth])
+                # To predict on images that all have another size is what resizing is for.
+                expected = remark == Remark.OTHER_SIZE
+                warn_of_rows(cause, len(found), len(self._files), example, unless_all=expected)

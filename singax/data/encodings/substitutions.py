@@ -67,14 +67,18 @@ class Substitutions:
             if text is not None:
                 self.examples.setdefault((kind, column), str(text[replaced][0]))
 
+    def update(self, later: "Substitutions") -> None:
+        """Add those of other rows, keeping the first examples."""
+        self.counts += later.counts
+        self.examples = later.examples | self.examples
+
 
 def warn_of_substitutions(found: Mapping[str, Substitutions]) -> None:
     """Give one warning for all that was replaced in some data sets, which are given by name."""
     total, names = Substitutions(), []
     for name, each in found.items():
         if each.counts:
-            total.counts += each.counts
-            total.examples = each.examples | total.examples
+            total.update(each)
             names.append(name)
     if not names:
         return

@@ -11,7 +11,6 @@ from singax.data.table.spelling import (
     trim_cell,
 )
 from singax.data.table.table import Table, counts_by_column, find_column, refuse_missing
-from singax.data.table.writing import write_csv
 
 __all__ = [
     "BOOLEANS",
@@ -27,5 +26,4 @@ __all__ = [
     "parse_number",
     "refuse_missing",
     "trim_cell",
-    "write_csv",
 ]

@@ -16,9 +16,7 @@ from singax.data.columns import LazyColumn, refuse_rows
 from singax.data.table.cells import ArrowColumn, Cells, NumpyColumn, StoredColumn, as_text
 from singax.data.table.spelling import (
     BOOLEANS,
-    MISSING_NUMBER,
     Decimal,
-    parse_number,
     plain_number,
 )
 
@@ -157,17 +155,15 @@ class Table(LazyColumn):
         return (values, not_numbers) if rows is None else (values[rows], not_numbers[rows])
 
     def with_booleans_as_numbers(self, name: str) -> "Table":
-        """A table with 1 and 0 for true and false in a column, if it holds nothing but booleans."""
+        """A table with 1 and 0 for true and false in a column. Its other cells stay as they are."""
+        import pyarrow as pa
+
         if not self.parse(name)[1].any():
             return self
         cells, codes = self.cells.taken(self.find(name)).written()
-        words = [cell.strip().lower() for cell in cells]
-        numbers = [BOOLEANS.get(word, parse_number(word, self.decimal)) for word in words]
-        if any(
-            n not in (0, 1) and w not in MISSING_NUMBER for n, w in zip(numbers, words, strict=True)
-        ):
-            return self
-        return Table({name: np.array(numbers, np.float64)[codes]}, self.count)
+        text = [str(BOOLEANS.get(cell.strip().lower(), cell.strip())) for cell in cells]
+        column = pa.array(text, pa.large_string()).take(codes)
+        return Table.from_arrow({name: column}, self.count, self.decimal)
 
     def holds_numbers(self, name: str) -> bool:
         """Whether a column is numeric: at least half of its filled cells are numbers.

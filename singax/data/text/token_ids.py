@@ -1,6 +1,5 @@
 """The encoding of text as a tokenizer's ids."""
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from singax.base.errors import InputError, Problem
+from singax.base.errors import InputError
+from singax.base.notices import warn_of_rows
 from singax.base.position import Position
 from singax.data.columns import Column, all_rows, refuse_rows, windows
 from singax.data.encodings.base import PADDING, Encoding, Field, match_shape
@@ -18,8 +18,6 @@ from singax.data.text import sequences
 from singax.data.text.chat import parse_chats, render_chats
 from singax.data.text.sequences import Part, Sequences
 from singax.data.text.tokenizer import Tokenizer
-
-log = logging.getLogger("singax")
 
 Form = Literal["input", "documents", "answers", "chats", "running"]
 _NOT_TEXT = (list, tuple, dict, bytes, np.ndarray)
@@ -205,8 +203,7 @@ def _warn(rows: Rows, name: str, marked: np.ndarray, fate: str) -> None:
     if count := np.count_nonzero(marked):
         at, row = rows.position(int(marked.argmax()), name)
         first = row if at.line is None else f"line {at.line}"
-        message = f"{count:,} of {len(rows):,} rows are {fate}; the first is {first}"
-        log.warning("%s", Problem(message, rows.origin))
+        warn_of_rows(f"rows are {fate}; the first is {{}}", count, len(rows), first, rows.origin)
 
 
 def _without_empty_targets(

@@ -1,6 +1,7 @@
 """Matching what a file or an array holds to the fields of a net."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.position import Position
 from singax.data.columns import Column, all_rows, refuse_rows
-from singax.data.encodings.base import Numbers, look_up
+from singax.data.encodings.base import Encoding, Numbers, look_up
 from singax.data.encodings.channels_first import ChannelsLast
 from singax.data.encodings.spelling import NameIndex
 from singax.data.kinds.fields import table_fields
@@ -17,6 +18,13 @@ from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.table import as_text, is_text
 from singax.data.text.token_ids import TokenIds
+
+
+def wanted_encodings(schema: Schema, names: Collection[str]) -> dict[str, Encoding]:
+    """The encodings of the fields ``names``, in the schema's order."""
+    for name in names:
+        schema.encoding(name)
+    return {name: each for name, each in schema.encodings.items() if name in names}
 
 
 def token_encoding(schema: Schema) -> TokenIds | None:

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,16 @@ from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.readers.chunks import TableFile
 from singax.data.readers.databases import is_database
-from singax.data.readers.delimited import read_delimited
+from singax.data.readers.delimited import open_delimited, read_delimited
+from singax.data.readers.delimited.reader import CsvOptions
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.hdf5 import HDF5_SUFFIXES, read_hdf5
 from singax.data.readers.numpy_files import npz_keys, read_npy, read_npz
 from singax.data.readers.tables.by_suffix import TypedFile, check_options, table_format
 from singax.data.readers.tables.xlsx import Worksheet, choose_sheet
-from singax.data.rows import Rows, file_position
+from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.schema import Schema
 from singax.data.sources.array_files import Idx
 from singax.data.sources.base import Source, stated_encoding
@@ -35,7 +39,7 @@ from singax.data.sources.lmdb import Datums, read_like
 from singax.data.sources.tables import Csv, Xlsx
 from singax.data.sources.tar import Tar
 from singax.data.sources.text import read_new_text
-from singax.data.table import is_number
+from singax.data.table import Table, is_number
 from singax.data.text.columns import USUAL_HEADINGS
 from singax.data.text.token_ids import TokenIds
 from singax.inference import text_inputs
@@ -47,16 +51,28 @@ from singax.inference.inputs.fields import (
     refuse_missing_labels,
     token_encoding,
 )
-from singax.inference.inputs.tables import table_rows
 from singax.inference.inputs.values import is_typed
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+@dataclass(frozen=True)
+class CsvFile:
+    """A delimited file with its options. It has the methods of `TypedFile`."""
+
+    path: Path
+    options: CsvOptions
+    needs_trimming: bool
+
+    def read(self) -> tuple[Table, Callable[[int], RowPosition]]:
+        return read_delimited(self.path, **self.options)
+
+    def open(self) -> TableFile:
+        return open_delimited(self.path, **self.options)
 
 
-def typed_file(
+def table_file(
     given: Any, schema: Schema, stated: str | None, trained: Source | None
-) -> TypedFile | None:
-    """How to read ``given``, if it is the path of JSON Lines, Parquet or a workbook."""
+) -> TypedFile | CsvFile | None:
+    """How to read ``given``, if it is the path of a table. ``stated`` is its encoding."""
     if not isinstance(given, str | os.PathLike):
         return None
     path, main = Path(given).absolute(), schema.encodings[schema.input_name]
@@ -67,7 +83,8 @@ def typed_file(
         if stated or not (kind == "parquet" or (main.headings and any(path.rglob("*.parquet")))):
             return None
     elif kind in (None, "csv"):
-        return None
+        is_csv = kind or (is_text_file(path) and _holds_table(path, schema, stated, trained))
+        return _csv_file(path, schema, stated, trained) if is_csv else None
     if kind == "xlsx":
         sheet = choose_sheet(path, sheet, trained.sheet if isinstance(trained, Xlsx) else None)
     return TypedFile(
@@ -80,11 +97,28 @@ def typed_file(
     )
 
 
-def read_typed_file(file: TypedFile, schema: Schema, names: list[str]) -> Rows:
-    """Read the whole of a table that `typed_file` found."""
-    table, locate = file.read()
-    origin = file_position(file.path)
-    return table_rows(table, origin, locate, schema, names, trim=file.needs_trimming)
+def _csv_file(path: Path, schema: Schema, stated: str | None, trained: Source | None) -> CsvFile:
+    tokens = token_encoding(schema)
+    options = CsvOptions(
+        header=lambda cells: _is_header(cells, schema),
+        encoding=_encoding(stated, trained),
+        usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
+        prose=(*tokens.columns, *USUAL_HEADINGS) if tokens else (),
+    )
+    return CsvFile(path, options, needs_trimming=bool(tokens))
+
+
+def is_text_file(path: Path) -> bool:
+    """Whether a path is a ``.txt`` file, whose meaning depends on the model."""
+    return path.suffix.lower() == ".txt" and not os.path.isdir(path)  # noqa: PTH112
+
+
+def _holds_table(path: Path, schema: Schema, stated: str | None, trained: Source | None) -> bool:
+    """Whether a ``.txt`` file is none of those that `read_text_file` reads."""
+    if token_encoding(schema) or isinstance(schema.vocabulary, Vocabulary):
+        return False
+    takes_images = isinstance(schema.encodings[schema.input_name], Pixels | ChannelsFirst)
+    return not (takes_images and is_image_list(path, _encoding(stated, trained)))
 
 
 def _encoding(stated: str | None, trained: Source | None) -> Encodings | None:
@@ -97,28 +131,16 @@ def _encoding(stated: str | None, trained: Source | None) -> Encodings | None:
 def read_text_file(
     path: Path, schema: Schema, names: list[str], stated: str | None, trained: Source | None
 ) -> Rows:
-    """Read a text file as running text, a list of images or a table, whichever suits the model."""
+    """Read a text file as running text, lines of text or a list of images, as suits the model."""
     encoding = _encoding(stated, trained)
-    tokens = token_encoding(schema)
-    if path.suffix.lower() == ".txt":
-        if tokens:
-            if tokens.form == "running" and "y" in names:
-                return text_inputs.read_running_text(path, tokens, encoding)
-            refuse_missing_labels(schema, names, file_position(path))
-            return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
-        if isinstance(vocabulary := schema.vocabulary, Vocabulary):
-            return read_new_text(path, vocabulary, encoding, labelled="y" in names)
-        takes_images = isinstance(schema.encodings[schema.input_name], Pixels | ChannelsFirst)
-        if takes_images and is_image_list(path, encoding):
-            return ImageList(path=path, encoding=encoding).read()
-    table, locate = read_delimited(
-        path,
-        header=lambda cells: _is_header(cells, schema),
-        encoding=encoding,
-        usual_decimal=trained.decimal if isinstance(trained, Csv) else None,
-        prose=(*tokens.columns, *USUAL_HEADINGS) if tokens else (),
-    )
-    return table_rows(table, file_position(path), locate, schema, names, trim=bool(tokens))
+    if tokens := token_encoding(schema):
+        if tokens.form == "running" and "y" in names:
+            return text_inputs.read_running_text(path, tokens, encoding)
+        refuse_missing_labels(schema, names, file_position(path))
+        return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
+    if isinstance(vocabulary := schema.vocabulary, Vocabulary):
+        return read_new_text(path, vocabulary, encoding, labelled="y" in names)
+    return ImageList(path=path, encoding=encoding).read()
 
 
 def read_path(path: Path, schema: Schema, names: list[str], trained: Source | None) -> Rows:

@@ -58,6 +58,7 @@ def table_rows(
         origin,
         lambda row, _: locate(row),
         ids=(ids[0], table.cells[ids[0]]) if ids else None,
+        keys={name: written.select([name]) for name in written.cells},
     )
     return _with_class_numbers(rows, schema) if label_name(schema) in names else rows
 

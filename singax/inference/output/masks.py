@@ -7,7 +7,7 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -17,9 +17,8 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import create_parent, display_path, replacing, writing
-from singax.compiler.runtime import managed_runtime
 from singax.data import Dataset, Schema, Transform
-from singax.data.columns import all_rows, index_chunks
+from singax.data.columns import all_rows, index_chunks, whole_column
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.input_files import input_files
@@ -30,7 +29,6 @@ from singax.data.sources.image_files import FileColumn
 from singax.data.sources.image_folder import ImageFolder, images_and_masks
 from singax.data.table import as_text
 from singax.data.transforms.geometry import CentreCrop, RandomCrop, RandomResizedCrop, Resize
-from singax.inference.inputs import read_input
 from singax.inference.saved_model import SavedModel
 from singax.prepare.heads import Head
 
@@ -60,20 +58,22 @@ def _mask_output(model: SavedModel) -> tuple[str, Head] | None:
     return None
 
 
-@managed_runtime()
-def write_masks(model: SavedModel, data: Any, output: Path, encoding: str | None = None) -> int:
+def write_masks(
+    model: SavedModel, data: Any, output: Path, read: Callable[[tuple[str, ...]], Dataset]
+) -> int:
     """Write a PNG mask into a folder for each image of ``data``, and return their number.
 
     For a single image, ``output`` may also be the mask's own name.
     Every image is checked before the first mask is written. Only a few are in memory at a time.
+
+    Args:
+        read: Opens and checks the given fields of ``data``.
     """
     found = _mask_output(model)
     assert found
     (layer, head), schema = found, model.schema
     frame = _Frame.after(model.job.data.transforms, schema)
-    model.check_keys(data)
-    fields = model.output_set([layer]).fields
-    dataset = read_input(data, schema, fields, encoding, model.job.data.train)
+    dataset = read(model.output_set([layer]).fields)
     paths = _paths(model, dataset, output)
     _spare_inputs(model, data, dataset, paths)
     cropped = 0
@@ -217,7 +217,8 @@ def _spare_inputs(model: SavedModel, data: Any, dataset: Dataset, paths: list[Pa
     if not existing:
         return
     first = next(iter(existing.values()))
-    listed = [each for each in dataset.rows.columns.values() if isinstance(each, FileColumn)]
+    columns = map(whole_column, dataset.rows.columns.values())
+    listed = [each for each in columns if isinstance(each, FileColumn)]
     folder = Path(data) if isinstance(data, str | os.PathLike) else None
     given = images_and_masks(folder, model.job.data.train) if folder and folder.is_dir() else None
     trained = model.training_data and model.training_data.section
@@ -242,13 +243,12 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 
 def _file_names(dataset: Dataset) -> list[str]:
-    """Name each mask after its image, with that image's subfolders; or after its row's number.
+    """Name each mask after its row's ID, such as its image's name with the subfolders.
 
     Images that differ only by their suffix keep it, as in ``a.jpg.png``. Names that a file system
     may still take for one are numbered.
     """
-    if not dataset.rows.ids:
-        return [f"{row:0{len(str(len(dataset) - 1))}}.png" for row in range(len(dataset))]
+    assert dataset.rows.ids
     images = _relative([PurePosixPath(name) for name in as_text(all_rows(dataset.rows.ids[1]))])
     counts = Counter(_folded(str(image.with_suffix(""))) for image in images)
     names, taken = [], set()
