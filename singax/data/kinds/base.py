@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -79,6 +79,16 @@ class Kind(Component):
 
 
 KINDS = Registry("column", Kind)
+
+
+Unreadable = Literal["error", "missing"]
+
+
+class ParsedKind(Kind):
+    """Base class of the kinds whose cells must be in some notation."""
+
+    unreadable: Unreadable = "error"
+    """What a stray word such as ``unknown`` is: an error, or a missing value that is counted."""
 
 
 def no_values(name: str) -> InputError:

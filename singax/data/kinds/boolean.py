@@ -8,8 +8,8 @@ import numpy as np
 from singax.data.encodings.base import Classes
 from singax.data.encodings.labels import Labels
 from singax.data.encodings.substitutions import Substitutions
-from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
-from singax.data.kinds.cells import is_missing, refuse_values
+from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
+from singax.data.kinds.cells import is_missing, stray_words
 from singax.data.table import Table, refuse_missing
 
 _PAIRS = [
@@ -28,17 +28,19 @@ def parse_booleans(values: Sequence[str] | np.ndarray) -> tuple[np.ndarray, np.n
     return numbers, np.isnan(numbers) & ~is_missing(values, marks=True)
 
 
-def read_booleans(table: Table, name: str) -> np.ndarray:
+def read_booleans(
+    table: Table, name: str, replaced: Substitutions, unreadable: Unreadable
+) -> np.ndarray:
     """Read a column as 0, 1 and NaN for gaps. Other cells raise `InvalidRows`."""
     cells, codes = table.distinct(name)
     values, wrong = parse_booleans(cells)
-    hint = "write yes or no, true or false, or 1 or 0; or list the column as a `category`"
-    refuse_values(cells, codes, wrong, f'"{{}}" is not a boolean, in column "{name}"', hint)
+    hint = "write yes or no, true or false, or 1 or 0, or list the column as a `category`"
+    stray_words(name, cells, codes, wrong, replaced, unreadable, expected="a boolean", hint=hint)
     return values[codes]
 
 
 def _read_labels(table: Table, name: str) -> np.ndarray:
-    values = read_booleans(table, name)
+    values = read_booleans(table, name, Substitutions(), "error")
     refuse_missing(name, np.isnan(values))
     return values
 
@@ -52,13 +54,14 @@ class BooleanEncoder(Encoder):
     varies: bool
     """Whether training had both values. If not, nothing was learned about the other."""
     flagged: bool
+    unreadable: Unreadable = "error"
 
     @property
     def widths(self) -> dict[str, int]:
         return {"flags": 1 + self.flagged}
 
     def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
-        values = read_booleans(table, self.name)
+        values = read_booleans(table, self.name, replaced, self.unreadable)
         replaced.add("gap" if self.flagged else "new gap", self.name, np.isnan(values))
         if not self.varies:
             replaced.add("new value", self.name, values == (not self.usual))
@@ -96,11 +99,11 @@ class BooleanLabels(Labels):
 
 
 @KINDS.register("boolean")
-class Boolean(Kind):
+class Boolean(ParsedKind):
     """Yes or no: also ``Y`` and ``N``, ``true`` and ``false``, or 1 and 0, in any letter case."""
 
     def fit(self, table: Table, name: str, whole: Table) -> BooleanEncoder:
-        values = read_booleans(table, name)
+        values = read_booleans(table, name, Substitutions(), self.unreadable)
         if not len(known := values[~np.isnan(values)]):
             raise no_values(name)
         return BooleanEncoder(
@@ -108,10 +111,11 @@ class Boolean(Kind):
             usual=bool(known.mean() > 0.5),
             varies=bool(np.ptp(known)),
             flagged=len(known) < len(values),
+            unreadable=self.unreadable,
         )
 
     def fit_label(self, table: Table, name: str, whole: Table) -> BooleanClasses:
-        cells, codes = table.distinct(name)
+        cells, codes = whole.distinct(name)
         values, counts = parse_booleans(cells)[0], np.bincount(codes)
         names = []
         for value, default in enumerate(("false", "true")):
@@ -121,7 +125,8 @@ class Boolean(Kind):
 
     def missing(self, table: Table, name: str) -> np.ndarray:
         cells, codes = table.distinct(name)
-        return is_missing(cells, marks=True)[codes]
+        values, wrong = parse_booleans(cells)
+        return (np.isnan(values) & ~(wrong & (self.unreadable == "error")))[codes]
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
-        return read_booleans(table, name)
+        return read_booleans(table, name, Substitutions(), self.unreadable)

@@ -178,8 +178,8 @@ class Category(Kind):
         if self != Category():
             message = f'the label "{name}" keeps all its classes, so it has no `min_count` or `max`'
             raise InputError(message)
-        cells, codes = table.distinct(name)
-        keys = [_spelling(cell, table.decimal) for cell in cells]
+        cells, codes = whole.distinct(name)  # A split by time or group may hold out a whole class.
+        keys = [_spelling(cell, whole.decimal) for cell in cells]
         _note_merged(name, cells, keys)
         names: dict[str, str] = {}
         for _, cell, key in sorted(zip(-np.bincount(codes), cells, keys, strict=True)):

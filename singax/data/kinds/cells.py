@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from singax.data.columns import refuse_rows
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.base import Unreadable
 
 MISSING_WORDS = frozenset(
     {"", "na", "n/a", "#n/a", "#n/a n/a", "#na", "<na>", "nan", "-nan", "nat", "none", "null"}
@@ -27,3 +29,23 @@ def refuse_values(
     """Raise `InvalidRows` for the rows of those distinct ``values`` where ``bad`` is true."""
     if bad.any():
         refuse_rows(values[codes], bad[codes], message, hint)
+
+
+def stray_words(
+    name: str,
+    cells: np.ndarray,
+    codes: np.ndarray,
+    wrong: np.ndarray,
+    replaced: Substitutions,
+    unreadable: Unreadable,
+    *,
+    expected: str,
+    hint: str,
+) -> None:
+    """Refuse or count the rows whose distinct cell is ``wrong``, as ``unreadable`` says."""
+    if unreadable == "error":
+        message = f'"{{}}" is not {expected}, in column "{name}"'
+        hint += "; `unreadable: missing` on the column reads such cells as gaps"
+        refuse_values(cells, codes, wrong, message, hint)
+    elif wrong.any():
+        replaced.add("unreadable", name, wrong[codes], cells[codes])

@@ -10,11 +10,11 @@ import numpy as np
 from singax.base.options import Options
 from singax.data.columns import InvalidRows
 from singax.data.encodings.substitutions import Substitutions
-from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
+from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
 from singax.data.kinds.calendar import Cycle, Part, month_and_day
-from singax.data.kinds.cells import is_missing, refuse_values
+from singax.data.kinds.cells import refuse_values, stray_words
 from singax.data.kinds.scaling import Scaling
-from singax.data.kinds.timestamps import DAY, FIRST_YEAR, Order, parse_dates, parse_times
+from singax.data.kinds.timestamps import DAY, FIRST_YEAR, Dates, Order, parse_dates, parse_times
 from singax.data.table import Table
 
 log = logging.getLogger("singax")
@@ -37,6 +37,7 @@ class DateNotation(Options):
     """A year of two digits is one of the hundred from this one."""
     binding: bool = False
     """Whether other chunks of the file have settled the order, so that cells must agree."""
+    unreadable: Unreadable = "error"
 
     def read(
         self, table: Table, name: str, replaced: Substitutions
@@ -44,11 +45,11 @@ class DateNotation(Options):
         """Each row's seconds and zone, and the notation that the cells show."""
         cells, codes = table.distinct(name)
         dates = parse_dates(cells, self.order, self.first_year, binding=self.binding)
-        message = f'"{{}}" is not a date, in column "{name}"'
         hint = "write dates as 2024-01-31, 31 Jan 2024 or 2024-01-31 14:30"
         if dates.settled and dates.order:
             hint = f"the column's other dates have {_FIRST[dates.order]} first"
-        refuse_values(cells, codes, dates.wrong, message, hint)
+        rows = cells, codes, dates.wrong
+        stray_words(name, *rows, replaced, self.unreadable, expected="a date", hint=hint)
         doubtful = dates.doubtful.copy()
         if dates.order and self.separator is None:
             doubtful[:] = False
@@ -58,11 +59,15 @@ class DateNotation(Options):
         message = f'"{{}}" is ambiguous: no date in column "{name}" shows which part is the day'
         hint = "write dates as 2024-01-31, or train with {type: date, order: dmy}, mdy or ymd"
         refuse_values(cells, codes, doubtful, message, hint)
-        shown = self
-        if dates.settled:
-            separator = _separator(cells[np.argmax(~np.isnan(dates.seconds))])
-            shown = self.model_copy(update={"order": dates.order, "separator": separator})
-        return dates.seconds[codes], dates.zones[codes], shown
+        return dates.seconds[codes], dates.zones[codes], self.showing(cells, dates)
+
+    def showing(self, cells: np.ndarray, dates: Dates | None = None) -> Self:
+        """A copy with the order that some cells settle, if they do. ``dates`` is them, parsed."""
+        dates = dates or parse_dates(cells, self.order, self.first_year)
+        if not dates.settled:
+            return self
+        separator = _separator(cells[np.argmax(~np.isnan(dates.seconds))])
+        return self.model_copy(update={"order": dates.order, "separator": separator})
 
     def settled(self, tables: Iterable[Table], name: str) -> Self:
         """A copy that is bound to the order of the first of a file's chunks to show one."""
@@ -166,11 +171,13 @@ class DateEncoder(_MomentEncoder):
         return self.model_copy(update={"notation": self.notation.settled(tables, self.name)})
 
 
-def _read_times(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _read_times(
+    table: Table, name: str, replaced: Substitutions, unreadable: Unreadable
+) -> tuple[np.ndarray, np.ndarray]:
     cells, codes = table.distinct(name)
     times = parse_times(cells)
-    message = f'"{{}}" is not a time of day, in column "{name}"'
-    refuse_values(cells, codes, times.wrong, message, "write times as 14:30, 14:30:05 or 2:30 PM")
+    rows, hint = (cells, codes, times.wrong), "write times as 14:30, 14:30:05 or 2:30 PM"
+    stray_words(name, *rows, replaced, unreadable, expected="a time of day", hint=hint)
     return times.seconds[codes], times.zones[codes]
 
 
@@ -178,66 +185,73 @@ class TimeEncoder(_MomentEncoder):
     """The encoder of times of day."""
 
     kind: Literal["time"] = "time"
+    unreadable: Unreadable = "error"
 
     def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
-        return self._counted(*_read_times(table, self.name), replaced) % DAY
+        seconds, zones = _read_times(table, self.name, replaced, self.unreadable)
+        return self._counted(seconds, zones, replaced) % DAY
 
     def describe(self) -> dict[str, Any]:
         zone = {"utc_offset_of_times_without_a_zone": self.zone or 0}
         return {"kind": self.kind, "unit": "seconds since 00:00 UTC", **zone, "missing": "NaN"}
 
 
-class _Moment(Kind):
-    def missing(self, table: Table, name: str) -> np.ndarray:
-        cells, codes = table.distinct(name)
-        return is_missing(cells, marks=True)[codes]
-
-
 @KINDS.register("date")
-class Date(_Moment):
+class Date(ParsedKind):
     """A date or a timestamp: ``2024-03-01``, ``1 Mar 2024``, ``01/03/24 2:30 PM`` and the like."""
 
     order: Order | None = None
     """The order of the day, the month and the year, for a column whose rows do not settle it."""
 
-    def _read(self, table: Table, name: str) -> tuple[np.ndarray, np.ndarray, DateNotation]:
-        return DateNotation(order=self.order).read(table, name, Substitutions())
+    def _read(
+        self, table: Table, name: str, whole: Table
+    ) -> tuple[np.ndarray, np.ndarray, DateNotation]:
+        """Each row's seconds and zone, and the notation that other files may be taken to have."""
+        stated = DateNotation(order=self.order, unreadable=self.unreadable)
+        try:
+            seconds, zones, shown = stated.read(table, name, Substitutions())
+        except InvalidRows:  # The held-out rows may settle the order.
+            shown = stated.showing(whole.distinct(name)[0])
+            seconds, zones, _ = shown.read(table, name, Substitutions())
+        notation = stated if shown.order == self.order else shown
+        if not np.isnan(seconds).all():
+            first_year = 1970 + int(np.nanmedian(seconds) / DAY // 365.25) - 50
+            if first_year < FIRST_YEAR:  # Such as dates of birth.
+                notation = notation.model_copy(update={"first_year": first_year})
+                seconds, zones, _ = notation.read(table, name, Substitutions())
+        return seconds, zones, notation
 
     def fit(self, table: Table, name: str, whole: Table) -> DateEncoder:
-        try:
-            seconds, zones, notation = self._read(table, name)
-        except InvalidRows:  # The held-out rows may settle the order.
-            order = parse_dates(whole.distinct(name)[0], self.order).order
-            seconds, zones, _ = DateNotation(order=order).read(table, name, Substitutions())
-            notation = DateNotation(order=order)
+        seconds, zones, notation = self._read(table, name, whole)
         if self.order and notation.order and notation.order != self.order:
             message = 'column "%s" has `order: %s`, but is read with %s first, as its rows demand'
             log.warning(message, name, self.order, _FIRST[notation.order])
-        elif self.order:
-            notation = DateNotation(order=self.order)
-        if not np.isnan(seconds).all():
-            year = 1970 + int(np.nanmedian(seconds) / DAY // 365.25)
-            if year - 50 < FIRST_YEAR:
-                notation = notation.model_copy(update={"first_year": year - 50})
-                seconds, zones, _ = notation.read(table, name, Substitutions())
         zone = _usual_zone(zones)
         fitted = _statistics(name, _in_utc(seconds, zones, zone), ("weekday", "month", "hour"))
         return DateEncoder(notation=notation, zone=zone, **fitted)
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
-        seconds, zones, _ = self._read(table, name)
+        seconds, zones, _ = self._read(table, name, table)
         return _in_utc(seconds, zones, _usual_zone(zones))
+
+    def missing(self, table: Table, name: str) -> np.ndarray:
+        cells, codes = table.distinct(name)
+        return np.isnan(parse_dates(cells, self.order).seconds)[codes]
 
 
 @KINDS.register("time")
-class Time(_Moment):
+class Time(ParsedKind):
     """A time of day: ``14:30``, ``14:30:05`` or ``2:30 PM``."""
 
     def fit(self, table: Table, name: str, whole: Table) -> TimeEncoder:
-        seconds, zones = _read_times(table, name)
+        seconds, zones = _read_times(table, name, Substitutions(), self.unreadable)
         zone = _usual_zone(zones)
         fitted = _statistics(name, _in_utc(seconds, zones, zone) % DAY, ("hour",))
-        return TimeEncoder(zone=zone, **fitted)
+        return TimeEncoder(zone=zone, unreadable=self.unreadable, **fitted)
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
-        return _read_times(table, name)[0]
+        return _read_times(table, name, Substitutions(), self.unreadable)[0]
+
+    def missing(self, table: Table, name: str) -> np.ndarray:
+        cells, codes = table.distinct(name)
+        return np.isnan(parse_times(cells).seconds)[codes]

@@ -1,6 +1,5 @@
 """The column kind ``number``: quantities, also with a currency, a percent sign or brackets."""
 
-from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, Self
 
@@ -12,22 +11,36 @@ from singax.data.columns import refuse_rows
 from singax.data.encodings.features import Features, Quantity
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.amounts import Amounts, layout, parse_amounts, same_unit
-from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
+from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
+from singax.data.kinds.cells import stray_words
 from singax.data.kinds.scaling import Scale, Scaling
 from singax.data.table import Decimal, Table, refuse_missing
 
 _LARGEST = float(np.finfo(np.float32).max)
 _NOT_A_FRACTION = 2
-"""Numbers without a percent sign that are larger than this look like 12 for 12%, and not 0.12."""
+"""Bare numbers above this, or this many times training's percentages, look like 12 for 12%."""
 
 
 class _Written(NamedTuple):
     """The cells of a column that are not plain numbers: their rows, and their distinct values."""
 
+    length: int
     rows: np.ndarray
     cells: np.ndarray
     codes: np.ndarray
     amounts: Amounts
+
+    def where(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask of the column's rows, from one of the distinct values."""
+        mask = np.zeros(self.length, bool)
+        mask[self.rows] = chosen[self.codes]
+        return mask
+
+    def usual_unit(self) -> str:
+        """The most frequent unit, if any cell has one."""
+        units = self.amounts.units
+        found = sorted(set(units) - {""})
+        return max(found, key=lambda unit: (units == unit)[self.codes].sum(), default="")
 
 
 class Notation(Options):
@@ -41,20 +54,21 @@ class Notation(Options):
     """If that mark was not stated, it holds only for cells that have their unit in this place."""
     magnitude: float = 0.0
     """The size that 99% of the values stayed within."""
+    unreadable: Unreadable = "error"
 
-    @classmethod
-    def of(cls, table: Table, name: str, decimal: Decimal | None) -> Self:
-        """Find the notation of a column: the unit, and the decimal mark, that most cells have."""
-        values, written = cls(decimal=decimal).parse(table, name)
+    def fitted(self, table: Table, name: str) -> Self:
+        """A copy with the unit, and the decimal mark, that most of a column's cells have."""
+        values, written = self.parse(table, name)
+        unit = written.usual_unit()
+        if unit == "%":
+            values = values[written.where(written.amounts.units == "%")]
         sizes = np.abs(values[np.isfinite(values)])
-        magnitude = float(np.quantile(sizes, 0.99)) if len(sizes) else 0.0
-        counts = np.bincount(written.codes, minlength=len(written.cells))
-        unit = _usual_unit(written.amounts.units, counts)
-        mark = written.amounts.decimal
-        if decimal or not mark:
-            return cls(unit=unit, decimal=decimal, magnitude=magnitude)
-        usual = layout(written.cells[np.argmax(counts * ~np.isnan(written.amounts.values))])
-        return cls(unit=unit, decimal=mark, layout=usual, magnitude=magnitude)
+        found = {"unit": unit, "magnitude": float(np.quantile(sizes, 0.99)) if len(sizes) else 0.0}
+        if written.amounts.decimal and not self.decimal:
+            counts = np.bincount(written.codes) * ~np.isnan(written.amounts.values)
+            usual = layout(written.cells[counts.argmax()])
+            found |= {"decimal": written.amounts.decimal, "layout": usual}
+        return self.model_copy(update=found)
 
     def parse(self, table: Table, name: str) -> tuple[np.ndarray, _Written]:
         """A column's values, with NaN for gaps and bad cells, and what was no plain number."""
@@ -79,7 +93,7 @@ class Notation(Options):
             doubtful = np.zeros_like(doubtful)
         else:
             return Notation()._parse_rows(table, name, rows)
-        return _Written(rows, cells, codes, amounts._replace(doubtful=doubtful))
+        return _Written(len(table), rows, cells, codes, amounts._replace(doubtful=doubtful))
 
     def read(self, table: Table, name: str, replaced: Substitutions) -> np.ndarray:
         """Read a column as float64, with NaN for gaps. Bad cells raise `InvalidRows`."""
@@ -88,31 +102,24 @@ class Notation(Options):
 
         def refuse(bad: np.ndarray, cause: str, hint: str | None = None) -> None:
             if bad.any():
-                cells, codes = table.distinct(name)
-                refuse_rows(cells[codes], bad, f'"{{}}" {cause}, in column "{name}"', hint)
+                refuse_rows(table.text(name), bad, f'"{{}}" {cause}, in column "{name}"', hint)
 
-        def rows_where(chosen: np.ndarray) -> np.ndarray:
-            mask = np.zeros(len(values), bool)
-            mask[written.rows] = chosen[written.codes]
-            return mask
-
-        hint = "correct the cell; if the column holds categories, list it as a `category`"
-        refuse(rows_where(amounts.wrong), "is not a number", hint)
+        if amounts.wrong.any():
+            hint = "correct the cell, or list the column as a `category`"
+            rows = table.text(name), np.arange(len(table)), written.where(amounts.wrong)
+            stray_words(name, *rows, replaced, self.unreadable, expected="a number", hint=hint)
         hint = 'write it with decimals, or train with {type: number, decimal: ","} or "."'
-        refuse(rows_where(amounts.doubtful), "has a mark for decimals or for thousands", hint)
+        refuse(written.where(amounts.doubtful), "has a mark for decimals or for thousands", hint)
         refuse(np.isfinite(values) & (np.abs(values) > _LARGEST), "is too large")
-        counts = np.bincount(written.codes, minlength=len(written.cells))
-        unit = self.unit or _usual_unit(amounts.units, counts)
-        foreign = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
-        hint = "convert the column to one unit"
-        refuse(
-            rows_where(np.isin(amounts.units, foreign)), f'is not in "{unit}" like the rest', hint
-        )
+        unit = self.unit or written.usual_unit()
+        others = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
+        foreign = written.where(np.isin(amounts.units, others))
+        refuse(foreign, f'is not in "{unit}" like the rest', "convert the column to one unit")
         if unit == "%":
-            percent = rows_where(amounts.units == "%")
+            percent = written.where(amounts.units == "%")
             bad, guessed = self._without_percent_on_one_side(values, percent)
-            cause = "may be a percentage or a fraction"
-            refuse(bad, cause, "write all with % or all without, as in training; 12% is 0.12")
+            hint = "write all with % or all without, as in training; 12% is 0.12"
+            refuse(bad, "may be a percentage or a fraction", hint)
             replaced.add("percent", name, guessed)
         return values
 
@@ -123,7 +130,7 @@ class Notation(Options):
         if self.unit != "%":
             return percent & (self.magnitude > _NOT_A_FRACTION), percent
         bare = ~percent & np.isfinite(values) & (values != 0)
-        limit = max(_NOT_A_FRACTION * self.magnitude, min(10 * self.magnitude, 1))
+        limit = _NOT_A_FRACTION * self.magnitude
         return bare & (np.abs(values) > limit), bare
 
     def settled(self, tables: Iterable[Table], name: str) -> Self:
@@ -135,11 +142,6 @@ class Notation(Options):
             if not len(written.rows):
                 break
         return self
-
-
-def _usual_unit(units: np.ndarray, counts: np.ndarray) -> str:
-    totals = Counter({unit: counts[units == unit].sum() for unit in sorted(set(units) - {""})})
-    return totals.most_common(1)[0][0] if totals else ""
 
 
 class NumberEncoder(Encoder):
@@ -195,7 +197,7 @@ class NumberLabels(Features):
 
 
 @KINDS.register("number")
-class Number(Kind):
+class Number(ParsedKind):
     """A quantity: ``1234.5``, ``$1,234.50``, ``1.234,5 €``, ``(30)`` for -30 or ``12%`` for 0.12."""
 
     scale: Scale | None = None
@@ -205,9 +207,13 @@ class Number(Kind):
     decimal: Decimal | None = None
     """The decimal mark, for a column whose cells all fit both, as ``1.234 €`` does."""
 
+    @property
+    def _notation(self) -> Notation:
+        return Notation(decimal=self.decimal, unreadable=self.unreadable)
+
     def _read(self, table: Table, name: str, whole: Table) -> tuple[Notation, np.ndarray]:
         """The column's notation, and its values. The encoder reports the bad cells."""
-        notation = Notation.of(whole, name, self.decimal)
+        notation = self._notation.fitted(whole, name)
         values = notation.parse(table, name)[0]
         if not (np.abs(values) <= _LARGEST).any():
             notation.read(table, name, Substitutions())
@@ -237,15 +243,16 @@ class Number(Kind):
         return NumberLabels(shape=(), columns=(column,), notations=(notation,))
 
     def missing(self, table: Table, name: str) -> np.ndarray:
-        values, written = Notation(decimal=self.decimal).parse(table, name)
-        values[written.rows[written.amounts.wrong[written.codes]]] = 0
-        return np.isnan(values)
+        values, written = self._notation.parse(table, name)
+        return np.isnan(values) & ~written.where(
+            written.amounts.wrong & (self.unreadable == "error")
+        )
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         if not table.parse(name)[1].any():
             return table.sort_keys(name)
-        return Notation.of(table, name, self.decimal).read(table, name, Substitutions())
+        return self._notation.fitted(table, name).read(table, name, Substitutions())
 
     def values(self, table: Table, name: str) -> np.ndarray:
         """A column as float64, with NaN for gaps and for cells that are no numbers."""
-        return Notation(decimal=self.decimal).parse(table, name)[0]
+        return self._notation.parse(table, name)[0]
