@@ -73,7 +73,7 @@ class BooleanEncoder(Encoder):
         return {"flags": xp.stack([flag, gaps][: 1 + self.flagged], axis=1)}
 
     def describe(self) -> dict[str, Any]:
-        return {"kind": self.kind, "false": 0, "true": 1, "missing": "NaN"}
+        return {"kind": self.kind, "false": 0, "true": 1, "cells": _WORDS, "missing": "NaN"}
 
 
 class BooleanClasses(Classes):

@@ -172,7 +172,8 @@ def describe_input(encoding: Encoding, dtype: FloatType) -> dict[str, Any]:
         return {"kind": "tokens", "unit": encoding.unit, **rule, "tokens": encoding.tokens}
     if isinstance(encoding, Pixels):
         files = _describe_files(encoding)
-        return {"kind": "image", "channels": "last", "order": "rgb", "white": 1, **files}
+        column = {"column": encoding.headings[0], "missing": 0} if encoding.headings else {}
+        return {"kind": "image", "channels": "last", "order": "rgb", "white": 1, **files, **column}
     if isinstance(encoding, ChannelsFirst) and isinstance(encoding.images, Pixels):
         return {
             "kind": "image",

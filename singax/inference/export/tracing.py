@@ -20,6 +20,7 @@ from singax.graph import Graph, Node
 from singax.graph.node import edge
 from singax.graph.tasks import FieldSpecs
 from singax.inference.export import signature
+from singax.inference.export.columns import ColumnInputs
 from singax.inference.saved_model import SavedModel
 from singax.inference.token_arrays import MASK
 from singax.kernels import Kernels
@@ -37,16 +38,22 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
 
     Args:
         float64: Take a table, or an array with an offset, as float64, and give a table's target so.
+            A table with ``columns`` always has it.
     """
-    schema, job, dtype = model.schema, model.job, np.float64 if float64 else np.float32
+    schema, job = model.schema, model.job
     _, heads, fields, _ = model.output_set(layers)
     if MASK in schema.encodings and any(schema.raw[name].padded for name in fields):
         fields = tuple(name for name in schema.encodings if name in (*fields, MASK))
     encodings = {name: schema.encoding(name) for name in fields}
+    columns = ColumnInputs(encodings, getattr(job.data.train, "columns", None) or ())
+    encodings = {name: each for name, each in encodings.items() if name not in columns.fields}
+    asked, float64 = float64, float64 or bool(columns.fields)
+    dtype = np.float64 if float64 else np.float32
 
     def preprocess(batch: Arrays) -> Arrays:
         with allowing_float64(float64):
-            encoded = {k: signature.encode_input(encodings[k], x) for k, x in batch.items()}
+            encoded = {k: signature.encode_input(each, batch[k]) for k, each in encodings.items()}
+            encoded |= columns.encode(batch)
         if MASK in encoded and schema.raw[MASK].padded:
             real = encoded[MASK] != 0
             encoded |= {
@@ -61,8 +68,10 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
             }
 
     rows = {name: signature.row_spec(encoding, dtype) for name, encoding in encodings.items()}
-    traced = trace_net(model.net, model.weights, layers, rows, preprocess, postprocess)
-    if float64 and not traced.has_float64:
+    traced = trace_net(
+        model.net, model.weights, layers, columns.rows | rows, preprocess, postprocess
+    )
+    if asked and not traced.has_float64:
         log.warning(
             "float64 changes nothing: the model has no table, and no large values to centre"
         )
@@ -72,11 +81,12 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
         )
         log.warning(message, model.net.precision)
     _warn_of_losses(signature.precision_losses(schema, fields, heads.values(), dtype), float64)
+    inputs = {name: signature.describe_input(each, dtype) for name, each in encodings.items()}
     metadata: dict[str, Any] = {
         "singax_format": FORMAT,
         "step": model.step,
         "checkpoint": model.checkpoint,
-        "inputs": {name: signature.describe_input(each, dtype) for name, each in encodings.items()},
+        "inputs": columns.describe() | inputs,
         "outputs": {name: signature.describe_output(schema, head) for name, head in heads.items()},
     }
     metadata |= signature.describe_tokenizer(encodings.values())

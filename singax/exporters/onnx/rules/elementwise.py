@@ -17,7 +17,7 @@ Formula: TypeAlias = Callable[..., Tensor]
 """An elementwise operation on tensors that broadcast together, with `_SETTINGS` as keywords."""
 
 _SETTINGS = ("y", "rounding_method")  # the others are hints, such as the accuracy to aim at
-_SAME_NAME = """abs acos acosh asin asinh atan atanh ceil cos cosh div erf exp floor log min neg
+_SAME_NAME = """abs acos acosh asin asinh atan atanh ceil cosh div erf exp floor log min neg
     sign sin sinh sqrt sub tan tanh"""
 _RENAMED = {"logistic": "Sigmoid", "pow": "Pow"}
 _COMPARISONS = {
@@ -129,6 +129,13 @@ def _integer_pow(x: Tensor, *, y: int) -> Tensor:
     if 0 < y < 4:
         return functools.reduce(functools.partial(node, "Mul"), [x] * y)
     return _op("Pow", x, y)
+
+
+@formula("cos")
+def _cos(x: Tensor) -> Tensor:
+    if x.dtype == np.float64:  # most releases of ONNX Runtime have only the sine for doubles
+        return node("Sin", _op("Add", x, math.pi / 2))
+    return node("Cos", x)
 
 
 @formula("round")
