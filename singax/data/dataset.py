@@ -25,6 +25,7 @@ from singax.data.encodings.base import PADDING, Encoding, TextEncoding
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.fields import TableField, encode_table, table_fields
+from singax.data.kinds.image import with_image_files
 from singax.data.rows import RowPosition, Rows
 from singax.data.text.sequences import Ragged
 from singax.data.text.token_ids import TokenIds, tokenize_rows
@@ -48,9 +49,10 @@ class Dataset:
     """
 
     def __init__(self, rows: Rows, encodings: Mapping[str, Encoding]) -> None:
+        self.substitutions = Substitutions()
+        rows = with_image_files(rows, encodings, self.substitutions)
         self.rows = rows = tokenize_rows(rows, encodings)
         self.encodings = encodings
-        self.substitutions = Substitutions()
         self._readers: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         problems = Problems()
         if listed := table_fields(encodings):

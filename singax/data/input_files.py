@@ -8,8 +8,8 @@ from pathlib import Path
 from singax.base.errors import InputError
 from singax.base.files import files_under
 from singax.base.options import Options
+from singax.data.readers.image_columns import FileColumn
 from singax.data.sources.array_files import Hdf5
-from singax.data.sources.image_files import FileColumn
 from singax.data.sources.image_list import ImageList
 
 _OUTPUT_SUFFIXES = frozenset(

@@ -23,6 +23,8 @@ from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.kinds.boolean import BooleanClasses, BooleanLabels
 from singax.data.kinds.category import CategoryClasses
 from singax.data.kinds.fields import TableField
+from singax.data.kinds.image import TableImage
+from singax.data.kinds.label_sets import LabelSets
 from singax.data.kinds.number import NumberLabels
 from singax.data.text.token_ids import TokenIds
 from singax.data.text.tokenizer import Tokenizer
@@ -45,6 +47,8 @@ AnyEncoding = Annotated[
     | NumberLabels
     | CategoryClasses
     | BooleanClasses
+    | LabelSets
+    | TableImage
     | BooleanLabels,
     pydantic.Field(discriminator="kind"),
 ]
@@ -141,7 +145,9 @@ class Schema(Options):
 
     @property
     def input_name(self) -> str:
-        """The name of the main input field: x if there is one, else the first field."""
+        """The name of the main input field: a table's image, or else x, or else the first field."""
+        if isinstance(self.encodings.get("image"), TableImage):
+            return "image"
         return "x" if "x" in self.encodings else next(iter(self.encodings))
 
     @property

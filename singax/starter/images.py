@@ -9,13 +9,19 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.base.files import files_under
 from singax.data.encodings.masks import VOID, Masks
+from singax.data.kinds.image import ImagePath
+from singax.data.kinds.label_sets import split_labels, usual_separator
 from singax.data.load import Data
+from singax.data.readers.image_columns import FileColumn
 from singax.data.readers.image_labels import is_mask_folder_of
 from singax.data.readers.image_levels import better_white
-from singax.data.readers.images import usual_levels
+from singax.data.readers.images import Look, usual_levels
+from singax.data.rows import Rows, file_position
 from singax.data.sources.base import SOURCES, read_rows
-from singax.data.sources.image_files import FileColumn, is_hidden, sample_looks
+from singax.data.sources.image_files import is_hidden, sample_looks
 from singax.data.sources.image_folder import images_and_masks
+from singax.data.sources.image_list import listed_labels
+from singax.data.table import Table, is_number
 from singax.starter.config import Task
 
 _MAX_SIDE = 64
@@ -92,20 +98,54 @@ def _split_source(whole: dict[str, Any], folder: str) -> dict[str, Any]:
 
 
 def image_source(
-    source: dict[str, Any], guesses: list[str], size: int | None = None
+    source: dict[str, Any], guesses: list[str], size: int | None = None, task: Task | None = None
 ) -> dict[str, Any]:
     """Add a ``size`` to an image source if it needs one, and a ``white`` if its images do."""
+    if source["type"] == "image_list":
+        source = source | _list_separator(source, guesses, task)
     rows = read_rows(SOURCES.parse(source))
     looks = sample_looks(rows)
-    if white := better_white(*usual_levels(looks)):
-        source = source | {"white": white}
-        guesses.append(f"The level {white} is taken for white, from a sample of the images.")
+    source = source | _white(looks, guesses)
     if size:
         return source | {"size": size}
     sizes = [look.shape[:2] for look in looks]
     if isinstance(rows.columns.get("y"), FileColumn):
         return source | _size_for_masks(sizes, guesses)
     return source | _size_for_labels(sizes, guesses)
+
+
+def _list_separator(
+    source: dict[str, Any], guesses: list[str], task: Task | None
+) -> dict[str, str]:
+    """The ``separator`` of an image list, if its lines seem to name several labels each."""
+    cells = set(listed_labels(source["path"], source.get("encoding")))
+    separator = usual_separator(sorted(cells)) or (" " if task == "multi_label" else None)
+    if separator is None or task not in (None, "multi_label"):
+        return {}
+    sets = [split_labels(cell, separator) for cell in cells]
+    labels = set().union(*sets)
+    # Equally many numbers are a vector, and the parts of names such as "lion, cub" do not recur.
+    numbers = all(is_number(label) for label in labels)
+    vectors = numbers and len({len(cell.split(separator)) for cell in cells}) == 1
+    if vectors or (task is None and sum(map(len, sets)) < 1.5 * len(labels)):
+        return {}
+    guesses.append(f'The lines name several labels each, with "{separator}" between them.')
+    return {"separator": separator}
+
+
+def image_column(table: Table, name: str, path: Path, guesses: list[str]) -> dict[str, Any]:
+    """The options of a column of image paths, in the table at ``path``."""
+    rows = Rows({"x": table.select([name])}, file_position(path))
+    with rows.locating_errors("x"):
+        looks = ImagePath().looks(rows, name)
+    return _white(looks, guesses) | _size_for_labels([look.shape[:2] for look in looks], guesses)
+
+
+def _white(looks: list[Look], guesses: list[str]) -> dict[str, Any]:
+    if not (white := better_white(*usual_levels(looks))):
+        return {}
+    guesses.append(f"The level {white} is taken for white, from a sample of the images.")
+    return {"white": white}
 
 
 def _size_for_labels(sizes: list[tuple[int, int]], guesses: list[str]) -> dict[str, Any]:

@@ -1,18 +1,22 @@
 """The encoding of images."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
+from singax.base.errors import InputError
 from singax.base.notices import warn_of_rows
 from singax.data.columns import IN_MEMORY_BYTES, Column, refuse_rows
 from singax.data.encodings.base import Encoding, Field, as_float32, as_numbers
-from singax.data.readers.image_levels import Depth
-from singax.data.readers.images import Decoding, Guess, ImageFiles, Remark
+from singax.data.readers.image_levels import WHITE, Depth, better_white
+from singax.data.readers.images import Decoding, Guess, ImageFiles, Look, Remark, usual_levels
 from singax.data.readers.resizing import Resize
 from singax.data.table import Table
+
+log = logging.getLogger("singax")
 
 _DEPTH_NAMES = {None: "8-bit", "byte": "8-bit", "integer": "16- or 32-bit", "float": "float"}
 _REMARKS = {
@@ -96,6 +100,46 @@ class _FloatPixels(Pixels):
 
     def encode(self, name: str, values: Any) -> np.ndarray:
         return super().encode(name, as_numbers(name, values, self.shape).astype(np.float64))
+
+
+def fit_pixels(
+    looks: Sequence[Look],
+    origin: str,
+    resize: Resize,
+    size: tuple[int, int] | None,
+    channels: int | None,
+    white: int | None,
+) -> Pixels:
+    """The encoding of image files. A sample of them fills in the options that are None."""
+    shapes = {look.shape for look in looks}
+    sizes = [size] if size else sorted({shape[:2] for shape in shapes})
+    if len(sizes) > 1:
+        raise InputError(
+            f"the images differ in size, such as {list(sizes[0])} and {list(sizes[-1])}",
+            hint="choose one, as in `size: 64` or `size: [48, 64]`",
+        )
+    depth, brightest = usual_levels(looks)
+    stated: dict[Guess, object] = {"size": size, "channels": channels}
+    return Pixels(
+        shape=(*sizes[0], channels or max(shape[2] for shape in shapes)),
+        resize=resize,
+        depth=depth,
+        white=white or _default_white(depth, brightest, origin),
+        guessed=tuple(key for key, value in stated.items() if value is None),
+    )
+
+
+def _default_white(depth: Depth, brightest: float, origin: str) -> int:
+    """The white of a depth, unless the levels are far beyond it. Warns if they are far off."""
+    usual, better = WHITE[depth], better_white(depth, brightest)
+    if better is None:
+        return usual
+    if better > usual:
+        advice = f"so {better} is taken for white; set `white` to state it"
+    else:
+        advice = f"where white is {usual}, so x is close to 0; set `white: {better}`"
+    log.warning("%s: a sample of the images has levels up to %g, %s", origin, brightest, advice)
+    return max(usual, better)
 
 
 class _DecodedImages:

@@ -28,6 +28,8 @@ Kind = Literal[
     "zone",
     "calendar",
     "no words",
+    "no image",
+    "new label",
     "cut",
 ]
 _DESCRIPTIONS: dict[Kind, str] = {
@@ -44,6 +46,8 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "order": "dates that fit both day first and month first, read as in training",
     "zone": "times with a zone where training had none, read in UTC, or the reverse, in training's",
     "calendar": "weekdays, months or hours that the training rows lack, read as the nearest",
+    "no image": "empty cells of an image column, read as a black image",
+    "new label": "cells with a label that the net has no output for, which is left out",
     "no words": "texts with no word of the vocabulary",
     "cut": "texts with more different words than `length`, cut to the first",
 }

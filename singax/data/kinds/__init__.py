@@ -8,7 +8,21 @@ from singax.data.kinds.base import KINDS, Encoder, Kind
 from singax.data.kinds.boolean import Boolean
 from singax.data.kinds.category import Category
 from singax.data.kinds.date import Date, Time
+from singax.data.kinds.image import ImagePath
+from singax.data.kinds.label_sets import LabelList
 from singax.data.kinds.number import Number
 from singax.data.kinds.text import Text
 
-__all__ = ["KINDS", "Boolean", "Category", "Date", "Encoder", "Kind", "Number", "Text", "Time"]
+__all__ = [
+    "KINDS",
+    "Boolean",
+    "Category",
+    "Date",
+    "Encoder",
+    "ImagePath",
+    "Kind",
+    "LabelList",
+    "Number",
+    "Text",
+    "Time",
+]

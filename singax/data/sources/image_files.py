@@ -1,35 +1,27 @@
 """What the sources of image files share: their base class and columns, and which files they read."""
 
 import logging
-import os
-from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator
 
-from singax.base.errors import InputError
 from singax.base.files import display_path
 from singax.base.options import Count, guess_type
-from singax.data.columns import InvalidRows, LazyColumn, RowError, sample_rows
+from singax.data.columns import sample_rows
 from singax.data.encodings.base import Encoding, infer_encoding
 from singax.data.encodings.masks import fit_masks
-from singax.data.encodings.pixels import Pixels
-from singax.data.index_cache import files_digest
+from singax.data.encodings.pixels import fit_pixels
 from singax.data.readers.image_labels import find_mask_folder, mask_among_images
-from singax.data.readers.image_levels import WHITE, Depth, better_white
 from singax.data.readers.images import (
     COMMON_SUFFIXES,
-    Guess,
     ImageFiles,
     Look,
     readable_suffixes,
-    usual_levels,
 )
 from singax.data.readers.resizing import Resize, Size
 from singax.data.rows import Rows
@@ -66,21 +58,9 @@ class ImageSource(Source):
     """
 
     def fit(self, rows: Rows) -> dict[str, Encoding]:
-        looks = sample_looks(rows)
-        shapes = {look.shape for look in looks}
-        sizes = [self.size] if self.size else sorted({shape[:2] for shape in shapes})
-        if len(sizes) > 1:
-            raise InputError(
-                f"the images differ in size, such as {list(sizes[0])} and {list(sizes[-1])}",
-                hint="choose one, as in `size: 64` or `size: [48, 64]`",
-            )
-        channels = self.channels or max(shape[2] for shape in shapes)
-        labels = {"y": self._fit_labels(rows, sizes[0])} if "y" in rows.columns else {}
-        depth, brightest = usual_levels(looks)
-        white = self.white or _default_white(depth, brightest, rows.origin.file)
-        guessed = tuple(key for key in get_args(Guess) if getattr(self, key) is None)
-        shape = (*sizes[0], channels)
-        pixels = Pixels(shape=shape, resize=self.resize, depth=depth, white=white, guessed=guessed)
+        looks, origin = sample_looks(rows), rows.origin.file
+        pixels = fit_pixels(looks, origin, self.resize, self.size, self.channels, self.white)
+        labels = {"y": self._fit_labels(rows, pixels.shape[:2])} if "y" in rows.columns else {}
         return {"x": pixels, **labels}
 
     def _fit_labels(self, rows: Rows, size: tuple[int, ...]) -> Encoding:
@@ -103,68 +83,6 @@ def sample_looks(rows: Rows) -> list[Look]:
     sample = sample_rows(len(rows))
     with rows.locating_errors("x", sample):
         return rows.columns["x"][sample].looks()
-
-
-def _default_white(depth: Depth, brightest: float, origin: str) -> int:
-    """The white of a depth, unless the levels are far beyond it. Warns if they are far off."""
-    usual, better = WHITE[depth], better_white(depth, brightest)
-    if better is None:
-        return usual
-    if better > usual:
-        advice = f"so {better} is taken for white; set `white` to state it"
-    else:
-        advice = f"where white is {usual}, so x is close to 0; set `white: {better}`"
-    log.warning("%s: a sample of the images has levels up to %g, %s", origin, brightest, advice)
-    return max(usual, better)
-
-
-class ImageColumn(LazyColumn):
-    """Base class of columns of encoded images, which give `ImageFiles` when indexed."""
-
-    @abstractmethod
-    def content(self, row: int) -> bytes:
-        """Read the bytes of one row's image file."""
-
-    @abstractmethod
-    def name(self, row: int) -> str:
-        """The name of one row's image file."""
-
-    def __getitem__(self, rows: np.ndarray, /) -> ImageFiles:
-        contents, errors = [], []
-        for place, row in enumerate(rows.tolist()):
-            try:
-                contents.append(self.content(row))
-            except OSError as error:
-                errors.append(RowError(place, f"cannot read {error.filename}: {error.strerror}"))
-            except UnicodeError:
-                errors.append(
-                    RowError(place, "this locale cannot spell the name", "set PYTHONUTF8=1")
-                )
-        if errors:
-            raise InvalidRows(errors)
-        return ImageFiles(contents, [self.name(row) for row in rows.tolist()])
-
-
-@dataclass(frozen=True, eq=False)
-class FileColumn(ImageColumn):
-    """A column of image files, by their paths relative to ``folder``."""
-
-    folder: Path
-    names: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def name(self, row: int) -> str:
-        return str(self.names[row])
-
-    def content(self, row: int) -> bytes:
-        # Path objects intern their parts, which would keep every name alive twice.
-        with open(os.path.join(self.folder, self.names[row]), "rb") as file:  # noqa: PTH118, PTH123
-            return file.read()
-
-    def digest(self) -> bytes:
-        return files_digest(lambda: (os.path.join(self.folder, name) for name in self.names))  # noqa: PTH118
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from singax.base.errors import InputError
 from singax.base.files import display_path, reading
 from singax.base.options import Location
 from singax.data.columns import Column, refuse_rows
+from singax.data.readers.image_columns import FileColumn
 from singax.data.readers.image_labels import (
     find_mask_folder,
     is_mask_folder_of,
@@ -24,7 +25,6 @@ from singax.data.readers.image_labels import (
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import Source, register_source
 from singax.data.sources.image_files import (
-    FileColumn,
     ImageSource,
     is_hidden,
     is_image_name,

@@ -2,10 +2,7 @@
 
 import functools
 import logging
-import os
 import re
-import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -15,17 +12,15 @@ from singax.base.files import display_path
 from singax.base.options import Location
 from singax.base.position import Position
 from singax.base.text_files import Encodings, read_text
-from singax.data.columns import Column
+from singax.data.columns import Column, whole_column
+from singax.data.encodings.base import Encoding
+from singax.data.kinds.label_sets import Separator, fit_label_sets
+from singax.data.readers.image_columns import listed_files
 from singax.data.readers.image_labels import parse_labels
 from singax.data.readers.images import readable_suffixes
 from singax.data.rows import RowPosition, Rows, file_position
-from singax.data.sources.base import TextFileSource, register_source
-from singax.data.sources.image_files import (
-    UNREADABLE_SUFFIXES,
-    FileColumn,
-    ImageSource,
-    is_image_name,
-)
+from singax.data.sources.base import Source, TextFileSource, register_source
+from singax.data.sources.image_files import UNREADABLE_SUFFIXES, ImageSource, is_image_name
 
 log = logging.getLogger("singax")
 
@@ -40,11 +35,26 @@ class ImageList(ImageSource, TextFileSource):
     """
     root: Location | None = None
     """The folder that the paths are relative to. By default the list's own."""
+    separator: Separator | None = None
+    """For multi-label data, what stands between the labels of a line, as in ``cat.jpg red;large``.
+    A line without a label then has none.
+    """
+
+    def following(self, train: Source) -> Source:
+        inherited = train.separator if isinstance(train, ImageList) else None
+        return (
+            super().following(train).model_copy(update={"separator": self.separator or inherited})
+        )
+
+    def _fit_labels(self, rows: Rows, size: tuple[int, ...]) -> Encoding:
+        if self.separator:
+            return fit_label_sets("y", whole_column(rows.columns["y"]), self.separator)
+        return super()._fit_labels(rows, size)
 
     def read(self) -> Rows:
         origin, folder = file_position(self.path), self.root or self.path.parent
         numbers, names, labels = zip(*_entries(self.path, self.encoding), strict=True)
-        if any(labels) and not all(labels):
+        if any(labels) and not all(labels) and not self.separator:
             at = Position(origin.file, numbers[labels.index("")])
             raise InputError("this image has no label, though others have", at)
         files, lines = np.array(names, object), np.array(numbers)
@@ -52,24 +62,14 @@ class ImageList(ImageSource, TextFileSource):
         def locate(row: int, _: str) -> RowPosition:
             return Position(origin.file, int(lines[row]), files[row]), f"row {lines[row]}"
 
-        columns: dict[str, Column] = {"x": _listed_files(folder, names)}
-        if all(map(is_image_name, labels)):
-            columns["y"] = _listed_files(folder, [label.replace("\\", "/") for label in labels])
+        columns: dict[str, Column] = {"x": listed_files(folder, names)}
+        if self.separator:
+            columns["y"] = np.array(labels, object)
+        elif all(map(is_image_name, labels)):
+            columns["y"] = listed_files(folder, [label.replace("\\", "/") for label in labels])
         elif any(labels):
             columns["y"] = parse_labels(labels, lambda row: locate(row, "y"))
         return Rows(columns, origin, locate, ids=("file", files))
-
-
-def _listed_files(folder: Path, names: Iterable[str]) -> FileColumn:
-    """The files that a list names. macOS may have saved their accents in another Unicode form."""
-
-    def saved_name(name: str) -> str:
-        forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
-        return next((form for form in forms if os.path.lexists(folder / form)), name)
-
-    return FileColumn(
-        folder, np.array([n if n.isascii() else saved_name(n) for n in names], object)
-    )
 
 
 @functools.cache
@@ -85,6 +85,13 @@ def _lines(path: Path, encoding: Encodings | None) -> list[str]:
 def is_image_list(path: Path, encoding: Encodings | None = None) -> bool:
     """Whether any of a text file's first ten lines names an image."""
     return any(_entry_pattern().fullmatch(line) for line in _lines(path, encoding)[:10])
+
+
+def listed_labels(path: Path, encoding: Encodings | None = None) -> list[str]:
+    """The text after each path of an image list."""
+    return [
+        entry[2] or "" for entry in map(_entry_pattern().fullmatch, _lines(path, encoding)) if entry
+    ]
 
 
 def _entries(path: Path, encoding: Encodings | None) -> list[tuple[int, str, str]]:

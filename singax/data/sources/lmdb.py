@@ -16,10 +16,11 @@ from singax.data.encodings.base import Encoding, Numbers
 from singax.data.encodings.channels_first import channels_first
 from singax.data.encodings.pixels import Pixels
 from singax.data.readers.datums import DatumColumn
+from singax.data.readers.image_columns import ImageColumn
 from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows, file_position
 from singax.data.sources.base import Source, register_source
-from singax.data.sources.image_files import ImageColumn, ImageSource
+from singax.data.sources.image_files import ImageSource
 
 log = logging.getLogger("singax")
 

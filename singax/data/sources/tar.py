@@ -14,11 +14,11 @@ from singax.base.files import reading
 from singax.base.options import Location
 from singax.data.columns import refuse_rows
 from singax.data.index_cache import Index, cached_index, files_digest
+from singax.data.readers.image_columns import ImageColumn
 from singax.data.readers.image_labels import parse_labels
 from singax.data.rows import RowPosition, Rows, file_position
 from singax.data.sources.base import register_source
 from singax.data.sources.image_files import (
-    ImageColumn,
     ImageSource,
     is_hidden,
     is_image_name,

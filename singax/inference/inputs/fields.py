@@ -14,6 +14,7 @@ from singax.data.encodings.base import Encoding, Numbers, look_up
 from singax.data.encodings.channels_first import ChannelsLast
 from singax.data.encodings.spelling import NameIndex
 from singax.data.kinds.fields import table_fields
+from singax.data.kinds.image import TableImage
 from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.table import as_text, is_text
@@ -82,7 +83,7 @@ def add_batch_axis(arrays: dict[str, Any], schema: Schema) -> dict[str, Any]:
 
 def rename_fields(rows: Rows, schema: Schema, names: list[str]) -> Rows:
     """Copy a source's x and y to an imported net's own names for its input and labels."""
-    if table_fields(schema.encodings):
+    if table_fields(schema.encodings) or isinstance(schema.encodings.get("image"), TableImage):
         return rows
     columns, main, label = dict(rows.columns), schema.input_name, label_name(schema)
     if main not in columns and "x" in columns:

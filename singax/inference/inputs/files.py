@@ -14,6 +14,7 @@ from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.kinds.label_sets import LabelSets
 from singax.data.readers.chunks import TableFile
 from singax.data.readers.databases import is_database
 from singax.data.readers.delimited import open_delimited, read_delimited
@@ -140,7 +141,9 @@ def read_text_file(
         return text_inputs.read_lines(path, tokens, schema.input_name, encoding)
     if isinstance(vocabulary := schema.vocabulary, Vocabulary):
         return read_new_text(path, vocabulary, encoding, labelled="y" in names)
-    return ImageList(path=path, encoding=encoding).read()
+    y = schema.encodings.get("y")
+    separator = y.separator if isinstance(y, LabelSets) else None
+    return ImageList(path=path, encoding=encoding, separator=separator).read()
 
 
 def read_path(path: Path, schema: Schema, names: list[str], trained: Source | None) -> Rows:

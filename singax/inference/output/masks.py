@@ -22,10 +22,10 @@ from singax.data.columns import all_rows, index_chunks, whole_column
 from singax.data.encodings.masks import Masks
 from singax.data.encodings.pixels import Pixels
 from singax.data.input_files import input_files
+from singax.data.readers.image_columns import FileColumn
 from singax.data.readers.images import ImageFiles
 from singax.data.readers.resizing import placement
 from singax.data.schema import is_channels_first
-from singax.data.sources.image_files import FileColumn
 from singax.data.sources.image_folder import ImageFolder, images_and_masks
 from singax.data.table import as_text
 from singax.data.transforms.geometry import CentreCrop, RandomCrop, RandomResizedCrop, Resize

@@ -96,7 +96,7 @@ SIZES: dict[str, Callable[[Data], int]] = {
     "categories": _table_rows("categories", f"a category of more than {MAX_ONE_HOT} values"),
     "words": _table_rows("words", "a text"),
     "length": _length,
-    "features": lambda data: math.prod(_input(data).shape),
+    "features": lambda data: math.prod(data.schema.fields.get("x", _input(data)).shape),
     "outputs": lambda data: math.prod(_labels(data).shape),
     "height": _image_axis(0),
     "width": _image_axis(1),
