@@ -9,7 +9,7 @@ from singax.data.encodings.base import Classes
 from singax.data.encodings.labels import Labels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
-from singax.data.kinds.cells import is_missing, stray_words
+from singax.data.kinds.cells import class_name, is_missing, stray_words
 from singax.data.table import Table, refuse_missing
 
 _PAIRS = [
@@ -120,7 +120,7 @@ class Boolean(ParsedKind):
         names = []
         for value, default in enumerate(("false", "true")):
             spellings = zip(-counts[values == value], cells[values == value], strict=True)
-            names.append(min(spellings, default=(0, default))[1])
+            names.append(class_name(min(spellings, default=(0, default))[1]))
         return BooleanClasses(shape=(), names=tuple(names), column=name)
 
     def missing(self, table: Table, name: str) -> np.ndarray:

@@ -15,7 +15,7 @@ from singax.base.options import Count
 from singax.data.encodings.base import Classes, natural_order
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
-from singax.data.kinds.cells import MISSING_WORDS
+from singax.data.kinds.cells import MISSING_WORDS, class_name
 from singax.data.table import BOOLEANS, Decimal, Table
 
 MAX_ONE_HOT = 8
@@ -183,7 +183,7 @@ class Category(Kind):
         _note_merged(name, cells, keys)
         names: dict[str, str] = {}
         for _, cell, key in sorted(zip(-np.bincount(codes), cells, keys, strict=True)):
-            names.setdefault(key, cell)
+            names.setdefault(key, class_name(cell))
         ordered = tuple(names[key] for key in natural_order(names) if key)
         return CategoryClasses(shape=(), names=ordered, column=name)
 

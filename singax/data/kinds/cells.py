@@ -1,5 +1,6 @@
 """What all kinds of column share about cells: which are missing, and how bad ones are refused."""
 
+import re
 from collections.abc import Iterable
 
 import numpy as np
@@ -21,6 +22,11 @@ def is_missing(values: Iterable[str], *, marks: bool = False) -> np.ndarray:
     """A mask of the missing cells. With ``marks``, ``?`` and ``-`` are missing too."""
     words = MISSING_MARKS if marks else MISSING_WORDS
     return np.array([value.lower() in words for value in values], bool)
+
+
+def class_name(cell: str) -> str:
+    """A label's cell as the name of its class. A CSV file's ``1.0`` is ``1``, as a typed float is."""
+    return cell.removesuffix(".0") if re.fullmatch(r"-?[0-9]+\.0", cell) else cell
 
 
 def refuse_values(

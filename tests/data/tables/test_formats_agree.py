@@ -157,3 +157,12 @@ def test_the_cells_of_a_frame_are_not_taken_for_variables(job):
     job["vars"], job["train"]["steps"] = {"n": 3}, "$n"
     job["data"]["train"] = {"type": "frame", "rows": [{"a": "$n", "y": 1}], "label": "y"}
     assert singax.load_job(job).data.train.table()[0].text("a").tolist() == ["$n"]
+
+
+@pytest.mark.parametrize("kind", ["category", "boolean"])
+def test_classes_that_a_gap_has_made_floats_are_named_alike(kind):
+    frame = pd.DataFrame({"a": [1, 2, 3], "y": [0, 1, None]})
+    frame.to_csv("t.csv", index=False)
+    keys = {"label": "y", "unlabelled": "drop", "columns": {"a": "number", "y": kind}}
+    for rows in ({"type": "csv", "path": "t.csv"}, {"type": "frame", "rows": frame}):
+        assert opened(rows | keys).schema.fields["y"].classes == ("0", "1")
