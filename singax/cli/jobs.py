@@ -1,6 +1,8 @@
 """``singax init``, ``check``, ``bench`` and ``schema``: the commands for working on a job file."""
 
 import json
+import logging
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -15,6 +17,9 @@ from singax.cli.output import command, print_table
 
 if TYPE_CHECKING:
     from singax.profiling.summary import LengthSummary, Overview, RuleRow
+    from singax.starter.config import ColumnGuess
+
+_MAX_COLUMN_LINES = 30
 
 
 def init(
@@ -34,21 +39,62 @@ def init(
         str | None,
         Option(metavar="NAME", help="Fine-tune this model: a name on huggingface.co, or a folder."),
     ] = None,
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A column that is no input. Repeats.")
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy", "ymd"] | None,
+        Option(
+            metavar="ORDER", help="dmy, mdy or ymd, for dates such as 01/02/24 that fit several."
+        ),
+    ] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None,
     encoding: TextEncoding = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a commented job to start from."""
     with command(as_json) as result:
         from singax.starter import write_starter
+        from singax.starter.config import Choices, printable
 
         asked = "multi_label" if task == "multi-label" else task
-        path, guesses = write_starter(folder, data, label or (), encoding, model, asked)
+        choices = Choices(label or (), asked, encoding, sheet, drop or (), date_order)
+        path, config = write_starter(folder, data, choices, model)
+        guesses = [printable(guess) for guess in config.guesses] if config else []
         result.update(job=str(path), guesses=guesses)
         already_shown(guesses)
         print(f"wrote {path}, with these guesses:" if guesses else f"wrote {path}")
         for guess in guesses:
             print(f"  - {guess}")
+        if config and config.columns:
+            keys = ("name", "role", "kind", "options", "reason")
+            listed = [{key: getattr(each, key) for key in keys} for each in config.columns]
+            result.update(task=config.task, columns=listed)
+            _print_columns(config.columns)
+        for warning in config.warnings if config else ():
+            logging.getLogger("singax").warning("%s", printable(warning))
         print(f"next: singax train {shell_word(path)}")
+
+
+def _print_columns(columns: Sequence["ColumnGuess"]) -> None:
+    """Print a line for each column or, if they are many, one for each kind of the obvious ones."""
+    from singax.starter.config import printable, some_quoted
+
+    many = len(columns) > _MAX_COLUMN_LINES
+    shown = [each for each in columns if not (many and each.plain)][:_MAX_COLUMN_LINES]
+    rows = [[each.name[:40], _taken_for(each), each.reason] for each in shown]
+    named, others = {each.name for each in shown}, dict[str, list[str]]()
+    for each in (each for each in columns if each.name not in named):
+        others.setdefault(_taken_for(each), []).append(each.name)
+    rows += [[f"({len(n):,} more)", kind, some_quoted(n, 3)] for kind, n in others.items()]
+    print()
+    print_table(["column", "taken for", "why"], [list(map(printable, row)) for row in rows], ())
+    print("The job has a line for each column, with its reason.\n" if many else "")
+
+
+def _taken_for(column: "ColumnGuess") -> str:
+    roles = {"label": f"label: {column.kind}", "id": "ID", "drop": "dropped"}
+    return roles.get(column.role, str(column.kind))
 
 
 @reads_job

@@ -1,7 +1,6 @@
 """`singax init --model`: the YAML of a job that fine-tunes a pretrained model on the user's data."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from singax.pretrained.family import TextFamily
 from singax.pretrained.hub import Repository, name_or_folder
 from singax.pretrained.model import Model
 from singax.starter.augmentation import mirroring, with_transforms
-from singax.starter.config import InferredConfig, Task
+from singax.starter.config import Choices, InferredConfig
 from singax.starter.infer_config import data_section, infer_config
 from singax.starter.job_file import opening_lines, relative_paths, yaml_line
 from singax.starter.recipe import Entry, output_layers
@@ -35,65 +34,48 @@ _SIDE_TO_CHECK = 32
 
 
 def fine_tuning_text(
-    data: Path,
-    labels: Sequence[str],
-    folder: Path,
-    encoding: str | None,
-    name: str,
-    task: Task | None = None,
-) -> tuple[str, list[str]]:
+    data: Path, choices: Choices, folder: Path, name: str
+) -> tuple[str, InferredConfig]:
     """Make the text of a job that fine-tunes the model ``name`` on ``data``, as `job_text` does."""
     repository = Repository(location := name_or_folder(name))
     model = Model.read(repository, "hidden")
     infer = _text_config if isinstance(model.family, TextFamily) else _image_config
-    config = infer(data, labels, encoding, task, model, repository)
+    config = infer(data, choices, model, repository)
     rate, schedule = _rate(model, config), {"type": "cosine", "warmup": "10%"}
     entry, comment = _model_entry(model, rate, relative_paths(location, folder))
     updater = {"type": "adamw", "lr": rate, "weight_decay": 0.01, "clip_norm": 1}
-    lines, guesses = opening_lines(config, data, folder)
+    lines = opening_lines(config, data, folder)
     lines += ["", "net:", f"  # {comment}"]
     lines += [f"  - {yaml_line(each)}" for each in [entry, *_after_model(config)]]
     lines += ["", f"updater: {yaml_line(updater | {'schedule': schedule})}", ""]
     lines += ["# The best checkpoint on the validation rows is the one that is used."]
-    return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), guesses
+    return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), config
 
 
 def _text_config(
-    data: Path,
-    labels: Sequence[str],
-    encoding: str | None,
-    task: Task | None,
-    model: Model,
-    repository: Repository,
+    data: Path, choices: Choices, model: Model, repository: Repository
 ) -> InferredConfig:
     assert model.max_length
     text = TextModel(str(repository), repository.pinned, model.max_length, _is_causal(model))
-    config = infer_config(data, labels, encoding, text.data_section, task)
+    config = infer_config(data, choices, text.data_section)
     return _without(config, text.supplied(config.data["train"]))
 
 
 def _image_config(
-    data: Path,
-    labels: Sequence[str],
-    encoding: str | None,
-    task: Task | None,
-    model: Model,
-    repository: Repository,
+    data: Path, choices: Choices, model: Model, repository: Repository
 ) -> InferredConfig:
     hint = "give a folder with a subfolder of images for each class"
     no_images = InputError(f"{repository} reads images, and this data has none", hint=hint)
 
-    def choose(
-        path: Path, labels: list[str], encoding: str | None, guesses: list[str], task: Task | None
-    ) -> Any:
-        if is_table(path, labels):
+    def choose(path: Path, choices: Choices, guesses: list[str]) -> Any:
+        if is_table(path, choices.labels):
             raise no_images
-        section = data_section(path, labels, encoding, guesses, task, _SIDE_TO_CHECK)
+        section = data_section(path, choices, guesses, _SIDE_TO_CHECK)
         if not issubclass(SOURCES[section["train"]["type"]], ImageSource | PixelSource):
             raise no_images
         return section
 
-    config = infer_config(data, labels, encoding, choose, task)
+    config = infer_config(data, choices, choose)
     if config.task in ("segmentation", "reconstruction"):
         found = "masks" if config.task == "segmentation" else "no labels"
         raise InputError(f"{repository} classifies whole images, and these have {found}", hint=hint)

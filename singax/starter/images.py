@@ -16,12 +16,12 @@ from singax.data.readers.image_columns import FileColumn
 from singax.data.readers.image_labels import is_mask_folder_of
 from singax.data.readers.image_levels import better_white
 from singax.data.readers.images import Look, usual_levels
-from singax.data.rows import Rows, file_position
+from singax.data.rows import Rows
 from singax.data.sources.base import SOURCES, read_rows
 from singax.data.sources.image_files import is_hidden, sample_looks
 from singax.data.sources.image_folder import images_and_masks
 from singax.data.sources.image_list import listed_labels
-from singax.data.table import Table, is_number
+from singax.data.table import is_number
 from singax.starter.config import Task
 
 _MAX_SIDE = 64
@@ -133,9 +133,8 @@ def _list_separator(
     return {"separator": separator}
 
 
-def image_column(table: Table, name: str, path: Path, guesses: list[str]) -> dict[str, Any]:
-    """The options of a column of image paths, in the table at ``path``."""
-    rows = Rows({"x": table.select([name])}, file_position(path))
+def image_column(rows: Rows, name: str, guesses: list[str]) -> dict[str, Any]:
+    """The options of a column of image paths, in the table that is the x of ``rows``."""
     with rows.locating_errors("x"):
         looks = ImagePath().looks(rows, name)
     return _white(looks, guesses) | _size_for_labels([look.shape[:2] for look in looks], guesses)

@@ -1,7 +1,7 @@
 """Inferring a job's ``data`` section and its task from a user's file or folder."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.load import Data, open_data
 from singax.data.readers.formats import refuse_other_formats
 from singax.data.readers.numpy_files import npz_keys
+from singax.data.readers.tables.by_suffix import check_options
 from singax.data.rows import file_position
 from singax.data.section import DataSection
 from singax.data.sources.base import SOURCES, TextFileSource
@@ -22,57 +23,60 @@ from singax.data.sources.image_list import is_image_list
 from singax.data.table import find_column
 from singax.data.text.token_ids import TokenIds
 from singax.inference.inputs import LABEL_HEADINGS
-from singax.starter.config import InferredConfig, Task, quoted, task_flag
+from singax.starter.config import Choices, InferredConfig, Task, quoted, task_flag
 from singax.starter.images import folder_section, image_source, mask_classes
-from singax.starter.tables.source import is_table, table_source
+from singax.starter.tables.config import table_config
+from singax.starter.tables.source import is_table, table_reader
 
-ChooseSources = Callable[[Path, list[str], str | None, list[str], Task | None], dict[str, Any]]
+ChooseSources = Callable[[Path, Choices, list[str]], dict[str, Any]]
 
 _HELD_OUT = 0.15
 _MAX_GUESSED_CLASSES = 20
 
 
 def infer_config(
-    path: Path,
-    label: str | Sequence[str] | None = None,
-    encoding: str | None = None,
-    choose: ChooseSources | None = None,
-    task: Task | None = None,
+    path: Path, choices: Choices | None = None, choose: ChooseSources | None = None
 ) -> InferredConfig:
     """Inspect a table, an ``.npz`` archive, a text or images, and infer a job's settings.
 
     The inferred section is opened once, so any mistake in the data is reported here.
 
     Args:
-        label: The columns, or the one array, to predict. By default one is guessed.
-        encoding: The encoding of a text file, which the section then states.
-        choose: Makes the data section, in place of `data_section`.
-        task: What to predict, instead of a guess.
+        choose: Makes the data section for a pretrained model, in place of the usual guesses.
     """
-    path = path.absolute()
+    path, choices = path.absolute(), choices or Choices()
     with reading(path):
         path.stat()
-    guesses: list[str] = []
     problems = Problems()
     with problems.gather(file_position(path)):
-        if encoding is not None:
-            codec_name(encoding)
-        labels = [label] if isinstance(label, str) else list(label or ())
-        section = (choose or data_section)(path, labels, encoding, guesses, task)
-        if encoding is not None:
-            if not issubclass(SOURCES[section["train"]["type"]], TextFileSource):
-                raise InputError("--encoding is for a text file, and this is none")
-            section["train"]["encoding"] = encoding
-        for name in ("validation", "test"):
-            if name not in section:
-                section[name] = _HELD_OUT
-                guesses.append(f"{_HELD_OUT:.0%} of the rows are held out as the {name} set.")
-        data = open_data(DataSection.model_validate(section), seed=0)
-        found, outputs, why = _infer_task(data, section["train"])
-        if task not in (None, found):
-            raise InputError(f"--task {task_flag(task)} does not suit this data", hint=why)
+        if choices.encoding is not None:
+            codec_name(choices.encoding)
+        if choose is None and is_table(path, choices.labels):
+            return table_config(*table_reader(path, choices), choices)
+        check_options(path, None, choices.sheet)
+        if unused := [flag for flag in choices.flags if flag in ("--drop", "--date-order")]:
+            why = "has no use with --model" if choose else "is for a table, and this is none"
+            raise InputError(f"{unused[0]} {why}")
+        config = _config(path, choices, choose or data_section)
     problems.check()
-    task = found
+    return config
+
+
+def _config(path: Path, choices: Choices, choose: ChooseSources) -> InferredConfig:
+    guesses: list[str] = []
+    section = choose(path, choices, guesses)
+    if choices.encoding is not None:
+        if not issubclass(SOURCES[section["train"]["type"]], TextFileSource):
+            raise InputError("--encoding is for a text file, and this is none")
+        section["train"]["encoding"] = choices.encoding
+    for name in ("validation", "test"):
+        if name not in section:
+            section[name] = _HELD_OUT
+            guesses.append(f"{_HELD_OUT:.0%} of the rows are held out as the {name} set.")
+    data = open_data(DataSection.model_validate(section), seed=0)
+    task, outputs, why = _infer_task(data, section["train"], choices.task)
+    if choices.task not in (None, task):
+        raise InputError(f"--task {task_flag(choices.task)} does not suit this data", hint=why)
     shape = data.schema.fields["x"].shape
     ordered = {name: section[name] for name in DataSection.model_fields if section.get(name)}
     ignore = None
@@ -89,19 +93,14 @@ def infer_config(
 
 
 def data_section(
-    path: Path,
-    labels: list[str],
-    encoding: str | None,
-    guesses: list[str],
-    task: Task | None = None,
-    size: int | None = None,
+    path: Path, choices: Choices, guesses: list[str], size: int | None = None
 ) -> dict[str, Any]:
-    """Choose the sources from the kind of file or folder, appending any guess to ``guesses``.
+    """Choose the sources for data that is no table, appending any guess to ``guesses``.
 
     Args:
-        task: The task that the user asked for, if any.
         size: The side of images, instead of a guess.
     """
+    labels, encoding, task = choices.labels, choices.encoding, choices.task
     suffix = path.suffix.lower()
     if suffix == ".npz":
         if len(set(labels)) > 1:
@@ -110,8 +109,6 @@ def data_section(
         guesses.append("The inputs are brought to mean 0 and deviation 1.")
         label = labels[0] if labels else None
         return _npz_section(path, label, guesses) | {"transforms": ["normalise"]}
-    if is_table(path, labels):
-        return {"train": table_source(path, labels, encoding, guesses)}
     if labels:
         raise InputError("a folder has no column to be the label: its subfolders are the classes")
     if path.is_dir():
@@ -120,24 +117,34 @@ def data_section(
         return {"train": image_source({"type": "tar", "path": path}, guesses, size)}
     if suffix not in (".txt", ".md", ".lst"):
         refuse_other_formats(path)
-        hint = "give a .csv, .tsv, .parquet, .jsonl, .npz, .tar or .txt file, or a folder of images"
+        hint = (
+            "give a folder of images, or a .csv, .xlsx, .parquet, .jsonl, .npz, .tar or .txt file"
+        )
         raise InputError("cannot tell from its name what kind of data this is", hint=hint)
     if is_image_list(path, encoding):
         stated = {"encoding": encoding} if encoding else {}
         return {
-            "train": image_source({"type": "image_list", "path": path, **stated}, guesses, size)
+            "train": image_source(
+                {"type": "image_list", "path": path, **stated}, guesses, size, task
+            )
         }
     guesses.append("The file is read as running text; for a table, name its label column.")
     return {"train": {"type": "text", "path": path, "unit": "character", "length": 64}}
 
 
-def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
-    """Infer the task from the labels. Returns it, the number of outputs, and the reason."""
+def _infer_task(data: Data, source: dict[str, Any], asked: Task | None) -> tuple[Task, int, str]:
+    """Infer the task from the labels, or take the ``asked`` one where they allow it.
+
+    Returns:
+        The task, the number of outputs, and the reason.
+    """
     schema = data.schema
     if "y" not in schema.fields:
         size = math.prod(schema.fields["x"].shape)
         return "reconstruction", size, "There are no labels, so the net learns to rebuild x."
     y, summary = schema.fields["y"], schema.summaries.get("y")
+    if asked == "regression" and not y.classes and y.role != "mask":
+        return asked, math.prod(y.shape), "The labels are taken as quantities, as --task says."
     if classes := mask_classes(data):
         count = len(y.classes) if y.classes else 1 + max(classes - {VOID})
         return "segmentation", count, f"The masks give each pixel one of {count} classes."
@@ -152,12 +159,15 @@ def _infer_task(data: Data, source: dict[str, Any]) -> tuple[Task, int, str]:
         return "classification", len(y.classes), f"There are {len(y.classes)} classes: {shown}."
     size = math.prod(y.shape)
     several = y.role == "labels" or (y.dtype == np.int32 and summary and summary.one_hot)
+    several = several or (asked == "multi_label" and len(y.shape) == 1)
+    if asked == "classification" and summary and summary.one_hot:
+        return asked, size, f"Each row marks one of {size} classes."
     # Without a 0, -1 stands for no and cannot be ignored.
     if several and ((found := _label_values(data)) <= {0, 1} or found == {-1, 0, 1}):
         return "multi_label", size, f"Each row has {size} labels of 0 or 1, taken as independent."
     if size == 1 and summary and summary.largest and "standardise" not in source:
         most = len(data.train) // 5 if y.dtype == np.int32 else _MAX_GUESSED_CLASSES
-        if summary.largest < max(most, _MAX_GUESSED_CLASSES):
+        if asked == "classification" or summary.largest < max(most, _MAX_GUESSED_CLASSES):
             why = f"The labels are whole numbers up to {summary.largest}, taken as classes."
             return "classification", summary.largest + 1, why
     return "regression", size, "The labels are taken as quantities, not as classes."

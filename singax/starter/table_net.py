@@ -1,6 +1,7 @@
 """The default net for a table, with its updater and schedule."""
 
 from singax.starter.config import InferredConfig
+from singax.starter.image_nets import image_layers
 from singax.starter.recipe import RELU, UPDATER, Entry, Recipe, dense, output_layers, train_section
 
 
@@ -24,4 +25,12 @@ def _inputs(config: InferredConfig) -> tuple[list[Entry], list[str]]:
         embed = {"type": "embed", "from": "categories", "vocab": "$data.categories", "units": 8}
         layers += [{"name": "embed", **embed}, {"name": "embedded", "type": "flatten"}]
         features.append("embedded")
+    if "words" in fields:
+        embed = {"type": "embed", "from": "words", "vocab": "$data.words", "units": 32}
+        mean = {"name": "text", "type": "reduction", "operation": "mean", "axis": 1}
+        layers += [{"name": "word_vectors", **embed, "padding": -1}, mean]
+        features.append("text")
+    if "image" in fields:
+        layers += image_layers(fields["image"].shape, "image")
+        features.append("image_features")
     return layers, features

@@ -13,16 +13,13 @@ from singax.data.sources.tables import Csv, Jsonl
 from singax.data.table import Table, parse_number
 from singax.data.text.columns import TextColumns, text_columns, usual_columns
 from singax.inference.inputs import LABEL_HEADINGS
-from singax.starter.config import Task, quoted
-from singax.starter.tables.source import (
-    ID_HEADING,
-    holds_sentences,
-    is_sentence,
-    is_table,
-    set_label_kind,
-    table_reader,
-)
+from singax.starter.config import Choices, Task, quoted, task_flag
+from singax.starter.tables.column import Column
+from singax.starter.tables.headings import meaning
+from singax.starter.tables.label import guess_labels
+from singax.starter.tables.source import is_table, table_reader
 
+_FEW_CLASSES = 20
 _WINDOW = 128
 _FEWEST_BYTES = 200
 _MAX_ROW = 512
@@ -48,17 +45,10 @@ class TextModel:
     max_length: int
     causal: bool
 
-    def data_section(
-        self,
-        path: Path,
-        labels: list[str],
-        encoding: str | None,
-        guesses: list[str],
-        task: Task | None,
-    ) -> dict[str, Any]:
+    def data_section(self, path: Path, choices: Choices, guesses: list[str]) -> dict[str, Any]:
         """Choose the sources for a table or a file of running text."""
-        if is_table(path, labels):
-            return self._table_section(path, labels, encoding, guesses)
+        if is_table(path, choices.labels):
+            return self._table_section(path, choices, guesses)
         if path.is_dir() or path.suffix.lower() in (".npz", ".tar"):
             hint = "give a .csv, .tsv, .parquet, .jsonl or .txt file; for images, a model of images"
             raise InputError(f"{self.title} reads text, and this is no file of text", hint=hint)
@@ -80,14 +70,12 @@ class TextModel:
             keys["length"] = self.max_length
         return keys
 
-    def _table_section(
-        self, path: Path, labels: list[str], encoding: str | None, guesses: list[str]
-    ) -> dict[str, Any]:
-        reader = table_reader(path, encoding)
+    def _table_section(self, path: Path, choices: Choices, guesses: list[str]) -> dict[str, Any]:
+        reader, source = table_reader(path, choices)
+        labels = choices.labels
         if not isinstance(reader, Jsonl):  # so that it keeps line ends and lists in its cells
             reader = reader.model_copy(update={"tokenizer": self.tokenizer})
         table, _ = reader.table()
-        source = {"type": reader.type_name, "path": path}
         if isinstance(reader, Csv) and _header_is_a_row(table):
             table, _ = reader.model_copy(update={"header": False}).table()
             source["header"] = False
@@ -102,12 +90,7 @@ class TextModel:
             source["length"] = _MAX_ROW
         if columns.form != "input":
             return self._with_validation(source, _ENOUGH_HELD_OUT_ROWS / len(table), guesses)
-        if len(columns.labels) == 1 and _numbers_classes(table, columns.labels[0]):
-            source["categorical"] = list(columns.labels)
-        else:
-            set_label_kind(table, list(columns.labels), source)
-        if "standardise" in source:
-            source["standardise"] = ["y"]
+        source |= _label_keys(table, columns.labels, choices.task)
         guesses.append(
             f"{_HELD_OUT:.0%} of the rows are held out to validate, and as many to test."
         )
@@ -154,6 +137,25 @@ class TextModel:
         return text_columns(tuple(name for name in words if name in chosen), labels)
 
 
+def holds_sentences(table: Table, name: str) -> bool:
+    """Whether a column is free text: mostly different cells, with several words or a long run."""
+    cells = [cell for cell in table.text(name)[:1000] if cell]
+    if not cells or len(set(cells)) <= min(len(cells) // 4, _FEW_CLASSES):
+        return False
+    sample = "".join(cells[:100])  # dates and amounts have several words too
+    wordy = sum(map(is_sentence, cells))
+    return 2 * wordy >= len(cells) and 4 * sum(map(str.isdigit, sample)) < len(sample)
+
+
+def is_sentence(cell: str) -> bool:
+    """Whether a cell has several words, or a long run of a script that may have no spaces."""
+    return len(cell.split()) > 2 or (len(cell) > 7 and not cell.isascii())
+
+
+def _names_rows(heading: str) -> bool:
+    return meaning(heading) in ("id", "counter") or heading.lower() == "number"
+
+
 def _header_is_a_row(table: Table) -> bool:
     """Whether the headings are a sentence and a label, like the cells below them."""
     has_text = any(is_sentence(name) and holds_sentences(table, name) for name in table.cells)
@@ -176,6 +178,24 @@ def _check_labels(table: Table, columns: TextColumns) -> None:
             raise InputError(cause, hint=f"name a column of classes or numbers; {_CAUSAL}")
 
 
+def _label_keys(table: Table, labels: tuple[str, ...], task: Task | None) -> dict[str, Any]:
+    """The keys that have a numeric label read as classes, or standardised as a quantity."""
+    label, *others = labels
+    if others:
+        yes_or_no = task != "regression" and all(is_yes_or_no(table, name) for name in labels)
+        return {} if yes_or_no else {"standardise": ["y"]}
+    if task == "multi_label":
+        message = f"with --model, --task {task_flag(task)} needs a column for each label"
+        raise InputError(message, hint="repeat --label for each column of yes and no")
+    if task is None and (_is_nested(table, label) or not table.holds_numbers(label)):
+        return {}
+    if task is None and _numbers_classes(table, label):
+        task = "classification"
+    if guess_labels([Column(table, label)], [], task, {})[0] == "regression":
+        return {"standardise": ["y"]}
+    return {"categorical": [label]} if table.holds_numbers(label) else {}
+
+
 def _numbers_classes(table: Table, name: str) -> bool:
     """Whether a column holds each of 0, 1, 2, ... several times, as a data set's class ids do."""
     values = table.parse(name)[0]
@@ -186,9 +206,7 @@ def _numbers_classes(table: Table, name: str) -> bool:
 
 def _guess_labels(table: Table) -> tuple[str, ...]:
     """All the columns if they are several of yes and no; else the last of classes or numbers."""
-    names = [
-        name for name in table.cells if not (ID_HEADING.fullmatch(name) or _is_nested(table, name))
-    ]
+    names = [name for name in table.cells if not (_names_rows(name) or _is_nested(table, name))]
     if len(names) > 1 and all(is_yes_or_no(table, name) for name in names):
         return tuple(names)
     counts = {name: len(set(table.text(name))) for name in names}
@@ -230,7 +248,7 @@ def _leave_out_others(
 ) -> None:
     """List the columns that the model does not read under ``id`` or ``drop``."""
     others = [name for name in table.cells if name not in (*columns.names, *columns.labels)]
-    named = (name for name in others if ID_HEADING.fullmatch(name))
+    named = (name for name in others if _names_rows(name))
     if ids := next((name for name in named if len(set(table.text(name))) == len(table)), None):
         source["id"] = ids
         guesses.append(f'The column "{ids}" names the rows, and is no input.')

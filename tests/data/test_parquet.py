@@ -96,7 +96,7 @@ def test_a_run_that_took_lists_as_categories_keeps_them():
 def test_init_drops_a_column_of_lists_and_says_why():
     found = infer_config(Path(saved([[i % 3] for i in range(40)])["path"]))
     assert found.data["train"]["drop"] == ["c"]
-    assert 'The column "c" holds lists, and is dropped.' in found.guesses
+    assert "it holds lists" in [column.reason for column in found.columns]
 
 
 def test_columns_that_only_later_files_have_are_reported(caplog):

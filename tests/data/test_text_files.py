@@ -16,6 +16,7 @@ from singax.base.text_files import decode_text
 from singax.data import DataSection
 from singax.inference.inputs import read_input
 from singax.starter import write_starter
+from singax.starter.config import Choices
 
 WORDS = "Zürich € £5 °C µm ½ ± “q” ÉTÉ éèê Москва 東京 भारत 😀 → № a 2.5 charset=cp1252 \x1b[0m"
 CITIES = {
@@ -109,17 +110,19 @@ def test_lists_texts_and_class_names_take_an_encoding(caplog):
 def test_init_writes_a_stated_encoding_into_the_job():
     rows = "".join(f"{i},{CITIES['gbk'][i % 2]}\n" for i in range(40))
     data = Path(write("t.csv", f"量,城市\n{rows}".encode("gbk")))
-    job, _ = write_starter(Path("job"), data, encoding="gbk")
+    job, _ = write_starter(Path("job"), data, Choices(encoding="gbk"))
     source = yaml.safe_load(job.read_bytes())["data"]["train"]
     assert (source["label"], source["encoding"]) == ("城市", "gbk")
-    assert "no encoding" in refusal(write_starter, Path("other"), data, encoding="gkb")
+    assert "no encoding" in refusal(write_starter, Path("other"), data, Choices(encoding="gkb"))
 
 
 def test_an_encoding_for_what_is_not_text_is_refused():
     np.savez("t.npz", x=np.ones((20, 2)))
     schema = opened({"type": "npz", "path": "t.npz"}).schema
     assert "only for a .csv" in refusal(read_input, "t.npz", schema, ["x"], "gbk")
-    assert "for a text file" in refusal(write_starter, Path("job"), Path("t.npz"), encoding="gbk")
+    assert "for a text file" in refusal(
+        write_starter, Path("job"), Path("t.npz"), Choices(encoding="gbk")
+    )
 
 
 OTHER_FORMATS = {

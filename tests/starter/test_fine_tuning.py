@@ -153,8 +153,7 @@ def test_a_short_text_gets_windows_that_fit_in_its_held_out_part():
             "40 different texts in 40 rows",
         ),
         ("gpt2", "a.npz", picked(a="score"), "model reads text, and this is no file of text"),
-        (None, "a.jsonl", picked(text="review", label="mood"), "add --model"),
-        (None, "a.csv", picked(review="review", label="mood"), "add --model"),
+        (None, "a.jsonl", picked(prompt="title", completion="review"), "add --model"),
     ],
 )
 def test_a_model_that_does_not_suit_the_data_is_refused(case, name, records, expected):

@@ -1,0 +1,156 @@
+"""Finding leaks: what makes held-out results better than those on new rows will be.
+
+Each test is strict, since a warning that is often wrong is soon ignored.
+"""
+
+import shlex
+from collections.abc import Sequence
+
+import numpy as np
+
+from singax.starter.config import quoted
+from singax.starter.tables.column import Column, Guessed, ranks, sample_rows
+
+_SAMPLED_ROWS = 3000
+_FEWEST_ROWS = 40
+_FEWEST_ERRORS = 10
+"""The least number of rows that guessing by chance must get wrong, for a perfect score to count."""
+_CLASS_ERROR, _RANK_ERROR = 0.01, 0.001
+"""A column gives the label away if it leaves at most this share of the error of guessing."""
+_MAX_TERMS = 12
+_REPEATED_SHARE = 0.05
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+def find_leaks(columns: Sequence[Guessed]) -> list[str]:
+    """A warning for each leak that a table seems to have."""
+    labels = [each for each in columns if each[1].role == "label"]
+    inputs = [each for each in columns if each[1].role == "input"]
+    ids = [column for column, guess in columns if guess.role == "id" and column.is_numeric]
+    found = []
+    for label, guess in labels:
+        labelled = np.flatnonzero(~np.isnan(label.keys(np.arange(len(label.table)))))
+        rows = labelled[sample_rows(len(labelled), _SAMPLED_ROWS)]
+        if len(rows) < _FEWEST_ROWS:
+            continue
+        quantity = guess.kind == "number"
+        found += _telling_inputs(label, inputs, rows, quantity)
+        if quantity:
+            found += _summing_inputs(label, [c for c, g in inputs if g.kind == "number"], rows)
+        found += [
+            f'the label "{label.name}" is sorted with the ID "{each.name}". Keep that out of the '
+            "inputs, and check that no input merely tells the order of the rows."
+            for each in ids
+            if _predicts(each.keys(rows), label.keys(rows), quantity, ordered=True)
+        ]
+    return found + _repeated_rows([column for column, _ in [*labels, *inputs]])
+
+
+def _how_to_drop(names: Sequence[str]) -> str:
+    flags = " ".join(f"--drop {shlex.quote(name)}" for name in names)
+    return f"delete the job and run init again with {flags}"
+
+
+def _telling_inputs(
+    label: Column, inputs: Sequence[Guessed], rows: np.ndarray, quantity: bool
+) -> list[str]:
+    y = label.keys(rows)
+    names = [
+        column.name
+        for column, guess in inputs
+        if guess.kind in ("number", "boolean", "category")
+        and _predicts(column.keys(rows), y, quantity, ordered=column.is_numeric)
+    ]
+    if not 0 < len(names) < min(len(inputs), _MAX_TERMS):  # If all do, the task is easy.
+        return []
+    each = "alone gives" if len(names) == 1 else "each give"
+    return [
+        f'{quoted(names)} {each} the label "{label.name}" away. If that is not known when you '
+        f"predict, {_how_to_drop(names)}"
+    ]
+
+
+def _predicts(x: np.ndarray, y: np.ndarray, quantity: bool, ordered: bool) -> bool:
+    """Whether a row's label is nearly always that of its neighbour in the order of ``x``.
+
+    Args:
+        ordered: Whether near values of ``x`` are neighbours, and not only equal ones.
+    """
+    x = ranks(x)
+    order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
+    x, y = x[order], ranks(y)[order]
+    same = np.diff(x) == 0
+    sizes = np.unique(y, return_counts=True)[1]
+    if quantity and ordered and x.std() and y.std() and len(sizes) > _FEWEST_ERRORS:
+        if np.corrcoef(x, y)[0, 1] ** 2 >= 1 - _RANK_ERROR:
+            return True
+    elif ordered and same.mean() < 0.5:
+        # Sorted classes differ once between each two.
+        chance = len(y) * (1 - ((sizes / len(y)) ** 2).sum()) - len(sizes)
+        errors = np.count_nonzero(np.diff(y)) - (len(sizes) - 1)
+        return bool(chance >= _FEWEST_ERRORS and errors <= _CLASS_ERROR * chance)
+    if same.mean() < 0.5:
+        return False
+    if quantity:
+        return bool(np.mean(np.diff(y)[same] ** 2) < _RANK_ERROR * 2 * y.var())
+    shares = np.unique(y[1:][same], return_counts=True)[1] / same.sum()
+    chance = same.sum() * (1 - (shares**2).sum())
+    errors = np.count_nonzero(np.diff(y)[same])
+    return bool(chance >= _FEWEST_ERRORS and errors <= _CLASS_ERROR * chance)
+
+
+def _summing_inputs(label: Column, inputs: Sequence[Column], rows: np.ndarray) -> list[str]:
+    """Look for a few inputs whose sum or difference is the label, by orthogonal matching pursuit."""
+    if len(inputs) < 2:
+        return []
+    x = np.nan_to_num(np.stack([each.numbers[rows] for each in inputs], 1), posinf=0, neginf=0)
+    y = np.nan_to_num(label.numbers[rows], posinf=0, neginf=0)
+    # Whatever the chosen inputs explain is taken out of the label and of the other inputs.
+    rest, left, chosen = x - x.mean(0), y - y.mean(), []
+    smallest = 1e-6 * np.linalg.norm(rest, axis=0)
+    for _ in range(min(_MAX_TERMS, len(inputs))):
+        norms = np.linalg.norm(rest, axis=0)
+        norms[norms <= smallest] = np.inf
+        chosen.append(best := int(np.argmax(np.abs(left @ rest) / norms)))
+        unit = rest[:, best] / norms[best]
+        rest, left = rest - np.outer(unit, unit @ rest), left - unit * (unit @ left)
+        signs = np.rint(np.linalg.lstsq(x[:, chosen], y)[0])
+        close = np.abs(x[:, chosen] @ signs - y) <= 0.002 * np.median(np.abs(y - np.median(y)))
+        if np.abs(signs).max() == 1 and np.count_nonzero(signs) > 1 and close.mean() >= 0.98:
+            break
+    else:
+        return []
+    terms = sorted((-sign, at) for at, sign in zip(chosen, signs, strict=True) if sign)
+    formula = " ".join(f'{"+" if s < 0 else "-"} "{inputs[at].name}"' for s, at in terms)
+    return [
+        f'the label "{label.name}" is {formula.removeprefix("+ ")}. If those are not known when '
+        f"you predict, {_how_to_drop([inputs[at].name for _, at in terms])}"
+    ]
+
+
+def _repeated_rows(columns: Sequence[Column]) -> list[str]:
+    """Warn of rows that occur twice, unless rows with so few values would do so by chance.
+
+    This reads every row, since a sample would seldom hold both of a pair.
+    """
+    count = len(columns[0].table)
+    rng = np.random.default_rng(0)
+
+    def repeats(shuffled: bool) -> int:
+        hashed = np.zeros(count, np.uint64)
+        for column in columns:
+            bits = column.keys(np.arange(count)).view(np.uint64)
+            hashed = (hashed ^ (rng.permutation(bits) if shuffled else bits)) * _ODD
+            hashed ^= hashed >> np.uint64(32)
+        return int(np.count_nonzero(np.diff(np.sort(hashed)) == 0))
+
+    if any(column.distinct > (1 - _REPEATED_SHARE) * count for column in columns):
+        return []
+    found = repeats(shuffled=False)
+    if found < max(_REPEATED_SHARE * count, _FEWEST_ERRORS) or repeats(shuffled=True) > found / 50:
+        return []
+    return [
+        f"{found:,} of {count:,} rows repeat another in every input and the label, so held-out "
+        "rows are trained on too, and results will look too good. If they are copies, remove them "
+        "from the file."
+    ]
