@@ -156,3 +156,21 @@ def print_results(
         print(line)
     if units := units_note(name for results in metrics.values() for name in results):
         print(units)
+
+
+def print_task_metrics(results: Mapping[str, Mapping[str, Any]]) -> None:
+    """Print each data set's usual metrics as tables, and then the notes on them."""
+    from singax.inference.task_metrics.tables import metric_notes, metric_tables
+
+    for name, found in results.items():
+        for headings, rows in metric_tables(name, found):
+            print()
+            print_table(headings, rows, range(1, len(headings)))
+        print("", *metric_notes(found), sep="\n")
+
+
+def print_calibration(stated: Mapping[str, Any]) -> None:
+    """Print a classifier's temperature and threshold."""
+    from singax.prepare.heads import describe_calibration
+
+    print(*describe_calibration(stated), sep="\n")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument, TextEncoding
-from singax.cli.output import command, print_results
+from singax.cli.output import command, print_calibration, print_results, print_task_metrics
 
 if TYPE_CHECKING:
     from singax.inference import Run
@@ -48,13 +48,16 @@ def evaluate(
 ) -> None:
     """Show a run's results on its test data, or on other data."""
     with command(as_json) as result:
-        from singax.inference.evaluation import evaluate_with_baselines
+        from singax.inference.evaluation import evaluate_fully
 
         model = _load(folder, checkpoint, overrides, result).saved_model
-        result["metrics"], result["baselines"] = evaluate_with_baselines(
-            model, data, split, encoding
-        )
+        result.update(evaluate_fully(model, data, split, encoding))
         print_results(model.job, result["metrics"], result["baselines"])
+        print_task_metrics(result["task_metrics"])
+        if stated := model.stated_calibration:
+            result["calibration"] = stated
+            print_calibration(stated)
+            print("The net's own results, at the top, use neither calibration nor a threshold.")
 
 
 def predict(
@@ -109,11 +112,12 @@ def export(
         bool, Option("--float64", help="Take tables and give their labels as float64, not float32.")
     ] = False,
     checkpoint: Checkpoint = None,
+    overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a model, or its weights, for other programs."""
     with command(as_json) as result:
-        run = _load(folder, checkpoint, None, result)
+        run = _load(folder, checkpoint, overrides, result)
         files = run.export(output, layers, float64=float64, format=format)
         result.update(output=str(output), files=list(map(str, files)))
         for file in files:

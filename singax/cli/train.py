@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from singax.cli.options import AsJson, JobSource, reads_job
-from singax.cli.output import command, print_results
+from singax.cli.output import command, print_calibration, print_results
 from singax.cli.slurm_flags import SlurmFlags, with_slurm_flags
 from singax.processes.lifeline import watch_lifeline
 from singax.processes.streams import ignoring_output_errors
@@ -112,3 +112,5 @@ def _print_summary(job: "Job", folder: "RunFolder", summary: dict[str, Any]) -> 
     print(f"{folder} {ending} at step {summary['step']}; results of the {chosen}:")
     held_out = {name: found for name, found in summary["metrics"].items() if name != "train"}
     print_results(job, held_out or summary["metrics"], {})
+    if stated := summary.get("calibration"):
+        print_calibration(stated)

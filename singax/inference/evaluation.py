@@ -9,6 +9,7 @@ from singax.data import Dataset, Holdout, baseline, open_split
 from singax.data.encodings.substitutions import warn_of_substitutions
 from singax.inference.inputs import read_input
 from singax.inference.saved_model import SavedModel
+from singax.inference.task_metrics import TaskMetrics, all_metrics, task_metrics
 from singax.job import Job
 from singax.job.build import check_indices
 from singax.layers.layer import Phase
@@ -36,12 +37,26 @@ def baselines(
 
 
 @managed_runtime()
-def evaluate_with_baselines(
+def evaluate_task(
     model: SavedModel, data: Any = None, split: str | None = None, encoding: str | None = None
-) -> tuple[Results, Results]:
-    """The results of `evaluate` and of `baselines`, reading the data only once."""
+) -> dict[str, TaskMetrics]:
+    """The usual metrics of the model's task, by data set; empty if it has no such task."""
     datasets = _open_datasets(model, data, split, encoding)
-    return _metrics(model, datasets), _baselines(model, datasets)
+    return {name: found for name, rows in datasets.items() if (found := task_metrics(model, rows))}
+
+
+@managed_runtime()
+def evaluate_fully(
+    model: SavedModel, data: Any = None, split: str | None = None, encoding: str | None = None
+) -> dict[str, Any]:
+    """The results of `evaluate`, `baselines` and `evaluate_task`, with one pass of the net."""
+    datasets = _open_datasets(model, data, split, encoding)
+    found = {name: all_metrics(model, rows, phase_of(name)) for name, rows in datasets.items()}
+    return {
+        "metrics": {name: own for name, (own, _) in found.items()},
+        "baselines": _baselines(model, datasets),
+        "task_metrics": {name: usual for name, (_, usual) in found.items() if usual},
+    }
 
 
 def phase_of(split: str) -> Phase:

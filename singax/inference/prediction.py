@@ -75,8 +75,7 @@ def table_of(
     if plain:
         heads = {name: head if head.kind == "values" else Head() for name, head in heads.items()}
     values = {name: heads[name].postprocess(output) for name, output in outputs.items()}
-    kinds = {name: (head.output_kind, head.target) for name, head in heads.items()}
-    return prediction_table(values, kinds, model.schema, dataset)
+    return prediction_table(values, heads, model.schema, dataset)
 
 
 def _forward_arrays(

@@ -12,12 +12,12 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.schema import Schema
 from singax.data.table import as_text
-from singax.prepare.heads import OutputKind
+from singax.prepare.heads import Calibration, Head, class_names, label_names
 
 
 def prediction_table(
     outputs: Mapping[str, np.ndarray],
-    kinds: Mapping[str, tuple[OutputKind, str | None]],
+    heads: Mapping[str, Head],
     schema: Schema,
     dataset: Dataset,
 ) -> dict[str, np.ndarray]:
@@ -28,12 +28,11 @@ def prediction_table(
 
     Args:
         outputs: The values of each output layer, ``[rows, ...]``.
-        kinds: For each layer, what its values are, and the field that it was trained to predict.
+        heads: What each layer predicts.
     """
     table = id_column(dataset)
     for layer, values in outputs.items():
-        kind, target = kinds[layer]
-        for heading, column in _columns(np.asarray(values), kind, target, schema).items():
+        for heading, column in _columns(np.asarray(values), heads[layer], schema).items():
             clash = len(outputs) > 1 or heading in table
             table[f"{layer}.{heading}" if clash else heading] = column
     return table
@@ -45,11 +44,12 @@ def id_column(dataset: Dataset) -> dict[str, np.ndarray]:
     return {ids[0]: as_text(all_rows(ids[1]))} if ids else {}
 
 
-def _columns(
-    values: np.ndarray, kind: OutputKind, target: str | None, schema: Schema
-) -> dict[str, np.ndarray]:
+def _columns(values: np.ndarray, head: Head, schema: Schema) -> dict[str, np.ndarray]:
+    kind, target = head.output_kind, head.target
     if kind == "labels":
-        return _label_columns(values, label_names(schema, target, values.shape[-1]))
+        return _label_columns(
+            values, head.calibration, label_names(schema, target, values.shape[-1])
+        )
     encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
     if (
         kind == "probabilities"
@@ -57,28 +57,20 @@ def _columns(
         and (names := class_names(schema, target))
     ):
         encoding = Classes(shape=(), names=names)
-    return (_class_columns if kind == "probabilities" else _value_columns)(values, encoding)
+    if kind == "values":
+        return _value_columns(values, encoding)
+    return _class_columns(values, encoding, head.calibration)
 
 
-def class_names(schema: Schema, target: str | None) -> tuple[str, ...]:
-    """The names of a classifier's classes, which may be a table's one-hot columns; or none."""
-    encoding = schema.encoding(target) if target else None
-    if isinstance(encoding, Labels):
-        return encoding.names
-    return (encoding and encoding.field.classes) or schema.class_names
-
-
-def label_names(schema: Schema, target: str | None, count: int) -> tuple[str, ...]:
-    """The names of ``count`` yes-or-no labels: their headings, the class names, or numbers."""
-    headings = schema.encoding(target).headings if target else ()
-    known = (names for names in (headings, schema.class_names) if len(names) == count)
-    return next(known, tuple(f"label_{index}" for index in range(count)))
-
-
-def _label_columns(probabilities: np.ndarray, names: tuple[str, ...]) -> dict[str, np.ndarray]:
+def _label_columns(
+    probabilities: np.ndarray, rule: Calibration, names: tuple[str, ...]
+) -> dict[str, np.ndarray]:
     """The columns for several yes-or-no labels: each one's 1 or 0, then each one's probability."""
     columns: dict[str, np.ndarray] = {}
-    for prefix, values in (("", (probabilities > 0.5).astype(np.int32)), ("p_", probabilities)):
+    for prefix, values in (
+        ("", rule.labels(probabilities).astype(np.int32)),
+        ("p_", probabilities),
+    ):
         for name, column in zip(names, np.moveaxis(values, -1, 0), strict=True):
             heading = prefix + name
             while heading in columns:  # the labels are called "a" and "p_a"
@@ -87,12 +79,14 @@ def _label_columns(probabilities: np.ndarray, names: tuple[str, ...]) -> dict[st
     return columns
 
 
-def _class_columns(probabilities: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
+def _class_columns(
+    probabilities: np.ndarray, encoding: Encoding, rule: Calibration
+) -> dict[str, np.ndarray]:
     """The columns for a classifier: the predicted class and each class's probability, or text."""
     if probabilities.ndim == 1 or probabilities.shape[-1] == 1:
         second = probabilities if probabilities.ndim == 1 else probabilities[..., 0]
         probabilities = np.stack([1 - second, second], -1)
-    best = probabilities.argmax(axis=-1)
+    best = rule.classes(probabilities)
     if isinstance(encoding, Vocabulary):
         return {"text": np.array([encoding.decode_text(row) for row in best], object)}
     names = np.arange(probabilities.shape[-1])

@@ -12,6 +12,7 @@ from singax.compiler import Net
 from singax.data import Schema
 from singax.data.text.token_ids import TokenIds
 from singax.inference import converted
+from singax.inference.calibration import calibrated
 from singax.inference.saved_model import SavedModel, TrainingData
 from singax.job import Job, build_net
 from singax.job.build import field_specs
@@ -72,7 +73,7 @@ def _read_run(
         warn_of_unstated_direction(job, net)
     params, state = placement.put(checkpoint.weights())
     warn_if_unmeasured(net, checkpoint)
-    return SavedModel(
+    model = SavedModel(
         path=_path_or_url(folder),
         job=job,
         schema=schema,
@@ -84,6 +85,7 @@ def _read_run(
         evaluator=evaluator,
         training_data=TrainingData(trained.data, manifest.fingerprints),
     )
+    return calibrated(model, checkpoint.calibration)
 
 
 def _with_any_length(schema: Schema, job: Job) -> Schema:
@@ -105,7 +107,7 @@ def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:
     params, state = dict(params), placement.put(state)
     for name in params:  # one at a time, so that a large model is not in memory twice
         params |= jax.block_until_ready(placement.put({name: params[name]}))
-    return SavedModel(
+    model = SavedModel(
         path=_path_or_url(folder),
         job=job,
         schema=schema,
@@ -117,6 +119,7 @@ def _read_converted(folder: RunFolder, overrides: Overrides) -> SavedModel:
         evaluator=evaluator,
         training_data=None,
     )
+    return calibrated(model)
 
 
 def _path_or_url(folder: RunFolder) -> Path | str:

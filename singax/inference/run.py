@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from singax.inference import evaluation, prediction
+from singax.inference.calibration import calibrated
 from singax.inference.evaluation import Results
 from singax.inference.export import export_model
 from singax.inference.generation import Generation, Prompt, Sampler
@@ -69,7 +70,7 @@ class Run:
 
     @params.setter
     def params(self, params: Arrays) -> None:
-        self.saved_model = replace(self.saved_model, params=params)
+        self.saved_model = calibrated(replace(self.saved_model, params=params))
 
     @property
     def state(self) -> Arrays:
@@ -77,7 +78,12 @@ class Run:
 
     @state.setter
     def state(self, state: Arrays) -> None:
-        self.saved_model = replace(self.saved_model, state=state)
+        self.saved_model = calibrated(replace(self.saved_model, state=state))
+
+    @property
+    def calibration(self) -> dict[str, Any] | None:
+        """The ``temperature``, ``bias`` and ``threshold`` that the job's ``predict`` section gives."""
+        return self.saved_model.stated_calibration or None
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: the {self.checkpoint} checkpoint, step {self.step}>"
@@ -102,6 +108,17 @@ class Run:
         """
         return evaluation.evaluate(self.saved_model, data, split, encoding)
 
+    def task_metrics(
+        self, data: Any = None, *, split: str | None = None, encoding: str | None = None
+    ) -> dict[str, dict[str, Any]]:
+        """Compute the usual metrics of the task, such as AUC or RMSE, whichever the job lists.
+
+        They are those of `predict_table`'s answers. Each data set has the overall results, a
+        trivial ``baseline``'s, and those ``per_class`` or ``per_label``. A language model or an
+        autoencoder has none. The arguments are as in `evaluate`.
+        """
+        return evaluation.evaluate_task(self.saved_model, data, split, encoding)
+
     def baselines(
         self, data: Any = None, *, split: str | None = None, encoding: str | None = None
     ) -> Results:
@@ -116,7 +133,8 @@ class Run:
     ) -> dict[str, np.ndarray]:
         """Run the net on ``data``, and return arrays of shape ``[rows, ...]`` by layer name.
 
-        An estimate of a standardised target comes back in the target's original units.
+        An estimate of a standardised target comes back in the target's original units, and a
+        classifier's logits are calibrated if the job says so.
 
         Args:
             layers: The layers to return. By default those that feed a loss (the logits, for a

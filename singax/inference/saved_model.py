@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -24,7 +24,8 @@ from singax.graph.node import edge, producer
 from singax.job import Job
 from singax.layers import Indices
 from singax.layers.layer import Arrays, Phase
-from singax.prepare.heads import Head, head_of
+from singax.prepare.heads import Calibration, Head, Supervised, head_of, supervised_output
+from singax.prepare.heads.settings import stated_calibration
 from singax.runs.outputs import check_safe_output
 from singax.training.evaluation import Evaluator, Window
 
@@ -79,6 +80,8 @@ class SavedModel:
         checkpoint: Which weights these are: ``best``, ``last``, ``chosen`` or ``converted``.
         evaluator: Runs the net over a data set in batches, and keeps the compiled programs.
         training_data: None for a model that was trained elsewhere.
+        calibration: The job's ``predict`` section for these weights. The ``evaluator`` scales the
+            logits by it, and each `head` has its threshold.
         programs: What other modules have compiled for this net and keep with it, by name.
     """
 
@@ -92,6 +95,7 @@ class SavedModel:
     checkpoint: str
     evaluator: Evaluator
     training_data: TrainingData | None
+    calibration: Calibration = field(default_factory=Calibration)
     programs: dict[str, Any] = field(default_factory=dict)
     _output_sets: dict[tuple[str, ...] | None, OutputSet] = field(default_factory=dict)
 
@@ -110,6 +114,28 @@ class SavedModel:
         (origin,) = self.job.origin.models.values()
         return Model.from_texts(origin.files, origin.head)
 
+    @cached_property
+    def supervised(self) -> Supervised | None:
+        """The output that the usual metrics and the calibration are about, if there is one."""
+        return supervised_output(self.net, self.schema)
+
+    @property
+    def stated_calibration(self) -> dict[str, Any]:
+        """The calibration and the threshold as plain data; empty if the job asks for neither."""
+        if self.calibration == Calibration():
+            return {}
+        return stated_calibration(self.supervised, self.calibration)
+
+    def is_calibrated(self, name: str) -> bool:
+        """Whether the job's ``predict`` section has settings, and they apply to an output."""
+        output = self.calibration != Calibration() and self.supervised
+        return bool(output and self.net.phases["test"].resolve(name) in output.edges)
+
+    def head(self, name: str) -> Head:
+        """What an output predicts, with its threshold."""
+        head = head_of(self.net, name)
+        return replace(head, calibration=self.calibration) if self.is_calibrated(name) else head
+
     def metrics(self, dataset: Dataset, phase: Phase) -> dict[str, float]:
         """The value of each of a phase's losses and metrics over a whole data set."""
         return self.evaluator.metrics(self.weights, dataset, phase)
@@ -117,7 +143,7 @@ class SavedModel:
     def outputs(
         self, dataset: Dataset, layers: tuple[str, ...], window: Window | None = None
     ) -> dict[str, np.ndarray]:
-        """The raw test-phase outputs of ``layers``, each of shape ``[len(dataset), ...]``."""
+        """The test-phase outputs of ``layers``, each of shape ``[len(dataset), ...]``."""
         return self.evaluator.outputs(self.weights, dataset, layers, window)
 
     def prepare_output(self, path: Path, data: Any = None) -> None:
@@ -149,7 +175,7 @@ class SavedModel:
         if key not in self._output_sets:
             names = self.output_names(key)
             fields = self.net.optimized_graph("test", names).fields
-            heads = {name: head_of(self.net, name) for name in names}
+            heads = {name: self.head(name) for name in names}
             indices = [pair for pair in self.net.index_fields("test") if pair[0] in fields]
             for name, head in heads.items():
                 self._warn_of_scaled_target(name, head)

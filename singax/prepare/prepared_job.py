@@ -23,6 +23,7 @@ from singax.prepare.checks import (
     check_objective,
 )
 from singax.prepare.devices import check_devices, make_mesh, place
+from singax.prepare.heads.settings import check_predict, warn_of_common_positive
 from singax.prepare.label_lint import warn_of_labels
 from singax.prepare.lint import warn_of_settings
 from singax.prepare.monitor import check_monitor
@@ -97,6 +98,8 @@ def prepare(
     check_evaluation(job, problems)
     if data:
         check_length(job, data, problems)
+    if net and data:
+        check_predict(job, net, data.schema, problems)
     if net and trains:
         check_objective(job, net, problems)
         if job.has_loss:
@@ -121,6 +124,7 @@ def prepare(
         warn_of_settings(job, data, net, pieces)
         if schema is None:  # a resumed run has been told
             warn_of_labels(job, data, net)
+            warn_of_common_positive(job, net, data.schema)
     buckets = training_buckets(net, data.train, job.train)
     if buckets and trains:
         warn_of_full_length(job, net, buckets)

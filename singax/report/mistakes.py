@@ -9,8 +9,7 @@ from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.data import Schema
 from singax.inference import SavedModel
-from singax.inference.prediction_table import class_names, label_names
-from singax.prepare.heads import Head, head_of
+from singax.prepare.heads import Head, class_names, label_names
 from singax.report import row_display
 from singax.report.charts import scatter_chart
 from singax.report.confusion import confusion_matrix, label_scores
@@ -23,7 +22,7 @@ MAX_MISTAKES = 18
 def supervised_outputs(model: SavedModel) -> dict[str, tuple[str, Head]]:
     """Map each target field to the last output of the net that predicts it, with its `Head`."""
     resolve = model.net.phases["test"].plain
-    found = ((resolve(name), head_of(model.net, name)) for name in model.net.predictions())
+    found = ((resolve(name), model.head(name)) for name in model.net.predictions())
     return {head.target: (edge, head) for edge, head in found if head.target}
 
 
@@ -58,7 +57,7 @@ def _multilabel_sections(
         labels = np.moveaxis(labels, 1, -1)
     labels = labels.reshape(probabilities.shape)
     counted = labels != head.ignored_label
-    actual, predicted = (labels > 0.5) & counted, (probabilities > 0.5) & counted
+    actual, predicted = (labels > 0.5) & counted, head.calibration.labels(probabilities) & counted
     wrong = (actual != predicted).reshape(len(labels), -1)
     remark = note(f"On {subset}: {wrong.any(1).sum():,} with a wrong label.")
     scores = label_scores(actual.reshape(-1, count), predicted.reshape(-1, count), names)
@@ -86,7 +85,7 @@ def _classification_sections(
     probabilities, labels = _as_single_label(probabilities, labels)
     names = _class_names(subset.model.schema, str(head.target), probabilities.shape[-1])
     counted = (labels >= 0) & (labels < len(names)) & (labels != head.ignored_label)
-    predicted = probabilities.argmax(-1)
+    predicted = head.calibration.classes(probabilities)
     wrong = counted & (predicted != labels)
     unit = "pixels of " if labels.ndim > 1 else ""
     remark = note(f"On {unit}{subset}: {wrong.sum():,} wrong.")

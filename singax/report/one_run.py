@@ -7,8 +7,12 @@ from singax.base.errors import InputError
 from singax.compiler import Net
 from singax.compiler.runtime import managed_runtime
 from singax.drawing.drawing import Drawing
+from singax.inference.evaluation import phase_of
+from singax.inference.task_metrics import TaskMetrics, all_metrics
+from singax.inference.task_metrics.tables import metric_notes, metric_tables
 from singax.job.job import loss_names
 from singax.layers.label_units import units_note
+from singax.prepare.heads import describe_calibration
 from singax.profiling.profile import LayerProfile, layer_times
 from singax.report import samples
 from singax.report.curves import run_curves
@@ -64,25 +68,45 @@ def full_article(run: RunView, *, curves: bool, rows: int, timing: bool) -> Mark
     """
     model = run.attempt("the results", lambda: run.model)
     subset = run.attempt("the results", partial(choose_subset, run, rows)) if model else None
-    results = run.attempt("the metrics", partial(_results, subset)) if subset else None
+    measured = run.attempt("the metrics", partial(_results, subset)) if subset else None
+    results, usual = measured or ({}, None)
     remark = _results_note(subset) if subset and results else None
     graph = run.attempt("the net", partial(_net_section, run))
     times = (
         run.attempt("the layers' times", partial(_timing_section, run, subset)) if timing else None
     )
     parts = [
+        usual,
         run_curves(run) if curves else None,
         list(_output_sections(run, subset)) if model else None,
         tag("div", graph, times, class_="columns"),
         run.attempt("the job", partial(_job_section, run)),
     ]
-    return tag("article", _header(run, results or {}), remark, _omissions(run), parts)
+    return tag("article", _header(run, results), remark, _omissions(run), parts)
 
 
 @managed_runtime()
-def _results(subset: EvalSubset) -> dict[str, str]:
-    results = distinct_results(subset.metrics(), loss_names(subset.model.job))
-    return {f"{subset.name} {name}": number(value) for name, value in results.items()}
+def _results(subset: EvalSubset) -> tuple[dict[str, str], Markup | None]:
+    """The net's own results by name, and the section on the usual metrics of its task."""
+    own, usual = all_metrics(subset.model, subset.dataset, phase_of(subset.name))
+    results = distinct_results(own, loss_names(subset.model.job))
+    shown = {f"{subset.name} {name}": number(value) for name, value in results.items()}
+    return shown, _metrics_section(subset, usual) if usual else None
+
+
+def _metrics_section(subset: EvalSubset, found: TaskMetrics) -> Markup:
+    tables = [
+        scrolling(
+            table(
+                headings,
+                ([shortened(name, 32), *cells] for name, *cells in rows),
+                range(1, len(headings)),
+            )
+        )
+        for headings, rows in metric_tables(subset.name, found)
+    ]
+    notes = [*metric_notes(found), *describe_calibration(subset.model.stated_calibration)]
+    return section("Metrics", note(" ".join(notes)), tag("div", tables, class_="beside"))
 
 
 def _results_note(subset: EvalSubset) -> Markup:

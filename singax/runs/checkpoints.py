@@ -30,7 +30,7 @@ log = logging.getLogger("singax")
 
 FORMAT = 3
 NOTES_FILE = "notes/metadata"
-"""The JSON file in a checkpoint that holds its format version, `Progress` and checksum."""
+"""The JSON file in a checkpoint that holds its format, `Progress`, calibration and checksum."""
 
 
 @dataclass(frozen=True)
@@ -68,11 +68,14 @@ class Checkpoint:
         arrays: The train state as host arrays, under names such as ``params/fc1.weight``.
         frozen: The checksum of the run's `FROZEN_FILE`, if the frozen parameters are stored there.
             They are among ``arrays`` when a checkpoint is loaded, and not when it is saved.
+        calibration: What was fitted on the validation rows for these weights, as plain data, if
+            the job's ``predict`` section needed that.
     """
 
     progress: Progress
     arrays: Mapping[str, np.ndarray]
     frozen: int | None = None
+    calibration: Mapping[str, Any] | None = None
 
     def group(self, name: str) -> dict[str, np.ndarray]:
         """The arrays whose keys start with ``name/``, without that prefix."""
@@ -202,12 +205,12 @@ class Checkpoints:
             notes = json.loads((folder / NOTES_FILE).read_bytes())
             check_format(notes["format"], FORMAT, f"checkpoint {step}")
             arrays, frozen = read_arrays(folder), notes.get("frozen")
-            if _checksum(arrays, notes["progress"], frozen) != notes["crc32"]:
+            if _checksum(arrays, notes) != notes["crc32"]:
                 raise ValueError("its checksum does not match")
             progress = Progress(**notes["progress"])
             if progress.step != step:
                 raise ValueError(f"it holds step {progress.step}")
-        return Checkpoint(progress, arrays, frozen)
+        return Checkpoint(progress, arrays, frozen, notes.get("calibration"))
 
     def _write(self, checkpoint: Checkpoint, keep: int) -> None:
         from singax.runs.orbax_io import write_folder
@@ -282,18 +285,19 @@ class Checkpoints:
 
 def _notes_of(checkpoint: Checkpoint) -> dict[str, Any]:
     progress = asdict(checkpoint.progress)
-    crc = _checksum(checkpoint.arrays, progress, checkpoint.frozen)
-    return {"format": FORMAT, "progress": progress, "frozen": checkpoint.frozen, "crc32": crc}
+    notes = {"format": FORMAT, "progress": progress, "frozen": checkpoint.frozen}
+    if checkpoint.calibration:
+        notes["calibration"] = checkpoint.calibration
+    return notes | {"crc32": _checksum(checkpoint.arrays, notes)}
 
 
-def _checksum(
-    arrays: Mapping[str, np.ndarray], progress: Mapping[str, Any], frozen: int | None
-) -> int:
-    """The CRC-32 of a checkpoint's arrays and progress, which goes on from that of ``frozen``.
+def _checksum(arrays: Mapping[str, np.ndarray], notes: Mapping[str, Any]) -> int:
+    """The CRC-32 of a checkpoint's arrays and notes, which goes on from that of the frozen weights.
 
     TensorStore checks only its index, so a changed byte among the values could pass unnoticed.
     """
-    crc = zlib.crc32(json.dumps(progress, sort_keys=True).encode(), frozen or 0)
+    stated = notes["progress"] | notes.get("calibration", {})
+    crc = zlib.crc32(json.dumps(stated, sort_keys=True).encode(), notes.get("frozen") or 0)
     for name in sorted(arrays):
         content = np.ravel(arrays[name]).view(np.uint8)  # Python's buffers have no bfloat16
         crc = zlib.crc32(content.data, zlib.crc32(name.encode(), crc))

@@ -17,6 +17,7 @@ from singax.compiler.net import merge_adapters, warn_of_one_row, with_fixed_weig
 from singax.data import DataSection, Dataset, Schema, augment, prefetch
 from singax.data.batches import eval_batch
 from singax.data.buckets import cut_batch
+from singax.graph.node import producer
 from singax.kernels.weak import weak
 from singax.layers import Attention, BatchNorm
 from singax.layers.layer import Arrays, Phase
@@ -27,6 +28,8 @@ from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
 
 _BATCHES_PER_FETCH = 32
+_VALUES_PER_FETCH = 1 << 23
+_OBSERVED_FIELD = "$field"
 _MAX_PACKED_PARAMETERS = 1 << 27  # 512 MiB
 
 
@@ -38,11 +41,31 @@ class _Batch(NamedTuple):
     length: int
 
 
+class _Wanted(NamedTuple):
+    """What one compiled program returns: the outputs of some layers, and perhaps a data field."""
+
+    phase: Phase
+    layers: tuple[str, ...]
+    field: str | None = None
+
+
 class Window(NamedTuple):
     """Where a data set lies in an input that is run part by part: its first row, of how many."""
 
     first: int
     total: int
+
+
+class Observer(NamedTuple):
+    """Is shown one output of the test phase beside a data field, a batch at a time.
+
+    Attributes:
+        take: Gets the rows' numbers, the output, and the field after the transforms.
+    """
+
+    layer: str
+    field: str
+    take: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 
 def _packs_ahead(net: Net) -> bool:
@@ -66,6 +89,7 @@ class Evaluator:
         batch_size: The size for metrics, and the largest for outputs.
         trained: Whether the weights stay the same from call to call. On one device, the work on
             the weights alone is then done only once.
+        calibrate: Changes the output of an edge, given its name. No loss or metric sees the change.
 
     Attributes:
         device: The device, if there is only one and the weights are trained.
@@ -81,7 +105,9 @@ class Evaluator:
         batch_size: int,
         *,
         trained: bool = False,
+        calibrate: Callable[[str, Array], Array] | None = None,
     ) -> None:
+        self._calibrate = calibrate
         device, hoisted = placement.mesh.devices.flat[0], trained and placement.mesh.size == 1
         self._net = with_fixed_weights(net) if hoisted and _packs_ahead(net) else net
         self._section, self._schema = section, schema
@@ -106,6 +132,13 @@ class Evaluator:
         self.device = device if hoisted else None
         self.takes_arrays = hoisted and not (net.graph.mixes_rows or net.lengths.padded)
 
+    def calibrated_by(self, calibrate: Callable[[str, Array], Array] | None) -> "Evaluator":
+        """An evaluator of the same trained net, with another calibration or with none."""
+        if calibrate is self._calibrate:
+            return self
+        settings = self._section, self._schema, self._placement, self._batch_size
+        return Evaluator(self._net, *settings, trained=True, calibrate=calibrate)
+
     def metrics(
         self,
         weights: Weights,
@@ -113,22 +146,27 @@ class Evaluator:
         phase: Phase,
         limit: int | None = None,
         check_stop: Callable[[], None] = lambda: None,
+        observer: Observer | None = None,
     ) -> dict[str, float]:
         """Compute a phase's losses and metrics on a data set, or on its first ``limit`` batches.
 
         Args:
             weights: The parameters and the batch statistics.
             check_stop: Called every few batches, alike in every process. It may raise to give up.
+            observer: Is shown the same rows, in the same pass unless that would change the results.
         """
         layers = self._net.metrics(phase)
+        rows = len(dataset) if limit is None else min(len(dataset), limit * self._batch_size)
+        if observer and not self._computes_anyway(phase, observer.layer):
+            self.observe(weights, dataset, observer, rows)
+            observer = None
         if not layers:
             return {}
         parts = []
-        rows = len(dataset) if limit is None else min(len(dataset), limit * self._batch_size)
         # A custom loss or metric may compare the rows of a batch, which sorting would make alike.
         keep_order = any(map(is_custom, layers.values()))
         plan = self._plan(dataset, rows, lambda *_: self._batch_size, keep_order=keep_order)
-        batches = self._batches(weights, dataset, phase, tuple(layers), plan)
+        batches = self._batches(weights, dataset, phase, tuple(layers), plan, observer=observer)
         with closing(batches):
             for part in batches:
                 parts.append(part)
@@ -136,6 +174,23 @@ class Evaluator:
                     check_stop()
         sums = {name: layer.merge([part[name] for part in parts]) for name, layer in layers.items()}
         return self._net.results(sums, phase)
+
+    def observe(
+        self, weights: Weights, dataset: Dataset, observer: Observer, limit: int | None = None
+    ) -> None:
+        """Show an observer a data set, or ``limit`` evenly spread rows of it."""
+        rows = min(len(dataset), limit or len(dataset))
+        plan = self._plan(dataset, rows, lambda *_: self._batch_size)
+        with closing(self._batches(weights, dataset, "test", (), plan, observer=observer)) as parts:
+            for _ in parts:
+                pass
+
+    def _computes_anyway(self, phase: Phase, layer: str) -> bool:
+        """Whether a phase's metrics compute a test-phase output, which a fused loss may not."""
+        test, metrics = self._net.phases["test"], tuple(self._net.metrics(phase))
+        if self._net.phases[phase] != test or not metrics:
+            return False
+        return producer(test.resolve(layer)) in self._graph("test", metrics).by_name
 
     def outputs(
         self,
@@ -181,16 +236,17 @@ class Evaluator:
         rows = len(next(iter(fields.values())))
         size = self._size_for(0)(rows)
         self._check_last_batch("test", rows, size)
+        wanted = _Wanted("test", layers)
         if rows == size:
             batch = {name: _aligned(array) for name, array in fields.items()}
-            found = self._run(("test", layers), weights, (batch, _numbered(0, size, size)))
+            found = self._run(wanted, weights, (batch, _numbered(0, size, size)))
             return {name: np.array(found[name]) for name in layers}
 
         def run(first: int) -> dict[str, Any]:
             count = min(size, rows - first)
             taken = slice(first, first + size) if count == size else _padded(first, count, size)
             batch = {name: _aligned(array[taken]) for name, array in fields.items()}
-            return self._run(("test", layers), weights, (batch, _numbered(first, count, size)))
+            return self._run(wanted, weights, (batch, _numbered(first, count, size)))
 
         return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
 
@@ -231,33 +287,40 @@ class Evaluator:
         layers: tuple[str, ...],
         plan: list[_Batch],
         first: int = 0,
+        observer: Observer | None = None,
     ) -> Generator[Mapping[str, Any], None, None]:
         """Yield the outputs of ``layers`` on the host, one batch of the plan at a time."""
         if self._net.phases[phase] == self._net.phases["test"]:
             phase = "test"  # so that validation and test share one program
         self._check_last_batch(phase, len(plan[-1].rows), plan[-1].size)
-        graph, staged = self._graph(phase, layers), len(self._placement.stages) > 1
-        if staged and (phase, layers) not in self._segments:
-            self._segments[phase, layers] = split_into_segments(
-                self._net, self._placement, phase, graph
-            )
-
-        def run(batch: Arrays, rows: Array) -> Mapping[str, Any]:
-            if not staged:
-                return self._run((phase, layers), weights, (batch, rows))
-            found = apply_staged(
-                self._segments[phase, layers], *weights, *self._jit_preprocess(batch, rows)
-            )
-            return dict(
-                zip(layers, (self._net.output(found[e]) for e in graph.outputs), strict=True)
-            )
-
+        wanted = _Wanted(phase, layers)
+        if observer:
+            wanted = _Wanted(phase, (*layers, observer.layer), observer.field)
+        graph = self._graph(phase, wanted.layers)
+        fields = tuple(dict.fromkeys([*graph.fields, *filter(None, [wanted.field])]))
+        run = self._run if len(self._placement.stages) == 1 else self._run_staged
         # A custom loss or metric may count padding rows, or compare them with the real ones.
         pad = not any(is_custom(node.layer) for node in graph)
-        loaded = self._load_batches(dataset, graph.fields, plan, first, pad=pad)
+        loaded = self._load_batches(dataset, fields, plan, first, pad=pad)
         with prefetch(loaded, 4) as batches:
-            while queued := [run(*b) for b in itertools.islice(batches, _BATCHES_PER_FETCH)]:
-                yield from jax.device_get(queued)
+            parts = _fetched(run(wanted, weights, batch) for batch in batches)
+            for part, (rows, _, _) in zip(parts, plan, strict=True):
+                if observer:
+                    seen = (part.pop(key)[: len(rows)] for key in (observer.layer, _OBSERVED_FIELD))
+                    observer.take(rows, *seen)
+                yield part
+
+    def _run_staged(
+        self, wanted: _Wanted, weights: Weights, given: tuple[Arrays, Array]
+    ) -> dict[str, Any]:
+        """`_outputs` for a pipeline, whose stages are separate programs."""
+        key = wanted.phase, wanted.layers
+        graph, inputs = self._graph(*key), self._jit_preprocess(*given)
+        if key not in self._segments:
+            self._segments[key] = split_into_segments(self._net, self._placement, key[0], graph)
+        found = apply_staged(self._segments[key], *weights, *inputs)
+        outputs = (self._net.output(found[edge]) for edge in graph.outputs)
+        return self._finished(wanted, dict(zip(wanted.layers, outputs, strict=True)), inputs[0])
 
     def _check_last_batch(self, phase: Phase, rows: int, size: int) -> None:
         if self._has_batch_statistics and (rows - 1) % size == 0:
@@ -302,9 +365,9 @@ class Evaluator:
         return batch, rows, (rows >= 0).astype(np.float32)
 
     def _outputs(
-        self, wanted: tuple[Phase, tuple[str, ...]], weights: Weights, given: tuple[Arrays, Array]
+        self, wanted: _Wanted, weights: Weights, given: tuple[Arrays, Array]
     ) -> dict[str, Any]:
-        (phase, layers), (batch, rows, counted) = wanted, self._preprocess(*given)
+        (phase, layers, _), (batch, rows, counted) = wanted, self._preprocess(*given)
         key = jax.random.key(0)
         net, (params, state) = self._net, weights
         if self.device:  # only then is the merge done once, rather than for each batch
@@ -312,7 +375,22 @@ class Evaluator:
         outputs, _ = net.apply(
             params, state, batch, phase=phase, layers=layers, key=key, rows=rows, weights=counted
         )
-        return outputs
+        return self._finished(wanted, outputs, batch)
+
+    def _finished(self, wanted: _Wanted, outputs: dict[str, Any], batch: Arrays) -> dict[str, Any]:
+        """The net's outputs after calibration, with the field that an observer wants."""
+        if self._calibrate:
+            resolve = self._net.phases[wanted.phase].resolve
+            outputs = {name: self._calibrate(resolve(name), y) for name, y in outputs.items()}
+        return outputs | ({_OBSERVED_FIELD: batch[wanted.field]} if wanted.field else {})
+
+
+def _fetched(results: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Bring batches' results to the host several at a time, or fewer if they are large."""
+    for first in results:
+        size = sum(leaf.size for leaf in jax.tree.leaves(first))
+        count = min(_BATCHES_PER_FETCH, _VALUES_PER_FETCH // max(size, 1))
+        yield from jax.device_get([first, *itertools.islice(results, max(count - 1, 0))])
 
 
 def _aligned(array: np.ndarray) -> np.ndarray:

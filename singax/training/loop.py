@@ -20,10 +20,12 @@ from singax.compiler.hoisting import Weights
 from singax.data import Dataset
 from singax.job import Job
 from singax.layers.layer import Phase
+from singax.prepare.heads import ValidationFit
 from singax.processes.group import LoopRequests, ProcessGroup
 from singax.processes.signals import StopSignals
 from singax.runs.logs import Record
 from singax.training.averaged_statistics import AveragedStatistics
+from singax.training.calibration import Calibrator
 from singax.training.callbacks import Callback
 from singax.training.compiled_step import CompiledStep
 from singax.training.debug import Diverged, NanDebugger
@@ -129,6 +131,10 @@ class Loop:
             prepared.net, prepared.job.data, prepared.data.schema, prepared.placement, rows
         )
         self._averaged = AveragedStatistics(prepared, step.loader, start.checkpoint)
+        self._calibrator = Calibrator(
+            prepared.job, prepared.net, prepared.data.schema, self._evaluator
+        )
+        self._fits: dict[int, ValidationFit | None] = {}
         self._measured_at = start.step
         self._measured = start.checkpoint.group("average_state") if start.checkpoint else {}
         self.progress = start.progress
@@ -399,14 +405,29 @@ class Loop:
             return
         leaving = bool(self._agreed.signal) and not (self.finished or self._tests.due(self.step))
         statistics = self._average_state(hurried=leaving)
+        best = self.progress.best_step
+        fit = self._fit(hurried=leaving and best != self.step)
+        self._fits = {step: each for step, each in self._fits.items() if step == best}
+        self._fits[self.step] = fit
         try:
             self._saver.save(
-                self._writer, self.state, self.progress, statistics, last=self.finished
+                self._writer, self.state, self.progress, statistics, fit, last=self.finished
             )
         except NotFiniteWeight as error:
             raise self._divergence(f"{error} is not finite after step {self.step}") from None
         self._saved, self._saved_at = self.progress, time.monotonic()
         self._notify("on_checkpoint")
+
+    def _fit(
+        self, weights: Weights | None = None, *, hurried: bool = False
+    ) -> ValidationFit | None:
+        """The calibration and thresholds of ``weights`` or the present ones, if the job needs them."""
+        if not self.job.predict.fitted_keys:
+            return None
+        validation = self._prepared.data.validation
+        assert validation is not None
+        self._release_memory()
+        return self._calibrator.fit(weights or self._weights(), validation, hurried=hurried)
 
     def _summary(self) -> Summary:
         """The results of the checkpoint that `singax.load` picks, evaluated unless already logged."""
@@ -423,7 +444,9 @@ class Loop:
                 phase: Phase = "test" if name in data.tests else "validation"
                 metrics[name] = self._evaluate(weights, dataset, phase)
         early = self.finished and self.step < self.total_steps
-        return Summary(self.step, metrics, None if best is None else step, self._start.step, early)
+        stated = self._calibrator.stated(self._fits.get(step) or self._fit(weights))
+        best = None if best is None else step
+        return Summary(self.step, metrics, best, self._start.step, early, stated)
 
     def _divergence(self, cause: str, found: Sequence[str] = ()) -> Diverged:
         step = self._saved.step if self._saved else None

@@ -1,6 +1,7 @@
 """How training ended, and the weights of the checkpoint that its results describe."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ class Summary:
         best_step: That checkpoint's step, where there is validation data.
         resumed_from: The step that this call of training went on from, if it resumed a run.
         stopped_early: Whether early stopping ended the run before its last step.
+        calibration: That checkpoint's temperature and threshold, if the job has such settings.
     """
 
     step: int
@@ -26,6 +28,7 @@ class Summary:
     best_step: int | None = None
     resumed_from: int | None = None
     stopped_early: bool = False
+    calibration: dict[str, Any] | None = None
 
 
 def chosen_weights(

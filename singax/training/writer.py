@@ -13,6 +13,7 @@ import numpy as np
 from singax.base.errors import Interrupted, SingaxError
 from singax.job.job import loss_names
 from singax.prepare import PreparedJob
+from singax.prepare.heads import ValidationFit
 from singax.prepare.monitor import monitored
 from singax.processes.group import ProcessGroup
 from singax.runs.checkpoints import Checkpoint, Progress
@@ -186,6 +187,7 @@ class StateSaver:
         state: TrainState,
         progress: Progress,
         average_state: Mapping[str, np.ndarray],
+        calibration: ValidationFit | None,
         *,
         last: bool,
     ) -> None:
@@ -201,7 +203,8 @@ class StateSaver:
             self._release_memory()
         arrays = {f"average_state/{name}": array for name, array in average_state.items()}
         arrays |= to_arrays(state, keep=self._group.is_primary, copy=not (waits or last))
-        checkpoint = Checkpoint(progress, arrays, self._frozen_checksum)
+        fitted = calibration.model_dump(mode="json") if calibration else None
+        checkpoint = Checkpoint(progress, arrays, self._frozen_checksum, fitted)
         weights = checkpoint.group("params") | checkpoint.group("state")
         not_finite = next((k for k, array in weights.items() if not np.isfinite(array).all()), None)
         if name := self._group.broadcast(not_finite):

@@ -8,12 +8,14 @@ from data.shorthand import arrays, csv, everything, flat, opened, refusal, store
 from singax.data import write_csv
 from singax.inference.inputs import read_input
 from singax.inference.prediction_table import prediction_table
+from singax.prepare.heads import Head
 
 TABLE = "id,a,colour,price\nr1,1,red,100\nr2,2,blue,200\nr3,6,red,600\n"
 
 
 def written(outputs, kinds, schema, dataset):
-    write_csv(Path("out.csv"), prediction_table(outputs, kinds, schema, dataset))
+    heads = {name: Head(*kind) for name, kind in kinds.items()}
+    write_csv(Path("out.csv"), prediction_table(outputs, heads, schema, dataset))
     with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
         return list(stdlib_csv.reader(file))
 

@@ -3,6 +3,7 @@
 Each format's writer is imported only when it is asked for, since training needs none of them.
 """
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,10 @@ from singax.base.errors import InputError, suggest
 from singax.base.files import write_file
 from singax.compiler.net import merge_adapters
 from singax.inference.saved_model import SavedModel
+from singax.prepare.heads import describe_calibration
 from singax.runs.weights import safetensors_bytes
+
+log = logging.getLogger("singax")
 
 _PROGRAM_SUFFIXES = (".onnx", ".stablehlo")
 EXPORT_SUFFIXES = (*_PROGRAM_SUFFIXES, ".safetensors", ".caffemodel")
@@ -41,6 +45,7 @@ def export_model(
             raise InputError("float64 is for a program's inputs, and this folder has only weights")
         from singax.inference.export.model_folder import export_folder
 
+        _warn_of_calibration(model)
         return export_folder(model, path, layers)
     suffix = _checked_suffix(model, path, format)
     model.prepare_output(path)
@@ -56,8 +61,15 @@ def export_model(
         )
     if float64:
         raise InputError(f"float64 is for inputs and outputs, and a {suffix} file has only weights")
+    _warn_of_calibration(model)
     _write_weights(model, path)
     return [path]
+
+
+def _warn_of_calibration(model: SavedModel) -> None:
+    if stated := model.stated_calibration:
+        cause = "a file of weights holds no calibration or threshold, so apply them to its logits"
+        log.warning("%s", "\n  ".join([cause, *describe_calibration(stated)]))
 
 
 def _checked_suffix(model: SavedModel, path: Path, format: str | None) -> str:

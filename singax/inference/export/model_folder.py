@@ -19,11 +19,10 @@ from singax.data.text import formats
 from singax.data.text.token_ids import TokenIds
 from singax.exporters.transformers import Recognised, recognise
 from singax.inference.export.image_steps import used_preprocessing
-from singax.inference.prediction_table import class_names, label_names
 from singax.inference.saved_model import SavedModel
 from singax.job.sections.origin import block_prefix
 from singax.layers import Sigmoid, Softmax
-from singax.prepare.heads import Head, head_of
+from singax.prepare.heads import Head, class_names, head_of, label_names
 from singax.pretrained import sentence
 from singax.pretrained.family import TextFamily
 from singax.pretrained.model import CONFIG, Model

@@ -22,9 +22,8 @@ from singax.data.readers.image_levels import WHITE, Depth
 from singax.data.table import parse_number
 from singax.data.text import formats
 from singax.data.text.token_ids import TokenIds
-from singax.inference.prediction_table import class_names
 from singax.layers.layer import Spec
-from singax.prepare.heads import Head
+from singax.prepare.heads import Head, class_names
 
 FloatType = type[np.floating[Any]]
 """``np.float32`` or ``np.float64``."""

@@ -34,7 +34,7 @@ _TRANSFORMS_SCOPE = "data.transforms"
 
 
 def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = False) -> Portable:
-    """Trace what `Run.predict` does to arrays: preprocessing, the net and the target's units.
+    """Trace what `Run.predict` does to arrays: preprocessing, the net, calibration and the units.
 
     Args:
         float64: Take a table, or an array with an offset, as float64, and give a table's target so.
@@ -62,6 +62,11 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
         return augment(job.data, schema, encoded, training=False)
 
     def postprocess(outputs: Arrays) -> Arrays:
+        if model.calibration.temperature and (main := model.supervised):
+            resolve = model.net.phases["test"].resolve
+            outputs = {
+                k: main.calibrated(model.calibration, resolve(k), y) for k, y in outputs.items()
+            }
         with allowing_float64(float64):
             return {
                 k: signature.restore_output(schema, heads[k], y, dtype) for k, y in outputs.items()
@@ -89,6 +94,8 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
         "inputs": columns.describe() | inputs,
         "outputs": {name: signature.describe_output(schema, head) for name, head in heads.items()},
     }
+    for name in filter(model.is_calibrated, heads) if model.stated_calibration else ():
+        metadata["outputs"][name]["calibration"] = model.stated_calibration
     metadata |= signature.describe_tokenizer(encodings.values())
     places = {_TRANSFORMS_SCOPE: (job.at("data", "transforms"), _TRANSFORMS_SCOPE), **traced.places}
     return replace(traced, name=job.name or traced.name, metadata=metadata, places=places)

@@ -1,7 +1,7 @@
 """Working out from a net's losses and metrics whether an output holds class scores or values."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import jax
@@ -11,8 +11,9 @@ import numpy as np
 from singax.compiler import Net
 from singax.graph import Node
 from singax.graph.tasks import Task, Tasks
-from singax.layers import F1, Accuracy, Auc, Iou, Loss, Precision, Recall, Sigmoid, Softmax
+from singax.layers import F1, Accuracy, Auc, Iou, Loss, NllLoss, Precision, Recall, Sigmoid, Softmax
 from singax.layers.layer import Phase
+from singax.prepare.heads.calibration import Calibration
 
 OutputKind = Literal["probabilities", "labels", "values"]
 
@@ -30,6 +31,8 @@ class Head:
             softmax or sigmoid layer, whose output already holds probabilities.
         channels_first: Whether the classes lie on axis 1, and not on the last.
         task: What several scores on the last axis are: classes, labels or separate examples.
+        calibration: The threshold that decides its classes. A saved model's outputs are already
+            scaled as this says.
     """
 
     kind: OutputKind = "values"
@@ -37,6 +40,7 @@ class Head:
     criterion: Node | None = None
     channels_first: bool = False
     task: Task = "multiclass"
+    calibration: Calibration = field(default_factory=Calibration)
 
     @property
     def ignored_label(self) -> int | None:
@@ -48,6 +52,22 @@ class Head:
         """The ``kind``, or ``labels`` for the probabilities of several yes-or-no labels."""
         return "labels" if self.task == "multilabel" else self.kind
 
+    @property
+    def holds_probabilities(self) -> bool:
+        """Whether a classifier's output is probabilities already, and not logits."""
+        layer = self.criterion and self.criterion.layer
+        return not layer or isinstance(layer, NllLoss) or bool(getattr(layer, "probabilities", 0))
+
+    def arranged(self, output: np.ndarray) -> np.ndarray:
+        """A classifier's output with the classes, or the one score of two classes, on the last axis."""
+        if self.task == "binary":
+            return output[..., None]
+        if self.channels_first and output.ndim > 2:
+            output = np.moveaxis(output, 1, -1)
+            if output[0].size == output.shape[-1]:  # as [rows, 1, 1, classes] after global pooling
+                return output.reshape(len(output), -1)
+        return output
+
     def postprocess(self, output: np.ndarray) -> np.ndarray:
         """Turn a classifier's raw output into probabilities ``[rows, ..., classes]``.
 
@@ -55,15 +75,13 @@ class Head:
         """
         if self.kind == "values":
             return output
-        if self.task == "binary":
-            output = output[..., None]
-        elif self.channels_first and output.ndim > 2:
-            output = np.moveaxis(output, 1, -1)
-            if output[0].size == output.shape[-1]:  # as [rows, 1, 1, classes] after global pooling
-                output = output.reshape(len(output), -1)
+        output = self.arranged(output)
         if self.criterion is None:
             return output
         layer = self.criterion.layer
+        one_logit = output.size == len(output) and not self.holds_probabilities
+        if self.calibration.temperature and one_logit:  # 1 - p would round a small chance to 0
+            return _by_rows(jax.nn.sigmoid, output.reshape(-1, 1) * np.float32([-1, 1]))
         if isinstance(layer, Loss) and layer.predicts == "probabilities":
             return _by_rows(layer.readout, output)
         if getattr(layer, "probabilities", False):
@@ -120,4 +138,4 @@ def main_head(net: Net) -> Head:
 
 
 def _label_field(net: Net) -> str | None:
-    return next((field for field, _ in net.index_fields("train") if field == "y"), None)
+    return next((name for name, _ in net.index_fields("train") if name == "y"), None)
