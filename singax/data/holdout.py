@@ -14,6 +14,7 @@ from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows
 from singax.data.shuffle import random_bits, uniform
 from singax.data.table import Table, as_text, find_column, is_number, is_text, refuse_missing
+from singax.data.table.cells import Coded
 
 _MAX_NUMBERED_CLASSES = 100_000
 _FEW_CLASSES = 50
@@ -122,7 +123,7 @@ def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
         classes: Each row's class, as a number from 0.
     """
     size = len(classes)
-    order = np.lexsort((random_bits(np.arange(size), *key), classes))
+    order = _shuffled_by_class(classes, *key)
     offset = int(uniform(np.arange(1), *key, "offset")[0] * size)
     held = np.zeros(size, bool)
     held[order[(np.arange(count) * size + offset) // count]] = True
@@ -130,6 +131,21 @@ def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
     firsts = order[np.flatnonzero(np.diff(classes[order], prepend=-1))]
     held[firsts[emptied[classes[firsts]]]] = False
     return held
+
+
+def _shuffled_by_class(classes: np.ndarray, *key: int | str) -> np.ndarray:
+    """The row numbers, sorted by class and at random within each."""
+    order = np.argsort(random_bits(np.arange(len(classes)), *key))  # No two rows' bits are equal.
+    small = classes.astype(np.min_scalar_type(classes.max()))  # NumPy sorts these by radix.
+    return order[np.argsort(small[order], kind="stable")]
+
+
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """Each value's place among the different ones, in sorted order."""
+    if values.dtype != object:
+        return np.unique(values, return_inverse=True)[1]
+    distinct, codes = Coded.of(values.tolist())
+    return np.unique(distinct, return_inverse=True)[1][codes]
 
 
 def label_values(rows: Rows, exact: bool = True) -> np.ndarray | None:
@@ -159,8 +175,8 @@ def _classes(rows: Rows, exact: bool) -> np.ndarray:
     """Number each row's class from 0. All are 0 if there are no labels or they are not classes."""
     labels = label_values(rows, exact)
     if labels is not None and (is_text(labels) or (labels == np.floor(labels)).all()):
-        distinct, classes = np.unique(labels, return_inverse=True)
-        if is_text(labels) or len(distinct) <= min(len(rows) // 3, _MAX_NUMBERED_CLASSES):
+        classes = _ranks(labels)
+        if is_text(labels) or classes.max() < min(len(rows) // 3, _MAX_NUMBERED_CLASSES):
             return classes
     return np.zeros(len(rows), np.int64)
 
@@ -210,7 +226,8 @@ def _latest(times: np.ndarray, count: int) -> np.ndarray:
 
 def _by_group(values: np.ndarray, count: int, *key: int | str) -> np.ndarray:
     """Mask whole groups, in a shuffled order, until their size is nearest to ``count`` rows."""
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    groups = _ranks(values)
+    sizes = np.bincount(groups)
     order = np.argsort(random_bits(np.arange(len(sizes)), *key))
     taken = np.argmin(np.abs(np.cumsum(sizes[order])[: max(len(sizes) - 1, 1)] - count)) + 1
     return np.isin(groups, order[:taken])
@@ -220,7 +237,7 @@ def _stratified_folds(rows: Rows, count: int, *key: int | str, exact: bool) -> n
     """Deal the rows to the folds in turn, class by class. A class's only row goes to no fold."""
     classes, labels = _classes(rows, exact), label_values(rows, exact)
     sizes = np.bincount(classes)
-    order = np.lexsort((random_bits(np.arange(len(rows)), *key), classes))
+    order = _shuffled_by_class(classes, *key)
     if labels is not None and (is_text(labels) or len(sizes) <= _FEW_CLASSES):
         order = order[sizes[classes[order]] > 1]
     if lone := len(rows) - len(order):

@@ -222,8 +222,11 @@ class Classes(TextEncoding):
     def encode(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values, Table):
             name = next(iter(values.cells))
-            values = values.text(name)
-            refuse_missing(name, values == "")
+            cells, codes = values.distinct(name, trim=False)
+            refuse_missing(name, (cells == "")[codes])
+            if not self.shape and ((known := self._index.look_up(cells)) >= 0).all():
+                return np.asarray(known[codes])
+            values = cells[codes]
         array = match_shape(name, np.asarray(values), self.shape)
         if self._are_indices(array):
             known = np.isin(array, np.arange(len(self.names)))

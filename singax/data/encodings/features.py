@@ -75,13 +75,13 @@ class Category(Options):
 
     def encode(self, table: Table, replaced: Substitutions) -> np.ndarray:
         """The index of each row's category, or -1 if it has none."""
-        text = table.text(self.name)
-        numbers = self._index.look_up(text)
-        missing = text == ""
+        cells, codes = table.distinct(self.name, trim=False)
+        numbers, missing = self._index.look_up(cells)[codes], (cells == "")[codes]
         unseen = (numbers < 0) & ~missing
         if not self.missing_ok:
             refuse_missing(self.name, missing)
-        if not self.unseen_ok and unseen.any():
+        text = cells[codes] if unseen.any() else None
+        if text is not None and not self.unseen_ok:
             refuse_rows(
                 text,
                 unseen,
@@ -128,10 +128,10 @@ class Features(TextEncoding):
         parts = []
         errors: list[RowError] = []
         problems = Problems()
-        for column in self.columns:
+        for result in table.start(lambda column: column.encode(table, replaced), self.columns):
             with problems.gather():
                 try:
-                    parts.append(column.encode(table, replaced))
+                    parts.append(result())
                 except InvalidRows as error:
                     errors.extend(error.errors)
         problems.check()
@@ -141,6 +141,9 @@ class Features(TextEncoding):
 
     def _expand(self, parts: list[np.ndarray]) -> np.ndarray:
         """Join encoded columns to ``[rows, *shape]``, with category indices as one-hot vectors."""
+        if all(isinstance(column, Quantity) for column in self.columns):
+            # Writing whole columns into a long array would pass over all its memory for each.
+            return np.ascontiguousarray(np.stack(parts).T).reshape(len(parts[0]), *self.shape)
         result, start = np.zeros((len(parts[0]), math.prod(self.shape)), np.float32), 0
         for column, part in zip(self.columns, parts, strict=True):
             if isinstance(column, Category):

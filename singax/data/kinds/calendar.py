@@ -60,6 +60,11 @@ class Cycle(Options):
         """The number of quantities that it adds."""
         return 0 if self.part == "weekday" else 2
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether training had every value."""
+        return len(self.seen) == _PERIODS[self.part]
+
     def unseen(self, seconds: np.ndarray) -> np.ndarray:
         """A mask of the times whose value training lacked."""
         return ~np.isin(_position(self.part, seconds, np)[0], self.seen)
@@ -71,5 +76,5 @@ class Cycle(Options):
         distances = (np.arange(period)[:, None] - seen) % period
         nearest = seen[np.minimum(distances, period - distances).argmin(axis=1)]
         number = xp.asarray(nearest)[number.astype(np.int32)]
-        angle = (number + passed) * (2 * np.pi / period)
-        return [xp.sin(angle), xp.cos(angle)][: self.waves], number[:, None] == seen
+        angle = ((number + passed) * (2 * np.pi / period)).astype(np.float32)
+        return [wave(angle) for wave in (xp.sin, xp.cos)[: self.waves]], number[:, None] == seen

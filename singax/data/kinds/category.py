@@ -139,6 +139,9 @@ class CategoryClasses(Classes):
             (name,) = values.cells
             cells, codes = values.distinct(name)
             found = [self._by_spelling.get(_spelling(c, values.decimal), c) for c in cells]
+            numbers = self._index.look_up(np.array(found, object))
+            if (numbers >= 0).all() and all(found):
+                return np.asarray(numbers[codes])
             values = Table({name: np.array(found, object)[codes]}, len(values))
         return super().encode(name, values)
 

@@ -13,7 +13,7 @@ from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
 from singax.data.kinds.calendar import Cycle, Part, month_and_day
 from singax.data.kinds.cells import refuse_values, stray_words
-from singax.data.kinds.scaling import Scaling
+from singax.data.kinds.scaling import Scaling, quantiles
 from singax.data.kinds.timestamps import DAY, FIRST_YEAR, Dates, Order, parse_dates, parse_times
 from singax.data.table import Table
 
@@ -43,6 +43,8 @@ class DateNotation(Options):
         self, table: Table, name: str, replaced: Substitutions
     ) -> tuple[np.ndarray, np.ndarray, Self]:
         """Each row's seconds and zone, and the notation that the cells show."""
+        if plain := table.iso_times(name):
+            return *plain, self
         cells, codes = table.distinct(name)
         dates = parse_dates(cells, self.order, self.first_year, binding=self.binding)
         hint = "write dates as 2024-01-31, 31 Jan 2024 or 2024-01-31 14:30"
@@ -108,7 +110,7 @@ class _MomentEncoder(Encoder):
         elif self.zone:
             found.add("zone", self.name, np.isnan(zones) & ~gaps)
         seconds = _in_utc(seconds, zones, self.zone)
-        unseen = [cycle.unseen(seconds[~gaps]) for cycle in self.cycles]
+        unseen = [cycle.unseen(seconds[~gaps]) for cycle in self.cycles if not cycle.is_complete]
         found.add("calendar", self.name, np.any(unseen, axis=0))
         return seconds
 
@@ -138,16 +140,18 @@ def _usual_zone(zones: np.ndarray) -> float | None:
 
 def _statistics(name: str, seconds: np.ndarray, parts: tuple[Part, ...]) -> dict[str, Any]:
     """The fitted fields of a `_MomentEncoder`."""
-    if not len(known := seconds[~np.isnan(seconds)]):
+    if not len(known := np.sort(seconds[~np.isnan(seconds)])):
         raise no_values(name)
-    cycles = (Cycle.fit(part, known) for part in parts)
+    hours = np.floor(known / 3600) * 3600  # The calendar tells no more apart.
+    hours = hours[np.diff(hours, prepend=-np.inf) > 0]
+    cycles = (Cycle.fit(part, hours) for part in parts)
     return {
         "name": name,
         "scaling": Scaling.fit(known),
-        "median": np.median(known),
-        "bounds": (known.min(), known.max()),
+        "median": quantiles(known, 0.5)[0],
+        "bounds": (known[0], known[-1]),
         "cycles": tuple(cycle for cycle in cycles if len(cycle.seen) > 1),
-        "day_of_month": "month" in parts and bool(np.ptp(month_and_day(known)[1])),
+        "day_of_month": "month" in parts and bool(np.ptp(month_and_day(hours)[1])),
         "flagged": len(known) < len(seconds),
     }
 
@@ -235,6 +239,8 @@ class Date(ParsedKind):
         return _in_utc(seconds, zones, _usual_zone(zones))
 
     def missing(self, table: Table, name: str) -> np.ndarray:
+        if plain := table.iso_times(name):
+            return np.isnan(plain[0])
         cells, codes = table.distinct(name)
         return np.isnan(parse_dates(cells, self.order).seconds)[codes]
 

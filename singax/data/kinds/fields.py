@@ -21,6 +21,8 @@ from singax.data.table import Table
 
 FIELDS = {"x": "float32", "flags": "float32", "categories": "int32", "words": "int32"}
 """The type of each field that columns can fill."""
+_ROWS_AT_ONCE = 1 << 14
+"""So many rows are expanded together, and stay in a processor's cache meanwhile."""
 
 AnyEncoder = Annotated[
     NumberEncoder | BooleanEncoder | CategoryEncoder | DateEncoder | TimeEncoder | TextEncoder,
@@ -123,13 +125,20 @@ def encode_table(
         name: np.zeros((len(table), *f.shape), bool if f.part == "flags" else f.field.dtype)
         for name, f in fields.items()
     }
-    places = positions(fields)
+    places, columns, plain = positions(fields), encoders(fields), []
     with gathering() as gather:
-        for column in encoders(fields):
+        for result in table.start(lambda column: column.read(table, replaced), columns):
             with gather():
-                parts = column.expand(column.read(table, replaced))
-                for name, where in places.get(column.name, {}).items():
-                    arrays[name][:, where] = parts[fields[name].part]
+                plain.append(result())
+
+    def expand(first: int) -> None:
+        rows = slice(first, first + _ROWS_AT_ONCE)
+        for column, values in zip(columns, plain, strict=True):
+            parts = column.expand(values[rows])
+            for name, where in places.get(column.name, {}).items():
+                arrays[name][rows, where] = parts[fields[name].part]
+
+    table.map(expand, range(0, len(table), _ROWS_AT_ONCE))
     return {name: _reader(arrays[name], field.field.dtype) for name, field in fields.items()}
 
 

@@ -21,9 +21,9 @@ def fit_inputs(kinds: Mapping[str, Kind], column: Column) -> dict[str, Encoding]
     table, whole = all_rows(column), unsplit(column)
     fitted: list[Encoder] = []
     with gathering() as gather:
-        for name, kind in kinds.items():
+        for result in table.start(lambda name: kinds[name].fit(table, name, whole), kinds):
             with gather():
-                fitted.append(kind.fit(table, name, whole))
+                fitted.append(result())
     encodings: dict[str, Encoding] = {}
     for part in FIELDS:
         if columns := _in_one_table([each for each in fitted if part in each.widths]):

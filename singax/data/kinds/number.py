@@ -13,10 +13,11 @@ from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.amounts import Amounts, layout, parse_amounts, same_unit
 from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
 from singax.data.kinds.cells import stray_words
-from singax.data.kinds.scaling import Scale, Scaling
+from singax.data.kinds.scaling import Scale, Scaling, quantiles
 from singax.data.table import Decimal, Table, refuse_missing
 
 _LARGEST = float(np.finfo(np.float32).max)
+_SAMPLED_SIZES = 100_000
 _NOT_A_FRACTION = 2
 """Bare numbers above this, or this many times training's percentages, look like 12 for 12%."""
 
@@ -63,7 +64,8 @@ class Notation(Options):
         if unit == "%":
             values = values[written.where(written.amounts.units == "%")]
         sizes = np.abs(values[np.isfinite(values)])
-        found = {"unit": unit, "magnitude": float(np.quantile(sizes, 0.99)) if len(sizes) else 0.0}
+        sizes = sizes[:: 1 + len(sizes) // _SAMPLED_SIZES]
+        found = {"unit": unit, "magnitude": quantiles(sizes, 0.99)[0] if len(sizes) else 0.0}
         if written.amounts.decimal and not self.decimal:
             counts = np.bincount(written.codes) * ~np.isnan(written.amounts.values)
             usual = layout(written.cells[counts.argmax()])
@@ -79,8 +81,9 @@ class Notation(Options):
             # The column's mark is not the file's, so cells such as 1,234 must be read again.
             rows = np.arange(len(table)) if table.is_text(name) else written.rows
             written = self._parse_rows(table, name, rows)
-        values = values.copy()
-        values[written.rows] = written.amounts.values[written.codes]
+        if len(written.rows):
+            values = values.copy()
+            values[written.rows] = written.amounts.values[written.codes]
         return values, written
 
     def _parse_rows(self, table: Table, name: str, rows: np.ndarray) -> _Written:
@@ -222,13 +225,13 @@ class Number(ParsedKind):
 
     def fit(self, table: Table, name: str, whole: Table) -> NumberEncoder:
         notation, values = self._read(table, name, whole)
-        known = values[np.abs(values) <= _LARGEST]
+        known = np.sort(values[np.abs(values) <= _LARGEST])
         return NumberEncoder(
             name=name,
             notation=notation,
             scaling=Scaling.fit(known, self.scale or "robust"),
-            median=float(np.median(known)),
-            bounds=(known.min(), known.max()),
+            median=quantiles(known, 0.5)[0],
+            bounds=(known[0], known[-1]),
             flagged=bool(np.isnan(values).any()),
         )
 

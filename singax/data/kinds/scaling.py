@@ -44,22 +44,32 @@ class Scaling(Options):
         return z / xp.sqrt(1 + (z / self.limit) ** 2)
 
 
+def quantiles(values: np.ndarray, *shares: float) -> list[float]:
+    """As `numpy.quantile`, whose selection takes several times as long as NumPy's sort."""
+    ordered, found = values if (values[:-1] <= values[1:]).all() else np.sort(values), []
+    for share in shares:
+        place, fraction = divmod(share * (len(ordered) - 1), 1)
+        low, high = ordered[int(place)], ordered[int(place) + bool(fraction)]
+        found.append(float(low + (high - low) * fraction))
+    return found
+
+
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     """The median and the interquartile range.
 
     If many values equal the median, that range is 0 or tiny, and the others' median distance from
     the median is larger and takes its place.
     """
-    low, centre, high = np.quantile(values, [0.25, 0.5, 0.75])
+    low, centre, high = quantiles(values, 0.25, 0.5, 0.75)
     distances = np.abs(values[values != centre] - centre)
-    return float(centre), float(max(high - low, np.median(distances)))
+    return float(centre), float(max(high - low, *quantiles(distances, 0.5)))
 
 
 def _without_code(values: np.ndarray) -> np.ndarray:
     """Leave out the least or the greatest value if it is frequent and far from all the others."""
     for extreme in (values.min(), values.max()):
-        others = values[values != extreme]
-        if len(others) <= 0.8 * len(values) and np.ptp(others):
+        kept = values != extreme
+        if np.count_nonzero(kept) <= 0.8 * len(values) and np.ptp(others := values[kept]):
             centre, spread = _centre_and_spread(others)
             if abs(extreme - centre) > _FAR * spread:
                 return others

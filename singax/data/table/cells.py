@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from singax.data.columns import digest
 from singax.data.table.spelling import MISSING_TEXT, Decimal, trim_cell
+
+Arrays = TypeVar("Arrays", bound=tuple[np.ndarray, ...])
 
 _SAMPLED_CELLS = 4096
 _SMALL_SHARE = 0.05
@@ -52,7 +54,7 @@ class Coded(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Coded":
         """Some of the rows, without the values that only the others have."""
-        codes, used = self.codes[rows], np.zeros(len(self.values), bool)
+        codes, used = self.codes.take(rows), np.zeros(len(self.values), bool)
         used[codes] = True
         if used.all():
             return Coded(self.values, codes)
@@ -65,7 +67,7 @@ class StoredColumn(ABC):
     def __init__(self, cells: Any) -> None:
         self.cells = cells
         self._numbers: dict[Decimal, tuple[np.ndarray, np.ndarray]] = {}
-        self._distinct: Coded | None = None
+        self._distinct: dict[bool, Coded] = {}
         self._digest: bytes | None = None
 
     def numbers(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
@@ -74,27 +76,26 @@ class StoredColumn(ABC):
             self._numbers[decimal] = _read_only(self._parse(decimal))
         return self._numbers[decimal]
 
-    def distinct(self, rows: np.ndarray | None = None) -> Coded:
+    def distinct(self, rows: np.ndarray | None = None, trim: bool = True) -> Coded:
         """See `Table.distinct`."""
-        if rows is not None and len(rows) < _SMALL_SHARE * len(self.cells) and not self._distinct:
-            return self.take(rows).distinct()
-        if self._distinct is None:
-            self._distinct = _read_only(self._find_distinct())
-        return self._distinct if rows is None else self._distinct.take(rows)
+        if trim not in self._distinct:
+            if rows is not None and len(rows) < _SMALL_SHARE * len(self.cells):
+                return self.take(rows).distinct(trim=trim)
+            self._distinct |= self._find_distinct(trim)
+        return self._distinct[trim] if rows is None else self._distinct[trim].take(rows)
 
     def digest(self) -> bytes:
         """The hash of the cells, in the form of stored runs' fingerprints."""
         self._digest = self._digest or self._hash()
         return self._digest
 
-    def _find_distinct(self) -> Coded:
-        written = self.written()
-        return written.respelled([_or_gap(trim_cell(cell)) for cell in written.values])
+    def iso_times(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """See `Table.iso_times`."""
+        return None
 
-    def text(self) -> np.ndarray:
-        """See `Table.text`."""
-        values, codes = self.written()
-        return np.asarray(np.array(list(map(_or_gap, values)), object)[codes])
+    def _find_distinct(self, trim: bool) -> dict[bool, Coded]:
+        """The results of `distinct` for this value of ``trim``, and for the other if it is free."""
+        return {trim: _with_gaps(self.written(), trim)}
 
     @property
     @abstractmethod
@@ -124,11 +125,13 @@ class StoredColumn(ABC):
     def _hash(self) -> bytes: ...
 
 
-def _or_gap(cell: str) -> str:
-    return "" if cell.lower() in MISSING_TEXT else cell
+def _with_gaps(written: Coded, trim: bool) -> Coded:
+    cells = map(trim_cell, written.values) if trim else written.values
+    found = written.respelled(["" if cell.lower() in MISSING_TEXT else cell for cell in cells])
+    return _read_only(found)
 
 
-def _read_only(arrays: Any) -> Any:
+def _read_only(arrays: Arrays) -> Arrays:
     for array in arrays:
         array.flags.writeable = False
     return arrays
@@ -184,12 +187,37 @@ class ArrowColumn(StoredColumn):
         from singax.data.table import strings
 
         super().__init__(strings.as_strings(cells))
+        self._times: tuple[np.ndarray, np.ndarray] | None = None
+        self._encoded: tuple[Any, np.ndarray] | None = None
+
+    def iso_times(self) -> tuple[np.ndarray, np.ndarray] | None:
+        from singax.data.table import strings
+
+        if self._times is None:
+            found = []
+            for cells in strings.pieces(self.cells):
+                if (times := strings.iso_times(cells)) is None:
+                    return None
+                found.append(times)
+            if found:
+                seconds, zones = map(np.concatenate, zip(*found, strict=True))
+                self._times = _read_only((seconds, zones))
+        return self._times
+
+    def _dictionary(self) -> tuple[Any, np.ndarray]:
+        from singax.data.table import strings
+
+        self._encoded = self._encoded or strings.dictionary(self.cells)
+        return self._encoded
 
     @property
     def is_text(self) -> bool:
         return True
 
     def take(self, rows: np.ndarray) -> StoredColumn:
+        # Arrow's `take` copies the whole column first.
+        if not len(rows) or (rows[0] >= 0 and (np.diff(rows) == 1).all()):
+            return ArrowColumn(self.cells.slice(rows[0] if len(rows) else 0, len(rows)))
         return ArrowColumn(self.cells.take(rows))
 
     def trimmed(self) -> StoredColumn:
@@ -206,24 +234,24 @@ class ArrowColumn(StoredColumn):
     def written(self) -> Coded:
         from singax.data.table import strings
 
-        values, codes = strings.dictionary(self.cells)
+        values, codes = self._dictionary()
         return Coded(strings.to_numpy(values), codes)
 
-    def _find_distinct(self) -> Coded:
+    def _find_distinct(self, trim: bool) -> dict[bool, Coded]:
         from singax.data.table import strings
 
-        values, codes = strings.dictionary(self.cells)
+        values, codes = self._dictionary()
         written = Coded(strings.to_numpy(values), codes)
         if strings.are_clean(values):
-            return written
-        return written.respelled([_or_gap(trim_cell(cell)) for cell in written.values])
+            return dict.fromkeys((False, True), _read_only(written))
+        return {trim: _with_gaps(written, trim)}
 
     def _parse(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
         from singax.data.table import strings
 
         sample = self.cells[:_SAMPLED_CELLS]
         if len(sample) == _SAMPLED_CELLS and 2 * len(sample.unique()) < len(sample):
-            distinct, codes = strings.dictionary(self.cells)
+            distinct, codes = self._dictionary()
             values, wrong = strings.parse(distinct, decimal)
             return values[codes], wrong[codes]
         values, wrong, first = np.empty(len(self.cells)), np.empty(len(self.cells), bool), 0

@@ -4,6 +4,7 @@ This module imports pyarrow, so others import it only when they need it.
 """
 
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,8 @@ from singax.data.table.spelling import (
 _ASCII_SPACES = "".join(filter(str.isspace, map(chr, range(128))))
 _SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 _USUAL_GAPS = ["NaN", *MISSING_NUMBER, *map(str.upper, MISSING_NUMBER), "None"]
+_ZONE = re.compile(r"Z$|([+-])([01][0-9]):([0-5][0-9])$")
+_DAY = 86_400
 _CELLS_AT_ONCE = 1 << 16
 _MAX_STRING_BYTES = 2**31 - 1
 
@@ -132,17 +135,49 @@ def _plain_numbers(cells: Any, decimal: Decimal) -> np.ndarray | None:
     gaps = are_empty(cells)
     if content(cells).max(initial=0) > ord("9"):
         gaps = to_numpy(pc.is_in(cells, pa.array(_USUAL_GAPS, cells.type)))
+    values = _cast(cells, gaps, pa.float64(), _SWAPPED_MARKS if decimal == "," else None)
+    # Arrow also reads words, such as "inf".
+    return values if values is not None and (np.isfinite(values) | gaps).all() else None
+
+
+def _cast(cells: Any, gaps: np.ndarray, to: Any, swaps: bytes | None = None) -> np.ndarray | None:
+    """Cast the cells that are not ``gaps``, after translating their bytes. None if any fails."""
     offsets, data = _offsets(cells), content(cells)
-    if decimal == ",":
-        data = np.frombuffer(data.tobytes().translate(_SWAPPED_MARKS), np.int8)
+    if swaps:
+        data = np.frombuffer(data.tobytes().translate(swaps), np.int8)
     buffers = (np.packbits(~gaps, bitorder="little"), offsets - offsets[0], data)
     nullable = pa.Array.from_buffers(cells.type, len(cells), list(map(pa.py_buffer, buffers)))
     with suppress(pa.ArrowInvalid):
-        nullable[:100].cast(pa.float64())  # Each failure is slow, and a cast does not stop at one.
-        values = to_numpy(nullable.cast(pa.float64()))
-        if (np.isfinite(values) | gaps).all():  # Arrow also reads words, such as "inf".
-            return values
+        nullable[:100].cast(to)  # Each failure is slow, and a cast does not stop at one.
+        return to_numpy(nullable.cast(to))
     return None
+
+
+def iso_times(cells: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """See `Table.iso_times`."""
+    zones, gaps, shortest = np.full(len(cells), np.nan), are_empty(cells), len("2024-01-31")
+    if zone := _ZONE.search(cells[int(gaps.argmin())].as_py()):
+        ends = pc.utf8_slice_codeunits(cells, -len(zone[0])).dictionary_encode()
+        found = np.array([_zone_seconds(end) for end in ends.dictionary.to_pylist()])
+        zones, shortest = found[to_numpy(ends.indices)], len("2024-01-31 14:30")
+        cells = pc.utf8_slice_codeunits(cells, 0, -len(zone[0]))
+    lengths = np.diff(_offsets(cells))
+    # Arrow also takes an hour without minutes, and the year 0.
+    odd = (lengths < shortest) | (lengths == len("2024-01-31 14")) | (np.isnan(zones) & bool(zone))
+    if (odd & ~gaps).any() or (times := _cast(cells, gaps, pa.timestamp("us"))) is None:
+        return None
+    if (times < np.datetime64("0001")).any():
+        return None
+    days, micro = np.divmod(times.view(np.int64), _DAY * 10**6)
+    seconds = days * _DAY + (micro // 10**6 + micro % 10**6 / 10**6) - np.nan_to_num(zones)
+    return np.where(gaps, np.nan, seconds), zones
+
+
+def _zone_seconds(zone: str) -> float:
+    if not (found := _ZONE.fullmatch(zone)):
+        return np.nan
+    sign, hours, minutes = found.groups("0")
+    return (int(hours) * 3600 + int(minutes) * 60) * (-1 if sign == "-" else 1)
 
 
 def digest(column: Any) -> bytes:

@@ -4,15 +4,19 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
 from decimal import Decimal as ExactNumber
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from singax.base.errors import InputError, suggest
-from singax.data.columns import LazyColumn, refuse_rows
+from singax.data.columns import Column, LazyColumn, refuse_rows
 from singax.data.table.cells import ArrowColumn, Cells, NumpyColumn, StoredColumn, as_text
 from singax.data.table.spelling import (
     BOOLEANS,
@@ -88,12 +92,27 @@ class Table(LazyColumn):
         stored = rows if self.cells.rows is None else self.cells.rows[rows]
         return Table(Cells(self.cells.columns, stored), len(rows), self.decimal)
 
-    def map(self, function: Callable[[T], R], columns: Iterable[T]) -> list[R]:
-        """Call a function for each of some columns, on several threads if the table is long."""
+    def start(self, function: Callable[[T], R], parts: Iterable[T]) -> Iterator[Callable[[], R]]:
+        """Start a function for each column, or other part, on threads if the table is long.
+
+        Yields:
+            For each part in turn, a function that returns its result or raises its error.
+        """
         if self.count < _ROWS_WORTH_THREADS:
-            return [function(column) for column in columns]
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-            return list(pool.map(function, columns))
+            yield from (partial(function, part) for part in parts)
+            return
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS))
+        try:
+            futures = deque(pool.submit(copy_context().run, function, part) for part in parts)
+            while futures:
+                (future := futures.popleft()).exception()  # It is done before the pool can close.
+                yield future.result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def map(self, function: Callable[[T], R], parts: Iterable[T]) -> list[R]:
+        """The results of `start`."""
+        return [result() for result in self.start(function, parts)]
 
     def digest(self) -> bytes:
         return b"".join(self.map(lambda name: self.cells.taken(name).digest(), self.cells))
@@ -130,18 +149,28 @@ class Table(LazyColumn):
         """Whether a column is stored as text, as all of a CSV file's are, and not as numbers."""
         return self._stored(name).is_text
 
+    def may_hold_objects(self, name: str) -> bool:
+        """Whether a column's cells can be other than numbers and strings, such as lists."""
+        stored = self._stored(name)
+        return isinstance(stored, NumpyColumn) and stored.is_text
+
+    def column(self, name: str) -> Column:
+        """One column's cells as they are, which become an array only when rows are taken."""
+        return _OneColumn(self, self.find(name))
+
     def text(self, name: str) -> np.ndarray:
         """Read a column as strings, with "" for missing cells."""
-        return self.cells.taken(self.find(name)).text()
+        cells, codes = self.distinct(name, trim=False)
+        return np.asarray(cells[codes])
 
-    def distinct(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A column's different cells as trimmed strings, with "" for missing ones.
+    def distinct(self, name: str, *, trim: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """A column's different cells as strings, by default trimmed, with "" for missing ones.
 
         Returns:
             The strings, in no particular order, and each row's index into them, as int32. Both may
             be read-only.
         """
-        return self._stored(name).distinct(self.cells.rows)
+        return self._stored(name).distinct(self.cells.rows, trim)
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Parse a column as float64, with NaN for cells that are missing or not numbers.
@@ -152,7 +181,19 @@ class Table(LazyColumn):
         """
         values, not_numbers = self._stored(name).numbers(self.decimal)
         rows = self.cells.rows
-        return (values, not_numbers) if rows is None else (values[rows], not_numbers[rows])
+        if rows is None:
+            return values, not_numbers
+        return values[rows], not_numbers[rows] if not_numbers.any() else np.zeros(len(rows), bool)
+
+    def iso_times(self, name: str) -> tuple[np.ndarray, np.ndarray] | None:
+        """Parse a column quickly if all its cells are like ``2024-01-31 14:30``, or else give None.
+
+        Returns:
+            The seconds since 1970 in UTC, and those by which each cell's zone is ahead of UTC, with
+            NaN where there is no time or no zone. Both may be read-only.
+        """
+        times, rows = self._stored(name).iso_times(), self.cells.rows
+        return times if times is None or rows is None else (times[0][rows], times[1][rows])
 
     def with_booleans_as_numbers(self, name: str) -> "Table":
         """A table with 1 and 0 for true and false in a column. Its other cells stay as they are."""
@@ -170,6 +211,8 @@ class Table(LazyColumn):
 
         The other cells then count as mistakes, and not as categories.
         """
+        if not self._stored(name).numbers(self.decimal)[1].any():
+            return True
         values, not_numbers = self.parse(name)
         return bool(np.count_nonzero(~np.isnan(values)) >= np.count_nonzero(not_numbers))
 
@@ -215,6 +258,18 @@ class Table(LazyColumn):
         values = np.stack(columns, axis=1) if columns else np.empty((self.count, 0))
         fits = (values == np.rint(values)).all() and (np.abs(values) < 2**31).all()
         return values.astype(np.int64) if fits else values
+
+
+@dataclass(frozen=True, eq=False)
+class _OneColumn(LazyColumn):
+    table: Table
+    name: str
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
+        return self.table[rows].cells[self.name]
 
 
 def refuse_missing(name: str, missing: np.ndarray) -> None:

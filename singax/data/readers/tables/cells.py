@@ -216,7 +216,7 @@ def nested_columns(table: Table) -> dict[str, str]:
     start = table[np.arange(min(len(table), _SAMPLED_ROWS))]
     return {
         name: word
-        for name in filter(start.is_text, start.cells)
+        for name in filter(start.may_hold_objects, start.cells)
         for kind, word in _NESTED.items()
         if any(isinstance(cell, kind) for cell in start.cells[name])
     }

@@ -52,8 +52,11 @@ Names = Annotated[tuple[Name, ...], ONE_OR_LIST]
 
 def looks_like_ids(text: np.ndarray) -> bool:
     """Whether a column of text has too many different values to be one of categories."""
-    distinct = len(set(text))
-    return distinct > MAX_GUESSED_CATEGORIES or distinct > max(len(text) // 2, 20)
+    return _are_too_many(len(set(text)), len(text))
+
+
+def _are_too_many(distinct: int, rows: int) -> bool:
+    return distinct > MAX_GUESSED_CATEGORIES or distinct > max(rows // 2, 20)
 
 
 def find_near_duplicates(names: Iterable[str]) -> tuple[str, str] | None:
@@ -243,7 +246,7 @@ class TableSource(Source):
             {"x": inputs} | ({"y": table.select(labels)} if labels else {}),
             self.origin,
             lambda row, _: locate(row),
-            ids=(ids[0], table.cells[ids[0]]) if ids else None,
+            ids=(ids[0], table.column(ids[0])) if ids else None,
             keys={name: table.select([name]) for name in table.cells},
         )
         needed = labels if self.unlabelled == "drop" else []
@@ -263,7 +266,7 @@ class TableSource(Source):
             {"x": table.select(inputs)} | ({"y": table.select(labels)} if labels else {}),
             self.origin,
             lambda row, _: locate(row),
-            ids=(ids[0], table.cells[ids[0]]) if ids else None,
+            ids=(ids[0], table.column(ids[0])) if ids else None,
             keys={name: table.select([name]) for name in table.cells},
         )
         needed = labels if self.unlabelled == "drop" else {}
@@ -336,15 +339,17 @@ class TableSource(Source):
             raise InputError("no column is left as an input")
         problems = Problems()
         columns: list[Quantity | Category] = []
-        for name in table.cells:
+        for result in table.start(lambda name: self._fit_input(table, name), table.cells):
             with problems.gather():
-                if self._holds_numbers(table, name):
-                    columns.append(self._fit_numeric(table, name, "x"))
-                else:
-                    columns.append(self._fit_categorical(table, name))
+                columns.append(result())
         problems.check()
         width = sum(column.width for column in columns)
         return Features(shape=(width,), columns=tuple(columns))
+
+    def _fit_input(self, table: Table, name: str) -> Quantity | Category:
+        if self._holds_numbers(table, name):
+            return self._fit_numeric(table, name, "x")
+        return self._fit_categorical(table, name)
 
     def _fit_labels(self, table: Table) -> Encoding:
         text = [name for name in table.cells if not self._holds_numbers(table, name)]
@@ -374,7 +379,7 @@ class TableSource(Source):
         return Quantity(name=name, mean=values.mean(), std=std, fill=fill)
 
     def _distinct(self, table: Table, name: str) -> tuple[str, ...]:
-        values = natural_order(filter(None, table.text(name)))
+        values = natural_order(filter(None, table.distinct(name, trim=False)[0]))
         if name not in table.find_all(self.categorical) and (pair := find_near_duplicates(values)):
             raise InputError(
                 f'column "{name}" has both "{pair[0]}" and "{pair[1]}"',
@@ -383,11 +388,11 @@ class TableSource(Source):
         return values
 
     def _fit_categorical(self, table: Table, name: str) -> Category:
-        text = table.text(name)
-        if name not in table.find_all(self.categorical) and looks_like_ids(text):
+        cells, codes = table.distinct(name, trim=False)
+        if name not in table.find_all(self.categorical) and _are_too_many(len(cells), len(table)):
             raise InputError(
-                f'column "{name}" holds text such as "{max(text[:20])}", '
-                f"with {len(set(text))} different values in {len(text)} rows",
+                f'column "{name}" holds text such as "{max(cells[codes[:20]])}", '
+                f"with {len(cells)} different values in {len(table)} rows",
                 hint="write it as plain numbers, or list it under `text`, `drop`, `id` or `categorical`",
             )
         return Category(
