@@ -18,6 +18,7 @@ Kind = Literal[
     "missing",
     "unknown",
     "gap",
+    "unreadable",
     "new gap",
     "rare",
     "new category",
@@ -37,6 +38,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "missing": "empty cells, given the training mean or median, or no category",
     "unknown": "tokens outside the vocabulary, read as <unk>",
     "gap": "empty cells, marked as missing",
+    "unreadable": "stray words, read as empty cells",
     "new gap": "empty cells where training had none, given a typical value",
     "rare": "rare or new categories, pooled",
     "new category": 'categories that the training rows lack, read as "other"',
@@ -51,7 +53,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "no words": "texts with no word of the vocabulary",
     "cut": "texts with more different words than `length`, cut to the first",
 }
-_EXPECTED: set[Kind] = {"gap", "rare", "cut", "no words"}
+_EXPECTED: set[Kind] = {"gap", "unreadable", "rare", "cut", "no words"}
 """What training has prepared the net for, which needs a note and no warning."""
 
 
