@@ -48,7 +48,7 @@ def _for_labels(config: InferredConfig, field: str) -> tuple[list[Any], list[str
         return [], [f"{why}; if it is not, add `random_crop` and `mirror` to data.transforms."]
     *size, channels = config.schema.raw[field].shape
     transforms, guesses = mirroring(config, field, photographs=channels == 3)
-    if padding := round(min(size) / _SHIFTS_PER_SIDE):
+    if padding := int(min(size) / _SHIFTS_PER_SIDE + 0.5):
         why = "so that the net does not learn their exact positions by heart"
         guesses.append(f"In training, images are shifted by up to {_pixels(padding)}, {why}.")
         transforms.insert(0, {"type": "random_crop", "padding": padding})

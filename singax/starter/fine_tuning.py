@@ -16,6 +16,8 @@ from singax.pretrained.hub import Repository, name_or_folder
 from singax.pretrained.model import Model
 from singax.starter.augmentation import mirroring, with_transforms
 from singax.starter.config import Choices, InferredConfig
+from singax.starter.image_nets import other_columns
+from singax.starter.images import RESIZED
 from singax.starter.infer_config import data_section, infer_config
 from singax.starter.job_file import opening_lines, relative_paths, yaml_line
 from singax.starter.recipe import Entry, output_layers
@@ -43,10 +45,13 @@ def fine_tuning_text(
     config = infer(data, choices, model, repository)
     rate, schedule = _rate(model, config), {"type": "cosine", "warmup": "10%"}
     entry, comment = _model_entry(model, rate, relative_paths(location, folder))
+    layers = [entry]
+    if config.schema.input_name == "image":
+        layers = [{"name": "image_features", **entry, "from": "image"}, *other_columns(config)]
     updater = {"type": "adamw", "lr": rate, "weight_decay": 0.01, "clip_norm": 1}
     lines = opening_lines(config, data, folder)
     lines += ["", "net:", f"  # {comment}"]
-    lines += [f"  - {yaml_line(each)}" for each in [entry, *_after_model(config)]]
+    lines += [f"  - {yaml_line(each)}" for each in [*layers, *_after_model(config)]]
     lines += ["", f"updater: {yaml_line(updater | {'schedule': schedule})}", ""]
     lines += ["# The best checkpoint on the validation rows is the one that is used."]
     return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), config
@@ -64,12 +69,15 @@ def _text_config(
 def _image_config(
     data: Path, choices: Choices, model: Model, repository: Repository
 ) -> InferredConfig:
-    hint = "give a folder with a subfolder of images for each class"
+    hint = "give a folder with a subfolder of images for each class, or a table of their paths"
     no_images = InputError(f"{repository} reads images, and this data has none", hint=hint)
 
-    def choose(path: Path, choices: Choices, guesses: list[str]) -> Any:
-        if is_table(path, choices.labels):
+    if is_table(data, choices.labels):
+        if (config := infer_config(data, choices)).schema.input_name != "image":
             raise no_images
+        return _without_image_size(with_transforms(config, *mirroring(config, "image")))
+
+    def choose(path: Path, choices: Choices, guesses: list[str]) -> Any:
         section = data_section(path, choices, guesses, _SIDE_TO_CHECK)
         if not issubclass(SOURCES[section["train"]["type"]], ImageSource | PixelSource):
             raise no_images
@@ -86,6 +94,16 @@ def _without(config: InferredConfig, keys: Any) -> InferredConfig:
     """Leave out the keys of the training source that the model supplies when the job is loaded."""
     source = {key: value for key, value in config.data["train"].items() if key not in keys}
     return replace(config, data=config.data | {"train": source})
+
+
+def _without_image_size(config: InferredConfig) -> InferredConfig:
+    """Leave the size of a table's images to the model."""
+    (image,) = (column for column in config.columns if column.kind == "image")
+    entry = replace(image, options={k: v for k, v in image.options.items() if k != "size"}).entry
+    source = config.data["train"]
+    source = source | {"columns": source["columns"] | {image.name: entry}}
+    guesses = tuple(guess for guess in config.guesses if not guess.startswith(RESIZED))
+    return replace(config, data=config.data | {"train": source}, guesses=guesses)
 
 
 def _is_causal(model: Model) -> bool:

@@ -7,13 +7,14 @@ from singax.starter.config import InferredConfig
 from singax.starter.recipe import RELU, UPDATER, Entry, Recipe, dense, output_layers, train_section
 
 _UNET_BATCH_SIZE = 8
-_UNET_STEPS = 800
+_UNET_STEPS = 1000
 
 
 def reads_images(config: InferredConfig) -> bool:
     """Whether the input is an image, to be labelled as a whole or pixel by pixel."""
     shape = config.input_shape
     image = len(shape) == 3 and min(shape[:2]) >= 4 and shape[2] <= 4
+    image = image or config.schema.input_name == "image"
     return config.task == "segmentation" or (image and config.task != "reconstruction")
 
 
@@ -22,15 +23,39 @@ def image_recipe(config: InferredConfig) -> Recipe:
     if config.task == "segmentation":
         updater = UPDATER | {"lr": 0.005, "schedule": {"type": "cosine", "warmup": "5%"}}
         return Recipe([*_unet(config.input_shape), *_per_pixel(config)], updater, _steps(config))
-    layers = [*image_layers(config.input_shape), *output_layers(config)]
-    return Recipe([*layers], UPDATER, train_section(config))
+    if config.schema.input_name == "image":
+        layers = [*image_layers(config.input_shape, "image"), *other_columns(config)]
+    else:
+        layers = image_layers(config.input_shape)
+    return Recipe([*layers, *output_layers(config)], UPDATER, train_section(config))
+
+
+def other_columns(config: InferredConfig) -> list[Entry]:
+    """The layers that join a table's other fields, if it has any, to the layer ``image_features``."""
+    fields, layers = config.schema.fields, list[Entry]()
+    vectors = [name for name in ("x", "flags") if name in fields]
+    if "categories" in fields:
+        embed = {"type": "embed", "from": "categories", "vocab": "$data.categories", "units": 8}
+        layers += [embed, {"name": "embedded", "type": "flatten"}]
+        vectors.append("embedded")
+    if "words" in fields:
+        embed = {"type": "embed", "from": "words", "vocab": "$data.words", "units": 32}
+        layers += [embed | {"padding": -1}, {"name": "text", "type": "global_avg_pool"}]
+        vectors.append("text")
+    if not vectors:
+        return []
+    if len(vectors) > 1:
+        layers.append({"name": "columns", "type": "concat", "from": vectors})
+    layers.append(dense("fc1", 64) | {"from": "columns" if len(vectors) > 1 else vectors[0]})
+    joined = {"type": "concat", "from": ["image_features", "column_features"]}
+    return [*layers, {"name": "column_features", **RELU}, joined, dense("fc2", 128), RELU]
 
 
 def image_layers(shape: Sequence[int], field: str | None = None) -> list[Entry]:
     """A CNN that turns an image into a vector, with a stage for each halving down to about 4 pixels.
 
     Args:
-        field: The image's field, if the net has other inputs. The layers' names then start with
+        field: The image's field, if it is a table's. The layers' names then start with
             it, and the last is called ``<field>_features``.
     """
     side, prefix = min(shape[:2]), f"{field}_" if field else ""

@@ -24,6 +24,7 @@ from singax.data.sources.image_list import listed_labels
 from singax.data.table import is_number
 from singax.starter.config import Task
 
+RESIZED = "The middle of each image is resized to"
 _MAX_SIDE = 64
 _MAX_MASK_SIDE = 128
 """Images with masks keep at most as many pixels as a square of this side."""
@@ -151,7 +152,7 @@ def _size_for_labels(sizes: list[tuple[int, int]], guesses: list[str]) -> dict[s
     if len(set(sizes)) == 1 and max(sizes[0]) <= _MAX_SIDE:
         return {}
     side = min(int(np.median(np.min(sorted(set(sizes)), axis=1))), _MAX_SIDE)
-    guesses.append(f"The middle of each image is resized to {side}x{side}; more is slower.")
+    guesses.append(f"{RESIZED} {side}x{side}; more is slower.")
     return {"size": side}
 
 

@@ -34,10 +34,10 @@ def job_lines(config: InferredConfig, data: Path, folder: Path) -> list[str]:
 
 
 def _recipe(config: InferredConfig) -> Recipe:
-    if "columns" in config.data["train"]:
-        return table_recipe(config)
     if reads_images(config):
         return image_recipe(config)
+    if "columns" in config.data["train"]:
+        return table_recipe(config)
     return Recipe([*_hidden_layers(config), *output_layers(config)], UPDATER, train_section(config))
 
 

@@ -122,3 +122,17 @@ def test_the_recipe_for_photos_runs_with_a_small_model_of_the_same_name():
         assert done.exit_code == 0, done.output
     heading, *rows = Path("classes.csv").read_text().splitlines()
     assert (heading, len(rows)) == ("file,class,p_ant,p_bee", 2)
+
+
+@pytest.mark.parametrize("beside", [False, True])
+def test_init_fine_tunes_on_a_table_of_paths_with_the_librarys_pixel_values(beside):
+    case, files = next(iter(cases.CASES)), sorted(Path("photos/ant").iterdir())
+    rows = [f"{files[n % 2]},{n % 7 if beside else 0},{'ab'[n % 2]}" for n in range(30)]
+    data = write("t.csv", "\n".join(["photo,age,label", *rows]))
+    assert cli("init", "job", "--data", data, "--model", cases.write_model(case)).exit_code == 0
+    loaded = singax.load_job("job", {"data.validation": None, "data.test": None, "predict": {}})
+    assert ("x" in singax.compile(loaded).fields) == beside
+    data = job_data(loaded)
+    batch = singax.data.augment(loaded.data, data.schema, data.train.take([0, 1]), training=False)
+    expected = cases.answers(case)["pixel_values"].transpose(0, 2, 3, 1)
+    np.testing.assert_allclose(batch["image"], expected, atol=1e-5)

@@ -48,6 +48,7 @@ class ModelData:
         self.section = editable(section)
         self._source = _own_source(self.section, "train")
         self._kind = SOURCES.find(entry_type(self._source) or "") or Source
+        self._image_column = _own_image_column(self._source)
         self._tokenized_for: Use | None = None
         self._limits: list[int] = []
         self._states_length = self._source.get("length") is not None
@@ -62,6 +63,8 @@ class ModelData:
     def check_kind(self, use: Use) -> None:
         """Refuse text for a model of images, and the other way round."""
         reads_text = isinstance(use.model.family, TextFamily)
+        if self._image_column and not reads_text:
+            return
         if issubclass(self._kind, _IMAGES if reads_text else _TEXT):
             theirs, ours = ("text", "images") if reads_text else ("images", "no images")
             source = f"the {self._kind.type_name} source of data.train"
@@ -75,7 +78,9 @@ class ModelData:
             size: The size of its images, if that is not its own.
         """
         if steps := use.model.preprocessing:
-            if self._source:
+            if self._image_column:
+                fill_in_images(self.section, self._image_column, ImageSource, use, steps.at(size))
+            elif self._source:
                 fill_in_images(self.section, self._source, self._kind, use, steps.at(size))
             return
         if issubclass(self._kind, _TEXT):
@@ -169,6 +174,18 @@ def _own_source(parent: Any, key: str) -> Table:
     copy: Table = editable(from_python({"type": source}) if isinstance(source, str) else source)
     parent[key] = copy
     return _own_source(copy, "source") if "source" in copy else copy
+
+
+def _own_image_column(source: Table) -> Table | None:
+    """Put a copy of a table's column of images in its place, and return that column's options."""
+    if not isinstance(columns := editable(source.get("columns")), Table):
+        return None
+    for name, column in columns.items():
+        options = editable(from_python({"type": column}) if isinstance(column, str) else column)
+        if isinstance(options, Table) and entry_type(options) == "image":
+            source["columns"], columns[name] = columns, options
+            return options
+    return None
 
 
 def _differs(choice: Bpe | Path | str | None, use: Use) -> bool:

@@ -31,7 +31,8 @@ def fill_in_images(
         transforms = TypeAdapter(list[Transform]).validate_python(given)
     except ValidationError:
         return
-    own = [each for each in transforms if not each.fields or "x" in each.fields]
+    field = "image" if source.get("type") == "image" else "x"
+    own = [each for each in transforms if not each.fields or field in each.fields]
     normalises = any(isinstance(each, SCALING) for each in own)
     if not issubclass(kind, ImageSource | PixelSource):
         if not normalises and not issubclass(kind, Random | Declared):

@@ -20,6 +20,7 @@ from singax.data.encodings.features import Category, Features, Quantity
 from singax.data.encodings.labels import Labels, is_yes_or_no
 from singax.data.kinds import Kind
 from singax.data.kinds.fitting import fit_inputs, fit_labels, label_kind
+from singax.data.kinds.image import ImagePath, fit_image
 from singax.data.kinds.listing import kinds_by_heading, kinds_of, with_sort_keys
 from singax.data.readers.tables.cells import nested_columns
 from singax.data.rows import RowPosition, Rows
@@ -124,7 +125,7 @@ class TableSource(Source):
     """Columns to leave out."""
     columns: Annotated[Mapping[Name, Kind], pydantic.Field(min_length=1)] | None = None
     """The input columns, and perhaps the label, each with its kind: ``number``, ``boolean``,
-    ``category``, ``date``, ``time`` or ``text``, or ``{type: kind, ...}`` with options.
+    ``category``, ``date``, ``time``, ``text``, ``image`` or ``labels``, or ``{type: kind, ...}``.
     """
     categorical: Names = ()
     """Columns that are categorical although they look numeric. Text columns are detected."""
@@ -296,7 +297,8 @@ class TableSource(Source):
             shown = ", ".join(unused[:20]) + (", ..." if len(unused) > 20 else "")
             cause = f"columns that are not read, since `columns` does not list them: {shown}"
             log.warning("%s", Problem(cause, rows.origin, hint="list each there or under `drop`"))
-        encodings = fit_inputs(inputs, rows.columns["x"])
+        cells = {name: kind for name, kind in inputs.items() if not isinstance(kind, ImagePath)}
+        encodings = fit_inputs(cells, rows.columns["x"]) | fit_image(inputs, rows)
         return encodings | ({"y": fit_labels(labels, rows.columns["y"])} if labels else {})
 
     def _holds_numbers(self, table: Table, name: str) -> bool:
