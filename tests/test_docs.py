@@ -229,6 +229,12 @@ def test_the_labels_page_predicts_two_labels_and_a_price():
 
 
 @pytest.mark.slow
+def test_the_predictions_page_finds_the_rare_class():
+    found = follow("docs/predictions.md")["found"]
+    assert found["auc"] > 0.9 and found["per_class"]["broken"]["recall"] > 0.4
+
+
+@pytest.mark.slow
 def test_the_images_recipe_labels_new_files():
     follow("docs/how-to/images.md")
     assert cli_json("eval", "runs/pictures")["metrics"]["test"]["accuracy"] > 0.9

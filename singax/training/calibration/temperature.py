@@ -27,7 +27,7 @@ def fit_binary(logits: np.ndarray, true: np.ndarray) -> tuple[float, float]:
         scaled = logits * np.exp(values[0])
         margins = signs * (scaled + values[1])
         slopes = -signs * special.expit(-margins)
-        return -special.log_expit(margins).sum(), np.array([slopes @ scaled, slopes.sum()])
+        return -special.log_expit(margins).sum(), np.array([(slopes * scaled).sum(), slopes.sum()])
 
     log_scale, bias = _minimize(loss, 2)
     if true.any() and not true.all():
@@ -43,7 +43,8 @@ def fit_multiclass(logits: np.ndarray, classes: np.ndarray) -> float:
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = behind * np.exp(values[0])
         log_chances = special.log_softmax(scaled, 1)
-        return -log_chances[rows, classes].sum(), np.array([np.vdot(np.exp(log_chances), scaled)])
+        slope = (np.exp(log_chances) * scaled).sum()
+        return -log_chances[rows, classes].sum(), np.array([slope])
 
     (log_scale,) = _minimize(loss, 1)
     behind[rows, classes] = -np.inf
@@ -59,7 +60,9 @@ def _minimize(loss: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int)
         penalty = (_PRIOR_DEGREES + 1) / 2 * np.log1p(values**2 / width).sum()
         return total + penalty, gradient + (_PRIOR_DEGREES + 1) * values / (width + values**2)
 
-    found = optimize.minimize(penalized, np.zeros(size), jac=True, bounds=[_BOUNDS] * size)
+    # The default method wakes BLAS's threads, which then spin on the cores that training uses.
+    bounds = [_BOUNDS] * size
+    found = optimize.minimize(penalized, np.zeros(size), jac=True, method="TNC", bounds=bounds)
     return np.asarray(found.x)
 
 
