@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         updaters,
     )
     from singax.algorithms import register_algorithm
-    from singax.api import compile, load, load_job, train
+    from singax.api import compile, fit, load, load_job, train
     from singax.base.errors import InputError, Interrupted, RunError, SingaxError
     from singax.base.options import Location
     from singax.compiler import Net
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 # The module that defines each public name. The other names in __all__ are modules themselves.
 _HOMES = {
     "algorithms": ["register_algorithm"],
-    "api": ["compile", "load", "load_job", "train"],
+    "api": ["compile", "fit", "load", "load_job", "train"],
     "base.errors": ["InputError", "Interrupted", "RunError", "SingaxError"],
     "base.options": ["Location"],
     "compiler": ["Net"],
@@ -84,6 +84,7 @@ __all__ = [
     "data",
     "device",
     "draw",
+    "fit",
     "kernels",
     "layers",
     "load",

@@ -26,7 +26,7 @@ from singax.runs.weights import CheckpointChoice
 from singax.training.callbacks import Callback
 from singax.training.console import progress_display
 
-__all__ = ["compile", "load", "load_job", "train"]
+__all__ = ["compile", "fit", "load", "load_job", "train"]
 
 log = logging.getLogger("singax")
 
@@ -96,6 +96,39 @@ def train(
         )
     return_freed_memory()  # that of the training state, before a checkpoint is read
     return Run(result.folder.location, job=result.job, summary=result.summary)
+
+
+def fit(
+    data: Any,
+    label: Any = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    task: str | None = None,
+    drop: Sequence[str] = (),
+    date_order: str | None = None,
+    overrides: Overrides = (),
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+) -> Run:
+    """Train the job that ``singax init`` would write for a table, with its held-out rows.
+
+    Args:
+        data: A pandas or Polars frame, an Arrow table, a list of dicts, a dict of columns, a
+            matrix, or the path of anything that ``init`` takes.
+        label: The heading of the column to predict, or a list of several. Or else each row's
+            label, as in scikit-learn's ``fit(X, y)``. By default a column is guessed.
+        task: ``classification``, ``regression``, ``multi-label`` or ``segmentation``, in place of
+            the guess.
+        drop: Columns that are no inputs.
+        date_order: ``dmy``, ``mdy`` or ``ymd``, for dates such as 01/02/24 that fit several.
+        overrides: Changes to the guessed job, as in `load_job`.
+
+    ``out``, ``callbacks``, ``progress`` and the result are those of `train`.
+    """
+    from singax.starter.from_python import starter_job
+
+    job = load_job(starter_job(data, label, task, drop, date_order), overrides)
+    return train(job, out, callbacks=callbacks, progress=progress)
 
 
 def load(

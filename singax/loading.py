@@ -14,6 +14,8 @@ from singax.base.errors import InputError, Problem, Problems
 from singax.base.files import display_path, reading, shell_word
 from singax.base.notices import note
 from singax.base.position import Position
+from singax.data.readers.tables.by_suffix import table_format
+from singax.data.readers.tables.frames import is_frame, is_records
 from singax.data.sources.base import SOURCES, Source
 from singax.data.sources.tables import Frame, TableSource
 from singax.data.sources.tables.frame import as_table
@@ -123,9 +125,14 @@ def as_started_run(job: Job, source: PathLike) -> Job:
 
 
 def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, training: bool) -> Job:
+    if is_frame(source) or is_records(source):
+        raise InputError("this is a table, and not a job", hint=_NO_TABLE_HINT)
     given: dict[str, Any] = dict(options)
     if not isinstance(given.get("data"), str | os.PathLike | None):
         given["frame"] = as_table(given.pop("data"))
+    elif (data := Path(given.get("data") or "")).suffix != ".json" and table_format(data):
+        hint = "for the job to read another file, override its data.train.path"
+        raise InputError(f"{display_path(data)} is a table, and not a data section", hint=hint)
     given = {k: v for k, v in given.items() if v not in (None, (), [], {})}
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     file_format = _detect_format(path) if path else "singax"

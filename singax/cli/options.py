@@ -33,6 +33,7 @@ TextEncoding = Annotated[
     str | None,
     Option(metavar="NAME", help="The data file's encoding, such as cp1251, shift_jis or gbk."),
 ]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")]
 AsJson = Annotated[
     bool, Option("--json", help="Print one JSON object, and everything else on standard error.")
 ]

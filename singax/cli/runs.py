@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument, TextEncoding
+from singax.base.errors import InputError
+from singax.cli.options import AsJson, Checkpoint, Overrides, RunArgument, Sheet, TextEncoding
 from singax.cli.output import command, print_calibration, print_results, print_task_metrics
 
 if TYPE_CHECKING:
+    from singax.data.readers.tables.xlsx import Worksheet
     from singax.inference import Run
 
 Layers = Annotated[
@@ -33,6 +35,17 @@ def _load(
     return run
 
 
+def _in_sheet(data: Path | None, sheet: str | None) -> "Path | Worksheet | None":
+    """The path of some data, which carries the name of its sheet if ``--sheet`` gives one."""
+    if sheet is None:
+        return data
+    from singax.data.readers.tables.xlsx import Worksheet
+
+    if data is None:
+        raise InputError("--sheet is that of --data, which is not given")
+    return Worksheet(data, sheet)
+
+
 def evaluate(
     folder: RunArgument,
     data: Annotated[
@@ -41,6 +54,7 @@ def evaluate(
     split: Annotated[
         str | None, Option(metavar="NAME", help="train, validation or the name of a test set.")
     ] = None,
+    sheet: Sheet = None,
     encoding: TextEncoding = None,
     checkpoint: Checkpoint = None,
     overrides: Overrides = None,
@@ -51,7 +65,7 @@ def evaluate(
         from singax.inference.evaluation import evaluate_fully
 
         model = _load(folder, checkpoint, overrides, result).saved_model
-        result.update(evaluate_fully(model, data, split, encoding))
+        result.update(evaluate_fully(model, _in_sheet(data, sheet), split, encoding))
         print_results(model.job, result["metrics"], result["baselines"])
         print_task_metrics(result["task_metrics"])
         if stated := model.stated_calibration:
@@ -76,6 +90,7 @@ def predict(
         Option(metavar="FILE", help="Set bad rows aside in this .csv, and predict the others."),
     ] = None,
     layers: Layers = None,
+    sheet: Sheet = None,
     encoding: TextEncoding = None,
     checkpoint: Checkpoint = None,
     overrides: Overrides = None,
@@ -88,7 +103,9 @@ def predict(
 
         model = _load(folder, checkpoint, overrides, result).saved_model
         with unwinding_on_sigterm():
-            rows, rejected = predict_to_file(model, data, output, layers, encoding, rejects)
+            rows, rejected = predict_to_file(
+                model, _in_sheet(data, sheet), output, layers, encoding, rejects
+            )
         result.update(rows=rows, output=str(output))
         print(f"wrote {rows:,} {'row' if rows == 1 else 'rows'} to {output}")
         if rejects:

@@ -1,5 +1,6 @@
 """Turning a net's outputs into a table of predictions, with class names and original units."""
 
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +11,8 @@ from singax.data.encodings.base import Classes, Encoding, Numbers
 from singax.data.encodings.features import Features
 from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
+from singax.data.kinds.boolean import BooleanClasses
+from singax.data.kinds.category import CategoryClasses
 from singax.data.schema import Schema
 from singax.data.table import as_text
 from singax.prepare.heads import Calibration, Head, class_names, label_names
@@ -92,10 +95,20 @@ def _class_columns(
     names = np.arange(probabilities.shape[-1])
     if encoding.field.classes:
         names = encoding.restore(names)
+    if isinstance(encoding, CategoryClasses | BooleanClasses):
+        names = _as_values(names)
     if best.ndim > 1:
         return _numbered("class", names[best])
     each = {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
     return {"class": names[best], **each}
+
+
+def _as_values(names: np.ndarray) -> np.ndarray:
+    """Class names as the booleans or integers that they spell, so that they equal a frame's labels."""
+    if set(names) <= {"False", "True"}:
+        return np.asarray(names == "True")
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
+    return names.astype(np.int64) if whole else names
 
 
 def _value_columns(values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:

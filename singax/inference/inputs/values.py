@@ -17,7 +17,7 @@ from singax.data.readers.tables.frames import is_frame, is_records, read_frame
 from singax.data.rows import Rows
 from singax.data.schema import Schema
 from singax.data.sources.base import Source, as_rows
-from singax.data.sources.tables import TableSource
+from singax.data.sources.tables import Frame, TableSource
 from singax.data.table import Table, is_text
 from singax.data.text.token_ids import TokenIds
 from singax.inference import text_inputs
@@ -47,7 +47,7 @@ def is_typed(schema: Schema, trained: Source | None) -> bool:
 def read_values(given: Any, schema: Schema, names: list[str], trained: Source | None) -> Rows:
     """Make rows from an array, a mapping of arrays by field, or a table in memory."""
     origin, typed = Position("<input>"), is_typed(schema, trained)
-    if (frame := _as_frame(given, schema, typed)) is not None:
+    if (frame := _as_frame(given, schema, trained)) is not None:
         problems = Problems()
         with problems.gather(origin):
             table = read_frame(frame, typed=typed)
@@ -69,25 +69,43 @@ def read_values(given: Any, schema: Schema, names: list[str], trained: Source | 
     return as_rows(add_batch_axis(arrays, schema), origin)
 
 
-def _as_frame(given: Any, schema: Schema, typed: bool) -> Any:
+def _as_frame(given: Any, schema: Schema, trained: Source | None) -> Any:
     """``given`` in a form that `read_frame` takes, if it is a table and the model reads tables."""
     if tokens := token_encoding(schema):
         # `_read_texts` takes what has keys, and the dictionaries of a chat are its messages.
         records = is_records(given) and bool(tokens.columns) and "role" not in given[0]
         return given if records or (is_frame(given) and not hasattr(given, "keys")) else None
-    if not (headings := schema.encodings[schema.input_name].headings):
+    if not schema.encodings[schema.input_name].headings:
         return None
     if is_frame(given) or is_records(given):
         return given
-    if isinstance(given, np.ndarray):  # Training called a matrix's columns 0, 1, 2, ...
-        numbered = table_fields(schema.encodings) and all(map(str.isdigit, headings))
-        return given if numbered or given.dtype.names else None
+    if isinstance(given, np.ndarray | list | tuple):
+        named = getattr(getattr(given, "dtype", None), "names", None)
+        return given if named or _is_matrix_like_training(given, trained) else None
     if not hasattr(given, "keys") or not (values := [value for _, value in given.items()]):
         return None
     if not any(map(_is_column, values)):
         return [dict(given.items())]  # one row
     matrix = isinstance(x := given.get("x"), np.ndarray) and x.ndim > 1
-    return dict(given.items()) if typed and not matrix else None
+    return dict(given.items()) if is_typed(schema, trained) and not matrix else None
+
+
+def _is_matrix_like_training(rows: Any, trained: Source | None) -> bool:
+    """Whether training had a matrix too, whose columns it called 0, 1, 2, ... Checks the width."""
+    if not (isinstance(trained, Frame) and trained.columns and len(rows)):
+        return False
+    inputs = {*trained.columns, *trained.drop, *filter(None, [trained.id])} - {*trained.label}
+    if not all(map(str.isdecimal, inputs)):
+        return False
+    widths = [
+        1 + max(int(n) for n in names if n.isdecimal())
+        for names in (inputs, {*inputs, *trained.label})
+    ]
+    if not _is_column(rows[0]) or len(rows[0]) not in widths:
+        found = f"{len(rows[0])} columns" if _is_column(rows[0]) else "one axis"
+        cause = f"the model was trained on rows of {widths[0]} columns, and this has {found}"
+        raise InputError(cause, Position("<input>"))
+    return True
 
 
 def _is_column(value: Any) -> bool:

@@ -28,20 +28,22 @@ def is_records(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Mapping)
 
 
-def read_frame(frame: Any, *, typed: bool = True) -> Table:
+def read_frame(frame: Any, more: Mapping[Any, Any] | None = None, *, typed: bool = True) -> Table:
     """Copy a frame, an Arrow table, records, a dict of columns or a matrix into a `Table`.
 
     The named levels of a pandas index are columns too. A matrix's columns are called 0, 1, 2, ...
 
     Args:
+        more: Further columns by heading, whose rows are in the same order.
         typed: See `arrow_cells`.
     """
-    named = _named_columns(frame)
+    named = [*_named_columns(frame), *(more or {}).items()]
     names = heading_texts(heading for heading, _ in named)
     columns = {name: read_column(name, c, typed) for name, (_, c) in zip(names, named, strict=True)}
     counts = {name: len(column) for name, column in columns.items()}
     if len(set(counts.values())) > 1:
-        detail = ", ".join(f"{name} has {count}" for name, count in counts.items())
+        named_first = {count: name for name, count in reversed(counts.items())}
+        detail = ", ".join(f"{name} has {count}" for count, name in sorted(named_first.items()))
         raise InputError("the columns differ in their number of rows", detail=detail)
     if not any(counts.values()):
         raise InputError("there are no rows")
@@ -66,6 +68,10 @@ def _named_columns(frame: Any) -> list[tuple[Any, Any]]:
         return [(name, frame[name]) for name in frame.dtype.names]
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
         return list(enumerate(np.asarray(frame).T))
+    if isinstance(frame, list | tuple) and frame and isinstance(frame[0], list | tuple):
+        if len(set(map(len, frame))) > 1:
+            raise InputError("the rows differ in their number of cells")
+        return list(enumerate(zip(*frame, strict=True)))
     if is_records(frame) or (isinstance(frame, list | tuple) and not frame):
         return _record_columns(frame)
     hint = "call its collect() first" if hasattr(frame, "collect") else _HINT

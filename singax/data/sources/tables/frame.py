@@ -1,6 +1,6 @@
 """`Frame`, the source of a table that a Python program passes in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
 import pydantic
@@ -17,13 +17,13 @@ from singax.data.table import Table
 _ORIGIN = Position("<frame>")
 
 
-def as_table(rows: Any) -> Table | None:
+def as_table(rows: Any, more: Mapping[Any, Any] | None = None) -> Table | None:
     """Copy a table in memory, so that later changes to it do not reach the job."""
     if rows is None or isinstance(rows, Table):
         return rows
     problems = Problems()
     with problems.gather(_ORIGIN):
-        table = read_frame(rows)
+        table = read_frame(rows, more)
     problems.check()
     return table
 
@@ -36,7 +36,7 @@ class Frame(TableSource):
     other keys are those of a table in a file, such as ``label``, ``id`` and ``columns``.
     """
 
-    rows: Annotated[Unsaved, pydantic.BeforeValidator(as_table)] = None
+    rows: Annotated[Unsaved, pydantic.BeforeValidator(lambda rows: as_table(rows))] = None
 
     @property
     def origin(self) -> Position:
