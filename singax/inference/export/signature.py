@@ -223,7 +223,8 @@ def describe_output(schema: Schema, head: Head) -> dict[str, Any]:
         return {"kind": "values"}
     kind = "scores" if head.criterion else "probabilities"
     if head.task == "multilabel":
-        names = (encoding and encoding.headings) or schema.class_names
+        headings = encoding and encoding.headings
+        names = encoding.names if isinstance(encoding, Labels) else headings or schema.class_names
         return {"kind": kind, "task": head.task} | ({"labels": names} if names else {})
     classes = class_names(schema, head.target)
     task = {"task": head.task} if head.task == "binary" else {}
