@@ -13,6 +13,7 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.kinds.boolean import BooleanClasses
 from singax.data.kinds.category import CategoryClasses
+from singax.data.kinds.label_sets import LabelSets
 from singax.data.schema import Schema
 from singax.data.table import as_text
 from singax.prepare.heads import Calibration, Head, class_names, label_names
@@ -49,11 +50,16 @@ def id_column(dataset: Dataset) -> dict[str, np.ndarray]:
 
 def _columns(values: np.ndarray, head: Head, schema: Schema) -> dict[str, np.ndarray]:
     kind, target = head.output_kind, head.target
-    if kind == "labels":
-        return _label_columns(
-            values, head.calibration, label_names(schema, target, values.shape[-1])
-        )
     encoding = schema.encoding(target) if target else Numbers(shape=(), dtype="float32")
+    if kind == "labels":
+        names = label_names(schema, target, values.shape[-1])
+        columns = _label_columns(values, head.calibration, names)
+        if isinstance(encoding, LabelSets):
+            heading = encoding.column or "labels"
+            while heading in columns:
+                heading += "_"
+            return {heading: encoding.cells(head.calibration.labels(values))} | columns
+        return columns
     if (
         kind == "probabilities"
         and isinstance(encoding, Numbers | Labels)

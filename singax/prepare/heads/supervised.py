@@ -168,7 +168,9 @@ def class_names(schema: Schema, target: str | None) -> tuple[str, ...]:
 
 
 def label_names(schema: Schema, target: str | None, count: int) -> tuple[str, ...]:
-    """The names of ``count`` labels: their headings, the class names, or numbers."""
+    """The names of ``count`` labels: their own or their headings, the class names, or numbers."""
     headings = schema.encoding(target).headings if target else ()
+    if target and isinstance(encoding := schema.encoding(target), Labels):
+        headings = encoding.names
     known = (names for names in (headings, schema.class_names) if len(names) == count)
     return next(known, tuple(f"label_{index}" for index in range(count)))
