@@ -204,8 +204,12 @@ class Evaluator:
         For padded rows, an output with a value for each position is as long as `Dataset.width`.
 
         Args:
-            window: Gives the rows the batch size and the noise that they have in a whole input.
+            window: For a part of an input, which must fit in memory. Its rows get the batch size
+                and the noise that they have in the whole.
         """
+        if window and self.takes_arrays and not dataset.padded:
+            fields = dataset.take(np.arange(len(dataset)), self._graph("test", layers).fields)
+            return self.outputs_of_arrays(weights, fields, layers, window)
         first, total = window or Window(0, len(dataset))
         by_length = dataset.padded and self._net.lengths.padded
         plan = self._plan(
@@ -230,23 +234,28 @@ class Evaluator:
         return size if self._net.graph.mixes_rows else size + -size % self._placement.stages[0].size
 
     def outputs_of_arrays(
-        self, weights: Weights, fields: Mapping[str, np.ndarray], layers: tuple[str, ...]
+        self,
+        weights: Weights,
+        fields: Mapping[str, np.ndarray],
+        layers: tuple[str, ...],
+        window: Window | None = None,
     ) -> dict[str, np.ndarray]:
         """Like `outputs`, for encoded fields in memory. It starts no thread and copies no input."""
         rows = len(next(iter(fields.values())))
-        size = self._size_for(0)(rows)
+        start, total = window or (0, rows)
+        size = self._size_for(0)(total)
         self._check_last_batch("test", rows, size)
         wanted = _Wanted("test", layers)
         if rows == size:
             batch = {name: _aligned(array) for name, array in fields.items()}
-            found = self._run(wanted, weights, (batch, _numbered(0, size, size)))
+            found = self._run(wanted, weights, (batch, _numbered(start, size, size)))
             return {name: np.array(found[name]) for name in layers}
 
         def run(first: int) -> dict[str, Any]:
             count = min(size, rows - first)
             taken = slice(first, first + size) if count == size else _padded(first, count, size)
             batch = {name: _aligned(array[taken]) for name, array in fields.items()}
-            return self._run(wanted, weights, (batch, _numbered(first, count, size)))
+            return self._run(wanted, weights, (batch, _numbered(start + first, count, size)))
 
         return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
 

@@ -137,17 +137,19 @@ def _numbers(values: np.ndarray) -> Any:
         return pa.array(values).cast(pa.string())
     if values.dtype not in (np.float32, np.float64):
         return pa.array(list(map(str, values)), pa.string())
-    text, size = pa.array(values).cast(pa.string()), np.abs(values.astype(np.float64))
-    # Where the two differ: 3 is 3.0, 1e-7 is 1e-07, and they change to an exponent at other sizes.
+    text, size = pa.array(values).cast(pa.string()), np.abs(values)
+    # The two differ in 3.0 and in 1e-07, and in the sizes that they give an exponent.
     whole = (size == np.rint(size)) & (size < 1e6)
     short_exponent = (size > 1.001e-9) & (size < 0.999e-6)
-    same = ((size > 1.001e-4) & (size < 1e6)) | (size < 0.999e-9)
-    for mask, respell in (
-        (whole, lambda cells: pc.binary_join_element_wise(cells, ".0", "")),
-        (short_exponent, lambda cells: pc.binary_replace_slice(cells, -1, -1, "0")),
-    ):
-        if mask.any():
-            text = pc.replace_with_mask(text, pa.array(mask), respell(text.filter(mask)))
-    others = ~(whole | short_exponent | same)
-    spelled = pa.array(list(map(str, values[others])), pa.string())
-    return pc.replace_with_mask(text, pa.array(others), spelled)
+    alike = ((size > 1.001e-4) & (size < 1e6)) | (size < 0.999e-9)
+    others = ~(whole | short_exponent | alike)
+    pieces = [
+        text,
+        pc.binary_join_element_wise(text.filter(whole), ".0", ""),
+        pc.binary_replace_slice(text.filter(short_exponent), -1, -1, "0"),
+        pa.array(list(map(str, values[others])), pa.string()),
+    ]
+    respelled = np.concatenate([np.flatnonzero(mask) for mask in (whole, short_exponent, others)])
+    order = np.arange(len(values))
+    order[respelled] = len(values) + np.arange(len(respelled))
+    return pa.concat_arrays(pieces).take(order)
