@@ -107,6 +107,13 @@ def parse_dates(
     >>> dates.order, dates.seconds.tolist()
     ('dmy', [86400.0, 1036800.0, 3600.0])
     """
+    import pyarrow as pa
+
+    from singax.data.table.strings import iso_times
+
+    if len(values) and not binding and (plain := iso_times(pa.array(values, pa.string()))):
+        none = np.zeros(len(values), bool)
+        return Dates(plain[0], none, order, doubtful=none, settled=False, zones=plain[1])
     split = _split(values)
     readings = np.array([_day_numbers(day, first_year) for day in split.days]).reshape(-1, 3).T
     fitting = [order] if order and binding else _fitting_orders(readings, order)
