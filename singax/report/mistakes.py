@@ -8,6 +8,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.compiler.runtime import managed_runtime
 from singax.data import Schema
+from singax.data.kinds.fields import table_fields
 from singax.inference import SavedModel
 from singax.prepare.heads import Head, class_names, label_names
 from singax.report import row_display
@@ -181,7 +182,8 @@ def _rows_with_captions(
 ) -> Content:
     """Show the inputs of some rows with their captions: a gallery of images, or else a table."""
     dataset = subset.dataset
-    field, labels = subset.model.schema.input_name, row_display.row_labels(dataset, rows)
+    field = next(iter(table_fields(dataset.encodings)), subset.model.schema.input_name)
+    labels = row_display.row_labels(dataset, rows)
     images = row_display.as_images(dataset.take(rows, [field])[field], dataset.encodings[field])
     if images is None:
         heading = dataset.rows.ids[0] if dataset.rows.ids else "row"

@@ -3,9 +3,10 @@
 import itertools
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from singax.base.errors import InputError
+from singax.base.errors import InputError, Problem
+from singax.base.position import Position
 from singax.data import Holdout
 from singax.job import Job
 from singax.sweep.space import MAX_TRIALS, Values
@@ -58,9 +59,18 @@ class Repeats:
             seed = job.train.seed
             overrides += [f"data.seed={job.data.seed_or(seed)}", f"train.seed={seed + repeat.seed}"]
         if repeat.fold is not None:
-            split = {"folds": self.folds, "fold": repeat.fold, **_split_rule(job)}
+            split = {"folds": self.folds, "fold": 1, **_split_rule(job)}
+            # In two steps, so that a mistake which the folds share has one position.
             overrides.append(f"data.validation={json.dumps(split, ensure_ascii=False)}")
+            overrides.append(f"data.validation.fold={repeat.fold}")
         return overrides
+
+    def at_flag(self, problem: Problem) -> Problem:
+        """Move a problem from the override that stands for ``--folds`` to that flag."""
+        at = problem.position.file if problem.position else ""
+        if self.folds and at.startswith('--set data.validation={"folds"'):
+            return replace(problem, position=Position(f"--folds {self.folds}"))
+        return problem
 
 
 def _split_rule(job: Job) -> dict[str, str]:

@@ -78,7 +78,7 @@ def checked_trials(
     # The trials need the accelerators' memory, and a login node has no accelerators.
     jax.config.update("jax_platforms", "cpu")
     named = {f"{number:03}": one for number, one in enumerate(planned, 1)}
-    errors, trials = _TrialErrors(named), dict[str, Trial]()
+    errors, trials = _TrialErrors(named, repeats), dict[str, Trial]()
     validation_sets = set[tuple[int | None, str]]()
     prepared: PreparedJob | None = None
     schemas = {name: _stored_schema(earlier / name) if earlier else None for name in named}
@@ -223,8 +223,8 @@ def _check_comparable(trials: list[Trial], *, same_rows: bool) -> None:
 class _TrialErrors:
     """Collects the trials' input errors, to report each once with the first trial that has it."""
 
-    def __init__(self, named: Mapping[str, tuple[Values, Repeat]]) -> None:
-        self._named, self._found = named, dict[Problem, list[str]]()
+    def __init__(self, named: Mapping[str, tuple[Values, Repeat]], repeats: Repeats) -> None:
+        self._named, self._repeats, self._found = named, repeats, dict[Problem, list[str]]()
 
     @contextmanager
     def gather(self, name: str) -> Iterator[None]:
@@ -232,7 +232,7 @@ class _TrialErrors:
             yield
         except InputError as error:
             for problem in error.problems:
-                self._found.setdefault(problem, []).append(name)
+                self._found.setdefault(self._repeats.at_flag(problem), []).append(name)
             # A mistake that so many trials share is the job's, and the rest would only repeat it.
             if sum(map(len, self._found.values())) > MAX_PROBLEMS_SHOWN:
                 self.check()

@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 from exported import Exported, assert_agrees
 from inference.test_export import model_of
+from inference.test_image_recipe import prepare  # noqa: F401 (a fixture)
+from PIL import Image
 from small_jobs import ROOT
 
 KINDS = {
@@ -23,7 +25,7 @@ KINDS = {
     "share": {"type": "number", "scale": "standard"},
     "colour": "category",
     "stamp": "date",
-    "weight": "number",
+    "weight": {"type": "number", "unreadable": "missing"},
     "opens": "time",
     "title": "text",
 }
@@ -34,6 +36,7 @@ ODD = {
     "shop": ["", "new", "0007.0", "NULL"],
     "serial": ["", "3e38", "inf", "-inf"],
     "day": ["", "1900-02-28", "2000-02-29", "2999-12-31 23:59:59"],
+    "weight": ["heavy"],
     "member": ["", "TRUE", "n", "1"],
     "colour": ["", "mauve", " RED ", "Dark  green"],
     "stamp": ["", "2024-03-03T23:59:59.75Z", "2024-03-04 00:00", "1969-12-31T23:00-05:00"],
@@ -79,8 +82,8 @@ def fed(path, inputs):
         return names["feed"](list(csv.DictReader(file)), inputs)
 
 
-def model(kinds, vectors, indices=()):
-    net, parts = [], list(vectors)
+def model(kinds, vectors, indices=(), first=()):
+    net, parts = list(first), list(vectors)
     for field in indices:
         embed = {"type": "embed", "from": field, "vocab": f"$data.{field}", "units": 2}
         net += [embed | {"padding": -1}, {"name": f"{field}_flat", "type": "flatten"}]
@@ -125,3 +128,23 @@ def test_a_table_without_quantities_has_only_the_input_that_it_needs(name, vecto
     assert len(batch) == 1
     expected = run.predict("new.csv", layers=["features"])["features"]
     assert_agrees(exported(batch)["features"], expected)
+
+
+@pytest.mark.slow
+def test_an_image_column_is_an_input_of_its_own(prepare):  # noqa: F811
+    rng = np.random.default_rng(0)
+    rows = [{"photo": f"{n}.png" if n else "", "size": n, "y": n / 2} for n in range(5)]
+    for row in rows[1:]:
+        Image.fromarray(rng.integers(0, 256, (12, 9, 3), np.uint8)).save(row["photo"])
+    save("train.csv", rows)
+    kinds = {"photo": {"type": "image", "size": 8}, "size": "number"}
+    run = model(
+        kinds, ["x", "pixels"], first=[{"name": "pixels", "type": "flatten", "from": "image"}]
+    )
+    exported = Exported(run.export("model.onnx")[0])
+    inputs = json.loads(exported.metadata["inputs"])
+    about, shape = inputs["image"], (8, 8, 3)
+    paths = [row[about["column"]] for row in rows]
+    images = [prepare(p, about, shape) if p else np.full(shape, about["missing"]) for p in paths]
+    batch = fed("train.csv", inputs) | {"image": np.float32(images)}
+    assert_agrees(exported(batch)["value"], run.predict("train.csv")["value"])

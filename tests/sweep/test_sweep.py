@@ -159,6 +159,7 @@ def test_text_stays_text_in_the_table():
         (["sweep", "job.yaml"], "--seeds N or --folds K"),
         ([*SWEEP, "--seeds=2", "--trials=3"], "--vary KEY=VALUES"),
         ([*SWEEP, "--seeds=2", "--vary=train.seed=1,2"], "both set train.seed"),
+        ([*SWEEP, "--folds=31"], "--folds 31: data.validation: 30 rows cannot"),
         ([*RATES, "--seeds=100", "--folds=4"], "1,200 trials"),
         ([*SWEEP, "--folds=2", "--set=data.validation={type: npz, path: test.npz}"], "of its own"),
         ([*RATES, "--output=table.txt"], ".csv"),

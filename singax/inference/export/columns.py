@@ -54,10 +54,7 @@ class ColumnInputs:
 
     def describe(self) -> dict[str, Any]:
         """The metadata of each input."""
-        plain, texts = (
-            [{"name": column.name, **column.describe()} for column in columns]
-            for columns in (self._plain, self._texts)
-        )
+        plain, texts = list(map(_describe, self._plain)), list(map(_describe, self._texts))
         missing = sorted(MISSING_MARKS)
         inputs = {
             "x": {
@@ -94,6 +91,13 @@ class ColumnInputs:
                 [text],
                 text.expand(batch["words"][:, start : (start := start + text.length)], jnp),
             )
+
+
+def _describe(column: Encoder) -> dict[str, Any]:
+    about = {"name": column.name, **column.describe()}
+    if getattr(getattr(column, "notation", column), "unreadable", None) == "missing":
+        about["unreadable"] = "missing"
+    return about
 
 
 def _joined(field: TableField, pieces: Sequence[_Piece], batch: Arrays) -> Array:
