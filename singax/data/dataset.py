@@ -222,6 +222,8 @@ def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | No
 
     The value ``ignore`` is allowed too.
     """
+    if isinstance(table := dataset.encodings[field], TableField) and table.size:
+        return _check_embedding(table, classes, ignore)
     names = dataset.encodings[field].field.classes
     if names is not None and len(names) > classes:
         shown = ", ".join(map(repr, names[:12]))
@@ -246,6 +248,16 @@ def check_labels(dataset: Dataset, field: str, classes: int, *, ignore: int | No
             _check_vocabulary(dataset, field, classes)
             with dataset.rows.locating_errors(field, rows):
                 refuse_rows(np.char.mod("%.9g", labels), bad, message, hint)
+
+
+def _check_embedding(field: TableField, classes: int, ignore: int | None) -> None:
+    """Check the layer that reads a table's indices. New rows may have any that are in range."""
+    if classes < field.size:
+        message = f"{field.part} has {field.size:,} indices, but its layer takes {classes:,}"
+        raise InputError(message, hint=f"give the layer $data.{field.part}")
+    if field.part == "words" and ignore != PADDING:
+        message = f"words is padded with {PADDING}, which its layer does not skip"
+        raise InputError(message, hint=f"read it with an embed layer that has `padding: {PADDING}`")
 
 
 def _check_vocabulary(dataset: Dataset, field: str, classes: int) -> None:

@@ -7,6 +7,7 @@ import jax
 from singax.base.errors import InputError, Problems
 from singax.compiler import Net
 from singax.data import Data, augment
+from singax.data.kinds.fields import table_fields
 from singax.data.schema import batch_specs
 from singax.data.transforms.cutout_mixup import Mixup
 from singax.job.job import Job
@@ -134,6 +135,13 @@ def check_groups_can_start(job: Job, processes: int | None) -> None:
 def check_mixup(job: Job, data: Data, net: Net, problems: Problems) -> None:
     """Check that the losses and metrics take mixup's labels, which shape inference never sees."""
     if not any(isinstance(transform, Mixup) for transform in job.data.transforms):
+        return
+    if table_fields(data.schema.encodings) and len(data.schema.fields.keys() - {"y"}) > 1:
+        problems.add(
+            "mixup blends one field with the labels, and this table has several",
+            job.at("data", "transforms"),
+            detail=f"its fields are {', '.join(data.schema.fields)}",
+        )
         return
     key, raw = jax.random.key(0), batch_specs(data.schema.raw, job.train.rows_per_part)
     batch = jax.eval_shape(partial(augment, job.data, data.schema, key=key, training=True), raw)

@@ -10,6 +10,7 @@ from singax.base.errors import Problem
 from singax.compiler import Net
 from singax.compiler.net import warn_of_one_row
 from singax.data import Data, Dataset
+from singax.data.kinds.fields import table_fields
 from singax.graph import Node, views
 from singax.graph.variables import MAIN_UPDATER
 from singax.job import Job
@@ -68,6 +69,7 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
         cut = f"each batch of {parts} is cut into {parts}; {hint}"
         warn_of_one_row(net, "train", cut if parts > 1 else hint)
     found = [*_norms_of_one_value(net), *_padding_before_windows(net, data.train)]
+    found += _unread_columns(job, data, net)
     if not is_imported(job.origin):  # an imported job has the settings of its original
         batches = parts * train.total_steps(max(len(data.train) // train.batch_size, 1))
         found += [*_odd_momentum(net, batches, job), *_idle_settings(job, data)]
@@ -75,6 +77,17 @@ def warn_of_settings(job: Job, data: Data, net: Net, micro_batches: int) -> None
     found += [*_optax_caveats(job, net), *_idle_rules(job, net), *_unfrozen_statistics(net)]
     for problem in found:
         log.warning("%s", problem)
+
+
+def _unread_columns(job: Job, data: Data, net: Net) -> Iterator[Problem]:
+    """Each field that a table's listed columns fill, and that no layer reads."""
+    for name, field in table_fields(data.schema.encodings).items():
+        lost = [f'"{column.name}"' for column in field.columns if name in column.widths]
+        if lost and name not in net.phases["train"].fields:
+            shown = ", ".join(lost[:10]) + (", ..." if len(lost) > 10 else "")
+            cause = f'no layer reads the field "{name}", which has all or part of {shown}'
+            hint = "embed it" if field.size else "join it to the other inputs with concat"
+            yield Problem(cause, job.at("net"), hint=f"{hint}, or `drop` those columns")
 
 
 def default_rate(job: Job, net: Net) -> Iterator[Problem]:

@@ -14,6 +14,10 @@ from singax.data.columns import sample_rows
 from singax.data.encodings.base import Numbers
 from singax.data.encodings.channels_first import ChannelsFirst
 from singax.data.encodings.features import Features, Quantity
+from singax.data.encodings.substitutions import Substitutions
+from singax.data.kinds.fields import TableField, table_fields
+from singax.data.kinds.number import NumberEncoder
+from singax.data.kinds.scaling import Scaling
 from singax.data.precision import by_channel, is_wide, rounding_error
 from singax.data.table import Table
 from singax.job import Job
@@ -43,6 +47,8 @@ def warn_of_rounding(job: Job, data: Data, net: Net) -> None:
             "its first transform (an array); if it has that, look for outliers; for IDs, use "
             "`categorical` or `id`"
         )
+        if table_fields(data.train.encodings):
+            hint = "list the column under `columns` as a number, without `scale: none`"
         _warn("float32", merged, data.train.rows.origin, hint)
     elif net.precision != "f32" and (merged := _merged_in_half(job, data, net, fields, rows)):
         hint = "standardise the data, as the `normalise` transform does, or train in f32"
@@ -59,6 +65,13 @@ def _warn(dtype: str, names: list[str], position: Position | None, hint: str) ->
 
 def _merged_in_float32(train: Dataset, name: str, rows: np.ndarray) -> Iterator[str]:
     encoding = train.encodings[name]
+    if isinstance(encoding, TableField) and encoding.part == "x":
+        for each in encoding.columns:
+            if isinstance(each, NumberEncoder) and each.scaling == Scaling():
+                values = each.read(train.rows.columns[name][rows], Substitutions())
+                values = values[np.isfinite(values)]
+                if len(values) and rounding_error(values, np.float32)[0] > _FULL_PRECISION:
+                    yield f'column "{each.name}"'
     if not isinstance(encoding, Features | Numbers | ChannelsFirst):
         return
     raw = train.rows.columns[name][rows]

@@ -20,6 +20,7 @@ from singax.data.table import Table
 log = logging.getLogger("singax")
 
 _FIRST = {"dmy": "the day", "mdy": "the month", "ymd": "the year"}
+_SHORT_NUMBERS = re.compile(r"[^0-9]*([0-9]{1,2}[-/. ]+){2}[0-9]")
 _SEPARATOR = re.compile(r"[0-9]([-/.])\s*[0-9]")
 
 
@@ -74,12 +75,14 @@ class DateNotation(Options):
     def settled(self, tables: Iterable[Table], name: str) -> Self:
         """A copy that is bound to the order of the first of a file's chunks to show one."""
         for table in tables:
-            dates = parse_dates(table.distinct(name)[0], self.order, self.first_year)
+            cells = table.distinct(name)[0]
+            dates = parse_dates(cells, self.order, self.first_year)
             if dates.settled:
                 bound = {"order": dates.order, "separator": None, "binding": True}
                 return self.model_copy(update=bound)
-            if not dates.doubtful.any() and len(np.unique(dates.seconds // DAY)) > 3:
-                break  # Four days that fit any order are spelled so that there is no doubt.
+            valid = cells[~np.isnan(dates.seconds)]
+            if len(valid) and not dates.doubtful.any() and not _SHORT_NUMBERS.match(valid[0]):
+                break
         return self
 
 

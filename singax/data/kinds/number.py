@@ -137,14 +137,17 @@ class Notation(Options):
         return bare & (np.abs(values) > limit), bare
 
     def settled(self, tables: Iterable[Table], name: str) -> Self:
-        """A copy with the decimal mark that the first of a file's chunks to demand one has."""
+        """A copy with the currency and the decimal mark that a file's first chunks show."""
+        found: dict[str, Any] = {}
         for table in tables:
             written = self.parse(table, name)[1]
+            if not self.unit and written.usual_unit() not in ("", "%"):
+                found.setdefault("unit", written.usual_unit())
             if written.amounts.decimal:
-                return self.model_copy(update={"decimal": written.amounts.decimal, "layout": None})
-            if not len(written.rows):
+                found |= {"decimal": written.amounts.decimal, "layout": None}
+            if not written.amounts.doubtful.any():
                 break
-        return self
+        return self.model_copy(update=found)
 
 
 class NumberEncoder(Encoder):
