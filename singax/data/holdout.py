@@ -130,6 +130,8 @@ def stratified(classes: np.ndarray, count: int, *key: int | str) -> np.ndarray:
     emptied = np.bincount(classes, ~held) == 0
     firsts = order[np.flatnonzero(np.diff(classes[order], prepend=-1))]
     held[firsts[emptied[classes[firsts]]]] = False
+    if not held.any():  # Every row that was drawn is alone in its class.
+        held[order[np.bincount(classes)[classes[order]] > 1][:1]] = True
     return held
 
 

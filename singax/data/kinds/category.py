@@ -15,7 +15,7 @@ from singax.base.options import Count
 from singax.data.encodings.base import Classes, natural_order
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Encoder, Kind, no_values
-from singax.data.kinds.cells import MISSING_WORDS, class_name
+from singax.data.kinds.cells import MISSING_WORDS, class_name, is_missing
 from singax.data.table import BOOLEANS, Decimal, Table
 
 MAX_ONE_HOT = 8
@@ -58,6 +58,15 @@ def _keys(table: Table, name: str) -> tuple[np.ndarray, list[str], np.ndarray]:
     """A column's distinct cells, their keys, and each row's index into them."""
     cells, codes = table.distinct(name)
     return cells, [category_key(cell, table.decimal) for cell in cells], codes
+
+
+def _no_label(table: Table, name: str) -> np.ndarray:
+    """Mask a label's distinct cells such as ``NA``. Among words, ``None`` and ``-`` are classes."""
+    cells = table.distinct(name)[0]
+    gaps = is_missing(cells, marks=True)
+    if not table.holds_numbers(name):
+        gaps &= [cell.lower() not in ("none", "-", "--") for cell in cells]
+    return gaps
 
 
 def _count(keys: list[str], codes: np.ndarray) -> Counter[str]:
@@ -183,12 +192,18 @@ class Category(Kind):
             raise InputError(message)
         cells, codes = whole.distinct(name)  # A split by time or group may hold out a whole class.
         keys = [_spelling(cell, whole.decimal) for cell in cells]
+        trained = set(table.distinct(name)[0])
+        dropped = _no_label(whole, name) & [cell not in trained for cell in cells]
+        keys = ["" if gap else key for key, gap in zip(keys, dropped, strict=True)]
         _note_merged(name, cells, keys)
         names: dict[str, str] = {}
         for _, cell, key in sorted(zip(-np.bincount(codes), cells, keys, strict=True)):
             names.setdefault(key, class_name(cell))
         ordered = tuple(names[key] for key in natural_order(names) if key)
         return CategoryClasses(shape=(), names=ordered, column=name)
+
+    def missing(self, table: Table, name: str) -> np.ndarray:
+        return np.asarray(_no_label(table, name)[table.distinct(name)[1]])
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         cells, codes = table.distinct(name)

@@ -28,6 +28,8 @@ log = logging.getLogger("singax")
 Separator = Annotated[str, pydantic.Field(min_length=1)]
 SEPARATORS = (";", "|", ",")
 MAX_LABELS = 10_000
+_STRATUM = 10
+"""The fewest rows that a label needs for a split to be stratified by it."""
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _QUOTED_LIST = re.compile(rf"[\[({{]\s*(?:(?:{_QUOTED}|None)[\s,]*)*[\])}}]")
 _PLAIN_LIST = re.compile(r"\[([^\[\]]*)\]")
@@ -172,3 +174,16 @@ class LabelList(Kind):
     def missing(self, table: Table, name: str) -> np.ndarray:
         cells, codes = table.distinct(name)
         return np.array([not split_labels(cell, self.separator or ";") for cell in cells])[codes]
+
+    def sort_keys(self, table: Table, name: str) -> np.ndarray:
+        """Each row's rarest label. As strata, whole cells could each have one row, which stays."""
+        cells, codes = table.distinct(name)
+        separator = self.separator or usual_separator(cells) or SEPARATORS[0]
+        found, counts = [split_labels(cell, separator).keys() for cell in cells], Counter[str]()
+        for labels, rows in zip(found, np.bincount(codes).tolist(), strict=True):
+            counts.update(dict.fromkeys(labels, rows))
+        usable = ((each for each in labels if counts[each] >= _STRATUM) for labels in found)
+        rarest = [
+            min(labels, key=lambda each: (counts[each], each), default="") for labels in usable
+        ]
+        return np.array(rarest, object)[codes]

@@ -10,6 +10,7 @@ import numpy as np
 from singax.data.kinds import Number
 from singax.data.kinds.amounts import parse_amounts
 from singax.data.kinds.boolean import parse_booleans
+from singax.data.kinds.category import category_key
 from singax.data.kinds.cells import is_missing
 from singax.data.table import Table
 from singax.starter.config import ColumnGuess, quoted
@@ -59,6 +60,8 @@ class Column:
 
     table: Table
     name: str
+    said_to_be_numbers: bool = False
+    """Whether any minority of words counts as mistakes."""
 
     @cached_property
     def meaning(self) -> Meaning | None:
@@ -97,7 +100,9 @@ class Column:
     @cached_property
     def distinct(self) -> int:
         """The number of different values."""
-        return len(self._plain_values) + len(self.words.values)
+        words = self.words.values
+        few = len(words) <= SAMPLED_CELLS  # Among more, a few spellings make no difference.
+        return len(self._plain_values) + len(set(map(category_key, words)) if few else words)
 
     @cached_property
     def _plain_values(self) -> np.ndarray:
@@ -170,6 +175,8 @@ class Column:
                 return None
         wrong = cells.where(parse(cells.values).wrong) if cells.rows else cells
         if not wrong.rows:
+            return wrong
+        if self.said_to_be_numbers and 2 * wrong.rows < self.filled:
             return wrong
         varied = self.distinct - len(wrong.values) >= min(_ENOUGH_VALUES, 0.6 * self.filled)
         few = wrong.rows <= allowed or len(wrong.values) <= _STRAY_WORDS

@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,19 @@ import numpy as np
 from singax.base.errors import InputError, Problems
 from singax.data.kinds import KINDS
 from singax.data.kinds.image import image_folder
-from singax.data.load import Data, open_data
+from singax.data.load import open_data
 from singax.data.readers.tables.cells import nested_columns
 from singax.data.rows import Rows
 from singax.data.section import DataSection
 from singax.data.sources.tables import TableSource
 from singax.data.table import Table
-from singax.starter.config import Choices, ColumnGuess, InferredConfig, Task, some_quoted
+from singax.starter.config import Choices, ColumnGuess, InferredConfig, Task, quoted, some_quoted
 from singax.starter.images import image_column
 from singax.starter.tables.column import Column, Guessed
 from singax.starter.tables.inputs import guess_input
 from singax.starter.tables.label import guess_labels, likely_label, named_label
 from singax.starter.tables.leaks import find_leaks
+from singax.starter.tables.source import read_table
 from singax.starter.tables.split import held_out, split_by_time
 
 log = logging.getLogger("singax")
@@ -44,25 +46,23 @@ def table_config(reader: TableSource, keys: dict[str, Any], choices: Choices) ->
     """
     problems, guesses = Problems(), list[str]()
     with problems.gather(reader.origin):
-        table, locate = reader.typed_table()
+        with _without_warnings_of("layout"):  # Opening the data gives those that still apply.
+            reader, table, locate = read_table(reader)
+        if getattr(reader, "header", True) is False:
+            keys = keys | {"header": False}
+            guesses.append("The first row is no header, so the columns are called 1, 2, and so on.")
         stem = Path(keys.get("path", "")).name.partition(".")[0]
         task, columns = _guess_columns(table, choices, stem, guesses)
         rows = Rows({"x": table}, reader.origin, lambda row, _: locate(row))
         columns = _with_one_id(_with_one_image(columns, rows, guesses))
         source = keys | _role_keys([guess for _, guess in columns])
-        unlabelled = _without_labels(table, [g for _, g in columns if g.role == "label"])
-        count = int(unlabelled.sum())
-        if count and columns[0][1].kind == "labels":
-            how = "to drop them instead, add `unlabelled: drop`"
-            guesses.append(f"{count:,} rows with an empty label have none of the labels; {how}.")
-            count = 0
-        elif count:
+        if count := _unlabelled_rows(table, [g for _, g in columns if g.role == "label"], guesses):
             source["unlabelled"] = "drop"
-            guesses.append(f"Rows without a label are dropped: {count:,} of {len(table):,}.")
         shares, sentences = held_out(len(table) - count, classes=task == "classification")
         source["columns"] = {guess.name: guess.entry for _, guess in columns if guess.kind}
         section = {"train": source, **shares}
-        data = _open(section)
+        with _without_warnings_of("substitutions"):  # The columns' reasons count their gaps.
+            data = open_data(DataSection.model_validate(section), seed=0)
     problems.check()
     y = data.schema.fields["y"]
     outputs = len(y.classes) if y.classes else int(np.prod(y.shape))
@@ -86,15 +86,14 @@ def table_config(reader: TableSource, keys: dict[str, Any], choices: Choices) ->
     return replace(config, guesses=(*guesses, *on_time))
 
 
-def _open(section: dict[str, Any]) -> Data:
-    """Open the data without the count of filled-in cells, which the columns' reasons have."""
-
+@contextmanager
+def _without_warnings_of(module: str) -> Iterator[None]:
     def wanted(record: logging.LogRecord) -> bool:
-        return record.module != "substitutions"
+        return record.module != module
 
     log.addFilter(wanted)
     try:
-        return open_data(DataSection.model_validate(section), seed=0)
+        yield
     finally:
         log.removeFilter(wanted)
 
@@ -179,10 +178,20 @@ def _role_keys(guesses: Sequence[ColumnGuess]) -> dict[str, Any]:
     return {role: n if role == "drop" or n[1:] else n[0] for role, n in names.items() if n}
 
 
-def _without_labels(table: Table, labels: Sequence[ColumnGuess]) -> np.ndarray:
-    """A mask of the rows that `unlabelled: drop` will leave out."""
-    gaps = [KINDS.parse(guess.entry).missing(table, guess.name) for guess in labels]
-    return np.asarray(np.any(gaps, axis=0))
+def _unlabelled_rows(table: Table, labels: Sequence[ColumnGuess], guesses: list[str]) -> int:
+    """The number of rows to drop for lack of a label. A sentence on them goes to ``guesses``."""
+    gaps = np.any([KINDS.parse(each.entry).missing(table, each.name) for each in labels], axis=0)
+    if not (count := int(np.count_nonzero(gaps))):
+        return 0
+    if labels[0].kind == "labels":
+        how = "to drop them instead, add `unlabelled: drop`"
+        guesses.append(f"{count:,} rows with an empty label have none of the labels; {how}.")
+        return 0
+    guesses.append(f"Rows without a label are dropped: {count:,} of {len(table):,}.")
+    marks = sorted(filter(None, table[np.flatnonzero(gaps)].distinct(labels[0].name)[0]))
+    if marks and labels[0].kind == "category":
+        guesses[-1] += f" If {quoted(marks)} is a class, remove `unlabelled: drop`."
+    return count
 
 
 def _describe_task(config: InferredConfig) -> str:

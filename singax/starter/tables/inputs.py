@@ -21,6 +21,7 @@ _FEW_CATEGORIES = 20
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\W\d_]{1,5}\.?")
 _DATE_WORDS = frozenset({"date", "datum", "fecha", "day", "dt", "dob", "birthday", "timestamp"})
+_VERSIONS = frozenset({"version", "ver", "firmware", "build"})
 _ORDERS = {"dmy": ", with the day first", "mdy": ", with the month first"}
 
 
@@ -152,6 +153,8 @@ def _compact_dates(column: Column) -> ColumnGuess | None:
 
 
 def _dates(column: Column, order: DateOrder | None) -> ColumnGuess | None:
+    if _VERSIONS.intersection(words(column.name)[-1:]):  # 1.2.10
+        return None
     if (wrong := column.strays(parse_dates, column.cells)) is None:
         return None
     cells, strays = column.cells, Strays.of(wrong)
@@ -203,9 +206,9 @@ def _text(column: Column) -> ColumnGuess | None:
     counts = Counter(word for each in different for word in set(each))
     common = {word for word, count in counts.items() if 3 <= count < 0.95 * len(different)}
     shared = np.mean([not common.isdisjoint(each) for each in different])
-    if not sentences and not (
-        repeated < 0.5 and column.distinct > _FEW_CATEGORIES and shared > 0.2
-    ):
+    # Where whole cells recur, they tell more than the words that a minority of them have.
+    wordy = shared > (0.2 if column.is_unique else 0.5) and column.distinct > _FEW_CATEGORIES
+    if not sentences and not (wordy and repeated < 0.5):
         return None
     why = f"{column.distinct:,} different texts, which share words"
     # In a few rows, the training ones may have no word in common.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -117,6 +118,8 @@ def _several_columns(labels: Sequence[Column], task: Task | None) -> tuple[Task,
 
 def _quantity(column: Column, why: str) -> ColumnGuess:
     if not column.is_numeric:
+        column = replace(column, said_to_be_numbers=True)
+    if not column.is_numeric:
         cause = f'the label "{column.name}" holds {column.words.usual(3)}, and not numbers'
         raise InputError(f"--task regression does not suit: {cause}", hint="write them as numbers")
     strays = Strays.of(column.number_strays)
@@ -147,7 +150,7 @@ def _holds_classes(column: Column, inputs: Sequence[Column]) -> tuple[bool, str]
         return False, f"it has the unit {column.unit}" if column.unit else "it has fractions"
     if column.meaning == "quantity":
         return False, "its heading names one"
-    if column.words.rows or column.distinct > max(column.filled / 2, 3):
+    if column.distinct > max(column.filled / 2, 3):
         return False, "it has many values"
     if column.meaning in ("id", "code", "group"):
         return True, "its heading names a class"

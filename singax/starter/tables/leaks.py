@@ -41,7 +41,7 @@ def find_leaks(columns: Sequence[Guessed]) -> list[str]:
             f'the label "{label.name}" is sorted with the ID "{each.name}". Keep that out of the '
             "inputs, and check that no input merely tells the order of the rows."
             for each in ids
-            if _predicts(each.keys(rows), label.keys(rows), quantity, ordered=True)
+            if _order_predicts(each.keys(rows), label.keys(rows), quantity)
         ]
     return found + _repeated_rows([column for column, _ in [*labels, *inputs]])
 
@@ -55,12 +55,16 @@ def _telling_inputs(
     label: Column, inputs: Sequence[Guessed], rows: np.ndarray, quantity: bool
 ) -> list[str]:
     y = label.keys(rows)
-    names = [
-        column.name
-        for column, guess in inputs
-        if guess.kind in ("number", "boolean", "category")
-        and _predicts(column.keys(rows), y, quantity, ordered=column.is_numeric)
-    ]
+
+    def tells(column: Column, kind: str | None) -> bool:
+        x = column.keys(rows)
+        if column.filled < len(column.table) and _equal_predict(np.isnan(x), y, quantity):
+            return True  # Such as a date of cancelling, which only those who left have.
+        if kind in ("number", "boolean") and _order_predicts(x, y, quantity):
+            return True
+        return kind in ("number", "boolean", "category") and _equal_predict(x, y, quantity)
+
+    names = [column.name for column, guess in inputs if tells(column, guess.kind)]
     if not 0 < len(names) < min(len(inputs), _MAX_TERMS):  # If all do, the task is easy.
         return []
     each = "alone gives" if len(names) == 1 else "each give"
@@ -70,33 +74,38 @@ def _telling_inputs(
     ]
 
 
-def _predicts(x: np.ndarray, y: np.ndarray, quantity: bool, ordered: bool) -> bool:
-    """Whether a row's label is nearly always that of its neighbour in the order of ``x``.
-
-    Args:
-        ordered: Whether near values of ``x`` are neighbours, and not only equal ones.
-    """
-    x = ranks(x)
+def _sorted_by(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ranks of both in the order of ``x``, with ties at random and not as in the file."""
     order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
-    x, y = x[order], ranks(y)[order]
-    same = np.diff(x) == 0
-    sizes = np.unique(y, return_counts=True)[1]
-    if quantity and ordered and x.std() and y.std() and len(sizes) > _FEWEST_ERRORS:
-        if np.corrcoef(x, y)[0, 1] ** 2 >= 1 - _RANK_ERROR:
-            return True
-    elif ordered and same.mean() < 0.5:
-        # Sorted classes differ once between each two.
-        chance = len(y) * (1 - ((sizes / len(y)) ** 2).sum()) - len(sizes)
-        errors = np.count_nonzero(np.diff(y)) - (len(sizes) - 1)
-        return bool(chance >= _FEWEST_ERRORS and errors <= _CLASS_ERROR * chance)
-    if same.mean() < 0.5:
+    return ranks(x)[order], ranks(y)[order]
+
+
+def _errors_by_chance(classes: np.ndarray) -> float:
+    """How often neighbouring rows would differ in their class, if they were shuffled."""
+    sizes = np.unique(classes, return_counts=True)[1]
+    return float(len(classes) - (sizes**2).sum() / len(classes))
+
+
+def _order_predicts(x: np.ndarray, y: np.ndarray, quantity: bool) -> bool:
+    """Whether sorting the rows by ``x`` sorts their labels, or puts each class together."""
+    x, y = _sorted_by(x, y)
+    borders = len(np.unique(y)) - 1
+    if quantity and borders >= _FEWEST_ERRORS:
+        return bool(x.std() and np.corrcoef(x, y)[0, 1] ** 2 >= 1 - _RANK_ERROR)
+    chance, errors = _errors_by_chance(y) - borders, np.count_nonzero(np.diff(y)) - borders
+    return bool(chance >= _FEWEST_ERRORS and errors <= _CLASS_ERROR * chance)
+
+
+def _equal_predict(x: np.ndarray, y: np.ndarray, quantity: bool) -> bool:
+    """Whether most rows share their ``x`` with another, and then nearly always their label too."""
+    x, y = _sorted_by(x, y)
+    if (same := np.diff(x) == 0).mean() < 0.5:
+        return False
+    if (chance := _errors_by_chance(y[1:][same])) < _FEWEST_ERRORS:
         return False
     if quantity:
-        return bool(np.mean(np.diff(y)[same] ** 2) < _RANK_ERROR * 2 * y.var())
-    shares = np.unique(y[1:][same], return_counts=True)[1] / same.sum()
-    chance = same.sum() * (1 - (shares**2).sum())
-    errors = np.count_nonzero(np.diff(y)[same])
-    return bool(chance >= _FEWEST_ERRORS and errors <= _CLASS_ERROR * chance)
+        return bool(np.mean(np.diff(y)[same] ** 2) < 2 * _RANK_ERROR * y[1:][same].var())
+    return bool(np.count_nonzero(np.diff(y)[same]) <= _CLASS_ERROR * chance)
 
 
 def _summing_inputs(label: Column, inputs: Sequence[Column], rows: np.ndarray) -> list[str]:
