@@ -10,8 +10,9 @@ from singax.base.text_files import unzipped
 from singax.data.rows import file_position
 
 _CONVERT = "save it as CSV or Parquet"
+_XLSX_HINT = "for a workbook, end its name in .xlsx, and give it `type: xlsx`; otherwise unpack it"
 _BINARY = {
-    rb"PK\x03\x04": ("a zip archive, such as an Excel workbook", _CONVERT),
+    rb"PK\x03\x04": ("a zip archive, such as an Excel workbook", _XLSX_HINT),
     rb"\xd0\xcf\x11\xe0": ("an Excel workbook", _CONVERT),
     rb"\x1f\x8b": ("compressed with gzip", "unpack it"),
     rb"(?s).{257}ustar[\0 ]": ("a tar archive", "unpack it"),

@@ -4,6 +4,7 @@ pandas and Polars are recognised by their attributes, and are never imported.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -144,7 +145,7 @@ def _cells(column: Any, typed: bool) -> Any:
             return categories.take(pa.array(values.codes, mask=values.codes < 0))
         return python_cells([*categories.tolist(), None])[values.codes]
     if isinstance(column, list | tuple | range):
-        return python_cells(column)
+        return _object_cells(column)
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return arrow_cells(column, typed=typed)
     if hasattr(column, "to_arrow"):  # Polars
@@ -154,5 +155,15 @@ def _cells(column: Any, typed: bool) -> Any:
     if isinstance(column, np.ndarray) and column.dtype.kind in "SUT":
         return as_text(column)
     if dtype.startswith(_OBJECT_DTYPES):
-        return python_cells(list(column))
+        return _object_cells(list(np.asarray(column, object)))
     return arrow_cells(pa.array(column, from_pandas=True), typed=typed)
+
+
+def _object_cells(values: Sequence[Any]) -> Any:
+    """Python objects as Arrow strings, which are faster to work on, if the others are only gaps."""
+    import pyarrow as pa
+
+    if set(map(type, values)) - {float, type(None)} == {str}:
+        with suppress(pa.ArrowTypeError, UnicodeEncodeError):  # a number, or a lone surrogate
+            return pa.array(values, pa.large_string(), from_pandas=True)
+    return python_cells(values)

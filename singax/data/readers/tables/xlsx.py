@@ -1,5 +1,6 @@
 """Reading one sheet of an Excel workbook as a table."""
 
+import functools
 import logging
 import os
 import re
@@ -24,7 +25,6 @@ from singax.data.table import Table, counts_by_column
 
 log = logging.getLogger("singax")
 
-_ZERO_PADDED = re.compile(r"0[0 -]*0")
 _SAVE_AGAIN = "open it in a spreadsheet program and save it, which computes the formulas"
 
 Header = bool | Callable[[list[str]], bool]
@@ -150,9 +150,9 @@ def _values(path: Path, sheet: str, position: Callable[[int], Position]) -> Valu
     formulas: dict[int, list[int]] = {}
     with _opened(path) as book:
         for number, row in _rows(book[sheet]):
-            if any(cell.value is not None for cell in row):
-                values[number] = [_value(cell) for cell in row]
-                if places := [at for at, cell in enumerate(row) if cell.data_type == "f"]:
+            if filled := [at for at, cell in enumerate(row) if cell.value is not None]:
+                values[number] = [_value(cell) for cell in row[: filled[-1] + 1]]
+                if places := [at for at in filled if row[at].data_type == "f"]:
                     formulas[number] = places
     if not formulas:
         return values
@@ -177,12 +177,19 @@ def _value(cell: Any) -> Any:
         return _Error(value)
     if isinstance(value, str):
         return re.sub(r"_x000D_\n?", "\n", value) if value.strip() else None  # Excel's escaped CR
-    if type(value) is int and value >= 0 and cell.has_style:
-        pattern = re.sub(r'^\[\$-\w+\]|[\\"]', "", cell.number_format)
-        if _ZERO_PADDED.fullmatch(pattern) and len(str(value)) <= pattern.count("0"):
-            digits = iter(str(value).zfill(pattern.count("0")))
-            return "".join(next(digits) if mark == "0" else mark for mark in pattern)
+    whole = type(value) in (int, float) and value >= 0 and value % 1 == 0
+    if whole and cell.has_style and (pattern := _zero_padding(cell.number_format)):
+        digits = str(int(value)).zfill(pattern.count("0"))
+        if len(digits) == pattern.count("0"):
+            return pattern.replace("0", "{}").format(*digits)
     return value
+
+
+@functools.lru_cache
+def _zero_padding(number_format: str) -> str | None:
+    """The zeros and separators of a format that pads with zeros, such as ``00000-0000``."""
+    pattern = re.sub(r'^\[\$-\w+\]|[\\"]', "", number_format)
+    return pattern if re.fullmatch(r"0[0 -]*0", pattern) else None
 
 
 def _read(path: Path, sheet: str, header: Header) -> Chunk:
@@ -192,7 +199,7 @@ def _read(path: Path, sheet: str, header: Header) -> Chunk:
     def position(row: int) -> Position:
         return Position(f"{place}, row {row}")
 
-    values = _without_margin(_values(path, sheet, position))
+    values, numbers = _without_empty_cells(_values(path, sheet, position))
     lines = list(values)
     start = [_record(line, values) for line in lines[: layout.SNIFFED_RECORDS]]
     titles = layout.count_title_rows(start)
@@ -201,11 +208,11 @@ def _read(path: Path, sheet: str, header: Header) -> Chunk:
     titles = titles if header else 0
     if not (lines := lines[titles + header :]):
         raise InputError("there are no rows", Position(place))
-    names = start[titles].cells if header else [str(at + 1) for at in range(len(start[0].cells))]
+    names = start[titles].cells if header else list(map(str, numbers))
     layout.check_headings(names, position(start[titles].line), problems := Problems())
     problems.check()
     columns = {
-        name or f"column {at + 1}": [values[line][at] for line in lines]
+        name or f"column {numbers[at]}": [values[line][at] for line in lines]
         for at, name in enumerate(names)
     }
     columns = {k: c for k, c in columns.items() if k in names or any(v is not None for v in c)}
@@ -220,12 +227,12 @@ def _read(path: Path, sheet: str, header: Header) -> Chunk:
     return Chunk(table, lambda row: (Position(place), f"row {lines[row]}"), np.array(lines))
 
 
-def _without_margin(values: Values) -> Values:
-    """Leave out the empty rows, and the empty columns on either side. All rows get one length."""
-    filled = {k: [at for at, v in enumerate(row) if v is not None] for k, row in values.items()}
-    ends = [at for places in filled.values() for at in places[:1] + places[-1:]]
-    first, stop = min(ends, default=0), max(ends, default=0) + 1
-    return {k: (row + [None] * stop)[first:stop] for k, row in values.items() if filled[k]}
+def _without_empty_cells(values: Values) -> tuple[Values, list[int]]:
+    """Leave out the empty rows and columns. Also returns the other columns' numbers, from 1."""
+    used = sorted({at for row in values.values() for at, v in enumerate(row) if v is not None})
+    rows = {k: [row[at] if at < len(row) else None for at in used] for k, row in values.items()}
+    filled = {k: row for k, row in rows.items() if row.count(None) < len(row)}
+    return filled, [at - used[0] + 1 for at in used]
 
 
 def _record(line: int, values: Values) -> layout.Record:
