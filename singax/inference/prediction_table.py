@@ -13,6 +13,7 @@ from singax.data.encodings.labels import Labels
 from singax.data.encodings.vocabulary import Vocabulary
 from singax.data.kinds.boolean import BooleanClasses
 from singax.data.kinds.category import CategoryClasses
+from singax.data.kinds.fields import table_fields
 from singax.data.kinds.label_sets import LabelSets
 from singax.data.schema import Schema
 from singax.data.table import as_text
@@ -44,8 +45,12 @@ def prediction_table(
 
 def id_column(dataset: Dataset) -> dict[str, np.ndarray]:
     """The rows' IDs under their heading, if they have any."""
-    ids = dataset.rows.ids
-    return {ids[0]: as_text(all_rows(ids[1]))} if ids else {}
+    if dataset.rows.ids is None:
+        return {}
+    heading, ids = dataset.rows.ids[0], all_rows(dataset.rows.ids[1])
+    if ids.dtype.kind == "f" and table_fields(dataset.encodings):  # Other jobs write "nan".
+        return {heading: np.where(np.isnan(ids), "", as_text(ids))}
+    return {heading: as_text(ids)}
 
 
 def _columns(values: np.ndarray, head: Head, schema: Schema) -> dict[str, np.ndarray]:

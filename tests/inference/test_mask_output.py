@@ -184,3 +184,11 @@ def test_inits_u_net_finds_small_spots_in_images_of_odd_sizes():
     assert cli("predict", "run", "d", "--output", "out").exit_code == 0
     said = [np.ravel(Image.open(f"out/{number}.png")) for number in range(40)]
     assert jaccard_score(np.concatenate(truth), np.concatenate(said), pos_label=255) > 0.7
+
+
+def test_a_broken_image_is_set_aside_and_gets_no_mask(trained):
+    save("new/b.png", COLOURS[stripes(8, 8)])
+    write("new/a.png", "none")
+    assert trained.predict_to_file("new", "out", rejects="bad.csv") == 1
+    assert [path.name for path in Path("out").iterdir()] == ["b.png"]
+    assert Path("bad.csv").read_text().endswith('corrupt",a.png\n')

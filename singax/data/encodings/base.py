@@ -13,6 +13,7 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.base.options import Options
+from singax.base.position import Position
 from singax.data.columns import Column, all_rows, refuse_rows
 from singax.data.encodings.spelling import WHOLE_NUMBER, NameIndex
 from singax.data.encodings.substitutions import Substitutions
@@ -65,11 +66,12 @@ class Encoding(Options):
         """Make a function that reads rows of ``column`` by number and encodes them."""
         return lambda rows: self.encode(name, column[rows])
 
-    def settled(self, tables: Iterable[Table]) -> Self:
+    def settled(self, tables: Iterable[Table], origin: Position) -> Self:
         """This encoding, fixed in whatever it would guess from a whole table that comes in chunks.
 
         Args:
             tables: The field's columns in each chunk. They are read only as far as they are asked for.
+            origin: The table's file.
         """
         return self
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.notices import warn_of_rows
-from singax.data.columns import IN_MEMORY_BYTES, Column, refuse_rows
+from singax.base.position import Position
+from singax.data.columns import IN_MEMORY_BYTES, Column, all_rows, refuse_rows
 from singax.data.encodings.base import Encoding, Field, as_float32, as_numbers
 from singax.data.readers.image_levels import WHITE, Depth, better_white
 from singax.data.readers.images import Decoding, Guess, ImageFiles, Look, Remark, usual_levels
@@ -61,9 +62,10 @@ class Pixels(Encoding):
         return Decoding(self.shape, self.resize, self.depth, self.white, self.guessed)
 
     def bind(self, name: str, column: Column) -> Callable[[np.ndarray], np.ndarray]:
-        if isinstance(column[np.arange(1)], ImageFiles):
+        if isinstance(first := column[np.arange(1)], ImageFiles):
             return _DecodedImages(column, self.decoding)
-        return super().bind(name, column)
+        pixels = self._for_tables([all_rows(column)]) if isinstance(first, Table) else self
+        return lambda rows: pixels.encode(name, column[rows])
 
     def encode(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values, ImageFiles):
@@ -83,7 +85,11 @@ class Pixels(Encoding):
             )
         return as_float32(name, array)
 
-    def settled(self, tables: Iterable[Table]) -> "Pixels":
+    def settled(self, tables: Iterable[Table], origin: Position) -> "Pixels":
+        return self._for_tables(tables)
+
+    def _for_tables(self, tables: Iterable[Table]) -> "Pixels":
+        """The encoding of a table's cells as floats, if any of them has a fraction."""
         values = (table.parse(name)[0] for table in tables for name in table.cells)
         has_fractions = any((np.modf(column)[0] > 0).any() for column in values)
         return _FloatPixels(**dict(self)) if has_fractions else self

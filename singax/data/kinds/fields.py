@@ -8,6 +8,7 @@ import numpy as np
 import pydantic
 
 from singax.base.errors import InputError, Problems
+from singax.base.position import Position
 from singax.data.columns import InvalidRows, RowError
 from singax.data.encodings.base import Encoding, Field, TextEncoding
 from singax.data.encodings.substitutions import Substitutions
@@ -65,7 +66,7 @@ class TableField(TextEncoding):
     def encode_all(self, name: str, values: Any, replaced: Substitutions) -> Reader:
         return encode_table({name: self}, values, replaced)[name]
 
-    def settled(self, tables: Iterable[Table]) -> Self:
+    def settled(self, tables: Iterable[Table], origin: Position) -> Self:
         columns = tuple(column.settled(tables) for column in self.columns)
         return self.model_copy(update={"columns": columns})
 

@@ -3,10 +3,10 @@
 import io
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -15,6 +15,7 @@ from singax.base.errors import InputError
 from singax.base.files import display_path
 from singax.base.notices import note
 from singax.base.options import Count, guess_type
+from singax.base.position import Position
 from singax.data.columns import all_rows, refuse_rows, sample_rows, whole_column
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.pixels import Pixels, fit_pixels
@@ -45,6 +46,13 @@ class TableImage(Pixels):
     @property
     def headings(self) -> tuple[str, ...]:
         return (self.column,)
+
+    def settled(self, tables: Iterable[Table], origin: Position) -> Self:
+        for table in () if self.root else tables:
+            if names := sorted(filter(None, _names(table.distinct(self.column)[0]).tolist())):
+                folder = image_folder(Path(origin.file).absolute(), names)
+                return self.model_copy(update={"root": str(folder)})
+        return self
 
 
 @KINDS.register("image")
@@ -132,12 +140,15 @@ def _files(
 ) -> FileColumn:
     """The files that a column names. A table from Python has its images in the working folder."""
     cells, codes = table.distinct(name)
-    names = np.where(is_missing(cells), "", [cell.replace("\\", "/") for cell in cells])
-    path = Path(rows.origin.file).absolute()
+    names, path = _names(cells), Path(rows.origin.file).absolute()
     folder = (
         path.parent / root if root else image_folder(path, sorted(filter(None, names.tolist())))
     )
     return _FilesWithGaps(folder, listed_files(folder, names.tolist()).names[codes], size)
+
+
+def _names(cells: np.ndarray) -> np.ndarray:
+    return np.where(is_missing(cells), "", [cell.replace("\\", "/") for cell in cells])
 
 
 def image_folder(table: Path, names: list[str]) -> Path:

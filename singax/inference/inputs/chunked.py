@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singax.base.errors import Problems
 from singax.base.position import Position
 from singax.data.columns import Column, all_rows, whole_column
 from singax.data.encodings.base import Encoding
@@ -15,7 +16,7 @@ from singax.data.readers.chunks import Chunk
 from singax.data.rows import Rows, file_position
 from singax.data.schema import Schema
 from singax.data.sources.base import Source
-from singax.data.table import Table
+from singax.data.table import Table, is_text
 from singax.inference.inputs import rejects
 from singax.inference.inputs.fields import rename_fields, wanted_encodings
 from singax.inference.inputs.files import table_file
@@ -34,7 +35,7 @@ class RawChunk:
         counted_by: `LINE` or `ROW`, whichever ``places`` gives.
         places: Maps indices of ``rows`` to their lines in the input, or to their indices in it.
         cells: Maps indices of ``rows`` to a table of their cells as they were given.
-        stored_ids: The IDs as an Arrow array, if the input has types of its own.
+        stored_ids: The IDs as an Arrow or NumPy array, if the input has one type for them all.
         fed_back: Whether the input is a rejects file, whose places are those in an earlier input.
     """
 
@@ -59,6 +60,7 @@ class ChunkedInput(NamedTuple):
     rows: int
     chunks: Callable[[int], Iterator[RawChunk]]
     encodings: Mapping[str, Encoding]
+    origin: Position
 
     def settled(self, size: int) -> Mapping[str, Encoding]:
         """The encodings, with whatever they would guess from each chunk fixed for all of them."""
@@ -77,7 +79,11 @@ class ChunkedInput(NamedTuple):
                     yield all_rows(column)
 
         passes = {name: _Passes(partial(tables, name)) for name in self.encodings}
-        return {name: each.settled(passes[name]) for name, each in self.encodings.items()}
+        problems = Problems()
+        with problems.gather(self.origin):
+            found = {n: each.settled(passes[n], self.origin) for n, each in self.encodings.items()}
+        problems.check()
+        return found
 
 
 @dataclass(frozen=True)
@@ -112,12 +118,12 @@ def open_input(
             for number, chunk in enumerate(file.chunks(size)):
                 yield _of_table(chunk, number * size, origin, schema, wanted, trim=trim)
 
-        return ChunkedInput(file.rows, chunks, encodings)
+        return ChunkedInput(file.rows, chunks, encodings, origin)
     if encoding is None and (tokens := read_token_arrays(given, schema, wanted)) is not None:
         rows, encodings = tokens.rows, dict(tokens.encodings)
     else:
         rows = read_other(given, schema, wanted, encoding, trained)
-    return ChunkedInput(len(rows), lambda size: _slices(rows, size), encodings)
+    return ChunkedInput(len(rows), lambda size: _slices(rows, size), encodings, rows.origin)
 
 
 def _of_table(
@@ -163,7 +169,10 @@ def _slices(rows: Rows, size: int) -> Iterator[RawChunk]:
             return np.fromiter(found, np.int64, len(indices))
 
         places = lines if has_lines else lambda indices: first + indices
-        return RawChunk(some, LINE if has_lines else ROW, places, lambda at: _cells(some, at))
+        ids = np.asarray(all_rows(some.ids[1])) if some.ids else None
+        numbers = None if ids is None or is_text(ids) else ids
+        cells = partial(_cells, some)
+        return RawChunk(some, LINE if has_lines else ROW, places, cells, stored_ids=numbers)
 
     return map(chunk, range(0, len(rows), size))
 

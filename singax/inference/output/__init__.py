@@ -15,7 +15,6 @@ from singax.base.files import display_path
 from singax.base.notices import adding_up
 from singax.compiler.runtime import managed_runtime
 from singax.data import Dataset
-from singax.data.columns import all_rows
 from singax.data.writers import Write
 from singax.data.writers.binary import npz_writer, parquet_writer
 from singax.data.writers.delimited import csv_writer
@@ -23,7 +22,7 @@ from singax.inference import prediction
 from singax.inference.inputs.chunked import ChunkedInput, RawChunk, open_input
 from singax.inference.inputs.rejects import BadRow, rejects_table
 from singax.inference.output.masks import takes_masks, write_masks
-from singax.inference.output.parts import Part, SetAside, parts, rows_per_part
+from singax.inference.output.parts import Part, SetAside, read_parts, rows_per_part
 from singax.inference.saved_model import OutputSet, SavedModel
 from singax.inference.token_table import predicts_tokens
 
@@ -93,7 +92,7 @@ def _write_parts(
 ) -> int:
     size, rows = rows_per_part(model, source, form.held), 0
     with adding_up(lambda: rows), form.writer(output) as write:
-        for part in parts(model, source, size, set_aside):
+        for part in read_parts(model, source, size, set_aside):
             columns = form.columns(part)
             rows += len(next(iter(columns.values())))
             if (set_aside or part.chunk.fed_back) and not (form.ids and part.dataset.rows.ids):
@@ -104,7 +103,7 @@ def _write_parts(
 
 def _images(model: SavedModel, source: ChunkedInput, set_aside: SetAside | None) -> Dataset:
     """All the good rows of an input, which stay on disk. Those of an array keep their numbers."""
-    (part,) = parts(model, source, source.rows, set_aside)
+    (part,) = read_parts(model, source, source.rows, set_aside)
     if not part.dataset.rows.ids:
         numbers = np.char.zfill(part.kept.astype(str), len(str(source.rows - 1)))
         part.dataset.rows = replace(part.dataset.rows, ids=("row", numbers))
@@ -135,12 +134,8 @@ def _format(model: SavedModel, output: Path, layers: Sequence[str] | None) -> _F
 
 def _typed_ids(part: Part) -> dict[str, Any]:
     """The rows' IDs in the input's own type, and not as text."""
-    if (ids := part.dataset.rows.ids) is None:
-        return {}
-    if (stored := part.chunk.stored_ids) is not None:
-        return {ids[0]: stored.take(part.kept)}
-    values = np.asarray(all_rows(ids[1]))
-    return {ids[0]: values} if values.dtype.kind in "biuf" else {}
+    ids, stored = part.dataset.rows.ids, part.chunk.stored_ids
+    return {ids[0]: stored.take(part.kept)} if ids and stored is not None else {}
 
 
 def _with_places(columns: dict[str, Any], part: Part) -> dict[str, Any]:

@@ -63,7 +63,7 @@ def rows_per_part(model: SavedModel, source: ChunkedInput, layers: Sequence[str]
     return source.rows if source.rows <= most else max(most // batch, 1) * batch
 
 
-def parts(
+def read_parts(
     model: SavedModel, source: ChunkedInput, size: int, set_aside: SetAside | None
 ) -> Iterator[Part]:
     """Yield an input's good rows, up to ``size`` at a time, and give ``set_aside`` the others.

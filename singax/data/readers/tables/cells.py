@@ -30,13 +30,16 @@ _NESTED = {list: "lists", dict: "objects", bytes: "binary data"}
 _SAMPLED_ROWS = 1000
 
 
-def arrow_cells(column: Any, *, typed: bool = True, nested: bool = False) -> Any:
+def arrow_cells(
+    column: Any, *, typed: bool = True, nested: bool = False, full: bool = False
+) -> Any:
     """An Arrow column as NumPy numbers, Arrow strings or Python objects, for `Table.from_arrow`.
 
     Args:
         typed: Read it as a job with ``columns`` does. Otherwise booleans are 0 and 1, float32 keeps
             its binary value, and decimals, durations and lists are text.
         nested: If not ``typed``, keep lists, structs and nulls as Python has them.
+        full: Whether `needs_full_form` is true of other rows of the same column.
 
     Raises:
         ValueError: A value has no form in Python, such as a date past the year 9999.
@@ -57,9 +60,9 @@ def arrow_cells(column: Any, *, typed: bool = True, nested: bool = False) -> Any
     if types.is_boolean(stored):
         return pc.if_else(column, "True", "False") if typed else _integers(column.cast("int8"))
     if types.is_integer(stored):
-        return _integers(column)
+        return _integers(column, full)
     if types.is_timestamp(stored) or types.is_date(stored) or types.is_time(stored):
-        return _time_text(column, whole_days=typed)
+        return _time_text(column, whole_days=typed and not full)
     if typed and types.is_duration(stored):
         return _numpy(column.cast("int64")) / _PER_SECOND[stored.unit]
     if typed and types.is_decimal(stored) and stored.scale <= 0:  # Databases keep long IDs so.
@@ -72,6 +75,26 @@ def arrow_cells(column: Any, *, typed: bool = True, nested: bool = False) -> Any
     return _objects(column, typed, nested)
 
 
+def has_short_form(stored: Any) -> bool:
+    """Whether the cells of an Arrow type depend on their whole column: see `needs_full_form`."""
+    return str(stored).startswith(("int64", "uint64", "timestamp"))
+
+
+def needs_full_form(column: Any) -> bool:
+    """Whether integers are too long for float64, or timestamps are not all midnight."""
+    import pyarrow as pa
+
+    if pa.types.is_integer(column.type):
+        return bool((np.abs(_numpy(column)) >= EXACT_IN_FLOAT64).any())
+    return column.null_count < len(column) and not _are_midnights(column.cast("string"))
+
+
+def _are_midnights(text: Any) -> bool:
+    import pyarrow.compute as pc
+
+    return bool(pc.all(pc.match_substring_regex(text, r" 00:00:00(\.0+)?$")).as_py())
+
+
 def _is_string(stored: Any) -> bool:
     return str(stored) in ("string", "large_string", "string_view")
 
@@ -80,12 +103,11 @@ def _numpy(column: Any) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def _integers(column: Any) -> np.ndarray:
-    numbers = _numpy(column)
+def _integers(column: Any, full: bool = False) -> np.ndarray:
     # Nulls turn integers into float64, in which large ones merge. Python's stay exact.
-    if column.null_count and (np.abs(numbers) >= EXACT_IN_FLOAT64).any():
+    if column.null_count and (full or needs_full_form(column)):
         return np.array(column.to_pylist(), object)
-    return numbers
+    return _numpy(column)
 
 
 def _time_text(column: Any, *, whole_days: bool) -> Any:
@@ -104,7 +126,7 @@ def _time_text(column: Any, *, whole_days: bool) -> Any:
         return text
     for pattern, replacement in _AS_PYTHON_WRITES.items():
         text = pc.replace_substring_regex(text, pattern, replacement)
-    if whole_days and pc.all(pc.ends_with(text, " 00:00:00")).as_py():
+    if whole_days and _are_midnights(text):
         return pc.utf8_slice_codeunits(text, 0, len("2024-03-01"))
     return text
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from singax.base.errors import InputError, Problem
 from singax.base.files import reading
 from singax.base.position import Position
 from singax.data.readers.chunks import Chunk, TableFile
-from singax.data.readers.tables.cells import arrow_cells
+from singax.data.readers.tables.cells import arrow_cells, has_short_form, needs_full_form
 from singax.data.readers.tables.frames import stored_columns
 from singax.data.rows import RowPosition, file_position
 from singax.data.table import Table
@@ -19,6 +19,7 @@ from singax.data.table import Table
 log = logging.getLogger("singax")
 
 _BUFFER_BYTES = 1 << 20
+_ROWS_AT_ONCE = 1 << 14
 
 
 def read_parquet(
@@ -40,12 +41,26 @@ def open_parquet(path: Path, *, typed: bool = False, nested: bool = False) -> Ta
     with _opened(path) as dataset:
         count = sum(file.metadata.num_rows for file in dataset.fragments)
         _warn_of_later_columns(dataset, path)
+        in_full = _columns_in_full(dataset)
 
     def chunks(size: int) -> Iterator[Chunk]:
         for number, stored in enumerate(_slices(path, size)):
-            yield _chunk(stored, number * size, file_position(path), typed, nested)
+            yield _chunk(stored, number * size, file_position(path), typed, nested, in_full)
 
     return TableFile(count, chunks)
+
+
+def _columns_in_full(dataset: Any) -> set[str]:
+    """The columns that `needs_full_form` is true of, as a whole."""
+    import pyarrow as pa
+
+    found = set[str]()
+    for file in dataset.fragments:
+        stored = file.physical_schema
+        fields = [f for f in dataset.schema if has_short_form(f.type) and f.name in stored.names]
+        for batch in _batches(file, pa.schema(fields), _ROWS_AT_ONCE) if fields else ():
+            found.update(n for n in {*batch.column_names} - found if needs_full_form(batch[n]))
+    return found
 
 
 def _slices(path: Path, size: int) -> Iterator[Any]:
@@ -71,7 +86,9 @@ def _batches(file: Any, schema: Any, size: int) -> Iterator[Any]:
 
     keys = dataset.get_partition_keys(file.partition_expression)  # from names such as year=2024/
     with parquet.ParquetFile(file.path, pre_buffer=False, buffer_size=_BUFFER_BYTES) as opened:
-        for batch in opened.iter_batches(size, use_threads=False):
+        names = [name for name in opened.schema_arrow.names if name in schema.names]
+        some = names if len(names) < len(opened.schema_arrow) else None
+        for batch in opened.iter_batches(size, columns=some, use_threads=False):
             found = dict(zip(batch.schema.names, batch.columns, strict=True))
             columns = [
                 found[f.name].cast(f.type)
@@ -82,12 +99,21 @@ def _batches(file: Any, schema: Any, size: int) -> Iterator[Any]:
             yield pa.Table.from_arrays(columns, schema=schema)
 
 
-def _chunk(stored: Any, first_row: int, origin: Position, typed: bool, nested: bool) -> Chunk:
+def _chunk(
+    stored: Any,
+    first_row: int,
+    origin: Position,
+    typed: bool,
+    nested: bool,
+    in_full: Collection[str] = (),
+) -> Chunk:
     cells = {}
     for name, column in stored_columns(stored, first_row):
         try:
             if typed or name in stored.column_names:
-                cells[str(name)] = arrow_cells(column, typed=typed, nested=nested)
+                cells[str(name)] = arrow_cells(
+                    column, typed=typed, nested=nested, full=name in in_full
+                )
         except (ValueError, OverflowError, NotImplementedError, KeyError) as error:
             message = f'the column "{name}", of type {column.type}, cannot be read'
             raise InputError(message, origin, detail=str(error)) from None
