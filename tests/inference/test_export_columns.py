@@ -53,7 +53,7 @@ def random_rows(count, seed):
             "price": f"${rng.lognormal(7):,.2f}",
             "shop": f"{n % 12:03}",
             "serial": str(1_700_000_000_000 + rng.integers(1000)),
-            "day": f"{time - timedelta(days=7 * n):%Y-%m-%d}",
+            "day": f"{time - timedelta(days=7 * n):%d/%m/%Y}",
             "member": rng.choice(["yes", "no"]),
             "share": f"{rng.random():.1%}",
             "colour": rng.choice(["red", "Blue", "dark green"]),

@@ -15,6 +15,7 @@ from singax.data.encodings.base import Encoding
 from singax.data.kinds.base import Encoder
 from singax.data.kinds.category import MISSING, OTHER, CategoryEncoder
 from singax.data.kinds.cells import MISSING_MARKS
+from singax.data.kinds.date import DateEncoder
 from singax.data.kinds.fields import TableField, encoders, table_fields
 from singax.data.kinds.number import NumberEncoder
 from singax.data.kinds.text import TextEncoder
@@ -97,6 +98,8 @@ def _describe(column: Encoder) -> dict[str, Any]:
     about = {"name": column.name, **column.describe()}
     if getattr(getattr(column, "notation", column), "unreadable", None) == "missing":
         about["unreadable"] = "missing"
+    if isinstance(column, DateEncoder) and column.notation.order:
+        about["order"] = column.notation.order
     return about
 
 
