@@ -8,7 +8,8 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.base.files import files_under
-from singax.data.encodings.masks import VOID, Masks
+from singax.data.columns import sample_rows
+from singax.data.encodings.masks import VOID, Masks, are_blurred_binary
 from singax.data.kinds.image import ImagePath
 from singax.data.kinds.label_sets import split_labels, usual_separator
 from singax.data.load import Data
@@ -111,7 +112,7 @@ def image_source(
         return source | {"size": size}
     sizes = [look.shape[:2] for look in looks]
     if isinstance(rows.columns.get("y"), FileColumn):
-        return source | _size_for_masks(sizes, guesses)
+        return source | _size_for_masks(sizes, guesses) | _threshold(rows, guesses)
     return source | _size_for_labels(sizes, guesses)
 
 
@@ -146,6 +147,16 @@ def _white(looks: list[Look], guesses: list[str]) -> dict[str, Any]:
         return {}
     guesses.append(f"The level {white} is taken for white, from a sample of the images.")
     return {"white": white}
+
+
+def _threshold(rows: Rows, guesses: list[str]) -> dict[str, int]:
+    with rows.locating_errors("y", sample := sample_rows(len(rows))[::2]):
+        if not are_blurred_binary(rows.columns["y"][sample]):
+            return {}
+    guesses.append(
+        "The masks are black and white with blurred edges, and are cut at the level 128."
+    )
+    return {"mask_threshold": 128}
 
 
 def _size_for_labels(sizes: list[tuple[int, int]], guesses: list[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -32,6 +33,9 @@ _COLOUR = 1 << 24
 """Is added to a packed RGB colour, to tell it from a grey level."""
 _MAX_LEVELS = 256
 _FEW_LEVELS = 8
+_LOSSY = ("JPEG", "MPO")
+_NOISE = 48
+"""How far from black or white compression may take a pixel that is not on an edge."""
 
 
 class Masks(Encoding):
@@ -45,6 +49,8 @@ class Masks(Encoding):
     """Whether a file with a palette is read by its indices, and not by its colours."""
     palette: tuple[int, ...] = ()
     """If so, the grey level or colour of each of ``levels``."""
+    threshold: int | None = None
+    """The grey level from which a pixel is read as 255, and below which as 0."""
 
     @property
     def renumbered(self) -> bool:
@@ -103,7 +109,7 @@ class Masks(Encoding):
     def _decode(self, content: bytes) -> np.ndarray | str:
         from PIL import Image
 
-        if isinstance(found := _read(content), str):
+        if isinstance(found := _read(content, self.threshold), str):
             return found
         indices, levels = found
         labels = indices if self.indexed and indices is not None else levels
@@ -116,14 +122,17 @@ class Masks(Encoding):
         return resized(Image.fromarray(labels), size, resize, nearest=True)
 
 
-def fit_masks(rows: Rows, size: tuple[int, ...], resize: Resize) -> Masks:
+def fit_masks(
+    rows: Rows, size: tuple[int, ...], resize: Resize, threshold: int | None = None
+) -> Masks:
     """Find the labels of the mask files in y, and check that each has the size of its image."""
     pairs: set[tuple[int | None, int]] = set()
+    survey = partial(_survey, threshold=threshold)
     for chunk in index_chunks(len(rows), 64):
         with rows.locating_errors("x", chunk):
             wanted = np.array(rows.columns["x"][chunk].sizes())
         with rows.locating_errors("y", chunk):
-            sizes, found = zip(*rows.columns["y"][chunk].each(_survey), strict=True)
+            sizes, found = zip(*rows.columns["y"][chunk].each(survey), strict=True)
             shown = np.array(
                 [
                     f"{list(a)}, and its image {b.tolist()}"
@@ -145,7 +154,14 @@ def fit_masks(rows: Rows, size: tuple[int, ...], resize: Resize) -> Masks:
     if len(levels) > _FEW_LEVELS:
         _warn_of_blended_edges(rows, len(levels))
     palette = tuple(map(dict(pairs).__getitem__, levels)) if indexed else ()
-    return Masks(shape=size, resize=resize, levels=tuple(levels), indexed=indexed, palette=palette)
+    return Masks(
+        shape=size,
+        resize=resize,
+        levels=tuple(levels),
+        indexed=indexed,
+        palette=palette,
+        threshold=threshold,
+    )
 
 
 def _warn_of_blended_edges(rows: Rows, count: int) -> None:
@@ -159,9 +175,28 @@ def _warn_of_blended_edges(rows: Rows, count: int) -> None:
     if 2 * len(solid) < len(seen):
         log.warning(
             "%s: the masks have %d levels, each taken as a class, but most lie only along edges; "
-            "if they were smoothed or resized, give each class one level, as by a threshold",
+            "if they were smoothed or resized, give each class one level, as with `mask_threshold: 128`",
             *(rows.origin.file, count),
         )
+
+
+def are_blurred_binary(files: ImageFiles) -> bool:
+    """Whether masks are black and white but for the greys that JPEG or smoothing leaves at edges."""
+    greys, filled, count, lossy, white = set(), 0, 0, False, False
+    for content in files.contents:
+        if isinstance(opened := open_image(content), str) or opened.levels is not None:
+            return False
+        pixels = np.asarray(opened.image.convert("RGB"))
+        if np.ptp(pixels, axis=2).max() > _NOISE:
+            return False
+        grey = pixels[..., 1]
+        middle = (grey > _NOISE) & (grey < 255 - _NOISE)
+        greys.update(np.unique(grey[middle]).tolist())
+        lossy, white = lossy or opened.image.format in _LOSSY, white or grey.max() >= 255 - _NOISE
+        # Inside a grey class, a pixel is like those two steps below it and two to its right.
+        flat = np.ptp([grey[:-2, :-2], grey[2:, :-2], grey[:-2, 2:], grey[2:, 2:]], axis=0) < 16
+        filled, count = filled + (flat & middle[:-2, :-2]).sum(), count + middle.sum()
+    return bool(white and (lossy or len(greys) > _FEW_LEVELS) and 10 * filled <= count)
 
 
 def _name(level: int) -> str:
@@ -174,13 +209,19 @@ def _as_rgb(levels: np.ndarray) -> np.ndarray:
     return np.asarray(levels[:, None] >> shifts & 0xFF, np.uint8)
 
 
-def _read(content: bytes) -> tuple[np.ndarray | None, np.ndarray] | str:
+def _read(
+    content: bytes, threshold: int | None = None
+) -> tuple[np.ndarray | None, np.ndarray] | str:
     """A mask's palette indices, if it has any, and its grey levels or colours; or an error."""
     if isinstance(opened := open_image(content), str):
         return opened
     image = opened.image
-    if image.format in ("JPEG", "MPO"):
-        return "the mask is a JPEG, whose compression changes its labels; save masks as PNG"
+    if threshold is not None:
+        grey = np.asarray(image.convert("L")) if opened.levels is None else opened.levels[..., 0]
+        return None, np.where(grey >= threshold, 255, 0).astype(np.int32)
+    if image.format in _LOSSY:
+        cause = "the mask is a JPEG, whose compression changes its labels"
+        return f"{cause}; save masks as PNG, or set `mask_threshold` if they are black and white"
     if opened.levels is not None:
         if opened.levels.shape[2] > 1 or (opened.levels % 1).any():
             return "the mask needs whole numbers in one channel, or colours of 8 bits"
@@ -193,9 +234,11 @@ def _read(content: bytes) -> tuple[np.ndarray | None, np.ndarray] | str:
     return np.asarray(image, np.int32) if image.mode == "P" else None, levels
 
 
-def _survey(content: bytes) -> tuple[tuple[int, ...], set[tuple[int | None, int]]] | str:
+def _survey(
+    content: bytes, threshold: int | None
+) -> tuple[tuple[int, ...], set[tuple[int | None, int]]] | str:
     """A mask's size, and its distinct pairs of palette index and level; or an error."""
-    if isinstance(found := _read(content), str):
+    if isinstance(found := _read(content, threshold), str):
         return found
     indices, levels = found
     if indices is None:

@@ -10,11 +10,12 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import BeforeValidator
 
+from singax.base.errors import InputError
 from singax.base.files import display_path
 from singax.base.options import Count, guess_type
 from singax.data.columns import sample_rows
 from singax.data.encodings.base import Encoding, infer_encoding
-from singax.data.encodings.masks import fit_masks
+from singax.data.encodings.masks import Masks, fit_masks
 from singax.data.encodings.pixels import fit_pixels
 from singax.data.readers.image_labels import find_mask_folder, mask_among_images
 from singax.data.readers.images import (
@@ -41,7 +42,7 @@ class ImageSource(Source):
     EXIF rotation is applied, and transparent pixels become white.
     """
 
-    shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize", "white")
+    shared: ClassVar[tuple[str, ...]] = ("size", "channels", "resize", "white", "mask_threshold")
 
     size: Size | None = None
     """The height and width that every image is resized to. By default the images' own."""
@@ -57,17 +58,24 @@ class ImageSource(Source):
     8-bit files, 65535 for wider integers and 1 for floats.
     """
 
+    mask_threshold: Count | None = None
+    """For black-and-white masks that are JPEG files or have smoothed edges: the grey level from which
+    a pixel is foreground, such as 128.
+    """
+
     def fit(self, rows: Rows) -> dict[str, Encoding]:
         looks, origin = sample_looks(rows), rows.origin.file
         pixels = fit_pixels(looks, origin, self.resize, self.size, self.channels, self.white)
         labels = {"y": self._fit_labels(rows, pixels.shape[:2])} if "y" in rows.columns else {}
+        if self.mask_threshold and not isinstance(labels.get("y"), Masks):
+            raise InputError('"mask_threshold" is for masks, and these images have none')
         return {"x": pixels, **labels}
 
     def _fit_labels(self, rows: Rows, size: tuple[int, ...]) -> Encoding:
         with rows.locating_errors("y"):
             first = rows.columns["y"][np.arange(1)]
         if isinstance(first, ImageFiles):
-            return fit_masks(rows, size, self.resize)
+            return fit_masks(rows, size, self.resize, self.mask_threshold)
         encoding = infer_encoding(rows.columns["y"])
         if pair := find_mask_folder(encoding.field.classes or ()):
             log.warning(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from data.shorthand import everything, flat, image, opened, refusal, stored, write
 from data.sources.test_images import tar
-from PIL import Image
+from PIL import Image, ImageFilter
 from small_jobs import cli
 
 import singax
@@ -197,3 +197,27 @@ def test_init_takes_an_array_with_a_class_for_each_pixel_for_a_segmentation(mask
     np.savez("d.npz", x=[COLOURS[LABELS]] * 20, y=[mask] * 20)
     config = infer_config(Path("d.npz"))
     assert (config.task, config.outputs, config.ignore) == expected
+
+
+@pytest.mark.parametrize(
+    ("levels", "blur", "kind", "cut"),
+    [
+        ([0, 255, 255], 0, "JPEG", True),
+        ([0, 255, 255], 1, "PNG", True),
+        ([0, 128, 255], 0, "PNG", False),
+        ([0, 128, 255], 1, "PNG", False),
+        ([0, 20, 255], 0, "PNG", False),
+    ],
+)
+def test_init_cuts_black_and_white_masks_that_are_blurred_and_no_others(levels, blur, kind, cut):
+    radius = np.hypot(*np.ogrid[-20:20, -20:20])
+    sharp = np.uint8(levels)[(radius < 17).astype(int) + (radius < 8)]
+    mask = Image.fromarray(sharp).filter(ImageFilter.GaussianBlur(blur))
+    for number in range(10):
+        write(f"d/images/{number}.png", image(sharp))
+        write(f"d/masks/{number}.{kind}", image(mask, kind))
+    config = infer_config(Path("d"))
+    assert ("mask_threshold" in config.data["train"]) == cut
+    if cut:
+        assert config.outputs == 2
+        assert (config.train.take([0])["y"][0] != (sharp == 255)).mean() < 0.01
