@@ -81,7 +81,7 @@ class Head:
         layer = self.criterion.layer
         one_logit = output.size == len(output) and not self.holds_probabilities
         if self.calibration.temperature and one_logit:  # 1 - p would round a small chance to 0
-            return _by_rows(jax.nn.sigmoid, output.reshape(-1, 1) * np.float32([-1, 1]))
+            return _by_rows(jax.nn.sigmoid, output.reshape(-1, 1) * np.array([-1, 1], np.float32))
         if isinstance(layer, Loss) and layer.predicts == "probabilities":
             return _by_rows(layer.readout, output)
         if getattr(layer, "probabilities", False):
