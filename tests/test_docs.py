@@ -10,7 +10,9 @@ import jax
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 from sklearn.datasets import load_iris
+from sklearn.metrics import jaccard_score
 from small_jobs import ROOT, cli, cli_json, copy_examples, example_shapes, records, write, write_job
 
 import singax
@@ -240,6 +242,26 @@ def test_the_images_recipe_labels_new_files():
     assert cli_json("eval", "runs/pictures")["metrics"]["test"]["accuracy"] > 0.9
     labels = {row["file"]: row["class"] for row in read_csv("predictions.csv")}
     assert labels == {"zero.png": "zero", "one.png": "one", "two.png": "two"}
+
+
+@pytest.mark.slow
+def test_the_segmentation_recipe_draws_the_spots_of_new_images():
+    follow("docs/how-to/segmentation.md")
+    said, true = (
+        np.concatenate([np.ravel(Image.open(f"{folder}/{n}.png")) for n in range(50, 60)])
+        for folder in ("predicted", "new/masks")
+    )
+    assert jaccard_score(true, said, pos_label=255) > 0.7
+
+
+@pytest.mark.slow
+def test_the_multi_label_recipe_names_the_labels_of_rows_and_of_images():
+    follow("docs/how-to/multi-label.md")
+    true = [set(row["tags"].split(";")) for row in read_csv("fruit.csv")]
+    of_rows = [set(row["tags"].split(";")) for row in read_csv("tags.csv")]
+    by_file = {row["file"]: set(row["tags"].split(";")) for row in read_csv("pictures.csv")}
+    for said in (of_rows, [by_file[f"{number}.png"] for number in range(300)]):
+        assert np.mean([a == b for a, b in zip(said, true, strict=True)]) > 0.85
 
 
 @pytest.mark.slow

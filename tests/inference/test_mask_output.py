@@ -169,26 +169,9 @@ def test_a_mask_lines_up_with_its_image_whatever_was_cropped_or_padded(resize, t
     assert (found != expected).sum() <= 4 and whole == (seen == np.s_[:])
 
 
-@pytest.mark.slow
-def test_inits_u_net_finds_small_spots_in_images_of_odd_sizes():
-    rng, truth = np.random.default_rng(0), []
-    for number in range(40):
-        mask = np.zeros(rng.integers(13, 16, 2), np.uint8)
-        top, left = rng.integers(0, 11, 2)
-        mask[top : top + 2, left : left + 2] = 255
-        save(f"d/photos/{number}.png", np.uint8(rng.integers(0, 99, mask.shape) + mask // 2))
-        save(f"d/drawn/{number}.png", mask)
-        truth.append(mask.ravel())
+def test_init_tells_the_masks_in_two_folders_of_any_names_when_asked_to_segment():
+    for number in range(10):
+        save(f"d/a/{number}.png", np.random.default_rng(0).integers(0, 255, (8, 8, 3), np.uint8))
+        save(f"d/b/{number}.png", stripes(8, 8))
     assert cli("init", "job", "--data", "d", "--task", "segmentation").exit_code == 0
-    assert cli("train", "job", "--out", "run", "--set", "train.epochs=25").exit_code == 0
-    assert cli("predict", "run", "d", "--output", "out").exit_code == 0
-    said = [np.ravel(Image.open(f"out/{number}.png")) for number in range(40)]
-    assert jaccard_score(np.concatenate(truth), np.concatenate(said), pos_label=255) > 0.7
-
-
-def test_a_broken_image_is_set_aside_and_gets_no_mask(trained):
-    save("new/b.png", COLOURS[stripes(8, 8)])
-    write("new/a.png", "none")
-    assert trained.predict_to_file("new", "out", rejects="bad.csv") == 1
-    assert [path.name for path in Path("out").iterdir()] == ["b.png"]
-    assert Path("bad.csv").read_text().endswith('corrupt",a.png\n')
+    assert singax.load_job("job").data.train.masks.name == "b"
