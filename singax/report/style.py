@@ -73,6 +73,7 @@ CONTENT = Markup("""
 .singax .gallery img { display: block; width: 100%; margin-bottom: 4px; border-radius: 4px;
   outline: 1px solid var(--rule); }
 .singax .gallery small { font-size: 11px; }
+.singax td img { display: block; height: 56px; }
 .singax .pixels { image-rendering: pixelated; }
 .singax .graph svg { display: block; border-radius: 8px; outline: 1px solid var(--rule);
   margin: 1px; max-width: max(100% - 2px, 340px); height: auto; }

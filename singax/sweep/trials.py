@@ -82,7 +82,7 @@ def checked_trials(
     validation_sets = set[tuple[int | None, str]]()
     prepared: PreparedJob | None = None
     schemas = {name: _stored_schema(earlier / name) if earlier else None for name in named}
-    with _without_repeated_logs(), sharing_data():
+    with _without_repeated_logs(by_first_line=bool(repeats.folds)), sharing_data():
         jobs = _load_jobs(load, named, repeats, schemas, errors)
         # The first mesh decides how many virtual devices there are.
         for name, (job, overrides) in sorted(jobs.items(), key=lambda x: -_mesh_size(x[1][0])):
@@ -252,12 +252,14 @@ class _TrialErrors:
 
 
 @contextmanager
-def _without_repeated_logs() -> Iterator[None]:
+def _without_repeated_logs(*, by_first_line: bool) -> Iterator[None]:
+    """Log each message once. Folds differ in a warning's counts, which each trial's log has."""
     seen = set[str]()
 
     def is_new(record: logging.LogRecord) -> bool:
-        new = record.getMessage() not in seen
-        seen.add(record.getMessage())
+        text = record.getMessage().partition("\n")[0] if by_first_line else record.getMessage()
+        new = text not in seen
+        seen.add(text)
         return new
 
     log.addFilter(is_new)
