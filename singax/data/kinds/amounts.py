@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from singax.data.kinds.cells import is_missing
-from singax.data.table import Decimal, parse_number
+from singax.data.kinds.cells import MISSING_MARKS
+from singax.data.table import Decimal, Table
 
 _SIGNS = {
     "$": "USD CAD AUD NZD MXN SGD HKD TWD ARS CLP COP",
@@ -26,11 +26,12 @@ _CODES = frozenset({"AED", "EGP", "KES", "MYR", "RON", "SAR", "ZAR"}).union(*_CU
 _CURRENCIES |= {code: frozenset({code}) for code in _CODES}
 _UNITS = {unit: unit for unit in ("", "%", *_CURRENCIES)} | {code.lower(): code for code in _CODES}
 
-_AROUND_DIGITS = re.compile(r"([^0-9]*?)([.,]?[0-9](?:.*[0-9])?)([^0-9]*)")
+_AROUND_DIGITS = r"^(?P<before>\D*?)(?P<digits>[.,]?\d(?:.*\d)?)(?P<after>\D*)$"
+_MARKS: tuple[Decimal, ...] = (".", ",")
 _SIGNED = {"": 1, "+": 1, "-": -1, "()": -1}
-_LAKHS = re.compile(r"[1-9][0-9]?(,[0-9]{2})+,[0-9]{3}(\.[0-9]*)?")
-_MINUS = str.maketrans(dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{FIGURE DASH}", "-"))
-_INFINITY = re.compile(r"([+-]?)(inf|infinity|∞)", re.IGNORECASE)
+_LAKHS = r"^[1-9]\d?(,\d\d)+,\d{3}(\.\d*)?$"
+_MINUSES = "\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{FIGURE DASH}"
+_INFINITY = re.compile(rf"([+{_MINUSES}-]?)(inf|infinity|∞)", re.IGNORECASE)
 _WRITTEN_WITH_A_POINT = ("", "%", "$", "US$", "USD", "£", "GBP")
 
 
@@ -58,9 +59,7 @@ def parse_amounts(values: Sequence[str] | np.ndarray, decimal: Decimal = ".") ->
     >>> parse_amounts(["1.234,5 €", "(30)", "12%", "NA"]).values.tolist()
     [1234.5, -30.0, 0.12, nan]
     """
-    readings = [_readings(cell) for cell in values]
-    point, comma = (np.array([each[i] for each in readings], np.float64) for i in (0, 1))
-    units = np.array([each[2] for each in readings], object)
+    point, comma, units, english = _readings(values)
     votes = int(np.isnan(point).sum() - np.isnan(comma).sum())
     settled: Decimal | None = None
     if (np.isnan(point) != np.isnan(comma)).any():
@@ -68,45 +67,55 @@ def parse_amounts(values: Sequence[str] | np.ndarray, decimal: Decimal = ".") ->
     numbers = comma if (settled or decimal) == "," else point
     doubtful = ~np.isnan(numbers) & (point != comma) & (settled is None)
     if decimal == ".":
-        doubtful[doubtful] = [
-            not _is_english(values[i], units[i]) for i in np.flatnonzero(doubtful)
-        ]
-    wrong = np.isnan(numbers) & ~is_missing(values, marks=True)
+        doubtful &= ~english
+    wrong = np.zeros(len(numbers), bool)
+    for at in np.flatnonzero(np.isnan(numbers)):
+        if infinite := _INFINITY.fullmatch(values[at]):
+            numbers[at] = math.inf if infinite[1] in "+" else -math.inf
+        else:
+            wrong[at] = values[at].lower() not in MISSING_MARKS
     return Amounts(numbers, units, wrong, settled, doubtful)
 
 
-def _readings(cell: str) -> tuple[float, float, str]:
-    """A cell's value with a decimal point and with a decimal comma, or NaN, and its unit."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFKC", cell).translate(_MINUS)
-    if not (parts := _AROUND_DIGITS.fullmatch(cell)):
-        infinite = _INFINITY.fullmatch(cell)
-        value = float(f"{infinite[1]}inf") if infinite else math.nan
-        return value, value, ""
-    before, digits, after = parts.groups()
-    if digits[0] == "." and before[-1:].isalpha():  # Rs.50
-        digits = digits[1:]
-    unit = _UNITS.get(before.strip("+-( .") + after.strip("-) ."))
-    sign = _SIGNED.get("".join(mark for mark in before + after if mark in "+-()"))
-    if unit is None or sign is None:
-        return math.nan, math.nan, ""
-    if _LAKHS.fullmatch(digits):
-        digits = digits.replace(",", "")
+def _readings(values: Sequence[str] | np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each cell's value with a decimal point and with a comma, or NaN, and its unit.
+
+    The fourth array marks cells such as ``$1,234`` and ``1.234%``, which go only with a point.
+    """
+    if not len(values):  # A column of plain numbers asks for this, and a table may have thousands.
+        return np.zeros(0), np.zeros(0), np.zeros(0, object), np.zeros(0, bool)
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = pc.utf8_normalize(pa.array(values, pa.string()), "NFKC")
+    cells = pc.replace_substring_regex(cells, f"[{_MINUSES}]", "-")
+    cells = pc.replace_substring_regex(cells, r"^([^\d.]*[A-Za-z])\.", r"\1 ")  # Rs.50
+    found = pc.extract_regex(cells, _AROUND_DIGITS)
+    before, digits, after = (pc.struct_field(found, part).fill_null("") for part in range(3))
+    around = pc.binary_join_element_wise(before, after, "0").dictionary_encode()
+    known = [_sign_and_unit(*text.split("0")) for text in around.dictionary.to_pylist()]
+    codes = around.indices.to_numpy()
+    signs = np.array([sign for sign, _, _ in known])[codes]
+    units = np.array([unit for _, unit, _ in known], object)[codes]
+    unit_last = np.array([last for _, _, last in known], bool)[codes]
+    with_point = np.array([unit in _WRITTEN_WITH_A_POINT for _, unit, _ in known], bool)[codes]
+    english = np.where(np.asarray(pc.match_substring(digits, ".")), with_point, ~unit_last)
+    lakhs = pc.match_substring_regex(digits, _LAKHS)
+    digits = pc.if_else(lakhs, pc.replace_substring(digits, ",", ""), digits)
     # Dividing by 100 would round twice, and 12.3% would differ from 0.123.
-    digits += "e-2" if unit == "%" else ""
-    point, comma = parse_number(digits, "."), parse_number(digits, ",")
-    return (
-        math.nan if point is None else sign * point,
-        math.nan if comma is None else sign * comma,
-        unit,
+    digits = pc.if_else(units == "%", pc.binary_join_element_wise(digits, "e-2", ""), digits)
+    point, comma = (
+        Table.from_arrow({"": digits}, len(digits), mark).parse("")[0] for mark in _MARKS
     )
+    return signs * point, signs * comma, units, english
 
 
-def _is_english(cell: str, unit: str) -> bool:
-    """Whether a cell such as ``$1,234`` or ``1.234%`` is at home only with a decimal point."""
-    if "." in cell:
-        return unit in _WRITTEN_WITH_A_POINT
-    return cell.rstrip(" )-")[-1].isdigit()
+def _sign_and_unit(before: str, after: str) -> tuple[float, str, bool]:
+    """What the text around a cell's digits says: 1, -1 or NaN; the unit; and whether it is last."""
+    last = after.strip("-) .")
+    unit = _UNITS.get(unicodedata.normalize("NFC", before.strip("+-( .") + last))
+    sign = _SIGNED.get("".join(mark for mark in before + after if mark in "+-()"))
+    return (math.nan, "", False) if unit is None or sign is None else (sign, unit, bool(last))
 
 
 def same_unit(one: str, other: str) -> bool:
@@ -116,4 +125,4 @@ def same_unit(one: str, other: str) -> bool:
 
 def layout(cell: str) -> str:
     """Where a cell has its unit: ``-$1,234.5`` gives ``$#``, and ``12 €`` gives ``#€``."""
-    return re.sub(r"[0-9][0-9.,']*", "#", re.sub(r"[-+()\s]", "", cell.translate(_MINUS)))
+    return re.sub(r"[0-9][0-9.,']*", "#", re.sub(rf"[-+()\s{_MINUSES}]", "", cell))

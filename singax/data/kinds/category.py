@@ -207,4 +207,8 @@ class Category(Kind):
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         cells, codes = table.distinct(name)
-        return np.array([_spelling(cell, table.decimal) for cell in cells], object)[codes]
+        keys = [_spelling(cell, table.decimal) for cell in cells]
+        # Whole numbers, such as years, must sort by their value.
+        if all(re.fullmatch(r"-?[0-9]{1,15}|", key) for key in keys):
+            return np.array([key or "nan" for key in keys], np.float64)[codes]
+        return np.array(keys, object)[codes]
