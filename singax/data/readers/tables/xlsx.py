@@ -91,7 +91,7 @@ def choose_sheet(path: Path, name: str | None = None, usual: str | None = None) 
     if not (filled := [title for title in widths if widths[title]]):
         raise InputError("there are no rows", file_position(path))
     tables = [title for title in filled if sum(width > 1 for width in widths[title]) > 1]
-    chosen = usual if usual in filled else (tables or filled)[0]
+    chosen: str = usual if usual and usual in filled else (tables or filled)[0]
     if others := ", ".join(f'"{title}"' for title in filled if title != chosen):
         cause = f'the sheet "{chosen}" is read, and not {others}; `sheet` or --sheet picks one'
         log.warning("%s", Problem(cause, file_position(path)))
