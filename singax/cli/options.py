@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("singax")
 
-_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".tar")
+_DATA_SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".tar", ".gz")
 
 RunArgument = Annotated[
     str, Argument(metavar="RUN", help="A run folder, or a folder that convert wrote.")

@@ -63,8 +63,7 @@ class Notation(Options):
         unit = written.usual_unit()
         if unit == "%":
             values = values[written.where(written.amounts.units == "%")]
-        sizes = np.abs(values[np.isfinite(values)])
-        sizes = sizes[:: 1 + len(sizes) // _SAMPLED_SIZES]
+        sizes = np.abs(values[np.isfinite(values)][:: 1 + len(values) // _SAMPLED_SIZES])
         found = {"unit": unit, "magnitude": quantiles(sizes, 0.99)[0] if len(sizes) else 0.0}
         if written.amounts.decimal and not self.decimal:
             counts = np.bincount(written.codes) * ~np.isnan(written.amounts.values)

@@ -23,8 +23,10 @@ class DecimalVotes:
     _comma_lead: int = 0
     _doubtful: tuple[str, Position] | None = None
 
-    def add(self, columns: Sequence[Any], position: Callable[[int], Position]) -> None:
-        """Count further rows, given as Arrow arrays of trimmed strings, and each row's position."""
+    def add(
+        self, columns: Sequence[Any], lines: np.ndarray, position: Callable[[int], Position]
+    ) -> None:
+        """Count further rows, given as Arrow arrays of trimmed strings, with their lines."""
         import pyarrow as pa
         import pyarrow.compute as pc
 
@@ -48,7 +50,8 @@ class DecimalVotes:
                 marked = pc.match_substring_regex(cells, "[.,]" if self.points_may_group else ",")
                 both = (point & comma & strings.to_numpy(marked)).reshape(len(columns), -1)
                 for row, column in np.argwhere(both.T)[:1].tolist():
-                    self._doubtful = columns[column][first + row].as_py(), position(first + row)
+                    cell = columns[column][first + row].as_py()
+                    self._doubtful = cell, position(int(lines[first + row]))
 
     def mark(self, usual: Decimal | None = None) -> Decimal:
         """The mark that leads.

@@ -53,8 +53,9 @@ class Dialect:
     def reader(self, lines: Iterable[str], **options: Any) -> Any:
         """A `csv.reader` of some lines of this file."""
         csv.field_size_limit(_MAX_CELL_CHARACTERS)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(lines, delimiter=self.delimiter, quoting=quoting, **options)
+        if not self.quoted:
+            options["quoting"] = csv.QUOTE_NONE
+        return csv.reader(lines, delimiter=self.delimiter, **options)
 
     def rows(self, lines: Iterable[str], first_line: int) -> Iterator[Record]:
         """Parse lines into rows of trimmed cells, empty rows included. May raise `OpenQuote`."""

@@ -157,7 +157,7 @@ def _survey(head: Head, blocks: "Callable[[], Iterable[Block]]", options: CsvOpt
         unused = {place for place in unused if strings.are_empty(block.columns[place]).all()}
         if not options.get("decimal"):
             others = [column for place, column in enumerate(block.columns) if place not in prose]
-            votes.add(others, lambda row, block=block: block.position(head, int(block.lines[row])))
+            votes.add(others, block.lines, partial(block.position, head))
         last = block if len(block.lines) else last
     decimal = options.get("decimal") or votes.mark(options.get("usual_decimal"))
     position = partial(Position, head.dialect.file.name)
