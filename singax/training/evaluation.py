@@ -1,9 +1,8 @@
 """Evaluation and prediction over whole data sets. Every row counts once, whatever the batch size."""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -26,19 +25,20 @@ from singax.prepare.batch_sizes import size_chooser
 from singax.prepare.buckets import evaluation_buckets
 from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
+from singax.training.eval_batches import (
+    BATCHES_PER_FETCH,
+    PlannedBatch,
+    aligned,
+    fetched,
+    join_outputs,
+    one_ahead,
+    padded_indices,
+    row_numbers,
+    unsort_outputs,
+)
 
-_BATCHES_PER_FETCH = 32
-_VALUES_PER_FETCH = 1 << 23
 _OBSERVED_FIELD = "$field"
 _MAX_PACKED_PARAMETERS = 1 << 27  # 512 MiB
-
-
-class _Batch(NamedTuple):
-    """The numbers of a batch's rows, the size that it is filled up to, and its length if padded."""
-
-    rows: np.ndarray
-    size: int
-    length: int
 
 
 class _Wanted(NamedTuple):
@@ -170,7 +170,7 @@ class Evaluator:
         with closing(batches):
             for part in batches:
                 parts.append(part)
-                if len(parts) % _BATCHES_PER_FETCH == 0:
+                if len(parts) % BATCHES_PER_FETCH == 0:
                     check_stop()
         sums = {name: layer.merge([part[name] for part in parts]) for name, layer in layers.items()}
         return self._net.results(sums, phase)
@@ -218,10 +218,12 @@ class Evaluator:
         parts = self._batches(weights, dataset, "test", layers, plan, first)
         if dataset.padded and not self._net.graph.mixes_rows:
             sequences = [name for name in layers if self._net.lengths.is_sequence("test", name)]
-            found = _unsorted(parts, plan, len(dataset), dict.fromkeys(sequences, dataset.width))
+            found = unsort_outputs(
+                parts, plan, len(dataset), dict.fromkeys(sequences, dataset.width)
+            )
             return {name: found[name] for name in layers}
         if not self._net.graph.mixes_rows:
-            return _joined(parts, layers, len(dataset))
+            return join_outputs(parts, layers, len(dataset))
         whole = list(parts)  # not padded, since padding would reach the real rows
         return {k: np.concatenate([np.atleast_1d(part[k]) for part in whole]) for k in layers}
 
@@ -247,17 +249,19 @@ class Evaluator:
         self._check_last_batch("test", rows, size)
         wanted = _Wanted("test", layers)
         if rows == size:
-            batch = {name: _aligned(array) for name, array in fields.items()}
-            found = self._run(wanted, weights, (batch, _numbered(start, size, size)))
+            batch = {name: aligned(array) for name, array in fields.items()}
+            found = self._run(wanted, weights, (batch, row_numbers(start, size, size)))
             return {name: np.array(found[name]) for name in layers}
 
         def run(first: int) -> dict[str, Any]:
             count = min(size, rows - first)
-            taken = slice(first, first + size) if count == size else _padded(first, count, size)
-            batch = {name: _aligned(array[taken]) for name, array in fields.items()}
-            return self._run(wanted, weights, (batch, _numbered(start + first, count, size)))
+            taken = (
+                slice(first, first + size) if count == size else padded_indices(first, count, size)
+            )
+            batch = {name: aligned(array[taken]) for name, array in fields.items()}
+            return self._run(wanted, weights, (batch, row_numbers(start + first, count, size)))
 
-        return _joined(_one_ahead(map(run, range(0, rows, size))), layers, rows)
+        return join_outputs(one_ahead(map(run, range(0, rows, size))), layers, rows)
 
     def _plan(
         self,
@@ -266,7 +270,7 @@ class Evaluator:
         size_for: Callable[[int, int], int],
         *,
         keep_order: bool = False,
-    ) -> list[_Batch]:
+    ) -> list[PlannedBatch]:
         """Share out ``rows`` evenly spread rows among batches, the longest of which come first.
 
         Args:
@@ -284,7 +288,7 @@ class Evaluator:
         plan, first = [], 0
         while first < rows:
             size = self._shared_out(sizes[length := int(lengths[order[first]])])
-            plan.append(_Batch(order[first : first + size], size, length))
+            plan.append(PlannedBatch(order[first : first + size], size, length))
             first += size
         return plan
 
@@ -294,7 +298,7 @@ class Evaluator:
         dataset: Dataset,
         phase: Phase,
         layers: tuple[str, ...],
-        plan: list[_Batch],
+        plan: list[PlannedBatch],
         first: int = 0,
         observer: Observer | None = None,
     ) -> Generator[Mapping[str, Any], None, None]:
@@ -312,7 +316,7 @@ class Evaluator:
         pad = not any(is_custom(node.layer) for node in graph)
         loaded = self._load_batches(dataset, fields, plan, first, pad=pad)
         with prefetch(loaded, 4) as batches:
-            parts = _fetched(run(wanted, weights, batch) for batch in batches)
+            parts = fetched(run(wanted, weights, batch) for batch in batches)
             for part, (rows, _, _) in zip(parts, plan, strict=True):
                 if observer:
                     seen = (part.pop(key)[: len(rows)] for key in (observer.layer, _OBSERVED_FIELD))
@@ -340,7 +344,7 @@ class Evaluator:
         self,
         dataset: Dataset,
         fields: tuple[str, ...],
-        plan: list[_Batch],
+        plan: list[PlannedBatch],
         first: int,
         *,
         pad: bool,
@@ -392,87 +396,3 @@ class Evaluator:
             resolve = self._net.phases[wanted.phase].resolve
             outputs = {name: self._calibrate(resolve(name), y) for name, y in outputs.items()}
         return outputs | ({_OBSERVED_FIELD: batch[wanted.field]} if wanted.field else {})
-
-
-def _fetched(results: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Bring batches' results to the host several at a time, or fewer if they are large."""
-    for first in results:
-        size = sum(leaf.size for leaf in jax.tree.leaves(first))
-        count = min(_BATCHES_PER_FETCH, _VALUES_PER_FETCH // max(size, 1))
-        yield from jax.device_get([first, *itertools.islice(results, max(count - 1, 0))])
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A large array, or a copy of it, that XLA can read in place.
-
-    XLA would copy any other on one more thread, and then run the program on yet another.
-    """
-    if array.nbytes < 1 << 16 or (array.flags.c_contiguous and array.ctypes.data % 64 == 0):
-        return array
-    room = np.empty(array.nbytes + 64, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, -room.ctypes.data % 64)
-    copy[...] = array
-    return copy
-
-
-@functools.lru_cache(64)
-def _numbered(first: int, count: int, size: int) -> np.ndarray:
-    """The numbers of ``count`` rows from ``first`` on, with -1 for the padding up to ``size``."""
-    numbers = np.arange(first, first + size, dtype=np.int32)
-    numbers[count:] = -1
-    return numbers
-
-
-def _padded(first: int, count: int, size: int) -> np.ndarray:
-    """The indices of ``count`` rows from ``first`` on, with the last repeated to make ``size``."""
-    return first + np.minimum(np.arange(size), count - 1)
-
-
-def _one_ahead(batches: Iterable[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    """Yield each batch's results only when the next has been started, so the device never waits."""
-    waiting: list[Mapping[str, Any]] = []
-    for batch in batches:
-        yield from waiting
-        waiting = [batch]
-    yield from waiting
-
-
-def _joined(
-    parts: Iterable[Mapping[str, Any]], layers: tuple[str, ...], rows: int
-) -> dict[str, np.ndarray]:
-    """Copy the outputs of consecutive batches into one array for each layer, without the padding."""
-    joined: dict[str, np.ndarray] = {}
-    first = 0
-    for part in parts:
-        for name in layers:
-            found = np.asarray(part[name])[: rows - first]
-            if not first:
-                joined[name] = np.empty((rows, *found.shape[1:]), found.dtype)
-            joined[name][first : first + len(found)] = found
-        first += len(found)
-    return joined
-
-
-def _unsorted(
-    parts: Iterable[Mapping[str, Any]], plan: list[_Batch], rows: int, lengths: Mapping[str, int]
-) -> dict[str, np.ndarray]:
-    """Copy the outputs of a plan's batches into one array for each layer, in the rows' own order.
-
-    Args:
-        lengths: For the outputs that are sequences, the length to cut or fill them to with zeros.
-            One that is not as long as the net's input keeps its length in the longest batch.
-    """
-    joined: dict[str, np.ndarray] = {}
-    for part, batch in zip(parts, plan, strict=True):
-        for name, output in part.items():
-            found = np.asarray(output)[: len(batch.rows)]
-            if name not in joined:
-                shape = [rows, *found.shape[1:]]
-                if name in lengths and shape[1] == batch.length:
-                    shape[1] = lengths[name]
-                joined[name] = np.zeros(shape, found.dtype)
-            if name in lengths:
-                joined[name][batch.rows, : found.shape[1]] = found[:, : joined[name].shape[1]]
-            else:
-                joined[name][batch.rows] = found
-    return joined
