@@ -70,13 +70,19 @@ class Column:
     @cached_property
     def words(self) -> Cells:
         """The cells that are neither plain numbers nor missing."""
-        rows = np.flatnonzero(self.table.parse(self.name)[1])
-        return self._cells(rows)
+        values, others = self.table.parse(self.name)
+        found = self._cells(np.flatnonzero(others))
+        if len(found.values) == 1 and np.isnan(values).all():
+            # Beside one other word, "-" is the opposite of "+", and "None" of "Mild".
+            cells, codes = self.table.distinct(self.name)
+            named = np.array([cell.lower() in ("-", "none") for cell in cells])
+            return Cells(cells, np.bincount(codes)).where(named | ~is_missing(cells, marks=True))
+        return found
 
     @cached_property
     def cells(self) -> Cells:
         """All the cells that are not missing. This is slow for a column of measurements."""
-        return self._cells(np.arange(len(self.table)))
+        return self._cells(np.arange(len(self.table))) if len(self._plain_values) else self.words
 
     @cached_property
     def sample(self) -> list[str]:
@@ -155,8 +161,8 @@ class Column:
         """Whether the column holds whole numbers without a unit."""
         if not self.is_numeric or self.unit:
             return False
-        known = self.numbers[np.isfinite(self.numbers)]
-        return bool((known == np.rint(known)).all())
+        known = self.numbers[~np.isnan(self.numbers)]
+        return bool(np.isfinite(known).all() and (known == np.rint(known)).all())
 
     @cached_property
     def with_leading_zero(self) -> str | None:

@@ -17,6 +17,7 @@ from singax.starter.tables.headings import is_unnamed, words
 
 _FEW_ROWS = 10
 """In fewer rows than this, values are all different by chance."""
+_FEW_CELLS = 6
 _FEW_CATEGORIES = 20
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\W\d_]{1,5}\.?")
@@ -33,6 +34,8 @@ def guess_input(column: Column, date_order: DateOrder | None) -> ColumnGuess:
     """
     if not column.filled:
         return _dropped(column, "every cell is empty")
+    if column.filled < min(_FEW_CELLS, len(column.table) / 2):  # All might be held out.
+        return _dropped(column, f"all but {column.filled} of its cells are empty")
     if column.distinct == 1:
         if column.filled == len(column.table):
             return _dropped(column, f"it is always {column.cells.usual()}")

@@ -128,7 +128,8 @@ def _quantity(column: Column, why: str) -> ColumnGuess:
 
 
 def _classes(column: Column, why: str, asked: bool) -> ColumnGuess:
-    if column.distinct > max(_FEW_VALUES, (0.9 if asked else 0.5) * column.filled):
+    most = max(min(_FEW_VALUES, column.filled - 1), (0.9 if asked else 0.5) * column.filled)
+    if column.distinct > most:
         cause = f"has {column.distinct:,} different values in {column.filled:,} rows"
         hint = f"name a --label of classes or numbers; {_TO_GENERATE}"
         if column.is_numeric:
@@ -146,7 +147,7 @@ def _holds_classes(column: Column, inputs: Sequence[Column]) -> tuple[bool, str]
         return True, "it holds words"
     if column.distinct == 2:
         return True, "it has two values"
-    if not column.is_whole or np.isinf(column.numbers).any():
+    if not column.is_whole:
         return False, f"it has the unit {column.unit}" if column.unit else "it has fractions"
     if column.meaning == "quantity":
         return False, "its heading names one"

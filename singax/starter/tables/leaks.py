@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from singax.starter.config import quoted
-from singax.starter.tables.column import Column, Guessed, ranks, sample_rows
+from singax.starter.tables.column import Column, Guessed, ranks
 
 _SAMPLED_ROWS = 3000
 _FEWEST_ROWS = 40
@@ -30,7 +30,8 @@ def find_leaks(columns: Sequence[Guessed]) -> list[str]:
     found = []
     for label, guess in labels:
         labelled = np.flatnonzero(~np.isnan(label.keys(np.arange(len(label.table)))))
-        rows = labelled[sample_rows(len(labelled), _SAMPLED_ROWS)]
+        # Shuffled, so that rows which tie in a column are not in the file's order.
+        rows = np.random.default_rng(0).permutation(labelled)[:_SAMPLED_ROWS]
         if len(rows) < _FEWEST_ROWS:
             continue
         quantity = guess.kind == "number"
@@ -41,7 +42,7 @@ def find_leaks(columns: Sequence[Guessed]) -> list[str]:
             f'the label "{label.name}" is sorted with the ID "{each.name}". Keep that out of the '
             "inputs, and check that no input merely tells the order of the rows."
             for each in ids
-            if _order_predicts(each.keys(rows), label.keys(rows), quantity)
+            if _order_predicts(*_sorted_by(each.keys(rows), ranks(label.keys(rows))), quantity)
         ]
     return found + _repeated_rows([column for column, _ in [*labels, *inputs]])
 
@@ -54,15 +55,18 @@ def _how_to_drop(names: Sequence[str]) -> str:
 def _telling_inputs(
     label: Column, inputs: Sequence[Guessed], rows: np.ndarray, quantity: bool
 ) -> list[str]:
-    y = label.keys(rows)
+    y = ranks(label.keys(rows))
 
     def tells(column: Column, kind: str | None) -> bool:
         x = column.keys(rows)
-        if column.filled < len(column.table) and _equal_predict(np.isnan(x), y, quantity):
+        gaps = np.isnan(x)
+        if gaps.any() and _equal_predict(*_sorted_by(gaps, y), quantity):
             return True  # Such as a date of cancelling, which only those who left have.
-        if kind in ("number", "boolean") and _order_predicts(x, y, quantity):
-            return True
-        return kind in ("number", "boolean", "category") and _equal_predict(x, y, quantity)
+        if kind not in ("number", "boolean", "category"):
+            return False
+        pairs = _sorted_by(x, y)
+        ordered = kind != "category" and _order_predicts(*pairs, quantity)
+        return ordered or _equal_predict(*pairs, quantity)
 
     names = [column.name for column, guess in inputs if tells(column, guess.kind)]
     if not 0 < len(names) < min(len(inputs), _MAX_TERMS):  # If all do, the task is easy.
@@ -75,9 +79,9 @@ def _telling_inputs(
 
 
 def _sorted_by(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The ranks of both in the order of ``x``, with ties at random and not as in the file."""
-    order = np.lexsort((np.random.default_rng(0).random(len(x)), x))
-    return ranks(x)[order], ranks(y)[order]
+    """The ranks of ``x`` in order, and the labels ``y`` in that order."""
+    order = np.argsort(x, kind="stable")
+    return ranks(x[order]), y[order]
 
 
 def _errors_by_chance(classes: np.ndarray) -> float:
@@ -87,8 +91,7 @@ def _errors_by_chance(classes: np.ndarray) -> float:
 
 
 def _order_predicts(x: np.ndarray, y: np.ndarray, quantity: bool) -> bool:
-    """Whether sorting the rows by ``x`` sorts their labels, or puts each class together."""
-    x, y = _sorted_by(x, y)
+    """Whether rows that are sorted by ``x`` have their labels sorted, or each class together."""
     borders = len(np.unique(y)) - 1
     if quantity and borders >= _FEWEST_ERRORS:
         return bool(x.std() and np.corrcoef(x, y)[0, 1] ** 2 >= 1 - _RANK_ERROR)
@@ -97,8 +100,7 @@ def _order_predicts(x: np.ndarray, y: np.ndarray, quantity: bool) -> bool:
 
 
 def _equal_predict(x: np.ndarray, y: np.ndarray, quantity: bool) -> bool:
-    """Whether most rows share their ``x`` with another, and then nearly always their label too."""
-    x, y = _sorted_by(x, y)
+    """Whether most of such rows have their neighbour's ``x``, and then its label too."""
     if (same := np.diff(x) == 0).mean() < 0.5:
         return False
     if (chance := _errors_by_chance(y[1:][same])) < _FEWEST_ERRORS:

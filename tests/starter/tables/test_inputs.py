@@ -91,6 +91,8 @@ CASES = [
     ("same", pick("5", "5.0"), "drop"),
     ("same", pick("Yes", "yes"), "drop"),
     ("nothing", pick("", "NA"), "drop"),
+    ("seldom", [n if n < 3 else "" for n in N], "drop"),
+    ("ratio", with_some(N % 40, "inf"), "number"),
     ("renovated", pick("2021", ""), "category"),
     ("photo", [f"https://example.org/{n}.jpg" for n in N], "drop"),
     ("file", [f"absent/{n}.jpg" for n in N], "id"),

@@ -44,6 +44,8 @@ CASES = [
     ("y", RATINGS, ("classification", 6)),
     ("quality", RATINGS, ("classification", 6)),
     ("y", rng().choice(4, ROWS, p=[0.9, 0.06, 0.03, 0.01]), ("classification", 4)),
+    ("y", pick("+", "-"), ("classification", 2)),
+    ("y", pick("None", "Mild"), ("classification", 2)),
     ("y", pick(-1, 1), ("classification", 2)),
     ("y", pick("0", "1", "2", "NA"), ("classification", 3)),
     ("y", pick("male", "female", "NA"), ("classification", 2)),
