@@ -10,6 +10,8 @@ from singax.base.errors import InputError
 from singax.base.notices import note
 from singax.base.options import Count, Name, Options
 from singax.data.columns import all_rows, refuse_rows
+from singax.data.kinds import Boolean, Category
+from singax.data.kinds.listing import listed_label
 from singax.data.readers.images import ImageFiles
 from singax.data.rows import Rows
 from singax.data.shuffle import random_bits, uniform
@@ -37,7 +39,9 @@ class Holdout(Options):
     group: Name | None = None
     """A column or field to group by: rows with the same value stay in the same split."""
     time: Name | None = None
-    """A column or field of numbers or ISO dates: the latest rows are held out."""
+    """A column or field of numbers or dates: the latest rows are held out. Dates are ISO ones,
+    unless the source lists their column under ``columns``.
+    """
 
     @pydantic.model_validator(mode="after")
     def _one_rule(self) -> Self:
@@ -178,7 +182,8 @@ def _classes(rows: Rows, exact: bool) -> np.ndarray:
     labels = label_values(rows, exact)
     if labels is not None and (is_text(labels) or (labels == np.floor(labels)).all()):
         classes = _ranks(labels)
-        if is_text(labels) or classes.max() < min(len(rows) // 3, _MAX_NUMBERED_CLASSES):
+        few = classes.max() < min(len(rows) // 3, _MAX_NUMBERED_CLASSES)
+        if is_text(labels) or few or isinstance(listed_label(rows), Category | Boolean):
             return classes
     return np.zeros(len(rows), np.int64)
 

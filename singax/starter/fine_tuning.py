@@ -19,7 +19,7 @@ from singax.starter.config import Choices, InferredConfig
 from singax.starter.image_nets import other_columns
 from singax.starter.images import RESIZED
 from singax.starter.infer_config import data_section, infer_config
-from singax.starter.job_file import opening_lines, relative_paths, yaml_line
+from singax.starter.job_file import opening_lines, predict_lines, relative_paths, yaml_line
 from singax.starter.recipe import Entry, output_layers
 from singax.starter.tables.source import is_table
 from singax.starter.texts import TextModel
@@ -54,7 +54,8 @@ def fine_tuning_text(
     lines += [f"  - {yaml_line(each)}" for each in [*layers, *_after_model(config)]]
     lines += ["", f"updater: {yaml_line(updater | {'schedule': schedule})}", ""]
     lines += ["# The best checkpoint on the validation rows is the one that is used."]
-    return "\n".join([*lines, f"train: {yaml_line(_train_section(config))}", ""]), config
+    lines += [f"train: {yaml_line(_train_section(config))}", *predict_lines(config)]
+    return "\n".join([*lines, ""]), config
 
 
 def _text_config(

@@ -30,7 +30,7 @@ def job_text(data: Path, choices: Choices, folder: Path) -> tuple[str, InferredC
 def job_lines(config: InferredConfig, data: Path, folder: Path) -> list[str]:
     """The lines of a job that is named after ``data``."""
     lines = [*opening_lines(config, data, folder), *_recipe_lines(_recipe(config))]
-    return [*lines, *_predict_lines(config), ""]
+    return [*lines, *predict_lines(config), ""]
 
 
 def _recipe(config: InferredConfig) -> Recipe:
@@ -52,7 +52,7 @@ def _recipe_lines(recipe: Recipe) -> list[str]:
     return lines
 
 
-def _predict_lines(config: InferredConfig) -> list[str]:
+def predict_lines(config: InferredConfig) -> list[str]:
     """The ``predict`` section of a classifier."""
     if config.task not in ("classification", "multi_label"):
         return []

@@ -64,3 +64,10 @@ def kinds_of(rows: Rows, field: str) -> dict[str, Kind]:
     if field not in rows.columns:
         return {}
     return {name: unsplit(rows.keys[name]).kind for name in unsplit(rows.columns[field]).cells}
+
+
+def listed_label(rows: Rows) -> Kind | None:
+    """The kind of the first label column, if the rows are those of a table with ``columns``."""
+    table = unsplit(rows.columns["y"])
+    keys = rows.keys.get(next(iter(table.cells))) if isinstance(table, Table) else None
+    return found.kind if keys and isinstance(found := unsplit(keys), _SortKeys) else None

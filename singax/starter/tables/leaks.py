@@ -49,7 +49,7 @@ def find_leaks(columns: Sequence[Guessed]) -> list[str]:
 
 def _how_to_drop(names: Sequence[str]) -> str:
     flags = " ".join(f"--drop {shlex.quote(name)}" for name in names)
-    return f"delete the job and run init again with {flags}"
+    return f"have init write the job with {flags}"
 
 
 def _telling_inputs(

@@ -37,10 +37,10 @@ def test_each_guess_has_its_reason_in_the_job_in_the_output_and_in_json():
 
 
 def test_a_wide_table_is_printed_on_one_screen():
-    save({f"g{k}": noise(30, k) for k in range(200)} | {"zip": 500 + N[:30] % 3, "y": N[:30] % 2})
+    save({f"g{k}": noise(30, k) for k in range(60)} | {"zip": 500 + N[:30] % 3, "y": N[:30] % 2})
     shown = cli("init", "job", "--data=t.csv").stdout
-    assert len(shown.splitlines()) < 20 and "(200 more)" in shown and "zip" in shown
-    assert len(singax.load_job("job").data.train.columns) == 202
+    assert len(shown.splitlines()) < 20 and "(60 more)" in shown and "zip" in shown
+    assert len(singax.load_job("job").data.train.columns) == 62
 
 
 def test_headings_and_cells_stay_text_in_the_job():

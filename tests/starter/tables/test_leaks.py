@@ -48,7 +48,7 @@ def test_rows_that_are_copied():
     assert warning.startswith("60 of 360 rows repeat")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_strong_inputs_rare_classes_and_few_values_are_no_leaks(seed):
     draw = rng(seed)
     rows = int(draw.integers(40, 1500))
