@@ -53,7 +53,7 @@ _DESCRIPTIONS: dict[Kind, str] = {
     "no words": "texts with no word of the vocabulary",
     "cut": "texts with more different words than `length`, cut to the first",
 }
-_EXPECTED: set[Kind] = {"gap", "unreadable", "rare", "cut", "no words"}
+_EXPECTED: set[Kind] = {"gap", "rare", "cut", "no words"}
 """What training has prepared the net for, which needs a note and no warning."""
 
 
