@@ -69,7 +69,7 @@ def parse_amounts(values: Sequence[str] | np.ndarray, decimal: Decimal = ".") ->
     if decimal == ".":
         doubtful &= ~english
     wrong = np.zeros(len(numbers), bool)
-    for at in np.flatnonzero(np.isnan(numbers)):
+    for at in np.flatnonzero(np.isnan(numbers)).tolist():
         if infinite := _INFINITY.fullmatch(values[at]):
             numbers[at] = math.inf if infinite[1] in "+" else -math.inf
         else:

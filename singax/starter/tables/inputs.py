@@ -8,8 +8,8 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.data.kinds.boolean import parse_booleans
+from singax.data.kinds.date.timestamps import parse_dates, parse_times
 from singax.data.kinds.text import RUNS
-from singax.data.kinds.timestamps import parse_dates, parse_times
 from singax.data.sources.image_files import is_image_name
 from singax.starter.config import ColumnGuess, DateOrder
 from singax.starter.tables.column import Cells, Column

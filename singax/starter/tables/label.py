@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from singax.base.errors import InputError
+from singax.data.kinds.date.timestamps import parse_dates
 from singax.data.kinds.label_sets import SEPARATORS, list_items, split_labels
-from singax.data.kinds.timestamps import parse_dates
 from singax.starter.config import ColumnGuess, Task
 from singax.starter.tables.column import SAMPLED_CELLS, Column, Guessed, ranks, sample_rows
 from singax.starter.tables.headings import words

@@ -15,7 +15,7 @@ from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from singax.data import DataSection, augment
 from singax.data.encodings.substitutions import Substitutions
-from singax.data.kinds.calendar import month_and_day
+from singax.data.kinds.date.calendar import month_and_day
 from singax.data.kinds.fields import encoders, positions
 from singax.data.kinds.scaling import Scaling
 from singax.data.table import Table

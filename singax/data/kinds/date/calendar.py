@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from singax.base.options import Options
-from singax.data.kinds.timestamps import DAY
+from singax.data.kinds.date.timestamps import DAY
 
 Part = Literal["weekday", "month", "hour"]
 _PERIODS: dict[Part, int] = {"weekday": 7, "month": 12, "hour": 24}

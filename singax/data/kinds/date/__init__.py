@@ -11,10 +11,17 @@ from singax.base.options import Options
 from singax.data.columns import InvalidRows
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
-from singax.data.kinds.calendar import Cycle, Part, month_and_day
 from singax.data.kinds.cells import refuse_values, stray_words
+from singax.data.kinds.date.calendar import Cycle, Part, month_and_day
+from singax.data.kinds.date.timestamps import (
+    DAY,
+    FIRST_YEAR,
+    Dates,
+    Order,
+    parse_dates,
+    parse_times,
+)
 from singax.data.kinds.scaling import Scaling, quantiles
-from singax.data.kinds.timestamps import DAY, FIRST_YEAR, Dates, Order, parse_dates, parse_times
 from singax.data.table import Table
 
 log = logging.getLogger("singax")
