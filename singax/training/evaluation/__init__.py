@@ -25,7 +25,7 @@ from singax.prepare.batch_sizes import size_chooser
 from singax.prepare.buckets import evaluation_buckets
 from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
-from singax.training.eval_batches import (
+from singax.training.evaluation.batches import (
     BATCHES_PER_FETCH,
     PlannedBatch,
     aligned,
