@@ -3,11 +3,15 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from singax.starter.config import InferredConfig
 from singax.starter.recipe import RELU, UPDATER, Entry, Recipe, dense, output_layers, train_section
 
 _UNET_BATCH_SIZE = 8
 _UNET_STEPS = 1000
+_CNN_STEPS = 2000
+_COMMON = 0.8
 
 
 def reads_images(config: InferredConfig) -> bool:
@@ -22,12 +26,14 @@ def image_recipe(config: InferredConfig) -> Recipe:
     """The net and the training settings for images."""
     if config.task == "segmentation":
         updater = UPDATER | {"lr": 0.005, "schedule": {"type": "cosine", "warmup": "5%"}}
-        return Recipe([*_unet(config.input_shape), *_per_pixel(config)], updater, _steps(config))
+        return Recipe(
+            [*_unet(config.input_shape), *_per_pixel(config)], updater, _unet_steps(config)
+        )
     if config.schema.input_name == "image":
         layers = [*image_layers(config.input_shape, "image"), *other_columns(config)]
     else:
         layers = image_layers(config.input_shape)
-    return Recipe([*layers, *output_layers(config)], UPDATER, train_section(config))
+    return Recipe([*layers, *output_layers(config)], UPDATER, _cnn_steps(config))
 
 
 def other_columns(config: InferredConfig) -> list[Entry]:
@@ -110,10 +116,32 @@ def _per_pixel(config: InferredConfig) -> list[Entry | str]:
     ]
 
 
-def _steps(config: InferredConfig) -> Entry:
+def _unet_steps(config: InferredConfig) -> Entry:
     """The U-Net's ``train`` section. Every pixel is an example, so small batches are enough."""
-    batch_size = max(min(_UNET_BATCH_SIZE, config.rows // 2), 1)
-    per_epoch = config.rows // batch_size
-    epochs = min(max(round(_UNET_STEPS / per_epoch), 5), 150)
+    return _whole_schedule(config.rows, _UNET_BATCH_SIZE, _UNET_STEPS, 150)
+
+
+def _cnn_steps(config: InferredConfig) -> Entry:
+    """The CNN's ``train`` section.
+
+    A classifier gains accuracy long after its validation loss is lowest, so that is what it
+    monitors, unless one class is so common that accuracy says little.
+    """
+    section = train_section(config)
+    if config.task != "classification":
+        return section
+    labels = config.train.take(np.arange(config.rows), ["y"])["y"]
+    if np.unique_counts(labels).counts.max() > _COMMON * config.rows:
+        return section
+    return _whole_schedule(config.rows, section["batch_size"], _CNN_STEPS, 100) | {
+        "monitor": "accuracy"
+    }
+
+
+def _whole_schedule(rows: int, batch_size: int, steps: int, most_epochs: int) -> Entry:
+    """Train for about ``steps`` without early stopping, so that the rate decays, and validate ten times."""
+    batch_size = max(min(batch_size, rows // 2), 1)
+    per_epoch = rows // batch_size
+    epochs = min(max(round(steps / per_epoch), 5), most_epochs)
     every = max(epochs * per_epoch // 10, 1)
     return {"epochs": epochs, "batch_size": batch_size, "validate_every": every}

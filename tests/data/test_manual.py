@@ -35,12 +35,13 @@ def test_the_sections_that_name_files_open_them():
     for i in range(8):
         Path(folder := f"flowers/{'ab'[i % 2]}").mkdir(parents=True, exist_ok=True)
         Image.new("RGB", (20 + i, 20), (200, 10 * i, 0)).save(f"{folder}/{i}.png")
+    write("pets.csv", "photo,age,breed\nflowers/a/0.png,1,a\nflowers/b/1.png,2,b")
     write("plays.txt", "to be or not to be " * 100)
 
     _, *sections = (yaml.safe_load(example)["data"] for example in examples("yaml"))
     opened = [open_data(DataSection.model_validate(section), seed=0) for section in sections]
     shapes = [data.schema.fields["x"].shape for data in opened]
-    assert shapes == [(1,), (3 + 1 + 1,), (224, 224, 3), (35,)]
+    assert shapes == [(1,), (3 + 1 + 1,), (224, 224, 3), (1,), (35,)]
     assert list(opened[0].tests) == ["north", "south"]
 
 
