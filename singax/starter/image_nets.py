@@ -139,7 +139,7 @@ def _cnn_steps(config: InferredConfig) -> Entry:
 
 
 def _whole_schedule(rows: int, batch_size: int, steps: int, most_epochs: int) -> Entry:
-    """Train for about ``steps`` without early stopping, so that the rate decays, and validate ten times."""
+    """About ``steps`` with ten validations, and no early stop before the rate has decayed."""
     batch_size = max(min(batch_size, rows // 2), 1)
     per_epoch = rows // batch_size
     epochs = min(max(round(steps / per_epoch), 5), most_epochs)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError
-from singax.base.files import files_under
 from singax.data.columns import sample_rows
 from singax.data.encodings.masks import VOID, Masks, are_blurred_binary
 from singax.data.kinds.image import ImagePath
@@ -16,11 +15,11 @@ from singax.data.load import Data
 from singax.data.readers.image_columns import FileColumn
 from singax.data.readers.image_labels import is_mask_folder_of
 from singax.data.readers.image_levels import better_white
-from singax.data.readers.images import Look, usual_levels
+from singax.data.readers.images import Look, open_image, usual_levels
 from singax.data.rows import Rows
 from singax.data.sources.base import SOURCES, read_rows
 from singax.data.sources.image_files import is_hidden, sample_looks
-from singax.data.sources.image_folder import images_and_masks
+from singax.data.sources.image_folder import images_and_masks, read_folder
 from singax.data.sources.image_list import listed_labels
 from singax.data.table import is_number
 from singax.starter.config import Task
@@ -57,14 +56,22 @@ def _has_masks(path: Path) -> bool:
 
 
 def _two_folders(path: Path, guesses: list[str]) -> dict[str, Any]:
-    """The source for two subfolders of any names, of which the one of smaller files is the masks."""
+    """The source for two subfolders of any names, of which the one with fewer colours is the masks."""
     folders = [each for each in path.iterdir() if each.is_dir() and not is_hidden(each.name)]
     if len(folders) != 2:
         hint = "put the images in a subfolder images, and masks of the same names in masks"
         raise InputError("--task segmentation needs masks, and none are found here", hint=hint)
-    masks, images = sorted(folders, key=lambda f: sum(n.lstat().st_size for n in files_under(f)))
+    masks, images = sorted(folders, key=_colours)
     guesses.append(f"The folder {masks.name} holds the masks of the images in {images.name}.")
     return {"type": "images", "path": images, "masks": masks}
+
+
+def _colours(folder: Path) -> int:
+    """The number of different colours in the first image of a folder."""
+    rows = read_folder(folder, labelled=False, without_masks=True)
+    with rows.locating_errors("x"):
+        (opened,) = rows.columns["x"][np.arange(1)].each(open_image)
+    return len(np.unique(np.asarray(opened.image.convert("RGBA")).view(np.uint32)))
 
 
 def folder_sources(path: Path, guesses: list[str], size: int | None = None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from singax.base.options import Count, Options
 from singax.base.registry import Component
 from singax.data.sources.base import SOURCES, PixelSource, Source
 from singax.data.sources.image_files import ImageSource
+from singax.data.sources.image_folder import ImageFolder
 from singax.data.sources.tables import TableSource
 from singax.data.sources.text import Text, Tokens
 from singax.data.text.choice import Bpe, TokenizerChoice, load_tokenizer
@@ -79,7 +80,7 @@ class ModelData:
         """
         if steps := use.model.preprocessing:
             if self._image_column:
-                fill_in_images(self.section, self._image_column, ImageSource, use, steps.at(size))
+                fill_in_images(self.section, self._image_column, ImageFolder, use, steps.at(size))
             elif self._source:
                 fill_in_images(self.section, self._source, self._kind, use, steps.at(size))
             return
