@@ -278,7 +278,8 @@ class TableSource(Source):
         """The kinds of the inputs and of the labels, by the table's own headings."""
         inputs = kinds_by_heading(self.columns or {}, table.cells)
         names = [table.find(name) for name in self.label]
-        labels = {n: inputs.pop(n, None) or label_kind(table, n, len(names) > 1) for n in names}
+        labels = {n: inputs.get(n) or label_kind(table, n, len(names) > 1) for n in names}
+        inputs = {name: kind for name, kind in inputs.items() if name not in labels}
         for key, left_out in (("drop", self.drop), ("id", [self.id] if self.id else [])):
             for name in filter(inputs.__contains__, table.find_all(left_out)):
                 message = f'column "{name}" is under both `columns` and `{key}`'
