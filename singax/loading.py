@@ -4,9 +4,9 @@ singax's own YAML and JSON go to `singax.job.load`, and other frameworks' files 
 The importers are imported only when they are needed, so that an ordinary job starts without them.
 """
 
-import copy
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -28,7 +28,7 @@ from singax.job.overlay import overlaid, with_override
 from singax.job.sections.origin import is_imported
 from singax.job.sections.vars import allowing_unused
 from singax.pretrained.hub import is_model
-from singax.runs.folder import RunFolder
+from singax.runs.folder import RunFolder, loading_for
 
 PathLike = str | os.PathLike[str]
 Override = str | tuple[str, Any]
@@ -113,15 +113,15 @@ def without_missing_weights(job: Job) -> Job:
     return read_job(job, {"train.init_from": None})
 
 
-def as_started_run(job: Job, source: PathLike) -> Job:
-    """If ``source`` is a run of a pretrained model, let inspecting its job do without that model."""
-    if not (job.origin and job.origin.models and (folder := RunFolder(source)).started):
-        return job
-    if job.data != folder.trained_job().data:
-        return job
-    job = copy.copy(job)  # `dataclasses.replace` would drop its document
-    object.__setattr__(job, "_run_schema", folder.stored_schema())
-    return job
+def load_for_inspection(
+    source: PathLike, overrides: Overrides = (), **options: Unpack[JobOptions]
+) -> Job:
+    """Load a job as `load_job` does. That of a run from a pretrained model does without the model."""
+    run = None
+    with suppress(InputError):  # Its job file may still be whole.
+        run = folder if (folder := RunFolder(source)).stored_models() else None
+    with loading_for(run, inspecting=True) if run else nullcontext():
+        return load_job(source, overrides, **options)
 
 
 def _load(source: JobLike, overrides: Overrides, options: JobOptions, *, training: bool) -> Job:

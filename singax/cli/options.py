@@ -92,16 +92,11 @@ class JobSource:
 
     def load(self, training: bool = False) -> "Job":
         """Load the job. Except for ``training``, an imported net's data and weights may be absent."""
-        from singax.loading import (
-            as_started_run,
-            load_for_training,
-            load_job,
-            without_missing_weights,
-        )
+        from singax.loading import load_for_inspection, load_for_training, without_missing_weights
 
         if training:
             return load_for_training(self.job, self.set or (), **self.options())
-        job = as_started_run(load_job(self.job, self.set or (), **self.options()), self.job)
+        job = load_for_inspection(self.job, self.set or (), **self.options())
         return job if self.weights else without_missing_weights(job)
 
     def options(self) -> dict[str, Any]:

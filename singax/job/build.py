@@ -29,7 +29,7 @@ def job_data(job: Job, schema: Schema | None = None) -> Data:
         schema: The encodings and statistics of an earlier run. By default they are fitted on the
             training rows.
     """
-    schema = schema or job._run_schema
+    schema = schema or job._opened.run_schema(job.data)
     data = job._opened.take(job.data, job.train.seed, schema)
     data = data or open_section(job.data, job.document, job.train.seed, schema)
     if schema and schema.per_pixel is not None:

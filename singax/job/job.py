@@ -13,7 +13,7 @@ import yaml
 
 from singax.base.files import InputFile, check_output, write_file
 from singax.base.position import Position
-from singax.data import DataSection, Schema
+from singax.data import DataSection
 from singax.data.input_files import input_files
 from singax.data.sources.synthetic import Declared
 from singax.graph import Graph
@@ -66,10 +66,8 @@ class Job:
     )
     # The files that were read to load the job, such as those that it extends.
     _files: tuple[InputFile, ...] = field(default=(), kw_only=True, compare=False, repr=False)
-    # The data, if it was opened for a `$data` size.
+    # The data, if it was opened for a `$data` size, and the schema of the run it was loaded for.
     _opened: OpenedData = field(default_factory=OpenedData, kw_only=True, compare=False, repr=False)
-    # For a job that is inspected as a run that has started, the schema which that run stored.
-    _run_schema: Schema | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     @property
     def label(self) -> str:

@@ -17,8 +17,10 @@ StoredSchema = Callable[[], Schema | None]
 class OpenedData:
     """Holds the data that gave a job its ``$data`` sizes, until `take` hands it on, once."""
 
-    def __init__(self, stored_schema: StoredSchema | None = None) -> None:
-        self._stored_schema = stored_schema
+    def __init__(
+        self, stored_schema: StoredSchema | None = None, inspected: DataSection | None = None
+    ) -> None:
+        self._stored_schema, self._inspected = stored_schema, inspected
         self._data: Data | None = None
         self._opened: tuple[DataSection, int] | None = None
         self._fitted = False
@@ -27,6 +29,12 @@ class OpenedData:
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenedData, ()
 
+    def run_schema(self, section: DataSection) -> Schema | None:
+        """The stored schema of the run that is inspected, if it was trained with this section."""
+        if self._stored_schema and self._inspected and self._inspected == section:
+            return self._stored_schema()
+        return None
+
     def open(self, section: DataSection, seed: int, positions: Mapping[str, Position]) -> Data:
         """Open a data section, unless it is the one that is held."""
         if self._data and self._holds(section, seed):
@@ -34,7 +42,8 @@ class OpenedData:
         self._data = None
         # If a run's schema does not suit the data, the job differs, and resuming will say how.
         with suppress(SingaxError):
-            if self._stored_schema and (schema := self._stored_schema()):
+            resumed = self._stored_schema and not self._inspected and self._stored_schema()
+            if schema := resumed or self.run_schema(section):
                 self._data = open_data(section, seed=seed, schema=schema, positions=positions)
         self._opened, self._fitted = (section, section.seed_or(seed)), self._data is None
         self._positions = positions
@@ -74,13 +83,16 @@ def opened_data() -> OpenedData:
 
 
 @contextmanager
-def sharing_data(stored_schema: StoredSchema | None = None) -> Iterator[None]:
+def sharing_data(
+    stored_schema: StoredSchema | None = None, inspected: DataSection | None = None
+) -> Iterator[None]:
     """Make the jobs that are loaded in the block open the same data only once.
 
     Args:
         stored_schema: Gives the schema of the run that they resume, so that nothing is fitted.
+        inspected: That run's data section, if they only inspect the run. See `OpenedData.run_schema`.
     """
-    token = _SHARED.set(OpenedData(stored_schema))
+    token = _SHARED.set(OpenedData(stored_schema, inspected))
     try:
         yield
     finally:

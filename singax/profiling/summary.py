@@ -112,7 +112,8 @@ def check_job(job: Job) -> Overview:
     of a model on the hub are not downloaded.
     """
     prepared = prepare(job, trains=job.has_loss or not (is_imported(job.origin) or job.lacks_data))
-    loaded = initial_weights(job, prepared.net, models="none" if job._run_schema else "folders")
+    started = job._opened.run_schema(job.data)
+    loaded = initial_weights(job, prepared.net, models="none" if started else "folders")
     return _overview(prepared, frozen_and_unloaded(job, prepared.net, loaded))
 
 

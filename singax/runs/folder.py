@@ -235,13 +235,17 @@ def job_and_folder(
 
 
 @contextmanager
-def loading_for(folder: RunFolder | None) -> Iterator[None]:
+def loading_for(folder: RunFolder | None, *, inspecting: bool = False) -> Iterator[None]:
     """Load jobs with what the run in ``folder`` has recorded: its schema and its pretrained models.
 
     A job that resumes the run thus fits nothing on its data, and needs no hub.
+
+    Args:
+        inspecting: Have the jobs keep the schema, since no resume will hand it to them.
     """
     schema, models = (folder.stored_schema, folder.stored_models) if folder else (None, None)
-    with sharing_data(schema), pinning_models(models):
+    section = folder.trained_job().data if folder and inspecting else None
+    with sharing_data(schema, section), pinning_models(models):
         yield
 
 
