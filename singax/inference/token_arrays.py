@@ -89,7 +89,7 @@ def warn_of_left_padding(model: SavedModel, dataset: Dataset) -> None:
     main = model.schema.input_name
     if main not in dataset.padded or not (node := model.net.lengths.counting_layer("test")):
         return
-    count = sum(np.count_nonzero(ids[:, 0] == PADDING) for _, ids in dataset.chunks(main))
+    count = sum(int((ids[:, 0] == PADDING).sum()) for _, ids in dataset.chunks(main))
     cause = f"rows start with padding, which changes the result of {node.subject}"
     warn_of_rows(f"{cause}\n  hint: pad on the right, as in training", count, len(dataset))
 

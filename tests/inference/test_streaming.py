@@ -241,6 +241,18 @@ def test_cells_and_the_decimal_comma_survive_a_rejects_file(new):
     assert pq.read_table("rest.parquet").to_pydict() == expected
 
 
+def test_a_row_that_is_set_aside_still_shows_the_order_of_the_dates(new):
+    table("in.csv", ["a,1,true,Bern,01/02/2024", "b,many,true,Bern,01/31/2024"])
+    new.predict_to_file("in.csv", "out.csv", rejects="bad.csv")
+    new.predict_to_file(table("iso.csv", ["a,1,true,Bern,2024-01-02"]), "expected.csv")
+    assert read("out.csv") == read("expected.csv")
+
+
+def test_a_parquet_file_without_rows_is_refused(new):
+    pq.write_table(pa.Table.from_pylist(read(table("in.csv", lines(1))))[:0], "in.parquet")
+    assert refusal(new.predict_to_file, "in.parquet", "out.csv") == "in.parquet: there are no rows"
+
+
 def test_bad_json_lines_and_bad_rows_of_typed_tables_are_set_aside(new):
     records = read(table("in.csv", lines(12)))
     records[9]["day"] = "soon"

@@ -200,7 +200,7 @@ def _holds_text(column: Column) -> bool:
 
 
 def _warn(rows: Rows, name: str, marked: np.ndarray, fate: str) -> None:
-    if count := np.count_nonzero(marked):
+    if count := int(np.count_nonzero(marked)):
         at, row = rows.position(int(marked.argmax()), name)
         first = row if at.line is None else f"line {at.line}"
         warn_of_rows(f"rows are {fate}; the first is {{}}", count, len(rows), first, rows.origin)

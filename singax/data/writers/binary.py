@@ -54,8 +54,8 @@ def npz_writer(path: Path) -> Iterator[Write]:
             for name, rows in columns.items():
                 if name not in arrays:
                     header = np.lib.format.header_data_from_array_1_0(rows[:0])
-                    spool = stack.enter_context(tempfile.TemporaryFile(dir=scratch.parent))
-                    arrays[name] = header, spool
+                    file = stack.enter_context(tempfile.TemporaryFile(dir=scratch.parent))
+                    arrays[name] = header, file
                 header, spool = arrays[name]
                 header["shape"] = (header["shape"][0] + len(rows), *rows.shape[1:])
                 with writing(path):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from singax.base.errors import Problems
+from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.columns import Column, all_rows, whole_column
 from singax.data.encodings.base import Encoding
@@ -64,8 +64,6 @@ class ChunkedInput(NamedTuple):
 
     def settled(self, size: int) -> Mapping[str, Encoding]:
         """The encodings, with whatever they would guess from each chunk fixed for all of them."""
-        if self.rows <= size:
-            return self.encodings
         first = cache(lambda: next(self.chunks(size)))
 
         def tables(name: str) -> Iterator[Table]:
@@ -113,6 +111,8 @@ def open_input(
     if opened := table_file(given, schema, encoding, trained):
         file, origin = opened.open(), file_position(opened.path)
         trim = opened.needs_trimming
+        if not file.rows:
+            raise InputError("there are no rows", origin)
 
         def chunks(size: int) -> Iterator[RawChunk]:
             for number, chunk in enumerate(file.chunks(size)):

@@ -72,7 +72,9 @@ def read_parts(
         InputError: The input as a whole is at fault, or all its rows are. Without ``set_aside``,
             any row is; the rest is then only checked, until there are enough mistakes to show.
     """
-    encodings, replaced = source.settled(size), Substitutions()
+    # A row that is set aside may be the one that shows how the others are written.
+    encodings = source.settled(size) if set_aside or source.rows > size else source.encodings
+    replaced = Substitutions()
     problems: list[Problem] = []
     done = 0
     for chunk in source.chunks(size):
