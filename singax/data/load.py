@@ -75,6 +75,11 @@ def open_data(
     return _open(section, seed, schema, positions, section.transforms)
 
 
+def open_to_check(section: DataSection) -> Data:
+    """Open data to find its mistakes and its schema, without a count of the cells that are filled in."""
+    return _open(section, 0, None, {}, section.transforms, counted=False)
+
+
 def open_for_shapes(section: DataSection, *, seed: int, positions: Mapping[str, Position]) -> Data:
     """Open data without its `NORMALISERS`, so that nothing runs on a device.
 
@@ -90,6 +95,7 @@ def _open(
     schema: Schema | None,
     positions: Mapping[str, Position],
     transforms: tuple[Transform, ...],
+    counted: bool = True,
 ) -> Data:
     problems = Problems()
 
@@ -117,7 +123,7 @@ def _open(
                 if schema is None and not isinstance(section.train, Declared):
                     datasets[name].verify()
     problems.check()
-    if schema is None:
+    if schema is None and counted:
         warn_of_substitutions({name: each.substitutions for name, each in datasets.items()})
     train = datasets.pop("train")
     if schema is None:

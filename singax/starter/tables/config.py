@@ -1,9 +1,8 @@
 """From a table to the ``data`` section of its job, with the reason for each guess."""
 
-import logging
+import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from singax.base.errors import InputError, Problems
+from singax.data.encodings.base import Field
 from singax.data.kinds import KINDS
 from singax.data.kinds.image import image_folder
-from singax.data.load import open_data
+from singax.data.load import open_to_check
 from singax.data.readers.tables.cells import nested_columns
 from singax.data.rows import Rows
 from singax.data.section import DataSection
@@ -22,13 +22,11 @@ from singax.data.table import Table
 from singax.starter.config import Choices, ColumnGuess, InferredConfig, Task, quoted, some_quoted
 from singax.starter.images import image_column
 from singax.starter.tables.column import Column, Guessed
-from singax.starter.tables.inputs import guess_input
+from singax.starter.tables.inputs import guess_input, is_nearly_empty
 from singax.starter.tables.label import guess_labels, likely_label, named_label
 from singax.starter.tables.leaks import find_leaks
 from singax.starter.tables.source import read_table
 from singax.starter.tables.split import held_out, split_by_time
-
-log = logging.getLogger("singax")
 
 _FEW_ROWS_OF_A_CLASS = 3
 _ADD_MODEL = (
@@ -46,56 +44,50 @@ def table_config(reader: TableSource, keys: dict[str, Any], choices: Choices) ->
     """
     problems, guesses = Problems(), list[str]()
     with problems.gather(reader.origin):
-        with _without_warnings_of("layout"):  # Opening the data gives those that still apply.
-            reader, table, locate = read_table(reader)
-        if getattr(reader, "header", True) is False:
-            keys = keys | {"header": False}
-            guesses.append("The first row is no header, so the columns are called 1, 2, and so on.")
-        stem = Path(keys.get("path", "")).name.partition(".")[0]
-        task, columns = _guess_columns(table, choices, stem, guesses)
-        rows = Rows({"x": table}, reader.origin, lambda row, _: locate(row))
-        columns = _with_one_id(_with_one_image(columns, rows, guesses))
-        source = keys | _role_keys([guess for _, guess in columns])
-        if count := _unlabelled_rows(table, [g for _, g in columns if g.role == "label"], guesses):
-            source["unlabelled"] = "drop"
-        shares, sentences = held_out(len(table) - count, classes=task == "classification")
-        source["columns"] = {guess.name: guess.entry for _, guess in columns if guess.kind}
-        section = {"train": source, **shares}
-        with _without_warnings_of("substitutions"):  # The columns' reasons count their gaps.
-            data = open_data(DataSection.model_validate(section), seed=0)
+        task, columns, section = _data_section(reader, keys, choices, guesses)
+        data = open_to_check(DataSection.model_validate(section))
     problems.check()
-    y = data.schema.fields["y"]
-    outputs = len(y.classes) if y.classes else int(np.prod(y.shape))
-    offer, on_time = split_by_time(columns, shares)
-    config = InferredConfig(
+    schema, found = data.schema, tuple(guess for _, guess in columns)
+    y = schema.fields["y"]
+    offer, on_time = split_by_time(columns, {k: v for k, v in section.items() if k != "train"})
+    guesses += [*_rare_classes(task, columns), *on_time]
+    if _is_mostly_text(found):
+        guesses.append(_ADD_MODEL)
+    return InferredConfig(
         data=section,
         task=task,
-        input_shape=data.schema.fields[data.schema.input_name].shape,
-        outputs=outputs,
+        input_shape=schema.fields[schema.input_name].shape,
+        outputs=len(y.classes) if y.classes else math.prod(y.shape),
         rows=len(data.train),
-        guesses=(),
-        schema=data.schema,
+        guesses=(_describe_task(task, y, found), *guesses),
+        schema=schema,
         train=data.train,
-        columns=tuple(guess for _, guess in columns),
+        columns=found,
         warnings=tuple(find_leaks(columns)),
         split_by_time=offer,
     )
-    guesses = [_describe_task(config), *guesses, *_rare_classes(task, columns), *sentences]
-    if _is_mostly_text(config.columns):
-        guesses.append(_ADD_MODEL)
-    return replace(config, guesses=(*guesses, *on_time))
 
 
-@contextmanager
-def _without_warnings_of(module: str) -> Iterator[None]:
-    def wanted(record: logging.LogRecord) -> bool:
-        return record.module != module
-
-    log.addFilter(wanted)
-    try:
-        yield
-    finally:
-        log.removeFilter(wanted)
+def _data_section(
+    reader: TableSource, keys: dict[str, Any], choices: Choices, guesses: list[str]
+) -> tuple[Task, list[Guessed], dict[str, Any]]:
+    """The task, the columns with the labels first, and the section. Sentences go to ``guesses``."""
+    reader, table, locate = read_table(reader)
+    if getattr(reader, "header", True) is False:
+        keys = keys | {"header": False}
+        guesses.append("The first row is no header, so the columns are called 1, 2, and so on.")
+    stem = Path(keys.get("path", "")).name.partition(".")[0]
+    task, columns = _guess_columns(table, choices, stem, guesses)
+    labelled = _labelled_rows(table, [g for _, g in columns if g.role == "label"], guesses)
+    shares = held_out(len(labelled), guesses, classes=task == "classification")
+    columns = [(column, _unless_empty(column, guess, labelled)) for column, guess in columns]
+    rows = Rows({"x": table}, reader.origin, lambda row, _: locate(row))
+    columns = _with_one_id(_with_one_image(columns, rows, guesses))
+    source = keys | _role_keys([guess for _, guess in columns])
+    if len(labelled) < len(table):
+        source["unlabelled"] = "drop"
+    source["columns"] = {guess.name: guess.entry for _, guess in columns if guess.kind}
+    return task, columns, {"train": source, **shares}
 
 
 def _guess_columns(
@@ -161,7 +153,11 @@ def _with_one_id(columns: list[Guessed]) -> list[Guessed]:
         reasons = [f'"{g.name}": {g.reason}' for _, g in columns if g.role != "label"]
         hint = "a table needs a column of numbers, categories, dates or text beside its label"
         raise InputError("no column is left as an input", detail="\n".join(reasons[:20]), hint=hint)
-    best = max(ids, key=lambda each: (each.distinct, each.meaning == "id"), default=None)
+    best = max(
+        ids,
+        key=lambda each: (each.distinct, each.meaning != "counter", each.meaning == "id"),
+        default=None,
+    )
     return [
         (
             c,
@@ -178,29 +174,36 @@ def _role_keys(guesses: Sequence[ColumnGuess]) -> dict[str, Any]:
     return {role: n if role == "drop" or n[1:] else n[0] for role, n in names.items() if n}
 
 
-def _unlabelled_rows(table: Table, labels: Sequence[ColumnGuess], guesses: list[str]) -> int:
-    """The number of rows to drop for lack of a label. A sentence on them goes to ``guesses``."""
+def _labelled_rows(table: Table, labels: Sequence[ColumnGuess], guesses: list[str]) -> np.ndarray:
+    """The numbers of the rows to keep. A sentence on those without a label goes to ``guesses``."""
     gaps = np.any([KINDS.parse(each.entry).missing(table, each.name) for each in labels], axis=0)
-    if not (count := int(np.count_nonzero(gaps))):
-        return 0
-    if labels[0].kind == "labels":
+    if (count := np.count_nonzero(gaps)) and labels[0].kind == "labels":
         how = "to drop them instead, add `unlabelled: drop`"
         guesses.append(f"{count:,} rows with an empty label have none of the labels; {how}.")
-        return 0
-    guesses.append(f"Rows without a label are dropped: {count:,} of {len(table):,}.")
-    marks = sorted(filter(None, table[np.flatnonzero(gaps)].distinct(labels[0].name)[0]))
-    if marks and labels[0].kind == "category":
-        guesses[-1] += f" If {quoted(marks)} is a class, remove `unlabelled: drop`."
-    return count
+        return np.arange(len(table))
+    if count:
+        guesses.append(f"Rows without a label are dropped: {count:,} of {len(table):,}.")
+        marks = sorted(filter(None, table[np.flatnonzero(gaps)].distinct(labels[0].name)[0]))
+        if marks and labels[0].kind == "category":
+            guesses[-1] += f" If {quoted(marks)} is a class, remove `unlabelled: drop`."
+    return np.flatnonzero(~gaps)
 
 
-def _describe_task(config: InferredConfig) -> str:
-    names = [guess.name for guess in config.columns if guess.role == "label"]
-    if config.task == "classification":
-        classes = list(config.schema.fields["y"].classes or ())
-        return f"There are {len(classes):,} classes: {some_quoted(classes, 8)}."
-    if config.task == "multi_label":
-        return f"Each row has {config.outputs:,} labels of yes or no, taken as independent."
+def _unless_empty(column: Column, guess: ColumnGuess, labelled: np.ndarray) -> ColumnGuess:
+    """Drop an input that has its values only in rows without a label."""
+    if guess.role != "input" or len(column.table) in (len(labelled), column.filled):
+        return guess
+    if not is_nearly_empty(np.count_nonzero(~np.isnan(column.keys(labelled))), len(labelled)):
+        return guess
+    return ColumnGuess(column.name, "drop", "it is empty in nearly all rows that have a label")
+
+
+def _describe_task(task: Task, y: Field, guesses: Sequence[ColumnGuess]) -> str:
+    if task == "classification" and y.classes:
+        return f"There are {len(y.classes):,} classes: {some_quoted(list(y.classes), 8)}."
+    if task == "multi_label":
+        return f"Each row has {y.shape[0]:,} labels of yes or no, taken as independent."
+    names = [guess.name for guess in guesses if guess.role == "label"]
     return f"This is a regression on {some_quoted(names, 8)}; --task overrules that."
 
 

@@ -14,6 +14,11 @@ _UNNAMED = re.compile(
 _ENDS_IN_ID = re.compile(r"(ac|[aiou]|val|hum|[lr]ap|lip|g?r|sol|v|rig|^[bdklm]|^sk)id$")
 """Words such as "acid", "paid" and "grid", as against "userid" and "pid"."""
 
+_PLACES = (
+    "region district zone ward precinct tract state county country city store shop branch department "
+    "dept station site brand vendor supplier occupation channel subject user customer"
+)
+"""Groups that must be the whole heading, since "MPG city" is a measurement."""
 _LAST_WORDS: dict[Meaning, str] = {
     "id": "id ids uuid guid key parcel ssn isbn ean upc mrn phone telephone serial",
     "counter": "# no nr num number order instant row rownum record idx seq sequence obs observation "
@@ -21,9 +26,7 @@ _LAST_WORDS: dict[Meaning, str] = {
     "code": "code codes zip zipcode postcode postalcode postal plz cep pincode fips sku naics sic "
     "icd mcc geoid",
     "group": "class classes subclass pclass category cat type kind group cluster segment digit species "
-    "variety cultivar genre topic intent region district zone ward precinct tract state county "
-    "country city store shop branch department dept station site brand vendor supplier occupation "
-    "channel subject user customer",
+    "variety cultivar genre topic intent " + _PLACES,
     "rating": "quality rating ratings stars star grade score level rank stage severity satisfaction",
 }
 _MEANINGS = {word: meaning for meaning, words in _LAST_WORDS.items() for word in words.split()}
@@ -67,7 +70,7 @@ def meaning(heading: str) -> Meaning | None:
         return "id"
     if _RELATIONS.intersection(before) or _COUNTING.intersection(before[:1]):
         return "quantity"
-    named = _MEANINGS.get(last)
+    named = None if before and last in _PLACES.split() else _MEANINGS.get(last)
     if named == "counter" and before and _MEANINGS.get(before[-1]) in ("id", "code", "group"):
         return "id"  # "phone number", "store no"
     if named in ("id", "code", "group", "rating") or (named and not _QUANTITIES & {*before}):

@@ -32,10 +32,9 @@ def guess_input(column: Column, date_order: DateOrder | None) -> ColumnGuess:
     Args:
         date_order: The order of dates such as 01/02/2024, if no row settles it.
     """
-    if not column.filled:
-        return _dropped(column, "every cell is empty")
-    if column.filled < min(_FEW_CELLS, len(column.table) / 2):  # All might be held out.
-        return _dropped(column, f"all but {column.filled} of its cells are empty")
+    if is_nearly_empty(column.filled, len(column.table)):
+        some = f"all but {column.filled} of its cells are empty"
+        return _dropped(column, some if column.filled else "every cell is empty")
     if column.distinct == 1:
         if column.filled == len(column.table):
             return _dropped(column, f"it is always {column.cells.usual()}")
@@ -52,6 +51,11 @@ def guess_input(column: Column, date_order: DateOrder | None) -> ColumnGuess:
         or _text(column)
         or _categories(column)
     )
+
+
+def is_nearly_empty(filled: int, rows: int) -> bool:
+    """Whether a column has so few values that all of them might be held out."""
+    return filled < min(_FEW_CELLS, rows / 2)
 
 
 def _input(column: Column, kind: str, why: str, plain: bool = False, **options: Any) -> ColumnGuess:
@@ -72,7 +76,7 @@ def _two(cells: Cells) -> str:
 class Strays(NamedTuple):
     """How a job deals with a few unreadable cells: its options, and the end of its reason."""
 
-    options: dict[str, str]
+    options: dict[str, Any]
     why: str
 
     @classmethod
@@ -139,7 +143,19 @@ def _why_codes(column: Column) -> str | None:
         return "its heading names a group"
     if column.meaning != "quantity" and column.with_leading_zero:
         return f'"{column.with_leading_zero}" has a leading zero'
+    if column.meaning is None and _looks_like_postcodes(column):
+        return "they recur and have up to five digits, as postcodes do"
     return None
+
+
+def _looks_like_postcodes(column: Column) -> bool:
+    """Tell postcodes by their values alone, since a spreadsheet removes their leading zeros."""
+    if not _FEW_CELLS <= column.distinct <= column.filled / _FEW_ROWS:
+        return False
+    values = np.unique(column.numbers[~np.isnan(column.numbers)])
+    in_range = values[0] >= 500 and 10_000 <= values[-1] <= 99_999
+    # Measurements that recur are round, or lie close together.
+    return bool(in_range and np.mean(values % 5 == 0) < 0.6 and np.ptp(values) > 20 * len(values))
 
 
 def _compact_dates(column: Column) -> ColumnGuess | None:
@@ -173,7 +189,7 @@ def _dates(column: Column, order: DateOrder | None) -> ColumnGuess | None:
         why, found = why + _ORDERS.get(order, "") + ", as --date-order says", order
     elif found in _ORDERS:
         why += _ORDERS[found] + ", as some rows show"
-    options = {"order": found} if found in _ORDERS or dates.doubtful.any() else {}
+    options: dict[str, Any] = {"order": found} if found in _ORDERS or dates.doubtful.any() else {}
     return _input(column, "date", why + strays.why, **options, **strays.options)
 
 

@@ -43,6 +43,7 @@ def likely_label(columns: Sequence[Guessed], stem: str) -> tuple[Column, str]:
         column
         for column, guess in columns
         if column.distinct > 1
+        and (column.is_numeric or guess.kind == "text" or column.distinct <= _most_classes(column))
         and (_separator(column) if guess.kind == "text" else guess.kind in _LABEL_KINDS)
     ]
     usable = [each for each in usable if 2 * each.filled > len(each.table)] or usable
@@ -127,9 +128,13 @@ def _quantity(column: Column, why: str) -> ColumnGuess:
     return _label(column, "number", reason, **strays.options)
 
 
+def _most_classes(column: Column, share: float = 0.5) -> float:
+    """The most values that can be classes: a ``share`` of the rows, or a few if any recur."""
+    return max(min(_FEW_VALUES, column.filled - 1), share * column.filled)
+
+
 def _classes(column: Column, why: str, asked: bool) -> ColumnGuess:
-    most = max(min(_FEW_VALUES, column.filled - 1), (0.9 if asked else 0.5) * column.filled)
-    if column.distinct > most:
+    if column.distinct > _most_classes(column, 0.9 if asked else 0.5):
         cause = f"has {column.distinct:,} different values in {column.filled:,} rows"
         hint = f"name a --label of classes or numbers; {_TO_GENERATE}"
         if column.is_numeric:

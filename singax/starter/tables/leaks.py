@@ -10,6 +10,7 @@ import numpy as np
 
 from singax.starter.config import quoted
 from singax.starter.tables.column import Column, Guessed, ranks
+from singax.starter.tables.headings import is_unnamed
 
 _SAMPLED_ROWS = 3000
 _FEWEST_ROWS = 40
@@ -26,7 +27,9 @@ def find_leaks(columns: Sequence[Guessed]) -> list[str]:
     """A warning for each leak that a table seems to have."""
     labels = [each for each in columns if each[1].role == "label"]
     inputs = [each for each in columns if each[1].role == "input"]
-    ids = [column for column, guess in columns if guess.role == "id" and column.is_numeric]
+    ids = [
+        c for c, guess in columns if guess.role == "id" and c.is_numeric and not is_unnamed(c.name)
+    ]
     found = []
     for label, guess in labels:
         labelled = np.flatnonzero(~np.isnan(label.keys(np.arange(len(label.table)))))

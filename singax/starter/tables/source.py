@@ -1,7 +1,8 @@
 """Telling whether a file is a table, and choosing the source that reads it."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from singax.base.errors import InputError
 from singax.data.kinds.cells import is_missing
+from singax.data.readers.tables import layout
 from singax.data.readers.tables.by_suffix import table_format
 from singax.data.rows import RowPosition
 from singax.data.sources.tables import Csv, TableSource, Xlsx, table_source
@@ -37,7 +39,8 @@ def read_table(reader: TableSource) -> tuple[TableSource, Table, Callable[[int],
         return reader, *reader.typed_table()
     headless = reader.model_copy(update={"header": False})
     try:
-        table, locate = reader.typed_table()
+        with _without_layout_warnings():
+            table, locate = reader.typed_table()
     except InputError:  # Perhaps for two equal headings.
         with suppress(InputError):
             table, locate = headless.typed_table()
@@ -48,6 +51,20 @@ def read_table(reader: TableSource) -> tuple[TableSource, Table, Callable[[int],
     if _is_a_row(list(table.cells), table):
         return headless, *headless.typed_table()
     return reader, table, locate
+
+
+@contextmanager
+def _without_layout_warnings() -> Iterator[None]:
+    """Hold back warnings about the header. Opening the job's data gives those that still apply."""
+
+    def wanted(record: logging.LogRecord) -> bool:
+        return record.pathname != layout.__file__
+
+    layout.log.addFilter(wanted)
+    try:
+        yield
+    finally:
+        layout.log.removeFilter(wanted)
 
 
 def _is_a_row(cells: list[str], table: Table) -> bool:

@@ -14,20 +14,20 @@ _FEWEST_DATES = 10
 _BIRTHS = frozenset({"birth", "birthday", "birthdate", "born", "dob"})
 
 
-def held_out(rows: int, *, classes: bool) -> tuple[dict[str, float], list[str]]:
-    """The ``validation`` and ``test`` keys for so many labelled rows, and sentences on them."""
+def held_out(rows: int, guesses: list[str], *, classes: bool) -> dict[str, float]:
+    """The ``validation`` and ``test`` keys for so many rows. Sentences go to ``guesses``."""
     if rows < _FEWEST_ROWS:
         cause = f"only {rows} row(s) have a label, too few to train on some and validate on others"
         raise InputError(cause, hint=f"at least {_FEWEST_ROWS} are needed")
     shares = HELD_OUT if rows >= _FEWEST_TO_TEST else {"validation": HELD_OUT["validation"]}
     sets = " and ".join(f"{share:.0%} as the {name} set" for name, share in shares.items())
     how = "at random within each class" if classes else "at random"
-    guesses = [f"Rows are held out {how}: {sets}."]
+    guesses.append(f"Rows are held out {how}: {sets}.")
     if rows < _ENOUGH_ROWS:
         untested = "" if "test" in shares else "there is no test set, and "
         steadier = "singax sweep --folds 5 gives a steadier one" if "test" in shares else "add more"
         guesses.append(f"With only {rows} rows, {untested}a score is mostly luck; {steadier}.")
-    return dict(shares), guesses
+    return dict(shares)
 
 
 def split_by_time(

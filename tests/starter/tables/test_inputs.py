@@ -61,12 +61,15 @@ CASES = [
     ("pulse", with_some(60 + N % 40, "NA", "?"), "number"),
     ("dependents", pick("0", "1", "2", "3+"), "category"),
     ("where", [f"{each:05}" for each in ZIPS], "category"),
+    ("where", ZIPS, "category"),
+    ("plan", pick(500, 1000, 2500, 5000, 10000, 25000, 50000), "number"),
     ("Zip Code", ZIPS, "category"),
     ("postcode", ZIPS.astype(float), "category"),
     ("zip", with_some(ZIPS, "02134-1234", "K1A 0B1"), "category"),
     ("store_id", N % 40, "category"),
     ("MS SubClass", pick(20, 60, 120), "category"),
     ("lines of code", 10 + N % 40, "number"),
+    ("MPG.city", 15 + N % 20, "number"),
     ("zip_population", ZIPS, "number"),
     ("month", [f"{n % 12 + 1:02}" for n in N], "number"),
     ("member", pick("Yes", "no", "NO"), "boolean"),
@@ -120,6 +123,15 @@ def test_a_date_order_that_has_no_effect_is_reported():
     config = guess({"when": dates("%d/%m/%Y"), "y": noise()}, date_order="mdy")
     assert taken_for(config)["when"]["order"] == "dmy"
     assert any("--date-order is not used" in each for each in config.guesses)
+
+
+def test_a_column_that_only_unlabelled_rows_fill_is_dropped():
+    columns = {
+        "a": N % 7,
+        "b": [n % 9 if n % 2 else "" for n in N],
+        "y": ["" if n % 2 else n for n in N],
+    }
+    assert taken_for(guess(columns))["b"] == "drop"
 
 
 def test_one_stray_word_outside_any_sample_is_found():
