@@ -35,7 +35,7 @@ _MEASURES = (
     "clicks views calls claims goals cases items rentals trips demand children rooms rings age "
     "price cost revenue income salary wage size length width height weight mass depth distance area "
     "volume speed dose temp temperature pressure value rate duration time year yr years month "
-    "months week weeks day days hour hours minute minutes second seconds"
+    "months week weeks day days hour hours minute minutes second seconds population capacity"
 )
 _QUANTITIES = frozenset(_MEASURES.split())
 _RELATIONS = frozenset({"of", "per", "in", "by", "to", "from", "at", "since", "with"})
