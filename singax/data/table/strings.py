@@ -123,8 +123,12 @@ def parse(cells: Any, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
     if (values := _plain_numbers(cells, decimal)) is not None:
         return values, wrong
     values, numeric = np.full(len(cells), np.nan), are_numbers(cells, decimal)
-    plain = pc.replace_substring_regex(cells.filter(numeric), f"[+{GROUPING[decimal]}]", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, MINUS, "-"), ",", ".")
+    plain = cells.filter(numeric)
+    present = content(plain).tobytes()
+    changes = [*((mark, "") for mark in "+" + GROUPING[decimal]), (MINUS, "-"), (",", ".")]
+    for old, new in changes:
+        if old.encode() in present:
+            plain = pc.replace_substring(plain, old, new)
     values[numeric] = to_numpy(plain.cast(pa.float64()))
     wrong[~numeric] = ~_among(cells.filter(~numeric), MISSING_NUMBER)
     return values, wrong
