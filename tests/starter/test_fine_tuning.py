@@ -70,6 +70,11 @@ def init(case, data, *flags):
             "softmax",
         ),
         (
+            *("a.csv", picked(text="review", label="even"), ["--task", "regression"]),
+            {"text": "text", "label": "label", "standardise": ["y"]},
+            "mse",
+        ),
+        (
             *("a.jsonl", picked(text="review", glad="glad", even="even"), []),
             {"text": "text", "label": ["glad", "even"]},
             "sigmoid",

@@ -193,7 +193,7 @@ def _unless_empty(column: Column, guess: ColumnGuess, labelled: np.ndarray) -> C
     """Drop an input that has its values only in rows without a label."""
     if guess.role != "input" or len(column.table) in (len(labelled), column.filled):
         return guess
-    if not is_nearly_empty(np.count_nonzero(~np.isnan(column.keys(labelled))), len(labelled)):
+    if not is_nearly_empty(int((~np.isnan(column.keys(labelled))).sum()), len(labelled)):
         return guess
     return ColumnGuess(column.name, "drop", "it is empty in nearly all rows that have a label")
 

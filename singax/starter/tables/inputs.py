@@ -93,8 +93,18 @@ def _numbers(column: Column) -> ColumnGuess:
         if why := _why_codes(column):
             return _input(column, "category", f"{column.distinct:,} codes, since {why}")
     strays = Strays.of(column.number_strays)
-    plain = not (column.unit or strays.options)
-    return _input(column, "number", describe_numbers(column) + strays.why, plain, **strays.options)
+    why, plain = describe_numbers(column) + strays.why, not (column.unit or strays.options)
+    if _may_count_time(column):
+        why, plain = f"{why}; if these are dates, save them as dates to use the calendar", False
+    return _input(column, "number", why, plain, **strays.options)
+
+
+def _may_count_time(column: Column) -> bool:
+    """Whether numbers under a date's heading may be a spreadsheet's days, or Unix times."""
+    if not _DATE_WORDS.intersection(words(column.name)):
+        return False
+    least, most = np.nanmin(column.numbers), np.nanmax(column.numbers)
+    return any(low <= least and most <= high for low, high in ((2e4, 6e4), (1e8, 3e12)))
 
 
 def describe_numbers(column: Column) -> str:

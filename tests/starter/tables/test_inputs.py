@@ -134,6 +134,11 @@ def test_a_column_that_only_unlabelled_rows_fill_is_dropped():
     assert taken_for(guess(columns))["b"] == "drop"
 
 
+def test_dates_that_are_saved_as_numbers_get_a_remark():
+    config = guess({"order date": 45000 + N // 2, "price": 45000 + N // 2, "y": noise()})
+    assert ["save them as dates" in column.reason for column in config.columns[1:]] == [True, False]
+
+
 def test_one_stray_word_outside_any_sample_is_found():
     assert kind("size", [*range(5000, 0, -1), "tbd"]) == {"type": "number", **GAPS}
 
