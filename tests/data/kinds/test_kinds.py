@@ -355,7 +355,8 @@ def test_rows_without_a_label_are_refused_or_dropped():
     "keys",
     [
         *[{"categorical": "a"}, {"missing": "drop"}, {"unseen": "zeros"}, {"text": "a"}],
-        *[{"standardise": ["x", "y"]}, {"length": 5}],
+        *[{"standardise": ["x", "y"]}, {"length": 5}, {"standardise": []}],
+        *[{"missing": "error"}, {"unseen": "error"}, {"standardise": ["x"]}],
     ],
 )
 def test_older_keys_do_not_go_with_columns(keys):

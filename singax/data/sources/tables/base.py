@@ -5,7 +5,7 @@ import unicodedata
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -156,9 +156,15 @@ class TableSource(Source):
     @classmethod
     def _not_with_columns(cls, value: object, info: pydantic.ValidationInfo) -> object:
         key = str(info.field_name)
-        if info.data.get("columns") and value != cls.model_fields[key].default:
+        if info.data.get("columns") and (value or cls.model_fields[key].default):
             raise ValueError(f'it does not go with "columns": {_INSTEAD_WITH_COLUMNS[key]}')
         return value
+
+    @pydantic.model_serializer(mode="wrap")
+    def _without_replaced_keys(self, dump: pydantic.SerializerFunctionWrapHandler) -> Any:
+        """Beside ``columns``, leave out the defaults that would be untrue, and refused."""
+        keys = dump(self)
+        return {k: keys[k] for k in keys if not (self.columns and k in _INSTEAD_WITH_COLUMNS)}
 
     @pydantic.model_validator(mode="after")
     def _one_kind_of_text(self) -> Self:
