@@ -4,6 +4,7 @@ import csv as csv_module
 import io
 import logging
 from datetime import UTC, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import jax
 import numpy as np
@@ -217,7 +218,7 @@ def test_dates_are_the_same_in_any_spelling(form):
     times = moments(unit=60 if "%M" in form else 86400)
     iso = [time.replace(tzinfo=None).isoformat() for time in times]
     zone = timezone(timedelta(hours=-5.5) if "%z" in form else timedelta(0))
-    cells = [time.astimezone(zone).strftime(form) for time in times]
+    cells = [time.replace(tzinfo=zone).strftime(form) for time in times]
     assert encoded(cells, "date") == encoded(iso, "date")
     seconds = fitted(iso, "date").read(column(cells), Substitutions())
     assert seconds.tolist() == [time.timestamp() for time in times]
@@ -258,12 +259,22 @@ def test_a_later_chunk_settles_how_the_first_is_read(kind, trained, first, secon
     assert encoder.read(column([first]), Substitutions()).tolist() == [expected]
 
 
-def test_a_time_without_a_zone_is_in_the_zone_of_training(caplog):
-    cells = ["2024-03-01 10:00+02:00", "2024-03-02 12:00+02:00"]
-    assert (
-        later(cells, "date", ["2024-03-01 10:00"])["x"].tolist() == encoded(cells, "date")["x"][:1]
-    )
-    assert "zone" in caplog.text
+@pytest.mark.parametrize(("kind", "day"), [("date", "%F "), ("time", "")])
+@pytest.mark.parametrize("zone", ["Asia/Kolkata", "America/New_York"])
+def test_times_are_read_on_the_local_clock(kind, day, zone, caplog):
+    times = [time.astimezone(ZoneInfo(zone)) for time in moments()]
+    zoned, bare = ([time.strftime(day + form) for time in times] for form in ("%R%z", "%R"))
+    utc = [time.strftime(f"{day}%RZ") for time in moments()]
+    expected = encoded(bare, kind)
+    assert encoded(zoned, kind) == expected
+    assert later(zoned, kind, bare)["x"].tolist() == expected["x"] and not caplog.text
+    assert later(bare, kind, zoned)["x"].tolist() == expected["x"]
+    assert 'as their own clock shows them: 60 in "a"' in caplog.text
+    if zone == "Asia/Kolkata":
+        assert later(zoned, kind, utc)["x"].tolist() == expected["x"]
+        assert 'converted to theirs: 60 in "a"' in caplog.text
+    else:
+        assert f'new.csv:2: "{utc[0]}" is in UTC' in refused_later(zoned, kind, utc)
 
 
 def test_the_calendar_agrees_with_numpy():

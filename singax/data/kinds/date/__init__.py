@@ -21,6 +21,7 @@ from singax.data.kinds.date.timestamps import (
     parse_dates,
     parse_times,
 )
+from singax.data.kinds.date.zones import Zones
 from singax.data.kinds.scaling import Scaling, quantiles
 from singax.data.table import Table
 
@@ -101,8 +102,7 @@ class _MomentEncoder(Encoder):
     bounds: tuple[float, float]
     cycles: tuple[Cycle, ...]
     day_of_month: bool = False
-    zone: float | None
-    """The seconds by which training's usual zone is ahead of UTC, if it had zones."""
+    zones: Zones
     flagged: bool
 
     @property
@@ -111,15 +111,14 @@ class _MomentEncoder(Encoder):
         flags = self.flagged + sum(len(cycle.seen) for cycle in self.cycles)
         return {"x": x} | ({"flags": flags} if flags else {})
 
-    def _counted(self, seconds: np.ndarray, zones: np.ndarray, found: Substitutions) -> np.ndarray:
-        """The times in UTC. What had to be assumed about them is counted."""
+    def _counted(
+        self, table: Table, seconds: np.ndarray, zones: np.ndarray, found: Substitutions
+    ) -> np.ndarray:
+        """The local times. What had to be assumed about them is counted."""
         gaps = np.isnan(seconds)
+        self.zones.check(table, self.name, np.where(gaps, np.nan, zones), found)
         found.add("gap" if self.flagged else "new gap", self.name, gaps)
-        if self.zone is None:
-            found.add("zone", self.name, np.abs(zones) > 0)
-        elif self.zone:
-            found.add("zone", self.name, np.isnan(zones) & ~gaps)
-        seconds = _in_utc(seconds, zones, self.zone)
+        seconds = self.zones.local(seconds, zones)
         unseen = [cycle.unseen(seconds[~gaps]) for cycle in self.cycles if not cycle.is_complete]
         found.add("calendar", self.name, np.any(unseen, axis=0))
         return seconds
@@ -137,15 +136,6 @@ class _MomentEncoder(Encoder):
         trend = self.scaling.apply(xp.clip(seconds, *self.bounds), xp)
         x = xp.stack([trend, *(xp.where(gaps, 0, each) for each in calendar)], axis=1)
         return {"x": x} | ({"flags": xp.concatenate(flags, axis=1)} if flags else {})
-
-
-def _in_utc(seconds: np.ndarray, zones: np.ndarray, usual: float | None) -> np.ndarray:
-    return np.where(np.isnan(zones), seconds - usual, seconds) if usual else seconds
-
-
-def _usual_zone(zones: np.ndarray) -> float | None:
-    values, counts = np.unique(zones[~np.isnan(zones)], return_counts=True)
-    return float(values[counts.argmax()]) if len(values) else None
 
 
 def _statistics(name: str, seconds: np.ndarray, parts: tuple[Part, ...]) -> dict[str, Any]:
@@ -174,12 +164,11 @@ class DateEncoder(_MomentEncoder):
 
     def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
         seconds, zones, _ = self.notation.read(table, self.name, replaced)
-        return self._counted(seconds, zones, replaced)
+        return self._counted(table, seconds, zones, replaced)
 
     def describe(self) -> dict[str, Any]:
-        unit = "seconds since 1970-01-01 00:00 UTC"
-        zone = {"utc_offset_of_times_without_a_zone": self.zone or 0}
-        return {"kind": self.kind, "unit": unit, **zone, "missing": "NaN"}
+        unit = "seconds since 1970-01-01 00:00 on the local clock"
+        return {"kind": self.kind, "unit": unit, **self.zones.describe(), "missing": "NaN"}
 
     def settled(self, tables: Iterable[Table]) -> Self:
         return self.model_copy(update={"notation": self.notation.settled(tables, self.name)})
@@ -203,11 +192,11 @@ class TimeEncoder(_MomentEncoder):
 
     def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
         seconds, zones = _read_times(table, self.name, replaced, self.unreadable)
-        return self._counted(seconds, zones, replaced) % DAY
+        return self._counted(table, seconds, zones, replaced) % DAY
 
     def describe(self) -> dict[str, Any]:
-        zone = {"utc_offset_of_times_without_a_zone": self.zone or 0}
-        return {"kind": self.kind, "unit": "seconds since 00:00 UTC", **zone, "missing": "NaN"}
+        unit = "seconds since 00:00 on the local clock"
+        return {"kind": self.kind, "unit": unit, **self.zones.describe(), "missing": "NaN"}
 
 
 @KINDS.register("date")
@@ -240,13 +229,15 @@ class Date(ParsedKind):
         if self.order and notation.order and notation.order != self.order:
             message = 'column "%s" has `order: %s`, but is read with %s first, as its rows demand'
             log.warning(message, name, self.order, _FIRST[notation.order])
-        zone = _usual_zone(zones)
-        fitted = _statistics(name, _in_utc(seconds, zones, zone), ("weekday", "month", "hour"))
-        return DateEncoder(notation=notation, zone=zone, **fitted)
+        if (known := Zones.fit(zones)).offsets:  # Summer time may begin among the held-out rows.
+            known = Zones.fit(notation.read(whole, name, Substitutions())[1])
+        fitted = _statistics(name, known.local(seconds, zones), ("weekday", "month", "hour"))
+        return DateEncoder(notation=notation, zones=known, **fitted)
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         seconds, zones, _ = self._read(table, name, table)
-        return _in_utc(seconds, zones, _usual_zone(zones))
+        ahead = np.median(Zones.fit(zones).offsets or 0)  # for the times without a zone
+        return np.where(np.isnan(zones), seconds - ahead, seconds)
 
     def missing(self, table: Table, name: str) -> np.ndarray:
         if plain := table.iso_times(name):
@@ -261,9 +252,10 @@ class Time(ParsedKind):
 
     def fit(self, table: Table, name: str, whole: Table) -> TimeEncoder:
         seconds, zones = _read_times(table, name, Substitutions(), self.unreadable)
-        zone = _usual_zone(zones)
-        fitted = _statistics(name, _in_utc(seconds, zones, zone) % DAY, ("hour",))
-        return TimeEncoder(zone=zone, unreadable=self.unreadable, **fitted)
+        if (known := Zones.fit(zones)).offsets:
+            known = Zones.fit(_read_times(whole, name, Substitutions(), self.unreadable)[1])
+        fitted = _statistics(name, known.local(seconds, zones) % DAY, ("hour",))
+        return TimeEncoder(zones=known, unreadable=self.unreadable, **fitted)
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         return _read_times(table, name, Substitutions(), self.unreadable)[0]
