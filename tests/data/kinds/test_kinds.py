@@ -212,10 +212,12 @@ def moments(count=60, unit=60):
         *["%d %b %Y", "%B %d, %Y", "%d/%m/%Y", "%m/%d/%Y", "%-d.%-m.%y", "%-m/%-d/%y", "%Y%m%d"],
         *["%d-%b-%y", "%A, %d %B %Y", "%Y/%m/%d", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %-I:%M %p"],
         *["%d.%m.%Y %H:%M:%S,000", "%a %b %d %H:%M:%S %Y", "%Y%m%d%H%M%S", "%Y-%m-%d %H:%M%z"],
+        *["[%d/%b/%Y:%T %z]", "%d%b%Y:%T", "%d-%b-%y %I.%M.%S.000 %p", "%F %T %z XST", "%F %T BST"],
+        *["%a %b %d %Y %T GMT%z (Standard Time)", "%FT%T%z[Etc/Some_Where]"],
     ],
 )
 def test_dates_are_the_same_in_any_spelling(form):
-    times = moments(unit=60 if "%M" in form else 86400)
+    times = moments(unit=60 if "%M" in form or "%T" in form else 86400)
     iso = [time.replace(tzinfo=None).isoformat() for time in times]
     zone = timezone(timedelta(hours=-5.5) if "%z" in form else timedelta(0))
     cells = [time.replace(tzinfo=zone).strftime(form) for time in times]

@@ -21,20 +21,29 @@ FIRST_YEAR = 1950
 """By default, a year of two digits is one of the hundred from this one."""
 
 _HOURS_FROM_UTC = {
-    **{"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2},
+    **{"z": 0, "utc": 0, "gmt": 0, "bst": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "msk": 3},
+    **{"ist": 5.5, "hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11},
+    **{"nzst": 12, "nzdt": 13, "hst": -10, "akst": -9, "akdt": -8, "ast": -4, "adt": -3},
     **{"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7},
 }
 _ZONE = r"(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|" + "|".join(_HOURS_FROM_UTC)
 _PARTS = (
-    r"^(?P<before>|.*?[\st,_])(?P<clock>\d\d?(?::\d\d){1,2}|\d\d?\s*[ap]\.?m\.?)"
+    r"^(?P<before>|.*?[\st,_]|.*[a-z]/?\d{4}:)(?P<clock>\d\d?(?::\d\d){1,2}|\d\d?\s*[ap]\.?m\.?)"
     rf"(?P<fraction>[.,]\d+)?\s*(?P<half>[ap]\.?m\.?)?\s*(?P<zone>{_ZONE})?"
     r"(?P<after>|[\s,].*)$"
 )
-_COMPACT = r"^(\d{8})[t _]?(\d\d)(\d\d)(\d\d)([.z+-].*|)$", r"\1 \2:\3:\4\5"
+_REWRITES = {
+    "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]": " ",
+    r"^(\d{8})[t _]?(\d\d)(\d\d)(\d\d)([.z+-].*|)$": r"\1 \2:\3:\4\5",  # 20240301T143005
+    r"^(.*\d) (\d\d?)\.(\d\d)\.(\d\d)\b": r"\1 \2:\3:\4",  # 01-MAR-24 02.30.05 PM
+    r"^\[(.*)\]$": r"\1",  # [01/Mar/2024:14:30:05 +0100]
+    r"([+-]\d\d:?\d\d) ?(\(.*\)|\[.*\]|[a-z]+)$": r"\1",  # +0100 CET, +01:00[Europe/Paris]
+}
+"""What turns the spellings of logs and databases into those that `_PARTS` splits."""
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%I%p")
 _FILLERS = re.compile(
     r"\b(mon|tues?|wed(nes)?|thu(rs?)?|fri|sat(ur)?|sun)(day)?\b|\b(of|at|the)\b"
-    r"|(?<=\d)(st|nd|rd|th|t)\b|(?<=^\d{8})\.0\b|(?<=\bsep)t\b|[-/.,_'年月日]"
+    r"|(?<=\d)(st|nd|rd|th|t)\b|(?<=^\d{8})\.0\b|(?<=\bsep)t\b|[-/.,_'年月日]|(?<=\d{4}):"
 )
 _FORMATS = {
     "y n n": ["%Y %m %d"] * 3,
@@ -145,8 +154,8 @@ def _split(values: Sequence[str] | np.ndarray) -> _Split:
     import pyarrow.compute as pc
 
     cells = pc.utf8_lower(pa.array(values, pa.string()))
-    cells = pc.replace_substring_regex(cells, "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", " ")
-    cells = pc.replace_substring_regex(cells, *_COMPACT)
+    for rewrite in _REWRITES.items():
+        cells = pc.replace_substring_regex(cells, *rewrite)
     found = pc.extract_regex(cells, _PARTS)
 
     def joined(*names: str) -> Any:
