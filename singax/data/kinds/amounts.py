@@ -30,6 +30,8 @@ _AROUND_DIGITS = r"^(?P<before>\D*?)(?P<digits>[.,]?\d(?:.*\d)?)(?P<after>\D*)$"
 _MARKS: tuple[Decimal, ...] = (".", ",")
 _SIGNED = {"": 1, "+": 1, "-": -1, "()": -1}
 _LAKHS = r"^[1-9]\d?(,\d\d)+,\d{3}(\.\d*)?$"
+_ACCOUNTING_ZERO = r"^(?:(\w{0,2}\p{Sc}|[A-Z]{3}) *-|- *(\p{Sc}|[A-Z]{3}))$", r"\1 0 \2"
+"""A spreadsheet's accounting format shows 0 as a dash beside the currency."""
 _MINUSES = "\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}\N{FIGURE DASH}"
 _INFINITY = re.compile(rf"([+{_MINUSES}-]?)(inf|infinity|∞)", re.IGNORECASE)
 _WRITTEN_WITH_A_POINT = ("", "%", "$", "US$", "USD", "£", "GBP")
@@ -90,6 +92,7 @@ def _readings(values: Sequence[str] | np.ndarray) -> tuple[np.ndarray, ...]:
     cells = pc.utf8_normalize(pa.array(values, pa.string()), "NFKC")
     cells = pc.replace_substring_regex(cells, f"[{_MINUSES}]", "-")
     cells = pc.replace_substring_regex(cells, r"^([^\d.]*[A-Za-z])\.", r"\1 ")  # Rs.50
+    cells = pc.replace_substring_regex(cells, *_ACCOUNTING_ZERO)
     found = pc.extract_regex(cells, _AROUND_DIGITS)
     before, digits, after = (pc.struct_field(found, part).fill_null("") for part in range(3))
     around = pc.binary_join_element_wise(before, after, "0").dictionary_encode()

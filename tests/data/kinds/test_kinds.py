@@ -86,6 +86,11 @@ def test_a_percentage_is_a_fraction_and_a_bare_one_is_reported_or_refused(caplog
     assert 't.csv:5: "50"' in refusal(encoded, [*cells, "50"], "number")
 
 
+@pytest.mark.parametrize("cells", [["$ -", "$ 5.00"], [" $-   ", "$5"], ["-   €", "5,00 €"]])
+def test_a_dash_with_a_currency_is_zero_and_a_bare_one_a_gap(cells):
+    assert encoded([*cells, "-"], "number") == encoded(["0", "5", ""], "number")
+
+
 def test_another_currency_is_refused():
     assert 't.csv:3: "€2" is not in "$"' in refusal(encoded, ["$1", "€2", "$3"], "number")
     assert 'new.csv:2: "2 €" is not in "$"' in refused_later(["$1", "$3"], "number", ["2 €"])
