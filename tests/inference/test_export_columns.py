@@ -38,7 +38,7 @@ ODD = {
     "day": ["", "1900-02-28", "2000-02-29", "2999-12-31 23:59:59"],
     "weight": ["heavy"],
     "member": ["", "TRUE", "n", "1"],
-    "colour": ["", "mauve", " RED ", "Dark  green"],
+    "colour": ["", "mauve", " RED ", "Dark  green", "01.10", "1.100"],
     "stamp": ["", "2024-03-03T23:59:59.75Z", "2024-03-04 00:00", "1969-12-31T23:00-05:00"],
     "opens": ["", "00:00", "23:59:59", "01:30+02:00"],
 }
@@ -56,7 +56,7 @@ def random_rows(count, seed):
             "day": f"{time - timedelta(days=7 * n):%d/%m/%Y}",
             "member": rng.choice(["yes", "no"]),
             "share": f"{rng.random():.1%}",
-            "colour": rng.choice(["red", "Blue", "dark green"]),
+            "colour": rng.choice(["red", "Blue", "dark green", "1.1", "1.10"]),
             "stamp": f"{time.isoformat()}+05:30",
             "weight": f"{rng.normal():.3f}",
             "opens": f"{time:%H:%M:%S}",

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Container, Iterable
 from decimal import Decimal as ExactNumber
 from functools import cached_property
 from typing import Any, Literal
@@ -25,14 +26,17 @@ POOLED_SHARE = 0.02
 """The least share of the training rows from which the index of rare and unseen values learns."""
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})(e[+-][0-9]{2})?")
+_DOTTED = re.compile(r"[0-9]+\.[0-9]+")
 _WITH_COMMA = re.compile(r"[+-]?[0-9]+,[0-9]+")
 SPELLING = (
     "compare in Unicode's NFKC form, case-folded, with runs of white space as one space and none at "
-    "the ends; write numbers without leading zeros or zeros after the point, true as 1, false as 0"
+    "the ends; write numbers without leading zeros or zeros after the point, true as 1, false as 0; "
+    "but a number keeps its zeros after the point if it is among the categories with them"
 )
 
 
-def _spelling(cell: str, decimal: Decimal = ".") -> str:
+def _spelling(cell: str, decimal: Decimal = ".", apart: Container[str] = ()) -> str:
+    """A cell's plain spelling. The numbers in ``apart`` keep their final zeros."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", cell).casefold())
     cell = " ".join(cell.lower().split())
@@ -41,23 +45,31 @@ def _spelling(cell: str, decimal: Decimal = ".") -> str:
     if not _NUMBER.fullmatch(cell):
         return str(BOOLEANS.get(cell, cell))
     digits = format(ExactNumber(cell) or ExactNumber(0), "f")
-    return digits.rstrip("0").rstrip(".") if "." in digits else digits
+    return digits.rstrip("0").rstrip(".") if "." in digits and digits not in apart else digits
 
 
-def category_key(cell: str, decimal: Decimal = ".") -> str:
+def _codes_with_zeros(cells: Iterable[str]) -> set[str]:
+    """The cells such as ``1.10`` that stand beside ``1.1``, as versions and diagnoses do."""
+    codes = {f"{ExactNumber(cell):f}" for cell in cells if _DOTTED.fullmatch(cell)}
+    return {code for code in codes if code.endswith("0") and code.rstrip("0") in codes}
+
+
+def category_key(cell: str, decimal: Decimal = ".", apart: Container[str] = ()) -> str:
     """The one spelling of all the cells that are the same category, or "" for a missing one.
 
     >>> [category_key(cell) for cell in ("New  York", "00501", "501.0", "TRUE", "None")]
     ['new york', '501', '501', '1', '']
     """
-    key = _spelling(cell, decimal)
+    key = _spelling(cell, decimal, apart)
     return "" if key in MISSING_WORDS else key
 
 
-def _keys(table: Table, name: str) -> tuple[np.ndarray, list[str], np.ndarray]:
+def _keys(
+    table: Table, name: str, apart: Container[str]
+) -> tuple[np.ndarray, list[str], np.ndarray]:
     """A column's distinct cells, their keys, and each row's index into them."""
     cells, codes = table.distinct(name)
-    return cells, [category_key(cell, table.decimal) for cell in cells], codes
+    return cells, [category_key(cell, table.decimal, apart) for cell in cells], codes
 
 
 def _no_label(table: Table, name: str) -> np.ndarray:
@@ -82,6 +94,14 @@ def _note_merged(name: str, cells: np.ndarray, keys: list[str]) -> None:
     if merged := [(first[k], c) for c, k in spellings if k and first.setdefault(k, c) != c]:
         example = " and ".join(f'"{cell[:40]}"' for cell in merged[0])
         note(f'column "{name}": spellings taken for another: {len(merged):,}, such as {example}')
+
+
+def _kept_apart(table: Table, name: str) -> set[str]:
+    """A column's `_codes_with_zeros`, of which a note tells."""
+    if apart := _codes_with_zeros(table.distinct(name)[0]):
+        pair = f'"{min(apart).rstrip("0")}" and "{min(apart)}"'
+        note(f'column "{name}" has both {pair}, so such codes are different categories')
+    return apart
 
 
 class CategoryEncoder(Encoder):
@@ -114,7 +134,7 @@ class CategoryEncoder(Encoder):
         return {key: number for number, key in enumerate(self.categories)} | {"": MISSING}
 
     def read(self, table: Table, replaced: Substitutions) -> np.ndarray:
-        cells, keys, codes = _keys(table, self.name)
+        cells, keys, codes = _keys(table, self.name, self._numbers)
         values = np.array([self._numbers.get(key, OTHER) for key in keys], np.int32)[codes]
         replaced.add("gap" if self.flagged else "new gap", self.name, values == MISSING)
         if (others := values == OTHER).any():
@@ -141,13 +161,15 @@ class CategoryClasses(Classes):
 
     @cached_property
     def _by_spelling(self) -> dict[str, str]:
-        return {_spelling(name): name for name in self.names}
+        apart = _codes_with_zeros(self.names)
+        return {_spelling(name, apart=apart): name for name in self.names}
 
     def encode(self, name: str, values: Any) -> np.ndarray:
         if isinstance(values, Table):
             (name,) = values.cells
             cells, codes = values.distinct(name)
-            found = [self._by_spelling.get(_spelling(c, values.decimal), c) for c in cells]
+            names = self._by_spelling
+            found = [names.get(_spelling(cell, values.decimal, names), cell) for cell in cells]
             numbers = self._index.look_up(np.array(found, object))
             if (numbers >= 0).all() and all(found):
                 return np.asarray(numbers[codes])
@@ -165,13 +187,14 @@ class Category(Kind):
     """The most values to keep apart. The less frequent ones are pooled."""
 
     def fit(self, table: Table, name: str, whole: Table) -> CategoryEncoder:
-        cells, keys, codes = _keys(table, name)
+        apart = _kept_apart(whole, name)
+        cells, keys, codes = _keys(table, name, apart)
         counts = _count(keys, codes)
         gaps = counts.pop("", 0)
         if not counts:
             raise no_values(name)
         _note_merged(name, cells, keys)
-        one_hot = min(len(set(_keys(whole, name)[1]) - {""}), self.max) <= MAX_ONE_HOT
+        one_hot = min(len(set(_keys(whole, name, apart)[1]) - {""}), self.max) <= MAX_ONE_HOT
         least = self.min_count or (1 if one_hot else 2)
         frequent = sorted((k for k in counts if counts[k] >= least), key=lambda k: (-counts[k], k))
         kept = frequent[: self.max]
@@ -191,7 +214,8 @@ class Category(Kind):
             message = f'the label "{name}" keeps all its classes, so it has no `min_count` or `max`'
             raise InputError(message)
         cells, codes = whole.distinct(name)  # A split by time or group may hold out a whole class.
-        keys = [_spelling(cell, whole.decimal) for cell in cells]
+        apart = _kept_apart(whole, name)
+        keys = [_spelling(cell, whole.decimal, apart) for cell in cells]
         trained = set(table.distinct(name)[0])
         dropped = _no_label(whole, name) & [cell not in trained for cell in cells]
         keys = ["" if gap else key for key, gap in zip(keys, dropped, strict=True)]
@@ -207,7 +231,8 @@ class Category(Kind):
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
         cells, codes = table.distinct(name)
-        keys = [_spelling(cell, table.decimal) for cell in cells]
+        apart = _codes_with_zeros(cells)
+        keys = [_spelling(cell, table.decimal, apart) for cell in cells]
         # Whole numbers, such as years, must sort by their value.
         if all(re.fullmatch(r"-?[0-9]{1,15}|", key) for key in keys):
             return np.array([key or "nan" for key in keys], np.float64)[codes]

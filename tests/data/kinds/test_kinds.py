@@ -173,6 +173,14 @@ def test_categories_are_the_same_in_any_spelling(others):
     assert later(one, "category", two)[field].tolist() == expected
 
 
+def test_codes_that_differ_by_a_final_zero_are_apart_if_training_has_both():
+    cells, new = ["3.1", "3.10", "3.20", "4", "4.0"], ["3.10", "3.1", "3.2", "4.00"]
+    assert later(cells, "category", new)["flags"].argmax(1).tolist() == [1, 0, 2, 3]
+    kinds = {"a": "number", "y": "category"}
+    data = opened(source({"a": "12345", "y": cells}, label="y", columns=kinds))
+    assert everything(data.train)["y"].tolist() == [0, 1, 2, 3, 3]
+
+
 def test_columns_have_their_own_ranges_and_pool_their_rare_values():
     cells = [*2 * "abcdefghij", "j", "k", "l"]
     kinds = {"a": "category", "b": {"type": "category", "max": 9}}
