@@ -292,6 +292,12 @@ def test_times_are_read_on_the_local_clock(kind, day, zone, caplog):
         assert f'new.csv:2: "{utc[0]}" is in UTC' in refused_later(zoned, kind, utc)
 
 
+def test_a_bad_time_among_the_held_out_rows_has_its_own_line():
+    cells = [*(f"2024-03-0{day} 10:00+01:00" for day in range(1, 6)), "soon"]
+    found = refusal(opened, source(cells, "date"), test={"fraction": 0.3, "time": "n"})
+    assert 't.csv:7: "soon" is not a date' in found
+
+
 def test_the_calendar_agrees_with_numpy():
     days = np.arange(np.datetime64("1599-01-01"), np.datetime64("2401-01-01"))
     months = days.astype("M8[M]")

@@ -230,7 +230,8 @@ class Date(ParsedKind):
             message = 'column "%s" has `order: %s`, but is read with %s first, as its rows demand'
             log.warning(message, name, self.order, _FIRST[notation.order])
         if (known := Zones.fit(zones)).offsets:  # Summer time may begin among the held-out rows.
-            known = Zones.fit(notation.read(whole, name, Substitutions())[1])
+            plain = whole.iso_times(name)
+            known = Zones.fit(plain[1] if plain else parse_dates(whole.distinct(name)[0]).zones)
         fitted = _statistics(name, known.local(seconds, zones), ("weekday", "month", "hour"))
         return DateEncoder(notation=notation, zones=known, **fitted)
 
@@ -253,7 +254,7 @@ class Time(ParsedKind):
     def fit(self, table: Table, name: str, whole: Table) -> TimeEncoder:
         seconds, zones = _read_times(table, name, Substitutions(), self.unreadable)
         if (known := Zones.fit(zones)).offsets:
-            known = Zones.fit(_read_times(whole, name, Substitutions(), self.unreadable)[1])
+            known = Zones.fit(parse_times(whole.distinct(name)[0]).zones)
         fitted = _statistics(name, known.local(seconds, zones) % DAY, ("hour",))
         return TimeEncoder(zones=known, unreadable=self.unreadable, **fitted)
 

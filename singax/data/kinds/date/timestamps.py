@@ -35,9 +35,9 @@ _PARTS = (
 _REWRITES = {
     "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]": " ",
     r"^(\d{8})[t _]?(\d\d)(\d\d)(\d\d)([.z+-].*|)$": r"\1 \2:\3:\4\5",  # 20240301T143005
-    r"^(.*\d) (\d\d?)\.(\d\d)\.(\d\d)\b": r"\1 \2:\3:\4",  # 01-MAR-24 02.30.05 PM
+    r"^([^:]*\d) (\d\d?)\.(\d\d)\.(\d\d)\b": r"\1 \2:\3:\4",  # 01-MAR-24 02.30.05 PM
     r"^\[(.*)\]$": r"\1",  # [01/Mar/2024:14:30:05 +0100]
-    r"([+-]\d\d:?\d\d) ?(\(.*\)|\[.*\]|[a-z]+)$": r"\1",  # +0100 CET, +01:00[Europe/Paris]
+    r"(:.*[+-]\d\d:?\d\d) ?(\(.*\)|\[.*\]|[a-z]+)$": r"\1",  # +0100 CET, +01:00[Europe/Paris]
 }
 """What turns the spellings of logs and databases into those that `_PARTS` splits."""
 _CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%I%p")

@@ -39,10 +39,14 @@ class Zones(Options):
         new = ~np.isnan(zones) & ~np.isin(zones, self.offsets or (0,))
         if len(self.offsets) > 1 and (utc := new & (zones == 0)).any():
             message = f'"{{}}" is in UTC, but column "{name}" had local times in training'
-            refuse_rows(table.text(name), utc, message, "write the local time, or leave out the zone")
+            refuse_rows(
+                table.text(name), utc, message, "write the local time, or leave out the zone"
+            )
         replaced.add("own zone" if self.only is None else "converted zone", name, new)
 
     def describe(self) -> dict[str, Any]:
         """The rule, as data for JSON."""
-        rule = "convert a time that has a zone to utc_offset, unless that is null; then drop the zone"
+        rule = (
+            "convert a time that has a zone to utc_offset, unless that is null; then drop the zone"
+        )
         return {"zones": rule, "utc_offset": self.only}
