@@ -14,6 +14,7 @@ import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, TextIO, cast
 
@@ -85,6 +86,16 @@ def decode_text(
         encoding: By default UTF-8, UTF-16 with a byte order mark, or Windows-1252.
         key: The setting that states the encoding, for messages. None if there is no such setting.
     """
+    if (found := _decoded(raw, encoding)) is None:
+        raise _undecodable(raw, path, encoding, _advice(key))
+    text, codec = found
+    if not encoding and codec not in _UNICODE:
+        _warn_of_windows_1252(path, text, 1, _advice(key))
+    return text.removeprefix("\N{BYTE ORDER MARK}")
+
+
+def _decoded(raw: bytes, encoding: Encodings | None) -> tuple[str, str] | None:
+    """The text and the name of its encoding, or None if the bytes are no text in any allowed one."""
     from charset_normalizer import from_bytes
 
     # Scoring one byte turns off the library's test for prose, which tables of symbols fail.
@@ -96,11 +107,7 @@ def decode_text(
         threshold=math.inf,
         preemptive_behaviour=False,
     ).best()
-    if best is None or "\0" in (text := str(best)):
-        raise _undecodable(raw, path, encoding, _advice(key))
-    if not encoding and best.encoding not in _UNICODE:
-        _warn_of_windows_1252(path, text, 1, _advice(key))
-    return text.removeprefix("\N{BYTE ORDER MARK}")
+    return None if best is None or "\0" in (text := str(best)) else (text, best.encoding)
 
 
 @contextmanager
@@ -120,13 +127,13 @@ def unzipped(path: Path, copy: Path | None = None) -> Iterator[IO[bytes]]:
 class TextFile:
     """A text file, gzipped or not, that can be read many times without being held in memory.
 
-    Its encoding is chosen as by `decode_text`, whose library needs all the bytes at once.
+    It has the encoding that `decode_text` gives its first block of lines that is not UTF-8.
     """
 
     def __init__(self, path: Path, encoding: Encodings | None = None) -> None:
         self.path, self.name = path, display_path(path)
         self._copy = None if path.is_file() else self._copy_of_pipe()
-        self._codec = self._choose_codec(encoding)
+        self._codec = self._checked_codec(encoding)
         if not encoding and self._codec not in _UNICODE:
             with self.open() as text:
                 line, first = next((n, one) for n, one in enumerate(text, 1) if not one.isascii())
@@ -163,29 +170,49 @@ class TextFile:
                 shutil.copyfileobj(pipe, copy)
         return Path(name)
 
-    def _choose_codec(self, encoding: Encodings | None) -> str:
-        names, furthest = _codec_names(encoding) if encoding else _USUAL, 0
-        for name in sorted(names, key=lambda name: (name not in _UNICODE, name != "utf_8")):
-            with unzipped(self.path, self._copy) as file:
-                if _decodes(file, name):
-                    return name
-                furthest = max(furthest, file.tell())
+    def _checked_codec(self, encoding: Encodings | None) -> str:
+        """The file's encoding. Raises `InputError` unless all of it is text in that one."""
         with unzipped(self.path, self._copy) as file:
-            start = file.read(furthest) + file.readline(_BLOCK)
+            for block in _blocks(file):
+                if not encoding and block.isascii() and b"\0" not in block:
+                    continue
+                if (found := _decoded(block, encoding)) is None or found[1] != "utf_8":
+                    break
+            else:
+                return "utf_8"
+            seen = file.tell()
+            if found and _is_text(file, found[1]):
+                return found[1]
+            seen = max(seen, file.tell())
+            file.seek(0)
+            start = file.read(seen) + file.readline(_BLOCK)
         raise _undecodable(start, self.path, encoding, _advice(_KEY))
 
 
-def _decodes(file: IO[bytes], codec: str) -> bool:
-    """Whether all of a file is text in an encoding. Reading stops where it is not."""
-    decoder = codecs.getincrementaldecoder(codec)()
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
+    """Cut a file before line ends, so that no character is split."""
+    rest = b""
+    while more := file.read(_BLOCK):
+        block = rest + more
+        cut = max(block.rfind(b"\n"), block.rfind(b"\r"), 0)
+        if (
+            cut and b"\0" in block
+        ):  # Finish the character, of four bytes in UTF-32 or two in UTF-16.
+            width = 4 if b"\0\0\0" in block else 2
+            cut += width - cut % width
+        yield block[:cut]
+        rest = block[cut:]
+    yield rest
+
+
+def _is_text(file: IO[bytes], codec: str) -> bool:
+    """Whether a whole file decodes, with no zeros. Reading stops where it does not."""
+    file.seek(0)
     try:
-        while block := file.read(_BLOCK):
-            if "\0" in decoder.decode(block):
-                return False
-        decoder.decode(b"", final=True)
+        texts = codecs.iterdecode(iter(partial(file.read, _BLOCK), b""), codec)
+        return not any("\0" in text for text in texts)
     except UnicodeError:
         return False
-    return True
 
 
 def _advice(key: str | None) -> str:

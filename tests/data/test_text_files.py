@@ -12,7 +12,9 @@ import pytest
 import yaml
 from data.shorthand import csv, everything, flat, opened, refusal, write
 
-from singax.base.text_files import decode_text
+from singax.base import text_files
+from singax.base.errors import InputError
+from singax.base.text_files import TextFile, decode_text
 from singax.data import DataSection
 from singax.inference.inputs import read_input
 from singax.starter import write_starter
@@ -40,6 +42,29 @@ def test_unicode_and_windows_1252_are_read_exactly_however_short_or_odd():
         encoding = draw.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
         raw = text.encode(encoding, "ignore")
         assert decode_text(raw, Path("t.txt")) == raw.decode(encoding)
+
+
+def test_a_file_that_is_read_in_blocks_has_the_text_or_the_error_of_its_whole_content(monkeypatch):
+    def outcome(read, *arguments):
+        try:
+            return read(*arguments)
+        except InputError as error:
+            return str(error)
+
+    def streamed(path, stated):
+        with TextFile(path, stated).open() as text:
+            return text.read()
+
+    monkeypatch.setattr(text_files, "_BLOCK", 16)
+    draw, words, path = random.Random(0), [*WORDS.split(), "上", "😊", "ÿþ"], Path("t.csv")
+    for _ in range(150):
+        end = draw.choice(["\n", "\r", "\r\n"])
+        text = "".join(f"1,{draw.choice(words)}{end}" for _ in range(draw.choice([1, 3, 20])))
+        saved = draw.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252", "utf-32", "gbk"])
+        stated = saved if saved in ("utf-32", "gbk") else None
+        stray = b"" if stated or saved == "utf-16" else draw.choice([b"", b"caf\xe9", b"\x81"])
+        path.write_bytes(raw := text.encode(saved, "ignore") + stray)
+        assert outcome(streamed, path, stated) == outcome(decode_text, raw, path, stated)
 
 
 @pytest.mark.parametrize("encoding", CITIES)
