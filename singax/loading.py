@@ -116,10 +116,13 @@ def without_missing_weights(job: Job) -> Job:
 def load_for_inspection(
     source: PathLike, overrides: Overrides = (), **options: Unpack[JobOptions]
 ) -> Job:
-    """Load a job as `load_job` does. That of a run from a pretrained model does without the model."""
+    """Load a job as `load_job` does. A run's stored schema stands in for its model or its frames."""
     run = None
     with suppress(InputError):  # Its job file may still be whole.
-        run = folder if (folder := RunFolder(source)).stored_models() else None
+        if (folder := RunFolder(source)).started:
+            splits = folder.trained_job().data.splits.values()
+            if folder.stored_models() or any(isinstance(split, Frame) for split in splits):
+                run = folder
     with loading_for(run, inspecting=True) if run else nullcontext():
         return load_job(source, overrides, **options)
 

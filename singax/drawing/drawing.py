@@ -13,7 +13,7 @@ from singax.drawing.svg import PARTITION_COLOURS, to_svg
 from singax.job import Job, build_net
 from singax.job.load import JobLike
 from singax.layers.layer import PHASES, Phase
-from singax.loading import load_job
+from singax.loading import load_for_inspection, load_job
 from singax.runs.outputs import check_safe_output
 
 FORMAT = 1
@@ -89,10 +89,10 @@ def draw(source: JobLike | Net, *, phase: Phase = "train", depth: int | None = N
     """
     if isinstance(source, Net):
         return Drawing(source, "net", phase, depth)
-    job = load_job(source)
+    job = load_for_inspection(source) if isinstance(source, str | os.PathLike) else load_job(source)
     position = job.document.position
     name = job.name or (Path(position.file).stem if position else "net")
-    return Drawing(build_net(job), name, phase, depth, job)
+    return Drawing(build_net(job, job._opened.run_schema(job.data)), name, phase, depth, job)
 
 
 def check_suffix(path: Path) -> None:

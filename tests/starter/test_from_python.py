@@ -80,4 +80,6 @@ def test_the_commands_read_any_sheet_of_a_workbook_and_agree_with_the_library(fr
     assert expected["class"].dtype == bool
     found = cli_json("eval", "run", "--data", "book.xlsx", "--sheet", "new")["metrics"]
     assert found == run.evaluate(frame[:7])
+    assert singax.draw("same").to_dict()["nodes"] == singax.draw("run").to_dict()["nodes"]
+    assert "was a frame in a Python program" in cli("check", "same").output
     assert "--sheet is that of --data" in cli("eval", "run", "--sheet", "new").output

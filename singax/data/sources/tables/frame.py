@@ -50,7 +50,9 @@ class Frame(TableSource):
         if self.rows is None:
             raise InputError(
                 "this data was a frame in a Python program, and a job file does not hold it",
-                hint="give it again, with singax.train(run, data=frame) to resume, or "
-                'singax.load(run, overrides={"data.train.rows": frame}); or evaluate other data',
+                hint="give it again: singax.train(run, data=frame) resumes, and "
+                'singax.load(run, overrides={"data.train.rows": frame}) evaluates. Or save it as '
+                "Parquet, for `eval --data FILE` or `check --set data.train.type=parquet "
+                "--set data.train.path=FILE`",
             )
         return self._trimmed(self.rows), lambda row: (_ORIGIN, f"row {row}")
