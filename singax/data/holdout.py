@@ -245,7 +245,7 @@ def _stratified_folds(rows: Rows, count: int, *key: int | str, exact: bool) -> n
     classes, labels = _classes(rows, exact), label_values(rows, exact)
     sizes = np.bincount(classes)
     order = _shuffled_by_class(classes, *key)
-    if labels is not None and (is_text(labels) or len(sizes) <= _FEW_CLASSES):
+    if labels is not None and _are_classes(rows, labels, len(sizes)):
         order = order[sizes[classes[order]] > 1]
     if lone := len(rows) - len(order):
         note(f"{lone:,} row(s) are alone in their class, so every fold trains on them")
@@ -254,11 +254,19 @@ def _stratified_folds(rows: Rows, count: int, *key: int | str, exact: bool) -> n
     return folds
 
 
+def _are_classes(rows: Rows, labels: np.ndarray, count: int) -> bool:
+    """Whether labels with ``count`` different values are classes, and not quantities or sets."""
+    if kind := listed_label(rows):
+        return isinstance(kind, Category | Boolean)
+    return is_text(labels) or count <= _FEW_CLASSES
+
+
 def _folds_of_groups(
     values: np.ndarray, classes: np.ndarray, count: int, *key: int | str
 ) -> np.ndarray:
     """Give each group, largest first, to the fold that has the least of its classes so far."""
-    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    groups = _ranks(values)
+    sizes = np.bincount(groups)
     members = np.split(classes[np.argsort(groups, kind="stable")], np.cumsum(sizes)[:-1])
     # Rare classes count for more. In integers, ties fall alike on every machine.
     weights = 16 * len(classes) // np.bincount(classes)

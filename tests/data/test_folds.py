@@ -68,6 +68,12 @@ def test_the_only_row_of_a_class_is_always_trained_on(caplog):
     assert all(8 in numbers(data.train) for data in found) and "1 row(s) are alone" in caplog.text
 
 
+def test_the_only_row_with_a_quantity_is_validated_like_any_other():
+    text = "v,y\n" + "".join(f"{n},{n % 2 if n else 90}\n" for n in range(12))
+    source = csv(text, label="y", columns={"v": "number", "y": "number"})
+    assert [len(data.validation) for data in folds(source, 2)] == [6, 6]
+
+
 def test_the_datas_own_seed_fixes_the_held_out_rows():
     source = arrays(x=np.arange(50), y=np.linspace(0, 1, 50))
     section = DataSection(train=source, validation=0.2, seed=3)
