@@ -135,7 +135,7 @@ def sweep(
             _print_ranking(ranking, output)
             scored = ranking.best is not None
         if not scored and not progress.queued:
-            raise RunError("no trial has finished with a validation result")
+            raise RunError("no trial has finished with a result")
 
 
 def _print_ranking(ranking: "Ranking", csv_file: Path | None) -> None:
@@ -155,23 +155,24 @@ def _print_ranking(ranking: "Ranking", csv_file: Path | None) -> None:
 
 def _print_summary(summary: "Summary", csv_file: Path | None) -> None:
     headings, rows = summary.table()
-    first_result = 2 + len(summary.settings[0].values)  # after rank, run and the varied keys
+    varied = len(summary.settings[0].values)
     print()
     headings, *rows = _printable([headings, *rows])
-    print_table(headings, rows, [0, *range(first_result, len(headings))])
+    numbers = [0, *range(2 + varied, len(headings))] if varied else [*range(1, len(headings))]
+    print_table(headings, rows, numbers)
     print("", *summary.notes, sep="\n")
     for state in dict.fromkeys(t.state for t in summary.trials if t.state != "finished"):
         names = ", ".join(Path(t.run).name for t in summary.trials if t.state == state)
-        print(f"Not counted, so their settings have no rank: {state}: {names}.")
+        print(
+            f"Not counted{', so their settings have no rank' if varied else ''}: {state}: {names}."
+        )
     if csv_file:
         summary.write_csv(csv_file)
         print(f"wrote {csv_file}")
-    if best := summary.best:
-        print()
-        if len(summary.settings) > 1:
-            which = "highest" if summary.higher_is_better else "lowest"
-            (values,) = _printable([[f"{key}={text}" for key, text in best.values.items()]])
-            print(f"the {which} mean validation {summary.metric} is that of {', '.join(values)}")
+    if varied and (best := summary.best):
+        which = "highest" if summary.higher_is_better else "lowest"
+        (values,) = _printable([[f"{key}={text}" for key, text in best.values.items()]])
+        print(f"\nthe {which} mean validation {summary.metric} is that of {', '.join(values)}")
         print(f"to test its first run, run: singax eval {shell_word(best.runs[0])}")
 
 

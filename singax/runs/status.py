@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -46,6 +46,7 @@ class Status:
         monitor: The validation metric that decides which checkpoint is the best.
         error: Why the run has diverged, failed or is damaged, in one line.
         losses: The names of the net's loss layers.
+        tests: Once training has ended, each test set's metrics at the checkpoint that is used.
     """
 
     state: State
@@ -56,6 +57,7 @@ class Status:
     monitor: str | None = None
     error: str | None = None
     losses: tuple[str, ...] = ()
+    tests: dict[str, dict[str, float | None]] = field(default_factory=dict)
 
     @property
     def progress(self) -> str:

@@ -1,4 +1,4 @@
-"""Ranking a sweep's trials by their validation results. Test results are never read."""
+"""Ranking a sweep's trials by their validation results. Test results never decide a rank."""
 
 import functools
 import math
@@ -26,6 +26,7 @@ class TrialResult:
         run: The path of its run folder.
         state: The state of its run, or ``waiting`` if it has not begun.
         validation: The validation metrics at ``best_step``.
+        tests: Each test set's metrics there. A search leaves them out, lest they choose its winner.
         fold: The fold that it validates on, under ``--folds``.
         seed: Its ``train.seed``.
     """
@@ -36,6 +37,7 @@ class TrialResult:
     values: Values
     best_step: int | None
     validation: dict[str, float | None]
+    tests: dict[str, dict[str, float | None]]
     error: str | None
     fold: int | None
     seed: int
@@ -114,11 +116,11 @@ def losses_of(sweep: Sweep) -> list[str]:
 
 
 def trial_results(sweep: Sweep, failures: Mapping[str, str]) -> list[TrialResult]:
-    """Each trial's best validation result, in the trials' order and without a rank."""
+    """Each trial's results at its best checkpoint, in the trials' order and without a rank."""
     statuses, results = sweep.statuses(), []
     for trial in sweep.trials:
         status, failure = statuses[trial.name], failures.get(trial.name)
-        result = status.result if status else None
+        result = status.result if status and trial.job.data.validation else None
         state = status.state if status else "waiting"
         results.append(
             TrialResult(
@@ -128,6 +130,7 @@ def trial_results(sweep: Sweep, failures: Mapping[str, str]) -> list[TrialResult
                 values=trial.values,
                 best_step=result.step if result else None,
                 validation=_metrics(sweep.run_folder(trial), result) if result else {},
+                tests=status.tests if status and not trial.values else {},
                 error=failure or (status.error if status else None),
                 fold=trial.repeat.fold,
                 seed=trial.job.train.seed,

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,13 +43,14 @@ class Spread:
 
 @dataclass(frozen=True)
 class SettingResult:
-    """One combination of the varied keys, with its validation results over its finished repeats.
+    """One combination of the varied keys, with its results over its finished repeats.
 
     Attributes:
         rank: Its place from 1, or None while a repeat has no result: the mean of the others is
             over other folds or seeds, and hides a failure.
         runs: The run folders of all its repeats.
         n: How many of those have a result.
+        tests: The results on each test set, unless the sweep is a search.
     """
 
     rank: int | None
@@ -57,6 +58,16 @@ class SettingResult:
     runs: list[str]
     n: int
     validation: dict[str, Spread]
+    tests: dict[str, dict[str, Spread]]
+
+    @property
+    def results(self) -> dict[str, dict[str, Spread]]:
+        """The results by data set."""
+        return ({"validation": self.validation} if self.validation else {}) | self.tests
+
+    @property
+    def count(self) -> str:
+        return str(self.n) if self.n == len(self.runs) else f"{self.n} of {len(self.runs)}"
 
 
 @dataclass(frozen=True)
@@ -66,7 +77,7 @@ class Summary:
     Attributes:
         trials: In the order of their settings, each with its setting's rank.
         losses: The names of the trials' loss layers.
-        optimistic: Whether the rows that give the results also chose the checkpoints.
+        optimistic: Whether the validation rows also chose the checkpoints.
         notes: Sentences on what the figures are, and what they are not.
     """
 
@@ -87,32 +98,50 @@ class Summary:
         return asdict(self) | {"best": self.best and self.best.runs[0]}
 
     def table(self) -> tuple[list[str], list[list[str]]]:
-        """Headings and rows to print, without repeated losses or errors that are also in units."""
-        results = [distinct_results(s.validation, self.losses) for s in self.settings]
-        names = dict.fromkeys([self.metric, *(name for found in results for name in found)])
-        metrics = [name for name in names if f"{name}_in_units" not in names]
-        rows = [
-            [
-                *(str(s.rank or ""), s.runs[0], *s.values.values()),
-                str(s.n) if s.n == len(s.runs) else f"{s.n} of {len(s.runs)}",
-                *(str(s.validation.get(name, "")) for name in metrics),
+        """Headings and rows to print: a row for each setting of a search, or else each data set."""
+        if not (first := self.settings[0]).values:
+            metrics = self._shown(first.results.values())
+            rows = [
+                [name, first.count, *(str(spreads.get(metric, "")) for metric in metrics)]
+                for name, spreads in first.results.items()
             ]
+            return ["set", "n", *metrics], rows
+        metrics = self._shown(s.validation for s in self.settings)
+        rows = [
+            [*_opening(s), s.count, *(str(s.validation.get(name, "")) for name in metrics)]
             for s in self.settings
         ]
-        headings = ["rank", "first run", *self.settings[0].values, "n"]
-        return headings + [f"validation {name}" for name in metrics], rows
+        return [
+            "rank",
+            "first run",
+            *first.values,
+            "n",
+            *(f"validation {m}" for m in metrics),
+        ], rows
+
+    def _shown(self, results: Iterable[Mapping[str, Spread]]) -> list[str]:
+        """The metrics' names, without a repeated loss or errors that are also in units."""
+        names = [name for found in results for name in distinct_results(found, self.losses)]
+        shown = dict.fromkeys(sorted(names, key=lambda name: name != self.metric))
+        return [name for name in shown if f"{name}_in_units" not in shown]
 
     def write_csv(self, path: Path) -> None:
         """Write a row for each setting, with a mean and a standard deviation of every result."""
-        metrics = dict.fromkeys([self.metric, *(k for s in self.settings for k in s.validation)])
-        columns = [(name, part) for name in metrics for part in ("mean", "std")]
-        rows = [
-            [str(s.rank or ""), s.runs[0], *s.values.values(), str(s.n)]
-            + [_cell(getattr(s.validation.get(name), part, None)) for name, part in columns]
+        cells = [
+            {
+                f"{name} {metric} {part}": "" if value is None else f"{value:.9g}"
+                for name, spreads in s.results.items()
+                for metric, spread in spreads.items()
+                for part, value in (("mean", spread.mean), ("std", spread.std))
+            }
             for s in self.settings
         ]
-        headings = ["rank", "first run", *self.settings[0].values, "n"]
-        write_table(path, headings + [f"validation {name} {part}" for name, part in columns], rows)
+        columns = dict.fromkeys(heading for row in cells for heading in row)
+        rows = [
+            [*_opening(s), str(s.n), *(row.get(heading, "") for heading in columns)]
+            for s, row in zip(self.settings, cells, strict=True)
+        ]
+        write_table(path, ["rank", "first run", *self.settings[0].values, "n", *columns], rows)
 
     def save(self, sweep: Sweep) -> None:
         """Write ``results.json`` into the sweep's folder."""
@@ -120,19 +149,20 @@ class Summary:
             write_stored(sweep.path / FILE, self.to_dict(), FORMAT)
 
 
-def _cell(value: float | None) -> str:
-    return "" if value is None else f"{value:.9g}"
+def _opening(setting: SettingResult) -> list[str]:
+    """The cells that say which setting a row is of."""
+    return [str(setting.rank or ""), setting.runs[0], *setting.values.values()]
 
 
 def summarise(sweep: Sweep, failures: Mapping[str, str]) -> Summary:
-    """Average the validation results of each setting's trials. Test results are never read.
+    """Average the results of each setting's trials. Test results never decide a rank.
 
     Args:
         failures: As for `rank_trials`.
     """
     metric, higher = sweep.trials[0].monitor
     results, losses = trial_results(sweep, failures), losses_of(sweep)
-    names = list(dict.fromkeys(name for row in results for name in row.validation))
+    names = [name for row in results for of in (row.validation, *row.tests.values()) for name in of]
     metric = _in_units(metric, names, losses)
     repeats: dict[tuple[str, ...], list[TrialResult]] = {}
     for row in results:
@@ -160,14 +190,26 @@ def _in_units(metric: str, names: Sequence[str], losses: Sequence[str]) -> str:
 
 
 def _setting(repeats: Sequence[TrialResult], metric: str) -> SettingResult:
-    scored = [r for r in repeats if r.state == "finished" and r.validation.get(metric) is not None]
+    finished = (row for row in repeats if row.state == "finished")
+    scored = [row for row in finished if row.tests or row.validation.get(metric) is not None]
+    sets = dict.fromkeys(name for row in scored for name in row.tests)
+    return SettingResult(
+        rank=None,
+        values=repeats[0].values,
+        runs=[row.run for row in repeats],
+        n=len(scored),
+        validation=_spreads(row.validation for row in scored),
+        tests={name: _spreads(row.tests.get(name, {}) for row in scored) for name in sets},
+    )
+
+
+def _spreads(results: Iterable[Mapping[str, float | None]]) -> dict[str, Spread]:
     values: dict[str, list[float]] = {}
-    for row in scored:
-        for name, value in row.validation.items():
+    for metrics in results:
+        for name, value in metrics.items():
             if value is not None:
                 values.setdefault(name, []).append(value)
-    spreads = {name: Spread.of(found) for name, found in values.items()}
-    return SettingResult(None, repeats[0].values, [r.run for r in repeats], len(scored), spreads)
+    return {name: Spread.of(found) for name, found in values.items()}
 
 
 def _notes(
@@ -177,11 +219,13 @@ def _notes(
     yield f"Mean ± standard deviation over {_repeated_over(trials)}."
     if optimistic:
         yield (
-            "These figures are optimistic: each trial is scored at the checkpoint that was best on "
-            "the same rows."
+            "The validation figures are optimistic: each trial is scored at the checkpoint that was "
+            "best on those rows."
         )
     if len({tuple(trial.values.values()) for trial in trials}) > 1:
         yield "The best setting's figures are optimistic, since they chose it."
+    if first.job.predict.fitted_keys or first.job.predict.threshold:
+        yield "These are the net's own results, with neither calibration nor a threshold."
     if units_note(names):
         yield "*_in_units is in the label's own units (squared, for a squared error)."
     elif first.standardises_label:

@@ -79,7 +79,7 @@ def checked_trials(
     jax.config.update("jax_platforms", "cpu")
     named = {f"{number:03}": one for number, one in enumerate(planned, 1)}
     errors, trials = _TrialErrors(named, repeats), dict[str, Trial]()
-    validation_sets = set[tuple[int | None, str]]()
+    validation_sets = set[tuple[int | None, str | None]]()
     prepared: PreparedJob | None = None
     schemas = {name: _stored_schema(earlier / name) if earlier else None for name in named}
     with _without_repeated_logs(by_first_line=bool(repeats.folds)), sharing_data():
@@ -93,7 +93,9 @@ def checked_trials(
                 data = prepared.data if prepared and _same_data(prepared, job) else None
                 prepared = prepare(on_cpu, schema=schemas[name], data=data)
                 trials[name] = trial = _trial(name, *named[name], job, prepared)
-                validation_sets.add((trial.repeat.fold, prepared.data.fingerprints["validation"]))
+                validation_sets.add(
+                    (trial.repeat.fold, prepared.data.fingerprints.get("validation"))
+                )
     errors.check()
     in_order = [trials[name] for name in named]
     _check_comparable(in_order, same_rows=len(validation_sets) == (repeats.folds or 1))
@@ -118,7 +120,8 @@ def _load_jobs(
             )
     for name in sorted(overrides, key=lambda name: named[name][1].fold or 0):
         with errors.gather(name), _using(schemas[name]):
-            jobs[name] = _checked_job(load(overrides[name])), overrides[name]
+            job = _checked_job(load(overrides[name]), ranked=bool(named[name][0]))
+            jobs[name] = job, overrides[name]
     return jobs
 
 
@@ -144,15 +147,19 @@ def _describe(name: str, values: Values, fold: int | None, seed: int | None = No
     return f"trial {name} ({details})" if details else f"trial {name}"
 
 
-def _checked_job(job: Job) -> Job:
+def _checked_job(job: Job, *, ranked: bool) -> Job:
     """Return the job, or raise `InputError` if it cannot be a trial of a sweep."""
-    if job.data.validation is None:
+    hint = "add --set data.validation=0.1 to hold out a tenth of the training rows, or --folds 5"
+    if job.data.validation is None and ranked:
         raise InputError(
             "a sweep ranks its trials on validation data, and the job has none",
             job.at("data"),
             detail="test data that has chosen a model can no longer say how good it is",
-            hint="add --set data.validation=0.1 to hold out a tenth of the training rows, or --folds 5",
+            hint=hint,
         )
+    if job.data.splits.keys() == {"train"}:
+        cause = "--seeds averages validation and test results, and the job has no such data"
+        raise InputError(cause, job.at("data"), hint=hint)
     # Even an override needs --trust here, since each trial reads its job from a file.
     if job.cluster.scheduler and not is_trusted():
         raise InputError(
@@ -185,7 +192,8 @@ def _trial(name: str, values: Values, repeat: Repeat, job: Job, prepared: Prepar
     if first is None:
         first = job.train.validate_every or prepared.steps_per_epoch
     label = prepared.data.schema.encodings.get("y")
-    chooses, scaled = first < prepared.total_steps, bool(label and standard_deviations(label))
+    chooses = prepared.data.validation is not None and first < prepared.total_steps
+    scaled = bool(label and standard_deviations(label))
     return Trial(name, values, repeat, job, digest, monitor, measure, chooses, scaled)
 
 

@@ -199,7 +199,10 @@ class Loop:
                 message = f"stopped by {name} at step {self.step}, with a checkpoint saved"
                 again = f"singax train {shell_word(folder)}"
                 raise Interrupted(f"{message}; to go on, run: {again}", self.step)
-            return self._summary()
+            summary = self._summary()
+            if self._writer:
+                self._writer.note_tests(summary.metrics)
+            return summary
 
     def _train(self, already_tested: Collection[str]) -> None:
         self._notify("on_start")

@@ -93,6 +93,11 @@ class RunWriter:
         if time.monotonic() - self._status_written_at > _SECONDS_BETWEEN_STATUS_WRITES:
             self._write_status()
 
+    def note_tests(self, results: Mapping[str, Mapping[str, float]]) -> None:
+        """Keep the test sets' part of a run's final ``results``, for its last status."""
+        tests = {name: dict[str, float | None](results[name]) for name in self._prepared.data.tests}
+        self._status = replace(self._status, tests=tests)
+
     def save(self, checkpoint: Checkpoint, *, wait: bool = False) -> None:
         """Write a checkpoint, in the background unless ``wait``. Then older ones are pruned."""
         self.update(checkpoint.progress)

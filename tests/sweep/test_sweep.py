@@ -157,6 +157,7 @@ def test_text_stays_text_in_the_table():
         ([*SWEEP, "--vary=train.batch_size=2,1000"], "larger than the training set"),
         ([*SWEEP, "--vary=train.monitor=loss,accuracy"], "cannot be ranked"),
         (["sweep", "job.yaml"], "--seeds N or --folds K"),
+        (["sweep", "job.yaml", "--seeds=2", "--set=data.test=null"], "has no such data"),
         ([*SWEEP, "--seeds=2", "--trials=3"], "--vary KEY=VALUES"),
         ([*SWEEP, "--seeds=2", "--vary=train.seed=1,2"], "both set train.seed"),
         ([*SWEEP, "--folds=31"], "--folds 31: data.validation: 30 rows cannot"),
@@ -267,7 +268,9 @@ def test_settings_are_ranked_by_their_mean_and_one_that_failed_has_no_rank(monke
     words = [*RATES, "--seeds=2"]
     statuses = {
         f"00{n}": Status(
-            "finished" if loss else "diverged", result=Result("validation", 5, {"loss": loss})
+            "finished" if loss else "diverged",
+            result=Result("validation", 5, {"loss": loss}),
+            tests={"test": {"loss": 1.0}},
         )
         for n, loss in enumerate([0.1, 0.9, 0.3, 0.5, 0.01, None], 1)
     }
@@ -288,6 +291,25 @@ def test_settings_are_ranked_by_their_mean_and_one_that_failed_has_no_rank(monke
     with Path("table.csv").open(newline="") as file:
         best = next(csv.DictReader(file))
     assert float(best["validation loss std"]) == pytest.approx(spread["std"])
+    assert "test" not in printed.replace("to test its", "") and not found["settings"][0]["tests"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("validation", ["0.3", "null"])
+def test_seeds_alone_give_the_test_results_of_the_checkpoints_that_are_used(validation):
+    words = ["sweep", "job.yaml", "--seeds=2", f"--set=data.validation={validation}", "--out=s"]
+    if validation != "null":  # Make the best checkpoint an early one, which the log never tests.
+        words += ["--set=train.monitor_mode=max", "--set=train.validate_every=1"]
+    trained(*words)
+    losses = [singax.load(run).evaluate()["test"]["loss"] for run in ("s/001", "s/002")]
+    assert (losses[0] == pytest.approx(records("s/001", "test")[-1]["metrics"]["loss"])) == (
+        validation == "null"
+    )
+    (setting,) = cli_json(*words)["settings"]
+    expected = {"mean": np.mean(losses), "std": np.std(losses, ddof=1), "n": 2}
+    assert setting["tests"]["test"]["loss"] == pytest.approx(expected, rel=1e-4)
+    assert bool(setting["validation"]) == (validation != "null")
+    assert re.search(rf"^test +2 +{np.mean(losses):.4g} ±", cli(*words).stdout, re.MULTILINE)
 
 
 @pytest.mark.slow
