@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from singax.base.notices import note
 from singax.data.columns import all_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Classes, Encoding, Numbers
@@ -15,6 +16,7 @@ from singax.data.kinds.boolean import BooleanClasses
 from singax.data.kinds.category import CategoryClasses
 from singax.data.kinds.fields import table_fields
 from singax.data.kinds.label_sets import LabelSets
+from singax.data.kinds.number import NumberLabels
 from singax.data.schema import Schema
 from singax.data.table import as_text
 from singax.prepare.heads import Calibration, Head, class_names, label_names
@@ -125,6 +127,8 @@ def _as_values(names: np.ndarray) -> np.ndarray:
 def _value_columns(values: np.ndarray, encoding: Encoding) -> dict[str, np.ndarray]:
     """The columns for a regression, in the targets' original units if they came from a table."""
     values = values.reshape(len(values), -1)
+    for name in encoding.percentages if isinstance(encoding, NumberLabels) else ():
+        note(f'"{name}" is predicted as a fraction, so 0.12 is 12%')
     if isinstance(encoding, Features | Labels) and values.shape[1] == len(encoding.headings):
         restored = encoding.restore(values)
         return dict(zip(encoding.headings, restored.T, strict=True))

@@ -116,7 +116,7 @@ class Notation(Options):
         unit = self.unit or written.usual_unit()
         others = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
         foreign = written.where(np.isin(amounts.units, others))
-        refuse(foreign, f'is not in "{unit}" like the rest', "convert the column to one unit")
+        refuse(foreign, f'is not in "{unit}" like the rest', "convert it to one unit, or drop it")
         if unit == "%":
             percent = written.where(amounts.units == "%")
             bad, guessed = self._without_percent_on_one_side(values, percent)
@@ -190,6 +190,11 @@ class NumberLabels(Features):
 
     kind: Literal["number_labels"] = "number_labels"  # type: ignore[assignment]
     notations: tuple[Notation, ...]
+
+    @property
+    def percentages(self) -> list[str]:
+        """The headings of the labels that were written with a percent sign."""
+        return [h for h, n in zip(self.headings, self.notations, strict=True) if n.unit == "%"]
 
     def _encode_columns(self, name: str, values: Any, replaced: Substitutions) -> list[np.ndarray]:
         if isinstance(values, Table):

@@ -51,6 +51,8 @@ def table_config(reader: TableSource, keys: dict[str, Any], choices: Choices) ->
     y = schema.fields["y"]
     offer, on_time = split_by_time(columns, {k: v for k, v in section.items() if k != "train"})
     guesses += [*_rare_classes(task, columns), *on_time]
+    if task == "regression" and any(g.role == "label" and c.unit == "%" for c, g in columns):
+        guesses.insert(0, "Predictions and errors of a percentage are fractions: 0.12 for 12%.")
     if _is_mostly_text(found):
         guesses.append(_ADD_MODEL)
     return InferredConfig(

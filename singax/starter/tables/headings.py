@@ -24,9 +24,9 @@ _LAST_WORDS: dict[Meaning, str] = {
     "counter": "# no nr num number order instant row rownum record idx seq sequence obs observation "
     "case sample ticket invoice account reference ref",
     "code": "code codes zip zipcode postcode postalcode postal plz cep pincode fips sku naics sic "
-    "icd mcc geoid",
+    "icd mcc geoid version ver firmware",
     "group": "class classes subclass pclass category cat type kind group cluster segment digit species "
-    "variety cultivar genre topic intent " + _PLACES,
+    "variety cultivar genre topic intent status " + _PLACES,
     "rating": "quality rating ratings stars star grade score level rank stage severity satisfaction",
 }
 _MEANINGS = {word: meaning for meaning, words in _LAST_WORDS.items() for word in words.split()}

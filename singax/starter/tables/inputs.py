@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,16 @@ _FEW_CELLS = 6
 _FEW_CATEGORIES = 20
 _WORD = re.compile(r"[^\W\d_]{2,}")
 _WITH_A_UNIT = re.compile(r"-?\d[\d.,]* ?[^\W\d_]{1,5}\.?")
+_MONTH = r"\b(jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|d[eé][cz])[a-z]{0,6}\b"
+_UNREAD = {
+    "if these are dates, write them as 2024-01-31 to use the calendar": re.compile(
+        rf"(?=.*\d\d)(?=.*{_MONTH}|.*\d{{4}}\W?[qw]\d|q\d\W|.*\d[-/.]\d\d?[-/.]\d{{4}}|\d{{4}}-\d\d-\d).{{,40}}"
+    ),
+    "if these are quantities, write them as plain numbers": re.compile(
+        rf"[$€£]?{_WITH_A_UNIT.pattern}|\d+(:\d\d){{1,2}}(\.\d+)?"
+    ),
+}
+"""Remarks for cells that look like dates or quantities, in a spelling that no kind reads."""
 _DATE_WORDS = frozenset({"date", "datum", "fecha", "day", "dt", "dob", "birthday", "timestamp"})
 _VERSIONS = frozenset({"version", "ver", "firmware", "build"})
 _ORDERS = {"dmy": ", with the day first", "mdy": ", with the month first"}
@@ -44,13 +55,8 @@ def guess_input(column: Column, date_order: DateOrder | None) -> ColumnGuess:
         return _input(column, "boolean", f"only {_two(column.cells)}", plain=True)
     if column.is_numeric:
         return _compact_dates(column) or _numbers(column)
-    return (
-        _images(column)
-        or _dates(column, date_order)
-        or _times(column)
-        or _text(column)
-        or _categories(column)
-    )
+    found = _images(column) or _dates(column, date_order) or _times(column)
+    return found or _with_remark(column, _text(column) or _categories(column))
 
 
 def is_nearly_empty(filled: int, rows: int) -> bool:
@@ -92,6 +98,8 @@ def _numbers(column: Column) -> ColumnGuess:
             return ColumnGuess(column.name, "id", why)
         if why := _why_codes(column):
             return _input(column, "category", f"{column.distinct:,} codes, since {why}")
+    if column.meaning == "code" and not column.unit and not column.is_whole:  # 3.10, 250.01
+        return _input(column, "category", f"{column.distinct:,} codes, since its heading says so")
     strays = Strays.of(column.number_strays)
     why, plain = describe_numbers(column) + strays.why, not (column.unit or strays.options)
     if _may_count_time(column):
@@ -111,7 +119,7 @@ def describe_numbers(column: Column) -> str:
     """The unit and the range of a column of numbers."""
     known = column.numbers[~np.isnan(column.numbers)]
     what = {"": "whole numbers" if column.is_whole else "numbers", "%": "percentages, as fractions"}
-    ends = (f"{v:,.0f}" if 1e3 <= abs(v) < 1e15 else f"{v:.4g}" for v in (known.min(), known.max()))
+    ends = (f"{v:,.0f}" if 9999 < abs(v) < 1e15 else f"{v:.4g}" for v in (known.min(), known.max()))
     return f"{what.get(column.unit, f'amounts in {column.unit}')} from {' to '.join(ends)}"
 
 
@@ -244,6 +252,15 @@ def _text(column: Column) -> ColumnGuess | None:
     options: dict[str, Any] = {} if sum(counts[word] for word in common) > 50 else {"min_count": 1}
     why = f"free text of about {length:.0f} words" if sentences else why
     return _input(column, "text", why, **options)
+
+
+def _with_remark(column: Column, guess: ColumnGuess) -> ColumnGuess:
+    if guess.role == "drop" or column.distinct < _FEW_ROWS or column.meaning in ("id", "code"):
+        return guess
+    for remark, pattern in _UNREAD.items():
+        if np.mean([bool(pattern.fullmatch(cell[:50].lower())) for cell in column.sample]) > 0.9:
+            return replace(guess, reason=f"{guess.reason}; {remark}", plain=False)
+    return guess
 
 
 def _categories(column: Column) -> ColumnGuess:

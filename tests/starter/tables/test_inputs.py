@@ -54,6 +54,9 @@ CASES = [
     ("when", with_some(dates("%Y-%m-%d"), "never"), {"type": "date", **GAPS}),
     ("when", dates("%H:%M"), "time"),
     ("version", [f"{n % 3 + 1}.{n % 4 + 1}.{n % 5 + 10}" for n in N], "category"),
+    ("version", pick("3.1", "3.9", "3.10"), "category"),
+    ("icd_code", pick("250.01", "401.9", "38"), "category"),
+    ("status", pick(200, 301, 404), "category"),
     ("paid", [f"${1000 + 7.31 * n:,.2f}" for n in N], "number"),
     ("share", [f"{n / 4}%" for n in N], "number"),
     ("profit", [f"({n})" if n % 2 else n for n in N], "number"),
@@ -108,6 +111,21 @@ CASES = [
 def test_a_column_is_taken_for_what_it_is(heading, cells, expected):
     config = guess({heading: cells, "other": noise(), "y": noise(seed=2)})
     assert list(taken_for(config).values())[1] == expected and config.columns[1].reason
+
+
+def test_dates_and_quantities_in_a_spelling_that_is_not_read_get_a_remark():
+    columns = {
+        "month": dates("%b-%y"),
+        "logged": dates("%b %d %H:%M:%S"),
+        "week": dates("%G-W%V"),
+        "weight": [f"{n % 40} kg" for n in N],
+        "revenue": [f"${n % 90 / 10}M" for n in N],
+        "lap": [f"{20 + n // 7}:{n % 60:02}" for n in N],
+        "shelf": [f"A/{n % 40}" for n in N],
+    }
+    reasons = [each.reason for each in guess(columns | {"y": noise()}).columns[1:]]
+    remarks = [reason.partition("if these are ")[2].partition(",")[0] for reason in reasons]
+    assert remarks == [*3 * ["dates"], *3 * ["quantities"], ""]
 
 
 def test_dates_that_fit_both_orders_are_asked_about():

@@ -1,6 +1,7 @@
 """The job that ``init`` writes for a table, and what it prints."""
 
 import csv
+import logging
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from small_jobs import cli, cli_json
 from starter.tables.guessed import ROWS, noise, rng, save
 
 import singax
+from singax.inference.prediction_table import prediction_table
+from singax.prepare.heads import Head
 
 N = np.arange(ROWS)
 DAYS = [date(2023, 1, 1) + timedelta(int(n)) for n in rng().permutation(ROWS)]
@@ -110,3 +113,14 @@ def test_the_job_learns_from_dates_codes_amounts_and_text():
     predicted = [float(row["y"]) for row in csv.DictReader(Path("p.csv").read_text().splitlines())]
     # Each column explains a quarter of the variance.
     assert np.mean(np.square((np.array(predicted) - 5000) / 1000 - y)) < 0.1 * y.var()
+
+
+def test_a_label_in_percent_is_said_to_come_back_as_a_fraction(caplog):
+    job = init({"a": noise(), "y": [f"{n / 4}%" for n in N]})
+    assert "0.12 for 12%" in job.read_text()
+    data = singax.job.job_data(singax.load_job(job))
+    outputs, heads = {"value": np.zeros((len(data.train), 1))}, {"value": Head(target="y")}
+    with caplog.at_level(logging.INFO, "singax"):
+        table = prediction_table(outputs, heads, data.schema, data.train)
+    assert table["y"] == pytest.approx(0.375, abs=0.03)
+    assert '"y" is predicted as a fraction' in caplog.text
