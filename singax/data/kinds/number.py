@@ -1,5 +1,6 @@
 """The column kind ``number``: quantities, also with a currency, a percent sign or brackets."""
 
+import re
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, Self
 
@@ -20,6 +21,11 @@ _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLED_SIZES = 100_000
 _NOT_A_FRACTION = 2
 """Bare numbers above this, or this many times training's percentages, look like 12 for 12%."""
+_GROUPED = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
+
+
+def _has_fraction(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values > np.floor(values))
 
 
 class _Written(NamedTuple):
@@ -55,6 +61,8 @@ class Notation(Options):
     """If that mark was not stated, it holds only for cells that have their unit in this place."""
     magnitude: float = 0.0
     """The size that 99% of the values stayed within."""
+    whole: bool = False
+    """Whether all were whole numbers."""
     unreadable: Unreadable = "error"
 
     def fitted(self, table: Table, name: str) -> Self:
@@ -65,6 +73,7 @@ class Notation(Options):
             values = values[written.where(written.amounts.units == "%")]
         sizes = np.abs(values[np.isfinite(values)][:: 1 + len(values) // _SAMPLED_SIZES])
         found = {"unit": unit, "magnitude": quantiles(sizes, 0.99)[0] if len(sizes) else 0.0}
+        found["whole"] = not _has_fraction(values).any()
         if written.amounts.decimal and not self.decimal:
             counts = np.bincount(written.codes) * ~np.isnan(written.amounts.values)
             usual = layout(written.cells[counts.argmax()])
@@ -112,6 +121,8 @@ class Notation(Options):
             stray_words(name, *rows, replaced, self.unreadable, expected="a number", hint=hint)
         hint = 'write it with decimals, or train with {type: number, decimal: ","} or "."'
         refuse(written.where(amounts.doubtful), "has a mark for decimals or for thousands", hint)
+        hint = "training had whole numbers; leave the mark out, or write more or fewer decimals"
+        refuse(self._may_be_thousands(table, name, values), "may be in the thousands", hint)
         refuse(np.isfinite(values) & (np.abs(values) > _LARGEST), "is too large")
         unit = self.unit or written.usual_unit()
         others = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
@@ -124,6 +135,15 @@ class Notation(Options):
             refuse(bad, "may be a percentage or a fraction", hint)
             replaced.add("percent", name, guessed)
         return values
+
+    def _may_be_thousands(self, table: Table, name: str, values: np.ndarray) -> np.ndarray:
+        """Mask the cells such as ``1.234``, if training had only whole numbers such as 1234."""
+        if not self.whole or self.magnitude < 500 or (self.decimal and not self.layout):
+            return np.zeros(len(values), bool)
+        found = _has_fraction(values) & (np.abs(values) < self.magnitude / 500)
+        if found.any():
+            found[found] = [bool(_GROUPED.fullmatch(cell)) for cell in table.text(name)[found]]
+        return np.asarray(found)
 
     def _without_percent_on_one_side(
         self, values: np.ndarray, percent: np.ndarray

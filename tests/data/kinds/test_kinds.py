@@ -104,6 +104,9 @@ def test_a_mark_that_may_set_off_thousands_is_settled_or_refused():
     raw = {"type": "number", "scale": "none"}
     assert later(["1.000,50 €", "3 €"], raw, ["1.234 €"])["x"].tolist() == [[1234]]
     assert "decimals or for thousands" in refused_later(["€1,000.50", "€3"], raw, ["1.234 €"])
+    counts = ["950", "1500", "2700"]
+    assert 'new.csv:3: "1.234" may be in the thou' in refused_later(counts, raw, ["950", "1.234"])
+    assert later(counts, raw, ["1.25", "950.125"])["x"].tolist() == [[1.25], [950.125]]
 
 
 @pytest.mark.parametrize(
@@ -260,6 +263,20 @@ def test_new_rows_take_the_order_of_training_only_if_they_look_like_its_dates(ca
     assert later(cells, "date", ["03/01/2024", "04/13/2024"])["x"].tolist() == expected
     assert "ambiguous" in refused_later(["1.3.2024", "13.4.2024"], "date", ["03/01/2024"])
     assert "ambiguous" in refused_later(["2024-03-01", "2024-04-13"], "date", ["03/01/2024"])
+
+
+def test_a_stated_order_is_reported_for_dates_with_another_separator(caplog):
+    cells, kind = ["1.3.2024", "13.4.2024"], {"type": "date", "order": "dmy"}
+    expected = encoded(cells, kind)["x"][:1]
+    assert later(cells, kind, cells[:1])["x"].tolist() == expected and not caplog.text
+    assert later(cells, kind, ["01/03/2024"])["x"].tolist() == expected
+    assert 'read as in training: 1 in "a"' in caplog.text
+
+
+def test_a_lone_date_whose_year_may_come_first_is_refused():
+    cells = ["2024-03-18", "2024-04-13"]
+    assert "ambiguous" in refused_later(cells, "date", ["24-03-18"])
+    assert later(cells, "date", ["18-03-24"])["x"].tolist() == encoded(cells, "date")["x"][:1]
 
 
 @pytest.mark.parametrize(

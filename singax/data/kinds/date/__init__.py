@@ -40,8 +40,12 @@ class DateNotation(Options):
     """What to assume where a column's own cells do not say how its dates are written."""
 
     order: Order | None = None
+    stated: bool = False
+    """Whether the job gives the order. If not, it holds only for dates like those of training."""
     separator: str | None = None
-    """If the order was not stated, it holds only for dates that have this mark, as training's."""
+    """The mark in the training dates that showed the order."""
+    usual: float | None = None
+    """The median time in training."""
     first_year: int = FIRST_YEAR
     """A year of two digits is one of the hundred from this one."""
     binding: bool = False
@@ -55,7 +59,9 @@ class DateNotation(Options):
         if plain := table.iso_times(name):
             return *plain, self
         cells, codes = table.distinct(name)
-        dates = parse_dates(cells, self.order, self.first_year, binding=self.binding)
+        dates = parse_dates(
+            cells, self.order, self.first_year, binding=self.binding, usual=self.usual
+        )
         hint = "write dates as 2024-01-31, 31 Jan 2024 or 2024-01-31 14:30"
         if dates.settled and dates.order:
             hint = f"the column's other dates have {_FIRST[dates.order]} first"
@@ -65,8 +71,9 @@ class DateNotation(Options):
         if dates.order and self.separator is None:
             doubtful[:] = False
         elif dates.order:
-            replaced.add("order", name, doubtful[codes])
             doubtful[doubtful] = [_separator(cell) != self.separator for cell in cells[doubtful]]
+            replaced.add("order", name, (doubtful if self.stated else dates.doubtful)[codes])
+            doubtful &= not self.stated
         message = f'"{{}}" is ambiguous: no date in column "{name}" shows which part is the day'
         hint = "write dates as 2024-01-31, or train with {type: date, order: dmy}, mdy or ymd"
         refuse_values(cells, codes, doubtful, message, hint)
@@ -84,7 +91,7 @@ class DateNotation(Options):
         """A copy that is bound to the order of the first of a file's chunks to show one."""
         for table in tables:
             cells = table.distinct(name)[0]
-            dates = parse_dates(cells, self.order, self.first_year)
+            dates = parse_dates(cells, self.order, self.first_year, usual=self.usual)
             if dates.settled:
                 bound = {"order": dates.order, "separator": None, "binding": True}
                 return self.model_copy(update=bound)
@@ -216,7 +223,9 @@ class Date(ParsedKind):
         except InvalidRows:  # The held-out rows may settle the order.
             shown = stated.showing(whole.distinct(name)[0])
             seconds, zones, _ = shown.read(table, name, Substitutions())
-        notation = stated if shown.order == self.order else shown
+        notation = shown.model_copy(
+            update={"stated": bool(self.order) and shown.order == self.order}
+        )
         if not np.isnan(seconds).all():
             first_year = 1970 + int(np.nanmedian(seconds) / DAY // 365.25) - 50
             if first_year < FIRST_YEAR:  # Such as dates of birth.
@@ -233,6 +242,7 @@ class Date(ParsedKind):
             plain = whole.iso_times(name)
             known = Zones.fit(plain[1] if plain else parse_dates(whole.distinct(name)[0]).zones)
         fitted = _statistics(name, known.local(seconds, zones), ("weekday", "month", "hour"))
+        notation = notation.model_copy(update={"usual": fitted["median"]})
         return DateEncoder(notation=notation, zones=known, **fitted)
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:

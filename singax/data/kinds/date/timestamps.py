@@ -107,10 +107,11 @@ def parse_dates(
     first_year: int = FIRST_YEAR,
     *,
     binding: bool = False,
+    usual: float | None = None,
 ) -> Dates:
     """Parse one column's distinct cells. ``order`` is the one to take if they fit several.
 
-    With ``binding``, it is taken in any case.
+    With ``binding``, it is taken in any case. ``usual`` is a time that the dates should be near.
 
     >>> dates = parse_dates(["2/1/1970", "13/1/1970", "Jan 1, 1970 1:00 AM"])
     >>> dates.order, dates.seconds.tolist()
@@ -125,7 +126,7 @@ def parse_dates(
         return Dates(plain[0], none, order, doubtful=none, settled=False, zones=plain[1])
     split = _split(values)
     readings = np.array([_day_numbers(day, first_year) for day in split.days]).reshape(-1, 3).T
-    fitting = [order] if order and binding else _fitting_orders(readings, order)
+    fitting = [order] if order and binding else _fitting_orders(readings, order, usual)
     chosen = order if order in fitting else fitting[0]
     days = readings[ORDERS.index(chosen)]
     differing = np.ptp(readings[[ORDERS.index(each) for each in fitting]], axis=0) > 0
@@ -216,15 +217,19 @@ def _day_numbers(text: str, first_year: int) -> list[float]:
     return [numbers[form] for form in formats]
 
 
-def _fitting_orders(readings: np.ndarray, given: Order | None) -> list[Order]:
+def _fitting_orders(readings: np.ndarray, given: Order | None, usual: float | None) -> list[Order]:
     """The orders in which the most days are valid, from their ``readings`` in each.
 
-    Nearly any ``15/01/24`` could be of 2015. That is considered only if it brings the days closer.
+    Nearly any ``15/01/24`` could be of 2015. That is considered only if it brings the days closer
+    to each other, or to the time ``usual``.
     """
     valid = (~np.isnan(readings)).sum(axis=1)
     fitting = [order for order, count in zip(ORDERS, valid, strict=True) if count == valid.max()]
     if len(fitting) > 1 and "ymd" in fitting and given != "ymd" and valid.max():
-        spans = [np.nanstd(readings[ORDERS.index(order)]) for order in fitting]
-        if 2 * spans[-1] >= min(spans[:-1]):
+        days = readings[[ORDERS.index(order) for order in fitting]]
+        distances = [np.nanstd(days, axis=1)]
+        if usual is not None and not given:
+            distances.append(np.nanmean(np.abs(days - usual / DAY), axis=1))
+        if all(2 * each[-1] >= min(each[:-1]) for each in distances):
             fitting.pop()
     return fitting
