@@ -102,6 +102,7 @@ def _decoded(raw: bytes, encoding: Encodings | None) -> tuple[str, str] | None:
     best = from_bytes(
         raw,
         cp_isolation=_codec_names(encoding or _USUAL),
+        cp_exclusion=["utf_8"] if b"\0" in raw else [],  # UTF-16 of ASCII is valid UTF-8 too.
         steps=1,
         chunk_size=1,
         threshold=math.inf,

@@ -189,6 +189,7 @@ def test_new_data_with_an_ambiguous_number_has_the_jobs_decimal_mark():
 
 def test_a_byte_order_mark_is_no_part_of_the_first_heading():
     assert decode_text("\ufeffa,b".encode("utf-16le"), Path("t.csv"), "utf-16le") == "a,b"
+    assert decode_text("a,b".encode("utf-16le"), Path("t.csv"), ("utf-8", "utf-16le")) == "a,b"
 
 
 def test_a_list_of_encodings_that_look_alike_is_refused():
