@@ -179,11 +179,14 @@ def _as_vector(values: Any, exact: bool) -> np.ndarray:
 
 def _classes(rows: Rows, exact: bool) -> np.ndarray:
     """Number each row's class from 0. All are 0 if there are no labels or they are not classes."""
+    if "y" in rows.columns and isinstance(kind := listed_label(rows), Category):
+        table = all_rows(rows.columns["y"])
+        return kind.ranks(table, next(iter(table.cells)))
     labels = label_values(rows, exact)
     if labels is not None and (is_text(labels) or (labels == np.floor(labels)).all()):
         classes = _ranks(labels)
         few = classes.max() < min(len(rows) // 3, _MAX_NUMBERED_CLASSES)
-        if is_text(labels) or few or isinstance(listed_label(rows), Category | Boolean):
+        if is_text(labels) or few or isinstance(listed_label(rows), Boolean):
             return classes
     return np.zeros(len(rows), np.int64)
 

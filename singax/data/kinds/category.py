@@ -230,10 +230,20 @@ class Category(Kind):
         return np.asarray(_no_label(table, name)[table.distinct(name)[1]])
 
     def sort_keys(self, table: Table, name: str) -> np.ndarray:
-        cells, codes = table.distinct(name)
-        apart = _codes_with_zeros(cells)
-        keys = [_spelling(cell, table.decimal, apart) for cell in cells]
-        # Whole numbers, such as years, must sort by their value.
-        if all(re.fullmatch(r"-?[0-9]{1,15}|", key) for key in keys):
-            return np.array([key or "nan" for key in keys], np.float64)[codes]
-        return np.array(keys, object)[codes]
+        keys, codes = _distinct_sort_keys(table, name)
+        return np.asarray(keys[codes])
+
+    def ranks(self, table: Table, name: str) -> np.ndarray:
+        """Each row's place among the different `sort_keys`, with no work on strings for each row."""
+        keys, codes = _distinct_sort_keys(table, name)
+        return np.asarray(np.unique(keys, return_inverse=True)[1][codes])
+
+
+def _distinct_sort_keys(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
+    cells, codes = table.distinct(name)
+    apart = _codes_with_zeros(cells)
+    keys = [_spelling(cell, table.decimal, apart) for cell in cells]
+    # Whole numbers, such as years, must sort by their value.
+    if all(re.fullmatch(r"-?[0-9]{1,15}|", key) for key in keys):
+        return np.array([key or "nan" for key in keys], np.float64), codes
+    return np.array(keys, object), codes
