@@ -13,7 +13,7 @@ from singax.inference.saved_model import SavedModel
 from singax.inference.task_metrics.classification import ClassTally, LabelTally, MaskTally
 from singax.inference.task_metrics.regression import ErrorTally
 from singax.layers.layer import Phase
-from singax.training.evaluation import Observer
+from singax.training.evaluation.batches import Observer
 
 TaskMetrics: TypeAlias = dict[str, Any]
 """One data set's results as plain data, in the form that docs/predictions.md describes."""

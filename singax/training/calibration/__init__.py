@@ -13,7 +13,8 @@ from singax.job import Job
 from singax.job.sections.predict import PredictSection
 from singax.prepare.heads import Supervised, ValidationFit, supervised_output
 from singax.prepare.heads.settings import job_calibration, stated_calibration
-from singax.training.evaluation import Evaluator, Observer
+from singax.training.evaluation import Evaluator
+from singax.training.evaluation.batches import Observer
 
 log = logging.getLogger("singax")
 

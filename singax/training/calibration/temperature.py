@@ -38,17 +38,19 @@ def fit_binary(logits: np.ndarray, true: np.ndarray) -> tuple[float, float]:
 def fit_multiclass(logits: np.ndarray, classes: np.ndarray) -> float:
     """The temperature for logits ``[rows, classes]``, given each row's class number."""
     rows = np.arange(len(logits))
-    behind = logits - logits[rows, classes, None]
+    shifted = logits - logits.max(1, keepdims=True)  # so that no scale overflows
+    own = shifted[rows, classes]
 
     def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled = behind * np.exp(values[0])
-        log_chances = special.log_softmax(scaled, 1)
-        slope = (np.exp(log_chances) * scaled).sum()
-        return -log_chances[rows, classes].sum(), np.array([slope])
+        scale = np.exp(values[0])
+        weights = np.exp(shifted * scale)
+        totals = weights.sum(1)
+        expected = np.einsum("ij,ij->i", weights, shifted) / totals
+        return (np.log(totals) - own * scale).sum(), np.array([scale * (expected - own).sum()])
 
     (log_scale,) = _minimize(loss, 1)
-    behind[rows, classes] = -np.inf
-    return float(np.exp(-max(log_scale, _separable_log_scale(-behind.max(1)))))
+    shifted[rows, classes] = -np.inf
+    return float(np.exp(-max(log_scale, _separable_log_scale(own - shifted.max(1)))))
 
 
 def _minimize(loss: Callable[[np.ndarray], tuple[float, np.ndarray]], size: int) -> np.ndarray:

@@ -27,17 +27,19 @@ from singax.sharding import Placement
 from singax.sharding.stages import Segment, apply_staged, split_into_segments
 from singax.training.evaluation.batches import (
     BATCHES_PER_FETCH,
+    OBSERVED_FIELD,
+    Observer,
     PlannedBatch,
     aligned,
     fetched,
     join_outputs,
+    observed,
     one_ahead,
     padded_indices,
     row_numbers,
     unsort_outputs,
 )
 
-_OBSERVED_FIELD = "$field"
 _MAX_PACKED_PARAMETERS = 1 << 27  # 512 MiB
 
 
@@ -54,18 +56,6 @@ class Window(NamedTuple):
 
     first: int
     total: int
-
-
-class Observer(NamedTuple):
-    """Is shown one output of the test phase beside a data field, a batch at a time.
-
-    Attributes:
-        take: Gets the rows' numbers, the output, and the field after the transforms.
-    """
-
-    layer: str
-    field: str
-    take: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
 
 
 def _packs_ahead(net: Net) -> bool:
@@ -317,11 +307,7 @@ class Evaluator:
         loaded = self._load_batches(dataset, fields, plan, first, pad=pad)
         with prefetch(loaded, 4) as batches:
             parts = fetched(run(wanted, weights, batch) for batch in batches)
-            for part, (rows, _, _) in zip(parts, plan, strict=True):
-                if observer:
-                    seen = (part.pop(key)[: len(rows)] for key in (observer.layer, _OBSERVED_FIELD))
-                    observer.take(rows, *seen)
-                yield part
+            yield from observed(parts, plan, observer) if observer else parts
 
     def _run_staged(
         self, wanted: _Wanted, weights: Weights, given: tuple[Arrays, Array]
@@ -395,4 +381,4 @@ class Evaluator:
         if self._calibrate:
             resolve = self._net.phases[wanted.phase].resolve
             outputs = {name: self._calibrate(resolve(name), y) for name, y in outputs.items()}
-        return outputs | ({_OBSERVED_FIELD: batch[wanted.field]} if wanted.field else {})
+        return outputs | ({OBSERVED_FIELD: batch[wanted.field]} if wanted.field else {})

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,8 @@ import numpy as np
 
 BATCHES_PER_FETCH = 32
 _VALUES_PER_FETCH = 1 << 23
+OBSERVED_FIELD = "$field"
+_VALUES_PER_OBSERVATION = 1 << 16
 
 
 class PlannedBatch(NamedTuple):
@@ -18,6 +20,36 @@ class PlannedBatch(NamedTuple):
     rows: np.ndarray
     size: int
     length: int
+
+
+class Observer(NamedTuple):
+    """Is shown one output of the test phase beside a data field, some rows at a time.
+
+    Attributes:
+        take: Gets the rows' numbers, the output, and the field after the transforms.
+    """
+
+    layer: str
+    field: str
+    take: Callable[[np.ndarray, np.ndarray, np.ndarray], None]
+
+
+def observed(
+    parts: Iterable[dict[str, Any]], plan: list[PlannedBatch], observer: Observer
+) -> Iterator[dict[str, Any]]:
+    """Yield the results of a plan's batches, less what is shown to the observer.
+
+    Small batches are shown together, since it would take longer over each than a small net does.
+    """
+    waiting, size = [], 0
+    for part, batch in zip(parts, plan, strict=True):
+        output, field = (part.pop(k)[: len(batch.rows)] for k in (observer.layer, OBSERVED_FIELD))
+        waiting.append((batch.rows, output, field))
+        size += output.size
+        if size >= _VALUES_PER_OBSERVATION or batch is plan[-1]:
+            observer.take(*map(np.concatenate, zip(*waiting, strict=True)))
+            waiting, size = [], 0
+        yield part
 
 
 def fetched(results: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
