@@ -16,6 +16,7 @@ import singax
 from singax.inference.task_metrics import ranking
 from singax.inference.task_metrics.tables import metric_notes, metric_tables
 from singax.runs.folder import RunFolder
+from singax.training.evaluation import batches
 
 FITTED = {"calibrate": True, "threshold": "f1"}
 LABELS = {"yes_no": "sick", "three": "kind", "labels": ["red", "big"], "values": ["cost", "age"]}
@@ -197,7 +198,18 @@ def test_several_classes_of_which_one_is_absent():
     assert 'These rows lack 1 of the 3 classes, such as "b".' in metric_notes(found)
 
 
-def test_each_of_several_labels_has_its_own_threshold_and_metrics():
+def test_a_spare_output_does_not_take_the_name_of_a_class():
+    write("grades.csv", "x,grade\n" + "0.5,1\n1.5,2\n2.5,3\n" * 2)
+    columns = {"x": "number", "grade": "category"}
+    source = {"type": "csv", "path": "grades.csv", "label": "grade", "columns": columns}
+    net = [{"type": "dense", "units": 4}, "softmax_loss"]
+    run = train({"data": {"train": source}, "net": net, "train": {"steps": 1, "batch_size": 6}})
+    each = run.task_metrics("grades.csv")["test"]["per_class"]
+    assert {name: each[name]["support"] for name in each} == {"1": 2, "2": 2, "3": 2, "unused_3": 0}
+
+
+def test_each_of_several_labels_has_its_own_threshold_and_metrics(monkeypatch):
+    monkeypatch.setattr(batches, "_VALUES_PER_OBSERVATION", 90)  # three batches, and then the last
     columns = write_tables()
     run = train(job("labels", 2, {"type": "sigmoid_loss", "ignore": -1}, **FITTED))
     known = {"red": np.arange(53) % 5 > 0, "big": np.ones(53, bool)}
@@ -215,7 +227,8 @@ def test_each_of_several_labels_has_its_own_threshold_and_metrics():
     assert_exports_agree(run, columns)
 
 
-def test_a_regression_has_each_labels_errors_in_its_units():
+def test_a_regression_has_each_labels_errors_in_its_units(monkeypatch):
+    monkeypatch.setattr(batches, "_VALUES_PER_OBSERVATION", 1)
     columns = write_tables()
     run = train(job("values", 2, "mse_loss"))
     found, table = run.task_metrics()["test"], run.predict_table("test.csv")

@@ -125,7 +125,8 @@ def supervised_output(net: Net, schema: Schema) -> Supervised | None:
         names = label_names(schema, target, width)
     else:
         names, width = class_names(schema, target), max(width, 2)
-        names = (*names[:width], *map(str, range(len(names), width)))
+        spare = "unused_{}" if names else "{}"  # as `predict` names them
+        names = (*names[:width], *map(spare.format, range(len(names), width)))
     squashed = (n for n in graph if isinstance(n.layer, Softmax | Sigmoid) and n.inputs == (edge,))
     edges = {edge: head.holds_probabilities} | {node.name: True for node in squashed}
     return Supervised(layer, target, head, task, names, edges)
