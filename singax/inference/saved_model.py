@@ -128,8 +128,9 @@ class SavedModel:
 
     def is_calibrated(self, name: str) -> bool:
         """Whether the job's ``predict`` section has settings, and they apply to an output."""
-        output = self.calibration != Calibration() and self.supervised
-        return bool(output and self.net.phases["test"].resolve(name) in output.edges)
+        if self.calibration == Calibration() or self.supervised is None:
+            return False
+        return self.net.phases["test"].resolve(name) in self.supervised.edges
 
     def head(self, name: str) -> Head:
         """What an output predicts, with its threshold."""

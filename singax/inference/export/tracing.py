@@ -94,8 +94,9 @@ def trace_model(model: SavedModel, layers: Sequence[str], *, float64: bool = Fal
         "inputs": columns.describe() | inputs,
         "outputs": {name: signature.describe_output(schema, head) for name, head in heads.items()},
     }
-    for name in filter(model.is_calibrated, heads) if model.stated_calibration else ():
-        metadata["outputs"][name]["calibration"] = model.stated_calibration
+    if stated := model.stated_calibration:
+        for name in filter(model.is_calibrated, heads):
+            metadata["outputs"][name]["calibration"] = stated
     metadata |= signature.describe_tokenizer(encodings.values())
     places = {_TRANSFORMS_SCOPE: (job.at("data", "transforms"), _TRANSFORMS_SCOPE), **traced.places}
     return replace(traced, name=job.name or traced.name, metadata=metadata, places=places)
