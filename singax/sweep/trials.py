@@ -210,6 +210,11 @@ def _check_comparable(trials: list[Trial], *, same_rows: bool) -> None:
             "so they cannot be ranked",
             hint="give all the same train.monitor and train.monitor_mode",
         )
+    if key := next((key for key in first.values if key.partition(".")[0] == "predict"), None):
+        raise InputError(
+            f"--vary {key}: it changes neither training nor the results that rank the trials",
+            hint=f"train once, and compare `singax eval RUN --split validation --set {key}=...`",
+        )
     settings = [
         [each.model_dump() | {"type": each.type_name} for each in trial.measure]
         for trial in trials

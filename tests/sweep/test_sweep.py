@@ -156,6 +156,7 @@ def test_text_stays_text_in_the_table():
         ([*SWEEP, "--vary=net.logits.units=3,2"], "in trial 002 (net.logits.units=2)"),
         ([*SWEEP, "--vary=train.batch_size=2,1000"], "larger than the training set"),
         ([*SWEEP, "--vary=train.monitor=loss,accuracy"], "cannot be ranked"),
+        ([*SWEEP, "--vary=predict.calibrate=true,false"], "changes neither training nor"),
         (["sweep", "job.yaml"], "--seeds N or --folds K"),
         (["sweep", "job.yaml", "--seeds=2", "--set=data.test=null"], "has no such data"),
         ([*SWEEP, "--seeds=2", "--trials=3"], "--vary KEY=VALUES"),
