@@ -61,10 +61,34 @@ def parse_amounts(values: Sequence[str] | np.ndarray, decimal: Decimal = ".") ->
     >>> parse_amounts(["1.234,5 €", "(30)", "12%", "NA"]).values.tolist()
     [1234.5, -30.0, 0.12, nan]
     """
-    point, comma, units, english = _readings(values)
+    return _with_one_mark(values, _readings(values), decimal, binding=False)
+
+
+def column_amounts(
+    table: Table, name: str, decimal: Decimal, *, binding: bool = False
+) -> tuple[np.ndarray, np.ndarray, Amounts]:
+    """A column's `Table.distinct` cells and codes, with `parse_amounts` of the cells.
+
+    Args:
+        binding: Take ``decimal`` even if most cells demand the other mark.
+    """
+    (cells, codes), readings = table.map_distinct(name, _readings)
+    return cells, codes, _with_one_mark(cells, readings, decimal, binding=binding)
+
+
+def _with_one_mark(
+    values: Sequence[str] | np.ndarray,
+    readings: tuple[np.ndarray, ...],
+    decimal: Decimal,
+    *,
+    binding: bool,
+) -> Amounts:
+    point, comma, units, english = readings
     votes = int(np.isnan(point).sum() - np.isnan(comma).sum())
     settled: Decimal | None = None
-    if (np.isnan(point) != np.isnan(comma)).any():
+    if binding:
+        settled = decimal
+    elif (np.isnan(point) != np.isnan(comma)).any():
         settled = "," if votes > 0 else "." if votes else decimal
     numbers = comma if (settled or decimal) == "," else point
     doubtful = ~np.isnan(numbers) & (point != comma) & (settled is None)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
 from singax.base.errors import InputError, Problems
-from singax.base.position import Position
 from singax.data.columns import InvalidRows, RowError
 from singax.data.encodings.base import Encoding, Field, TextEncoding
 from singax.data.encodings.substitutions import Substitutions
@@ -16,7 +15,7 @@ from singax.data.kinds.base import Encoder
 from singax.data.kinds.boolean import BooleanEncoder
 from singax.data.kinds.category import CategoryEncoder
 from singax.data.kinds.date import DateEncoder, TimeEncoder
-from singax.data.kinds.number import NumberEncoder
+from singax.data.kinds.number import NotationVotes, NumberEncoder
 from singax.data.kinds.text import TextEncoder
 from singax.data.table import Table
 
@@ -66,10 +65,6 @@ class TableField(TextEncoding):
     def encode_all(self, name: str, values: Any, replaced: Substitutions) -> Reader:
         return encode_table({name: self}, values, replaced)[name]
 
-    def settled(self, tables: Iterable[Table], origin: Position) -> Self:
-        columns = tuple(column.settled(tables) for column in self.columns)
-        return self.model_copy(update={"columns": columns})
-
 
 def table_fields(encodings: Mapping[str, Encoding]) -> dict[str, TableField]:
     """Those of a schema's encodings that are made of ``columns``."""
@@ -80,6 +75,24 @@ def encoders(encodings: Mapping[str, Encoding]) -> list[Encoder]:
     """The encoder of each input column, once."""
     fields = table_fields(encodings).values()
     return list({column.name: column for field in fields for column in field.columns}.values())
+
+
+def settled_fields(
+    fields: Mapping[str, TableField], tables: Iterable[Table]
+) -> dict[str, TableField]:
+    """`Encoding.settled` for all of a table's fields, whose numbers share one pass over it."""
+    found = {column.name: column.settled(tables) for column in encoders(fields)}
+    votes = {name: NotationVotes(c) for name, c in found.items() if isinstance(c, NumberEncoder)}
+    for table in tables if votes else ():
+        if not any(map(table.is_text, votes)):  # The format stores numbers, and not their spelling.
+            break
+        for each in votes.values():
+            each.add(table)
+    found |= {name: each.settled() for name, each in votes.items()}
+    return {
+        name: field.model_copy(update={"columns": tuple(found[c.name] for c in field.columns)})
+        for name, field in fields.items()
+    }
 
 
 def positions(encodings: Mapping[str, Encoding]) -> dict[str, dict[str, slice]]:

@@ -1,7 +1,7 @@
 """The column kind ``number``: quantities, also with a currency, a percent sign or brackets."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from singax.base.options import Options
 from singax.data.columns import refuse_rows
 from singax.data.encodings.features import Features, Quantity
 from singax.data.encodings.substitutions import Substitutions
-from singax.data.kinds.amounts import Amounts, layout, parse_amounts, same_unit
+from singax.data.kinds.amounts import Amounts, column_amounts, layout, same_unit
 from singax.data.kinds.base import KINDS, Encoder, ParsedKind, Unreadable, no_values
 from singax.data.kinds.cells import stray_words
 from singax.data.kinds.scaling import Scale, Scaling, quantiles
@@ -43,11 +43,18 @@ class _Written(NamedTuple):
         mask[self.rows] = chosen[self.codes]
         return mask
 
+    def unit_counts(self) -> Counter[str]:
+        """The number of rows with each unit."""
+        units, rows = self.amounts.units, np.bincount(self.codes)
+        return Counter({unit: int(rows[units == unit].sum()) for unit in {*units} - {""}})
+
     def usual_unit(self) -> str:
         """The most frequent unit, if any cell has one."""
-        units = self.amounts.units
-        found = sorted(set(units) - {""})
-        return max(found, key=lambda unit: (units == unit)[self.codes].sum(), default="")
+        return _most_common(self.unit_counts())
+
+
+def _most_common(counts: Counter[str]) -> str:
+    return max(sorted(counts), key=counts.__getitem__, default="")
 
 
 class Notation(Options):
@@ -59,6 +66,8 @@ class Notation(Options):
     """The decimal mark for cells that fit both."""
     layout: str | None = None
     """If that mark was not stated, it holds only for cells that have their unit in this place."""
+    binding: bool = False
+    """Whether all the chunks of a file have settled the mark, so that cells must agree."""
     magnitude: float = 0.0
     """The size that 99% of the values stayed within."""
     whole: bool = False
@@ -71,7 +80,8 @@ class Notation(Options):
         unit = written.usual_unit()
         if unit == "%":
             values = values[written.where(written.amounts.units == "%")]
-        sizes = np.abs(values[np.isfinite(values)][:: 1 + len(values) // _SAMPLED_SIZES])
+        sample = values[:: 1 + len(values) // _SAMPLED_SIZES]
+        sizes = np.abs(sample[np.isfinite(sample)])
         found = {"unit": unit, "magnitude": quantiles(sizes, 0.99)[0] if len(sizes) else 0.0}
         found["whole"] = not _has_fraction(values).any()
         if written.amounts.decimal and not self.decimal:
@@ -95,8 +105,8 @@ class Notation(Options):
         return values, written
 
     def _parse_rows(self, table: Table, name: str, rows: np.ndarray) -> _Written:
-        cells, codes = table.select([table.find(name)])[rows].distinct(name)
-        amounts = parse_amounts(cells, self.decimal or table.decimal)
+        some, decimal = table.select([table.find(name)])[rows], self.decimal or table.decimal
+        cells, codes, amounts = column_amounts(some, name, decimal, binding=self.binding)
         doubtful = amounts.doubtful
         if not self.decimal:
             doubtful = doubtful & (table.decimal == ".")  # A comma is never the mere default.
@@ -123,7 +133,7 @@ class Notation(Options):
         refuse(written.where(amounts.doubtful), "has a mark for decimals or for thousands", hint)
         hint = "training had whole numbers; leave the mark out, or write more or fewer decimals"
         refuse(self._may_be_thousands(table, name, values), "may be in the thousands", hint)
-        refuse(np.isfinite(values) & (np.abs(values) > _LARGEST), "is too large")
+        refuse(np.isfinite(values) & ((values > _LARGEST) | (values < -_LARGEST)), "is too large")
         unit = self.unit or written.usual_unit()
         others = [each for each in set(amounts.units) if each and not same_unit(each, unit)]
         foreign = written.where(np.isin(amounts.units, others))
@@ -155,18 +165,34 @@ class Notation(Options):
         limit = _NOT_A_FRACTION * self.magnitude
         return bare & (np.abs(values) > limit), bare
 
-    def settled(self, tables: Iterable[Table], name: str) -> Self:
-        """A copy with the currency and the decimal mark that a file's first chunks show."""
-        found: dict[str, Any] = {}
-        for table in tables:
-            written = self.parse(table, name)[1]
-            if not self.unit and written.usual_unit() not in ("", "%"):
-                found.setdefault("unit", written.usual_unit())
-            if written.amounts.decimal:
-                found |= {"decimal": written.amounts.decimal, "layout": None}
-            if not written.amounts.doubtful.any():
-                break
-        return self.model_copy(update=found)
+
+class NotationVotes:
+    """A count of the units and decimal marks of a column, over all the chunks of one file."""
+
+    def __init__(self, encoder: "NumberEncoder") -> None:
+        self._encoder = encoder
+        self._units, self._marks = Counter[str](), Counter[str]()
+        self._demanded = False
+
+    def add(self, table: Table) -> None:
+        """Count the next chunk."""
+        values, written = self._encoder.notation.parse(table, self._encoder.name)
+        self._units += written.unit_counts()
+        fractions = _has_fraction(values)
+        if mark := written.amounts.decimal:
+            self._marks[mark] += max(int(fractions.sum()), 1)
+            self._demanded = True
+        else:  # Plain numbers have the file's mark.
+            self._marks[table.decimal] += int(fractions.sum() - fractions[written.rows].sum())
+
+    def settled(self) -> "NumberEncoder":
+        """The encoder, bound to the currency and the mark of most rows, as in a whole file."""
+        notation, found = self._encoder.notation, dict[str, Any]()
+        if not notation.unit and (unit := _most_common(self._units)) != "%":
+            found["unit"] = unit
+        if self._demanded:
+            found |= {"decimal": _most_common(self._marks), "layout": None, "binding": True}
+        return self._encoder.model_copy(update={"notation": notation.model_copy(update=found)})
 
 
 class NumberEncoder(Encoder):
@@ -200,9 +226,6 @@ class NumberEncoder(Encoder):
     def describe(self) -> dict[str, Any]:
         unit = "fraction, so 12% is 0.12" if self.notation.unit == "%" else self.notation.unit
         return {"kind": self.kind, "missing": "NaN"} | ({"unit": unit} if unit else {})
-
-    def settled(self, tables: Iterable[Table]) -> Self:
-        return self.model_copy(update={"notation": self.notation.settled(tables, self.name)})
 
 
 class NumberLabels(Features):
@@ -245,21 +268,22 @@ class Number(ParsedKind):
         """The column's notation, and its values. The encoder reports the bad cells."""
         notation = self._notation.fitted(whole, name)
         values = notation.parse(table, name)[0]
-        if not (np.abs(values) <= _LARGEST).any():
+        if not ((values >= -_LARGEST) & (values <= _LARGEST)).any():
             notation.read(table, name, Substitutions())
             raise no_values(name)
         return notation, values
 
     def fit(self, table: Table, name: str, whole: Table) -> NumberEncoder:
         notation, values = self._read(table, name, whole)
-        known = np.sort(values[np.abs(values) <= _LARGEST])
+        ordered = np.sort(values)  # NaN comes last.
+        known = ordered[ordered.searchsorted(-_LARGEST) : ordered.searchsorted(_LARGEST, "right")]
         return NumberEncoder(
             name=name,
             notation=notation,
             scaling=Scaling.fit(known, self.scale or "robust"),
             median=quantiles(known, 0.5)[0],
             bounds=(known[0], known[-1]),
-            flagged=bool(np.isnan(values).any()),
+            flagged=bool(np.isnan(ordered[-1])),
         )
 
     def fit_label(self, table: Table, name: str, whole: Table) -> NumberLabels:

@@ -1,7 +1,7 @@
 """The storage of a table's columns, which keeps what was parsed for all the views of them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,6 +11,8 @@ from singax.data.columns import digest
 from singax.data.table.spelling import MISSING_TEXT, Decimal, trim_cell
 
 Arrays = TypeVar("Arrays", bound=tuple[np.ndarray, ...])
+OnStrings = Callable[[np.ndarray], tuple[np.ndarray, ...]]
+"""A function of some strings, whose arrays have an entry for each that depends on it alone."""
 
 _SAMPLED_CELLS = 4096
 _SMALL_SHARE = 0.05
@@ -68,6 +70,7 @@ class StoredColumn(ABC):
         self.cells = cells
         self._numbers: dict[Decimal, tuple[np.ndarray, np.ndarray]] = {}
         self._distinct: dict[bool, Coded] = {}
+        self._results: dict[OnStrings, tuple[np.ndarray, ...]] = {}
         self._digest: bytes | None = None
 
     def numbers(self, decimal: Decimal) -> tuple[np.ndarray, np.ndarray]:
@@ -83,6 +86,21 @@ class StoredColumn(ABC):
                 return self.take(rows).distinct(trim=trim)
             self._distinct |= self._find_distinct(trim)
         return self._distinct[trim] if rows is None else self._distinct[trim].take(rows)
+
+    def map_distinct(
+        self, function: OnStrings, rows: np.ndarray | None
+    ) -> tuple[Coded, tuple[np.ndarray, ...]]:
+        """See `Table.map_distinct`."""
+        if rows is not None and len(rows) < _SMALL_SHARE * len(self.cells):
+            few = self.take(rows).distinct()
+            return few, function(few.values)
+        values, codes = self.distinct()
+        if function not in self._results:
+            self._results[function] = _read_only(function(values))
+        used = Coded(np.arange(len(values)), codes)
+        used = used if rows is None else used.take(rows)
+        results = tuple(array[used.values] for array in self._results[function])
+        return Coded(values[used.values], used.codes), results
 
     def digest(self) -> bytes:
         """The hash of the cells, in the form of stored runs' fingerprints."""

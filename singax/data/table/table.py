@@ -17,7 +17,15 @@ import numpy as np
 
 from singax.base.errors import InputError, suggest
 from singax.data.columns import Column, LazyColumn, refuse_rows
-from singax.data.table.cells import ArrowColumn, Cells, NumpyColumn, StoredColumn, as_text
+from singax.data.table.cells import (
+    ArrowColumn,
+    Cells,
+    Coded,
+    NumpyColumn,
+    OnStrings,
+    StoredColumn,
+    as_text,
+)
 from singax.data.table.spelling import (
     BOOLEANS,
     Decimal,
@@ -171,6 +179,10 @@ class Table(LazyColumn):
             be read-only.
         """
         return self._stored(name).distinct(self.cells.rows, trim)
+
+    def map_distinct(self, name: str, function: OnStrings) -> tuple[Coded, tuple[np.ndarray, ...]]:
+        """The result of `distinct`, and that of a function of its strings, which all views share."""
+        return self._stored(name).map_distinct(function, self.cells.rows)
 
     def parse(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Parse a column as float64, with NaN for cells that are missing or not numbers.

@@ -12,6 +12,7 @@ from singax.base.errors import InputError, Problems
 from singax.base.position import Position
 from singax.data.columns import Column, all_rows, whole_column
 from singax.data.encodings.base import Encoding
+from singax.data.kinds.fields import settled_fields, table_fields
 from singax.data.readers.chunks import Chunk
 from singax.data.rows import Rows, file_position
 from singax.data.schema import Schema
@@ -77,9 +78,11 @@ class ChunkedInput(NamedTuple):
                     yield all_rows(column)
 
         passes = {name: _Passes(partial(tables, name)) for name in self.encodings}
-        problems = Problems()
+        problems, listed = Problems(), table_fields(self.encodings)
         with problems.gather(self.origin):
             found = {n: each.settled(passes[n], self.origin) for n, each in self.encodings.items()}
+            if listed:
+                found |= settled_fields(listed, passes[next(iter(listed))])
         problems.check()
         return found
 

@@ -3,6 +3,7 @@
 import csv as csv_module
 import io
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -15,9 +16,10 @@ from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import RobustScaler, StandardScaler
 
 from singax.data import DataSection, augment
+from singax.data.columns import InvalidRows
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.date.calendar import month_and_day
-from singax.data.kinds.fields import encoders, positions
+from singax.data.kinds.fields import encoders, positions, settled_fields
 from singax.data.kinds.scaling import Scaling
 from singax.data.table import Table
 
@@ -44,6 +46,13 @@ def column(cells):
 
 def fitted(cells, kind):
     (encoder,) = encoders(stored(opened(source(cells, kind)).schema).encodings)
+    return encoder
+
+
+def settled(cells, kind, chunks):
+    """The encoder of ``cells``, for a new file that comes in these chunks."""
+    fields = opened(source(cells, kind)).schema.encodings
+    (encoder,) = encoders(settled_fields(fields, list(map(column, chunks))))
     return encoder
 
 
@@ -287,8 +296,27 @@ def test_a_lone_date_whose_year_may_come_first_is_refused():
     ],
 )
 def test_a_later_chunk_settles_how_the_first_is_read(kind, trained, first, second, expected):
-    encoder = fitted(trained, kind).settled([column([first]), column([second])])
+    encoder = settled(trained, kind, [[first], [second]])
     assert encoder.read(column([first]), Substitutions()).tolist() == [expected]
+
+
+@pytest.mark.parametrize(
+    ("chunks", "expected"),
+    [
+        ([["7"], ["$1", "$2"], ["3 €"]], [7, 1, 2, None]),
+        ([["$1"], ["2 €", "3 €"]], [None, 2, 3]),
+        ([["1.5 €", "2.5 €"], ["3,5 €"]], [1.5, 2.5, None]),
+        ([["1.5", "2.5"], ["7"], ["3,5"]], [1.5, 2.5, 7, None]),
+        ([["1,250"], ["7"], ["3,5"]], [1.25, 7, 3.5]),
+    ],
+)
+def test_numbers_in_chunks_have_the_currency_and_the_mark_of_most_of_the_file(chunks, expected):
+    def value(cell):
+        with suppress(InvalidRows):
+            return encoder.read(column([cell]), Substitutions()).item()
+
+    encoder = settled(["1.5", "2"], "number", chunks)
+    assert [value(cell) for chunk in chunks for cell in chunk] == expected
 
 
 @pytest.mark.parametrize(("kind", "day"), [("date", "%F "), ("time", "")])
