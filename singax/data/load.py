@@ -19,6 +19,8 @@ from singax.data.dataset import Dataset
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.substitutions import warn_of_substitutions
 from singax.data.holdout import Holdout
+from singax.data.kinds.fields import TableField
+from singax.data.kinds.scaling import spread_quantiles
 from singax.data.precision import with_offsets
 from singax.data.rows import Rows
 from singax.data.schema import Schema
@@ -35,6 +37,8 @@ from singax.data.transforms.pipeline import with_per_pixel
 
 NORMALISERS = (Mean, Normalise, SingaNormalise)
 """The transforms that keep a row's shape, and whose fitting runs the transforms before them."""
+
+_QUANTILE_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,9 @@ def _schema_of(train: Dataset, section: DataSection) -> Schema:
     found = {"encodings": train.encodings, "id_column": id_column, "summaries": summarise(train)}
     encoding = section.class_names_encoding or or_unicode(stated_encoding(section.train))
     names = _read_class_names(section.class_names, encoding) if section.class_names else ()
+    if isinstance(train.encodings.get("x"), TableField):
+        rows = np.random.default_rng(0).choice(len(train), min(len(train), _QUANTILE_ROWS), False)
+        found["quantiles"] = {"x": spread_quantiles(train.take(rows, ["x"])["x"])}
     return Schema.model_validate(
         found | {"class_names": names, "exact_keys": True, "every_suffix": True}
     )

@@ -29,8 +29,9 @@ from singax.data.kinds.number import NumberLabels
 from singax.data.text.token_ids import TokenIds
 from singax.data.text.tokenizer import Tokenizer
 from singax.layers.layer import Spec
+from singax.layers.piecewise import Quantiles
 
-FORMAT = 3
+FORMAT = 4
 
 AnyEncoding = Annotated[
     Numbers
@@ -105,6 +106,8 @@ class Schema(Options):
     """The heading of the column that identifies rows, if there is one."""
     summaries: Mapping[str, Summary] = {}
     """The mean and the majority class of each field that could be a target."""
+    quantiles: Mapping[str, Quantiles] = {}
+    """How the quantities of a table with ``columns`` are distributed, for ``piecewise_embed``."""
     statistics: tuple[Mapping[str, tuple[float, ...]], ...] = ()
     """For each transform, the arrays that its ``fit`` returned, flattened."""
     transformed: Mapping[str, Shape] = {}

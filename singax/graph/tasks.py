@@ -1,7 +1,7 @@
 """Telling each metric what it measures: classes or several labels, logits or probabilities, units.
 
 Shapes cannot say: one-hot targets look like several labels, and probabilities like logits. The data
-and the loss that trains the scores decide.
+and the loss that trains the scores decide. The data also places the bins of a `piecewise_embed`.
 """
 
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from singax.graph.views import inside
 from singax.layers.label_units import with_units
 from singax.layers.layer import Phase, Spec
 from singax.layers.metrics import ClassMetric
+from singax.layers.piecewise import Quantiles
 from singax.layers.targets import is_binary
 
 Task = Literal["binary", "multiclass", "multilabel"]
@@ -28,18 +29,20 @@ _SQUASHING = (layers.Softmax, layers.Sigmoid)
 
 @dataclass(frozen=True)
 class Target:
-    """What the data says of a field that outputs are compared with.
+    """What the data says of a field, mostly of one that outputs are compared with.
 
     Attributes:
         task: ``multiclass`` for one-hot rows, ``multilabel`` for other rows of zeros and ones, and
             ``binary`` for a mask with one value for each pixel.
         scales: For standardised columns, each one's standard deviation by heading.
         padded: Whether its rows are sequences that are filled up with -1.
+        quantiles: For a table's quantities, how each is distributed over the training rows.
     """
 
     task: Task | None = None
     scales: Mapping[str, float] = field(default_factory=dict)
     padded: bool = False
+    quantiles: Quantiles = ()
 
 
 class FieldSpecs(dict[str, Spec]):
@@ -60,7 +63,7 @@ class Tasks:
     targets: Mapping[str, Target]
 
     def bound(self, phase: Phase) -> Graph:
-        """A phase's graph, with what the job leaves unsaid filled in on each metric."""
+        """A phase's graph, with what the job leaves unsaid filled in from the data."""
         graph = self.phases[phase]
         return replace(graph, nodes=tuple(self._bound(node, phase) for node in graph))
 
@@ -82,6 +85,11 @@ class Tasks:
 
     def _bound(self, node: Node, phase: Phase) -> Node:
         layer = node.layer
+        if type(layer) is layers.PiecewiseEmbed and node.inputs:
+            read = self.targets.get(source(self.phases[phase], node.inputs[0]), Target())
+            return (
+                replace(node, layer=layer.at_quantiles(read.quantiles)) if read.quantiles else node
+            )
         if not isinstance(layer, layers.Metric) or len(node.inputs) != 2:
             return node
         if isinstance(layer, ClassMetric):

@@ -84,6 +84,8 @@ def _target(schema: Schema, name: str) -> Target:
     field, image = schema.fields[name], schema.fields[schema.input_name].shape
     if field.padded:
         return Target(padded=True)
+    if name in schema.quantiles and name not in schema.transformed:
+        return Target(quantiles=schema.quantiles[name])
     if field.role == "labels":
         return Target("multilabel")
     if len(field.shape) == 1 and name in schema.summaries and schema.summaries[name].is_one_hot:

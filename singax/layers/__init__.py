@@ -92,6 +92,7 @@ from singax.layers.metrics import (
     Rmse,
 )
 from singax.layers.norm import BatchNorm, GroupNorm, LayerNorm, Lrn, Mvn, RmsNorm
+from singax.layers.piecewise import PiecewiseEmbed
 from singax.layers.pool import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool, Spp
 from singax.layers.rbm import Rbm
 from singax.layers.recurrent import Gru, Lstm, Rnn
@@ -174,6 +175,7 @@ __all__ = [
     "Param",
     "Permute",
     "Perplexity",
+    "PiecewiseEmbed",
     "PositionEmbed",
     "PositionEmbed2d",
     "PositiveUnitBall",

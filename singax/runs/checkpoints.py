@@ -28,7 +28,7 @@ from singax.runs.integrity import (
 
 log = logging.getLogger("singax")
 
-FORMAT = 3
+FORMAT = 4
 NOTES_FILE = "notes/metadata"
 """The JSON file in a checkpoint that holds its format, `Progress`, calibration and checksum."""
 

@@ -27,7 +27,7 @@ from singax.job.sections.pretrained import pinning_models
 from singax.runs.checkpoints import Checkpoints
 from singax.runs.remote import ObjectStore, RemoteCheckpoints, as_url
 
-FORMAT = 3
+FORMAT = 4
 
 Source = TypeVar("Source")
 

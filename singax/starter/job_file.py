@@ -48,7 +48,10 @@ def _recipe_lines(recipe: Recipe) -> list[str]:
     lines += ["# The best checkpoint on the validation rows is the one that is used."]
     lines += [f"train: {yaml_line(recipe.train)}"]
     for key, value in recipe.others.items():
-        lines += ["", f"{key}: {yaml_line(value)}"]
+        if isinstance(value, list):
+            lines += ["", f"{key}:", *(f"  - {yaml_line(each)}" for each in value)]
+        else:
+            lines += ["", f"{key}: {yaml_line(value)}"]
     return lines
 
 

@@ -108,6 +108,15 @@ def affine(p, x):
     return x * p.get("scale", 1) + p.get("bias", 0)
 
 
+def piecewise_embed(o, p, x, edges=None):
+    """Interpolation between the vectors that the bins' edges have."""
+    edges = edges if edges is not None else [np.linspace(-3, 3, o.bins + 1)] * x.shape[1]
+    k = np.arange(o.bins)
+    at_edges = ((np.arange(o.bins + 1)[:, None] > k) - 1 + (k + 0.5) / o.bins) @ p["weight"]
+    features = zip(x.T, edges, at_edges, strict=True)
+    return np.moveaxis([[np.interp(v, e, u) for u in at.T] for v, e, at in features], -1, 0)
+
+
 def group_norm(o, p, x):
     groups = [standardised(g, tuple(range(1, x.ndim)), o.eps) for g in np.split(x, o.groups, -1)]
     return affine(p, np.concatenate(groups, -1))
@@ -441,6 +450,7 @@ DEFINITIONS = {
     "reduction": reduction,
     "argmax": argmax,
     "embed": lambda o, p, x: (p["weight"][x] + p.get("bias", 0)) * (x != o.padding)[..., None],
+    "piecewise_embed": piecewise_embed,
     "parameter": lambda o, p, x: np.array([p["weight"]] * len(x)),
     "one_hot": lambda o, p, x: np.eye(o.classes)[x],
     "position_embed": position_embed,

@@ -202,6 +202,7 @@ EXAMPLES = [
     Example("argmax", SEQUENCE),
     Example("argmax, axis: 1, top_k: 4", SEQUENCE),
     Example("embed, vocab: 4, units: 5", TOKENS),
+    Example("piecewise_embed, units: 2, bins: 7", ROWS, padded="other"),
     Example("embed, vocab: 4, units: 5, padding: 2", TOKENS, padded="other"),
     Example("embed, vocab: 4, units: 5, bias: true", TOKENS),
     Example("parameter, shape: [2, 5]", ROWS),

@@ -54,6 +54,21 @@ def quantiles(values: np.ndarray, *shares: float) -> list[float]:
     return found
 
 
+def spread_quantiles(features: np.ndarray, count: int = 65) -> list[list[float]]:
+    """For each column of ``[rows, features]``, its values at ``count`` evenly spaced ranks.
+
+    A rank is the mean of a value's rank among the rows and among the distinct values. A column that
+    is mostly 0 thus still has half of its quantiles among its other values.
+    """
+    found = []
+    for column in features.T:
+        values, counts = np.unique(column, return_counts=True)
+        shares = counts / len(column) + 1 / len(values)
+        ranks = np.cumsum(shares) - shares / 2
+        found.append(np.interp(np.linspace(ranks[0], ranks[-1], count), ranks, values).tolist())
+    return found
+
+
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
     """The median and the interquartile range.
 

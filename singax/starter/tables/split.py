@@ -7,7 +7,7 @@ from singax.base.errors import InputError
 from singax.starter.tables.column import Guessed
 from singax.starter.tables.headings import words
 
-HELD_OUT = {"validation": 0.15, "test": 0.15}
+HELD_OUT = {"validation": 0.1, "test": 0.1}
 """The share of a table's rows in each held-out set."""
 _FEWEST_ROWS, _FEWEST_TO_TEST, _ENOUGH_ROWS = 4, 20, 100
 _FEWEST_DATES = 10
