@@ -49,6 +49,12 @@ def test_any_spelling_of_the_cells_gives_scikit_learns_indicators(spell):
     assert np.array_equal(everything(read_input(path, plain, ["x", "y"]))["y"], EXPECTED)
 
 
+def test_codes_that_differ_by_a_final_zero_are_different_labels():
+    data = opened(source(table(["17.1; 17.10", "17.10", "2.50;17.1", "2.50"])))
+    assert data.schema.encodings["y"].names == ("17.1", "17.10", "2.50")
+    assert everything(data.train)["y"].tolist() == [[1, 1, 0], [0, 1, 0], [1, 0, 1], [0, 0, 1]]
+
+
 def test_the_lists_of_parquet_json_lines_and_records_are_labels():
     records = [{"a": row, "tags": labels or None} for row, labels in enumerate(SETS)]
     parquet.write_table(pa.Table.from_pylist(records), "t.parquet")

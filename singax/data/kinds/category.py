@@ -48,7 +48,7 @@ def _spelling(cell: str, decimal: Decimal = ".", apart: Container[str] = ()) -> 
     return digits.rstrip("0").rstrip(".") if "." in digits and digits not in apart else digits
 
 
-def _codes_with_zeros(cells: Iterable[str]) -> set[str]:
+def codes_with_zeros(cells: Iterable[str]) -> set[str]:
     """The cells such as ``1.10`` that stand beside ``1.1``, as versions and diagnoses do."""
     codes = {f"{ExactNumber(cell):f}" for cell in cells if _DOTTED.fullmatch(cell)}
     return {code for code in codes if code.endswith("0") and code.rstrip("0") in codes}
@@ -97,8 +97,8 @@ def _note_merged(name: str, cells: np.ndarray, keys: list[str]) -> None:
 
 
 def _kept_apart(table: Table, name: str) -> set[str]:
-    """A column's `_codes_with_zeros`, of which a note tells."""
-    if apart := _codes_with_zeros(table.distinct(name)[0]):
+    """A column's `codes_with_zeros`, of which a note tells."""
+    if apart := codes_with_zeros(table.distinct(name)[0]):
         pair = f'"{min(apart).rstrip("0")}" and "{min(apart)}"'
         note(f'column "{name}" has both {pair}, so such codes are different categories')
     return apart
@@ -161,7 +161,7 @@ class CategoryClasses(Classes):
 
     @cached_property
     def _by_spelling(self) -> dict[str, str]:
-        apart = _codes_with_zeros(self.names)
+        apart = codes_with_zeros(self.names)
         return {_spelling(name, apart=apart): name for name in self.names}
 
     def encode(self, name: str, values: Any) -> np.ndarray:
@@ -241,7 +241,7 @@ class Category(Kind):
 
 def _distinct_sort_keys(table: Table, name: str) -> tuple[np.ndarray, np.ndarray]:
     cells, codes = table.distinct(name)
-    apart = _codes_with_zeros(cells)
+    apart = codes_with_zeros(cells)
     keys = [_spelling(cell, table.decimal, apart) for cell in cells]
     # Whole numbers, such as years, must sort by their value.
     if all(re.fullmatch(r"-?[0-9]{1,15}|", key) for key in keys):

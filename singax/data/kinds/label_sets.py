@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -20,7 +20,7 @@ from singax.data.encodings.base import natural_order
 from singax.data.encodings.labels import Labels
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.base import KINDS, Kind
-from singax.data.kinds.category import category_key
+from singax.data.kinds.category import category_key, codes_with_zeros
 from singax.data.table import Table, is_text, trim_cell
 
 log = logging.getLogger("singax")
@@ -51,12 +51,14 @@ def list_items(cell: str) -> list[str] | None:
     return None
 
 
-def split_labels(cell: str, separator: str) -> dict[str, str]:
-    """The labels in a cell by their `category_key`. Missing ones, such as ``NA``, are left out."""
+def _items(cell: str, separator: str) -> list[str]:
     items = list_items(cell)
-    if items is None:
-        items = cell.split(None if separator == " " else separator)
-    found = {category_key(item): trim_cell(item) for item in items}
+    return cell.split(None if separator == " " else separator) if items is None else items
+
+
+def split_labels(cell: str, separator: str, apart: Container[str] = ()) -> dict[str, str]:
+    """The labels in a cell by their `category_key`. Missing ones, such as ``NA``, are left out."""
+    found = {category_key(item, apart=apart): trim_cell(item) for item in _items(cell, separator)}
     found.pop("", None)
     return found
 
@@ -89,14 +91,15 @@ class LabelSets(Labels):
 
     @cached_property
     def _numbers(self) -> dict[str, int]:
-        return {category_key(name): number for number, name in enumerate(self.names)}
+        apart = codes_with_zeros(self.names)
+        return {category_key(name, apart=apart): number for number, name in enumerate(self.names)}
 
     def _labels(self, cell: str) -> dict[str, str]:
         """A cell's labels. If some are unknown, another separator may give known ones."""
-        found = split_labels(cell, self.separator)
+        found = split_labels(cell, self.separator, self._numbers)
         if found.keys() <= self._numbers.keys():
             return found
-        others = (split_labels(cell, mark) for mark in (*SEPARATORS, " "))
+        others = (split_labels(cell, mark, self._numbers) for mark in (*SEPARATORS, " "))
         return max([found, *others], key=lambda labels: len(labels.keys() & self._numbers.keys()))
 
     def encode(self, name: str, values: Any) -> np.ndarray:
@@ -130,9 +133,10 @@ def fit_label_sets(name: str, column: Any, separator: str | None, min_count: int
     """Find the labels in a table's one column, or in an array. Each has its most frequent spelling."""
     heading, cells, codes = _distinct(name, all_rows(column))
     separator = separator or usual_separator(cells) or SEPARATORS[0]
+    apart = codes_with_zeros(item.strip() for cell in cells for item in _items(cell, separator))
     spellings, counts, most = Counter[tuple[str, str]](), Counter[str](), 0
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-        labels = split_labels(cell, separator)
+        labels = split_labels(cell, separator, apart)
         spellings.update(dict.fromkeys(labels.items(), count))
         counts.update(dict.fromkeys(labels, count))
         most = max(most, len(labels))
