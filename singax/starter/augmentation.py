@@ -13,6 +13,7 @@ _SAMPLED_ROWS = 600
 _SAMPLED_PIXELS = 1 << 21
 _MAX_MASK_CLASSES = 8
 _SHIFTS_PER_SIDE = 16
+_AGREEMENT = 0.9
 _HORIZONTAL, _VERTICAL = 2, 1
 _ADD_MODEL = (
     "For photographs, and above all for few, a pretrained model does much better: "
@@ -107,7 +108,7 @@ def _sample(config: InferredConfig, field: str) -> tuple[np.ndarray, np.ndarray]
     if config.task == "segmentation":
         classes = np.arange(min(config.outputs, _MAX_MASK_CLASSES))
         return np.concatenate([planes, y.reshape(planes.shape) == classes], -1), groups
-    labelled = y > 0.5 if config.task == "multi_label" else y == np.unique(y)
+    labelled = y > 0.5 if y.shape[1] > 1 else y == np.unique(y)
     return planes, np.concatenate([groups, labelled], 1)
 
 
@@ -121,7 +122,9 @@ def _is_symmetric(images: np.ndarray, groups: np.ndarray, axis: int) -> bool:
     changes[np.abs(changes) < 1e-4] = 0
     scores = (groups.T @ changes) / np.sqrt(groups.T @ np.square(changes) + 1e-12)
     # The largest of n such numbers is about sqrt(2 log n).
-    return bool(np.abs(scores).max() < math.sqrt(2 * math.log(scores.size)) + 0.5)
+    chance = math.sqrt(2 * math.log(scores.size)) + 0.5
+    # A few images cannot reach that, since even the same change in all scores only sqrt(rows).
+    return bool(np.abs(scores).max() < min(chance, _AGREEMENT * math.sqrt(len(images))))
 
 
 def _features(images: np.ndarray) -> np.ndarray:

@@ -131,7 +131,7 @@ def _cnn_steps(config: InferredConfig) -> Entry:
     if config.task != "classification":
         return section
     labels = config.train.take(np.arange(config.rows), ["y"])["y"]
-    if np.unique_counts(labels).counts.max() > _COMMON * config.rows:
+    if np.unique(labels, return_counts=True, axis=0)[1].max() > _COMMON * config.rows:
         return section
     return _whole_schedule(config.rows, section["batch_size"], _CNN_STEPS, 100) | {
         "monitor": "accuracy"

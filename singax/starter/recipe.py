@@ -25,21 +25,17 @@ class Recipe:
 
 
 def output_layers(config: InferredConfig) -> list[Entry]:
-    """Make the output layer, the loss and the metrics for the task."""
+    """Make the output layer, the loss and the metrics, for any task but segmentation."""
     output, target, metrics = {
         "classification": ("logits", "y", ["softmax_loss", "accuracy"]),
         "multi_label": ("logits", "y", ["sigmoid_loss", "accuracy", "f1"]),
-        "segmentation": ("logits", "y", ["softmax_loss", "accuracy", "f1"]),
         "language_model": ("logits", "y", ["softmax_loss", "accuracy", "perplexity"]),
         "regression": ("value", "y", ["mse_loss", "mae", "r2"]),
         "reconstruction": ("rebuilt", "flat", ["mse_loss"]),
     }[config.task]
     names = ["loss", *metrics[1:]]
-    last = dense(output, config.outputs)
-    if config.task == "segmentation":
-        last = {"name": output, "type": "conv", "filters": config.outputs, "kernel": 1}
     ignore = {} if config.ignore is None else {"ignore": config.ignore}
-    return [last] + [
+    return [dense(output, config.outputs)] + [
         {"name": name, "type": kind, "from": [output, target], **ignore}
         for name, kind in zip(names, metrics, strict=True)
     ]

@@ -7,6 +7,7 @@ import pytest
 import yaml
 from data.shorthand import image, write
 from sklearn.datasets import load_digits
+from small_jobs import cli
 
 from singax.starter import write_starter
 
@@ -54,6 +55,26 @@ def test_masks_whose_classes_are_left_and_right_are_mirrored_only_vertically(sid
         write(f"d/images/{number}.png", image(pixels))
         write(f"d/masks/{number}.png", image(np.uint8((pixels[..., 0] == 255) * classes)))
     assert transforms()[0] == ([VERTICAL] if sided else ["mirror", VERTICAL])
+
+
+def test_a_dozen_masks_that_are_all_at_the_top_are_not_turned_upside_down():
+    rng, sky = np.random.default_rng(0), np.zeros((16, 16), np.uint8)
+    sky[:5] = 255
+    for number in range(12):
+        write(f"d/images/{number}.png", image(rng.integers(0, 255, (16, 16), np.uint8)))
+        write(f"d/masks/{number}.png", image(sky))
+    assert transforms()[0] == ["mirror"]
+
+
+def test_one_hot_labels_get_the_job_of_the_classes_that_they_mark():
+    write("a.png", image(np.zeros((8, 8), np.uint8)))
+    jobs = []
+    for name, labels in (("hot", ["1 0 0", "0 1 0", "0 0 1"]), ("named", "abc")):
+        listed = write(f"{name}.txt", "".join(f"a.png {each}\n" for each in 10 * labels))
+        assert cli("init", name, "--data", listed, "--task=classification").exit_code == 0
+        job = yaml.safe_load(Path(name, "job.yaml").read_text())
+        jobs.append((job["data"]["transforms"], job["train"]))
+    assert jobs[0] == jobs[1]
 
 
 @pytest.mark.parametrize(
