@@ -73,6 +73,11 @@ def test_unseen_and_rare_labels_are_left_out_and_counted(caplog):
     assert 'left out: 2 in "tags" (such as "new")' in caplog.text
 
 
+def test_a_rare_label_is_not_taken_for_one_of_its_words():
+    data = opened(source(table(["red;dry", "red;dry", "red wine"]), min_count=2))
+    assert everything(data.train)["y"].tolist() == [[1, 1], [1, 1], [0, 0]]
+
+
 def test_an_empty_cell_has_no_labels_unless_such_rows_are_dropped():
     keys = source(table(["a;b", "", "b"]))
     assert everything(opened(keys).train)["y"].tolist() == [[1, 1], [0, 0], [0, 1]]

@@ -95,11 +95,14 @@ class LabelSets(Labels):
         return {category_key(name, apart=apart): number for number, name in enumerate(self.names)}
 
     def _labels(self, cell: str) -> dict[str, str]:
-        """A cell's labels. If some are unknown, another separator may give known ones."""
+        """A cell's labels. If some are unknown, another separator may give known ones.
+
+        A space is not tried, since "red wine" is not "red".
+        """
         found = split_labels(cell, self.separator, self._numbers)
         if found.keys() <= self._numbers.keys():
             return found
-        others = (split_labels(cell, mark, self._numbers) for mark in (*SEPARATORS, " "))
+        others = (split_labels(cell, mark, self._numbers) for mark in SEPARATORS)
         return max([found, *others], key=lambda labels: len(labels.keys() & self._numbers.keys()))
 
     def encode(self, name: str, values: Any) -> np.ndarray:
