@@ -87,7 +87,7 @@ def test_masks_of_alike_names_stay_apart_and_inside_their_folder(trained, caplog
         ("new/images", "linked", "it is an image or a mask of the data"),
         ("new/images", "file", "it is not a folder"),
         ("new/images", "one.png", "cannot write 2 masks to the one file"),
-        ("new/images", "out.json", "its suffix should be"),
+        ("new/images", "out.json", "(?s)its suffix should be.*for PNG masks"),
     ],
 )
 def test_no_mask_is_written_onto_or_among_the_data(trained, data, output, cause):

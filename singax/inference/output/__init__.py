@@ -21,7 +21,7 @@ from singax.data.writers.delimited import csv_writer
 from singax.inference import prediction
 from singax.inference.inputs.chunked import ChunkedInput, RawChunk, open_input
 from singax.inference.inputs.rejects import BadRow, rejects_table
-from singax.inference.output.masks import takes_masks, write_masks
+from singax.inference.output.masks import mask_output, takes_masks, write_masks
 from singax.inference.output.parts import Part, SetAside, read_parts, rows_per_part
 from singax.inference.saved_model import OutputSet, SavedModel
 from singax.inference.token_table import predicts_tokens
@@ -121,7 +121,9 @@ def _format(model: SavedModel, output: Path, layers: Sequence[str] | None) -> _F
 
         return _Format(wanted, wanted.names, arrays, npz_writer, ids=False)
     if suffix not in (".csv", ".parquet"):
-        raise InputError(f"cannot write {output}: its suffix should be .csv, .parquet or .npz")
+        cause = f"cannot write {output}: its suffix should be .csv, .parquet or .npz"
+        hint = "for PNG masks, name no layer, and give a folder or, for one image, a .png file"
+        raise InputError(cause, hint=hint if mask_output(model) else None)
     wanted = prediction.table_outputs(model, layers)
 
     def table(part: Part) -> dict[str, Any]:

@@ -41,10 +41,10 @@ _MAX_CHUNK_ROWS = 64
 def takes_masks(model: SavedModel, output: Path) -> bool:
     """Whether ``output`` is a folder or a PNG file, and the model has masks to write there."""
     file = re.fullmatch(r"\.[a-z]{2,8}", output.suffix.lower()) and not output.is_dir()
-    return (not file or output.suffix.lower() == ".png") and _mask_output(model) is not None
+    return (not file or output.suffix.lower() == ".png") and mask_output(model) is not None
 
 
-def _mask_output(model: SavedModel) -> tuple[str, Head] | None:
+def mask_output(model: SavedModel) -> tuple[str, Head] | None:
     """The name and head of the output that gives each pixel of an image one class, if any does."""
     schema = model.schema
     if len(schema.raw[schema.input_name].shape) != 3 or is_channels_first(
@@ -69,7 +69,7 @@ def write_masks(
     Args:
         read: Opens and checks the given fields of ``data``.
     """
-    found = _mask_output(model)
+    found = mask_output(model)
     assert found
     (layer, head), schema = found, model.schema
     frame = _Frame.after(model.job.data.transforms, schema)

@@ -9,6 +9,7 @@ import numpy as np
 from singax.base.errors import InputError
 from singax.data.kinds.date.timestamps import parse_dates
 from singax.data.kinds.label_sets import SEPARATORS, list_items, split_labels
+from singax.data.sources.image_files import is_image_name
 from singax.starter.config import ColumnGuess, Task
 from singax.starter.tables.column import SAMPLED_CELLS, Column, Guessed, ranks, sample_rows
 from singax.starter.tables.headings import words
@@ -23,6 +24,10 @@ _MAX_UNTESTED_CLASSES = 40
 _MAX_GUESSED_CLASSES = 1000
 _SAMPLED_ROWS = 5000
 _TO_GENERATE = "to generate text, add --model HuggingFaceTB/SmolLM2-135M-Instruct"
+_TO_SEGMENT = (
+    "to segment images, give a folder that has images/ beside masks/, or a .txt file with the paths "
+    "of an image and its mask on each line"
+)
 
 
 def named_label(columns: Sequence[Column]) -> Column | None:
@@ -76,9 +81,10 @@ def guess_labels(
             raise InputError(f'the label "{column.name}" holds {held}, and no classes or numbers')
         if not column.filled:
             raise InputError(f'the label "{column.name}" is empty in every row')
+        if column.distinct > _most_classes(column) and all(map(is_image_name, column.sample)):
+            raise InputError(f'the label "{column.name}" holds paths of images', hint=_TO_SEGMENT)
     if task == "segmentation":
-        hint = "give a folder that has images/ beside masks/"
-        raise InputError("--task segmentation needs masks, and this is a table", hint=hint)
+        raise InputError("--task segmentation needs masks, and this is a table", hint=_TO_SEGMENT)
     if len(labels) > 1:
         return _several_columns(labels, task)
     (column,) = labels

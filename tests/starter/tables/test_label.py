@@ -93,12 +93,13 @@ def test_the_task_flag_overrules_the_guess(cells, asked, outputs):
         (X + N, "classification", "too many for classes"),
         (IDS, "multi_label", "holds single values"),
         (IDS, "segmentation", "needs masks"),
+        ([f"masks/{n}.png" for n in N], None, "to segment images"),
         ([f"n{n}" for n in N], None, '"y" has 1,200 different values'),
         (["a"] * ROWS, None, '"y" never changes'),
         (pick("a", "A"), None, '"y" never changes'),
         ([""] * ROWS, None, '"y" is empty'),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_label_that_cannot_have_the_task_is_refused(cells, asked, cause):
     assert cause in refusal(task, "y", cells, task=asked)
