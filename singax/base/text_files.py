@@ -30,7 +30,7 @@ _UNICODE = ("utf_8", "utf_16")
 _USUAL = (*_UNICODE, "cp1252")
 _KEY = "`encoding` (or --encoding)"
 _EXAMPLES = "such as utf-8, cp1252, cp1251, shift_jis or gbk"
-_BLOCK = 1 << 20
+_BLOCK = 1 << 18
 
 
 def codec_name(name: str) -> str:

@@ -18,7 +18,7 @@ from singax.data.kinds.scaling import Scale, Scaling, quantiles
 from singax.data.table import Decimal, Table, refuse_missing
 
 _LARGEST = float(np.finfo(np.float32).max)
-_SAMPLED_SIZES = 100_000
+_SAMPLED_VALUES = 100_000
 _NOT_A_FRACTION = 2
 """Bare numbers above this, or this many times training's percentages, look like 12 for 12%."""
 _GROUPED = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
@@ -26,6 +26,13 @@ _GROUPED = re.compile(r"\D*[1-9]\d{0,2}[.,]\d{3}\D*")
 
 def _has_fraction(values: np.ndarray) -> np.ndarray:
     return np.asarray(values > np.floor(values))
+
+
+def thinned(ordered: np.ndarray) -> np.ndarray:
+    """Sorted values at evenly spaced ranks, with both ends, which are enough to find quantiles."""
+    if len(ordered) <= _SAMPLED_VALUES:
+        return ordered
+    return np.asarray(ordered[np.linspace(0, len(ordered) - 1, _SAMPLED_VALUES + 1, dtype=int)])
 
 
 class _Written(NamedTuple):
@@ -80,10 +87,10 @@ class Notation(Options):
         unit = written.usual_unit()
         if unit == "%":
             values = values[written.where(written.amounts.units == "%")]
-        sample = values[:: 1 + len(values) // _SAMPLED_SIZES]
+        sample = values[:: 1 + len(values) // _SAMPLED_VALUES]
         sizes = np.abs(sample[np.isfinite(sample)])
         found = {"unit": unit, "magnitude": quantiles(sizes, 0.99)[0] if len(sizes) else 0.0}
-        found["whole"] = not _has_fraction(values).any()
+        found["whole"] = not (_has_fraction(sample).any() or _has_fraction(values).any())
         if written.amounts.decimal and not self.decimal:
             counts = np.bincount(written.codes) * ~np.isnan(written.amounts.values)
             usual = layout(written.cells[counts.argmax()])
@@ -277,10 +284,11 @@ class Number(ParsedKind):
         notation, values = self._read(table, name, whole)
         ordered = np.sort(values)  # NaN comes last.
         known = ordered[ordered.searchsorted(-_LARGEST) : ordered.searchsorted(_LARGEST, "right")]
+        scale = self.scale or "robust"
         return NumberEncoder(
             name=name,
             notation=notation,
-            scaling=Scaling.fit(known, self.scale or "robust"),
+            scaling=Scaling.fit(known if scale == "standard" else thinned(known), scale),
             median=quantiles(known, 0.5)[0],
             bounds=(known[0], known[-1]),
             flagged=bool(np.isnan(ordered[-1])),

@@ -20,6 +20,7 @@ from singax.data.columns import InvalidRows
 from singax.data.encodings.substitutions import Substitutions
 from singax.data.kinds.date.calendar import month_and_day
 from singax.data.kinds.fields import encoders, positions, settled_fields
+from singax.data.kinds.number import Number
 from singax.data.kinds.scaling import Scaling
 from singax.data.table import Table
 
@@ -63,6 +64,15 @@ def later(cells, kind, new):
 
 def refused_later(cells, kind, new):
     return refusal(later, cells, kind, new)
+
+
+def test_a_long_column_is_scaled_as_if_all_its_rows_were_used():
+    values = np.random.default_rng(0).lognormal(size=250_000)
+    table = Table({"a": np.append(values, [np.nan, np.inf])}, len(values) + 2)
+    encoder, exact = Number().fit(table, "a", table), Scaling.fit(values)
+    found = encoder.scaling.centre, encoder.scaling.factor
+    assert found == pytest.approx((exact.centre, exact.factor), rel=1e-3)
+    assert encoder.bounds == (values.min(), values.max()) and encoder.flagged
 
 
 NUMBERS = ["1234.56", "-30", "12", "", "0.5"]

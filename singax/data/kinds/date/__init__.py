@@ -22,6 +22,7 @@ from singax.data.kinds.date.timestamps import (
     parse_times,
 )
 from singax.data.kinds.date.zones import Zones
+from singax.data.kinds.number import thinned
 from singax.data.kinds.scaling import Scaling, quantiles
 from singax.data.table import Table
 
@@ -154,7 +155,7 @@ def _statistics(name: str, seconds: np.ndarray, parts: tuple[Part, ...]) -> dict
     cycles = (Cycle.fit(part, hours) for part in parts)
     return {
         "name": name,
-        "scaling": Scaling.fit(known),
+        "scaling": Scaling.fit(thinned(known)),
         "median": quantiles(known, 0.5)[0],
         "bounds": (known[0], known[-1]),
         "cycles": tuple(cycle for cycle in cycles if len(cycle.seen) > 1),
