@@ -87,7 +87,7 @@ def _headings(given: Any) -> list[str]:
 
 def _are_values(label: Any) -> bool:
     """Whether ``label`` is each row's label, as scikit-learn's ``y``, and not headings."""
-    if isinstance(label, list | tuple):
+    if isinstance(label, list | tuple | range):
         return len(set(map(str, label))) < len(label) or not all(isinstance(v, str) for v in label)
     return is_frame(label) or getattr(label, "ndim", 0) > 0 or hasattr(label, "to_numpy")
 

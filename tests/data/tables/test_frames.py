@@ -68,6 +68,11 @@ def test_an_index_is_a_column_only_if_it_has_a_name():
         assert texts(given) == texts(pa.table(given)) == columns
 
 
+def test_named_tuples_keep_their_names_and_masked_cells_are_gaps():
+    assert texts(list(pd.DataFrame({"a": [1]}).itertuples(index=False))) == {"a": ["1"]}
+    assert texts(np.ma.masked_equal([[1.0], [9.0]], 9)) == {"0": ["1", ""]}
+
+
 def test_headings_of_any_type_become_text():
     assert list(texts(pd.DataFrame([[1, 2, 3, 4]], columns=[0, " a ", DAY, None]))) == [
         *("0", "a", "2024-03-01", "column 4")
@@ -88,6 +93,7 @@ def test_records_may_lack_keys():
         ([], "there are no rows"),
         ({"a": [1], "b": [1, 2]}, "a has 1, b has 2"),
         ({"a": np.eye(2)}, 'the column "a" cannot be read'),
+        ([[1, 2], 3], "the rows differ in their number of cells"),
         ([{"a": 1}, 2], "row 1 is not a dictionary"),
         (pl.DataFrame({"a": [1]}).lazy(), "call its collect() first"),
         (pd.Series([1]), "this Series is not a table"),

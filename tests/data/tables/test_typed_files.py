@@ -126,3 +126,17 @@ def test_two_objects_on_a_line_that_the_sample_skips_are_refused():
     lines = ['{"a": 1}'] * 300
     lines[1] = '{"a": 1} {"a": 2}'
     assert "t.jsonl:2: this line is not JSON" in refusal(read, write("t.jsonl", "\n".join(lines)))
+
+
+def test_without_columns_zones_and_durations_keep_the_text_that_runs_have_hashed():
+    summer = pa.array([2_316_000_000], pa.timestamp("s", "America/New_York"))
+    pq.write_table(pa.table({"at": summer, "for": pa.array([1500], pa.duration("ns"))}), "t.pq")
+    expected = {"at": ["2043-05-23 09:20:00-04:00"], "for": ["0:00:00.000001500"]}
+    assert read("t.pq", typed=False) == expected
+
+
+def test_a_parquet_file_has_tidy_headings_and_needs_a_row():
+    pq.write_table(table := pa.table({" a ": [1], "": [2]}), "t.parquet")
+    assert read("t.parquet") == {"a": ["1"], "column 2": ["2"]}
+    pq.write_table(table[:0], "t.parquet")
+    assert "t.parquet: there are no rows" in refusal(read, "t.parquet")

@@ -61,6 +61,8 @@ def arrow_cells(
         return pc.if_else(column, "True", "False") if typed else _integers(column.cast("int8"))
     if types.is_integer(stored):
         return _integers(column, full)
+    if not typed and (getattr(stored, "tz", None) or types.is_duration(stored)):
+        return _python_time_text(column)
     if types.is_timestamp(stored) or types.is_date(stored) or types.is_time(stored):
         return _time_text(column, whole_days=typed and not full)
     if typed and types.is_duration(stored):
@@ -131,11 +133,30 @@ def _time_text(column: Any, *, whole_days: bool) -> Any:
     return text
 
 
+def _python_time_text(column: Any) -> np.ndarray:
+    """Durations or zoned times as Python writes them, with three more digits for nanoseconds.
+
+    Stored runs have hashed this text, and Arrow's lacks summer time after 2037.
+    """
+    import pyarrow as pa
+
+    if column.type.unit != "ns":
+        return _objects(column, typed=False, nested=False)
+    zoned = pa.types.is_timestamp(column.type)
+    coarse = pa.timestamp("us", column.type.tz) if zoned else pa.duration("us")
+    micro, nano = np.divmod(_numpy(column.cast("int64").fill_null(0)), 1000)
+    cells = _python_time_text(pa.array(micro, mask=_numpy(column.is_null())).cast(coarse))
+    for row in np.flatnonzero(nano):
+        end = cells[row].index(":") + len(":mm:ss")
+        seconds, rest = cells[row][:end], cells[row][end:]
+        fraction, zone = (rest[:7], rest[7:]) if rest.startswith(".") else (".000000", rest)
+        cells[row] = f"{seconds}{fraction}{nano[row]:03}{zone}"
+    return cells
+
+
 def _objects(column: Any, typed: bool, nested: bool) -> np.ndarray:
     import pyarrow as pa
 
-    if pa.types.is_duration(column.type) and column.type.unit == "ns":
-        column = column.cast(pa.duration("us"), safe=False)
     try:
         values = column.to_pylist()
     except ValueError:

@@ -3,7 +3,7 @@
 pandas and Polars are recognised by their attributes, and are never imported.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -68,11 +68,12 @@ def _named_columns(frame: Any) -> list[tuple[Any, Any]]:
     if isinstance(frame, np.ndarray) and frame.dtype.names:
         return [(name, frame[name]) for name in frame.dtype.names]
     if isinstance(frame, np.ndarray) and frame.ndim == 2:
-        return list(enumerate(np.asarray(frame).T))
+        return list(enumerate((frame if np.ma.isMaskedArray(frame) else np.asarray(frame)).T))
     if isinstance(frame, list | tuple) and frame and isinstance(frame[0], list | tuple):
-        if len(set(map(len, frame))) > 1:
+        if not all(isinstance(row, Sized) and len(row) == len(frame[0]) for row in frame):
             raise InputError("the rows differ in their number of cells")
-        return list(enumerate(zip(*frame, strict=True)))
+        headings = getattr(frame[0], "_fields", range(len(frame[0])))  # of a named tuple
+        return list(zip(headings, zip(*frame, strict=True), strict=True))
     if is_records(frame) or (isinstance(frame, list | tuple) and not frame):
         return _record_columns(frame)
     hint = "call its collect() first" if hasattr(frame, "collect") else _HINT

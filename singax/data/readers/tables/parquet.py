@@ -7,11 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from singax.base.errors import InputError, Problem
+from singax.base.errors import InputError, Problem, Problems
 from singax.base.files import reading
 from singax.base.position import Position
 from singax.data.readers.chunks import Chunk, TableFile
-from singax.data.readers.tables.cells import arrow_cells, has_short_form, needs_full_form
+from singax.data.readers.tables.cells import (
+    arrow_cells,
+    has_short_form,
+    heading_texts,
+    needs_full_form,
+)
 from singax.data.readers.tables.frames import stored_columns
 from singax.data.rows import RowPosition, file_position
 from singax.data.table import Table
@@ -32,6 +37,8 @@ def read_parquet(
     with _opened(path) as dataset:
         stored = dataset.read()
         _warn_of_later_columns(dataset, path)
+    if typed and not len(stored):
+        raise InputError("there are no rows", file_position(path))
     chunk = _chunk(stored, 0, file_position(path), typed, nested)
     return chunk.table, chunk.locate
 
@@ -117,7 +124,11 @@ def _chunk(
         except (ValueError, OverflowError, NotImplementedError, KeyError) as error:
             message = f'the column "{name}", of type {column.type}, cannot be read'
             raise InputError(message, origin, detail=str(error)) from None
-    table = Table.from_arrow(cells, len(stored))
+    problems = Problems()
+    with problems.gather(origin):
+        headings = heading_texts(cells) if typed else cells
+    problems.check()
+    table = Table.from_arrow(dict(zip(headings, cells.values(), strict=True)), len(stored))
     return Chunk(table, lambda row: (origin, f"row {first_row + row}"), stored=stored)
 
 
