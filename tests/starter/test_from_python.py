@@ -58,7 +58,7 @@ def test_a_matrix_and_its_labels_train_as_in_scikit_learn():
     x = np.random.default_rng(0).normal(size=(90, 3))
     y = np.array([10, 20, 30])[x.argmax(axis=1)]
     net = [{"type": "dense", "units": 3}, "softmax_loss"]
-    run = singax.fit(x, y, "run", overrides=SHORT | {"net": net}, progress=False)
+    run = singax.fit(x, y, "run", overrides=SHORT | {"net": net, "params": []}, progress=False)
     predicted = pd.DataFrame(run.predict_table(x))
     assert predicted["class"].dtype == np.int64
     best = predicted[["p_10", "p_20", "p_30"]].to_numpy().argmax(axis=1)
