@@ -210,12 +210,19 @@ def _schema_of(train: Dataset, section: DataSection) -> Schema:
     found = {"encodings": train.encodings, "id_column": id_column, "summaries": summarise(train)}
     encoding = section.class_names_encoding or or_unicode(stated_encoding(section.train))
     names = _read_class_names(section.class_names, encoding) if section.class_names else ()
-    if isinstance(train.encodings.get("x"), TableField):
-        rows = np.random.default_rng(0).choice(len(train), min(len(train), _QUANTILE_ROWS), False)
-        found["quantiles"] = {"x": spread_quantiles(train.take(rows, ["x"])["x"])}
     return Schema.model_validate(
-        found | {"class_names": names, "exact_keys": True, "every_suffix": True}
+        found
+        | {"quantiles": _quantiles(train), "class_names": names}
+        | {"exact_keys": True, "every_suffix": True}
     )
+
+
+def _quantiles(train: Dataset) -> dict[str, list[list[float]]]:
+    """The quantiles of a table's quantities, from a sample of its rows."""
+    if not isinstance(train.encodings.get("x"), TableField):
+        return {}
+    rows = np.random.default_rng(0).choice(len(train), min(len(train), _QUANTILE_ROWS), False)
+    return {"x": spread_quantiles(train.take(rows, ["x"])["x"])}
 
 
 def _read_class_names(path: Path, encoding: Encodings | None) -> tuple[str, ...]:

@@ -63,7 +63,7 @@ class PiecewiseEmbed(Layer):
 
     def at_quantiles(self, quantiles: Quantiles) -> "PiecewiseEmbed":
         """The same layer with its bins at the ``quantiles`` of its input."""
-        return _AtQuantiles(**dict(self) | {"quantiles": quantiles})
+        return _AtQuantiles(units=self.units, bins=self.bins, quantiles=quantiles)
 
 
 class _AtQuantiles(PiecewiseEmbed):
