@@ -70,9 +70,10 @@ def _features(config: InferredConfig) -> Layers:
             {"name": "category_vectors", "type": "flatten"},
         ]
         features.append("category_vectors")
-    if len(features) > 1:
-        return [*net, {"name": "features", "type": "concat", "from": features}]
-    return [{"name": "features", "type": "identity", "from": name} for name in features]
+    if features:
+        join = "concat" if len(features) > 1 else "identity"
+        net.append({"name": "features", "type": join, "from": features})
+    return net
 
 
 def _ensemble(config: InferredConfig) -> Layers:

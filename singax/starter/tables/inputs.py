@@ -98,7 +98,8 @@ def _numbers(column: Column) -> ColumnGuess:
             return ColumnGuess(column.name, "id", why)
         if why := _why_codes(column):
             return _input(column, "category", f"{column.distinct:,} codes, since {why}")
-    if column.meaning == "code" and not column.unit and not column.is_whole:  # 3.10, 250.01
+    recur = 2 * column.distinct <= column.filled
+    if column.meaning == "code" and recur and not column.unit and not column.is_whole:  # 3.10
         return _input(column, "category", f"{column.distinct:,} codes, since its heading says so")
     strays = Strays.of(column.number_strays)
     why, plain = describe_numbers(column) + strays.why, not (column.unit or strays.options)

@@ -55,6 +55,7 @@ CASES = [
     ("when", dates("%H:%M"), "time"),
     ("version", [f"{n % 3 + 1}.{n % 4 + 1}.{n % 5 + 10}" for n in N], "category"),
     ("version", pick("3.1", "3.9", "3.10"), "category"),
+    ("latent code", np.sqrt(N + 0.5), "number"),
     ("icd_code", pick("250.01", "401.9", "38"), "category"),
     ("status", pick(200, 301, 404), "category"),
     ("paid", [f"${1000 + 7.31 * n:,.2f}" for n in N], "number"),
