@@ -71,7 +71,8 @@ def python_names(name, thing):
         own = [key for key in vars(thing) if not key.startswith(("_", "model_"))]
         stable = REFERENCE["STABLE"].get(thing.__name__, " ".join([*own, "__call__"])).split()
         # A class that lists its stable members may have inherited them.
-        bases = thing.__mro__[-2::-1] if thing.__name__ in REFERENCE["STABLE"] else [thing]
+        ours = [base for base in thing.__mro__[::-1] if base.__module__.startswith("singax")]
+        bases = ours if thing.__name__ in REFERENCE["STABLE"] else [thing]
         for key, member in {k: v for base in bases for k, v in vars(base).items()}.items():
             if key in stable or (key == "__init__" and thing.__name__ not in MADE_BY_SINGAX):
                 yield from python_names(f"{name}.{key}", member)
