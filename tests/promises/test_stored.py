@@ -12,8 +12,12 @@ the encodings that format 2 brought.
 
 format-3 holds such runs with tokenizers, frozen weights, LoRA and a second updater. Three are of
 pretrained models whose folders are gone, and two of those models are there converted.
+
+format-4 holds such runs with each kind of column and label, calibration and thresholded masks, and
+a finished sweep over seeds.
 """
 
+import json
 import shutil
 from pathlib import Path
 
@@ -97,6 +101,12 @@ def test_its_sweep_is_recognised_as_the_same(expected):
         slow("format-3/chats", "new.txt"),
         slow("format-3/windows", "data.txt"),
         slow("format-3/photos", "data/a"),
+        slow("format-4/columns", "data.csv"),
+        slow("format-4/amounts", "data.csv"),
+        slow("format-4/answer", "data.csv"),
+        slow("format-4/answers", "data.csv"),
+        slow("format-4/photos", "data.csv"),
+        slow("format-4/masks", "data/images"),
     ],
 )
 def test_a_run_keeps_the_rules_by_which_it_read_its_data(folder, data):
@@ -112,3 +122,13 @@ def test_a_run_keeps_the_rules_by_which_it_read_its_data(folder, data):
 def test_a_converted_pretrained_model_predicts_from_raw_input(name, data):
     shutil.copytree(Path(__file__).parent / "format-3" / name, ".", dirs_exist_ok=True)
     assert_close(singax.load("converted").predict(data), dict(np.load("converted.npz")), 1e-4)
+
+
+@pytest.mark.slow
+def test_a_finished_sweep_over_seeds_gives_its_results_without_training_again():
+    shutil.copytree(Path(__file__).parent / "format-4/amounts", ".", dirs_exist_ok=True)
+    kept = {path: path.read_bytes() for path in Path("sweep").rglob("metrics.jsonl")}
+    results = Path("sweep/results.json").read_text()
+    cli_json("sweep", "job.yaml", "--seeds", "2", "--out", "sweep")
+    assert len(kept) == 2 and kept == {path: path.read_bytes() for path in kept}
+    assert json.loads(results).items() <= json.loads(Path("sweep/results.json").read_text()).items()

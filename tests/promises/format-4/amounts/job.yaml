@@ -1,0 +1,12 @@
+data:
+  train:
+    type: csv
+    path: data.csv
+    label: price
+    columns: {price: number, a: number}
+  validation: 0.25
+net:
+- {name: logits, type: dense, units: 1}
+- mse_loss
+updater: {type: sgd, lr: 0.1}
+train: {steps: 6, batch_size: 4, display_every: 3, validate_every: 3, kernels: reference}

@@ -1,0 +1,65 @@
+data:
+  train:
+    type: csv
+    path: /srv/format-4/amounts/data.csv
+    label:
+    - price
+    drop: []
+    columns:
+      price:
+        type: number
+        unreadable: error
+        scale: null
+        decimal: null
+      a:
+        type: number
+        unreadable: error
+        scale: null
+        decimal: null
+    unlabelled: error
+    header: true
+  validation:
+    fraction: 0.25
+  seed: 0
+  transforms: []
+  roles: {}
+net:
+- {name: logits, type: dense, units: 1, bias: true}
+- {name: mse_loss, type: mse_loss, weight: 1.0}
+updater:
+  type: sgd
+  lr: 0.1
+  schedule:
+    type: constant
+    warmup: 0
+  weight_decay: 0.0
+  l1_decay: 0.0
+  momentum: 0.0
+  nesterov: false
+  momentum_rule: optax
+train:
+  steps: 6
+  batch_size: 4
+  accumulate: 1
+  seed: 1
+  wrap_around: false
+  algorithm:
+    type: bp
+  display_every: 3
+  debug: false
+  validate_every: 3
+  checkpoint_minutes: 10.0
+  keep_checkpoints: 3
+  kernels: reference
+  precision: f32
+  deterministic: false
+  data_on_device: auto
+  steps_per_dispatch: auto
+cluster:
+  worker_groups: 1
+  server_groups: 1
+  device: auto
+  shard_state: false
+  join_timeout: 300
+  heartbeat_timeout: 60
+  restarts: 3
