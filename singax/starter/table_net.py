@@ -12,7 +12,7 @@ from singax.starter.recipe import Entry, Recipe, dense, output_layers
 Layers = list[Entry | str]
 
 _MEMBERS, _UNITS, _DEPTH, _DROPOUT = 8, 128, 3, 0.1
-_EMBEDDING_UNITS = 8
+_EMBEDDING_UNITS, _BINS_PER_UNIT = 8, 16
 _MOST_EMBEDDED = 512
 """The numbers of a wide table get shorter vectors, so that together they are at most this long."""
 _ADAMW = {
@@ -28,7 +28,7 @@ _RULES: dict[str, Entry] = {
     "number_embed": _SLOW_AND_DECAYING,
     "category_embed": _SLOW_AND_DECAYING | {"init": {"type": "gaussian", "std": 0.1}},
     "word_embed": {"lr_mult": 0.1, "init": {"type": "gaussian", "std": 0.01}},
-    "member_inputs": {"decay_mult": 0, "init": {"type": "gaussian", "std": 1}},
+    "member_inputs": {"lr_mult": 4, "decay_mult": 0, "init": {"type": "gaussian", "std": 1}},
     "member_outputs": {"decay_mult": 0, "init": {"type": "gaussian", "std": 1}},
     "fc*.weight": {"updater": {"type": "muon", "lr": 0.02, "weight_decay": 0.05}},
 }
@@ -57,9 +57,10 @@ def _features(config: InferredConfig) -> Layers:
     fields, net = config.schema.fields, Layers()
     features = [name for name in ("x", "flags") if name in fields]
     if "x" in fields and (units := min(_MOST_EMBEDDED // fields["x"].shape[0], _EMBEDDING_UNITS)):
+        embed: Entry = {"from": "x", "units": units, "bins": _BINS_PER_UNIT * units}
         net += [
             "A vector for each number lets the net bend sharply where the data does.",
-            {"name": "number_embed", "type": "piecewise_embed", "from": "x", "units": units},
+            {"name": "number_embed", "type": "piecewise_embed", **embed},
             {"name": "number_vectors", "type": "flatten"},
         ]
         features.append("number_vectors")

@@ -91,7 +91,10 @@ def test_labels_in_words_are_named_in_the_export_and_the_report():
     page = Path("report.html").read_text()
     assert "Worst mistakes" in page and "Left out" not in page
     for name, f1 in zip(NAMES, metrics.f1_score(truth, logits > 0, average=None), strict=True):
-        assert f"{f1:.1%}" in page.split(f">{name}<")[1].partition("</tr>")[0]
+        assert (
+            f"{f1:.1%}"
+            in page.partition("false positives")[2].split(f">{name}<")[1].partition("</tr>")[0]
+        )
 
 
 @pytest.mark.slow

@@ -52,7 +52,7 @@ def test_the_class_or_the_job_states_the_direction(caplog):
 def test_every_built_in_metric_knows_its_direction():
     own = {k: v for k, v in LAYERS.items() if issubclass(v, Metric) and "singax." in v.__module__}
     rising = {name for name, kind in own.items() if kind.higher_is_better is not False}
-    assert rising == {"accuracy", "precision", "recall", "f1", "auc", "r2"}
+    assert rising == {"accuracy", "precision", "recall", "f1", "iou", "auc", "r2"}
     assert all(own[name].higher_is_better for name in rising)
 
 

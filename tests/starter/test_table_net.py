@@ -34,7 +34,8 @@ def test_a_column_of_mostly_zeros_keeps_half_its_quantiles_for_the_rest():
 
 
 def test_the_bins_lie_at_the_quantiles_of_the_training_rows():
-    job = init({"skewed": np.exp(3 * rng().normal(size=ROWS)), "b": rng(2).random(ROWS), "y": N})
+    init({"skewed": np.exp(3 * rng().normal(size=ROWS)), "b": rng(2).random(ROWS), "y": N})
+    job = singax.load_job("job", ["net.number_embed.bins=32"])
     data = job_data(job)
     net, x = build_net(job, data.schema), data.train.take(np.arange(len(data.train)))["x"]
     layer = net.phases["test"].by_name["number_embed"].layer

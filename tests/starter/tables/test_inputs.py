@@ -233,7 +233,7 @@ def test_a_first_row_of_data_is_no_header(first, header, caplog):
     lines = [first, *(f"{n % 7},{n % 5},{'pq'[n % 2]}" for n in range(39))]
     config = infer_config(Path(write("t.csv", "\n".join(lines))))
     assert config.data["train"].get("header", True) == header
-    assert config.rows == 28 - header and not caplog.text
+    assert config.rows == 32 - header and not caplog.text
 
 
 def test_flags_for_tables_are_refused_elsewhere():

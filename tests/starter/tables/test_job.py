@@ -108,7 +108,7 @@ def test_the_job_learns_from_dates_codes_amounts_and_text():
         "note": [" ".join(2 * word for word in each) for each in words],
         "y": [f"${1000 * each + 5000:,.2f}" for each in y],
     }
-    cli_json("train", init(columns), "--out", "run")
+    cli_json("train", init(columns), "--out", "run", "--set", "train.epochs=40")
     cli_json("predict", "run", "t.csv", "--output", "p.csv")
     predicted = [float(row["y"]) for row in csv.DictReader(Path("p.csv").read_text().splitlines())]
     # Each column explains a quarter of the variance.

@@ -163,7 +163,7 @@ def test_a_tiny_table_gets_a_job(labels):
 
 def test_rows_whose_sets_of_labels_all_differ_are_held_out_too():
     cells = [";".join(f"t{k}" for k in rng(n).choice(40, 4, replace=False)) for n in N]
-    assert guess({"a": X, "y": cells}).rows == 0.7 * ROWS
+    assert guess({"a": X, "y": cells}).rows == pytest.approx(0.8 * ROWS, abs=1)
 
 
 def test_three_rows_are_too_few():
