@@ -68,6 +68,7 @@ TUNED_ON = (
     Table("MASS/Boston", "medv", False),
     Table("modeldata/Sacramento", "price", False),
     Table("Ecdat/Computers", "price", False),
+    Table("sklearn/breast_cancer", "target", True),
 )
 """The tables on which the default net was chosen."""
 
@@ -85,7 +86,6 @@ UNSEEN = (
     Table("dplyr/storms", "status", True),
     Table("nycflights13/weather", "pressure", False, dates=("time_hour",)),
     Table("carData/TitanicSurvival", "survived", True),
-    Table("sklearn/breast_cancer", "target", True),
     Table("sklearn/diabetes", "target", False),
     Table("sklearn/digits", "target", True),
 )

@@ -15,6 +15,8 @@ _MEMBERS, _UNITS, _DEPTH, _DROPOUT = 8, 128, 3, 0.1
 _EMBEDDING_UNITS, _BINS_PER_UNIT = 8, 16
 _MOST_EMBEDDED = 512
 """The numbers of a wide table get shorter vectors, so that together they are at most this long."""
+_DOUBTED_ROWS = 5
+"""Label smoothing is as if so many of the training rows had a random class."""
 _ADAMW = {
     "type": "adamw",
     "lr": 0.01,
@@ -27,7 +29,7 @@ _SLOW_AND_DECAYING = {"lr_mult": 0.3, "decay_mult": 60}
 _RULES: dict[str, Entry] = {
     "number_embed": _SLOW_AND_DECAYING,
     "category_embed": _SLOW_AND_DECAYING | {"init": {"type": "gaussian", "std": 0.1}},
-    "word_embed": {"lr_mult": 0.1, "init": {"type": "gaussian", "std": 0.01}},
+    "word_embed": {"lr_mult": 0.03, "decay_mult": 300, "init": {"type": "gaussian", "std": 0.01}},
     "member_inputs": {"lr_mult": 4, "decay_mult": 0, "init": {"type": "gaussian", "std": 1}},
     "member_outputs": {"decay_mult": 0, "init": {"type": "gaussian", "std": 1}},
     "fc*.weight": {"updater": {"type": "muon", "lr": 0.02, "weight_decay": 0.05}},
@@ -100,13 +102,17 @@ def _ensemble(config: InferredConfig) -> Layers:
         net += [{"name": "each_with_text", "type": "bias", "from": [each, "from_text"]}]
         each = "each_with_text"
     output, loss, *metrics = output_layers(config)
-    shape, training = [1, *config.schema.fields["y"].shape], {"phases": ["train"]}
+    labels = _for_each_member("y", "labels", [1, *config.schema.fields["y"].shape])
+    training: Entry = {"from": [each, "labels"], "phases": ["train"]}
+    if config.task == "classification":
+        # Few rows are soon separated, and the net would then grow ever surer, also where it errs.
+        training["label_smoothing"] = float(f"{min(_DOUBTED_ROWS / config.rows, 0.1):.1g}")
     return [
         *net,
         "The prediction is the members' mean, but each is trained by its own loss.",
         {"name": output["name"], "type": "reduction", "operation": "mean", "axis": 1},
-        *(layer | training for layer in _for_each_member("y", "labels", shape)),
-        loss | {"from": [each, "labels"]} | training,
+        *(layer | {"phases": ["train"]} for layer in labels),
+        loss | training,
         loss | {"phases": ["validation", "test"]},
         *metrics,
     ]
