@@ -71,7 +71,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("scripts/compare-boosting", description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"some of: {', '.join(known)}")
     parser.add_argument("--folder", type=Path, default=Path(), help=f"where to look for {files}")
-    parser.add_argument("--seed", type=int, default=1, help="of the split; the search used others")
+    parser.add_argument("--seed", type=int, default=1, help="the seed of the split")
     options = parser.parse_args()
     if unknown := set(options.tables) - set(known):
         parser.error(f"there is no table {min(unknown)}")
