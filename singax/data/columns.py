@@ -126,6 +126,11 @@ def sample_rows(count: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, _SAMPLED_ROWS)).astype(np.int64)
 
 
+def random_rows(count: int, most: int) -> np.ndarray:
+    """Up to ``most`` row numbers in order, drawn at random but the same each time."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
 def _sampled_digest(column: Column) -> bytes:
     return b"%d" % len(column) + digest(np.asarray(column[sample_rows(len(column))]))
 

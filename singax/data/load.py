@@ -14,7 +14,7 @@ from singax.base.files import display_path
 from singax.base.position import Position
 from singax.base.text_files import Encodings, or_unicode, read_text
 from singax.data.baselines import summarise
-from singax.data.columns import all_rows
+from singax.data.columns import all_rows, random_rows
 from singax.data.dataset import Dataset
 from singax.data.encodings.base import Encoding
 from singax.data.encodings.substitutions import warn_of_substitutions
@@ -221,7 +221,7 @@ def _quantiles(train: Dataset) -> dict[str, list[list[float]]]:
     """The quantiles of a table's quantities, from a sample of its rows."""
     if not isinstance(train.encodings.get("x"), TableField):
         return {}
-    rows = np.random.default_rng(0).choice(len(train), min(len(train), _QUANTILE_ROWS), False)
+    rows = random_rows(len(train), _QUANTILE_ROWS)
     return {"x": spread_quantiles(train.take(rows, ["x"])["x"])}
 
 

@@ -46,15 +46,12 @@ class DiceLoss(Loss, ClassMetric):
     def readout(self, prediction: Array) -> Array:
         if self.probabilities:
             return prediction
-        exclusive = self._has_exclusive_classes(prediction)
+        exclusive = self._is_multiclass(prediction)
         return jax.nn.softmax(prediction) if exclusive else jax.nn.sigmoid(prediction)
-
-    def _has_exclusive_classes(self, scores: Array) -> bool:
-        return self.task in (None, "multiclass") and not targets.is_binary(scores)
 
     def _targets(self, scores: Array, labels: Array, context: Context) -> tuple[Array, Array]:
         """The target of each score, and weights that broadcast against them."""
-        if not self._has_exclusive_classes(scores):
+        if not self._is_multiclass(scores):
             labels = labels.reshape(scores.shape)
             return labels, counted(scores.shape, context, targets.not_ignored(labels, self.ignore))
         _, numbers, counts = targets.classified((scores, labels), context, self.ignore)

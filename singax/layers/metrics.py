@@ -65,6 +65,9 @@ class ClassMetric(Metric):
             scores = scores[..., None]
         return targets.classified((scores, labels), context, self.ignore)
 
+    def _is_multiclass(self, scores: Spec | Array) -> bool:
+        return self.task in (None, "multiclass") and not targets.is_binary(scores)
+
 
 class _DecisionMetric(ClassMetric):
     """Base class for metrics of the predicted class, or of each label's yes or no."""
@@ -83,9 +86,6 @@ class _DecisionMetric(ClassMetric):
                 f"threshold is for a single score, and there are {inputs[0].shape[-1]}",
                 hint="remove it: among several scores the highest wins",
             )
-
-    def _is_multiclass(self, scores: Spec | Array) -> bool:
-        return self.task in (None, "multiclass") and not targets.is_binary(scores)
 
     def _margins(self, scores: Array) -> Array:
         """The scores less the threshold, if they have one."""

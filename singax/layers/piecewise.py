@@ -5,12 +5,12 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.kernels import extrema
 from singax.layers import moments
 from singax.layers.initializers import Gaussian
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
+from singax.layers.shapes import check_vectors
 
 Quantiles = tuple[tuple[float, ...], ...]
 """For each feature, its values at evenly spaced ranks from the least to the greatest."""
@@ -39,8 +39,7 @@ class PiecewiseEmbed(Layer):
     """The number of bins for each feature."""
 
     def check(self, *inputs: Spec) -> None:
-        if inputs[0].ndim != 2:
-            raise InputError("it needs [batch, features]", hint="put a flatten layer before it")
+        check_vectors(inputs[0])
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         return {"weight": Param((inputs[0].shape[1], self.bins, self.units), Gaussian(std=0.02))}

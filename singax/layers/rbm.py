@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from singax.base.errors import InputError
 from singax.base.options import Count
 from singax.layers.initializers import Constant, Gaussian
 from singax.layers.layer import Arrays, Context, Inputs, Layer, Param, Result, Spec, register_layer
+from singax.layers.shapes import check_vectors
 
 Units: TypeAlias = Literal["binary", "gaussian"]
 
@@ -37,8 +37,7 @@ class Rbm(Layer):
     """The type of the hidden units. Gaussian ones give a linear code."""
 
     def check(self, *inputs: Spec) -> None:
-        if inputs[0].ndim != 2:
-            raise InputError("it needs [batch, features]", hint="put a flatten layer before it")
+        check_vectors(inputs[0])
 
     def parameters(self, *inputs: Spec) -> dict[str, Param]:
         features = inputs[0].shape[-1]

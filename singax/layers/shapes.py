@@ -65,6 +65,12 @@ def check_features(x: Spec) -> None:
         raise InputError("its input has no feature axis", hint="put a flatten layer before it")
 
 
+def check_vectors(x: Spec) -> None:
+    """Raise an `InputError` unless ``x`` is ``[batch, features]``."""
+    if x.ndim != 2:
+        raise InputError("it needs [batch, features]", hint="put a flatten layer before it")
+
+
 def check_sequence(x: Spec) -> None:
     """Raise an `InputError` unless ``x`` is ``[batch, time, features]``."""
     if x.ndim != 3:

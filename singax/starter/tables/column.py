@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from singax.data.columns import random_rows
 from singax.data.kinds import Number
 from singax.data.kinds.amounts import parse_amounts
 from singax.data.kinds.boolean import parse_booleans
@@ -21,11 +22,6 @@ _STRAY_SHARE = 0.05
 _STRAY_WORDS = 3
 _ENOUGH_VALUES = 10
 """With fewer different numbers than this, a word among them is one more category, as "3+" is."""
-
-
-def sample_rows(count: int, most: int) -> np.ndarray:
-    """Up to ``most`` row numbers in order, drawn at random but the same each time."""
-    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
@@ -89,7 +85,7 @@ class Column:
         """The cells of some rows that are not missing, as the file spells them."""
         values, others = self.table.parse(self.name)
         filled = np.flatnonzero(others | ~np.isnan(values))
-        found = self._cells(filled[sample_rows(len(filled), SAMPLED_CELLS)])
+        found = self._cells(filled[random_rows(len(filled), SAMPLED_CELLS)])
         return sorted(np.repeat(found.values, found.counts))
 
     def _cells(self, rows: np.ndarray) -> Cells:
@@ -152,7 +148,7 @@ class Column:
     @cached_property
     def unit(self) -> str:
         """The currency or percent sign of most of the cells that have one."""
-        some = self.words.values[sample_rows(len(self.words.values), SAMPLED_CELLS)]
+        some = self.words.values[random_rows(len(self.words.values), SAMPLED_CELLS)]
         units = list(filter(None, parse_amounts(some, self.table.decimal).units))
         return max(sorted(set(units)), key=units.count, default="")
 
@@ -176,7 +172,7 @@ class Column:
         """The ``cells`` that ``parse`` finds wrong, or None if they are too many to be mistakes."""
         allowed = _STRAY_SHARE * self.filled
         if len(cells.values) > SAMPLED_CELLS and cells.rows > allowed:
-            some = cells.values[sample_rows(len(cells.values), SAMPLED_CELLS)]
+            some = cells.values[random_rows(len(cells.values), SAMPLED_CELLS)]
             if parse(some).wrong.mean() > 0.5:
                 return None
         wrong = cells.where(parse(cells.values).wrong) if cells.rows else cells

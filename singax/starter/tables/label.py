@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from singax.base.errors import InputError
+from singax.data.columns import random_rows
 from singax.data.kinds.date.timestamps import parse_dates
 from singax.data.kinds.label_sets import SEPARATORS, list_items, split_labels
 from singax.data.sources.image_files import is_image_name
 from singax.starter.config import ColumnGuess, Task
-from singax.starter.tables.column import SAMPLED_CELLS, Column, Guessed, ranks, sample_rows
+from singax.starter.tables.column import SAMPLED_CELLS, Column, Guessed, ranks
 from singax.starter.tables.headings import words
 from singax.starter.tables.inputs import Strays, describe_numbers
 
@@ -200,7 +201,7 @@ def _follows_inputs(column: Column, inputs: Sequence[Column]) -> bool | None:
     This compares the variance that the label explains as classes with what it explains as a line.
     """
     labelled = np.flatnonzero(~np.isnan(column.numbers))
-    rows = labelled[sample_rows(len(labelled), _SAMPLED_ROWS)]
+    rows = labelled[random_rows(len(labelled), _SAMPLED_ROWS)]
     _, classes, counts = np.unique(column.numbers[rows], return_inverse=True, return_counts=True)
     chance = (len(counts) - 1) / (len(rows) - 1)
     as_classes = as_line = 0.0

@@ -23,7 +23,6 @@ from singax.data.readers.tables.frames import record_keys
 from singax.data.rows import RowPosition, file_position
 from singax.data.table import Table
 
-JSON_LINES_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _HINT = 'each line is one object, such as {"text": "a good film", "label": "positive"}'
 _SAMPLED_LINES = 100
 _LINES_AT_ONCE = 16_384

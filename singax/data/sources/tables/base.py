@@ -51,12 +51,8 @@ _INSTEAD_WITH_COLUMNS = {
 Names = Annotated[tuple[Name, ...], ONE_OR_LIST]
 
 
-def looks_like_ids(text: np.ndarray) -> bool:
-    """Whether a column of text has too many different values to be one of categories."""
-    return _are_too_many(len(set(text)), len(text))
-
-
 def _are_too_many(distinct: int, rows: int) -> bool:
+    """Whether a column of text has too many different values to be one of categories."""
     return distinct > MAX_GUESSED_CATEGORIES or distinct > max(rows // 2, 20)
 
 
